@@ -1,0 +1,48 @@
+"""Failures, sorted by whose fault they are."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from bisectperf.model import Stage
+
+
+class BisectperfError(Exception):
+    """Something the user can act on. `hint` says how."""
+
+    exit_code = 1
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class UsageError(BisectperfError):
+    """The user's: a bad flag, config or revision."""
+
+    exit_code = 2
+
+
+class HostError(BisectperfError):
+    """The host's: a full disk, a killed compiler, a refused key. Never a skip and never a verdict."""
+
+
+class TransientError(HostError):
+    """The host's, and another try may well go through."""
+
+
+class CommitError(BisectperfError):
+    """The commit's, as far as can be told: it does not build, boot or get through the benchmark."""
+
+    def __init__(self, stage: Stage, cause: str, log: Path | None = None) -> None:
+        super().__init__(cause)
+        self.stage: Stage = stage
+        self.log = log
+
+
+class Interrupted(BaseException):
+    """A signal asked for the end. Not an `Exception`, so that nothing retries or swallows it."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__(signal_number)
+        self.exit_code = 128 + signal_number

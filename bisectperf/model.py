@@ -1,0 +1,203 @@
+"""The records that the journal stores. Their fields are a promise: add with a default, never remove."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+Better = Literal["higher", "lower"]
+Outcome = Literal["found", "no-difference", "inconclusive", "unfinished"]
+Stage = Literal["patch", "build", "boot", "benchmark", "timeout"]
+Action = Literal["retry", "skip", "slow", "stop"]
+Side = Literal["old", "new"]
+Word = Literal["old", "new", "skip", "unknown"]
+
+
+@dataclass(frozen=True, order=True)
+class Subject:
+    """What gets measured: a commit with patches under a variant of the settings, or a ready image."""
+
+    commit: str
+    reverts: tuple[str, ...] = ()
+    patches: tuple[str, ...] = ()
+    variant: str = ""
+    image: str = ""
+
+    @property
+    def plain(self) -> bool:
+        """Whether this is the commit as it stands in the history."""
+        return not (self.reverts or self.patches or self.variant or self.image)
+
+
+@dataclass(frozen=True)
+class Commit:
+    """What reports need to know of a commit, so that they work without the repository."""
+
+    id: str
+    subject: str
+    parents: tuple[str, ...] = ()
+    author: str = ""
+    date: str = ""
+    message: str = ""
+
+
+@dataclass(frozen=True)
+class Start:
+    """The question of a bisection, fixed when it begins."""
+
+    id: str
+    tree: str
+    old: str
+    new: str
+    old_name: str  # as the user spelt it
+    new_name: str
+    commits: int  # how many could be the culprit
+    metric: str
+    better: Better
+    unit: str = ""
+    first_parent: bool = False
+    paths: tuple[str, ...] = ()
+    seed: int = 0
+    inputs: dict[str, str] = field(default_factory=dict)  # samples are mixed only while these stay equal
+
+
+@dataclass(frozen=True)
+class Sitting:
+    """One process's turn at a bisection: the first `run`, or a `resume`."""
+
+    time: float
+    version: str
+    machine: str
+    command: tuple[str, ...]
+    config_file: str  # empty if there was none
+    overrides: dict[str, Any]  # what flags set, by dotted config key
+    settings: dict[str, Any]  # all settings in force
+    term_old: str = ""  # empty: the default for the direction of the change
+    term_new: str = ""
+    facts: dict[str, str] = field(default_factory=dict)  # host, compiler, hypervisor, benchmark
+
+
+@dataclass(frozen=True)
+class GuestChoice:
+    """What was decided about the guest by trying it. It holds for the whole bisection."""
+
+    choices: dict[str, str]
+    facts: dict[str, str] = field(default_factory=dict)
+    caveats: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Build:
+    subject: Subject
+    kernel: str  # hash of what was built
+    seconds: float
+    cached: bool = False
+    release: str = ""
+    warnings: tuple[str, ...] = ()
+    folder: str = ""  # holds the log and the .config; relative to the state folder
+
+
+@dataclass(frozen=True)
+class Boot:
+    id: str
+    subject: Subject
+    kernel: str
+    machine: str
+    seconds: float  # until the first run could start
+    folder: str = ""  # holds the console and raw outputs; relative to the state folder
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One benchmark run that went through."""
+
+    subject: Subject
+    kernel: str
+    boot: str  # empty where nothing is booted
+    machine: str
+    order: int
+    purpose: str  # the planner's word for why it asked
+    value: float  # of the deciding metric
+    about: str = ""  # the suspect that the purpose refers to, if any
+    metrics: dict[str, float] = field(default_factory=dict)
+    seconds: float = 0.0
+    time: float = 0.0
+    output: str = ""  # the raw output; relative to the state folder
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A subject did not apply, build, boot or run, and what was done about it."""
+
+    subject: Subject
+    stage: Stage
+    action: Action
+    cause: str
+    log: str = ""  # relative to the state folder
+    kernel: str = ""
+    machine: str = ""
+    purpose: str = ""
+    about: str = ""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Pardon:
+    """The failures of these subjects so far were the host's doing, and count for nothing."""
+
+    subjects: tuple[Subject, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class Mark:
+    """A verdict from outside. `unknown` withdraws all that was known of the commits."""
+
+    commits: tuple[str, ...]
+    word: Word
+    source: Literal["user", "import"] = "user"
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A figure with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Culprit:
+    commit: str
+    probability: float
+    change: Estimate  # the metric at the commit over the metric before it, minus 1
+    share: float = 1.0  # of the whole change between the ends
+    parents: dict[str, Estimate] = field(default_factory=dict)  # the change against each parent
+    revert: Estimate | None = None  # the part of the whole change that a revert on the new end takes back
+    interaction: bool = False  # a merge whose parents are all fine
+
+
+@dataclass(frozen=True)
+class Candidate:
+    commit: str
+    probability: float
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a planner makes of the evidence. Reports show it and compute no statistics of their own."""
+
+    outcome: Outcome = "unfinished"
+    phase: str = "ends"
+    improved: bool | None = None  # whether the new end is the better one, once that is known
+    change: Estimate | None = None  # the new end over the old end, minus 1
+    noise: float | None = None  # relative spread from run to run
+    detectable: float | None = None  # for "no difference": the smallest change that would have shown
+    culprits: tuple[Culprit, ...] = ()  # confirmed so far, largest first
+    candidates: tuple[Candidate, ...] = ()  # what remains, likeliest first; may be cut short
+    commits_left: int = 0
+    builds_left: int = 0
+    seconds_left: float | None = None
+    verdicts: dict[str, Side] = field(default_factory=dict)  # of measured or marked commits, where clear
+    notes: tuple[str, ...] = ()  # findings and advice, as whole sentences

@@ -1,0 +1,94 @@
+"""The interface between the loop and whatever decides what to measure next."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from bisectperf.model import Better, Mark, Sample, Subject, Summary
+
+
+@dataclass(frozen=True)
+class History:
+    """The merge graph between the ends. Parents come before their children; the new end is last.
+
+    The first `outside` commits are reachable from the old end: that end itself, the merge bases, and the
+    points where side branches fork. They can be measured but not blamed, and list no parents.
+    """
+
+    commits: Sequence[str]
+    parents: Sequence[Sequence[int]]
+    outside: int
+    old: str
+    bases: Sequence[str] = ()  # the merge bases, where the old end is no ancestor of the new one
+    priors: Sequence[float] | None = None  # relative weights; 0 for a commit that the user's paths exclude
+
+    @property
+    def new(self) -> str:
+        return self.commits[-1]
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The user's settings for a search. Budgets count what `Evidence` says was spent."""
+
+    better: Better = "higher"
+    confidence: float = 0.99
+    min_change: float = 0.01
+    threshold: float | None = None  # a value that lies between the old and the new behaviour
+    max_culprits: int = 3
+    max_builds: int = 100
+    max_seconds: float | None = None
+    max_runs: int = 2000
+    seed: int = 0
+
+
+@dataclass(frozen=True)
+class Costs:
+    """Seconds, as seen so far."""
+
+    build_s: float = 10.0
+    boot_s: float = 0.0
+    run_s: float = 1.0
+    runs_per_boot: int | None = None  # a longer request is split over several boots
+
+
+@dataclass(frozen=True)
+class Request:
+    """Build the subject if need be, boot it afresh, and run the benchmark `runs` times."""
+
+    subject: Subject
+    runs: int
+    purpose: str
+    about: str = ""
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """All that is known. A run that counts as "slow" is a sample whose value is infinitely bad."""
+
+    samples: Sequence[Sample] = ()  # in the order in which they were taken
+    built: Mapping[Subject, str] = field(default_factory=dict)  # subject to kernel hash
+    unusable: frozenset[Subject] = frozenset()  # failed, or skipped by the user: never to be requested
+    marks: Sequence[Mark] = ()  # `old` and `new` only; the user's overrule, imported ones are evidence
+    pending: Sequence[Request] = ()
+    costs: Costs = Costs()
+    spent_builds: int = 0
+    spent_s: float = 0.0
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Requests to carry out in order; none once the summary has an outcome.
+
+    Any request may be cut short or dropped, by a failure or an interruption.
+    """
+
+    summary: Summary
+    requests: Sequence[Request] = ()
+
+
+class Planner(Protocol):
+    def plan(self, evidence: Evidence) -> Plan:
+        """The same evidence gives the same plan, also in a new process."""
