@@ -1,0 +1,36 @@
+"""The user's limits on builds, runs and time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bisectperf.planning import Request
+from bisectperf.search.study import Study
+
+
+def afford(study: Study, requests: Sequence[Request]) -> tuple[list[Request], str]:
+    """The requests as far as the budgets reach. Where that is nowhere, a note on the one that is spent."""
+    goal, evidence = study.goal, study.evidence
+    if goal.max_seconds is not None and evidence.spent_s >= goal.max_seconds:
+        return [], _spent(f"{goal.max_seconds:g} seconds")
+    runs = goal.max_runs - len(evidence.samples)
+    if runs <= 0:
+        return [], _spent(f"{goal.max_runs} runs")
+    # A comparison is worth nothing with one side missing, so it gets all its builds or none.
+    unbuilt = {request.subject for request in requests if request.subject not in evidence.built}
+    if unbuilt and evidence.spent_builds + len(unbuilt) > goal.max_builds:
+        return [], _spent(f"{goal.max_builds} builds")
+    seconds = float("inf") if goal.max_seconds is None else goal.max_seconds - evidence.spent_s
+    granted = []
+    for request in requests:
+        if runs <= 0 or seconds <= 0:
+            break
+        granted.append(replace(request, runs=runs) if request.runs > runs else request)
+        runs -= request.runs
+        seconds -= study.costs.boot_s + request.runs * study.costs.run_s
+    return granted, ""
+
+
+def _spent(budget: str) -> str:
+    return f"The budget of {budget} is used up. Raise it and resume to go on from here."

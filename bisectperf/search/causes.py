@@ -1,0 +1,108 @@
+"""All that could move a subject's level. An explanation of the evidence is a set of these causes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bisectperf.search.arrays import Flags, Floats, Ints
+from bisectperf.search.classes import Classes
+from bisectperf.search.graph import Graph
+from bisectperf.search.observations import OLD
+from bisectperf.search.study import Study
+
+STEP = 0  # a commit of one class changed the metric
+FLUKE = 1  # one build is off on its own: by an accident of code layout, or because its only runs were bad
+LEGACY = 2  # a change from before the range, which branches that forked early do not have
+RAMP = 3  # many commits each changed the metric a little
+
+FLUKE_ODDS = 0.003
+ODD_ONE_ODDS = (
+    0.2  # for a revert, which may undo too much or too little, and for an old end on a stable branch
+)
+LEGACY_ODDS = 0.03  # shared among its forms
+RAMP_ODDS = 0.01
+IMPORT_ERROR = 0.01  # the chance that an imported verdict is wrong
+MINOR_SHARE = 0.1  # of the whole change; smaller steps are not hunted
+
+
+@dataclass(frozen=True)
+class Causes:
+    """Arrays run over the causes. The steps come first, numbered like their classes."""
+
+    kind: Ints
+    pattern: Floats  # cause by subject: how much of the cause's size the subject shows
+    log_odds: Floats
+    log_agreement: Floats  # of a step with the imported marks; -inf for other causes
+    spread: Floats  # of the prior on its size
+    sources: dict[int, Ints]  # for each legacy, the commits outside the range that have it
+    smallest: float  # size that counts
+    whole: float  # the change between the ends
+
+
+def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
+    seen = study.seen
+    subjects = list(seen.subjects)
+    commits = [graph.index[subject.commit] for subject in subjects]
+    steps = classes.within[:, [classes.place[subject] for subject in subjects]]
+    flukes = np.arange(seen.kernels.max() + 1)[:, None] == seen.kernels
+    legacies, sources = _legacies(graph, commits)
+
+    odd = np.array([bool(subject.reverts) for subject in subjects])
+    odd[OLD] = bool(graph.bases)
+    fluke_odds = np.where((flukes & ~odd).any(axis=1), FLUKE_ODDS, ODD_ONE_ODDS)
+    legacy_odds = np.full(len(legacies), LEGACY_ODDS / max(len(legacies), 1))
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(np.concatenate([classes.mass, fluke_odds, legacy_odds, [RAMP_ODDS]]))
+    kind = np.repeat([STEP, FLUKE, LEGACY, RAMP], [len(steps), len(flukes), len(legacies), 1])
+
+    # Sizes are expected to be like the differences in sight; steps can be larger than the whole change.
+    whole = study.whole.value
+    levels = study.fit.weights @ study.fit.levels
+    errors = np.sqrt(study.fit.weights @ np.diagonal(study.fit.covariance, axis1=1, axis2=2))
+    sure = errors < 10
+    typical = max(abs(whole), study.min_change, float(np.ptp(levels[sure])) / 2)
+    spread = np.full(len(kind), typical)
+    spread[kind == FLUKE] = np.maximum(typical, (flukes * sure * np.abs(levels - whole / 2)).max(axis=1))
+
+    agreement = np.full(len(kind), -np.inf)
+    agreement[: len(steps)] = _agreement(graph, classes)
+    return Causes(
+        kind=kind,
+        pattern=np.vstack([steps, flukes, legacies, graph.progress(commits)]),
+        log_odds=log_odds,
+        log_agreement=agreement,
+        spread=spread,
+        sources=dict(zip(np.flatnonzero(kind == LEGACY).tolist(), sources, strict=True)),
+        smallest=min(
+            max(study.min_change, MINOR_SHARE * abs(whole)), max(abs(whole), study.min_change) * 0.7
+        ),
+        whole=whole,
+    )
+
+
+def _legacies(graph: Graph, commits: list[int]) -> tuple[Flags, list[Ints]]:
+    """One legacy for each set of fork points that a measured side branch stands on, and one for all."""
+    roots = np.array([graph.ancestors(commit)[: graph.outside] for commit in commits])
+    anchors = np.zeros(graph.outside, np.bool_)
+    anchors[[graph.old, *graph.bases]] = True
+    found: dict[bytes, tuple[Flags, Ints]] = {}
+    for having in [anchors, *~roots[~(roots & anchors).any(axis=1)]]:
+        pattern = (roots & having).any(axis=1)
+        if not pattern.all():
+            found.setdefault(pattern.tobytes(), (pattern, np.flatnonzero(having)))
+    patterns = np.array([pattern for pattern, _ in found.values()], np.bool_).reshape(-1, len(commits))
+    return patterns, [sources for _, sources in found.values()]
+
+
+def _agreement(graph: Graph, classes: Classes) -> Floats:
+    marks = classes.scope.imported
+    if not marks:
+        return np.zeros(len(classes.mass))
+    places = [classes.place[graph.subject(commit)] for commit in marks]
+    wrong = (classes.within[:, places] != [side == "new" for side in marks.values()]).sum(axis=1)
+    # Errors come in runs, as when the host was busy for an hour, so each further one costs less.
+    log_chance: Floats = math.log(IMPORT_ERROR) * wrong**0.8
+    return log_chance - math.log(classes.mass @ np.exp(log_chance) + 1e-300)

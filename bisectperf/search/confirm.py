@@ -1,0 +1,195 @@
+"""The checks that a suspect must pass before it is blamed, whatever the posterior says.
+
+1. Fresh interleaved runs against each parent: the search's own runs chose the suspect, so they are biased.
+2. A revert on the new end.
+3. Where the revert is impossible or takes too little back, witnesses: other builds just after the suspect.
+   They tell a change in the source from an accident of one binary.
+
+How far the checks have come is read from the samples, so they survive any interruption.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from bisectperf.model import Subject
+from bisectperf.planning import Request
+from bisectperf.search.belief import Belief
+
+PROOF = 3.0  # log likelihood ratio at which a check is decided
+PAIR_LIMIT = 1.2  # what one pair can add, so that it takes three
+MOST_ROUNDS = 150
+WITNESS_RANKS = (0, 1, 2, 4, 8, 16, 32)  # among the nearest descendants; wider, as neighbours build alike
+
+
+@dataclass(frozen=True)
+class Check:
+    """`overlap` is a merge that joins two copies of one change: the sum is off, yet it equals its parents."""
+
+    state: Literal["open", "passed", "failed", "overlap"]
+    requests: tuple[Request, ...] = ()
+
+
+class Confirmation:
+    def __init__(self, belief: Belief, suspect: int) -> None:
+        self.belief, self.study, self.graph = belief, belief.study, belief.graph
+        self.suspect = suspect
+        self.id = self.graph.ids[suspect]
+        self.subject = self.graph.subject(suspect)
+        self.reverted = Subject(self.study.new.commit, reverts=(self.id,))
+        self.baselines = list(dict.fromkeys(map(self._baseline, self.graph.parents[suspect]))) or [
+            self.study.old
+        ]
+        self.size = float(belief.posterior.size[belief.step(suspect)])
+        self.levels = belief.posterior.levels_given(belief.step(suspect))
+
+    def check(self) -> Check:
+        parents = self._check_parents()
+        if parents.state != "passed":
+            return parents
+        revert = self._check_revert()
+        return self._check_witnesses() if revert.state == "failed" else revert
+
+    def differing(self) -> list[Subject]:
+        """The parents that should differ from the suspect. One of a merge may have the change already."""
+        if len(self.baselines) == 1:
+            return self.baselines
+        return [parent for parent in self.baselines if self._expected(self.subject, parent) / self.size > 0.5]
+
+    def _baseline(self, commit: int) -> Subject:
+        """The parent, or the nearest commit before it that works."""
+        while not self.study.usable(self.graph.subject(commit)):
+            if not self.graph.parents[commit]:
+                return self.study.old
+            commit = self.graph.parents[commit][0]
+        return self.graph.subject(commit)
+
+    def _expected(self, after: Subject, before: Subject) -> float:
+        places = self.study.seen.subjects
+        return float(self.levels[places[after]] - self.levels[places[before]])
+
+    def _check_parents(self) -> Check:
+        study = self.study
+        if not study.usable(self.subject) or not self.size:
+            return Check("failed")
+        pairs = {parent: self._fresh_differences(parent) for parent in self.baselines}
+        wanted = [parent for parent in self.baselines if not pairs[parent]]
+        if wanted:
+            return self._ask([self.subject, *wanted], 1 if study.long_runs else 3, "confirm")
+        if not self.differing():
+            return Check("overlap")
+        limit = PROOF if study.long_runs else PAIR_LIMIT
+        variance = 2 * study.fit.visit_variance(study.runs_per_visit)
+        proofs = {
+            parent: sum(
+                max(-limit, min(limit, _log_ratio(gap, self.size, variance))) for gap in pairs[parent]
+            )
+            for parent in self.differing()
+        }
+        wanted = [parent for parent, proof in proofs.items() if proof < PROOF]
+        if not wanted:
+            return Check("passed")
+        weakest = min(proofs.values())
+        if weakest < -3 * PROOF or max(len(pairs[parent]) for parent in wanted) >= MOST_ROUNDS:
+            return Check("failed")
+        count = self._rounds_for(min(PROOF - weakest, PROOF), variance)
+        return self._ask([self.subject, *wanted], count, "confirm")
+
+    def _fresh_differences(self, parent: Subject) -> list[float]:
+        """Suspect less parent, for neighbouring visits of the confirmation. Unpaired visits are left out."""
+        seen = self.study.seen
+        differences = []
+        waiting: int | None = None
+        for place, visit in enumerate(seen.visits):
+            if visit.purpose != "confirm" or visit.about != self.id:
+                waiting = None
+            elif visit.subject in (self.subject, parent):
+                if (
+                    waiting is None
+                    or seen.subject[waiting] == seen.subject[place]
+                    or seen.spell[waiting] != seen.spell[place]
+                ):
+                    waiting = place
+                    continue
+                gap = float(seen.value[place] - seen.value[waiting])
+                differences.append(gap if visit.subject == self.subject else -gap)
+                waiting = None
+        return differences
+
+    def _check_revert(self) -> Check:
+        if self.suspect == self.graph.new or not self.study.usable(self.reverted):
+            return Check("failed")
+        return self._check_gap(self.reverted, self.study.new, -self.size, 0.0, "revert")
+
+    def _check_witnesses(self) -> Check:
+        study, graph = self.study, self.graph
+        built = study.evidence.built
+        kernels = {built.get(self.subject)}
+        if built.get(study.old) == built.get(study.new):
+            return Check("passed")  # the hashes tell nothing here
+        near = graph.near_descendants(self.suspect, 2 * WITNESS_RANKS[-1])
+        near = [commit for commit in near if study.usable(graph.subject(commit))]
+        agreed = disagreed = 0
+        for commit in (near[rank] for rank in WITNESS_RANKS if rank < len(near)):
+            witness = graph.subject(commit)
+            if witness in built and built[witness] in kernels:
+                continue
+            control = self._control(commit)
+            known = witness in study.seen.subjects and control in study.seen.subjects
+            expected = self._expected(witness, control) if known else self.size
+            check = self._check_gap(witness, control, expected, expected - self.size, "witness")
+            if check.state == "open":
+                return check
+            kernels.add(built.get(witness))
+            agreed += check.state == "passed"
+            disagreed += check.state == "failed"
+            if agreed >= 2 + 2 * disagreed:
+                return Check("passed")
+        return Check("failed" if disagreed else "passed")
+
+    def _control(self, witness: int) -> Subject:
+        """A build without the suspect. For a merge, its other side, which could bring the change as well."""
+        for parent in self.graph.parents[witness]:
+            other = self.graph.subject(parent)
+            if not self.graph.ancestors(parent)[self.suspect] and self.study.usable(other):
+                return other
+        return self.differing()[0]
+
+    def _check_gap(
+        self, subject: Subject, reference: Subject, guilty: float, innocent: float, purpose: str
+    ) -> Check:
+        """Whether the subject differs from the reference as the suspect's guilt predicts."""
+        study = self.study
+        done = min(study.seen.count(subject), study.seen.count(reference))
+        least = 1 if study.long_runs else 2
+        asked = sum(visit.subject == subject for visit in study.seen.visits)
+        if asked >= MOST_ROUNDS:
+            return Check("failed")
+        if done < least:
+            alone = study.long_runs and study.seen.count(reference) > 0
+            return self._ask([subject] if alone else [subject, reference], least - done, purpose)
+        gap = study.difference(subject, reference)
+        proof = _log_ratio(gap.value - innocent, guilty - innocent, gap.error**2)
+        if abs(proof) >= PROOF or gap.error < abs(self.size) / 8:
+            return Check("passed" if proof > 0 else "failed")
+        variance = 2 * study.fit.visit_variance(study.runs_per_visit)
+        return self._ask([subject, reference], self._rounds_for(PROOF - abs(proof), variance), purpose)
+
+    def _rounds_for(self, proof: float, variance: float) -> int:
+        """Half of the rounds that should bring this much proof; then it is time to look again."""
+        return max(1, min(8, round(proof * variance / self.size**2)))
+
+    def _ask(self, subjects: list[Subject], rounds: int, purpose: str) -> Check:
+        requests = self.study.rounds(subjects, rounds, purpose, self.id)
+        # What may not build goes first, so that no run of the others is wasted.
+        built = self.study.evidence.built
+        requests[: len(subjects)] = sorted(requests[: len(subjects)], key=lambda ask: ask.subject in built)
+        return Check("open", tuple(requests))
+
+
+def _log_ratio(gap: float, size: float, variance: float, freedom: float = 8.0) -> float:
+    """How much better a step of `size` explains the gap than no step does, under Student noise."""
+    scale = freedom * variance
+    return (freedom + 1) / 2 * (math.log1p(gap**2 / scale) - math.log1p((gap - size) ** 2 / scale))

@@ -1,0 +1,138 @@
+"""What a hunt has to tell the user beyond its figures."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from bisectperf.model import Culprit, Side
+from bisectperf.search.belief import Belief
+from bisectperf.search.causes import FLUKE, LEGACY
+from bisectperf.search.hunt import Hunt
+from bisectperf.search.scope import MARKED_OUT, OFF_PATH
+
+UNEXPLAINED = 0.15  # of the whole change
+CURVE_POINTS = 7
+
+
+def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Iterator[str]:
+    graph = belief.graph
+    for found in hunt.culprits:
+        culprit, name = blamed[found.suspect], graph.short(found.suspect)
+        alike = [parent.commit[:12] for parent in found.baselines if parent not in found.differing()]
+        if culprit.interaction:
+            yield (
+                f"{name} is a merge, and none of its parents shows the change. It is an interaction between "
+                "the branches, or comes from how the merge was resolved."
+            )
+        elif alike:
+            yield (
+                f"The merge {name} brings the change, but its parent {alike[0]} behaves like it already. "
+                "The commit behind it may be on that branch, and show only together with the other."
+            )
+        if not belief.study.usable(found.reverted):
+            yield f"{name} could not be reverted on the new end, so no revert was measured."
+        elif culprit.revert and culprit.revert.high / culprit.share < 0.7:
+            yield (
+                f"Reverting {name} on the new end takes back only {culprit.revert.value:.0%} of the whole "
+                "change. Later commits may have the same effect, or build on it."
+            )
+    for merge in hunt.overlaps:
+        yield (
+            f"The branches that {graph.short(merge)} merges each have the change, and it does not add up. "
+            "They may carry the same patch."
+        )
+    if blamed and not hunt.culprits:
+        yield (
+            f"Your marks leave only {graph.short(next(iter(blamed)))}. The measurements do not confirm it, "
+            "so check the marks."
+        )
+
+
+def on_imports(belief: Belief, verdicts: dict[str, Side]) -> Iterator[str]:
+    for commit, side in belief.classes.scope.imported.items():
+        verdict = verdicts.get(belief.graph.ids[commit], side)
+        if verdict != side:
+            yield (
+                f"The imported verdict on {belief.graph.short(commit)} is wrong: the log puts it with the "
+                f"{side} end, but the evidence puts it with the {verdict} end."
+            )
+
+
+def on_ending(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Iterator[str]:
+    """Why the hunt ends with less than a full answer, and what would help."""
+    if blamed and not hunt.culprits:
+        return
+    rest = 1 - sum(culprit.share for culprit in blamed.values())
+    if blamed and abs(rest) > UNEXPLAINED and not hunt.overlaps:
+        yield f"What was found explains {1 - rest:.0%} of the whole change; the rest is unexplained."
+        if len(blamed) >= belief.study.goal.max_culprits and belief.study.goal.threshold is None:
+            yield "Raise the number of culprits to look for, and resume, to search for the rest."
+    reasons = list(_obstacles(belief, hunt, "Part of the change" if blamed else "The change"))
+    yield from reasons
+    if not (blamed or reasons or hunt.requests):
+        yield (
+            "The ends differ, but no more than other builds differ from each other, so no commit is to "
+            "blame. Accidents of code layout can do that."
+        )
+    yield from _oddities(belief)
+
+
+def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
+    graph, posterior = belief.graph, belief.posterior
+    for step in hunt.hidden:
+        members = belief.classes.members(step)
+        yield (
+            f"{what} lies among {len(members)} commits, from {graph.short(members[0])} to "
+            f"{graph.short(members[-1])}, which cannot be told apart because commits there do not build or "
+            "run, or were skipped. A patch that mends them would let the search go on."
+        )
+    for commit in hunt.refuted:
+        yield (
+            f"The search points to {graph.short(commit)}, but fresh runs of it and of its neighbours do not "
+            "bear that out. Its build may differ by an accident of code layout, or the host is unsteady."
+        )
+    if posterior.chance_of_any(belief.steps(OFF_PATH)) > 0.5:
+        yield f"{what} lies in a commit that touches none of the given paths. Search again without them."
+    if posterior.chance_of_any(belief.steps(MARKED_OUT)) > 0.5:
+        yield (
+            f"{what} lies, by the measurements, among commits that your marks rule out. "
+            "If a mark may be wrong, withdraw it with `bisectperf mark unknown` and resume."
+        )
+    if hunt.gradual:
+        yield f"{what} is gradual: many commits each add a little. Against the old end: {_curve(belief)}."
+    if hunt.stalled:
+        yield (
+            "More measurements would not tell the remaining commits apart. A quieter host, a longer "
+            "benchmark or a metric that shows the change more strongly would help."
+        )
+
+
+def _oddities(belief: Belief) -> Iterator[str]:
+    posterior, study = belief.posterior, belief.study
+    causes, subjects = posterior.causes, list(study.seen.subjects)
+    odd = [
+        subjects[int(causes.pattern[cause].argmax())]
+        for cause in np.flatnonzero((causes.kind == FLUKE) & (posterior.chance > 0.9))
+    ]
+    names = [subject.commit[:12] for subject in odd if subject.plain]
+    if names:
+        yield f"These builds measure unlike their neighbours, and were set aside: {', '.join(names)}."
+    if posterior.chance_of_any(causes.kind == LEGACY) > 0.9:
+        yield (
+            "Some side branches differ from the old end because they forked before an earlier change. "
+            "They were not blamed for that."
+        )
+
+
+def _curve(belief: Belief) -> str:
+    study, graph = belief.study, belief.graph
+    commits = [graph.index[s.commit] for s in study.seen.subjects if s.plain and s != study.old]
+    progress = graph.progress(commits)
+    wanted = np.linspace(0, 1, CURVE_POINTS + 1)[1:]
+    places = dict.fromkeys(np.abs(progress - wanted[:, None]).argmin(axis=1).tolist())
+    return ", ".join(
+        f"{study.change(graph.subject(commits[place]), study.old).value:+.1%} at {graph.short(commits[place])}"
+        for place in places
+    )

@@ -1,0 +1,115 @@
+"""Samples as the statistics need them: on an even scale, weighted, and gathered into visits."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from bisectperf.model import Better, Sample, Subject
+from bisectperf.search.arrays import Floats, Ints
+from bisectperf.search.outliers import medians, run_weights, successive_gaps
+from bisectperf.search.scale import Scale, rescale
+
+OLD, NEW = 0, 1  # the ends' places among the subjects
+VERDICT_NOISE = 0.15  # granted to runs that are reduced to a side of the threshold
+
+
+@dataclass(frozen=True)
+class Observations:
+    """A visit is the runs of one boot, or a single run where nothing is booted.
+
+    A spell is an unbroken stretch of time on one machine. Values compare only within a spell.
+    """
+
+    scale: Scale
+    subjects: dict[Subject, int]
+    kernels: Ints  # of each subject; equal hashes have equal numbers
+    medians: Floats  # of each subject
+    visits: Sequence[Sample]  # the first run of each, spell by spell; the latest is last
+    subject: Ints  # this and the next four: of each visit
+    spell: Ints
+    value: Floats
+    weight: Floats  # how many runs its value is worth
+    runs: Floats
+    within_squares: float  # of runs about the mean of their visit
+    freedom: float  # runs that count, less one for each spell
+    rounding: float  # noise that the values cannot show
+    timeouts: int
+
+    def count(self, subject: Subject) -> int:
+        """How many visits to the subject count."""
+        return int(np.sum((self.subject == self.subjects.get(subject, -1)) & (self.weight > 0.5)))
+
+
+def observe(
+    samples: Sequence[Sample],
+    ends: tuple[Subject, Subject],
+    better: Better,
+    pause_s: float,
+    threshold: float | None = None,
+) -> Observations:
+    """Both ends must have samples. With a threshold, only a run's side of it is kept, as 0 or 1."""
+    samples, spell = _by_spell(samples, pause_s)
+    subjects = {ends[OLD]: OLD, ends[NEW]: NEW}
+    subject = np.array([subjects.setdefault(sample.subject, len(subjects)) for sample in samples])
+    raw = np.array([sample.value for sample in samples], np.float64)
+    if threshold is None:
+        scale, values = rescale(raw, (raw[subject == OLD], raw[subject == NEW]), better)
+    else:
+        scale, values = Scale(1.0), (raw > threshold).astype(np.float64)
+
+    group = np.unique(spell * len(subjects) + subject, return_inverse=True)[1]
+    middles = medians(values, subject)
+    weights = run_weights(values, group, harmless=abs(middles[NEW] - middles[OLD]) / 10)
+
+    opens = [True] + [not b.boot or b.boot != a.boot or b.subject != a.subject for a, b in pairwise(samples)]
+    first = np.flatnonzero(opens)
+    visit = np.cumsum(opens) - 1
+    weight = np.bincount(visit, weights).astype(np.float64)
+    value = np.bincount(visit, weights * values) / weight
+
+    hashes = dict(zip(subject.tolist(), [sample.kernel for sample in samples], strict=True))
+    numbers: dict[str, int] = {}
+    return Observations(
+        scale=scale,
+        subjects=subjects,
+        kernels=np.array([numbers.setdefault(hashes[place], len(numbers)) for place in range(len(subjects))]),
+        medians=middles,
+        visits=[samples[place] for place in first.tolist()],
+        subject=subject[first],
+        spell=spell[first],
+        value=value,
+        weight=weight,
+        runs=np.bincount(visit).astype(np.float64),
+        within_squares=float(weights @ (values - value[visit]) ** 2),
+        freedom=float(np.sum(weights > 0.01) - spell[-1] - 1),
+        rounding=_rounding(values, group) if threshold is None else VERDICT_NOISE,
+        timeouts=int(np.isinf(raw).sum()),
+    )
+
+
+def _by_spell(samples: Sequence[Sample], pause_s: float) -> tuple[list[Sample], Ints]:
+    spells: list[list[Sample]] = []
+    current: dict[str, list[Sample]] = {}
+    for sample in samples:
+        spell = current.get(sample.machine)
+        if spell is None or sample.time - spell[-1].time > pause_s:
+            spell = current[sample.machine] = []
+            spells.append(spell)
+        spell.append(sample)
+    spells.sort(key=lambda spell: spell[-1] is samples[-1])
+    numbers = np.repeat(np.arange(len(spells)), [len(spell) for spell in spells])
+    return [sample for spell in spells for sample in spell], numbers
+
+
+def _rounding(values: Floats, groups: Ints) -> float:
+    """A metric that is printed in coarse steps repeats itself, and so looks steadier than it is."""
+    gaps = successive_gaps(values, groups)
+    steps = gaps[gaps > 0]
+    if len(steps) in (0, len(gaps)):
+        return 0.0
+    return float(steps.min()) / math.sqrt(12)

@@ -1,0 +1,55 @@
+"""Weights that take the say away from runs that are far from the other runs of their subject."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from bisectperf.search.arrays import Floats, Ints
+
+FAR = 3.0  # standard deviations
+WINDOW = 7  # runs over which the host's level is followed
+MOST_REJECTED = 0.3  # beyond this share they are not outliers but the noise itself
+
+
+def medians(values: Floats, groups: Ints) -> Floats:
+    """The median of each group. Groups are numbered from 0, and none is empty."""
+    counts = np.bincount(groups)
+    starts = np.cumsum(counts) - counts
+    ordered = values[np.lexsort((values, groups))]
+    return (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2
+
+
+def successive_gaps(values: Floats, groups: Ints) -> Floats:
+    """The sizes of the differences between one run of a group and its next."""
+    order = np.argsort(groups, kind="stable")
+    return np.abs(np.diff(values[order]))[np.diff(groups[order]) == 0]
+
+
+def run_weights(values: Floats, groups: Ints, harmless: float) -> Floats:
+    """A weight up to 1 for each run. Deviations of up to `harmless` always keep their full weight.
+
+    Of two runs that disagree, both lose their weight; the search then finds it worth while to run a third.
+    """
+    gaps = successive_gaps(values, groups)
+    gaps = gaps[gaps > 0]  # ties come from rounding, or from a metric that rests at zero
+    if len(gaps) < 3:
+        return np.ones(len(values))
+    residuals = values - medians(values, groups)[groups]
+    if len(values) > 2 * WINDOW:
+        detrended = values - _running_median(residuals)
+        residuals = detrended - medians(detrended, groups)[groups]
+    distances = np.abs(residuals)
+    spread = max(_middle(gaps) / 0.954, _middle(distances) / 0.674)
+    limit = max(FAR * spread * (1 + 3 / len(gaps)), harmless)  # a spread from few gaps is often too small
+    weights: Floats = np.maximum((limit / np.maximum(distances, limit)) ** 6, 1e-8)
+    return weights if np.mean(weights < 0.5) <= MOST_REJECTED else np.ones(len(values))
+
+
+def _middle(values: Floats) -> float:
+    return float(np.sort(values)[(len(values) - 1) // 2])
+
+
+def _running_median(values: Floats) -> Floats:
+    count = len(values)
+    starts = np.clip(np.arange(count) - WINDOW // 2, 0, count - WINDOW)
+    return np.sort(values[starts[:, None] + np.arange(WINDOW)], axis=1)[:, WINDOW // 2]

@@ -1,0 +1,129 @@
+"""The search from start to end: marks, the ends, merge bases, then the hunt."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from bisectperf.model import Mark, Subject, Summary
+from bisectperf.planning import Evidence, Goal, History, Plan, Request
+from bisectperf.search.belief import Belief
+from bisectperf.search.budget import afford
+from bisectperf.search.classes import Classes, classify
+from bisectperf.search.ends import compare_ends, describe_ends, place
+from bisectperf.search.findings import MOST_CANDIDATES, candidates, forecast, summarise
+from bisectperf.search.graph import Graph
+from bisectperf.search.hunt import pursue
+from bisectperf.search.scope import BLAMABLE, Scope, make_scope, overruled
+from bisectperf.search.second_look import second_look
+from bisectperf.search.study import Study
+
+
+class Search:
+    """A planner that finds the commits which changed the metric. What it keeps between calls only saves time."""
+
+    def __init__(self, history: History, goal: Goal) -> None:
+        self._graph = Graph(history)
+        self._goal = goal
+        self._marks: tuple[Mark, ...] = ()
+        self._scope = make_scope(self._graph, ())
+        self._classes: Classes | None = None
+
+    def plan(self, evidence: Evidence) -> Plan:
+        scope = self._scope_for(evidence.marks)
+        study = self._study(evidence, scope)
+        obstacle = self._obstacle(scope)
+        if obstacle:
+            return Plan(Summary(outcome="inconclusive", phase="done", notes=(obstacle,)))
+
+        ends = compare_ends(study, searching=any(sample.purpose == "search" for sample in study.samples))
+        summary = describe_ends(study, ends.state == "differ")
+        if ends.state == "open":
+            return self._before_hunt(study, summary, ends.requests)
+        if ends.state == "equal":
+            look = second_look(self._graph, study)
+            if look.state == "open":
+                return self._before_hunt(study, summary, look.requests)
+            notes = summary.notes + ends.notes + look.notes
+            outcome = "no-difference" if look.state == "equal" else "inconclusive"
+            return Plan(replace(summary, outcome=outcome, phase="done", notes=notes))
+        return self._check_bases(study, summary) or self._hunt(study, summary)
+
+    def _scope_for(self, marks: Sequence[Mark]) -> Scope:
+        if tuple(marks) != self._marks:
+            self._marks, self._scope = tuple(marks), make_scope(self._graph, marks)
+        return self._scope
+
+    def _study(self, evidence: Evidence, scope: Scope) -> Study:
+        graph = self._graph
+        samples = evidence.samples
+        foreign = {subject for subject in {sample.subject for sample in samples} if not graph.knows(subject)}
+        if foreign:
+            samples = [sample for sample in samples if sample.subject not in foreign]
+        wrong = overruled(graph, scope, samples)
+        if wrong:
+            samples = [
+                sample for sample in samples if sample.purpose != "search" or sample.subject not in wrong
+            ]
+        return Study((graph.subject(graph.old), graph.subject(graph.new)), self._goal, evidence, samples)
+
+    def _obstacle(self, scope: Scope) -> str:
+        """Why no commit can be blamed, whatever is measured."""
+        for base in self._graph.bases:
+            if scope.user.get(base) == "new":
+                return self._changed_base(base)
+        if not scope.allowed.any():
+            marks = ", ".join(f"{self._graph.short(commit)} as {side}" for commit, side in scope.user.items())
+            return (
+                f"Your marks contradict each other or the ends, and leave no commit to blame: {marks}. "
+                "Withdraw the wrong one with `bisectperf mark unknown` and resume."
+            )
+        if not (scope.standing == BLAMABLE).any():
+            return "None of the commits that remain touches the given paths. Search again without them."
+        return ""
+
+    def _check_bases(self, study: Study, summary: Summary) -> Plan | None:
+        graph = self._graph
+        for base in graph.bases:
+            if base in self._scope.user or base == graph.old or not study.usable(graph.subject(base)):
+                continue
+            side, requests = place(study, graph.subject(base), "base")
+            if requests:
+                return self._before_hunt(study, replace(summary, phase="base"), requests)
+            if side == "new":
+                notes = (*summary.notes, self._changed_base(base))
+                verdicts = {graph.ids[base]: side}
+                return Plan(
+                    replace(summary, outcome="inconclusive", phase="done", verdicts=verdicts, notes=notes)
+                )
+        return None
+
+    def _changed_base(self, base: int) -> str:
+        name, old = self._graph.short(base), self._graph.short(self._graph.old)
+        return (
+            f"The merge base {name} already behaves like the new end, so the difference arose on the old "
+            f"end's own branch. Bisect that next: `bisectperf run --restart --old {name} --new {old}`."
+        )
+
+    def _before_hunt(self, study: Study, summary: Summary, requests: Sequence[Request]) -> Plan:
+        prior = self._scope.prior * (self._scope.standing == BLAMABLE)
+        summary = replace(summary, commits_left=int(np.count_nonzero(prior)))
+        granted, spent = afford(study, requests)
+        if granted:
+            return Plan(forecast(summary, study), granted)
+        remaining = candidates(self._graph, prior, MOST_CANDIDATES)
+        notes = (*summary.notes, spent)
+        return Plan(replace(summary, outcome="inconclusive", phase="done", candidates=remaining, notes=notes))
+
+    def _hunt(self, study: Study, ends: Summary) -> Plan:
+        graph, scope = self._graph, self._scope
+        marked = map(graph.subject, (*scope.user, *scope.imported))
+        probes: tuple[Subject, ...] = tuple(dict.fromkeys((*marked, *study.seen.subjects)))
+        self._classes = classify(graph, scope, probes, self._classes)
+        belief = Belief(graph, study, self._classes)
+        hunt = pursue(belief)
+        granted, spent = afford(study, hunt.requests) if hunt.requests else ([], "")
+        summary = summarise(ends, belief, hunt, over=not granted)
+        return Plan(replace(summary, notes=(*summary.notes, spent)) if spent else summary, granted)

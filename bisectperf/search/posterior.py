@@ -1,0 +1,251 @@
+"""How likely each explanation of the evidence is.
+
+An explanation is a set of causes under one *cell*: a noise setting with a size for the offsets between
+builds. The sizes of the causes and σ are integrated out. Sets are too many to list, so they are explored
+from the best ones, by adding, dropping or swapping one cause.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.special import ndtr
+
+from bisectperf.search.arrays import Flags, Floats, Ints, normalised
+from bisectperf.search.causes import FLUKE, STEP, Causes
+from bisectperf.search.noise import Fit
+
+BUILD_OFFSETS = {0.0: 0.6, 0.45: 0.17, 1.1: 0.12, 3.0: 0.07, 10.0: 0.04}  # in σ: prior
+USUAL_OFFSET = 0.02  # larger offsets between builds are less likely, however large σ is
+STEP_COUNTS = (0.1, 1.0, 0.1, 0.03, 0.01, 0.004, 0.002)  # prior weights of no step, one, two, ...
+SAME_DIRECTION = 0.85  # the chance that a step goes the way of the whole change
+FLUKE_CONTAGION = 5.0  # where one build was a fluke, others are likelier to be
+MOST_CAUSES = 10
+MOST_SETS = 24  # that are extended by every cause
+NEGLIGIBLE = 16.0  # in log probability below the best
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Arrays run over the cells first."""
+
+    setting: Ints  # place in the `Fit`
+    offset: Floats  # between builds, in σ
+    sigma: Floats
+    log_weight: Floats
+    products: Floats  # as in `Fit`, with the builds' offsets integrated out
+    same_kernel: Floats  # subject by subject
+
+
+def make_cells(fit: Fit, kernels: Ints, whole: float) -> Cells:
+    membership = (kernels[:, None] == np.arange(kernels.max() + 1)).astype(np.float64)
+    by_kernel = fit.products[:, :, :-1] @ membership
+    roots, vectors = np.linalg.eigh(membership.T @ by_kernel[:, :-1])
+    turned = (by_kernel @ vectors)[:, None]
+    offsets = np.array(list(BUILD_OFFSETS))
+    growth = 1 + offsets[:, None] ** 2 * np.maximum(roots, 0)[:, None, :]
+    shrunk = turned * (offsets[:, None] ** 2 / growth)[:, :, None, :]
+    products = fit.products[:, None] - shrunk @ turned.swapaxes(2, 3)
+
+    # Beside a large change, a real history's many tiny ones must not look significant.
+    floor = 0.01 * abs(whole)
+    products[:, :, -1, -1] += fit.freedom * floor**2
+    sigma = np.hypot(fit.sigma, floor)
+    usual = max(USUAL_OFFSET, 0.05 * abs(whole))
+    prior = np.array(list(BUILD_OFFSETS.values())) / (1 + (offsets * sigma[:, None] / usual) ** 2)
+    log_prior = np.log(prior / prior.sum(axis=1, keepdims=True))
+    setting = np.repeat(np.arange(len(sigma)), len(offsets))
+    return Cells(
+        setting=setting,
+        offset=np.tile(offsets, len(sigma)),
+        sigma=sigma[setting],
+        log_weight=(fit.log_weight[:, None] + log_prior - np.log(growth).sum(axis=2) / 2).ravel(),
+        products=products.reshape(-1, *products.shape[2:]),
+        same_kernel=membership @ membership.T,
+    )
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """Arrays run over the explanations first. Short sets are padded with the cause -1, of size 0."""
+
+    causes: Causes
+    cells: Cells
+    probability: Floats
+    cell: Ints
+    members: Ints
+    sizes: Floats
+
+    @cached_property
+    def chance(self) -> Floats:
+        """Of each cause."""
+        return np.minimum(self._total(np.ones_like(self.sizes)), 1.0)
+
+    @cached_property
+    def size(self) -> Floats:
+        """Of each cause, if it is real."""
+        return self._total(self.sizes) / np.maximum(self.chance, 1e-300)
+
+    def holds(self, causes: Flags) -> Flags:
+        """Which members of each explanation are among the flagged causes."""
+        return np.append(causes, False)[self.members]
+
+    def chance_of_any(self, causes: Flags, at_least: float = 0.0) -> float:
+        hits = self.holds(causes) & (np.abs(self.sizes) >= at_least)
+        return float(self.probability @ hits.any(axis=1))
+
+    def levels_given(self, cause: int) -> Floats:
+        """The level of each subject, flukes aside, if the cause is real."""
+        weights = self.probability * (self.members == cause).any(axis=1)
+        sizes = self._total(self.sizes, weights / max(weights.sum(), 1e-300))
+        return (sizes * (self.causes.kind != FLUKE)) @ self.causes.pattern
+
+    def _total(self, values: Floats, weights: Floats | None = None) -> Floats:
+        weighted = values * (self.probability if weights is None else weights)[:, None]
+        totals = np.bincount(self.members.ravel() + 1, weighted.ravel(), len(self.causes.kind) + 1)
+        return totals[1:].astype(np.float64)
+
+
+def explain(fit: Fit, kernels: Ints, causes: Causes) -> Posterior:
+    explorer = _Explorer(make_cells(fit, kernels, causes.whole), causes, fit.freedom)
+    # Large offsets between builds explain anything, and so hide the gain from each single cause.
+    # Hence the first descent goes by the cells that have none.
+    chosen: tuple[int, ...] = ()
+    while (better := explorer.extend(chosen)) is not None and len(chosen) < MOST_CAUSES - 1:
+        chosen = tuple(sorted((*chosen, better)))
+    while len(explorer.extended) < MOST_SETS and (lead := explorer.next_lead()) is not None:
+        for base in (*(lead[:place] + lead[place + 1 :] for place in range(len(lead))), lead):
+            if base not in explorer.extended and len(base) < MOST_CAUSES:
+                explorer.extend(base)
+    return explorer.result()
+
+
+class _Explorer:
+    def __init__(self, cells: Cells, causes: Causes, freedom: float) -> None:
+        self.cells, self.causes, self.freedom = cells, causes, freedom
+        self.weighted = causes.pattern @ cells.products[:, :-1, :]  # cell, cause, subject or value
+        self.ridge = (cells.sigma[:, None] / causes.spread) ** 2
+        self.own = np.einsum("gcs,cs->gc", self.weighted[:, :, :-1], causes.pattern) + self.ridge
+        self.shown = self.weighted[:, :, -1]
+        self.squares = cells.products[:, -1, -1]
+        self.is_step, self.is_fluke = causes.kind == STEP, causes.kind == FLUKE
+        self.onward = np.where(self.is_step, 2 * SAME_DIRECTION, 1.0)
+        self.plain = np.flatnonzero(cells.offset == 0)
+        self.extended: dict[tuple[int, ...], frozenset[int]] = {}
+        self.leads: dict[tuple[int, ...], float] = {}
+        self.followed = 0
+
+        score = cells.log_weight - freedom / 2 * np.log(self.squares) + math.log(STEP_COUNTS[0])
+        self.best = float(score.max())
+        nothing = np.zeros((len(score), 0))
+        self.found = [(score, np.arange(len(score)), nothing.astype(np.intp), nothing)]
+
+    def extend(self, base: tuple[int, ...]) -> int | None:
+        """Score the base with each other cause. Returns the one that helps most without build offsets."""
+        held = np.array(base, np.intp)
+        cross = self.weighted[:, held, :-1] @ self.causes.pattern.T  # cell, member, cause
+        block = cross[:, :, held] + self.ridge[:, held, None] * np.eye(len(held))
+        inverse = np.linalg.inv(block)
+        base_sizes = (inverse @ self.shown[:, held, None])[:, :, 0]
+        base_squares = np.maximum(self.squares - (base_sizes * self.shown[:, held]).sum(axis=1), 1e-300)
+        log_volume = np.log(self.ridge[:, held]).sum(axis=1) - np.linalg.slogdet(block)[1]
+        base_score = self.cells.log_weight + log_volume / 2
+
+        overlap = inverse @ cross
+        precision = np.maximum(self.own - np.einsum("gkc,gkc->gc", cross, overlap), self.ridge)
+        shown = self.shown - (base_sizes[:, None, :] @ cross)[:, 0]
+        sizes = shown / precision
+        squares = np.maximum(base_squares[:, None] - shown * sizes, 1e-9 * base_squares[:, None])
+        base_prior, prior = self._log_priors(held)
+        score = base_score[:, None] + (np.log(self.ridge / precision) - self.freedom * np.log(squares)) / 2
+        score += prior
+
+        before = (base_score - self.freedom / 2 * np.log(base_squares))[self.plain].max() + base_prior
+        after = score[self.plain].max(axis=0)
+        helpful = int(after.argmax()) if after.max() > before - 2 else None
+
+        score[:, self._scored_before(base)] = -np.inf
+        cell, cause = np.nonzero(score > max(self.best, score.max() - 5) - NEGLIGIBLE)
+        if len(cell):
+            shift = overlap[cell, :, cause]
+            added, added_variance = sizes[cell, cause, None], 1 / precision[cell, cause, None]
+            members = np.hstack([np.broadcast_to(held, shift.shape), cause[:, None]])
+            all_sizes = np.hstack([base_sizes[cell] - shift * added, added])
+            variances = np.diagonal(inverse, axis1=1, axis2=2)[cell] + shift**2 * added_variance
+            variances = np.hstack([variances, added_variance]) * (squares[cell, cause, None] / self.freedom)
+            scores = score[cell, cause] + self._log_size_priors(members, all_sizes, np.sqrt(variances))
+            self._keep(base, scores, cell, members, all_sizes)
+        return helpful
+
+    def _log_priors(self, held: Ints) -> tuple[float, Floats]:
+        """Of the base, and of the base with each cause. The imported marks go by the step that suits them."""
+        causes = self.causes
+        steps, flukes = int(self.is_step[held].sum()), int(self.is_fluke[held].sum())
+        agreement = causes.log_agreement[held].max(initial=-np.inf)
+        common = causes.log_odds[held].sum() + sum(math.log1p(FLUKE_CONTAGION * n) for n in range(flukes))
+        base = common + _log_count_prior(steps) + (agreement if steps else 0.0)
+        as_step = common + _log_count_prior(steps + 1) + np.maximum(agreement, causes.log_agreement)
+        as_other = base + self.is_fluke * math.log1p(FLUKE_CONTAGION * flukes)
+        prior = causes.log_odds + np.where(self.is_step, as_step, as_other)
+        prior[held] = -np.inf
+        return float(base), prior
+
+    def _log_size_priors(self, members: Ints, sizes: Floats, errors: Floats) -> Floats:
+        """The normal prior on sizes, mended: no cause is tiny, and most steps go the way of the whole."""
+        sizes = sizes if self.causes.whole >= 0 else -sizes
+        smallest, onward = self.causes.smallest, self.onward[members]
+        factors = onward * ndtr((sizes - smallest) / errors) + (2 - onward) * ndtr(
+            (-sizes - smallest) / errors
+        )
+        return np.asarray(np.log(factors + 1e-12).sum(axis=1))
+
+    def _scored_before(self, base: tuple[int, ...]) -> list[int]:
+        """The causes that make a set which was already reached from another base."""
+        members = frozenset(base)
+        others = [other - members for other in self.extended.values() if len(other) == len(members)]
+        self.extended[base] = members
+        return [min(extra) for extra in others if len(extra) == 1]
+
+    def _keep(self, base: tuple[int, ...], scores: Floats, cell: Ints, members: Ints, sizes: Floats) -> None:
+        self.found.append((scores, cell, members, sizes))
+        top = float(scores.max())
+        self.best = max(self.best, top)
+        totals = np.bincount(members[:, -1], np.exp(scores - top))
+        for cause in np.argsort(-totals, kind="stable")[:4].tolist():
+            if totals[cause] > 0:
+                self.leads[tuple(sorted((*base, cause)))] = top + math.log(totals[cause])
+
+    def next_lead(self) -> tuple[int, ...] | None:
+        """The best set whose neighbours are yet to be scored, while that is worth it."""
+        if not self.leads:
+            return None
+        lead = max(self.leads, key=self.leads.__getitem__)
+        score = self.leads.pop(lead)
+        self.followed += 1
+        return lead if score > self.best - (6 if self.followed <= 4 else 1.5) else None
+
+    def result(self) -> Posterior:
+        scores = np.concatenate([part[0] for part in self.found])
+        width = max(1, *(part[2].shape[1] for part in self.found))
+        members, sizes = np.full((len(scores), width), -1), np.zeros((len(scores), width))
+        start = 0
+        for _, _, some_members, some_sizes in self.found:
+            count, used = some_members.shape
+            members[start : start + count, :used] = some_members
+            sizes[start : start + count, :used] = some_sizes
+            start += count
+        keep = scores > self.best - NEGLIGIBLE
+        cell = np.concatenate([part[1] for part in self.found])
+        return Posterior(
+            self.causes, self.cells, normalised(scores[keep]), cell[keep], members[keep], sizes[keep]
+        )
+
+
+def _log_count_prior(steps: int) -> float:
+    """The factorial counts the orders in which the same steps could be drawn."""
+    if steps >= len(STEP_COUNTS):
+        return -math.inf
+    return math.log(STEP_COUNTS[steps] * math.factorial(steps))

@@ -1,0 +1,93 @@
+"""What is believed of each commit before any measurement: priors, the user's paths, and marks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from bisectperf.model import Mark, Sample, Side, Subject
+from bisectperf.search.arrays import Flags, Floats, Ints
+from bisectperf.search.graph import Graph
+
+MERGE_WEIGHT = 0.2
+BLAMABLE, OFF_PATH, MARKED_OUT, OUTSIDE = range(4)
+# Commits that may not be blamed keep a little weight, so that a change among them is seen for what it is
+# and not pinned on the nearest commit that may.
+SHARES = {BLAMABLE: 1.0, OFF_PATH: 0.01, MARKED_OUT: 1e-5}
+
+
+@dataclass(frozen=True)
+class Scope:
+    standing: Ints  # of each commit: BLAMABLE, OFF_PATH, ...
+    prior: Floats
+    user: dict[int, Side]
+    imported: dict[int, Side]
+    allowed: Flags  # by the user's marks alone
+
+    @property
+    def pinned(self) -> int | None:
+        """The culprit, where the user's marks leave only one commit."""
+        return int(self.allowed.argmax()) if self.user and self.allowed.sum() == 1 else None
+
+
+def make_scope(graph: Graph, marks: Sequence[Mark]) -> Scope:
+    user, imported = (_latest(graph, marks, source) for source in ("user", "import"))
+    allowed = np.arange(graph.size) >= graph.outside
+    for commit, side in user.items():
+        allowed &= graph.ancestors(commit) if side == "new" else ~graph.ancestors(commit)
+
+    given = graph.history.priors
+    prior = np.ones(graph.size) if given is None else np.array(given, np.float64)
+    standing = np.where(allowed, np.where(prior > 0, BLAMABLE, OFF_PATH), MARKED_OUT)
+    standing[: graph.outside] = OUTSIDE
+    prior[standing != BLAMABLE] = 1
+    prior[graph.parent_counts > 1] *= MERGE_WEIGHT
+    for kind, share in SHARES.items():
+        members = standing == kind
+        if members.any():
+            prior[members] *= share / prior[members].sum()
+    prior[: graph.outside] = 0
+    imported = {commit: side for commit, side in imported.items() if commit not in user}
+    return Scope(standing, prior, user, imported, allowed)
+
+
+def _latest(graph: Graph, marks: Sequence[Mark], source: str) -> dict[int, Side]:
+    sides: dict[int, Side] = {}
+    for mark in marks:
+        if mark.source == source and mark.word in ("old", "new"):
+            for commit in mark.commits:
+                if commit in graph.index:
+                    sides[graph.index[commit]] = "old" if mark.word == "old" else "new"
+    return sides
+
+
+def implied_side(graph: Graph, scope: Scope, commit: int) -> Side | None:
+    """What the user's marks say of a commit, directly or through its ancestry."""
+    for marked, side in scope.user.items():
+        if graph.ancestors(marked)[commit] if side == "old" else graph.ancestors(commit)[marked]:
+            return side
+    return None
+
+
+def overruled(graph: Graph, scope: Scope, samples: Sequence[Sample]) -> set[Subject]:
+    """The commits whose runs in the search resemble one end, while the user's marks say the other."""
+    if not scope.user:
+        return set()
+    values: dict[Subject, list[float]] = {}
+    for sample in samples:
+        if sample.subject.plain and sample.purpose in ("ends", "search"):
+            values.setdefault(sample.subject, []).append(sample.value)
+    ends = [values.pop(graph.subject(end), []) for end in (graph.old, graph.new)]
+    if not all(ends):
+        return set()
+    old, new = map(median, ends)
+    wrong = set()
+    for subject, runs in values.items():
+        middle = median(runs)
+        side = "new" if middle == new or abs(middle - new) < abs(middle - old) else "old"
+        if implied_side(graph, scope, graph.index[subject.commit]) not in (None, side):
+            wrong.add(subject)
+    return wrong

@@ -1,0 +1,92 @@
+"""The evidence, made ready for one decision."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+from functools import cached_property
+
+from bisectperf.model import Estimate, Sample, Subject
+from bisectperf.planning import Evidence, Goal, Request
+from bisectperf.search.noise import Contrast, Fit, fit_noise
+from bisectperf.search.observations import NEW, OLD, Observations, observe
+
+PAUSE_S = 3600.0  # after a break of this length the host's level is learnt anew
+
+
+class Study:
+    """Decisions rest on `seen` and `fit`. Figures for the user come from `change`, which ignores a threshold."""
+
+    def __init__(
+        self, ends: tuple[Subject, Subject], goal: Goal, evidence: Evidence, samples: Sequence[Sample]
+    ) -> None:
+        self.old, self.new = ends
+        self.goal = goal
+        self.evidence = evidence
+        self.costs = evidence.costs
+        self.samples = [sample for sample in samples if not math.isnan(sample.value)]
+        self.random = random.Random(f"{goal.seed}/{len(evidence.samples)}/{len(evidence.unusable)}")
+        self.min_change = max(math.log1p(goal.min_change), 1e-6)
+        self.has_ends = all(any(sample.subject == end for sample in self.samples) for end in ends)
+
+    @cached_property
+    def seen(self) -> Observations:
+        return self._observe(self.goal.threshold)
+
+    @cached_property
+    def fit(self) -> Fit:
+        return self._fit(self.seen)
+
+    @cached_property
+    def whole(self) -> Contrast:
+        """The new end less the old end."""
+        return self.fit.difference(NEW, OLD)
+
+    @cached_property
+    def measured(self) -> tuple[Observations, Fit]:
+        """The values themselves, even where decisions go by a threshold."""
+        if self.goal.threshold is None:
+            return self.seen, self.fit
+        seen = self._observe(None)
+        return seen, self._fit(seen)
+
+    @property
+    def long_runs(self) -> bool:
+        """Whether a run costs more than a build, so that no run is made just to be safe."""
+        return self.costs.run_s > self.costs.build_s
+
+    @property
+    def runs_per_visit(self) -> int:
+        """For interleaved runs: enough to be worth a boot, few enough to stay close in time."""
+        wanted = round(math.sqrt(2 * self.costs.boot_s / max(self.costs.run_s, 1e-9)))
+        return max(1, min(wanted, 6, self.costs.runs_per_boot or 6))
+
+    def usable(self, subject: Subject) -> bool:
+        return subject not in self.evidence.unusable
+
+    def difference(self, after: Subject, before: Subject) -> Contrast:
+        return self.fit.difference(self.seen.subjects[after], self.seen.subjects[before])
+
+    def change(self, after: Subject, before: Subject) -> Estimate:
+        """One subject's metric over another's, minus 1."""
+        seen, fit = self.measured
+        contrast = fit.difference(seen.subjects[after], seen.subjects[before])
+        base = float(seen.medians[seen.subjects[before]])
+        value, margin = contrast.value, contrast.margin()
+        return Estimate(*(seen.scale.relative(value + side * margin, base) for side in (0, -1, 1)))
+
+    def rounds(self, subjects: Sequence[Subject], count: int, purpose: str, about: str = "") -> list[Request]:
+        """Visit the subjects in turn, each round in a new order, so that no rhythm of the host favours one."""
+        return [
+            Request(subject, self.runs_per_visit, purpose, about)
+            for _ in range(count)
+            for subject in self.random.sample(subjects, len(subjects))
+        ]
+
+    def _observe(self, threshold: float | None) -> Observations:
+        pause_s = PAUSE_S + 3 * (self.costs.build_s + self.costs.boot_s + self.costs.run_s)
+        return observe(self.samples, (self.old, self.new), self.goal.better, pause_s, threshold)
+
+    def _fit(self, seen: Observations) -> Fit:
+        return fit_noise(seen, guess=min(self.min_change, 0.01))
