@@ -1,0 +1,68 @@
+"""What builders, guests and benchmarks hand to each other, since none of them imports another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bisectperf.model import Subject
+
+
+@dataclass(frozen=True)
+class Requirements:
+    """What a guest or a benchmark needs."""
+
+    kconfig: Mapping[str, str] = field(default_factory=dict)  # without CONFIG_; forced into the kernel
+    programs: tuple[str, ...] = ()  # inside the guest
+    directories: tuple[str, ...] = ()  # absolute paths that must lie on the scratch disk
+    devices: tuple[str, ...] = ()  # paths under /dev that the benchmark opens
+
+    def __or__(self, other: Requirements) -> Requirements:
+        return Requirements(
+            {**self.kconfig, **other.kconfig},
+            tuple(dict.fromkeys(self.programs + other.programs)),
+            tuple(dict.fromkeys(self.directories + other.directories)),
+            tuple(dict.fromkeys(self.devices + other.devices)),
+        )
+
+
+def enabled(names: str) -> dict[str, str]:
+    """Kernel options to build in, from a list separated by white space."""
+    return dict.fromkeys(names.split(), "y")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A finished build. `folder` is what commands see as $BISECTPERF_ARTIFACTS."""
+
+    subject: Subject
+    folder: Path
+    hash: str
+    release: str = ""
+    build_id: str = ""  # in hex; a guest proves with it which kernel is running
+    warnings: tuple[str, ...] = ()
+    cached: bool = False
+
+    @property
+    def image(self) -> Path:
+        return self.folder / "bzImage"
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config"
+
+    @property
+    def modules(self) -> Path:
+        """The contents of /lib/modules. Absent if the kernel has none."""
+        return self.folder / "modules"
+
+
+class Progress:
+    """Hears what is going on. This one does nothing with it."""
+
+    def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
+        """Work on a subject has reached a phase: checkout, config, build, boot or run."""
+
+    def note(self, text: str) -> None:
+        """Something that the user should read."""

@@ -1,0 +1,126 @@
+"""Files: the user's text in any common encoding, the shipped data, the cache, and free space."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import os
+import shutil
+import stat
+import sys
+from pathlib import Path
+
+from bisectperf.errors import HostError, UsageError
+
+TEXT_LIMIT_BYTES = 1 << 20
+
+
+def read_text(path: Path, what: str, limit_bytes: int = TEXT_LIMIT_BYTES) -> str:
+    """A file that a person saved, with plain line ends. The path `-` is standard input."""
+    try:
+        if str(path) == "-":
+            data = sys.stdin.buffer.read(limit_bytes + 1)
+        else:
+            with path.open("rb") as file:
+                data = file.read(limit_bytes + 1)
+    except OSError as error:
+        raise UsageError(f"cannot read the {what} {path}: {error.strerror}", "Check the path.") from error
+    if len(data) > limit_bytes:
+        raise UsageError(
+            f"{path} is larger than {limit_bytes >> 20} MiB, the limit for a {what}", "Is it the right file?"
+        )
+    text = decode(data)
+    if "\0" in text:
+        raise UsageError(f"{path} is not text, so it is no {what}", "Unpack it, or save it as UTF-8.")
+    return text
+
+
+def decode(data: bytes) -> str:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", errors="replace")
+    elif len(data) >= 4 and (data[1] == data[3] == 0) != (data[0] == data[2] == 0):
+        text = data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
+
+
+def shipped(name: str) -> Path:
+    """`configs` or `kconfigs`: inside the package when installed, beside it in a checkout."""
+    package = Path(__file__).resolve().parent.parent
+    return package / name if (package / name).is_dir() else package.parent / name
+
+
+def cache_folder(name: str) -> Path:
+    import platformdirs
+
+    folder = platformdirs.user_cache_path("bisectperf").absolute() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def digest(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()
+
+
+def digest_folder(folder: Path, leave_out: tuple[str, ...] = ()) -> str:
+    """A hash of the names and contents of all files below the folder."""
+    parts = []
+    for path in sorted(folder.rglob("*")):
+        name = str(path.relative_to(folder))
+        if path.is_symlink():
+            parts += [name, str(path.readlink())]
+        elif path.is_file() and name not in leave_out:
+            with path.open("rb") as file:
+                parts += [name, hashlib.file_digest(file, "sha256").hexdigest()]
+    return digest(*parts)
+
+
+def remove(path: Path) -> None:
+    """Remove a file or a tree if it is there, read-only folders included."""
+    if path.is_symlink() or not path.is_dir():
+        path.unlink(missing_ok=True)
+        return
+    try:
+        shutil.rmtree(path)
+    except PermissionError:
+        path.chmod(stat.S_IRWXU)
+        for child in path.iterdir():
+            remove(child)
+        path.rmdir()
+
+
+def renew(folder: Path) -> Path:
+    """Make the folder exist and be empty."""
+    remove(folder)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def publish(draft: Path, final: Path) -> None:
+    """Move a finished file or folder into place, so that it is whole or absent even after a power cut."""
+    for path in [*draft.rglob("*"), draft]:
+        if not path.is_symlink() and (path.is_file() or path.is_dir()):
+            descriptor = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(descriptor)
+            finally:
+                os.close(descriptor)
+    try:
+        draft.rename(final)
+    except OSError:
+        if not final.exists():
+            raise
+        remove(draft)  # another bisection got there first
+
+
+def require_space(folder: Path, need_bytes: int, purpose: str) -> None:
+    free = shutil.disk_usage(folder).free
+    if free < need_bytes:
+        raise HostError(
+            f"the disk of {folder} has {free >> 20} MiB free, and {purpose} needs {need_bytes >> 20} MiB",
+            "Free some space. XDG_CACHE_HOME moves the builds, and --state the journal.",
+        )

@@ -1,0 +1,70 @@
+"""What this host has: programs, memory, and the facts that a report states."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from bisectperf.errors import UsageError
+from bisectperf.system import process
+
+# Debian's package for each program whose name differs from it.
+PACKAGES = {
+    "busybox": "busybox-static",
+    "depmod": "kmod",
+    "dropbear": "dropbear-bin",
+    "dropbearkey": "dropbear-bin",
+    "ld": "binutils",
+    "ldd": "libc-bin",
+    "mkfs.ext4": "e2fsprogs",
+    "qemu-system-x86_64": "qemu-system-x86",
+    "readelf": "binutils",
+    "xz": "xz-utils",
+}
+
+
+def find_program(name: str) -> Path | None:
+    found = shutil.which(name, path=process.search_path())
+    return Path(found).absolute() if found else None
+
+
+def require_programs(names: Iterable[str]) -> dict[str, Path]:
+    found = {name: find_program(name) for name in names}
+    if missing := [name for name, path in found.items() if path is None]:
+        packages = " ".join(dict.fromkeys(PACKAGES.get(name, name) for name in missing if "/" not in name))
+        raise UsageError(
+            f"not installed: {', '.join(missing)}",
+            f"On Debian or Ubuntu: sudo apt install {packages}" if packages else "Check the path.",
+        )
+    return {name: path for name, path in found.items() if path}
+
+
+def version_of(*argv: str) -> str:
+    """The first line of a program's `--version`."""
+    return process.output([*argv, "--version"]).strip().partition("\n")[0]
+
+
+def cpu_count() -> int:
+    return len(os.sched_getaffinity(0))
+
+
+def memory_bytes(field: str) -> int:
+    """A figure from /proc/meminfo, such as MemAvailable."""
+    match = re.search(rf"^{field}:\s*(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE)
+    return int(match[1]) << 10 if match else 0
+
+
+def machine_name() -> str:
+    return platform.node() or "localhost"
+
+
+def describe() -> str:
+    model = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return (
+        f"{model[1] if model else platform.machine()}, {cpu_count()} CPUs, "
+        f"{memory_bytes('MemTotal') / 2**30:.0f} GiB, Linux {platform.release()}"
+    )

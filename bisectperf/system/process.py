@@ -1,0 +1,186 @@
+"""The one place where programs are started on this host, and where they are ended."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import selectors
+import shlex
+import signal
+import subprocess
+import tempfile
+import time
+import uuid
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+
+from bisectperf.errors import HostError
+from bisectperf.system.capture import Capture, Result
+from bisectperf.system.deadline import Deadline
+
+Argv = Sequence[str | Path]
+
+# Every child and its descendants carry this mark. Whoever finds our lock abandoned can so end exactly
+# what we started, which a stored pid cannot promise.
+OWNER_VARIABLE = "BISECTPERF_OWNER"
+OWNER = uuid.uuid4().hex
+
+# Set by git around hooks and `git bisect run`; they would point our commands at the user's repository.
+GIT_LOCATION_VARIABLES = (
+    "GIT_ALTERNATE_OBJECT_DIRECTORIES",
+    "GIT_COMMON_DIR",
+    "GIT_DIR",
+    "GIT_INDEX_FILE",
+    "GIT_OBJECT_DIRECTORY",
+    "GIT_PREFIX",
+    "GIT_WORK_TREE",
+)
+_GRACE_S = 3.0
+
+
+def search_path() -> str:
+    """$PATH with the sbin folders, where Debian keeps mkfs.ext4, depmod and dropbear."""
+    return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
+
+
+def clean_environment() -> dict[str, str]:
+    """For our own tools: a stray KCFLAGS or MAKEFLAGS must not change what gets built."""
+    kept = {name: os.environ[name] for name in ("HOME", "TMPDIR", "LD_LIBRARY_PATH") if name in os.environ}
+    return {**kept, "PATH": search_path(), "LC_ALL": "C"}
+
+
+def user_environment() -> dict[str, str]:
+    """For the user's own commands."""
+    return {name: value for name, value in os.environ.items() if name not in GIT_LOCATION_VARIABLES}
+
+
+@contextlib.contextmanager
+def spawn(
+    argv: Argv,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    merge_stderr: bool = False,
+    pass_fds: Sequence[int] = (),
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Start a program in a process group of its own. The group does not outlive the block."""
+    with contextlib.ExitStack() as stack:
+        source = subprocess.DEVNULL
+        if stdin:
+            file = stack.enter_context(tempfile.TemporaryFile())
+            file.write(stdin)
+            file.seek(0)
+            source = file.fileno()
+        try:
+            child = subprocess.Popen(
+                argv,
+                cwd=cwd,
+                env={**(clean_environment() if env is None else env), OWNER_VARIABLE: OWNER},
+                stdin=source,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
+                start_new_session=True,
+                pass_fds=pass_fds,
+            )
+        except OSError as error:
+            raise HostError(f"cannot start {argv[0]}: {error.strerror}: {error.filename}") from error
+        with child:
+            try:
+                yield child
+            finally:
+                stop(child)
+
+
+def run(
+    argv: Argv,
+    *,
+    timeout_s: float,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    stdin: bytes = b"",
+    log: Path | None = None,
+    watch: Callable[[bytes], None] | None = None,
+    pass_fds: Sequence[int] = (),
+) -> Result:
+    """Run a program to its end. With a log, the command and both of its streams are appended there."""
+    if log:
+        with log.open("a", errors="replace") as file:
+            file.write(f"$ {shlex.join(map(str, argv))}\n")
+    deadline, out, err = Deadline(timeout_s), Capture(log), Capture()
+    with (
+        spawn(argv, cwd=cwd, env=env, stdin=stdin, merge_stderr=bool(log), pass_fds=pass_fds) as child,
+        selectors.DefaultSelector() as selector,
+    ):
+        for stream, capture in ((child.stdout, out), (child.stderr, err)):
+            if stream:
+                selector.register(stream, selectors.EVENT_READ, capture)
+        # A background process may hold the pipes open for ever, so the end of the output is not awaited.
+        drain: Deadline | None = None
+        while selector.get_map() and not (drain or deadline).expired:
+            if drain is None and child.poll() is not None:
+                drain = Deadline(1.0)
+            ready = selector.select(0.0 if drain else 0.1)
+            if drain and not ready:
+                break
+            for key, _ in ready:
+                if data := os.read(key.fd, 1 << 20):
+                    key.data.add(data)
+                    if watch:
+                        watch(data)
+                else:
+                    selector.unregister(key.fileobj)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            child.wait(deadline.remaining_s)
+        timed_out = child.returncode is None
+    return Result(child.returncode, out.finish(), err.finish(), timed_out)
+
+
+def output(argv: Argv, *, timeout_s: float = 60, pass_fds: Sequence[int] = ()) -> str:
+    """What a tool of the host prints. Its failure is the host's fault."""
+    result = run(argv, timeout_s=timeout_s, pass_fds=pass_fds)
+    if not result.ok:
+        cause = "timed out" if result.timed_out else result.all_text.strip()[-500:]
+        raise HostError(f"{shlex.join(map(str, argv))} failed: {cause}")
+    return result.text
+
+
+def stop(child: subprocess.Popen[bytes]) -> None:
+    """End a child's process group. SIGTERM comes first, so that make and git remove half-written files."""
+    try:
+        if child.poll() is None:
+            _signal_group(child.pid, signal.SIGTERM)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(_GRACE_S)
+    finally:
+        _signal_group(child.pid, signal.SIGKILL)
+        child.wait()
+
+
+def _signal_group(group: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(group, number)
+
+
+def end_leftovers(owner: str) -> int:
+    """Kill every process that carries this owner's mark, and return how many there were."""
+    killed: set[int] = set()
+    deadline = Deadline(10)
+    while (found := _marked(owner)) and not deadline.expired:
+        for pid in found:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+        killed.update(found)
+        time.sleep(0.05)
+    return len(killed)
+
+
+def _marked(owner: str) -> list[int]:
+    mark = f"{OWNER_VARIABLE}={owner}".encode()
+    found = []
+    for entry in Path("/proc").iterdir():
+        if entry.name.isdigit() and int(entry.name) != os.getpid():
+            with contextlib.suppress(OSError):
+                if mark in (entry / "environ").read_bytes().split(b"\0"):
+                    found.append(int(entry.name))
+    return found
