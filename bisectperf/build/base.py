@@ -1,0 +1,38 @@
+"""What every builder is given, and what it must do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from bisectperf.config.settings import BuildSettings
+from bisectperf.contracts import Kernel, Progress, Requirements
+from bisectperf.model import Subject
+from bisectperf.system.repository import Repository
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    settings: BuildSettings
+    folder: Path  # what relative paths start from
+    repository: Repository
+    requirements: Requirements
+    private: Path  # a folder for what only this bisection may use
+    progress: Progress
+
+
+class Builder(Protocol):
+    def check(self, commit: str) -> None:
+        """Raise UsageError if it is plain, without building, that this end cannot be built."""
+
+    def inputs(self) -> dict[str, str]:
+        """What decides the result besides the commit and the settings, by a name that a user knows."""
+
+    def facts(self) -> dict[str, str]:
+        """For reports."""
+
+    def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
+        """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is passed by."""
+
+    def close(self) -> None: ...

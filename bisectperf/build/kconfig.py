@@ -1,0 +1,144 @@
+"""The kernel config that every commit starts from, and what `make oldconfig` leaves of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisectperf.config.settings import BuildSettings
+from bisectperf.config.units import resolve_path
+from bisectperf.errors import UsageError
+from bisectperf.system import files
+
+Options = Mapping[str, str]  # by name without CONFIG_; "n" for an option that is not set
+
+# Anything else would make two builds of the same code differ, or needs files that only a distribution has.
+_ALWAYS = {
+    "LOCALVERSION_AUTO": "n",
+    "MODULE_SIG": "n",
+    "MODULE_SIG_ALL": "n",
+    "MODULE_SIG_FORCE": "n",
+    "SECURITY_LOCKDOWN_LSM": "n",  # selects MODULE_SIG
+    "MODULE_COMPRESS": "n",
+    "MODULE_COMPRESS_NONE": "y",
+    "DEBUG_INFO_BTF": "n",
+    "WERROR": "n",
+    "SYSTEM_TRUSTED_KEYS": '""',
+    "SYSTEM_REVOCATION_KEYS": '""',
+}
+_TARGET = re.compile(
+    r"[\w.+][\w.+-]*(def|tiny|allno|allyes|allmod)config|(def|tiny|allno|allyes|allmod)config"
+)
+_LINE = re.compile(r"CONFIG_(\w+)\s*=\s*(.*)|#\s*CONFIG_(\w+) is not set")
+_NAMED_AT_MOST = 12
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Layers of options; a later one wins."""
+
+    name: str
+    target: str  # a make target whose result, made anew for each commit, replaces `base`
+    base: Options
+    shipped: Options  # from kconfigs/; written for many kernel versions, as is `forced`
+    wanted: Options  # from the user's own fragments and `build.options`
+    forced: Options
+
+    def text(self, made: Options | None = None) -> str:
+        options: dict[str, str] = {}
+        for layer in (made or self.base, _ALWAYS, self.shipped, self.wanted, self.forced):
+            for name, value in layer.items():
+                options.pop(name, None)  # within a choice the last line wins, so order matters
+                options[name] = value
+        return "".join(_line(name, value) + "\n" for name, value in options.items())
+
+    def losses(self, final: Options, defined: Callable[[], set[str]]) -> tuple[str, ...]:
+        """A sentence for each requested option that is not in the final config."""
+        requested = {**self.shipped, **self.forced, **self.wanted}
+        lost = {name: value for name, value in requested.items() if final.get(name, "n") != value}
+        dropped = [
+            name
+            for name, value in self.base.items()
+            if value in ("y", "m") and final.get(name, "n") == "n" and name not in {**requested, **_ALWAYS}
+        ]
+        known = defined() if lost or dropped else set()
+        warnings = []
+        for name, value in lost.items():
+            if name in self.wanted and self.forced.get(name, value) != value:
+                why = f"the guest needs it to be {self.forced[name]}"
+            elif name in known:
+                why = f"its dependencies make it {final.get(name, 'n')}"
+            elif name in self.wanted:
+                why = "this kernel has no such option"
+            else:
+                continue
+            warnings.append(f"CONFIG_{name}={value} did not survive oldconfig: {why}")
+        if dropped := [f"CONFIG_{name}" for name in dropped if name in known]:
+            more = f" and {len(dropped) - _NAMED_AT_MOST} more" if len(dropped) > _NAMED_AT_MOST else ""
+            warnings.append(
+                f"From {self.name}, oldconfig dropped {', '.join(dropped[:_NAMED_AT_MOST])}{more}"
+            )
+        return tuple(warnings)
+
+
+def make_recipe(settings: BuildSettings, folder: Path, forced: Options) -> Recipe:
+    target, base = "", {}
+    shipped: dict[str, str] = {}
+    wanted: dict[str, str] = {}
+    if not settings.config:
+        shipped |= read(files.shipped("kconfigs") / "default.config")
+    elif _TARGET.fullmatch(settings.config) and not (folder / settings.config).is_file():
+        target = settings.config
+    else:
+        base = read(_existing(settings.config, folder, "build.config", "a make target such as defconfig"))
+    names = sorted(path.stem for path in files.shipped("kconfigs").glob("*.config"))
+    for fragment in settings.fragments:
+        if fragment in names and not (folder / fragment).is_file():
+            options = read(files.shipped("kconfigs") / f"{fragment}.config")
+            shipped |= options
+            wanted = {name: value for name, value in wanted.items() if name not in options}
+        else:
+            wanted |= read(_existing(fragment, folder, "build.fragments", f"one of {', '.join(names)}"))
+    wanted |= {name.removeprefix("CONFIG_"): _spell(value) for name, value in settings.options.items()}
+    name = Path(settings.config).name or "the default config"
+    return Recipe(name, target, base, shipped, wanted, forced)
+
+
+def read(path: Path) -> dict[str, str]:
+    options = {}
+    for number, line in enumerate(files.read_text(path, "kernel config", 4 << 20).splitlines(), 1):
+        line = line.strip()
+        if match := _LINE.fullmatch(line):
+            options[match[1] or match[3]] = "n" if match[3] else match[2]
+        elif line and not line.startswith("#"):
+            raise UsageError(
+                f"{path}:{number}: not a kernel option: {line[:60]!r}", "Write it as CONFIG_NAME=value."
+            )
+    if not options:
+        raise UsageError(f"{path} sets no kernel option", "Is it the right file?")
+    return options
+
+
+def _existing(name: str, folder: Path, key: str, alternative: str) -> Path:
+    try:
+        path = resolve_path(name, folder)
+    except ValueError as error:
+        raise UsageError(f"{key}: {name}: {error}") from error
+    if not path.is_file():
+        raise UsageError(f"{key}: there is no file {path}", f"Give a file, or {alternative}.")
+    return path
+
+
+def _spell(value: str) -> str:
+    """A value from YAML as kconfig writes it."""
+    switch = {"yes": "y", "on": "y", "true": "y", "no": "n", "off": "n", "false": "n"}
+    value = switch.get(value.lower(), value)
+    if re.fullmatch(r'[ymn]|-?\d+|0x[0-9a-fA-F]+|".*"', value):
+        return value
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _line(name: str, value: str) -> str:
+    return f"# CONFIG_{name} is not set" if value == "n" else f"CONFIG_{name}={value}"

@@ -1,0 +1,68 @@
+"""Runs the kernel's make, out of tree and reproducibly."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisectperf.errors import CommitError, HostError
+from bisectperf.system import causes, files, process
+from bisectperf.system.capture import Result
+from bisectperf.system.deadline import Deadline
+
+_VARIABLES = (
+    "ARCH=x86_64",
+    "LOCALVERSION=",  # or the release gets a "+" that depends on the checkout's tags
+    "KBUILD_BUILD_TIMESTAMP=2000-01-01",
+    "KBUILD_BUILD_USER=bisectperf",
+    "KBUILD_BUILD_HOST=bisectperf",
+    "KBUILD_BUILD_VERSION=1",
+)
+_ANSWERS = b"\n" * 100_000  # `yes ''`: the default for every question
+_MISSING = re.compile(
+    r"^.*: ([\w.+-]+): (?:command )?not found$"
+    r"|^.*fatal error: ((?:openssl/\w+|libelf|gelf)\.h): No such file",
+    re.MULTILINE,
+)
+
+
+class MakeFailed(CommitError):
+    def __init__(self, result: Result, source: Path, log: Path) -> None:
+        super().__init__(
+            "build", causes.cause_of(result.text.replace(f"{source}/", "")) or "make failed", log
+        )
+        self.targets = re.findall(r"\*\*\* \[(?:\S+: )?(\w[\w/.+-]*\.o)\] Error", result.text)
+
+
+@dataclass(frozen=True)
+class Make:
+    source: Path
+    objects: Path
+    jobs: int
+    log: Path
+    deadline: Deadline
+
+    def __call__(self, *targets: str, watch: Callable[[bytes], None] | None = None) -> None:
+        self.objects.mkdir(exist_ok=True)
+        result = process.run(
+            ["make", "-C", self.source, f"O={self.objects}", f"-j{self.jobs}", *_VARIABLES, *targets],
+            timeout_s=self.deadline.remaining_s,
+            stdin=_ANSWERS,
+            log=self.log,
+            watch=watch,
+        )
+        if result.timed_out:
+            raise CommitError("build", f"the build took over {self.deadline.timeout_s:.0f} s", self.log)
+        if result.ok:
+            return
+        causes.raise_if_hosts_fault(result, "the build")
+        files.require_space(self.objects, 16 << 20, "a build")
+        missing = _MISSING.search(result.text)
+        if missing and (missing[2] or "Error 127" in result.text):
+            raise HostError(
+                f"the build needs {missing[1] or missing[2]}, which is not installed (log: {self.log})",
+                "Install it. The usual set on Debian: build-essential bc bison flex libelf-dev libssl-dev.",
+            )
+        raise MakeFailed(result, self.source, self.log)
