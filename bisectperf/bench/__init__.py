@@ -1,0 +1,18 @@
+"""Benchmarks: each makes a command line and reads the output."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+
+from bisectperf.bench.base import BadOutput, Benchmark, Metric
+from bisectperf.bench.command import CommandBenchmark
+from bisectperf.bench.fio import FioBenchmark
+from bisectperf.config.settings import BenchmarkSettings
+
+BENCHMARKS: dict[str, Callable[[BenchmarkSettings, Path], Benchmark]] = {
+    "fio": FioBenchmark,
+    "command": CommandBenchmark,
+}
+
+__all__ = ["BENCHMARKS", "BadOutput", "Benchmark", "Metric"]

@@ -1,0 +1,19 @@
+"""Where a built kernel runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from bisectperf.guest.base import Guest, GuestContext
+from bisectperf.guest.local import LocalGuest
+
+
+def _qemu(context: GuestContext) -> Guest:
+    from bisectperf.guest.qemu import QemuGuest  # fabric is slow to import
+
+    return QemuGuest(context)
+
+
+GUESTS: dict[str, Callable[[GuestContext], Guest]] = {"qemu": _qemu, "local": LocalGuest}
+
+__all__ = ["GUESTS", "Guest", "GuestContext"]

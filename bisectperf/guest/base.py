@@ -1,0 +1,38 @@
+"""What every guest is given, and what it must do."""
+
+from __future__ import annotations
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from bisectperf.config.settings import GuestSettings
+from bisectperf.contracts import Kernel, Requirements
+from bisectperf.model import GuestChoice
+from bisectperf.system.runner import Machine
+
+
+@dataclass(frozen=True)
+class GuestContext:
+    settings: GuestSettings
+    folder: Path  # what relative paths start from
+    needs: Requirements  # the benchmark's
+    private: Path  # a folder for what only this bisection may use
+
+
+class Guest(Protocol):
+    requirements: Requirements
+    boots: bool  # whether runs that share a boot have something in common
+
+    def inputs(self) -> dict[str, str]:
+        """What decides the result besides the settings. Raises UsageError if a program is missing."""
+
+    def choose(self, kernel: Kernel, folder: Path) -> GuestChoice:
+        """Settle what only a try can tell. Called once a bisection; logs go into the folder."""
+
+    def boot(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> AbstractContextManager[Machine]:
+        """Start from fresh disks, prove which kernel answers, and leave nothing running afterwards.
+
+        A crash, during the boot or in the block, comes out as CommitError.
+        """

@@ -1,0 +1,65 @@
+"""Watches a guest's serial console: keeps it, learns the host key from it, and notices a panic."""
+
+from __future__ import annotations
+
+import os
+import re
+import threading
+from pathlib import Path
+from typing import IO
+
+from bisectperf.system.capture import Capture
+
+CONSOLE_LIMIT_BYTES = 8 << 20
+_HOST_KEY = re.compile(rb"bisectperf: host key ([A-Za-z0-9+/]{68}) end")
+_PANIC = re.compile(rb"Kernel panic - not syncing|PANIC: early exception| -- System halted")
+_CRASH_LINE = re.compile(
+    r"Kernel panic|PANIC:|\bBUG\b|\bOops\b|general protection|invalid opcode|\bRIP: |System halted"
+    r"|VFS: Cannot open root|bisectperf: init failed"
+)
+
+
+class Console:
+    def __init__(self, stream: IO[bytes], log: Path) -> None:
+        self.log = log
+        self.host_key = ""
+        self.spoke = False
+        self.panicked = False
+        self.write_error: OSError | None = None
+        self._capture = Capture(log, CONSOLE_LIMIT_BYTES)
+        self._thread = threading.Thread(target=self._read, args=(os.dup(stream.fileno()),), daemon=True)
+        self._thread.start()
+
+    @property
+    def dead(self) -> bool:
+        """Whether nothing more can be expected of the guest."""
+        return self.panicked or not self._thread.is_alive()
+
+    def wait_for_end(self, timeout_s: float) -> None:
+        self._thread.join(timeout_s)
+
+    def text(self) -> str:
+        return self._capture.value().decode(errors="replace")
+
+    def crash_lines(self) -> str:
+        lines = (re.sub(r"^\[ *[\d.]+\] ", "", line).strip()[:300] for line in self.text().splitlines())
+        telling = (line for line in lines if _CRASH_LINE.search(line) and "---[ end" not in line)
+        return "\n".join(list(dict.fromkeys(telling))[:5])
+
+    def last_line(self) -> str:
+        return self.text().strip().rpartition("\n")[2].strip()[:300]
+
+    def _read(self, descriptor: int) -> None:
+        window = b""
+        try:
+            with os.fdopen(descriptor, "rb", buffering=0) as stream:
+                while data := stream.read(1 << 16):
+                    self._capture.add(data)
+                    window = window[-200:] + data
+                    self.spoke = self.spoke or b"Linux version" in window
+                    if not self.host_key and (found := _HOST_KEY.search(window)):
+                        self.host_key = found[1].decode()
+                    self.panicked = self.panicked or bool(_PANIC.search(window))
+            self._capture.finish()
+        except OSError as error:
+            self.write_error = error

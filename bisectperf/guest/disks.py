@@ -1,0 +1,47 @@
+"""Disk images that need no root to make, and that vanish with their last user."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bisectperf.system import files, process
+
+# Pinned, since a new mkfs.ext4 switches on features that old kernels cannot mount.
+_FEATURES = (
+    "none,has_journal,ext_attr,dir_index,filetype,extent,flex_bg,sparse_super,large_file,huge_file,"
+    "uninit_bg,dir_nlink,extra_isize"
+)
+
+
+@contextlib.contextmanager
+def anonymous(size_bytes: int, in_memory: bool) -> Iterator[int]:
+    """A sparse file without a name, as a descriptor: not even `kill -9` leaves it behind."""
+    with (
+        os.fdopen(os.memfd_create("bisectperf-disk"), "r+b")
+        if in_memory
+        else tempfile.TemporaryFile(dir=files.cache_folder("disks"))
+    ) as file:
+        file.truncate(size_bytes)
+        yield file.fileno()
+
+
+def path_of(descriptor: int) -> str:
+    """The name of an anonymous file, for a child that inherits it."""
+    return f"/proc/self/fd/{descriptor}"
+
+
+def make_ext4(image: str, contents: Path | None = None, pass_fds: Sequence[int] = ()) -> None:
+    # Lazy initialisation would go on in the guest, in the background of the benchmark.
+    options = ["-q", "-F", "-b4096", "-I256", "-m0", "-O", _FEATURES, "-E", "lazy_itable_init=0"]
+    source = ["-i4096", "-d", str(contents)] if contents else []
+    process.output(["mkfs.ext4", *options, *source, image], timeout_s=600, pass_fds=pass_fds)
+
+
+def room_for(folder: Path) -> int:
+    """A size for a file system that holds the folder, with space to spare."""
+    used = sum(path.lstat().st_size + 8192 for path in folder.rglob("*"))
+    return (used * 5 // 4 + (96 << 20)) >> 20 << 20

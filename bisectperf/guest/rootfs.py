@@ -1,0 +1,93 @@
+"""The default root image, assembled from the host's own programs without root or network."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shutil
+import time
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from bisectperf.guest import disks
+from bisectperf.system import files, host, lock, process
+
+PROGRAMS = ("busybox", "dropbear", "dropbearkey")
+INIT = Path(__file__).with_name("init.sh")
+_FOLDERS = ("dev", "etc", "lib/modules", "mnt", "proc", "root", "run", "scratch", "sys", "tmp", "var/tmp")
+_ETC = {
+    "passwd": "root:x:0:0:root:/root:/bin/sh\n",
+    "group": "root:x:0:\n",
+    "hosts": "127.0.0.1 localhost guest\n",
+    "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
+}
+# Loaded at run time, so ldd does not list them.
+_LOADED_LATER = ("libnss_files.so.2", "libgcc_s.so.1")
+_PLUGIN_FOLDERS = ("/usr/lib64", "/usr/lib")
+
+
+def root_image(programs: Iterable[str]) -> Path:
+    """The cached image that holds these programs."""
+    found = host.require_programs([*PROGRAMS, *programs])
+    contents = {f"usr/bin/{Path(name).name}": path for name, path in found.items()}
+    plugins = [
+        so for top in _PLUGIN_FOLDERS for path in found.values() for so in Path(top, path.name).glob("*.so")
+    ]
+    for path in {*plugins, *_libraries([*found.values(), *plugins])}:
+        contents[str(path.relative_to("/"))] = path
+    stamps = [
+        f"{name} {path.stat().st_size} {path.stat().st_mtime_ns}" for name, path in sorted(contents.items())
+    ]
+    folder = files.cache_folder("images")
+    image = folder / f"root-{files.digest(INIT.read_text(), Path(__file__).read_text(), *stamps)[:16]}.ext4"
+    if not image.exists():
+        with workshop() as draft:
+            _lay_out(draft / "root", contents)
+            with (draft / "image").open("wb") as file:
+                file.truncate(disks.room_for(draft / "root"))
+            disks.make_ext4(str(draft / "image"), draft / "root")
+            files.publish(draft / "image", image)
+    return image
+
+
+@contextlib.contextmanager
+def workshop() -> Iterator[Path]:
+    """An empty folder beside the cached images. One process uses it at a time."""
+    folder = files.cache_folder("images")
+    with contextlib.ExitStack() as stack:
+        while True:
+            try:
+                stack.enter_context(lock.hold(folder / "draft.lock"))
+                break
+            except lock.Busy:
+                time.sleep(0.2)
+        stack.callback(files.remove, folder / "draft")
+        yield files.renew(folder / "draft")
+
+
+def _libraries(programs: list[Path]) -> set[Path]:
+    listed = process.run(["ldd", *programs], timeout_s=60).text  # fails for static programs and scripts
+    libraries = {Path(name) for name in re.findall(r"(/\S+) \(0x", listed)}
+    beside_libc = {
+        path.with_name(name) for path in libraries if path.name == "libc.so.6" for name in _LOADED_LATER
+    }
+    return libraries | {path for path in beside_libc if path.exists()}
+
+
+def _lay_out(root: Path, contents: dict[str, Path]) -> None:
+    for name in (*_FOLDERS, "bin", "sbin"):
+        (root / name).mkdir(parents=True)
+    for name, source in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(source, root / name)
+    for name, text in _ETC.items():
+        (root / "etc" / name).write_text(text)
+    # The loader finds libraries outside its built-in folders only through this.
+    if (cache := Path("/etc/ld.so.cache")).exists():
+        shutil.copy(cache, root / "etc")
+    for applet in process.output([contents["usr/bin/busybox"], "--list"]).split():
+        (root / "bin" / applet).symlink_to("/usr/bin/busybox")
+    (root / "sbin/modprobe").symlink_to("/usr/bin/busybox")
+    shutil.copyfile(INIT, root / "init")
+    for path in (root, root / "init"):
+        path.chmod(0o755)

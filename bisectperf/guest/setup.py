@@ -1,0 +1,77 @@
+"""What is done in any freshly booted guest before a benchmark may use it."""
+
+from __future__ import annotations
+
+import io
+import posixpath
+import re
+import shlex
+import tarfile
+
+from bisectperf.contracts import Kernel, Requirements, enabled
+from bisectperf.errors import CommitError, HostError
+from bisectperf.system.runner import Machine, Runner
+
+# What any root image needs of the kernel, with the system calls that benchmarks commonly use.
+USER_SPACE = enabled("""
+    64BIT PRINTK TTY UNIX98_PTYS MULTIUSER BINFMT_ELF BINFMT_SCRIPT PROC_FS PROC_SYSCTL SYSFS SHMEM TMPFS
+    DEVTMPFS DEVTMPFS_MOUNT BLOCK BLK_DEV EXT4_FS NET INET UNIX NETDEVICES NET_CORE FUTEX POSIX_TIMERS
+    FILE_LOCKING AIO EPOLL EVENTFD TIMERFD SIGNALFD SYSVIPC ADVISE_SYSCALLS HIGH_RES_TIMERS
+""")
+SCRATCH = "/scratch"
+_FILES = "/tmp/bisectperf"
+_ARTIFACTS = "/tmp/artifacts"
+_HOSTS_DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
+_SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|tmp|usr)|/(dev|proc|sys|scratch)(/.*)?")
+
+
+def stand_ins(needs: Requirements) -> list[str]:
+    """The devices in a job file that are disks of the machine it was written for."""
+    return [device for device in needs.devices if _HOSTS_DISK.fullmatch(device)]
+
+
+def set_up(
+    runner: Runner, kernel: Kernel, needs: Requirements, *, scratch: str, modules: str, spares: list[str]
+) -> Machine:
+    """`scratch` and `modules` are devices in the guest; `spares` holds a blank one for each stand-in."""
+    bare = Machine(runner, SCRATCH, _FILES, "/")
+    _prove_identity(bare, kernel)
+    steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {scratch} {SCRATCH}"]
+    if modules:
+        steps.append(f"mount -t ext4 -o ro {modules} /lib/modules")
+    for number, directory in enumerate(sorted(needs.directories)):
+        if not _SYSTEM_FOLDER.fullmatch(directory):
+            source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)
+            steps += [f"mkdir -p {source} {target}", f"mount -o bind {source} {target}"]
+    for device, spare in zip(stand_ins(needs), spares, strict=True):
+        parent, link = shlex.quote(posixpath.dirname(device)), shlex.quote(device)
+        steps += [f"mkdir -p {parent}", f"ln -s {spare} {link}"]
+    steps.append(f"tar -xf - -C {_ARTIFACTS}")
+    try:
+        bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
+    except CommitError as error:
+        raise CommitError("boot", str(error)) from error
+    env = {"BISECTPERF_ARTIFACTS": _ARTIFACTS, "BISECTPERF_SCRATCH": SCRATCH}
+    return Machine(runner, SCRATCH, _FILES, SCRATCH, env)
+
+
+def _prove_identity(machine: Machine, kernel: Kernel) -> None:
+    """The release string will not do: it is the same for thousands of commits."""
+    if not kernel.build_id:
+        raise HostError(
+            "the kernel has no build id, so nothing can prove that it is the one running",
+            "A build command must leave vmlinux beside bzImage in $BISECTPERF_ARTIFACTS.",
+        )
+    notes = machine.check("cat /sys/kernel/notes", "reading the kernel's build id").stdout
+    if bytes.fromhex(kernel.build_id) not in notes:
+        raise HostError(f"the kernel that answers is not the one just built (build id {kernel.build_id})")
+
+
+def _pack_artifacts(kernel: Kernel) -> bytes:
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
+        archive.add(kernel.folder, ".", recursive=False)
+        for path in sorted(kernel.folder.iterdir()):
+            if path not in (kernel.image, kernel.modules) and path.name != "vmlinux":
+                archive.add(path, path.name)
+    return buffer.getvalue()
