@@ -1,0 +1,3 @@
+from bisectperf.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""The loop, and what opens a bisection for it."""

@@ -1,0 +1,95 @@
+"""From the journal and the settings to what a planner is told."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections.abc import Iterable
+
+from bisectperf.config import Settings
+from bisectperf.journal import Trail
+from bisectperf.model import Build, Failure, Mark, Sample, Start, Subject
+from bisectperf.planning import Costs, Evidence, Goal
+
+_USUAL_BUILD_RUNS = 10  # a build's cost until one has been seen
+_FIRST_TIMEOUT_S = 6 * 3600
+
+
+def goal_of(settings: Settings, start: Start) -> Goal:
+    search = settings.search
+    return Goal(
+        better=start.better,
+        confidence=search.confidence,
+        min_change=search.min_change,
+        threshold=search.threshold,
+        max_culprits=search.max_culprits,
+        max_builds=search.max_builds,
+        max_seconds=search.max_time,
+        max_runs=search.max_runs,
+        seed=start.seed,
+    )
+
+
+def evidence_of(trail: Trail, settings: Settings) -> Evidence:
+    worst = -math.inf if trail.start.better == "higher" else math.inf
+    skipped = {Subject(commit) for commit, mark in trail.marks.items() if mark.word == "skip"}
+    samples: list[Sample] = []
+    for record in trail.standing:
+        if isinstance(record, Sample) and record.subject not in skipped:
+            samples.append(record)
+        elif isinstance(record, Failure) and record.action == "slow" and record.subject not in skipped:
+            order = samples[-1].order if samples else 0
+            samples.append(
+                Sample(
+                    record.subject,
+                    record.kernel,
+                    "",
+                    record.machine,
+                    order,
+                    record.purpose,
+                    worst,
+                    record.about,
+                )
+            )
+    built = {record.subject: record.kernel for record in trail.standing if isinstance(record, Build)}
+    failures = trail.failures
+    return Evidence(
+        samples=samples,
+        built=built,
+        unusable=frozenset(skipped | {failure.subject for failure in failures if failure.action == "skip"}),
+        marks=[
+            mark for mark in trail.standing if isinstance(mark, Mark) and mark.commits and mark.word != "skip"
+        ],
+        costs=_costs(trail, settings),
+        spent_builds=len({*built, *(failure.subject for failure in failures if failure.stage == "build")}),
+        spent_s=sum(
+            part.seconds for parts in (trail.builds, trail.boots, trail.samples, failures) for part in parts
+        ),
+    )
+
+
+def _costs(trail: Trail, settings: Settings) -> Costs:
+    slow = [failure.seconds for failure in trail.failures if failure.action == "slow"]
+    runs = [sample.seconds for sample in trail.samples] + slow
+    run_s = max(statistics.fmean(runs), 1e-3) if runs else 1.0
+    builds = [build.seconds for build in trail.builds if not build.cached]
+    if settings.search.build_cost is not None:
+        build_s = settings.search.build_cost * run_s
+    else:  # the first build starts from nothing, and the others do not
+        build_s = _median(builds[1:] or builds, _USUAL_BUILD_RUNS * run_s)
+    boot_s = _median((boot.seconds for boot in trail.boots), 0.0)
+    return Costs(build_s, boot_s, run_s, settings.benchmark.runs_per_boot)
+
+
+def _median(values: Iterable[float], default: float) -> float:
+    return statistics.median([*values] or [default])
+
+
+def run_timeout_s(trail: Trail, settings: Settings) -> float:
+    """Unless the user says otherwise: five times the longest run, once both ends have had one."""
+    if settings.benchmark.timeout is not None:
+        return settings.benchmark.timeout
+    measured = {sample.subject for sample in trail.samples}
+    if not measured >= {Subject(trail.start.old), Subject(trail.start.new)}:
+        return _FIRST_TIMEOUT_S
+    return round(5 * max(sample.seconds for sample in trail.samples) + 120)

@@ -1,0 +1,70 @@
+"""From two names to the merge graph between them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bisectperf.errors import UsageError
+from bisectperf.planning import History
+from bisectperf.system import causes
+from bisectperf.system.repository import UNSHALLOW, Repository
+
+
+class End(NamedTuple):
+    name: str
+    commit: str
+
+
+def order_ends(repository: Repository, good: End, bad: End) -> tuple[End, End]:
+    """The older end first. Where neither descends from the other, the user's order stands."""
+    if good.commit == bad.commit:
+        raise UsageError(
+            f"{good.name} and {bad.name} are the same commit, {good.commit[:12]}", "Name two different ends."
+        )
+    bases = repository.merge_bases(good.commit, bad.commit)
+    if not bases:
+        raise UsageError(
+            f"{good.name} and {bad.name} are unrelated: they have no common ancestor",
+            UNSHALLOW if repository.shallow else "Name two ends of the same history.",
+        )
+    return (bad, good) if bad.commit in bases else (good, bad)
+
+
+def read_history(
+    repository: Repository, old: str, new: str, first_parent: bool, paths: Sequence[str]
+) -> History:
+    walk = ["--first-parent"] if first_parent else []
+    rows = repository.rev_list(old, new, "--topo-order", "--reverse", "--parents", *walk)
+    if first_parent:
+        rows = [row[:2] for row in rows]
+    inside = {row[0] for row in rows}
+    if repository.shallow and any(len(row) == 1 for row in rows):
+        raise UsageError("part of the history between the ends is missing", UNSHALLOW)
+    bases = [base for base in repository.merge_bases(old, new) if base != old]
+    forks = (parent for row in rows for parent in row[1:] if parent not in inside)
+    outside = list(dict.fromkeys([*bases, *forks, old]))
+    commits = [*outside, *(row[0] for row in rows)]
+    index = {commit: number for number, commit in enumerate(commits)}
+    parents: list[tuple[int, ...]] = [()] * len(outside)
+    parents += [tuple(index[parent] for parent in row[1:]) for row in rows]
+    priors = None
+    if paths:
+        touching = _touching(repository, old, new, walk, paths)
+        priors = [float(commit in touching) for commit in commits]
+    return History(commits, parents, len(outside), old, bases, priors)
+
+
+def count_suspects(history: History) -> int:
+    if history.priors is None:
+        return len(history.commits) - history.outside
+    return sum(prior > 0 for prior in history.priors)
+
+
+def _touching(repository: Repository, old: str, new: str, walk: list[str], paths: Sequence[str]) -> set[str]:
+    result = repository.git.run("rev-list", *walk, new, f"^{old}", "--", *paths)
+    if not result.ok:
+        raise UsageError(f"git does not accept the paths: {causes.explain(result)}")
+    if not result.text:
+        raise UsageError(f"no commit between the ends touches {', '.join(paths)}", "Check the paths.")
+    return set(result.text.split())

@@ -1,0 +1,48 @@
+"""What must stay the same for samples to be comparable."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from bisectperf.trial import Rig
+
+# Limits change no result. Files count by their contents, which their readers report.
+_FREE = {
+    "build": {"timeout", "jobs", "min_free", "incremental", "config", "fragments", "options"},
+    "guest": {"boot_timeout", "qemu"},
+    "benchmark": {"timeout", "job"},
+}
+
+
+def gather(rig: Rig) -> dict[str, str]:
+    """Settings at their defaults are left out, so that a release with new keys can resume an old journal."""
+    inputs: dict[str, str] = {}
+    for name, free in _FREE.items():
+        section = getattr(rig.settings, name).model_dump(mode="json", exclude=free, exclude_defaults=True)
+        _flatten(name, section, inputs)
+    for key in ("benchmark.metric", "benchmark.better"):
+        inputs.pop(key, None)
+    metric = rig.benchmark.metric
+    inputs["metric"] = f"{metric.name} ({metric.better} is better)"
+    return inputs | rig.builder.inputs() | rig.guest.inputs() | rig.benchmark.inputs()
+
+
+def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    found = []
+    for name in dict.fromkeys([*before, *now]):
+        old, new = before.get(name, "the default"), now.get(name, "the default")
+        if old != new:
+            is_hash = any(re.fullmatch(r"[0-9a-f]{64}", value) for value in (old, new))
+            found.append(f"the {name} has changed" if is_hash else f"{name} was {old} and is now {new}")
+    return found
+
+
+def _flatten(key: str, value: Any, into: dict[str, str]) -> None:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            _flatten(f"{key}.{name}", inner, into)
+    else:
+        into[key] = value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,142 @@
+"""Read the journal, ask the planner, build, boot, measure, write the journal; again."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+from bisectperf.bisection import evidence, faults
+from bisectperf.config import Settings
+from bisectperf.contracts import Progress
+from bisectperf.errors import HostError, TransientError
+from bisectperf.executors import Executor, InProcess, TrialFailed
+from bisectperf.journal import Journal, Record, State, Trail
+from bisectperf.model import Failure, Pardon, Sample, Subject, Summary
+from bisectperf.planning import Planner, Request
+from bisectperf.system.repository import Repository
+from bisectperf.trial import Rig
+
+_HOST_TRIES = 3
+
+
+class Listener(Progress):
+    def opened(self, trail: Trail, resumed: bool) -> None:
+        """The bisection is about to begin or go on."""
+
+    def recorded(self, record: Record, trail: Trail) -> None:
+        """A record has reached the journal."""
+
+
+class Loop:
+    def __init__(
+        self, state: State, journal: Journal, repository: Repository, rig: Rig, listener: Listener
+    ) -> None:
+        self.settings: Settings = rig.settings
+        self.repository = repository
+        self._state = state
+        self._journal = journal
+        self._listener = listener
+        self._executor: Executor = InProcess(rig, self)
+        self._skips: list[Failure] = []  # of this sitting
+        self._host_failures = 0  # in a row
+
+    @property
+    def trail(self) -> Trail:
+        return self._journal.trail
+
+    def run(
+        self, planner: Planner, publish: Callable[[Summary], Summary] = lambda summary: summary
+    ) -> Summary:
+        """Go on until the planner concludes. `publish` gives what the journal is to hold of a summary."""
+        while True:
+            marks = self._journal.refresh().mark_count
+            plan = planner.plan(evidence.evidence_of(self.trail, self.settings))
+            summary = plan.summary
+            if summary.outcome == "inconclusive" and self._check_host(1):
+                continue
+            self.describe(culprit.commit for culprit in summary.culprits)
+            self.describe(candidate.commit for candidate in summary.candidates)
+            self.describe(
+                [parent for culprit in summary.culprits for parent in self._parents(culprit.commit)]
+            )
+            self.describe(request.subject.commit for request in plan.requests)
+            if publish(summary) != self.trail.summary:
+                self.record(publish(summary))
+            if self.trail.mark_count != marks:
+                continue  # the user stepped in while we were thinking
+            if summary.outcome != "unfinished":
+                return summary
+            assert plan.requests, "a planner must ask for something or conclude"
+            self._attempt(partial(self._executor.carry_out, plan.requests))
+            self._check_host(faults.SKIPS_BEFORE_CONTROL)
+            self._stop_if_all_fail()
+
+    def record(self, *records: Record) -> None:
+        records = tuple(
+            replace(record, order=len(self.trail.samples)) if isinstance(record, Sample) else record
+            for record in records
+        )
+        self._journal.append(*records)
+        for record in records:
+            self._listener.recorded(record, self.trail)
+
+    def run_timeout_s(self) -> float:
+        return evidence.run_timeout_s(self.trail, self.settings)
+
+    def describe(self, commits: Iterable[str]) -> None:
+        if unknown := [commit for commit in dict.fromkeys(commits) if commit not in self.trail.commits]:
+            self.record(*self.repository.describe(unknown))
+
+    def _parents(self, commit: str) -> tuple[str, ...]:
+        return self.trail.commits[commit].parents
+
+    def _attempt(self, work: Callable[[], None]) -> None:
+        try:
+            work()
+        except TransientError as error:
+            self._host_failures += 1
+            if self._host_failures >= _HOST_TRIES:
+                raise
+            self._listener.note(f"Trying again: {error}")
+            return
+        except TrialFailed as failed:
+            self._settle(faults.decide(self.trail, failed.failure, self.settings.faults))
+        self._host_failures = 0
+
+    def _settle(self, failure: Failure) -> None:
+        if failure.action != "stop":
+            self.record(failure)
+            self._skips += [failure] if failure.action == "skip" else []
+            return
+        doubted = []
+        if faults.is_end(self.trail, failure.subject):
+            doubted = [skip.subject for skip in faults.unproven_skips(self.trail, failure.stage == "build")]
+        self.record(failure, *([Pardon(tuple(doubted), "an end failed too")] if doubted else []))
+        raise faults.stop_error(self.trail, failure, self._state.folder, len(doubted))
+
+    def _check_host(self, skips: int) -> bool:
+        """After that many skips in a row, try an end that has worked. Returns whether there was a need."""
+        start, needed = self.trail.start, False
+        proven = [
+            sample.subject for sample in self.trail.samples if faults.is_end(self.trail, sample.subject)
+        ]
+        end = proven[-1] if proven else Subject(start.old)
+        for building in (True, False):
+            while len(faults.unproven_skips(self.trail, building)) >= skips and (building or proven):
+                needed, failures = True, len(self.trail.failures)
+                self._listener.note(f"Checking with {end.commit[:12]} that the failures are not this host's.")
+                control = partial(self._executor.carry_out, [Request(end, 1, "control")])
+                self._attempt(partial(self._executor.rebuild, end) if building else control)
+                if any(failure.action == "slow" for failure in self.trail.failures[failures:]):
+                    return False  # it tells nothing about the host, and would not on another try
+        return needed
+
+    def _stop_if_all_fail(self) -> None:
+        if faults.all_fail_alike(self.trail, self._skips):
+            last = self._skips[-1]
+            raise HostError(
+                f"{len(self._skips)} commits fail in the same way, and only the ends work:"
+                + faults.detail(last, self._state.folder),
+                "Mend the cause and `bisectperf mark unknown` them. Or resume as it is, to try others.",
+            )

@@ -1,0 +1,27 @@
+"""Which words git accepts as the terms of a bisection."""
+
+from __future__ import annotations
+
+from bisectperf.errors import UsageError
+from bisectperf.system.repository import Repository
+
+_COMMANDS = ("help", "log", "next", "replay", "reset", "run", "skip", "start", "terms", "view", "visualize")
+
+
+def check_terms(repository: Repository, old: str, new: str) -> None:
+    for side, term, opposites in (("old", old, ("bad", "new")), ("new", new, ("good", "old"))):
+        if not term:
+            continue
+        if term in _COMMANDS:
+            why = "it is a command of git bisect"
+        elif term in opposites:
+            why = "git reserves it for the other side"
+        elif term.startswith("-") or not repository.git.run("check-ref-format", f"refs/bisect/{term}").ok:
+            why = "it must be valid in a ref name, without spaces or any of ~^:?*[\\"
+        else:
+            continue
+        raise UsageError(
+            f"{term!r} cannot be the {side} term: {why}", "Choose another, such as fast or slow."
+        )
+    if old and old == new:
+        raise UsageError(f"both terms are {old!r}", "Choose two different words.")

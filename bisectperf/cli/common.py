@@ -1,0 +1,58 @@
+"""What all commands share."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import click
+
+from bisectperf.journal.state import DEFAULT_FOLDER, State
+from bisectperf.report.words import harmless
+
+EXIT_CODES = {"found": 0, "no-difference": 3, "inconclusive": 4}
+STEP_ABORT = 128
+
+
+@dataclass
+class Session:
+    """What one call of the program has learnt of itself, for the message at its end."""
+
+    state: State = field(default_factory=lambda: State(Path.cwd() / DEFAULT_FOLDER))
+    debug: bool = False
+    begun: bool = False  # there is a journal to resume
+    stepping: bool = False
+
+
+def say(text: str) -> None:
+    """A message on standard error. A closed terminal or pipe is no reason to stop working."""
+    with contextlib.suppress(OSError):
+        print(harmless(text), file=sys.stderr, flush=True)
+
+
+def absolute(path: str) -> Path:
+    return Path(path).expanduser().absolute()
+
+
+def _set_state(context: click.Context, _: click.Parameter, folder: str | None) -> None:
+    if folder is not None:
+        context.ensure_object(Session).state = State(absolute(folder))
+
+
+def _set_debug(context: click.Context, _: click.Parameter, debug: bool) -> None:
+    context.ensure_object(Session).debug |= debug
+
+
+state_option = click.option(
+    "--state",
+    metavar="DIR",
+    expose_value=False,
+    callback=_set_state,
+    help=f"The folder of the bisection.  [default: {DEFAULT_FOLDER}]",
+)
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, callback=_set_debug, help="Show a traceback with an error."
+)
+pass_session = click.make_pass_decorator(Session, ensure=True)

@@ -1,0 +1,178 @@
+"""Progress on standard error: a live display on a terminal, and plain lines elsewhere."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import textwrap
+import time
+from collections.abc import Iterator
+
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
+from rich.text import Text
+
+from bisectperf.bisection import faults
+from bisectperf.bisection.loop import Listener
+from bisectperf.cli.common import Session, say
+from bisectperf.journal import Record, Trail
+from bisectperf.model import Build, Failure, GuestChoice, Subject, Summary
+from bisectperf.report import text, words
+from bisectperf.report.rows import trail_rows
+
+
+@contextlib.contextmanager
+def display(session: Session) -> Iterator[Listener]:
+    console = Console(stderr=True, highlight=False, markup=False, emoji=False)
+    if not sys.stderr.isatty() or console.is_dumb_terminal:
+        yield Lines(session)
+        return
+    screen = Screen(session, console)
+    live = Live(console=console, get_renderable=screen.draw, refresh_per_second=1, redirect_stdout=False)
+    live.start()
+    try:
+        yield screen
+    finally:
+        screen.finish()
+        with contextlib.suppress(OSError):  # the terminal may be gone
+            live.stop()
+
+
+class Messages(Listener):
+    """What is worth saying once, on a terminal or not."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        self._said: set[str] = set()
+        self._ends_known = False
+        self.trail: Trail | None = None
+
+    def print(self, line: str) -> None:
+        say(line)
+
+    def note(self, text: str) -> None:
+        self.print(textwrap.fill(text, 79, break_long_words=False, break_on_hyphens=False))
+
+    def opened(self, trail: Trail, resumed: bool) -> None:
+        self._session.begun, self.trail = True, trail
+        start, sitting = trail.start, trail.sittings[-1]
+        self.note(
+            f"{'Resuming' if resumed else 'Bisecting'} {start.old_name}..{start.new_name}: "
+            f"{words.count(start.commits, 'commit')}, by {start.metric} ({start.better} is better)."
+        )
+        if not sitting.config_file and not resumed:
+            self.note(
+                f"No config file, so: {sitting.facts.get('kernel config', 'your build command')}, "
+                f"guest {sitting.settings['guest']['kind']}, {sitting.facts['benchmark']}."
+            )
+        if trail.guest:
+            self.recorded(trail.guest, trail)
+
+    def recorded(self, record: Record, trail: Trail) -> None:
+        match record:
+            case GuestChoice() if record.caveats:
+                self._once(" ".join(record.caveats))
+            case Build():
+                for warning in record.warnings:
+                    self._once(f"Warning: {warning}.")
+            case Failure() if record.action != "stop":
+                then = {"retry": "trying again", "skip": "skipped", "slow": "counted as slow"}[record.action]
+                detail = faults.detail(record, self._session.state.folder)
+                self.print(
+                    f"{record.subject.commit[:12]}{' with the revert' if record.subject.reverts else ''} "
+                    f"{faults.VERBS[record.stage]}; {then}:{detail}"
+                )
+            case Summary():
+                self._announce(record, trail)
+
+    def _announce(self, summary: Summary, trail: Trail) -> None:
+        if summary.outcome != "unfinished":
+            return
+        if summary.improved is not None and summary.change and not self._ends_known:
+            self._ends_known = True
+            noise = "" if summary.noise is None else f", and runs vary by {summary.noise:.1%}"
+            self.note(
+                f"The ends differ by {words.change(summary.change.value)}{noise}: "
+                f"{trail.terms.old} then {trail.terms.new}. {words.outlook(trail)}."
+            )
+        for culprit in summary.culprits:
+            effect = words.change(culprit.change.value)
+            self._once(f"Confirmed: {words.cite(trail, culprit.commit)}, {effect}.", key=culprit.commit)
+
+    def _once(self, sentence: str, key: str = "") -> None:
+        if (key or sentence) not in self._said:
+            self._said.add(key or sentence)
+            self.note(sentence)
+
+
+class Lines(Messages):
+    """A line for each build, and one whenever a commit's verdict changes."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._verdicts: dict[Subject, str] = {}
+
+    def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
+        if phase == "checkout" and self.trail:
+            self.print(text.shorten(f"{subject.commit[:12]} building: {words.title(self.trail, subject)}"))
+
+    def recorded(self, record: Record, trail: Trail) -> None:
+        if isinstance(record, Summary):
+            for row in trail_rows(trail):
+                verdict = row.verdict(trail)
+                if (row.values or row.slow_runs) and self._verdicts.get(row.subject) != verdict:
+                    self._verdicts[row.subject] = verdict
+                    name = "the revert  " if row.subject.reverts else row.subject.commit[:12]
+                    runs = words.count(len(row.values) + row.slow_runs, "run")
+                    left = f"; {words.outlook(trail)}" if verdict and record.outcome == "unfinished" else ""
+                    self.print(f"{name} {verdict or 'measured'}: {row.result(trail)}, {runs}{left}")
+        super().recorded(record, trail)
+
+
+class Screen(Messages):
+    """The trail so far, what is in hand, and what is left. Drawn by another thread, from finished text."""
+
+    def __init__(self, session: Session, console: Console) -> None:
+        super().__init__(session)
+        self._console = console
+        self._table: list[str] = []
+        self._outlook = ""
+        self._doing: tuple[str, str, str] | None = None
+        self._since = time.monotonic()
+
+    def print(self, line: str) -> None:
+        with contextlib.suppress(OSError):
+            self._console.print(Text(words.harmless(line)), soft_wrap=True)
+
+    def opened(self, trail: Trail, resumed: bool) -> None:
+        super().opened(trail, resumed)
+        self._update(trail)
+
+    def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
+        name = f"{subject.commit[:12]} {words.title(self.trail, subject) if self.trail else ''}"
+        if self._doing is None or self._doing[:2] != (name, phase):
+            self._since = time.monotonic()
+        self._doing = (name, phase, detail)
+
+    def recorded(self, record: Record, trail: Trail) -> None:
+        super().recorded(record, trail)
+        self._update(trail)
+
+    def _update(self, trail: Trail) -> None:
+        self._table = text.table(trail).splitlines()
+        self._outlook = f"{trail.summary.phase}: {words.outlook(trail)}"
+
+    def finish(self) -> None:
+        self._doing = None
+
+    def draw(self) -> RenderableType:
+        table, doing = self._table, self._doing
+        if doing and len(table) > (room := max(4, self._console.height - 6)):
+            table = [table[0], "  ...", *table[2 - room :]]
+        lines = [(line, "" if index else "dim") for index, line in enumerate(table)]
+        if doing:
+            name, phase, detail = doing
+            elapsed = words.duration(time.monotonic() - self._since)
+            lines += [("", ""), (name, "bold"), (f"  {f'{phase} {detail}'.strip()}, {elapsed}", "cyan")]
+            lines.append((self._outlook, ""))
+        return Group(*(Text(line, style, no_wrap=True, overflow="ellipsis") for line, style in lines))

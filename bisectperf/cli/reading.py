@@ -1,0 +1,95 @@
+"""The commands that only read the journal, or add a line to it. They work while a run is going on."""
+
+from __future__ import annotations
+
+import click
+
+from bisectperf import report as reports
+from bisectperf.cli.common import Session, absolute, debug_option, pass_session, say, state_option
+from bisectperf.report import gitlog, text, words
+
+
+@click.command()
+@state_option
+@debug_option
+@pass_session
+def status(session: Session, /) -> None:
+    """Show where the bisection stands.
+
+    \b
+    Example:
+      bisectperf status
+    """
+    trail, pid = session.state.read(), session.state.running_pid()
+    start, unfinished = trail.start, trail.summary.outcome == "unfinished"
+    if pid is not None:
+        where = f"running as process {pid}"
+    else:
+        where = f"stopped; `bisectperf resume{session.state.flag}` goes on" if unfinished else "finished"
+    heading = f"{start.old_name}..{start.new_name}, {words.count(start.commits, 'commit')}: {where}"
+    click.echo(words.harmless(f"{heading}\n\n{text.answer(trail)}\n\n{text.table(trail)}"))
+
+
+@click.command()
+@click.argument("word")
+@click.argument("revisions", metavar="REV...", nargs=-1, required=True)
+@state_option
+@debug_option
+@pass_session
+def mark(session: Session, /, word: str, revisions: tuple[str, ...]) -> None:
+    """Overrule the measurements.
+
+    WORD is one of the two terms, `skip`, or `unknown` to withdraw all that is known. REV is a commit or a
+    range.
+
+    \b
+    Example:
+      bisectperf mark skip 4d44ec5ab751..6cf4cc8f8b3b
+    """
+    from bisectperf.bisection import marking
+
+    marked = marking.mark(session.state, word, revisions)
+    stopped = session.state.running_pid() is None
+    then = (
+        f"`bisectperf resume{session.state.flag}` goes on from there."
+        if stopped
+        else "The run will take it up."
+    )
+    say(f"Marked {words.count(len(marked.commits), 'commit')} as {word}. {then}")
+
+
+@click.command()
+@state_option
+@debug_option
+@pass_session
+def log(session: Session, /) -> None:
+    """Print the trail as `git bisect log` does.
+
+    \b
+    Example:
+      bisectperf log > trail.log && git bisect replay trail.log
+    """
+    click.echo(gitlog.render(session.state.read()), nl=False)
+
+
+@click.command()
+@click.option("--format", "name", type=click.Choice(list(reports.FORMATS)), default="text", show_default=True)
+@click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
+@state_option
+@debug_option
+@pass_session
+def report(session: Session, /, name: str, output: str | None) -> None:
+    """Write the bug report.
+
+    \b
+    Example:
+      bisectperf report --format json -o result.json
+    """
+    document = reports.render(name, session.state.read(), session.state.folder)
+    if output and output != "-":
+        absolute(output).write_text(document, encoding="utf-8")
+    else:
+        click.echo(document, nl=False)
+
+
+COMMANDS = (status, mark, log, report)

@@ -1,0 +1,170 @@
+"""The commands that build and measure. They import the heavy parts only when called."""
+
+from __future__ import annotations
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from bisectperf.cli import flags as config_flags
+from bisectperf.cli.common import (
+    EXIT_CODES,
+    STEP_ABORT,
+    Session,
+    absolute,
+    debug_option,
+    pass_session,
+    say,
+    state_option,
+)
+from bisectperf.errors import HostError
+from bisectperf.journal import State, Trail
+from bisectperf.report import text, words
+
+if TYPE_CHECKING:
+    from bisectperf.bisection.opening import Order
+
+
+class _PathsAfterDashes(click.Command):
+    """Only what follows `--` is a path, so that a stray revision is not taken for one."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        after = args[args.index("--") + 1 :] if "--" in args else []
+        rest = super().parse_args(ctx, args)
+        if stray := ctx.params["paths"][: len(ctx.params["paths"]) - len(after)]:
+            raise click.UsageError(
+                f"unexpected {stray[0]!r}: name the ends with --good and --bad, paths after --", ctx
+            )
+        return rest
+
+
+@click.command(cls=_PathsAfterDashes)
+@config_flags.end_options
+@config_flags.config_options
+@click.option("--from-log", metavar="FILE", help="Take over a `git bisect log`, with its ends and terms.")
+@click.option("--first-parent", is_flag=True, help="Follow only the first parent of each merge.")
+@click.option("--restart", is_flag=True, help="Begin anew. The old journal is kept.")
+@click.argument("paths", metavar="[-- PATH...]", nargs=-1)
+@state_option
+@debug_option
+@pass_session
+def run(session: Session, /, **flags: Any) -> int:
+    """Bisect. The same command line, given again, resumes.
+
+    \b
+    Example:
+      bisectperf run --good v4.11 --bad v4.13-rc1 --fio job.fio
+    """
+    if not (flags["good"] or flags["bad"] or flags["from_log"]):
+        raise click.UsageError("name the ends with --good and --bad, or a log with --from-log")
+    return EXIT_CODES[_bisect(session, _order(flags)).summary.outcome]
+
+
+@click.command()
+@config_flags.set_option
+@state_option
+@debug_option
+@pass_session
+def resume(session: Session, /, **flags: Any) -> int:
+    """Go on with the bisection in this folder.
+
+    \b
+    Example:
+      bisectperf resume --set search.max_builds=150
+    """
+    return EXIT_CODES[_bisect(session, _order(flags)).summary.outcome]
+
+
+@click.command()
+@config_flags.end_options
+@config_flags.config_options
+@click.option("--restart", is_flag=True, help="Begin anew. Not for use under `git bisect run`.")
+@state_option
+@debug_option
+@pass_session
+def step(session: Session, /, **flags: Any) -> int:
+    """Judge the commit that `git bisect run` has checked out.
+
+    Exits with 0 if it behaves like the older end, 1 if like the newer, 125 to skip it, and 128 to abort.
+
+    \b
+    Example:
+      git bisect start v6.2 v6.1
+      git bisect run bisectperf step --good v6.1 --bad v6.2 --fio job.fio
+    """
+    session.stepping = True
+    if not (flags["good"] and flags["bad"]):
+        raise click.UsageError("name the ends with --good and --bad")
+    from bisectperf.bisection import api
+    from bisectperf.cli.progress import display
+
+    with display(session) as listener:
+        verdict, trail = api.step(session.state, _order(flags), listener)
+    if verdict == "abort":
+        say(text.answer(trail))
+        return STEP_ABORT
+    click.echo("skip" if verdict == "skip" else trail.terms.of(verdict))
+    return {"old": 0, "new": 1, "skip": 125}[verdict]
+
+
+@click.command()
+@click.option("--tree", metavar="PATH", help="Kernel source: a folder or a tarball.  [default: Debian's 6.1]")
+@click.option("--folder", metavar="DIR", default="bisectperf-demo", show_default=True, help="Where to work.")
+@click.option("--seed", type=int, default=0, help="Another seed plants the slowdown elsewhere.")
+@click.option("--restart", is_flag=True, help="Begin anew, where an earlier demo would be resumed.")
+@debug_option
+@pass_session
+def demo(session: Session, /, tree: str | None, folder: str, seed: int, restart: bool) -> int:
+    """Plant a slowdown in a real kernel, and find it.
+
+    \b
+    Example:
+      bisectperf demo
+    """
+    from bisectperf.demo import prepare
+
+    made = prepare(absolute(folder), absolute(tree) if tree else None, seed, say)
+    session.state = State(made.state_folder)
+    say(
+        f"Made {words.count(made.commits, 'commit')}: some are merges, {made.broken} do not compile,\n"
+        "and one is a planted slowdown in the block layer. The search is not told where."
+    )
+    order = _order({"good": made.old, "bad": made.new, "config": str(made.config_file), "restart": restart})
+    line = ("bisectperf", "run", "-c", str(made.config_file), "--good", made.old, "--bad", made.new)
+    summary = _bisect(session, replace(order, command=line)).summary
+    if summary.outcome == "found":
+        if [culprit.commit for culprit in summary.culprits] != [made.planted]:
+            raise HostError(f"that is not the answer: the slowdown was planted in {made.planted}")
+        say("\nThat is the planted commit.")
+    return EXIT_CODES[summary.outcome]
+
+
+def _order(flags: dict[str, Any]) -> Order:
+    from bisectperf.bisection.opening import Order
+
+    return Order(
+        good=flags.get("good", ""),
+        bad=flags.get("bad", ""),
+        config_file=config_flags.config_file(flags),
+        overrides=config_flags.overrides(flags),
+        from_log=Path(flags["from_log"]).expanduser() if flags.get("from_log") else None,
+        restart=flags.get("restart", False),
+        command=("bisectperf", *sys.argv[1:]),
+    )
+
+
+def _bisect(session: Session, order: Order) -> Trail:
+    from bisectperf.bisection import api
+    from bisectperf.cli.progress import display
+
+    with display(session) as listener:
+        trail = api.bisect(session.state, order, listener)
+    say("")
+    click.echo(text.answer(trail))
+    return trail
+
+
+COMMANDS = (run, resume, step, demo)

@@ -1,0 +1,75 @@
+"""Runs trials in this process, one after the other."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from bisectperf.contracts import Kernel
+from bisectperf.errors import CommitError
+from bisectperf.executors.base import Ledger, TrialFailed
+from bisectperf.model import Build, Failure, Subject
+from bisectperf.planning import Request
+from bisectperf.system import host
+from bisectperf.trial import Measurement, Rig
+
+
+class InProcess:
+    def __init__(self, rig: Rig, ledger: Ledger) -> None:
+        self._rig = rig
+        self._ledger = ledger
+        self._kernels: dict[Subject, Kernel] = {}
+
+    def carry_out(self, requests: Sequence[Request]) -> None:
+        # All builds come first, so that none lies between two runs that are to be compared.
+        for request in requests:
+            kernel = self._kernels.get(request.subject)
+            if kernel is None or not kernel.folder.exists():
+                self._build(request, reuse=True)
+        marks = self._ledger.trail.mark_count
+        for request in requests:
+            if self._ledger.trail.mark_count != marks:
+                return  # the user has stepped in, so the plan is out of date
+            self._measure(request, self._kernels[request.subject])
+
+    def rebuild(self, subject: Subject) -> None:
+        self._build(Request(subject, 0, "control"), reuse=False)
+
+    def _build(self, request: Request, reuse: bool) -> None:
+        with self._attributed(request):
+            kernel, build = self._rig.build(request.subject, reuse=reuse)
+        self._kernels[request.subject] = kernel
+        known = {(old.subject, old.kernel) for old in self._ledger.trail.standing if isinstance(old, Build)}
+        if not build.cached or (build.subject, build.kernel) not in known:
+            self._ledger.record(build)
+
+    def _measure(self, request: Request, kernel: Kernel) -> None:
+        ledger, per_boot = self._ledger, self._rig.settings.benchmark.runs_per_boot or request.runs
+        for done in range(0, request.runs, per_boot):
+            with self._attributed(request, kernel):
+                if (choice := ledger.trail.guest) is None:
+                    ledger.record(choice := self._rig.choose(kernel))
+                part = replace(request, runs=min(per_boot, request.runs - done))
+                self._rig.measure(Measurement(part, kernel, choice, ledger.run_timeout_s()), ledger.record)
+
+    @contextlib.contextmanager
+    def _attributed(self, request: Request, kernel: Kernel | None = None) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        except CommitError as error:
+            failure = Failure(
+                subject=request.subject,
+                stage=error.stage,
+                action="stop",
+                cause=str(error),
+                log=self._rig.stored(error.log),
+                kernel=kernel.hash if kernel else "",
+                machine=host.machine_name(),
+                purpose=request.purpose,
+                about=request.about,
+                seconds=time.monotonic() - began,
+            )
+            raise TrialFailed(failure) from error

@@ -1,0 +1,109 @@
+"""The state folder: the journal, its lock, and the logs and outputs stored beside it."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import itertools
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisectperf.errors import UsageError
+from bisectperf.journal.store import Journal
+from bisectperf.journal.trail import Trail
+from bisectperf.system import files, lock, process
+
+DEFAULT_FOLDER = ".bisectperf"
+_STORED = ("builds", "boots", "inputs")
+
+
+@dataclass(frozen=True)
+class State:
+    folder: Path
+
+    @property
+    def journal_file(self) -> Path:
+        return self.folder / "journal.sqlite"
+
+    @property
+    def private(self) -> Path:
+        """Checkouts and other work that can be done again."""
+        return self.folder / "private"
+
+    @property
+    def flag(self) -> str:
+        """What a command line needs to find this folder from here."""
+        return (
+            "" if self.folder == Path.cwd() / DEFAULT_FOLDER else f" --state {shlex.quote(str(self.folder))}"
+        )
+
+    def open(self) -> Journal:
+        """The journal of a bisection that has begun."""
+        with contextlib.ExitStack() as stack:
+            if self.journal_file.is_file():
+                journal = stack.enter_context(Journal(self.journal_file))
+                if journal.trail.starts:
+                    stack.pop_all()
+                    return journal
+        raise UsageError(
+            f"there is no bisection in {self.folder}",
+            "Start one with `bisectperf run --good REV --bad REV`, or name its folder with --state.",
+        )
+
+    def read(self) -> Trail:
+        with self.open() as journal:
+            return journal.trail
+
+    def running_pid(self) -> int | None:
+        holder = lock.holder(self.folder / "lock")
+        return holder.pid if holder else None
+
+    @contextlib.contextmanager
+    def hold(self) -> Iterator[None]:
+        """Make the folder if need be, and be its only runner. Nothing that we start outlives the block."""
+        self._make()
+        with contextlib.ExitStack() as stack:
+            try:
+                # A little patience, since `status` takes the lock for an instant to see who has it.
+                stack.enter_context(lock.hold(self.folder / "lock", patience_s=0.5))
+            except lock.Busy as busy:
+                raise UsageError(
+                    f"process {busy.holder.pid} is already running the bisection in {self.folder}",
+                    f"`bisectperf status{self.flag}` shows it. For another bisection, use --state.",
+                ) from busy
+            stack.callback(process.end_leftovers, process.OWNER)
+            yield
+
+    def _make(self) -> None:
+        ours = self.journal_file.exists() or (self.folder / "lock").exists()
+        try:
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not ours and any(self.folder.iterdir()):
+                raise UsageError(f"{self.folder} holds other files", "Give --state a new or empty folder.")
+            (self.folder / "lock").touch()
+            if not (ignore := self.folder / ".gitignore").exists():
+                ignore.write_text("*\n")
+        except (PermissionError, FileExistsError, NotADirectoryError) as error:
+            raise _unwritable(self.folder, error) from error
+        except OSError as error:
+            if error.errno == errno.EROFS:
+                raise _unwritable(self.folder, error) from error
+            raise
+
+    def set_aside(self) -> Path:
+        """Move the bisection into `earlier/N`, which is a state folder in its own right."""
+        shelf = next(
+            path for n in itertools.count(1) if not (path := self.folder / "earlier" / str(n)).exists()
+        )
+        shelf.mkdir(parents=True)
+        for path in (*sorted(self.folder.glob("journal.sqlite*")), *(self.folder / name for name in _STORED)):
+            if path.exists():
+                path.rename(shelf / path.name)
+        files.remove(self.private)
+        return shelf
+
+
+def _unwritable(folder: Path, error: OSError) -> UsageError:
+    return UsageError(f"cannot keep state in {folder}: {error.strerror}", "Name another folder with --state.")

@@ -1,0 +1,112 @@
+"""The journal: records in SQLite, append-only, each on disk before the work goes on."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from bisectperf import model
+from bisectperf.errors import HostError, UsageError
+from bisectperf.journal.trail import Record, Trail
+
+FORMAT = 1
+
+KINDS: dict[str, type[Record]] = {
+    "start": model.Start,
+    "sitting": model.Sitting,
+    "guest": model.GuestChoice,
+    "commit": model.Commit,
+    "build": model.Build,
+    "boot": model.Boot,
+    "sample": model.Sample,
+    "failure": model.Failure,
+    "pardon": model.Pardon,
+    "mark": model.Mark,
+    "summary": model.Summary,
+}
+_NAMES = {kind: name for name, kind in KINDS.items()}
+_CREATE = f"""
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY, time REAL, kind TEXT, data TEXT);
+    PRAGMA user_version = {FORMAT};
+    COMMIT;
+"""
+
+
+class Journal:
+    """Other processes may read it, and `mark` may append to it, while a run has it open."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.trail = Trail()
+        self._last = 0
+        with self._explained():
+            self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
+        try:
+            with self._explained():
+                self._db.execute("PRAGMA synchronous = EXTRA")
+            self.refresh()
+        except BaseException:
+            self._db.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._db.close()
+
+    def refresh(self) -> Trail:
+        """Read what has been appended since the last look."""
+        with self._explained():
+            if not self._format():
+                return self.trail
+            query = "SELECT number, kind, data FROM records WHERE number > ? ORDER BY number"
+            for number, kind, data in self._db.execute(query, (self._last,)).fetchall():
+                try:
+                    record = msgspec.convert(json.loads(data), KINDS[kind])
+                except (KeyError, ValueError, TypeError, msgspec.ValidationError) as error:
+                    raise sqlite3.DatabaseError(f"record {number} ({kind}): {error}") from error
+                self.trail.add(record)
+                self._last = number
+        return self.trail
+
+    def append(self, *records: Record) -> None:
+        """All of the records or none."""
+        rows = [
+            (time.time(), _NAMES[type(record)], json.dumps(msgspec.to_builtins(record))) for record in records
+        ]
+        with self._explained():
+            if not self._format():
+                self._db.executescript(_CREATE)
+            with self._db:
+                self._db.execute("BEGIN IMMEDIATE")
+                self._db.executemany("INSERT INTO records (time, kind, data) VALUES (?, ?, ?)", rows)
+        self.refresh()
+
+    def _format(self) -> int:
+        found = int(self._db.execute("PRAGMA user_version").fetchone()[0])
+        if found > FORMAT:
+            raise UsageError(
+                f"{self.path} has format {found}, and this bisectperf reads up to format {FORMAT}",
+                "It was written by a newer release. Upgrade bisectperf.",
+            )
+        return found
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.OperationalError as error:
+            raise HostError(f"cannot use {self.path}: {error}", "Is its disk full or read-only?") from error
+        except sqlite3.DatabaseError as error:
+            raise HostError(
+                f"{self.path} is damaged: {error}", "`run --restart` sets it aside and begins anew."
+            ) from error

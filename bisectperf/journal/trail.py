@@ -1,0 +1,132 @@
+"""The journal's records, folded into what holds now."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from bisectperf.model import (
+    Boot,
+    Build,
+    Commit,
+    Failure,
+    GuestChoice,
+    Mark,
+    Pardon,
+    Sample,
+    Side,
+    Sitting,
+    Start,
+    Subject,
+    Summary,
+)
+
+Record = Start | Sitting | GuestChoice | Commit | Build | Boot | Sample | Failure | Pardon | Mark | Summary
+
+
+class Terms(NamedTuple):
+    old: str
+    new: str
+
+    def of(self, side: Side) -> str:
+        return self.old if side == "old" else self.new
+
+
+@dataclass
+class Trail:
+    starts: list[Start] = field(default_factory=list)
+    sittings: list[Sitting] = field(default_factory=list)
+    guest: GuestChoice | None = None
+    commits: dict[str, Commit] = field(default_factory=dict)
+    builds: list[Build] = field(default_factory=list)
+    boots: list[Boot] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)  # every one, the withdrawn ones too
+    summaries: list[Summary] = field(default_factory=list)
+    summary: Summary = field(default_factory=Summary)  # the last one, unless something has outdated it
+    standing: list[Build | Sample | Failure | Mark] = field(default_factory=list)  # not withdrawn; in order
+    mark_count: int = 0
+    ever_marked: set[str] = field(default_factory=set)
+
+    @property
+    def start(self) -> Start:
+        return self.starts[-1]
+
+    @property
+    def terms(self) -> Terms:
+        usual = Terms("broken", "fixed") if self.summary.improved else Terms("good", "bad")
+        old, new = self.sittings[-1].term_old, self.sittings[-1].term_new
+        return Terms(
+            old or (usual.old if usual.old != new else "old"),
+            new or (usual.new if usual.new != old else "new"),
+        )
+
+    @property
+    def failures(self) -> list[Failure]:
+        return [record for record in self.standing if isinstance(record, Failure)]
+
+    @property
+    def marks(self) -> dict[str, Mark]:
+        """The mark in force for each commit."""
+        return {commit: mark for mark in self.standing if isinstance(mark, Mark) for commit in mark.commits}
+
+    def add(self, record: Record) -> None:
+        match record:
+            case Start():
+                if self.starts and record.id != self.start.id:  # the set-up changed before the first sample
+                    self.guest = None
+                    self.standing = [kept for kept in self.standing if isinstance(kept, Mark)]
+                self.starts.append(record)
+                self._reopen()
+            case Sitting():
+                self.sittings.append(record)
+            case GuestChoice():
+                self.guest = record
+            case Commit():
+                self.commits[record.id] = record
+            case Boot():
+                self.boots.append(record)
+            case Build():
+                self.builds.append(record)
+                self.standing.append(record)
+            case Sample():
+                self.samples.append(record)
+                self.standing.append(record)
+            case Failure():
+                self.standing.append(record)
+            case Pardon():
+                self._withdraw(Failure, lambda subject: subject in record.subjects)
+                self._reopen()
+            case Mark():
+                self._mark(record)
+            case Summary():
+                self.summaries.append(record)
+                self.summary = record
+
+    def _mark(self, mark: Mark) -> None:
+        commits = set(mark.commits)
+        self.mark_count += 1
+        self.ever_marked |= commits
+        self.standing = [
+            replace(kept, commits=tuple(commit for commit in kept.commits if commit not in commits))
+            if isinstance(kept, Mark)
+            else kept
+            for kept in self.standing
+        ]
+        if mark.word == "unknown":
+            for kind in (Sample, Failure):
+                self._withdraw(kind, lambda subject: subject.commit in commits)
+        else:
+            self.standing.append(mark)
+        self._reopen()
+        verdicts = {commit: side for commit, side in self.summary.verdicts.items() if commit not in commits}
+        self.summary = replace(self.summary, verdicts=verdicts)
+
+    def _withdraw(self, kind: type[Sample] | type[Failure], matches: Callable[[Subject], bool]) -> None:
+        self.standing = [
+            kept for kept in self.standing if not (isinstance(kept, kind) and matches(kept.subject))
+        ]
+
+    def _reopen(self) -> None:
+        """A conclusion does not outlive its grounds."""
+        self.summary = replace(self.summary, outcome="unfinished", culprits=(), notes=())

@@ -1,0 +1,83 @@
+"""The trail: one row for each subject, in the order in which they came up."""
+
+from __future__ import annotations
+
+import statistics
+from dataclasses import dataclass, field
+
+from bisectperf.journal import Trail
+from bisectperf.model import Failure, Mark, Sample, Side, Subject
+from bisectperf.report import words
+
+
+@dataclass
+class Row:
+    subject: Subject
+    values: list[float] = field(default_factory=list)
+    slow_runs: int = 0  # that ended without a value, and count as slow
+    failure: Failure | None = None  # why it is skipped, or stopped the run
+    mark: Mark | None = None
+    side: Side | None = None
+
+    @property
+    def median(self) -> float | None:
+        return statistics.median(self.values) if self.values else None
+
+    @property
+    def spread(self) -> float | None:
+        """The standard deviation, relative to the mean."""
+        if len(self.values) < 2 or not (mean := statistics.fmean(self.values)):
+            return None
+        return statistics.stdev(self.values) / abs(mean)
+
+    @property
+    def skipped(self) -> bool:
+        if self.mark and (self.mark.word == "skip" or self.mark.source == "user"):
+            return self.mark.word == "skip"
+        return self.failure is not None and self.failure.action == "skip" and not self.values
+
+    def verdict(self, trail: Trail) -> str:
+        if self.skipped:
+            return "skip"
+        return trail.terms.of(self.side) if self.side else ""
+
+    def result(self, trail: Trail) -> str:
+        """The value, or what stands in its place."""
+        if self.median is not None:
+            return words.quantity(self.median, trail.start.unit)
+        if self.slow_runs:
+            return "too slow"
+        if self.mark:
+            return "marked" if self.mark.source == "user" else "imported"
+        return f"{self.failure.stage} failed" if self.failure else ""
+
+
+def trail_rows(trail: Trail) -> list[Row]:
+    start = trail.start
+    rows = {subject: Row(subject) for subject in (Subject(start.old), Subject(start.new))}
+    for record in trail.standing:
+        if isinstance(record, Mark):
+            for subject in map(Subject, record.commits):
+                rows.setdefault(subject, Row(subject)).mark = record
+        elif isinstance(record, Sample):
+            row = rows.setdefault(record.subject, Row(record.subject))
+            row.values.append(record.value)
+            row.failure = None
+        elif isinstance(record, Failure) and record.action != "retry":
+            row = rows.setdefault(record.subject, Row(record.subject))
+            row.slow_runs += record.action == "slow"
+            row.failure = None if record.action == "slow" else record
+    for subject, row in rows.items():
+        row.side = _side(trail, row) if subject.plain else None
+    return list(rows.values())
+
+
+def _side(trail: Trail, row: Row) -> Side | None:
+    commit, summary = row.subject.commit, trail.summary
+    if commit in (trail.start.old, trail.start.new):
+        return None if summary.improved is None else "old" if commit == trail.start.old else "new"
+    if commit in summary.verdicts:
+        return summary.verdicts[commit]
+    if row.mark and row.mark.word in ("old", "new") and (row.mark.source == "user" or not row.values):
+        return "old" if row.mark.word == "old" else "new"
+    return None

@@ -1,0 +1,78 @@
+"""Numbers, times and commits as people read them."""
+
+from __future__ import annotations
+
+import math
+import re
+
+from bisectperf.journal import Trail
+from bisectperf.model import Estimate, Subject
+
+_ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
+_CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_SCALES = {
+    "ns": ((1e9, "s"), (1e6, "ms"), (1e3, "us")),
+    "B/s": ((2**30, "GiB/s"), (2**20, "MiB/s"), (2**10, "KiB/s")),
+}
+
+
+def harmless(text: str) -> str:
+    """Text from a commit or a guest, without anything that a terminal would obey."""
+    return _CONTROL.sub(lambda match: " " if match[0] == "\t" else "?", _ESCAPE.sub("", text))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
+
+
+def quantity(value: float, unit: str) -> str:
+    scale, name = next(
+        ((scale, name) for scale, name in _SCALES.get(unit, ()) if abs(value) >= scale), (1, unit)
+    )
+    return f"{number(value / scale)} {name}".strip()
+
+
+def change(ratio_less_one: float) -> str:
+    if ratio_less_one >= 2:
+        return f"x{1 + ratio_less_one:,.1f}"
+    return f"{ratio_less_one:+.2%}" if abs(ratio_less_one) < 0.01 else f"{ratio_less_one:+.1%}"
+
+
+def effect(estimate: Estimate) -> str:
+    return f"{change(estimate.value)} (95% interval {change(estimate.low)} to {change(estimate.high)})"
+
+
+def probability(value: float) -> str:
+    """Rounded down, and never a claim of certainty."""
+    return "over 99.9%" if value > 0.999 else f"{math.floor(value * 1000) / 10:.1f}%"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def count(how_many: int, noun: str) -> str:
+    return f"{how_many:,} {noun}{'' if how_many == 1 else 's'}"
+
+
+def title(trail: Trail, subject: Subject) -> str:
+    if subject.reverts:
+        return f"with {' and '.join(commit[:12] for commit in subject.reverts)} reverted"
+    known = trail.commits.get(subject.commit)
+    return harmless(known.subject).replace("\n", " ") if known else ""
+
+
+def cite(trail: Trail, commit: str) -> str:
+    """A commit as the kernel cites it."""
+    return f'{commit[:12]} ("{title(trail, Subject(commit))}")'
+
+
+def outlook(trail: Trail) -> str:
+    """How much is left to do."""
+    summary = trail.summary
+    if summary.improved is None:
+        return f"{count(trail.start.commits, 'commit')} left; measuring the ends"
+    parts = [f"{count(summary.commits_left, 'commit')} left", f"about {count(summary.builds_left, 'step')}"]
+    return ", ".join(parts + ([duration(summary.seconds_left)] if summary.seconds_left else []))
