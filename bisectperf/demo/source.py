@@ -42,7 +42,8 @@ def find(tree: Path | None) -> Path:
 
 def import_source(origin: Path, folder: Path, say: Callable[[str], None]) -> Git:
     """A bare repository in which BASE names the source. The origin is only read."""
-    git, stamp = Git(folder, PRIVATE_GIT | {"GIT_AUTHOR_DATE": _TIME, "GIT_COMMITTER_DATE": _TIME}), folder / "imported-from"
+    git = Git(folder, PRIVATE_GIT | {"GIT_AUTHOR_DATE": _TIME, "GIT_COMMITTER_DATE": _TIME})
+    stamp = folder / "imported-from"
     if stamp.exists() and stamp.read_bytes() == bytes(origin):
         return git
     files.require_space(files.renew(folder), _SPACE_BYTES, "the demo")
@@ -52,7 +53,6 @@ def import_source(origin: Path, folder: Path, say: Callable[[str], None]) -> Git
         git.output("init", "--quiet", "--bare", f"--object-format={theirs.object_format}")
         (folder / "objects/info/alternates").write_bytes(bytes(theirs.git_path("objects")) + b"\n")
         tree = theirs.tree_of(theirs.resolve("HEAD"))
-    else:
         git.output("update-ref", BASE, git.output("commit-tree", "-m", _SUBJECT, tree))
     else:
         git.output("init", "--quiet", "--bare")
@@ -73,7 +73,9 @@ def _stream(entries: Iterable[_Entry]) -> Iterator[bytes]:
 
 def _walk(folder: Path) -> Iterator[_Entry]:
     if (folder / ".config").exists():
-        raise UsageError(f"a kernel has been built in {folder}", "The demo needs clean source: make mrproper.")
+        raise UsageError(
+            f"a kernel has been built in {folder}", "The demo needs clean source: make mrproper."
+        )
     for path in folder.rglob("*"):
         if path.is_symlink() or path.is_file():
             data = bytes(path.readlink()) if path.is_symlink() else path.read_bytes()
