@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 Better = Literal["higher", "lower"]
-Outcome = Literal["found", "no-difference", "inconclusive", "unfinished"]
+Outcome = Literal["found", "no-difference", "inconclusive", "unfinished", "compared"]
 Stage = Literal["patch", "build", "boot", "benchmark", "timeout"]
 Action = Literal["retry", "skip", "slow", "stop"]
 Side = Literal["old", "new"]
@@ -59,6 +59,10 @@ class Start:
     paths: tuple[str, ...] = ()
     seed: int = 0
     inputs: dict[str, str] = field(default_factory=dict)  # samples are mixed only while these stay equal
+    # Only for `compare`: what is measured side by side, the baseline first. `old` and `new` are then the
+    # commits of the first and the last.
+    subjects: tuple[Subject, ...] = ()
+    names: dict[str, str] = field(default_factory=dict)  # of their commits and images, as the user spelt them
 
 
 @dataclass(frozen=True)
@@ -105,6 +109,9 @@ class Boot:
     machine: str
     seconds: float  # until the first run could start
     folder: str = ""  # holds the console and raw outputs; relative to the state folder
+    dmesg: str = ""  # a file with the kernel's messages up to the first run; relative to the state folder
+    mounts: dict[str, str] = field(default_factory=dict)  # by mount point: the type and the options in force
+    facts: dict[str, str] = field(default_factory=dict)  # versions, as the guest states them
 
 
 @dataclass(frozen=True)
@@ -122,7 +129,11 @@ class Sample:
     metrics: dict[str, float] = field(default_factory=dict)
     seconds: float = 0.0
     time: float = 0.0
-    output: str = ""  # the raw output; relative to the state folder
+    output: str = ""  # the raw output; this and the other files are relative to the state folder
+    series: dict[str, str] = field(default_factory=dict)  # iops, bw or lat: a CSV file of time_s,value
+    dmesg: str = ""  # a file with the kernel's messages during the run, if there were any
+    taint: int | None = None
+    counters: dict[str, float] = field(default_factory=dict)  # their growth over the run: vmstat.*, disk.*
 
 
 @dataclass(frozen=True)
@@ -185,6 +196,16 @@ class Candidate:
 
 
 @dataclass(frozen=True)
+class Comparison:
+    """A subject of `compare` against its baseline."""
+
+    subject: Subject
+    baseline: Subject
+    change: Estimate  # the subject over the baseline, minus 1
+    real: bool  # whether the difference is more than noise, given how many comparisons are made
+
+
+@dataclass(frozen=True)
 class Summary:
     """What a planner makes of the evidence. Reports show it and compute no statistics of their own."""
 
@@ -201,3 +222,4 @@ class Summary:
     seconds_left: float | None = None
     verdicts: dict[str, Side] = field(default_factory=dict)  # of measured or marked commits, where clear
     notes: tuple[str, ...] = ()  # findings and advice, as whole sentences
+    comparisons: tuple[Comparison, ...] = ()

@@ -8,7 +8,7 @@ from pathlib import Path
 from bisectperf.bench.base import BadOutput, Benchmark, Metric
 from bisectperf.bench.command import CommandBenchmark
 from bisectperf.bench.fio import FioBenchmark
-from bisectperf.config.settings import BenchmarkSettings
+from bisectperf.config.benchmark import BenchmarkSettings
 
 BENCHMARKS: dict[str, Callable[[BenchmarkSettings, Path], Benchmark]] = {
     "fio": FioBenchmark,

@@ -8,7 +8,7 @@ import shlex
 from pathlib import Path
 
 from bisectperf.bench.base import BadOutput, Metric
-from bisectperf.config.settings import BenchmarkSettings
+from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.contracts import Requirements
 from bisectperf.system.capture import Result
 from bisectperf.system.runner import Machine

@@ -9,7 +9,7 @@ from pathlib import Path
 from bisectperf.bench import fio_json
 from bisectperf.bench.base import Metric
 from bisectperf.bench.fio_job import read_job
-from bisectperf.config.settings import BenchmarkSettings
+from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.system import files
 from bisectperf.system.capture import Result

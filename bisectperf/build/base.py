@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from bisectperf.config.settings import BuildSettings
+from bisectperf.config.build import BuildSettings
 from bisectperf.contracts import Kernel, Progress, Requirements
 from bisectperf.model import Subject
 from bisectperf.system.repository import Repository

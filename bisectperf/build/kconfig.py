@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisectperf.config.settings import BuildSettings
+from bisectperf.config.build import BuildSettings
 from bisectperf.config.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.system import files

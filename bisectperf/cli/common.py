@@ -12,7 +12,7 @@ import click
 from bisectperf.journal.state import DEFAULT_FOLDER, State
 from bisectperf.report.words import harmless
 
-EXIT_CODES = {"found": 0, "no-difference": 3, "inconclusive": 4}
+EXIT_CODES = {"found": 0, "compared": 0, "no-difference": 3, "inconclusive": 4}
 STEP_ABORT = 128
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from bisectperf.config.settings import GuestSettings
+from bisectperf.config.guest import GuestSettings
 from bisectperf.contracts import Kernel, Requirements
 from bisectperf.model import GuestChoice
 from bisectperf.system.runner import Machine

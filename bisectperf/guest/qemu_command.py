@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisectperf.config.settings import GuestSettings
+from bisectperf.config.guest import GuestSettings
 
 _ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
 

@@ -19,10 +19,11 @@ def render(trail: Trail) -> str:
         return [comment(word, commit), f"git bisect {word} {commit}"]
 
     arguments = [] if terms == ("good", "bad") else [f"--term-old={terms.old}", f"--term-new={terms.new}"]
-    arguments += [*(["--first-parent"] if start.first_parent else []), start.new, start.old]
+    arguments += ["--first-parent"] if start.first_parent else []
     arguments += ["--", *start.paths] if start.paths else []
-    lines = [comment(terms.new, start.new), comment(terms.old, start.old)]
-    lines.append(" ".join(["git bisect start", *map(_quote, arguments)]))
+    # With the ends on the start line, `replay` would stop there if a merge base wants testing.
+    lines = [" ".join(["git bisect start", *map(_quote, arguments)])]
+    lines += [*verdict(terms.new, start.new), *verdict(terms.old, start.old)]
 
     # git ends on the last commit called new, once all of its parents are called old.
     parents = trail.commits[culprit].parents[: 1 if start.first_parent else None] if culprit else ()

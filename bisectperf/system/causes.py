@@ -10,8 +10,8 @@ from bisectperf.system.capture import Result
 
 _LINE_LIMIT = 300
 _TELLING = re.compile(
-    r"\berror\b(?! \d+$)|undefined reference|multiple definition|No rule to make|missing separator"
-    r"|\bfatal\b|not found|\bfailed\b",
+    r"(?<![\w/-])(error(?! \d+( \(ignored\))?$)|fatal|failed)(?![\w/-]|\.\w)"  # not in a file's name
+    r"|undefined reference|multiple definition|No rule to make|missing separator|not found",
     re.IGNORECASE,
 )
 _DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")

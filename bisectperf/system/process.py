@@ -38,6 +38,14 @@ GIT_LOCATION_VARIABLES = (
 _GRACE_S = 3.0
 
 
+def _become_new_owner() -> None:
+    global OWNER
+    OWNER = uuid.uuid4().hex
+
+
+os.register_at_fork(after_in_child=_become_new_owner)
+
+
 def search_path() -> str:
     """$PATH with the sbin folders, where Debian keeps mkfs.ext4, depmod and dropbear."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])

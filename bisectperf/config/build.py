@@ -1,0 +1,41 @@
+"""The `build` section of the config."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from bisectperf.config.section import Section, check_kind, infer_kind
+from bisectperf.config.units import Bytes, Many, Seconds
+
+
+class BuildSettings(Section):
+    kind: Literal["kbuild", "command"] = "kbuild"
+    config: str = ""
+    fragments: Many[str] = ()
+    options: dict[str, str] = Field(default_factory=dict)
+    command: str = ""
+    incremental: bool = True
+    jobs: int | None = Field(default=None, ge=1, le=4096)
+    timeout: Seconds = 4 * 3600
+    min_free: Bytes | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _kind(cls, data: Any) -> Any:
+        return infer_kind(data, {"command": "command"})
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        check_kind(self, self.kind, {"kbuild": ("config", "fragments", "options"), "command": ("command",)})
+        return self
+
+    @field_validator("options")
+    @classmethod
+    def _option_names(cls, options: dict[str, str]) -> dict[str, str]:
+        for name, value in options.items():
+            if not re.fullmatch(r"\w+", name) or "\n" in value:
+                raise ValueError(f"{name!r} is not a kernel option with a value on one line")
+        return options

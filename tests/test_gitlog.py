@@ -1,0 +1,150 @@
+"""Reading `git bisect log` in the shapes in which it arrives, and writing it."""
+
+import quopri
+import textwrap
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bisectperf.bisection.gitlog import parse
+from bisectperf.bisection.takeover import take_over
+from bisectperf.errors import UsageError
+from bisectperf.journal import Trail
+from bisectperf.model import Commit, Mark, Sitting, Start
+from bisectperf.report import gitlog
+from bisectperf.system import files
+from bisectperf.system.repository import Repository
+from tests.support.repos import line, make_repository
+
+A, B, C = "a" * 40, "b" * 40, "c" * 40
+
+
+def said(text):
+    return [verdict[:2] for verdict in parse(text, "log").verdicts]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"git bisect start\n# status: waiting for both\n"
+        f"# bad: [{B}] b\ngit bisect bad {B}\ngit bisect good {A}\ngit bisect skip {C}",
+        f"# bad: [{B}] b\n# good: [{A}] a\ngit bisect start 'HEAD' 'v1'\n"
+        f"# skip: [{C}] c\ngit bisect skip {C}",
+        f"# bad: [{B}] b\n# good: [{A}] a\n# skip: [{C}] c\ngit bisect skip {C}",
+        f"git bisect start {B} {A}\ngit bisect skip {C}\n# first 'bad' commit: [{B}] b",
+        f"git bisect start {B} {A}\n# good: [{C}] c\n# git bisect good {C}\ngit bisect skip {C}",
+        f"git bisect points at you:\n$ git bisect start {B} {A}\ngit bisect skip\n{C}\ngit bisect is slow.",
+        f"> git bisect start {B} {A}\n\ngit bisect start {B} {A}\ngit bisect skip {C}",
+    ],
+)
+def test_shapes(text):
+    assert said(text) == [("bad", B), ("good", A), ("skip", C)]
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "'--term-old=fast' '--term-new=slow' 'v2' 'v1' '--' 'drivers/md'",
+        "'--term-old' 'fast' '--term-new' 'slow' '--no-checkout' 'v2' 'v1' 'drivers/md'",
+        "--term-good=fast --term-bad slow v2 v1 -- drivers/md",
+    ],
+)
+def test_start_lines(start):
+    log = parse(f"# slow: [{B}] b\n# fast: [{A}] a\ngit bisect start {start}\n", "log")
+    assert (log.term_old, log.term_new, log.paths) == ("fast", "slow", ("drivers/md",))
+    assert [verdict[:2] for verdict in log.verdicts] == [("slow", B), ("fast", A)]
+
+
+def test_two_different_logs_are_refused():
+    with pytest.raises(UsageError, match="different bisections, at lines 1 and 2"):
+        parse(f"git bisect start {B} {A}\ngit bisect start {C} {A}", "log")
+
+
+def test_without_a_start_line_the_history_orders_the_terms(tmp_path):
+    ids = make_repository(tmp_path / "tree", line(3), lambda number: {"file": str(number)})
+    log = tmp_path / "log"
+    log.write_text(f"git bisect fixed {ids[3]}\ngit bisect broken {ids[0]}\ngit bisect fixed {ids[2]}")
+    taken = take_over(Repository(tmp_path / "tree"), log)
+    assert (taken.term_old, taken.term_new, taken.old, taken.new) == ("broken", "fixed", ids[0], ids[3])
+    for text, message in (
+        (f"git bisect start HEAD {ids[0]}", "log:1: .*what HEAD was"),
+        (f"\ngit bisect bad {A}", "log:2: .*no commit"),
+    ):
+        log.write_text(text)
+        with pytest.raises(UsageError, match=message):
+            take_over(Repository(tmp_path / "tree"), log)
+
+
+def wrapped(text):
+    return "\n".join(
+        textwrap.fill(row, 72, break_long_words=False, break_on_hyphens=False) for row in text.splitlines()
+    )
+
+
+MANGLINGS = {
+    "as it is": lambda text: text.encode(),
+    "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
+    "UTF-16": lambda text: text.encode("utf-16"),
+    "quoted twice": lambda text: textwrap.indent(text, "> > ").encode(),
+    "indented among prose": lambda text: (
+        f"Hi,\n\ngit bisect says:\n{textwrap.indent(text, '    ')}\nThanks".encode()
+    ),
+    "wrapped": lambda text: wrapped(text).encode(),
+    "quoted-printable": lambda text: quopri.encodestring(text.encode()),
+    "quoted, then quoted-printable": lambda text: quopri.encodestring(textwrap.indent(text, ">> ").encode()),
+}
+commit_ids = st.binary(min_size=20, max_size=20).map(bytes.hex)
+subjects = st.text("abé :='\"[]#/-", max_size=120)
+
+
+@given(
+    st.lists(
+        st.tuples(commit_ids, st.sampled_from(["old", "new", "skip"]), subjects),
+        min_size=2,
+        max_size=8,
+        unique_by=lambda row: row[0],
+    ),
+    st.sampled_from(
+        [
+            ("good", "bad"),
+            ("broken", "fixed"),
+            ("it's-ok", "slow!"),
+            ("a-rather-long-term", "another-long-term"),
+        ]
+    ),
+    st.sampled_from([(), ("drivers/md", "a b")]),
+    st.booleans(),
+    st.sampled_from(sorted(MANGLINGS)),
+)
+def test_round_trip(rows, terms, paths, first_parent, mangling):
+    (old, *_), (new, *_), *marked = rows
+    trail = Trail()
+    trail.add(Start("id", "tree", old, new, "old", "new", 9, "iops", "higher", "", first_parent, paths))
+    trail.add(Sitting(0, "", "", (), "", {}, {}, *terms))
+    for commit, _, subject in rows:
+        trail.add(Commit(commit, subject))
+    for commit, word, _ in marked:
+        trail.add(Mark((commit,), word))
+    log = parse(files.decode(MANGLINGS[mangling](gitlog.render(trail))), "log")
+    words = {"old": terms[0], "new": terms[1], "skip": "skip"}
+    expected = [(terms[1], new), (terms[0], old), *((words[word], commit) for commit, word, _ in marked)]
+    assert [verdict[:2] for verdict in log.verdicts] == expected
+    assert (log.term_old or "good", log.term_new or "bad", log.paths, log.first_parent) == (
+        *terms,
+        paths,
+        first_parent,
+    )
+
+
+pieces = st.sampled_from(
+    ["git bisect ", "start ", "good ", "# bad: ", f"[{A}]", B, "'", "--term-old", "=", "\n", "> ", " -- "]
+)
+
+
+@given(st.lists(pieces | st.text(max_size=3), max_size=25).map("".join))
+def test_any_text_gives_a_log_or_a_clear_error(text):
+    try:
+        assert parse(text, "the log").verdicts
+    except UsageError as error:
+        assert str(error).startswith("the log")

@@ -1,0 +1,119 @@
+"""The SSH wrapper against a real dropbear on loopback."""
+
+import os
+import signal
+import socket
+import subprocess
+import threading
+from dataclasses import replace
+
+import pytest
+
+from bisectperf.errors import HostError
+from bisectperf.system import capture, host, process, ssh
+from bisectperf.system.deadline import Deadline
+
+
+@pytest.fixture
+def login(tmp_path):
+    """The server gets a user database of its own, so that no real home folder is involved."""
+    programs = host.require_programs(["dropbear", "dropbearkey"])
+    key, home = ssh.make_key(), tmp_path / "home"
+    (home / ".ssh").mkdir(parents=True, mode=0o700)
+    home.chmod(0o700)
+    (home / ".ssh/authorized_keys").write_text(f"ssh-ed25519 {key.get_base64()}\n")
+    (home / ".ssh/authorized_keys").chmod(0o600)
+    (tmp_path / "passwd").write_text(f"tester:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n")
+    (tmp_path / "group").write_text(f"tester:x:{os.getgid()}:\n")
+    made = subprocess.check_output(
+        [programs["dropbearkey"], "-t", "ed25519", "-f", tmp_path / "key"], text=True
+    )
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    env = {
+        "LD_PRELOAD": "libnss_wrapper.so",
+        "NSS_WRAPPER_PASSWD": str(tmp_path / "passwd"),
+        "NSS_WRAPPER_GROUP": str(tmp_path / "group"),
+    }
+    options = ["-F", "-E", "-s", "-r", tmp_path / "key", "-p", f"127.0.0.1:{port}", "-P", tmp_path / "pid"]
+    with process.spawn([programs["dropbear"], *options], env=env):
+        yield ssh.Login("127.0.0.1", port, "tester", key, made.split("ssh-ed25519 ")[1].split()[0])
+
+
+@pytest.fixture
+def runner(login):
+    connected = ssh.SshRunner(login)
+    connected.connect(Deadline(30))
+    yield connected
+    connected.close()
+
+
+def server_of(runner):
+    return int(runner.run("echo $PPID", timeout_s=30).text)
+
+
+def test_streams_status_and_binary_input(runner):
+    data = os.urandom(200_000)
+    result = runner.run(
+        "f=$(mktemp -p .); cat > $f; cat $f; echo trouble >&2; exit 3", timeout_s=30, stdin=data
+    )
+    assert (result.status, result.stdout, result.stderr) == (3, data, b"trouble\n")
+
+
+def test_another_host_key_is_refused(login):
+    with pytest.raises(HostError, match="host key"):
+        ssh.SshRunner(replace(login, host_key=ssh.make_key().get_base64())).connect(Deadline(30))
+
+
+def test_a_refused_login_is_the_hosts_fault(login):
+    with pytest.raises(HostError, match="refused the SSH key"):
+        ssh.SshRunner(replace(login, key=ssh.make_key())).connect(Deadline(30))
+
+
+def test_the_users_ssh_config_is_not_used(login, tmp_path, monkeypatch):
+    (tmp_path / ".ssh").mkdir()
+    (tmp_path / ".ssh/config").write_text("Host *\n  ProxyCommand false\n")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    runner = ssh.SshRunner(login)
+    runner.connect(Deadline(30))
+    assert runner.run("echo here", timeout_s=30).text == "here\n"
+    runner.close()
+
+
+def test_a_slow_command_times_out(runner):
+    assert runner.run("sleep 3", timeout_s=0.3).timed_out
+
+
+def test_a_peer_that_is_silent_before_the_command_starts_times_out(runner):
+    server = server_of(runner)
+    os.kill(server, signal.SIGSTOP)
+    try:
+        assert runner.run("true", timeout_s=0.3).timed_out
+    finally:
+        os.kill(server, signal.SIGKILL)
+
+
+def test_a_dropped_connection_raises_and_is_not_reopened(runner):
+    for script in (f"kill -KILL {server_of(runner)}", "true"):
+        with pytest.raises(ssh.ConnectionLost):
+            runner.run(script, timeout_s=30)
+
+
+def test_the_wait_ends_when_the_peer_is_known_to_be_gone(login):
+    gone = threading.Event()
+    runner = ssh.SshRunner(login, gone.is_set)
+    runner.connect(Deadline(30))
+    gone.set()
+    with pytest.raises(ssh.ConnectionLost):
+        runner.run("sleep 3", timeout_s=600)
+
+
+def test_a_port_that_accepts_but_never_speaks(login):
+    with socket.create_server(("127.0.0.1", 0)) as mute, pytest.raises(ssh.ConnectionLost):
+        ssh.SshRunner(replace(login, port=mute.getsockname()[1])).connect(Deadline(0.3))
+
+
+def test_a_flood_is_bounded_and_its_end_is_kept(runner):
+    result = runner.run("head -c 18000000 /dev/zero; echo 42", timeout_s=60)
+    assert len(result.stdout) < capture.OUTPUT_LIMIT_BYTES + 2 * capture.TAIL_BYTES
+    assert result.stdout.endswith(b"42\n")
