@@ -43,6 +43,7 @@ class Kernel:
     build_id: str = ""  # in hex; a guest proves with it which kernel is running
     warnings: tuple[str, ...] = ()
     cached: bool = False
+    banner: str = ""  # of a ready-built image, which has no vmlinux: what `uname -v` will say
 
     @property
     def image(self) -> Path:

@@ -88,6 +88,7 @@ class GuestChoice:
     choices: dict[str, str]
     facts: dict[str, str] = field(default_factory=dict)
     caveats: tuple[str, ...] = ()
+    variant: str = ""  # `compare` has a guest for each
 
 
 @dataclass(frozen=True)

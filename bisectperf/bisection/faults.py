@@ -29,7 +29,8 @@ VERBS = {
 
 
 def is_end(trail: Trail, subject: Subject) -> bool:
-    return subject.plain and subject.commit in (trail.start.old, trail.start.new)
+    start = trail.start
+    return not start.subjects and subject.plain and subject.commit in (start.old, start.new)
 
 
 def decide(trail: Trail, failure: Failure, settings: FaultSettings) -> Failure:

@@ -17,7 +17,7 @@ _FREE = {
 }
 
 
-def gather(rig: Rig) -> dict[str, str]:
+def gather(rig: Rig, built: bool = True) -> dict[str, str]:
     """Settings at their defaults are left out, so that a release with new keys can resume an old journal."""
     inputs: dict[str, str] = {}
     for name, free in _FREE.items():
@@ -27,7 +27,7 @@ def gather(rig: Rig) -> dict[str, str]:
         inputs.pop(key, None)
     metric = rig.benchmark.metric
     inputs["metric"] = f"{metric.name} ({metric.better} is better)"
-    return inputs | rig.builder.inputs() | rig.guest.inputs() | rig.benchmark.inputs()
+    return inputs | (rig.builder.inputs() if built else {}) | rig.guest.inputs() | rig.benchmark.inputs()
 
 
 def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

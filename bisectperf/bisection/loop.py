@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -30,14 +30,19 @@ class Listener(Progress):
 
 class Loop:
     def __init__(
-        self, state: State, journal: Journal, repository: Repository, rig: Rig, listener: Listener
+        self,
+        state: State,
+        journal: Journal,
+        repository: Repository,
+        rigs: Mapping[str, Rig],
+        listener: Listener,
     ) -> None:
-        self.settings: Settings = rig.settings
+        self.settings: Settings = next(iter(rigs.values())).settings
         self.repository = repository
         self._state = state
         self._journal = journal
         self._listener = listener
-        self._executor: Executor = InProcess(rig, self)
+        self._executor: Executor = InProcess(rigs, self)
         self._skips: list[Failure] = []  # of this sitting
         self._host_failures = 0  # in a row
 
@@ -69,8 +74,9 @@ class Loop:
                 return summary
             assert plan.requests, "a planner must ask for something or conclude"
             self._attempt(partial(self._executor.carry_out, plan.requests))
-            self._check_host(faults.SKIPS_BEFORE_CONTROL)
-            self._stop_if_all_fail()
+            if not self.trail.start.subjects:  # a comparison has no ends to fall back on
+                self._check_host(faults.SKIPS_BEFORE_CONTROL)
+                self._stop_if_all_fail()
 
     def record(self, *records: Record) -> None:
         records = tuple(
@@ -81,11 +87,13 @@ class Loop:
         for record in records:
             self._listener.recorded(record, self.trail)
 
-    def run_timeout_s(self) -> float:
-        return evidence.run_timeout_s(self.trail, self.settings)
+    def run_timeout_s(self, settings: Settings) -> float:
+        return evidence.run_timeout_s(self.trail, settings)
 
     def describe(self, commits: Iterable[str]) -> None:
-        if unknown := [commit for commit in dict.fromkeys(commits) if commit not in self.trail.commits]:
+        if unknown := [
+            commit for commit in dict.fromkeys(commits) if commit and commit not in self.trail.commits
+        ]:
             self.record(*self.repository.describe(unknown))
 
     def _parents(self, commit: str) -> tuple[str, ...]:

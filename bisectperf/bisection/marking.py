@@ -17,8 +17,10 @@ def mark(state: State, word: str, revisions: Sequence[str]) -> Mark:
     """Works while a run is going on, which takes the mark up at its next step."""
     with state.open() as journal:
         trail, start = journal.trail, journal.trail.start
+        if start.subjects:
+            raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")
         meaning = _meaning(trail, word)
-        repository = Repository(Path(start.tree))
+        repository = Repository(Path(start.tree)).check()
         ends: dict[str, Word] = {start.old: "old", start.new: "new"}
         commits: list[str] = []
         for revision in revisions:

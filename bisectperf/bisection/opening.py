@@ -1,4 +1,4 @@
-"""Opens a bisection: checks everything, takes the lock, and begins or resumes the journal."""
+"""Opens the state for a question: checks everything, takes the lock, and begins or resumes the journal."""
 
 from __future__ import annotations
 
@@ -6,21 +6,18 @@ import contextlib
 import os
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from bisectperf import __version__, config
 from bisectperf.bisection import inputs
-from bisectperf.bisection.history import End, count_suspects, order_ends, read_history
+from bisectperf.bisection.history import End
 from bisectperf.bisection.loop import Listener, Loop
-from bisectperf.bisection.takeover import Takeover, take_over
-from bisectperf.bisection.terms import check_terms
 from bisectperf.errors import UsageError
-from bisectperf.journal import Journal, Record, State, Trail
-from bisectperf.model import Sitting, Start
-from bisectperf.planning import History
+from bisectperf.journal import Journal, State, Trail
+from bisectperf.model import Mark, Pardon, Sitting, Start
 from bisectperf.system import files, host
 from bisectperf.system.repository import Repository
 from bisectperf.trial import Rig
@@ -28,68 +25,104 @@ from bisectperf.trial import Rig
 
 @dataclass(frozen=True)
 class Order:
-    """What the user asked for. With neither ends nor a log, it is to resume."""
+    """What the user asked for. With no ends, log or revisions, it is to resume."""
 
     good: str = ""
     bad: str = ""
     config_file: Path | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)  # by dotted config key
     from_log: Path | None = None
+    revisions: tuple[str, ...] = ()  # or kernel images; for `compare`
     restart: bool = False
     command: tuple[str, ...] = ()  # for the report
 
     @property
     def resumes(self) -> bool:
-        return not (self.good or self.bad or self.from_log)
+        return not (self.good or self.bad or self.from_log or self.revisions)
 
 
-@contextlib.contextmanager
-def open_bisection(state: State, order: Order, listener: Listener) -> Iterator[tuple[Loop, History]]:
-    """Nothing is written until all that can be checked has been."""
-    with contextlib.ExitStack() as stack:
-        existed = state.journal_file.exists()
-        if existed:
+class Opening:
+    """Nothing is written until `begin`, so that all can be checked first."""
+
+    def __init__(self, stack: contextlib.ExitStack, state: State, order: Order, listener: Listener) -> None:
+        self._stack, self._state, self._listener = stack, state, listener
+        self._locked = state.journal_file.exists()
+        if self._locked:
             stack.enter_context(state.hold())
-        earlier = _earlier_trail(state, order)
-        order, settings = _settings(order, earlier, listener)
-        repository = Repository(
-            settings.tree or (Path(earlier.start.tree) if earlier and order.resumes else Path.cwd())
+        self.earlier = _earlier_trail(state, order)
+        self.order = order
+        self._last = self.earlier.sittings[-1] if self.earlier and order.resumes else None
+        if self._last:
+            path = Path(self._last.config_file) if self._last.config_file else None
+            self.order = replace(
+                order, config_file=path, overrides={**self._last.overrides, **order.overrides}
+            )
+            if path and not path.exists():
+                listener.note(f"{path} is gone, so the settings are those in the journal.")
+        tree = Path(self.earlier.start.tree) if self.earlier and order.resumes else Path.cwd()
+        self.repository = Repository(self.settings().tree or tree)
+
+    def settings(self, more: Mapping[str, Any] | None = None) -> config.Settings:
+        """A resume reads the config file again, so that a raised budget or time-out takes effect."""
+        path, overrides = self.order.config_file, {**self.order.overrides, **(more or {})}
+        if self._last and path and not path.exists():
+            return config.restore(self._last.settings, overrides)
+        return config.load(path, overrides, Path(self._last.settings["folder"]) if self._last else None)
+
+    def rig(self, settings: config.Settings) -> Rig:
+        return Rig(settings, self.repository, self._state, self._listener)
+
+    def start(self, rig: Rig, old: End, new: End, **more: Any) -> Start:
+        metric = rig.benchmark.metric
+        return Start(
+            id=uuid.uuid4().hex,
+            tree=os.path.normpath(self.repository.path),
+            old=old.commit,
+            new=new.commit,
+            old_name=old.name,
+            new_name=new.name,
+            metric=metric.name,
+            better=metric.better,
+            unit=metric.unit,
+            seed=int(files.digest(old.commit, new.commit)[:8], 16),
+            **more,
         )
-        log = take_over(repository, order.from_log) if order.from_log else None
-        if log:
-            order = replace(order, overrides={**log.overrides(settings), **order.overrides})
-            settings = config.load(order.config_file, order.overrides)
-        check_terms(repository, settings.terms.old, settings.terms.new)
-        old, new = _ends(repository, order, log, earlier, listener)
-        history = read_history(
-            repository, old.commit, new.commit, settings.search.first_parent, settings.search.paths
-        )
-        rig = Rig(settings, repository, state, listener)
-        for end in (old, new):
-            rig.builder.check(end.commit)
-        start = _start(rig, repository, old, new, history)
-        same_ends = earlier is not None and (earlier.start.old, earlier.start.new) == (start.old, start.new)
+
+    def begin(self, start: Start, rigs: Mapping[str, Rig], records: Sequence[Mark | Pardon] = ()) -> Loop:
+        """`rigs` is by variant. The records go into the journal together with the start."""
+        state, earlier = self._state, self.earlier
+        same = earlier is not None and _question(earlier.start) == _question(start)
         if earlier:
-            start = _continued(state, earlier, start) if same_ends else _unless_in_use(state, earlier, start)
+            start = _continued(state, earlier, start) if same else _unless_in_use(state, earlier, start)
+        sitting = _sitting(self.order, self.settings(), next(iter(rigs.values())), built=any(_commits(start)))
 
-        if not existed:
-            stack.enter_context(state.hold())
-        elif order.restart or (earlier and not same_ends):
-            listener.note(f"The earlier bisection is kept in {state.set_aside()}.")
+        if not self._locked:
+            self._stack.enter_context(state.hold())
+        elif self.order.restart or (earlier and not same):
+            self._listener.note(f"The earlier journal is kept in {state.set_aside()}.")
         if not (earlier and earlier.start.id == start.id):
             files.remove(state.private)
-        stack.callback(rig.close)
-        journal = stack.enter_context(Journal(state.journal_file))
-        records: list[Record] = [] if journal.trail.starts[-1:] == [start] else [start]
-        records.append(_sitting(order, rig))
-        marks = log.marks_after(journal.trail) if log else []
-        commits = dict.fromkeys(
-            [old.commit, new.commit, *(commit for mark in marks for commit in mark.commits)]
+        for rig in rigs.values():
+            self._stack.callback(rig.close)
+        journal = self._stack.enter_context(Journal(state.journal_file))
+        marked = (commit for record in records if isinstance(record, Mark) for commit in record.commits)
+        commits = dict.fromkeys([*_commits(start), *marked])
+        journal.append(
+            *([] if journal.trail.starts[-1:] == [start] else [start]),
+            sitting,
+            *self.repository.describe([one for one in commits if one and one not in journal.trail.commits]),
+            *records,
         )
-        records += repository.describe([commit for commit in commits if commit not in journal.trail.commits])
-        journal.append(*records, *marks)
-        listener.opened(journal.trail, same_ends)
-        yield Loop(state, journal, repository, rig, listener), history
+        self._listener.opened(journal.trail, same)
+        return Loop(state, journal, self.repository, rigs, self._listener)
+
+
+def _question(start: Start) -> object:
+    return start.subjects or (start.old, start.new)
+
+
+def _commits(start: Start) -> list[str]:
+    return [subject.commit for subject in start.subjects] or [start.old, start.new]
 
 
 def _earlier_trail(state: State, order: Order) -> Trail | None:
@@ -99,65 +132,6 @@ def _earlier_trail(state: State, order: Order) -> Trail | None:
         return None
     with Journal(state.journal_file) as journal:
         return journal.trail if journal.trail.starts else None
-
-
-def _settings(order: Order, earlier: Trail | None, listener: Listener) -> tuple[Order, config.Settings]:
-    """A resume reads the config file again, so that a raised budget or time-out takes effect."""
-    if earlier is None or not order.resumes:
-        return order, config.load(order.config_file, order.overrides)
-    last = earlier.sittings[-1]
-    path = Path(last.config_file) if last.config_file else None
-    order = replace(order, config_file=path, overrides={**last.overrides, **order.overrides})
-    if path and not path.exists():
-        listener.note(f"{path} is gone, so the settings are those in the journal.")
-        return order, config.restore(last.settings, order.overrides)
-    return order, config.load(path, order.overrides, Path(last.settings["folder"]))
-
-
-def _ends(
-    repository: Repository, order: Order, log: Takeover | None, earlier: Trail | None, listener: Listener
-) -> tuple[End, End]:
-    if earlier:
-        start = earlier.start
-        pinned = End(start.old_name, start.old), End(start.new_name, start.new)
-        if order.resumes or {order.good, order.bad} == {start.old_name, start.new_name}:
-            for end in pinned:
-                repository.resolve(end.commit)
-                if not order.resumes and repository.find(end.name) != end.commit:
-                    listener.note(f"{end.name} has moved; this bisection stays with {end.commit[:12]}.")
-            return pinned
-    ends = []
-    for flag, name, logged in (
-        ("--good", order.good, log and log.old),
-        ("--bad", order.bad, log and log.new),
-    ):
-        if name:
-            ends.append(End(name, repository.resolve(name)))
-        elif logged:
-            ends.append(End(logged[:12], logged))
-        else:
-            raise UsageError(f"{flag} is missing", f"A bisection needs both ends. Add {flag} REV.")
-    return order_ends(repository, *ends)
-
-
-def _start(rig: Rig, repository: Repository, old: End, new: End, history: History) -> Start:
-    metric, search = rig.benchmark.metric, rig.settings.search
-    return Start(
-        id=uuid.uuid4().hex,
-        tree=os.path.normpath(repository.path),
-        old=old.commit,
-        new=new.commit,
-        old_name=old.name,
-        new_name=new.name,
-        commits=count_suspects(history),
-        metric=metric.name,
-        better=metric.better,
-        unit=metric.unit,
-        first_parent=search.first_parent,
-        paths=search.paths,
-        seed=int(files.digest(old.commit, new.commit)[:8], 16),
-        inputs=inputs.gather(rig),
-    )
 
 
 def _has_results(trail: Trail) -> bool:
@@ -171,22 +145,23 @@ def _continued(state: State, earlier: Trail, start: Start) -> Start:
     if _has_results(earlier):
         raise UsageError(
             f"new samples would not compare with those in {state.folder}: {'; '.join(changes)}",
-            "Undo the change to go on, or add --restart to `run` to begin anew. The old journal is kept.",
+            "Undo the change to go on, or add --restart to begin anew. The old journal is kept.",
         )
     return start
 
 
 def _unless_in_use(state: State, earlier: Trail, start: Start) -> Start:
-    if _has_results(earlier):
+    """A finished comparison gives way, since a bisection or another comparison usually follows it."""
+    if _has_results(earlier) and earlier.summary.outcome != "compared":
+        kind = "comparison" if earlier.start.subjects else "bisection"
         raise UsageError(
-            f"{state.folder} holds another bisection, of {earlier.start.old_name}..{earlier.start.new_name}",
+            f"{state.folder} holds another {kind}, of {earlier.start.old_name}..{earlier.start.new_name}",
             "`bisectperf resume` goes on with it. --restart sets it aside, and --state keeps both.",
         )
     return start
 
 
-def _sitting(order: Order, rig: Rig) -> Sitting:
-    settings = rig.settings
+def _sitting(order: Order, settings: config.Settings, rig: Rig, built: bool) -> Sitting:
     return Sitting(
         time=time.time(),
         version=__version__,
@@ -199,7 +174,7 @@ def _sitting(order: Order, rig: Rig) -> Sitting:
         term_new=settings.terms.new,
         facts={
             "host": host.describe(),
-            **rig.builder.facts(),
+            **(rig.builder.facts() if built else {}),
             **rig.guest.inputs(),
             "benchmark": rig.benchmark.title,
         },

@@ -9,7 +9,6 @@ from typing import Any
 from bisectperf.bisection import gitlog
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
-from bisectperf.journal import Trail
 from bisectperf.model import Mark, Word
 from bisectperf.system import files
 from bisectperf.system.repository import Repository
@@ -34,12 +33,12 @@ class Takeover:
         }
         return {key: value for key, (own, value) in offered.items() if value and not own}
 
-    def marks_after(self, trail: Trail) -> list[Mark]:
+    def marks(self, ever_marked: set[str]) -> list[Mark]:
         """What the journal does not have yet. The same command line resumes, and must undo no `mark`."""
         return [
             Mark((commit,), word, "import")
             for commit, word in self.words.items()
-            if commit not in (self.old, self.new) and commit not in trail.ever_marked
+            if commit not in (self.old, self.new) and commit not in ever_marked
         ]
 
 

@@ -36,7 +36,7 @@ class CommandBuilder:
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         context = self._context
-        key = files.digest(repr(subject), context.settings.command)[:32]
+        key = files.digest(subject.commit, *subject.reverts, context.settings.command)[:32]
         if reuse and (kernel := self._cache.find(key, subject, log)):
             return kernel
         workspace = self._workspace = self._workspace or Workspace(

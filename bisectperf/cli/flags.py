@@ -47,6 +47,7 @@ config_options = _together(
     click.option("--fio", metavar="JOBFILE", help="Measure with this fio job."),
     click.option("--command", metavar="CMD", help="Measure with a command whose last line is a number."),
     click.option("--metric", metavar="NAME", help="What decides, such as read.iops."),
+    click.option("--variant", "use", metavar="NAME", multiple=True, help="Apply this variant of the config."),
     set_option,
 )
 
@@ -77,6 +78,9 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         ("term_new", "terms.new"),
         ("first_parent", "search.first_parent"),
         ("paths", "search.paths"),
+        ("use", "use"),
+        ("each", "compare.each"),
+        ("runs", "compare.runs"),
     ):
         if flags.get(flag):
             found[key] = flags[flag]

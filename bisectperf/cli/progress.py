@@ -56,10 +56,14 @@ class Messages(Listener):
     def opened(self, trail: Trail, resumed: bool) -> None:
         self._session.begun, self.trail = True, trail
         start, sitting = trail.start, trail.sittings[-1]
-        self.note(
-            f"{'Resuming' if resumed else 'Bisecting'} {start.old_name}..{start.new_name}: "
-            f"{words.count(start.commits, 'commit')}, by {start.metric} ({start.better} is better)."
-        )
+        if start.subjects:
+            question = (
+                f"{'Resuming' if resumed else 'Comparing'} {words.count(len(start.subjects), 'subject')}"
+            )
+        else:
+            question = f"{'Resuming' if resumed else 'Bisecting'} {start.old_name}..{start.new_name}: "
+            question += words.count(start.commits, "commit")
+        self.note(f"{question}, by {start.metric} ({start.better} is better).")
         if not sitting.config_file and not resumed:
             self.note(
                 f"No config file, so: {sitting.facts.get('kernel config', 'your build command')}, "

@@ -75,6 +75,8 @@ def resume(session: Session, /, **flags: Any) -> int:
     Example:
       bisectperf resume --set search.max_builds=150
     """
+    if session.state.read().start.subjects:
+        return _compare(session, _order(flags))
     return EXIT_CODES[_bisect(session, _order(flags)).summary.outcome]
 
 
@@ -98,16 +100,39 @@ def step(session: Session, /, **flags: Any) -> int:
     session.stepping = True
     if not (flags["good"] and flags["bad"]):
         raise click.UsageError("name the ends with --good and --bad")
-    from bisectperf.bisection import api
+    from bisectperf.bisection import bisecting
     from bisectperf.cli.progress import display
 
     with display(session) as listener:
-        verdict, trail = api.step(session.state, _order(flags), listener)
+        verdict, trail = bisecting.step(session.state, _order(flags), listener)
     if verdict == "abort":
         say(text.answer(trail))
         return STEP_ABORT
     click.echo("skip" if verdict == "skip" else trail.terms.of(verdict))
     return {"old": 0, "new": 1, "skip": 125}[verdict]
+
+
+@click.command()
+@click.argument("revisions", metavar="REV...", nargs=-1, required=True)
+@click.option(
+    "--each", metavar="VARIANT", multiple=True, help="Measure under this variant, or under KEY=VALUE."
+)
+@click.option("--runs", type=click.IntRange(min=1), metavar="N", help="Runs of each.  [default: 5]")
+@config_flags.config_options
+@click.option("--restart", is_flag=True, help="Begin anew. The old journal is kept.")
+@state_option
+@debug_option
+@pass_session
+def compare(session: Session, /, **flags: Any) -> int:
+    """Measure revisions and variants side by side.
+
+    REV is a commit or a ready-built kernel image. The first is the baseline.
+
+    \b
+    Example:
+      bisectperf compare v4.8 v4.13 --each pti-on --each pti-off
+    """
+    return _compare(session, _order(flags))
 
 
 @click.command()
@@ -151,20 +176,32 @@ def _order(flags: dict[str, Any]) -> Order:
         config_file=config_flags.config_file(flags),
         overrides=config_flags.overrides(flags),
         from_log=Path(flags["from_log"]).expanduser() if flags.get("from_log") else None,
+        revisions=flags.get("revisions", ()),
         restart=flags.get("restart", False),
         command=("bisectperf", *sys.argv[1:]),
     )
 
 
 def _bisect(session: Session, order: Order) -> Trail:
-    from bisectperf.bisection import api
+    from bisectperf.bisection import bisecting
     from bisectperf.cli.progress import display
 
     with display(session) as listener:
-        trail = api.bisect(session.state, order, listener)
+        trail = bisecting.bisect(session.state, order, listener)
     say("")
     click.echo(text.answer(trail))
     return trail
 
 
-COMMANDS = (run, resume, step, demo)
+def _compare(session: Session, order: Order) -> int:
+    from bisectperf.bisection import comparing
+    from bisectperf.cli.progress import display
+
+    with display(session) as listener:
+        trail = comparing.compare(session.state, order, listener)
+    say("")
+    click.echo(text.answer(trail))
+    return int(any(failure.action == "skip" for failure in trail.failures))
+
+
+COMMANDS = (run, resume, compare, step, demo)

@@ -33,13 +33,13 @@ def load(
 
 def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) -> Settings:
     data = document.data
-    benchmark, kind = data.get("benchmark"), overrides.get("benchmark.kind")
-    if kind and isinstance(benchmark, dict):
-        kind_in_file = benchmark.get("kind", "command" if "command" in benchmark else "fio")
-        if kind != kind_in_file:
-            data["benchmark"] = {key: value for key, value in benchmark.items() if key not in _BENCHMARK_KEYS}
-    for dotted, value in overrides.items():
-        _put(data, dotted.split("."), value)
+    flags = _nest(overrides)
+    for name in _variant_names(flags.get("use", data.get("use", ()))):
+        _merge(data, _variant(document, name))
+    _merge(data, flags)
+    if isinstance(variants := data.get("variants"), dict):
+        for name, variant in variants.items():  # a slip in one that is not in use shows now, not hours later
+            _check_keys(_nest(variant) if isinstance(variant, dict) else {}, document, name)
     if "folder" in data:
         raise UsageError(f"{document.place(('folder',))}: unknown key `folder`", _known_keys(("folder",)))
     try:
@@ -56,12 +56,74 @@ def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = Non
     return _validate(Document("the journal's settings", data), overrides or {}, folder)
 
 
-def _put(data: dict[str, Any], key: list[str], value: Any) -> None:
-    for name in key[:-1]:
-        if not isinstance(data.get(name), dict):
-            data[name] = {}
-        data = data[name]
-    data[key[-1]] = value
+def _variant_names(value: Any) -> list[str]:
+    names = value if isinstance(value, list | tuple) else [value]
+    return [name for name in names if isinstance(name, str)]  # validation names anything else
+
+
+def _variant(document: Document, name: str) -> dict[str, Any]:
+    """The overrides of a variant in the file, or of one written as KEY=VALUE."""
+    variants = document.data.get("variants")
+    variants = variants if isinstance(variants, dict) else {}
+    if isinstance(variants.get(name), dict):
+        prefix: Key = ("variants", name)
+        for key, line in list(document.lines.items()):  # errors are to point into the variant
+            if key[:2] == prefix and key[2:]:
+                document.lines[(*str(key[2]).split("."), *key[3:])] = line
+        return _nest(variants[name])
+    if "=" in name:
+        return _nest(dict([name.split("=", 1)]))
+    raise UsageError(
+        f"there is no variant {name!r} in {document.name}",
+        f"It has: {', '.join(variants)}." if variants else "Define it under `variants:`, or write KEY=VALUE.",
+    )
+
+
+def _nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for key, value in copy.deepcopy(dict(dotted)).items():
+        # A sysctl's own name has dots.
+        for name in reversed(key.split(".", 2) if key.startswith("guest.sysctls.") else key.split(".")):
+            value = {name: value}
+        _merge_mappings(nested, value)
+    return nested
+
+
+def _merge(data: dict[str, Any], changes: dict[str, Any]) -> None:
+    old, new = data.get("benchmark"), changes.get("benchmark")
+    if isinstance(old, dict) and isinstance(new, dict) and "kind" in new and new["kind"] != _kind_of(old):
+        data["benchmark"] = {key: value for key, value in old.items() if key not in _BENCHMARK_KEYS}
+    _merge_mappings(data, changes)
+
+
+def _kind_of(benchmark: dict[str, Any]) -> Any:
+    return benchmark.get("kind", "command" if "command" in benchmark else "fio")
+
+
+def _merge_mappings(data: dict[str, Any], changes: dict[str, Any]) -> None:
+    for key, value in changes.items():
+        if isinstance(value, dict) and isinstance(data.get(key), dict):
+            _merge_mappings(data[key], value)
+        else:
+            data[key] = value
+
+
+def _check_keys(variant: dict[str, Any], document: Document, name: str) -> None:
+    try:
+        Settings.model_validate(variant)
+    except ValidationError as error:
+        for problem in error.errors():
+            if problem["type"] == "extra_forbidden":  # anything else may depend on the rest of the config
+                key = problem["loc"]
+                dotted = ".".join(map(str, key))
+                where = (
+                    "variants",
+                    name,
+                    *((dotted,) if ("variants", name, dotted) in document.lines else key),
+                )
+                raise UsageError(
+                    f"{document.place(where)}: unknown key `{dotted}`", _known_keys(key)
+                ) from error
 
 
 def _explain(problem: ErrorDetails, document: Document, overrides: Mapping[str, Any]) -> UsageError:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -37,6 +37,11 @@ class FaultSettings(Section):
     timeout: Policy = "skip"
 
 
+class CompareSettings(Section):
+    each: Many[str] = ()
+    runs: int = Field(default=5, ge=1)
+
+
 class TermSettings(Section):
     old: str = ""
     new: str = ""
@@ -51,6 +56,9 @@ class Settings(Section):
     benchmark: BenchmarkSettings = BenchmarkSettings()
     search: SearchSettings = SearchSettings()
     faults: FaultSettings = FaultSettings()
+    compare: CompareSettings = CompareSettings()
+    variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
+    use: Many[str] = ()  # the variants that are applied
 
     @model_validator(mode="after")
     def _fits(self) -> Self:

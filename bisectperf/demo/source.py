@@ -49,7 +49,7 @@ def import_source(origin: Path, folder: Path, say: Callable[[str], None]) -> Git
     files.require_space(files.renew(folder), _SPACE_BYTES, "the demo")
     say(f"Importing {origin} into git.")
     if (origin / ".git").exists() or (origin / "HEAD").exists():
-        theirs = Repository(origin)
+        theirs = Repository(origin).check()
         git.output("init", "--quiet", "--bare", f"--object-format={theirs.object_format}")
         (folder / "objects/info/alternates").write_bytes(bytes(theirs.git_path("objects")) + b"\n")
         tree = theirs.tree_of(theirs.resolve("HEAD"))

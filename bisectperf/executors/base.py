@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Protocol
 
+from bisectperf.config import Settings
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Failure, Subject
 from bisectperf.planning import Request
@@ -25,7 +26,7 @@ class Ledger(Protocol):
     def record(self, *records: Record) -> None:
         """Returns once they are on disk."""
 
-    def run_timeout_s(self) -> float: ...
+    def run_timeout_s(self, settings: Settings) -> float: ...
 
 
 class Executor(Protocol):

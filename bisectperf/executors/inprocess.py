@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bisectperf.contracts import Kernel
@@ -17,8 +17,8 @@ from bisectperf.trial import Measurement, Rig
 
 
 class InProcess:
-    def __init__(self, rig: Rig, ledger: Ledger) -> None:
-        self._rig = rig
+    def __init__(self, rigs: Mapping[str, Rig], ledger: Ledger) -> None:
+        self._rigs = rigs  # by variant
         self._ledger = ledger
         self._kernels: dict[Subject, Kernel] = {}
 
@@ -39,20 +39,24 @@ class InProcess:
 
     def _build(self, request: Request, reuse: bool) -> None:
         with self._attributed(request):
-            kernel, build = self._rig.build(request.subject, reuse=reuse)
+            kernel, build = self._rigs[request.subject.variant].build(request.subject, reuse=reuse)
         self._kernels[request.subject] = kernel
         known = {(old.subject, old.kernel) for old in self._ledger.trail.standing if isinstance(old, Build)}
         if not build.cached or (build.subject, build.kernel) not in known:
             self._ledger.record(build)
 
     def _measure(self, request: Request, kernel: Kernel) -> None:
-        ledger, per_boot = self._ledger, self._rig.settings.benchmark.runs_per_boot or request.runs
+        ledger, variant = self._ledger, request.subject.variant
+        rig = self._rigs[variant]
+        per_boot = rig.settings.benchmark.runs_per_boot or request.runs
         for done in range(0, request.runs, per_boot):
             with self._attributed(request, kernel):
-                if (choice := ledger.trail.guest) is None:
-                    ledger.record(choice := self._rig.choose(kernel))
+                if (choice := ledger.trail.guests.get(variant)) is None:
+                    ledger.record(choice := replace(rig.choose(kernel), variant=variant))
                 part = replace(request, runs=min(per_boot, request.runs - done))
-                self._rig.measure(Measurement(part, kernel, choice, ledger.run_timeout_s()), ledger.record)
+                rig.measure(
+                    Measurement(part, kernel, choice, ledger.run_timeout_s(rig.settings)), ledger.record
+                )
 
     @contextlib.contextmanager
     def _attributed(self, request: Request, kernel: Kernel | None = None) -> Iterator[None]:
@@ -65,7 +69,7 @@ class InProcess:
                 stage=error.stage,
                 action="stop",
                 cause=str(error),
-                log=self._rig.stored(error.log),
+                log=self._rigs[request.subject.variant].stored(error.log),
                 kernel=kernel.hash if kernel else "",
                 machine=host.machine_name(),
                 purpose=request.purpose,

@@ -37,7 +37,7 @@ class Terms(NamedTuple):
 class Trail:
     starts: list[Start] = field(default_factory=list)
     sittings: list[Sitting] = field(default_factory=list)
-    guest: GuestChoice | None = None
+    guests: dict[str, GuestChoice] = field(default_factory=dict)  # by variant
     commits: dict[str, Commit] = field(default_factory=dict)
     builds: list[Build] = field(default_factory=list)
     boots: list[Boot] = field(default_factory=list)
@@ -51,6 +51,10 @@ class Trail:
     @property
     def start(self) -> Start:
         return self.starts[-1]
+
+    @property
+    def guest(self) -> GuestChoice | None:
+        return next(iter(self.guests.values()), None)
 
     @property
     def terms(self) -> Terms:
@@ -74,14 +78,14 @@ class Trail:
         match record:
             case Start():
                 if self.starts and record.id != self.start.id:  # the set-up changed before the first sample
-                    self.guest = None
+                    self.guests = {}
                     self.standing = [kept for kept in self.standing if isinstance(kept, Mark)]
                 self.starts.append(record)
                 self._reopen()
             case Sitting():
                 self.sittings.append(record)
             case GuestChoice():
-                self.guest = record
+                self.guests[record.variant] = record
             case Commit():
                 self.commits[record.id] = record
             case Boot():

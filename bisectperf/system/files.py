@@ -66,6 +66,11 @@ def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode(errors="surrogateescape")).hexdigest()
 
 
+def digest_file(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def digest_folder(folder: Path, leave_out: tuple[str, ...] = ()) -> str:
     """A hash of the names and contents of all files below the folder."""
     parts = []
@@ -74,8 +79,7 @@ def digest_folder(folder: Path, leave_out: tuple[str, ...] = ()) -> str:
         if path.is_symlink():
             parts += [name, str(path.readlink())]
         elif path.is_file() and name not in leave_out:
-            with path.open("rb") as file:
-                parts += [name, hashlib.file_digest(file, "sha256").hexdigest()]
+            parts += [name, digest_file(path)]
     return digest(*parts)
 
 

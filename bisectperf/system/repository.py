@@ -6,6 +6,7 @@ import difflib
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 from bisectperf.errors import HostError, UsageError
 from bisectperf.model import Commit
@@ -19,13 +20,16 @@ UNSHALLOW = "This is a shallow clone. `git fetch --unshallow` brings the whole h
 class Repository:
     def __init__(self, path: Path) -> None:
         self.git = Git(path, {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"})
+        self.path = path
+
+    def check(self) -> Self:
         result = self.git.run("rev-parse", "--git-dir")
         if not result.ok:
             raise UsageError(
-                f"{path} is not a usable git repository: {causes.explain(result)}",
+                f"{self.path} is not a usable git repository: {causes.explain(result)}",
                 "Run inside the kernel tree, or name it with --tree or `tree:` in the config.",
             )
-        self.path = path
+        return self
 
     def git_path(self, name: str) -> Path:
         """Where a file of the git folder is, in a bare repository or a linked worktree too."""

@@ -19,7 +19,7 @@ _CONTEXT.set_forkserver_preload(
         "git",
         "bisectperf.cli",
         "bisectperf.cli.progress",
-        "bisectperf.bisection.api",
+        "bisectperf.bisection.bisecting",
         "bisectperf.search",
     ]
 )

@@ -1,0 +1,113 @@
+"""The two ways to bisect: the whole search, or one step of `git bisect run`."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from bisectperf.bisection import inputs
+from bisectperf.bisection.evidence import evidence_of, goal_of
+from bisectperf.bisection.history import End, count_suspects, order_ends, read_history
+from bisectperf.bisection.loop import Listener, Loop
+from bisectperf.bisection.opening import Opening, Order
+from bisectperf.bisection.takeover import Takeover, take_over
+from bisectperf.bisection.terms import check_terms
+from bisectperf.errors import UsageError
+from bisectperf.journal import State, Trail
+from bisectperf.model import Subject, Summary
+from bisectperf.planning import History
+from bisectperf.system.repository import Repository
+
+
+def bisect(state: State, order: Order, listener: Listener | None = None) -> Trail:
+    with _open(state, order, listener or Listener()) as (loop, history):
+        from bisectperf.search import Search  # after the checks, since scipy is slow to import
+
+        loop.run(Search(history, goal_of(loop.settings, loop.trail.start)))
+        return loop.trail
+
+
+def step(
+    state: State, order: Order, listener: Listener | None = None
+) -> tuple[Literal["old", "new", "skip", "abort"], Trail]:
+    """Judge the commit that `git bisect` has checked out. `run` can take the journal over at any time."""
+    with _open(state, order, listener or Listener()) as (loop, _):
+        from bisectperf.search import Judge
+
+        repository, trail = loop.repository, loop.trail
+        commit = repository.find("BISECT_HEAD") or repository.resolve("HEAD")
+        if commit in (trail.start.old, trail.start.new):
+            return "old" if commit == trail.start.old else "new", trail
+
+        def publish(summary: Summary) -> Summary:
+            """One commit's verdict is no conclusion of the bisection."""
+            outcome = summary.outcome if summary.outcome == "no-difference" else "unfinished"
+            return replace(summary, outcome=outcome, verdicts={**trail.summary.verdicts, **summary.verdicts})
+
+        judge = Judge(trail.start.old, trail.start.new, commit, goal_of(loop.settings, trail.start))
+        summary = loop.run(judge, publish)
+        if summary.outcome == "found":
+            return summary.verdicts[commit], trail
+        unusable = Subject(commit) in evidence_of(trail, loop.settings).unusable
+        return "skip" if summary.outcome == "inconclusive" and (
+            unusable or summary.improved is not None
+        ) else "abort", trail
+
+
+@contextlib.contextmanager
+def _open(state: State, order: Order, listener: Listener) -> Iterator[tuple[Loop, History]]:
+    with contextlib.ExitStack() as stack:
+        opening = Opening(stack, state, order, listener)
+        repository, earlier = opening.repository.check(), opening.earlier
+        earlier = None if earlier and earlier.start.subjects else earlier
+        log = take_over(repository, order.from_log) if order.from_log else None
+        if log:
+            opening.order = replace(order, overrides={**log.overrides(opening.settings()), **order.overrides})
+        settings = opening.settings()
+        check_terms(repository, settings.terms.old, settings.terms.new)
+        old, new = _ends(repository, order, log, earlier, listener)
+        first_parent, paths = settings.search.first_parent, settings.search.paths
+        history = read_history(repository, old.commit, new.commit, first_parent, paths)
+        rig = opening.rig(settings)
+        for end in (old, new):
+            rig.builder.check(end.commit)
+        start = opening.start(
+            rig,
+            old,
+            new,
+            commits=count_suspects(history),
+            first_parent=first_parent,
+            paths=paths,
+            inputs=inputs.gather(rig),
+        )
+        same = earlier and (earlier.start.old, earlier.start.new) == (start.old, start.new)
+        marks = log.marks(earlier.ever_marked if earlier and same else set()) if log else []
+        yield opening.begin(start, {"": rig}, marks), history
+
+
+def _ends(
+    repository: Repository, order: Order, log: Takeover | None, earlier: Trail | None, listener: Listener
+) -> tuple[End, End]:
+    if earlier:
+        start = earlier.start
+        pinned = End(start.old_name, start.old), End(start.new_name, start.new)
+        if order.resumes or {order.good, order.bad} == {start.old_name, start.new_name}:
+            for end in pinned:
+                repository.resolve(end.commit)
+                if not order.resumes and repository.find(end.name) != end.commit:
+                    listener.note(f"{end.name} has moved; this bisection stays with {end.commit[:12]}.")
+            return pinned
+    ends = []
+    for flag, name, logged in (
+        ("--good", order.good, log and log.old),
+        ("--bad", order.bad, log and log.new),
+    ):
+        if name:
+            ends.append(End(name, repository.resolve(name)))
+        elif logged:
+            ends.append(End(logged[:12], logged))
+        else:
+            raise UsageError(f"{flag} is missing", f"A bisection needs both ends. Add {flag} REV.")
+    return order_ends(repository, *ends)

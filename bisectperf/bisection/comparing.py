@@ -1,0 +1,89 @@
+"""`compare`: revisions times variants, through the same loop and journal as a bisection."""
+
+from __future__ import annotations
+
+import contextlib
+from dataclasses import replace
+from pathlib import Path
+
+from bisectperf.bisection import inputs
+from bisectperf.bisection.history import End
+from bisectperf.bisection.loop import Listener
+from bisectperf.bisection.opening import Opening, Order
+from bisectperf.build import ready
+from bisectperf.errors import UsageError
+from bisectperf.journal import State, Trail
+from bisectperf.model import Pardon, Subject
+from bisectperf.system import files
+from bisectperf.trial import Rig
+
+
+def compare(state: State, order: Order, listener: Listener | None = None) -> Trail:
+    with contextlib.ExitStack() as stack:
+        opening = Opening(stack, state, order, listener or Listener())
+        settings, kernels = opening.settings(), _kernels(opening)
+        rigs = _rigs(opening)
+        subjects = tuple(replace(kernel, variant=variant) for kernel in kernels.values() for variant in rigs)
+        commits = [kernel.commit for kernel in kernels.values() if kernel.commit]
+        gathered = {
+            f"image {name}": files.digest_file(Path(kernel.image))
+            for name, kernel in kernels.items()
+            if kernel.image
+        }
+        for variant, rig in rigs.items():
+            for commit in commits:
+                rig.builder.check(commit)
+            suffix = f" of {variant}" if variant else ""
+            gathered |= {name + suffix: value for name, value in inputs.gather(rig, bool(commits)).items()}
+        ends = [End(name, kernel.commit) for name, kernel in kernels.items()]
+        start = opening.start(
+            next(iter(rigs.values())),
+            ends[0],
+            ends[-1],
+            commits=len(commits),
+            inputs=gathered,
+            subjects=subjects,
+            names={kernel.commit or kernel.image: name for name, kernel in kernels.items()},
+        )
+        # There is nothing to skip to, so what failed gets another chance in each sitting.
+        failed = tuple(failure.subject for failure in opening.earlier.failures) if opening.earlier else ()
+        loop = opening.begin(start, rigs, [Pardon(failed, "tried again")] if failed else [])
+
+        from bisectperf.search.side_by_side import SideBySide
+
+        loop.run(SideBySide(subjects, settings.compare.runs, settings.search.min_change, start.seed))
+        return loop.trail
+
+
+def _kernels(opening: Opening) -> dict[str, Subject]:
+    """By the user's name for each. Like the ends of a bisection, names stay pinned."""
+    order, earlier = opening.order, opening.earlier
+    if earlier and earlier.start.subjects:
+        start = earlier.start
+        pinned = {start.names[one.commit or one.image]: replace(one, variant="") for one in start.subjects}
+        unfinished = earlier.summary.outcome == "unfinished"
+        if order.resumes or (unfinished and tuple(pinned) == order.revisions):
+            return pinned
+    kernels: dict[str, Subject] = {}
+    for name in order.revisions:
+        path = Path(name).expanduser()
+        if path.is_file() or name.startswith(("/", "./", "../", "~")):
+            ready.read_header(path)
+            kernel = Subject("", image=str(path.absolute()))
+        else:
+            kernel = Subject(opening.repository.check().resolve(name))
+        if kernel in kernels.values():
+            raise UsageError(f"{name} is named twice", "To measure one kernel in two ways, use --each.")
+        kernels[name] = kernel
+    return kernels
+
+
+def _rigs(opening: Opening) -> dict[str, Rig]:
+    settings = opening.settings()
+    rigs = {
+        name: opening.rig(opening.settings({"use": [*settings.use, name]})) for name in settings.compare.each
+    }
+    metrics = {(rig.benchmark.metric.name, rig.benchmark.metric.better) for rig in rigs.values()}
+    if len(metrics) > 1:
+        raise UsageError("the variants have different metrics, so they cannot be compared", "Use --metric.")
+    return rigs or {"": opening.rig(settings)}
