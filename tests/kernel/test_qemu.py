@@ -1,0 +1,158 @@
+"""The QEMU guest, with a real kernel."""
+
+import contextlib
+import os
+import shutil
+import signal
+import socket
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from bisectperf import config
+from bisectperf.contracts import Progress
+from bisectperf.errors import CommitError, HostError, TransientError
+from bisectperf.guest import qemu
+from bisectperf.journal import State
+from bisectperf.model import Subject
+from bisectperf.system import process
+from bisectperf.system.repository import Repository
+from bisectperf.trial import Rig
+from tests.support.program import Running, bisectperf, wait_until
+from tests.test_resume import die_at_write
+
+pytestmark = pytest.mark.kernel
+
+
+def qemus(marker):
+    """The QEMU processes whose command line or environment holds the marker."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            line = (entry / "cmdline").read_bytes()
+            if line.startswith(b"qemu-system") and marker.encode() in line + (entry / "environ").read_bytes():
+                found.append(int(entry.name))
+    return found
+
+
+@pytest.fixture
+def boot(demo, tmp_path):
+    @contextlib.contextmanager
+    def booted(overrides=None, alter=lambda kernel: kernel):
+        settings = config.load(
+            demo.config_file, {"guest.clock": "host", "guest.accelerator": "tcg"} | (overrides or {})
+        )
+        repository = Repository(settings.tree)
+        with contextlib.closing(Rig(settings, repository, State(tmp_path), Progress())) as rig:
+            kernel = alter(rig.build(Subject(repository.resolve(demo.old)))[0])
+            booted.choice = rig.choose(kernel)
+            with rig.guest.boot(kernel, booted.choice, tmp_path) as machine:
+                yield machine
+
+    yield booted
+    assert not qemus(process.OWNER)
+
+
+def test_every_boot_is_fresh_and_shut_in(boot, tmp_path):
+    for _ in range(2):
+        with boot() as machine:
+            assert machine.run("mkdir /etc/trace trace", timeout_s=60).ok
+            assert "default" not in machine.run("ip route", timeout_s=60).text
+    command = (tmp_path / "qemu-command.txt").read_text()
+    assert "restrict=on" in command and "hostfwd=tcp:127.0.0.1:" in command
+    assert "Linux version" in (tmp_path / "console.log").read_text()
+
+
+def test_another_kernel_than_the_one_built_is_noticed(boot):
+    with (
+        pytest.raises(HostError, match="not the one just built"),
+        boot(alter=lambda kernel: replace(kernel, build_id="12" * 20)),
+    ):
+        pass
+
+
+def test_a_panic_at_boot_ends_the_wait(boot):
+    # With panic=0 the guest hangs where it would reset, so only the console can tell.
+    hang = {"guest.cmdline": "init=/nothing panic=0", "guest.boot_timeout": "1d"}
+    with pytest.raises(CommitError, match=r"Kernel panic.*init /nothing failed") as raised, boot(hang):
+        pass
+    assert raised.value.stage == "boot"
+
+
+def test_a_panic_in_mid_command_ends_the_wait(boot):
+    with pytest.raises(CommitError, match=r"Kernel panic.*Out of memory") as raised, boot() as machine:
+        machine.run("echo 2 > /proc/sys/vm/panic_on_oom; tail /dev/zero", timeout_s=86400)
+    assert raised.value.stage == "benchmark"
+
+
+def test_a_guest_that_goes_silent_in_mid_command_times_out(boot):
+    with boot() as machine:
+        result = machine.run("echo 12345; ip link set eth0 down; sleep 1", timeout_s=3)
+    assert result.timed_out and not result.ok
+
+
+def test_a_killed_qemu_is_the_hosts_fault(boot):
+    with pytest.raises(TransientError, match="killed from outside"), boot() as machine:
+        os.kill(*qemus(process.OWNER), signal.SIGKILL)
+        machine.run("sleep 5", timeout_s=60)
+
+
+def test_a_port_that_is_taken(boot, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as squatter:
+        ports = [qemu._free_port(), squatter.getsockname()[1]]
+        monkeypatch.setattr(qemu, "_free_port", ports.pop)
+        with boot() as machine:
+            assert machine.run("echo here", timeout_s=60).text == "here\n"
+    assert not ports
+
+
+def test_kvm_that_starts_but_stays_silent_is_not_used(boot, tmp_path, monkeypatch):
+    wrapper = tmp_path / "qemu"
+    wrapper.write_text(
+        '#!/bin/sh\ncase "$*" in *"-accel kvm"*) exec sleep 600;; esac\nexec qemu-system-x86_64 "$@"'
+    )
+    wrapper.chmod(0o755)
+    monkeypatch.setattr(qemu, "_KVM_SILENCE_S", 1.0)
+    with boot({"guest.accelerator": "auto", "guest.qemu": str(wrapper)}):
+        assert boot.choice.choices["accelerator"] == "tcg"
+        assert "emulated" in boot.choice.caveats[0]
+
+
+def test_a_job_file_written_for_another_machine(boot, tmp_path):
+    job = tmp_path / "job.fio"
+    job.write_text("[a]\ndirectory=/mnt/my data\nsize=1m\n[b]\nfilename=/dev/nvme0n1\n")
+    with boot({"benchmark.job": str(job)}) as machine:
+        assert machine.run(
+            'test -b /dev/nvme0n1 && [ "$(stat -c %d . "/mnt/my data" | uniq | wc -l)" = 1 ]', timeout_s=60
+        ).ok
+
+
+def test_killed_during_a_boot_and_resumed_leaves_no_qemu(demo, tmp_path):
+    marker = f"test={tmp_path.name}{os.getpid()}"
+    run = ["run", "-c", demo.config_file, "--good", demo.old, "--bad", demo.new]
+    run += ["--set", f"guest.cmdline={marker}", "--set", "search.max_runs=2"]
+    for number, status in ((signal.SIGINT, 130), (signal.SIGKILL, -9)):
+        running = Running(run, tmp_path)
+        left = wait_until(partial(qemus, marker), timeout_s=1500)
+        os.kill(running.pid, number)
+        assert running.wait().status == status
+        assert qemus(marker) == (left if number == signal.SIGKILL else [])
+    assert bisectperf("resume", cwd=tmp_path, hook=partial(die_at_write, "boot", "inside", 0)).status == -9
+    assert bisectperf("resume", cwd=tmp_path).status == 4
+    assert not qemus(marker)
+    assert len(State(tmp_path / ".bisectperf").read().samples) == 2
+
+
+def test_compare_takes_ready_built_images(demo, tmp_path):
+    settings = config.load(demo.config_file)
+    repository = Repository(settings.tree)
+    with contextlib.closing(Rig(settings, repository, State(tmp_path), Progress())) as rig:
+        for name in (demo.old, demo.new):
+            shutil.copy(rig.build(Subject(repository.resolve(name)))[0].image, tmp_path / name)
+    flags = ["-c", demo.config_file, "--tree", tmp_path, "--runs", "2"]
+    ended = bisectperf("compare", f"./{demo.old}", f"./{demo.new}", *flags, cwd=tmp_path, timeout_s=600)
+    assert ended.status == 0, ended.err
+    (comparison,) = State(tmp_path / ".bisectperf").read().summary.comparisons
+    assert comparison.change.value < -0.3
