@@ -45,7 +45,7 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.trail = Trail()
+        self.trail = Trail(folder=path.parent)
         self._last = 0
         with self._explained():
             self._db = sqlite3.connect(path, timeout=60, isolation_level=None)

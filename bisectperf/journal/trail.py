@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import NamedTuple
 
 from bisectperf.model import (
@@ -47,6 +48,7 @@ class Trail:
     standing: list[Build | Sample | Failure | Mark] = field(default_factory=list)  # not withdrawn; in order
     mark_count: int = 0
     ever_marked: set[str] = field(default_factory=set)
+    folder: Path | None = None  # holds the files that the records name
 
     @property
     def start(self) -> Start:

@@ -9,6 +9,7 @@ from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Culprit, Estimate, Sample
+from bisectperf.report import comparison
 from bisectperf.report.rows import trail_rows
 
 FORMAT = 1
@@ -38,6 +39,7 @@ def document(trail: Trail) -> dict[str, Any]:
             {**_commit(trail, left.commit), "probability": left.probability}
             for left in (() if summary.outcome == "found" else summary.candidates)
         ],
+        "subjects": _subjects(trail),
         "notes": summary.notes,
         "caveats": guest.caveats if guest else (),
         "environment": {**trail.sittings[-1].facts, **(guest.facts if guest else {})},
@@ -54,6 +56,25 @@ def document(trail: Trail) -> dict[str, Any]:
         ],
         "samples": [_sample(sample, sample.order in standing) for sample in trail.samples],
     }
+
+
+def _subjects(trail: Trail) -> list[dict[str, Any]]:
+    return [
+        {
+            **_commit(trail, entry.row.subject.commit),
+            "name": entry.name,
+            "variant": entry.row.subject.variant,
+            "image": entry.row.subject.image,
+            "runs": len(entry.row.values),
+            "median": entry.row.median,
+            "spread": entry.row.spread,
+            "baseline": entry.is_baseline,
+            **_estimate("change", entry.against.change if entry.against else None),
+            "real": entry.against.real if entry.against else None,
+            "cause": entry.row.failure.cause if entry.row.failure else None,
+        }
+        for entry in comparison.entries(trail)
+    ]
 
 
 def _commit(trail: Trail, commit: str) -> dict[str, str]:

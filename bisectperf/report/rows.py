@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 
 from bisectperf.journal import Trail
 from bisectperf.model import Failure, Mark, Sample, Side, Subject
-from bisectperf.report import words
+from bisectperf.report import sides, words
+from bisectperf.report.blocks import Line, Table
 
 
 @dataclass
@@ -25,10 +26,14 @@ class Row:
 
     @property
     def spread(self) -> float | None:
-        """The standard deviation, relative to the mean."""
-        if len(self.values) < 2 or not (mean := statistics.fmean(self.values)):
-            return None
-        return statistics.stdev(self.values) / abs(mean)
+        return sides.spread(self.values)
+
+    @property
+    def reasons(self) -> tuple[str, ...]:
+        if not self.failure:
+            return ()
+        log = [f"log: {self.failure.log}"] if self.failure.log else []
+        return (*self.failure.cause.splitlines()[:2], *log)
 
     @property
     def skipped(self) -> bool:
@@ -54,7 +59,7 @@ class Row:
 
 def trail_rows(trail: Trail) -> list[Row]:
     start = trail.start
-    rows = {subject: Row(subject) for subject in (Subject(start.old), Subject(start.new))}
+    rows = {subject: Row(subject) for subject in start.subjects or (Subject(start.old), Subject(start.new))}
     for record in trail.standing:
         if isinstance(record, Mark):
             for subject in map(Subject, record.commits):
@@ -68,8 +73,29 @@ def trail_rows(trail: Trail) -> list[Row]:
             row.slow_runs += record.action == "slow"
             row.failure = None if record.action == "slow" else record
     for subject, row in rows.items():
-        row.side = _side(trail, row) if subject.plain else None
+        row.side = _side(trail, row) if subject.plain and not start.subjects else None
     return list(rows.values())
+
+
+def trail_table(trail: Trail, reasons: bool) -> Table:
+    blamed = {Subject(culprit.commit) for culprit in trail.summary.culprits}
+    lines = (
+        Line(
+            (
+                row.subject.commit[:12],
+                row.verdict(trail),
+                row.result(trail),
+                str(len(row.values) or ""),
+                words.percent(row.spread),
+                words.title(trail, row.subject),
+            ),
+            row.reasons if reasons else (),
+            row.subject in blamed,
+        )
+        for row in trail_rows(trail)
+        if row.subject.commit in trail.commits
+    )
+    return Table(("commit", "verdict", "median", "n", "spread", ""), "clrrrl", tuple(lines))
 
 
 def _side(trail: Trail, row: Row) -> Side | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Sequence
 
 from bisectperf.journal import Trail
 from bisectperf.model import Estimate, Subject
@@ -19,6 +20,10 @@ _SCALES = {
 def harmless(text: str) -> str:
     """Text from a commit or a guest, without anything that a terminal would obey."""
     return _CONTROL.sub(lambda match: " " if match[0] == "\t" else "?", _ESCAPE.sub("", text))
+
+
+def one_line(text: str) -> str:
+    return harmless(text).replace("\n", " ")
 
 
 def number(value: float) -> str:
@@ -42,6 +47,15 @@ def effect(estimate: Estimate) -> str:
     return f"{change(estimate.value)} (95% interval {change(estimate.low)} to {change(estimate.high)})"
 
 
+def ratio(ratio_less_one: float) -> str:
+    value = 1 + ratio_less_one
+    return f"{value:.3f}" if abs(value) < 10 else f"{value:,.1f}"
+
+
+def percent(fraction: float | None) -> str:
+    return "" if fraction is None else f"{fraction:.1%}"
+
+
 def probability(value: float) -> str:
     """Rounded down, and never a claim of certainty."""
     return "over 99.9%" if value > 0.999 else f"{math.floor(value * 1000) / 10:.1f}%"
@@ -57,11 +71,28 @@ def count(how_many: int, noun: str) -> str:
     return f"{how_many:,} {noun}{'' if how_many == 1 else 's'}"
 
 
+def listing(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
 def title(trail: Trail, subject: Subject) -> str:
     if subject.reverts:
         return f"with {' and '.join(commit[:12] for commit in subject.reverts)} reverted"
     known = trail.commits.get(subject.commit)
-    return harmless(known.subject).replace("\n", " ") if known else ""
+    return one_line(known.subject) if known else ""
+
+
+def name(trail: Trail, subject: Subject) -> str:
+    """A subject by the user's name for it, or else by its id."""
+    start = trail.start
+    names = start.names or {start.old: start.old_name, start.new: start.new_name}
+    kernel = names.get(subject.commit or subject.image, subject.image or subject.commit)
+    kernel = kernel[:12] if kernel == subject.commit else kernel
+    if subject.variant and len(names) == 1:
+        return one_line(subject.variant)
+    return one_line(
+        " ".join(filter(None, (kernel, subject.variant, "with the revert" * bool(subject.reverts))))
+    )
 
 
 def cite(trail: Trail, commit: str) -> str:
@@ -72,6 +103,9 @@ def cite(trail: Trail, commit: str) -> str:
 def outlook(trail: Trail) -> str:
     """How much is left to do."""
     summary = trail.summary
+    if subjects := trail.start.subjects:
+        done = f"{count(len(trail.samples), 'run')} of {count(len(subjects), 'subject')} so far"
+        return f"{done}, about {duration(summary.seconds_left)} left" if summary.seconds_left else done
     if summary.improved is None:
         return f"{count(trail.start.commits, 'commit')} left; measuring the ends"
     parts = [f"{count(summary.commits_left, 'commit')} left", f"about {count(summary.builds_left, 'step')}"]
