@@ -13,4 +13,4 @@ Flags = NDArray[np.bool_]
 def normalised(log_weights: Floats) -> Floats:
     """Probabilities in proportion to the exponentials."""
     weights: Floats = np.exp(log_weights - log_weights.max())
-    return weights / weights.sum()
+    return weights / float(weights.sum())

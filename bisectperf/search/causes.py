@@ -19,12 +19,13 @@ LEGACY = 2  # a change from before the range, which branches that forked early d
 RAMP = 3  # many commits each changed the metric a little
 
 FLUKE_ODDS = 0.003
-ODD_ONE_ODDS = (
-    0.2  # for a revert, which may undo too much or too little, and for an old end on a stable branch
-)
+# For a revert, which may undo too much or too little, and for an old end on a stable branch.
+ODD_ONE_ODDS = 0.05
 LEGACY_ODDS = 0.03  # shared among its forms
 RAMP_ODDS = 0.01
 IMPORT_ERROR = 0.01  # the chance that an imported verdict is wrong
+SERIES = 0.4  # the chance that two steps belong to one series
+SERIES_LENGTH = 6
 MINOR_SHARE = 0.1  # of the whole change; smaller steps are not hunted
 
 
@@ -36,8 +37,12 @@ class Causes:
     pattern: Floats  # cause by subject: how much of the cause's size the subject shows
     log_odds: Floats
     log_agreement: Floats  # of a step with the imported marks; -inf for other causes
+    log_closeness: Floats  # step by step: how much likelier they are together than apart
+    accident: Flags  # flukes of ordinary builds
+    lasting: Flags  # flukes of builds that were run at different times, so that bad runs are no excuse
     spread: Floats  # of the prior on its size
     sources: dict[int, Ints]  # for each legacy, the commits outside the range that have it
+    log_one_commit: float  # the prior of an average commit
     smallest: float  # size that counts
     whole: float  # the change between the ends
 
@@ -67,6 +72,10 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
     spread = np.full(len(kind), typical)
     spread[kind == FLUKE] = np.maximum(typical, (flukes * sure * np.abs(levels - whole / 2)).max(axis=1))
 
+    stints = np.bincount(seen.subject[np.diff(seen.subject, prepend=-1) != 0])
+    accident, lasting = np.zeros((2, len(kind)), np.bool_)
+    accident[kind == FLUKE] = (flukes & ~odd).any(axis=1)
+    lasting[kind == FLUKE] = flukes @ (stints * ~odd) > 1
     agreement = np.full(len(kind), -np.inf)
     agreement[: len(steps)] = _agreement(graph, classes)
     return Causes(
@@ -74,8 +83,12 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
         pattern=np.vstack([steps, flukes, legacies, graph.progress(commits)]),
         log_odds=log_odds,
         log_agreement=agreement,
+        log_closeness=_closeness(classes),
+        accident=accident,
+        lasting=lasting,
         spread=spread,
         sources=dict(zip(np.flatnonzero(kind == LEGACY).tolist(), sources, strict=True)),
+        log_one_commit=-math.log(graph.size - graph.outside),
         smallest=min(
             max(study.min_change, MINOR_SHARE * abs(whole)), max(abs(whole), study.min_change) * 0.7
         ),
@@ -90,11 +103,21 @@ def _legacies(graph: Graph, commits: list[int]) -> tuple[Flags, list[Ints]]:
     anchors[[graph.old, *graph.bases]] = True
     found: dict[bytes, tuple[Flags, Ints]] = {}
     for having in [anchors, *~roots[~(roots & anchors).any(axis=1)]]:
-        pattern = (roots & having).any(axis=1)
+        pattern = np.asarray((roots & having).any(axis=1))
         if not pattern.all():
             found.setdefault(pattern.tobytes(), (pattern, np.flatnonzero(having)))
     patterns = np.array([pattern for pattern, _ in found.values()], np.bool_).reshape(-1, len(commits))
     return patterns, [sources for _, sources in found.values()]
+
+
+def _closeness(classes: Classes) -> Floats:
+    """A change often comes as a series of patches, so a second step is likelier near the first."""
+    first, last = classes.bounds
+    distance = (np.maximum.outer(last, last) - np.minimum.outer(first, first)) / 2
+    nearby = SERIES_LENGTH / 2 / (SERIES_LENGTH + distance) ** 2
+    closeness: Floats = np.log(1 - SERIES + SERIES * np.maximum(nearby * len(classes.label), 0.5))
+    np.fill_diagonal(closeness, -np.inf)
+    return closeness
 
 
 def _agreement(graph: Graph, classes: Classes) -> Floats:

@@ -47,7 +47,12 @@ def choose(belief: Belief, hunted: Flags, suspect: int | None) -> Choice | None:
     commits, unknown, needed = _predict_unmeasured(belief, draws, hunted)
     subjects = [*study.seen.subjects, *map(belief.graph.subject, commits)]
     fresh = np.arange(len(subjects)) >= len(known)
-    gain = _information(belief, draws, np.vstack([known, unknown]) + host, fresh)
+    # Only disagreement that goes with the open question counts. The rest is as good as noise.
+    predicted = np.vstack([known + host, host])
+    relevant = predicted @ _pooling(draws, hunted)
+    aside = (predicted - relevant) ** 2 @ draws.weight
+    aside = np.concatenate([aside[:-1], np.full(len(commits), aside[-1])])
+    gain = _information(belief, draws, np.vstack([relevant[:-1], unknown + relevant[-1]]), aside, fresh)
 
     costs = study.costs
     unbuilt = np.array([subject not in study.evidence.built for subject in subjects])
@@ -84,7 +89,7 @@ def _draw(belief: Belief, hunted: Flags, suspect: int | None) -> _Draws:
     else:
         leading = (posterior.members == belief.step(suspect)).any(axis=1)
     share = float(posterior.probability @ leading)
-    boost = np.ones(len(leading))
+    boost = np.ones_like(posterior.probability)
     if suspect is not None and 0.5 < share < 1 - 1e-9:
         boost[~leading] = share / (1 - share)
     elif suspect is None and 1e-9 < share < 0.5:
@@ -98,6 +103,15 @@ def _draw(belief: Belief, hunted: Flags, suspect: int | None) -> _Draws:
     return _Draws(
         weight / weight.sum(), posterior.cell[picked], posterior.members[picked], posterior.sizes[picked]
     )
+
+
+def _pooling(draws: _Draws, hunted: Flags) -> Floats:
+    """The matrix that averages over draws with the same open steps."""
+    steps = np.sort(np.where(np.append(hunted, False)[draws.members], draws.members, -1), axis=1)
+    numbers: dict[bytes, int] = {}
+    groups = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in steps])
+    weights: Floats = (groups[:, None] == groups) * draws.weight[:, None]
+    return np.asarray(weights / weights.sum(axis=0))
 
 
 def _predict_measured(belief: Belief, draws: _Draws) -> tuple[Floats, Floats]:
@@ -116,7 +130,7 @@ def _predict_measured(belief: Belief, draws: _Draws) -> tuple[Floats, Floats]:
 
 
 def _predict_unmeasured(belief: Belief, draws: _Draws, hunted: Flags) -> tuple[list[int], Floats, Floats]:
-    """Commits worth a thought, their levels (commit by draw), and the chance that each is a culprit or its parent."""
+    """Commits worth a thought, their levels (commit by draw), and each one's chance to be needed later."""
     graph, classes, causes = belief.graph, belief.classes, belief.posterior.causes
     kinds = np.append(causes.kind, -1)[draws.members]
     draw, slot = np.nonzero((kinds == STEP) | (kinds == LEGACY))
@@ -149,7 +163,7 @@ def _predict_unmeasured(belief: Belief, draws: _Draws, hunted: Flags) -> tuple[l
 
 
 def _shortlist(belief: Belief, masks: list[int], open_bits: int, needed: dict[int, float]) -> list[int]:
-    """The drawn commits and their parents, those that best halve the draws, and a spread of others that split them."""
+    """Drawn commits and their parents, those that best halve the draws, and others that split them."""
     graph, study = belief.graph, belief.study
     # Of commits that contain the same draws, the earliest stands for all.
     earliest = dict(zip(reversed(masks), range(graph.new, -1, -1), strict=True))
@@ -164,7 +178,7 @@ def _shortlist(belief: Belief, masks: list[int], open_bits: int, needed: dict[in
     return [commit for commit in dict.fromkeys(commits) if graph.ids[commit] not in taken]
 
 
-def _information(belief: Belief, draws: _Draws, predicted: Floats, fresh: Flags) -> Floats:
+def _information(belief: Belief, draws: _Draws, predicted: Floats, aside: Floats, fresh: Flags) -> Floats:
     """Nats, by subject and number of runs: the entropy of "high or low", as far as the noise lets it show."""
     study, cells = belief.study, belief.posterior.cells
     fit, setting = study.fit, cells.setting[draws.cell]
@@ -185,7 +199,7 @@ def _information(belief: Belief, draws: _Draws, predicted: Floats, fresh: Flags)
     visits = np.zeros(len(fresh))
     visits[~fresh] = np.bincount(study.seen.subject, study.seen.weight)
     offsets = cells.offset[draws.cell] ** 2
-    variance = variance + ((offsets / (1 + visits[:, None] * offsets)) @ scaled)[:, None]
+    variance = variance + ((offsets / (1 + visits[:, None] * offsets)) @ scaled + aside)[:, None]
     return np.asarray(entropy * -np.expm1(-disagreement[:, None] / (2 * variance * entropy)))
 
 

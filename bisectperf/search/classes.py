@@ -39,6 +39,12 @@ class Classes:
         shares = self.scope.prior / np.maximum(self.mass, 1e-300)[self.label]
         return order, np.concatenate([[0], np.cumsum(shares[order])]), starts
 
+    @property
+    def bounds(self) -> tuple[Ints, Ints]:
+        """The first and the last commit of each class."""
+        order, _, starts = self._ordered
+        return order[starts[:-1]], order[starts[1:] - 1]
+
     def members(self, label: int) -> Ints:
         order, _, starts = self._ordered
         return order[starts[label] : starts[label + 1]]

@@ -17,6 +17,7 @@ from typing import Literal
 from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.search.belief import Belief
+from bisectperf.search.causes import FLUKE
 
 PROOF = 3.0  # log likelihood ratio at which a check is decided
 PAIR_LIMIT = 1.2  # what one pair can add, so that it takes three
@@ -78,7 +79,8 @@ class Confirmation:
         wanted = [parent for parent in self.baselines if not pairs[parent]]
         if wanted:
             return self._ask([self.subject, *wanted], 1 if study.long_runs else 3, "confirm")
-        if not self.differing():
+        differing = len(self.differing())
+        if not differing or (differing < len(self.baselines) and self.size * study.whole.value < 0):
             return Check("overlap")
         limit = PROOF if study.long_runs else PAIR_LIMIT
         variance = 2 * study.fit.visit_variance(study.runs_per_visit)
@@ -131,6 +133,8 @@ class Confirmation:
             return Check("passed")  # the hashes tell nothing here
         near = graph.near_descendants(self.suspect, 2 * WITNESS_RANKS[-1])
         near = [commit for commit in near if study.usable(graph.subject(commit))]
+        posterior = self.belief.posterior
+        wanted = 2 + (posterior.chance_of_any(posterior.causes.kind == FLUKE) > 0.5)
         agreed = disagreed = 0
         for commit in (near[rank] for rank in WITNESS_RANKS if rank < len(near)):
             witness = graph.subject(commit)
@@ -142,12 +146,14 @@ class Confirmation:
             check = self._check_gap(witness, control, expected, expected - self.size, "witness")
             if check.state == "open":
                 return check
+            if expected / self.size < 0.5:
+                continue  # its other side has the change too, so it can say nothing of the suspect
             kernels.add(built.get(witness))
             agreed += check.state == "passed"
             disagreed += check.state == "failed"
-            if agreed >= 2 + 2 * disagreed:
+            if agreed >= wanted + 2 * disagreed:
                 return Check("passed")
-        return Check("failed" if disagreed else "passed")
+        return Check("passed" if agreed >= 2 * disagreed else "failed")
 
     def _control(self, witness: int) -> Subject:
         """A build without the suspect. For a merge, its other side, which could bring the change as well."""

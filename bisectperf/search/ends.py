@@ -11,10 +11,11 @@ from bisectperf.planning import Request
 from bisectperf.search.observations import NEW, OLD
 from bisectperf.search.study import Study
 
-START_DOUBT = 0.001  # that the difference has the other sign; strict, as it is tested after every round
-KEEP_DOUBT = 0.03  # once other commits are being measured
+START_DOUBT = 0.0003  # that the difference has the other sign; strict, as it is tested after every round
+KEEP_DOUBT = 0.005  # once other commits are being measured
 MISS = 0.02  # the chance of a change that matters, at which the ends count as equal
 MOST_RUNS = 400  # of the ends, before whatever has not shown is called too small to see
+MOST_S = 12 * 3600  # likewise
 MOST_ROUNDS = 60  # for placing one commit
 
 
@@ -36,13 +37,13 @@ def compare_ends(study: Study, searching: bool) -> Ends:
     doubt = min(whole.below(0), 1 - whole.below(0))
     if done >= least or searching:
         if doubt < (KEEP_DOUBT if searching else START_DOUBT) and (
-            abs(whole.value) > _smallest(study) * (0.5 if searching else 0.8)
+            abs(whole.value) > _smallest(study) * (0.7 if searching else 0.8)
         ):
             return Ends("differ")
         smallest = _smallest(study)
         if max(whole.below(-smallest), 1 - whole.below(smallest)) < MISS:
             return Ends("equal", notes=_why_equal(study, doubt))
-    if runs >= MOST_RUNS:
+    if runs >= MOST_RUNS or (runs >= 20 and runs * study.costs.run_s >= MOST_S):
         note = (
             f"After {runs} runs the noise still hides changes below {detectable(study):.1%}. "
             "A quieter host or a longer benchmark would show smaller ones."
@@ -84,7 +85,7 @@ def describe_ends(study: Study, differ: bool) -> Summary:
     """The part of a summary that needs no commit graph."""
     if not study.has_ends:
         return Summary()
-    seen, fit = study.measured
+    _, fit = study.measured
     summary = Summary(notes=_caveats(study))
     if fit.spare_freedom < 3:
         return summary

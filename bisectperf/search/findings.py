@@ -11,7 +11,6 @@ from bisectperf.model import Candidate, Culprit, Estimate, Side, Summary
 from bisectperf.search import notes
 from bisectperf.search.arrays import Floats
 from bisectperf.search.belief import Belief, effective_count
-from bisectperf.search.causes import FLUKE
 from bisectperf.search.confirm import Confirmation
 from bisectperf.search.graph import Graph
 from bisectperf.search.hunt import Hunt
@@ -36,6 +35,8 @@ def summarise(ends: Summary, belief: Belief, hunt: Hunt, over: bool) -> Summary:
     chance[[*blamed, *hunt.overlaps]] = 0
     if over and blamed and not (hunt.hidden or hunt.stalled or hunt.requests):
         chance[:] = 0
+    elif over and hunt.hidden and not (hunt.stalled or hunt.requests or hunt.refuted):
+        chance *= np.isin(belief.classes.label, hunt.hidden)
     left = effective_count(chance) if chance.sum() > 0.01 else 0
     summary = replace(
         ends,
@@ -78,12 +79,9 @@ def _culprit(belief: Belief, found: Confirmation) -> Culprit:
     study = belief.study
     differing = found.differing()
     if study.goal.threshold is None:
-        # By the model, which pools all builds: a lone culprit's share is 1, not 1 give or take the noise.
-        posterior = belief.posterior
-        real = posterior.chance * (posterior.chance > 0.5) * (posterior.causes.kind != FLUKE)
-        pattern = posterior.causes.pattern
-        others = (real * posterior.size) @ (pattern[:, NEW] - pattern[:, OLD])
-        share = found.size / (others or found.size)
+        # By the model, which pools all builds. What is within noise of the whole change is all of it.
+        share = found.size / (found.levels[NEW] - found.levels[OLD] or found.size)
+        share = 1.0 if abs(share - 1) < 0.05 else share
     else:
         seen, fit = study.measured
         step = fit.difference(seen.subjects[found.subject], seen.subjects[differing[0]])

@@ -99,7 +99,7 @@ class Graph:
 
     def progress(self, commits: Sequence[int]) -> Floats:
         """About which share of the range each commit contains."""
-        return np.array([self._sketches[commit].bit_count() for commit in commits]) / len(self._landmarks)
+        return np.array([self._sketches[commit].bit_count() / len(self._landmarks) for commit in commits])
 
     def distances(self, rows: Sequence[int], columns: Sequence[int]) -> Floats:
         """About how many commits one of each pair contains and the other does not."""

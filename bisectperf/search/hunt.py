@@ -15,11 +15,13 @@ from bisectperf.search.confirm import Confirmation
 from bisectperf.search.scope import BLAMABLE
 
 SUSPECT = 0.8  # the probability at which a commit is put to the checks
-ANOTHER = 0.1  # the chance of a further culprit that is worth more builds
-WORTHLESS = 1e-4  # nats
-MOST_FAILURES = 30  # within one range, before the rest of it is taken to be broken too
-GRADUAL_BUILDS = 12  # before a change may be called gradual
-GRADUAL_SHARE = 0.3  # of the whole change; a step of this size is hunted even on a slope
+CORNERED = 0.3  # the same, where it and its parents are built, and so the checks are cheap
+ANOTHER = 0.25  # the chance of a further culprit that is worth more builds
+STANDS_OUT = 4.0  # in offsets between builds
+WORTHLESS = 2e-4  # nats
+MOST_FAILURES = 45  # within one range, before the rest of it is taken to be broken too
+GRADUAL_BUILDS = 16  # before a change may be called gradual
+GRADUAL_SHARE = 0.25  # of the whole change; a step of this size is hunted even on a slope
 
 
 @dataclass
@@ -37,7 +39,7 @@ class Hunt:
 
 
 def pursue(belief: Belief) -> Hunt:
-    goal, posterior = belief.study.goal, belief.posterior
+    goal = belief.study.goal
     hunt = Hunt(belief.steps(BLAMABLE))
     doubted = _try_suspects(belief, hunt)
     if len(hunt.culprits) >= (goal.max_culprits if goal.threshold is None else 1):
@@ -47,9 +49,8 @@ def pursue(belief: Belief) -> Hunt:
         return hunt
     _set_aside_hidden(belief, hunt)
 
-    explained = hunt.culprits or hunt.hidden or hunt.refuted
-    hunt.gradual = _is_gradual(belief, hunt)
-    if hunt.gradual or posterior.chance_of_any(hunt.hunted) < (ANOTHER if explained else 0.02):
+    if _only_slope_left(belief, hunt) or not _worth_more(belief, hunt):
+        hunt.gradual = belief.posterior.chance_of_any(belief.posterior.causes.kind == RAMP) > 0.5
         return hunt
     choice = choose(belief, hunt.hunted, doubted)
     if (
@@ -63,15 +64,35 @@ def pursue(belief: Belief) -> Hunt:
     return hunt
 
 
+def _worth_more(belief: Belief, hunt: Hunt) -> bool:
+    posterior = belief.posterior
+    if not (hunt.culprits or hunt.hidden or hunt.refuted):
+        return posterior.chance_of_any(hunt.hunted) >= 0.02
+    return posterior.chance_of_any(hunt.hunted, _least_further(belief, hunt)) >= ANOTHER
+
+
+def _least_further(belief: Belief, hunt: Hunt) -> float:
+    """A further step must stand out from the offsets between builds, which few builds can make look small."""
+    largest = max((abs(found.size) for found in hunt.culprits), default=0.0)
+    return max(STANDS_OUT * belief.posterior.build_offset, min(3 * belief.study.min_change, largest / 2))
+
+
 def _try_suspects(belief: Belief, hunt: Hunt) -> int | None:
     """Put the likely commits to the checks. Returns one that passed, but is not yet sure enough."""
     graph, study, chance = belief.graph, belief.study, belief.chance
-    likely = np.flatnonzero(chance >= min(SUSPECT, study.goal.confidence)).tolist()
+    likely = [
+        commit
+        for commit in np.flatnonzero(chance >= CORNERED).tolist()
+        if chance[commit] >= min(SUSPECT, study.goal.confidence)
+        or (len(belief.classes.members(belief.step(commit))) == 1 and _is_measured(belief, commit))
+    ]
     likely.sort(key=lambda commit: -abs(belief.posterior.size[belief.step(commit)]))
     doubted = None
     for suspect in likely:
         step = belief.step(suspect)
         if not hunt.hunted[step] or not study.usable(graph.subject(suspect)):
+            continue
+        if hunt.culprits and abs(belief.posterior.size[step]) < _least_further(belief, hunt):
             continue
         sure = chance[suspect] >= study.goal.confidence
         if not sure and not all(study.usable(graph.subject(parent)) for parent in graph.parents[suspect]):
@@ -94,6 +115,11 @@ def _try_suspects(belief: Belief, hunt: Hunt) -> int | None:
     return doubted
 
 
+def _is_measured(belief: Belief, commit: int) -> bool:
+    graph = belief.graph
+    return all(graph.subject(one) in belief.study.seen.subjects for one in (commit, *graph.parents[commit]))
+
+
 def _set_aside_hidden(belief: Belief, hunt: Hunt) -> None:
     study, graph = belief.study, belief.graph
     if not study.evidence.unusable:
@@ -104,29 +130,28 @@ def _set_aside_hidden(belief: Belief, hunt: Hunt) -> None:
         untried = members.difference(failed, (s.commit for s in study.seen.subjects if s.plain))
         # Commits that the user skipped cost no build, and say nothing of their neighbours.
         wasted = min(len(failed), study.evidence.spent_builds - len(study.seen.subjects))
-        if failed and (not untried or (wasted >= MOST_FAILURES and len(untried) > MOST_FAILURES)):
+        affordable = study.goal.max_builds - study.evidence.spent_builds
+        if failed and (not untried or (wasted >= MOST_FAILURES and len(untried) > 2 * affordable)):
             hunt.hidden.append(step)
             hunt.hunted[step] = False
 
 
-def _is_gradual(belief: Belief, hunt: Hunt) -> bool:
-    posterior = belief.posterior
+def _only_slope_left(belief: Belief, hunt: Hunt) -> bool:
+    posterior, fit = belief.posterior, belief.study.fit
+    step = GRADUAL_SHARE * abs(posterior.causes.whole)
     return (
         len(belief.study.seen.subjects) >= GRADUAL_BUILDS
-        and posterior.chance_of_any(posterior.causes.kind == RAMP) > 0.95
-        and posterior.chance_of_any(hunt.hunted, GRADUAL_SHARE * abs(posterior.causes.whole)) < ANOTHER
+        and np.diff(np.sort(fit.weights @ fit.levels)).max() < step
+        and posterior.chance_of_any(posterior.causes.kind == RAMP) > 0.9
+        and posterior.chance_of_any(hunt.hunted, 1.5 * step) < 0.5
     )
 
 
 def _out_of_patience(belief: Belief, suspect: int) -> bool:
-    """Whether the last doubts about a suspect have cost twice as much as finding it did."""
-    study, commit = belief.study, belief.graph.ids[suspect]
-    first = next((place for place, sample in enumerate(study.samples) if sample.about == commit), None)
-    if first is None:
-        return False
-
-    def cost_s(count: int) -> float:
-        builds = len({sample.subject for sample in study.samples[:count]})
-        return builds * study.costs.build_s + count * study.costs.run_s
-
-    return cost_s(len(study.samples)) > 3 * cost_s(first) + 10 * study.costs.build_s + 100 * study.costs.run_s
+    """Whether the last doubts about a suspect have taken far more than finding and checking it did."""
+    samples, commit = belief.study.samples, belief.graph.ids[suspect]
+    first = next((place for place, sample in enumerate(samples) if sample.about == commit), len(samples))
+    later = [sample.subject for sample in samples[first:] if sample.purpose == "search"]
+    before = {sample.subject for sample in samples[:first]}
+    repeats = sum(subject in before for subject in later)
+    return repeats > len(samples) - len(later) + 20 or len(set(later) - before) > 1.5 * len(before) + 10

@@ -18,7 +18,7 @@ from bisectperf.search.observations import Observations
 
 WANDERS = {0.0: 0.6, 0.2: 0.17, 0.7: 0.14, 2.5: 0.09}  # the random walk's step per run, in σ: prior
 BOOT_OFFSETS = {0.0: 0.45, 1.0: 0.35, 3.5: 0.2}  # in σ: prior
-NEGLIGIBLE = 1e-5
+NEGLIGIBLE = 1e-4
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def fit_noise(seen: Observations, guess: float) -> Fit:
     # subject that shares no spell with the others with a huge variance.
     precision = products[:, :count, :count] + 1e-9 * np.eye(count)
     precision[:, 0, 0] += 1
-    covariance = np.linalg.inv(precision)
+    covariance = np.asarray(np.linalg.inv(precision), np.float64)
     levels = (covariance @ products[:, :count, count:])[:, :, 0]
     squares = products[:, count, count] - np.sum(levels * products[:, :count, count], axis=1)
     squares = np.maximum(squares, guess**2)

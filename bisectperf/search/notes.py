@@ -31,12 +31,14 @@ def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Itera
                 f"The merge {name} brings the change, but its parent {alike[0]} behaves like it already. "
                 "The commit behind it may be on that branch, and show only together with the other."
             )
-        if not belief.study.usable(found.reverted):
+        if found.suspect == graph.new:
+            yield f"{name} is the new end itself, so neither a revert nor a later build could back it up."
+        elif not belief.study.usable(found.reverted):
             yield f"{name} could not be reverted on the new end, so no revert was measured."
         elif culprit.revert and culprit.revert.high / culprit.share < 0.7:
             yield (
-                f"Reverting {name} on the new end takes back only {culprit.revert.value:.0%} of the whole "
-                "change. Later commits may have the same effect, or build on it."
+                f"Reverting {name} on the new end takes back only {max(culprit.revert.value, 0):.0%} of the "
+                "whole change. Later commits may have the same effect, or build on it."
             )
     for merge in hunt.overlaps:
         yield (
@@ -100,6 +102,8 @@ def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
             f"{what} lies, by the measurements, among commits that your marks rule out. "
             "If a mark may be wrong, withdraw it with `bisectperf mark unknown` and resume."
         )
+    elif belief.classes.scope.user and (hunt.refuted or hunt.stalled):
+        yield "A wrong mark could cause this. `bisectperf mark unknown` withdraws one."
     if hunt.gradual:
         yield f"{what} is gradual: many commits each add a little. Against the old end: {_curve(belief)}."
     if hunt.stalled:
@@ -132,7 +136,7 @@ def _curve(belief: Belief) -> str:
     progress = graph.progress(commits)
     wanted = np.linspace(0, 1, CURVE_POINTS + 1)[1:]
     places = dict.fromkeys(np.abs(progress - wanted[:, None]).argmin(axis=1).tolist())
+    points = [graph.subject(commits[place]) for place in places]
     return ", ".join(
-        f"{study.change(graph.subject(commits[place]), study.old).value:+.1%} at {graph.short(commits[place])}"
-        for place in places
+        f"{study.change(point, study.old).value:+.1%} at {point.commit[:12]}" for point in points
     )

@@ -66,6 +66,8 @@ def observe(
     middles = medians(values, subject)
     weights = run_weights(values, group, harmless=abs(middles[NEW] - middles[OLD]) / 10)
 
+    kept = weights > 0.01
+
     opens = [True] + [not b.boot or b.boot != a.boot or b.subject != a.subject for a, b in pairwise(samples)]
     first = np.flatnonzero(opens)
     visit = np.cumsum(opens) - 1
@@ -86,8 +88,8 @@ def observe(
         weight=weight,
         runs=np.bincount(visit).astype(np.float64),
         within_squares=float(weights @ (values - value[visit]) ** 2),
-        freedom=float(np.sum(weights > 0.01) - spell[-1] - 1),
-        rounding=_rounding(values, group) if threshold is None else VERDICT_NOISE,
+        freedom=float(kept.sum() - spell[-1] - 1),
+        rounding=_rounding(values[kept], group[kept]) if threshold is None else VERDICT_NOISE,
         timeouts=int(np.isinf(raw).sum()),
     )
 

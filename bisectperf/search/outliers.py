@@ -8,6 +8,7 @@ from bisectperf.search.arrays import Floats, Ints
 
 FAR = 3.0  # standard deviations
 WINDOW = 7  # runs over which the host's level is followed
+LEAST_WEIGHT = 1e-8
 MOST_REJECTED = 0.3  # beyond this share they are not outliers but the noise itself
 
 
@@ -22,7 +23,7 @@ def medians(values: Floats, groups: Ints) -> Floats:
 def successive_gaps(values: Floats, groups: Ints) -> Floats:
     """The sizes of the differences between one run of a group and its next."""
     order = np.argsort(groups, kind="stable")
-    return np.abs(np.diff(values[order]))[np.diff(groups[order]) == 0]
+    return np.asarray(np.abs(np.diff(values[order]))[np.diff(groups[order]) == 0])
 
 
 def run_weights(values: Floats, groups: Ints, harmless: float) -> Floats:
@@ -31,18 +32,33 @@ def run_weights(values: Floats, groups: Ints, harmless: float) -> Floats:
     Of two runs that disagree, both lose their weight; the search then finds it worth while to run a third.
     """
     gaps = successive_gaps(values, groups)
-    gaps = gaps[gaps > 0]  # ties come from rounding, or from a metric that rests at zero
-    if len(gaps) < 3:
-        return np.ones(len(values))
-    residuals = values - medians(values, groups)[groups]
+    ties, gaps = bool((gaps == 0).any()), gaps[gaps > 0]  # from rounding, or a metric that rests at zero
+    residuals = plain = values - medians(values, groups)[groups]
+    if len(gaps) < 3 or np.mean(plain == 0) > 0.85:
+        return _strays(values, plain, harmless) if ties else np.ones(len(values))
     if len(values) > 2 * WINDOW:
         detrended = values - _running_median(residuals)
         residuals = detrended - medians(detrended, groups)[groups]
     distances = np.abs(residuals)
     spread = max(_middle(gaps) / 0.954, _middle(distances) / 0.674)
     limit = max(FAR * spread * (1 + 3 / len(gaps)), harmless)  # a spread from few gaps is often too small
-    weights: Floats = np.maximum((limit / np.maximum(distances, limit)) ** 6, 1e-8)
+    if _host_jumps(plain, 1.5 * limit):
+        return np.ones(len(values))
+    weights: Floats = np.maximum((limit / np.maximum(distances, limit)) ** 6, LEAST_WEIGHT)
     return weights if np.mean(weights < 0.5) <= MOST_REJECTED else np.ones(len(values))
+
+
+def _strays(values: Floats, residuals: Floats, harmless: float) -> Floats:
+    """Without noise, an outlier is a value that occurs once and is unlike the rest of its group."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.where((counts[which] == 1) & (np.abs(residuals) > harmless), LEAST_WEIGHT, 1.0)
+
+
+def _host_jumps(residuals: Floats, limit: float) -> bool:
+    """Whether far runs come in stretches. Dropping those would hide how unsteady the host is."""
+    far = np.sign(residuals) * (np.abs(residuals) > limit)
+    followed = int(np.sum(far[1:] * far[:-1] > 0))
+    return followed >= 3 and followed > 0.25 * int(np.count_nonzero(far))
 
 
 def _middle(values: Floats) -> float:

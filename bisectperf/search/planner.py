@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bisectperf.model import Mark, Subject, Summary
+from bisectperf.model import Mark, Outcome, Side, Subject, Summary
 from bisectperf.planning import Evidence, Goal, History, Plan, Request
 from bisectperf.search.belief import Belief
 from bisectperf.search.budget import afford
@@ -22,7 +22,7 @@ from bisectperf.search.study import Study
 
 
 class Search:
-    """A planner that finds the commits which changed the metric. What it keeps between calls only saves time."""
+    """Finds the commits that changed the metric. What it keeps between calls only saves time."""
 
     def __init__(self, history: History, goal: Goal) -> None:
         self._graph = Graph(history)
@@ -47,7 +47,7 @@ class Search:
             if look.state == "open":
                 return self._before_hunt(study, summary, look.requests)
             notes = summary.notes + ends.notes + look.notes
-            outcome = "no-difference" if look.state == "equal" else "inconclusive"
+            outcome: Outcome = "no-difference" if look.state == "equal" else "inconclusive"
             return Plan(replace(summary, outcome=outcome, phase="done", notes=notes))
         return self._check_bases(study, summary) or self._hunt(study, summary)
 
@@ -94,7 +94,7 @@ class Search:
                 return self._before_hunt(study, replace(summary, phase="base"), requests)
             if side == "new":
                 notes = (*summary.notes, self._changed_base(base))
-                verdicts = {graph.ids[base]: side}
+                verdicts: dict[str, Side] = {graph.ids[base]: side}
                 return Plan(
                     replace(summary, outcome="inconclusive", phase="done", verdicts=verdicts, notes=notes)
                 )

@@ -18,14 +18,27 @@ from bisectperf.search.arrays import Flags, Floats, Ints, normalised
 from bisectperf.search.causes import FLUKE, STEP, Causes
 from bisectperf.search.noise import Fit
 
-BUILD_OFFSETS = {0.0: 0.6, 0.45: 0.17, 1.1: 0.12, 3.0: 0.07, 10.0: 0.04}  # in σ: prior
+# In σ: prior. With a coarser grid, false steps would make up for the misfit.
+BUILD_OFFSETS = {
+    0.0: 0.5,
+    0.4: 0.13,
+    0.7: 0.1,
+    1.1: 0.08,
+    1.7: 0.06,
+    2.7: 0.05,
+    4.5: 0.04,
+    8.0: 0.02,
+    15.0: 0.02,
+}
 USUAL_OFFSET = 0.02  # larger offsets between builds are less likely, however large σ is
-STEP_COUNTS = (0.1, 1.0, 0.1, 0.03, 0.01, 0.004, 0.002)  # prior weights of no step, one, two, ...
-SAME_DIRECTION = 0.85  # the chance that a step goes the way of the whole change
-FLUKE_CONTAGION = 5.0  # where one build was a fluke, others are likelier to be
-MOST_CAUSES = 10
-MOST_SETS = 24  # that are extended by every cause
-NEGLIGIBLE = 16.0  # in log probability below the best
+STEP_COUNTS = (0.3, 1.0, 0.1, 0.03, 0.01, 0.004, 0.002)  # prior weights of no step, one, two, ...
+SAME_DIRECTION = 0.9  # the chance that a step goes the way of the whole change
+FLUKE_CONTAGION = 25.0  # where one build was a fluke, others are likelier to be
+HUGE_FLUKE = 0.3  # code layout rarely does more than this
+MOST_CAUSES = 14
+MOST_SWAPS = 12  # sets that are extended after the descents
+RIVALS = 4
+NEGLIGIBLE = 14.0  # in log probability below the best
 
 
 @dataclass(frozen=True)
@@ -89,6 +102,11 @@ class Posterior:
         """Of each cause, if it is real."""
         return self._total(self.sizes) / np.maximum(self.chance, 1e-300)
 
+    @property
+    def build_offset(self) -> float:
+        """The spread of the offsets between builds."""
+        return float(self.probability @ (self.cells.offset * self.cells.sigma)[self.cell])
+
     def holds(self, causes: Flags) -> Flags:
         """Which members of each explanation are among the flagged causes."""
         return np.append(causes, False)[self.members]
@@ -101,7 +119,7 @@ class Posterior:
         """The level of each subject, flukes aside, if the cause is real."""
         weights = self.probability * (self.members == cause).any(axis=1)
         sizes = self._total(self.sizes, weights / max(weights.sum(), 1e-300))
-        return (sizes * (self.causes.kind != FLUKE)) @ self.causes.pattern
+        return np.asarray((sizes * (self.causes.kind != FLUKE)) @ self.causes.pattern)
 
     def _total(self, values: Floats, weights: Floats | None = None) -> Floats:
         weighted = values * (self.probability if weights is None else weights)[:, None]
@@ -111,16 +129,30 @@ class Posterior:
 
 def explain(fit: Fit, kernels: Ints, causes: Causes) -> Posterior:
     explorer = _Explorer(make_cells(fit, kernels, causes.whole), causes, fit.freedom)
-    # Large offsets between builds explain anything, and so hide the gain from each single cause.
-    # Hence the first descent goes by the cells that have none.
-    chosen: tuple[int, ...] = ()
-    while (better := explorer.extend(chosen)) is not None and len(chosen) < MOST_CAUSES - 1:
-        chosen = tuple(sorted((*chosen, better)))
-    while len(explorer.extended) < MOST_SETS and (lead := explorer.next_lead()) is not None:
+    explorer.descend((), patient=True)
+    # A rival to one of the steps may need several flukes before it fits, which no single swap would find.
+    steps = [cause for cause in explorer.leader if causes.kind[cause] == STEP]
+    for others in [tuple(other for other in steps if other != step) for step in steps] or [()]:
+        for rival in explorer.extend(others).rivals:
+            explorer.descend(tuple(sorted((*others, rival))), patient=False)
+    limit = len(explorer.extended) + MOST_SWAPS
+    while len(explorer.extended) < limit and (lead := explorer.next_lead()) is not None:
         for base in (*(lead[:place] + lead[place + 1 :] for place in range(len(lead))), lead):
-            if base not in explorer.extended and len(base) < MOST_CAUSES:
-                explorer.extend(base)
+            explorer.extend(base)
     return explorer.result()
+
+
+@dataclass(frozen=True)
+class _Outlook:
+    """Where to go on from a set.
+
+    Large offsets between builds explain anything. That hides the gain from each single cause, so `helpful`
+    goes by the cells without offsets; and it forgives flukes, so `rivals` go by all cells.
+    """
+
+    helpful: int | None  # the cause to add
+    score: float  # with it
+    rivals: list[int]  # the best steps to add
 
 
 class _Explorer:
@@ -132,9 +164,12 @@ class _Explorer:
         self.shown = self.weighted[:, :, -1]
         self.squares = cells.products[:, -1, -1]
         self.is_step, self.is_fluke = causes.kind == STEP, causes.kind == FLUKE
+
         self.onward = np.where(self.is_step, 2 * SAME_DIRECTION, 1.0)
         self.plain = np.flatnonzero(cells.offset == 0)
-        self.extended: dict[tuple[int, ...], frozenset[int]] = {}
+        self.steps = int(self.is_step.sum())
+        self.extended: dict[tuple[int, ...], _Outlook] = {}
+        self.leader: tuple[int, ...] = ()
         self.leads: dict[tuple[int, ...], float] = {}
         self.followed = 0
 
@@ -143,8 +178,20 @@ class _Explorer:
         nothing = np.zeros((len(score), 0))
         self.found = [(score, np.arange(len(score)), nothing.astype(np.intp), nothing)]
 
-    def extend(self, base: tuple[int, ...]) -> int | None:
-        """Score the base with each other cause. Returns the one that helps most without build offsets."""
+    def descend(self, base: tuple[int, ...], patient: bool) -> None:
+        """Add causes while that helps. Unless patient, stop once the set is larger than the best."""
+        while (outlook := self.extend(base)).helpful is not None:
+            if not patient and len(base) >= len(self.leader) + (outlook.score < self.best - NEGLIGIBLE):
+                return
+            base = tuple(sorted((*base, outlook.helpful)))
+
+    def extend(self, base: tuple[int, ...]) -> _Outlook:
+        """Score the base with each other cause."""
+        if base not in self.extended:
+            self.extended[base] = self._extend(base) if len(base) < MOST_CAUSES else _Outlook(None, 0.0, [])
+        return self.extended[base]
+
+    def _extend(self, base: tuple[int, ...]) -> _Outlook:
         held = np.array(base, np.intp)
         cross = self.weighted[:, held, :-1] @ self.causes.pattern.T  # cell, member, cause
         block = cross[:, :, held] + self.ridge[:, held, None] * np.eye(len(held))
@@ -165,7 +212,12 @@ class _Explorer:
 
         before = (base_score - self.freedom / 2 * np.log(base_squares))[self.plain].max() + base_prior
         after = score[self.plain].max(axis=0)
-        helpful = int(after.argmax()) if after.max() > before - 2 else None
+        helpful = int(after.argmax()) if after.max() > before - 1 else None
+        forgiving = score[:, : self.steps].max(axis=0)
+        possible = np.flatnonzero(np.isfinite(forgiving))
+        likeliest = possible[np.argsort(-forgiving[possible])[:2]]
+        fittest = possible[np.argsort(prior[possible] - forgiving[possible])[:RIVALS]]
+        rivals = list(dict.fromkeys([*fittest.tolist(), *likeliest.tolist()]))
 
         score[:, self._scored_before(base)] = -np.inf
         cell, cause = np.nonzero(score > max(self.best, score.max() - 5) - NEGLIGIBLE)
@@ -176,43 +228,56 @@ class _Explorer:
             all_sizes = np.hstack([base_sizes[cell] - shift * added, added])
             variances = np.diagonal(inverse, axis1=1, axis2=2)[cell] + shift**2 * added_variance
             variances = np.hstack([variances, added_variance]) * (squares[cell, cause, None] / self.freedom)
-            scores = score[cell, cause] + self._log_size_priors(members, all_sizes, np.sqrt(variances))
+            scores = score[cell, cause] + self._log_size_priors(cell, members, all_sizes, np.sqrt(variances))
             self._keep(base, scores, cell, members, all_sizes)
-        return helpful
+        return _Outlook(helpful, float(after.max()), rivals)
 
     def _log_priors(self, held: Ints) -> tuple[float, Floats]:
         """Of the base, and of the base with each cause. The imported marks go by the step that suits them."""
         causes = self.causes
-        steps, flukes = int(self.is_step[held].sum()), int(self.is_fluke[held].sum())
+        steps, flukes = int(self.is_step[held].sum()), int(causes.accident[held].sum())
         agreement = causes.log_agreement[held].max(initial=-np.inf)
-        common = causes.log_odds[held].sum() + sum(math.log1p(FLUKE_CONTAGION * n) for n in range(flukes))
+        common = causes.log_odds[held].sum() + max(flukes - 1, 0) * math.log(FLUKE_CONTAGION)
         base = common + _log_count_prior(steps) + (agreement if steps else 0.0)
         as_step = common + _log_count_prior(steps + 1) + np.maximum(agreement, causes.log_agreement)
-        as_other = base + self.is_fluke * math.log1p(FLUKE_CONTAGION * flukes)
+        if steps:
+            closeness = causes.log_closeness[held[:steps]]
+            closest = closeness[:, held[:steps]].max()
+            base += closest if steps > 1 else 0.0
+            as_step[: closeness.shape[1]] += np.maximum(closeness.max(axis=0), closest)
+        as_other = base + causes.accident * (math.log(FLUKE_CONTAGION) if flukes else 0.0)
+        if not steps:
+            # Nothing can tell a fluke of the new end from a step at it. Left at its odds, that fluke would
+            # outweigh the last commit of any long range.
+            base += causes.log_one_commit * bool(flukes)
+            as_other += causes.log_one_commit * (causes.accident | bool(flukes))
         prior = causes.log_odds + np.where(self.is_step, as_step, as_other)
         prior[held] = -np.inf
         return float(base), prior
 
-    def _log_size_priors(self, members: Ints, sizes: Floats, errors: Floats) -> Floats:
+    def _log_size_priors(self, cell: Ints, members: Ints, sizes: Floats, errors: Floats) -> Floats:
         """The normal prior on sizes, mended: no cause is tiny, and most steps go the way of the whole."""
         sizes = sizes if self.causes.whole >= 0 else -sizes
-        smallest, onward = self.causes.smallest, self.onward[members]
+        onward = self.onward[members]
+        ordinary = 3 * (self.cells.offset * self.cells.sigma)[cell, None]  # no fluke, but an offset
+        smallest = np.maximum(self.causes.smallest, ordinary * self.is_fluke[members])
         factors = onward * ndtr((sizes - smallest) / errors) + (2 - onward) * ndtr(
             (-sizes - smallest) / errors
         )
+        factors /= 1 + self.causes.lasting[members] * np.square(np.square(sizes / HUGE_FLUKE))
         return np.asarray(np.log(factors + 1e-12).sum(axis=1))
 
     def _scored_before(self, base: tuple[int, ...]) -> list[int]:
         """The causes that make a set which was already reached from another base."""
         members = frozenset(base)
-        others = [other - members for other in self.extended.values() if len(other) == len(members)]
-        self.extended[base] = members
+        others = [set(other) - members for other in self.extended if len(other) == len(members)]
         return [min(extra) for extra in others if len(extra) == 1]
 
     def _keep(self, base: tuple[int, ...], scores: Floats, cell: Ints, members: Ints, sizes: Floats) -> None:
         self.found.append((scores, cell, members, sizes))
         top = float(scores.max())
-        self.best = max(self.best, top)
+        if top > self.best:
+            self.best, self.leader = top, tuple(sorted(members[scores.argmax()].tolist()))
         totals = np.bincount(members[:, -1], np.exp(scores - top))
         for cause in np.argsort(-totals, kind="stable")[:4].tolist():
             if totals[cause] > 0:

@@ -16,7 +16,7 @@ MERGE_WEIGHT = 0.2
 BLAMABLE, OFF_PATH, MARKED_OUT, OUTSIDE = range(4)
 # Commits that may not be blamed keep a little weight, so that a change among them is seen for what it is
 # and not pinned on the nearest commit that may.
-SHARES = {BLAMABLE: 1.0, OFF_PATH: 0.01, MARKED_OUT: 1e-5}
+SHARES = {BLAMABLE: 1.0, OFF_PATH: 0.01, MARKED_OUT: 0.005}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ PAUSE_S = 3600.0  # after a break of this length the host's level is learnt anew
 
 
 class Study:
-    """Decisions rest on `seen` and `fit`. Figures for the user come from `change`, which ignores a threshold."""
+    """Decisions rest on `seen` and `fit`. Figures for the user rest on `measured`."""
 
     def __init__(
         self, ends: tuple[Subject, Subject], goal: Goal, evidence: Evidence, samples: Sequence[Sample]
@@ -77,7 +77,7 @@ class Study:
         return Estimate(*(seen.scale.relative(value + side * margin, base) for side in (0, -1, 1)))
 
     def rounds(self, subjects: Sequence[Subject], count: int, purpose: str, about: str = "") -> list[Request]:
-        """Visit the subjects in turn, each round in a new order, so that no rhythm of the host favours one."""
+        """Visit the subjects in turn, in random order, so that no rhythm of the host favours one."""
         return [
             Request(subject, self.runs_per_visit, purpose, about)
             for _ in range(count)

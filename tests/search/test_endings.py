@@ -1,0 +1,118 @@
+"""Endings without a culprit, budgets, and the forecast."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import pytest
+
+from benchmarks.simulation.graphs import line
+from bisectperf.planning import Costs, Goal
+from bisectperf.search import Search
+from tests.search.common import blamed, lab_for, remaining, search, shaped, short, subject, told
+
+
+def test_no_difference_says_what_it_could_have_seen() -> None:
+    summary = search(lab_for(line(50), {}))
+    assert summary.outcome == "no-difference"
+    assert summary.detectable and 0.003 < summary.detectable < 0.012
+
+
+def test_noise_that_hides_small_changes_is_named() -> None:
+    lab = lab_for(line(50), {}, noise=0.3)
+    summary = search(lab)
+    assert summary.outcome == "no-difference"
+    assert summary.detectable and summary.detectable > 0.05
+    assert told(summary, "noise still hides")
+    assert len(lab.samples) < 500
+
+
+@pytest.mark.parametrize(
+    ("factor", "goal", "outcome"),
+    [
+        (0.97, {"min_change": 0.1}, "no-difference"),
+        (0.997, {}, "no-difference"),
+        (0.997, {"min_change": 0.001}, "found"),
+        (0.8, {"threshold": 500}, "no-difference"),
+    ],
+)
+def test_changes_that_matter(factor: float, goal: dict[str, Any], outcome: str) -> None:
+    assert search(lab_for(line(20), {7: factor}, noise=0.0005), **goal).outcome == outcome
+
+
+def test_offsets_that_cancel_a_change_at_the_ends_are_noticed() -> None:
+    summary = search(shaped(line(20), dict.fromkeys(range(7, 20), 0.95)))
+    assert summary.outcome == "inconclusive"
+    assert told(summary, f"--old {short(1)} --new {short(19)}")
+
+
+def test_culprit_among_unbuildable_commits() -> None:
+    summary = search(lab_for(line(60), {25: 0.8}, unbuildable=frozenset(range(20, 30))))
+    assert (summary.outcome, remaining(summary)) == ("inconclusive", set(range(20, 31)))
+    assert sum(candidate.probability for candidate in summary.candidates) > 0.99
+    assert told(summary, "11 commits", short(20), short(30))
+
+
+def test_unbuildable_parent_leaves_two_commits() -> None:
+    summary = search(lab_for(line(20), {8: 0.8}, unbuildable=frozenset({7})))
+    assert (summary.outcome, remaining(summary)) == ("inconclusive", {7, 8})
+
+
+def test_a_long_unbuildable_stretch_is_not_tried_to_its_end() -> None:
+    lab = lab_for(line(500), {250: 0.8}, unbuildable=frozenset(range(50, 450)))
+    summary = search(lab)
+    assert summary.outcome == "inconclusive"
+    assert told(summary, "do not build")
+    assert lab.builds < 75
+
+
+def test_gradual_change() -> None:
+    summary = search(lab_for(line(200), dict.fromkeys(range(5, 200, 10), 0.995), noise=0.004))
+    assert (summary.outcome, summary.culprits) == ("inconclusive", ())
+    assert told(summary, "gradual", "% at ")
+
+
+@pytest.mark.parametrize(("culprit", "found"), [(20, [20]), (23, [])])
+def test_paths(culprit: int, found: list[int]) -> None:
+    dag = line(60)
+    history = replace(dag.history, priors=[float(commit % 10 == 0) for commit in range(dag.size)])
+    summary = lab_for(dag, {culprit: 0.8}).finish(Search(history, Goal()))
+    assert blamed(summary) == found
+    assert told(summary, "none of the given paths") == (not found)
+
+
+@pytest.mark.parametrize("goal", [{"max_builds": 5}, {"max_runs": 13}, {"max_runs": 3}, {"max_seconds": 60}])
+def test_budget_ends_the_search_and_a_larger_one_resumes_it(goal: dict[str, Any]) -> None:
+    lab = lab_for(line(100), {37: 0.8})
+    summary = search(lab, **goal)
+    assert summary.outcome == "inconclusive"
+    assert told(summary, "budget")
+    assert 37 in remaining(summary)
+    assert lab.builds <= goal.get("max_builds", 100)
+    assert len(lab.samples) <= goal.get("max_runs", 2000)
+    assert lab.spent_s <= goal.get("max_seconds", 1e6) + 15
+    assert blamed(search(lab)) == [37]
+
+
+@pytest.mark.parametrize("confidence", [0.6, 0.9999])
+def test_confidence(confidence: float) -> None:
+    summary = search(lab_for(line(30), {12: 0.95}), confidence=confidence)
+    assert blamed(summary) == [12]
+    assert summary.culprits[0].probability >= confidence
+
+
+def test_forecast_after_the_ends() -> None:
+    lab = lab_for(line(500), {123: 0.8})
+    lab.costs = Costs(build_s=300, boot_s=20, run_s=30)
+    planner = Search(lab.world.dag.history, Goal())
+    while (plan := planner.plan(lab.evidence())).summary.phase == "ends":
+        for request in plan.requests:
+            lab.measure(request)
+    forecast, spent_s = plan.summary, lab.spent_s
+    assert set(lab.built) == {subject(0), subject(500)}
+    assert forecast.change and forecast.change.low < -0.2 < forecast.change.high
+    assert forecast.commits_left == pytest.approx(500, abs=25)
+    lab.finish(planner)
+    assert forecast.builds_left == pytest.approx(lab.builds - 2, abs=2)
+    assert forecast.seconds_left == pytest.approx(lab.spent_s - spent_s, rel=0.3)

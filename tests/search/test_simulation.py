@@ -1,0 +1,51 @@
+"""A quick part of the simulation benchmark."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from pathlib import Path
+from statistics import mean
+
+import pytest
+
+from benchmarks.simulation.graphs import kernel_like
+from benchmarks.simulation.trials import try_git, try_search
+from benchmarks.simulation.worlds import SCENARIOS, draw_world
+
+DAG = kernel_like(120, seed=0)
+
+
+@pytest.mark.parametrize("scenario", SCENARIOS)
+def test_scenario_is_solved(scenario: str) -> None:
+    verdicts = [try_search(scenario, DAG, seed).verdict for seed in range(2)]
+    assert "wrong" not in verdicts
+    assert verdicts.count("right") >= (1 if scenario == "lumpy" else 2)
+
+
+def test_long_runs_are_about_as_few_as_by_hand() -> None:
+    dag = kernel_like(1000, seed=0)
+    ours = mean(try_search("long", dag, seed).runs for seed in range(5))
+    by_hand = mean(try_git("long", dag, seed, runs=1).runs for seed in range(5))
+    assert ours <= 1.6 * by_hand
+
+
+@pytest.mark.parametrize(
+    ("scenario", "verdict"), [("quarter", "right"), ("broken", "right"), ("none", "wrong")]
+)
+def test_git_rule(scenario: str, verdict: str) -> None:
+    assert {try_git(scenario, DAG, seed, runs=5).verdict for seed in range(5)} == {verdict}
+
+
+def test_a_third_does_not_build_but_the_culprit_does() -> None:
+    world = draw_world("broken", DAG, seed=3)
+    assert len(world.unbuildable) >= DAG.size / 3
+    assert world.unbuildable.isdisjoint(world.effects)
+
+
+def test_command_prints_the_table() -> None:
+    command = [sys.executable, "-m", "benchmarks.simulation", "--commits", "60", "--trials", "2", "fix"]
+    result = subprocess.run(
+        command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True
+    )
+    assert "| fix | 100.0 | 0.0 |" in result.stdout
