@@ -1,5 +1,6 @@
 """The kernel builder, with real make and gcc on a toy tree."""
 
+import shutil
 import subprocess
 
 import pytest
@@ -12,7 +13,10 @@ from bisectperf.model import Subject
 from bisectperf.system import files
 from bisectperf.system.repository import Repository
 from tests.support import toy_kernel
+from tests.support.program import bisectperf
 from tests.support.repos import line, make_repository
+
+GCC = shutil.which("gcc")
 
 
 class Toy:
@@ -58,6 +62,13 @@ class Toy:
         names = sorted(record.read_text().split())
         record.write_text("")
         return names
+
+
+def replace_gcc(folder, monkeypatch, script):
+    (folder / "bin").mkdir()
+    (folder / "bin/gcc").write_text(f"#!/bin/sh\n{script}")
+    (folder / "bin/gcc").chmod(0o755)
+    monkeypatch.setenv("PATH", str(folder / "bin"), prepend=":")
 
 
 def speed(value):
@@ -151,15 +162,14 @@ def test_stale_objects_never_cause_a_skip(tmp_path, change):
 def test_a_killed_compiler_is_the_hosts_fault_and_its_object_is_not_trusted(tmp_path, monkeypatch):
     toy = Toy(tmp_path, speed(50))
     toy.build(0)
-    (tmp_path / "bin").mkdir()
-    wrapper = tmp_path / "bin/gcc"
-    wrapper.write_text(
-        "#!/bin/sh\nfor last; do :; done\n"
-        """touch "$last"; exec /usr/bin/gcc -wrapper 'sh,-c,kill -KILL $$' "$@"\n"""
-    )
-    wrapper.chmod(0o755)
+    script = f"""
+        [ "$1" != --version ] || exec {GCC} --version
+        for last; do :; done
+        touch "$last"
+        exec {GCC} -wrapper 'sh,-c,kill -KILL $$' "$@"
+    """
     with monkeypatch.context() as patch, pytest.raises(TransientError, match="killed"):
-        patch.setenv("PATH", f"{tmp_path / 'bin'}:/usr/bin:/bin")
+        replace_gcc(tmp_path, patch, script)
         toy.build(1)
     assert toy.speed(1) == 50
 
@@ -171,6 +181,29 @@ def test_a_killed_compiler_is_the_hosts_fault_and_its_object_is_not_trusted(tmp_
 def test_the_hosts_faults_are_no_skips(tmp_path, script, message):
     with pytest.raises(HostError, match=message):
         Toy(tmp_path, {"before-link": script}).build(1)
+
+
+def test_a_compiler_that_changes_under_the_run_stops_it(tmp_path, monkeypatch):
+    toy = Toy(tmp_path, speed(50))
+    toy.build(0)
+    replace_gcc(tmp_path, monkeypatch, "echo gcc 99.1")
+    with pytest.raises(HostError, match=r"compiler has changed.* is now gcc 99\.1"):
+        toy.build(1)
+
+
+def test_a_whole_bisection_and_a_changed_config_or_compiler(tmp_path, monkeypatch):
+    toy = Toy(tmp_path, {"a": ""}, speed("typo"), {"b": ""}, speed(50), {"c": "", **speed(50)})
+    (tmp_path / "bisectperf.yaml").write_text(
+        "tree: tree\nbuild: {config: base, min_free: 1M}\nguest: {kind: local}\n"
+        "benchmark: {command: 'install $BISECTPERF_ARTIFACTS/bzImage image && ./image'}"
+    )
+    ended = bisectperf("run", "--good", "c0", "--bad", "c5", cwd=tmp_path)
+    assert ended.status == 0 and f"first bad commit is {toy.ids[4]}" in ended.out
+    (tmp_path / "base").write_text("CONFIG_FAST=m")
+    replace_gcc(tmp_path, monkeypatch, "echo gcc 99.1")
+    ended = bisectperf("resume", cwd=tmp_path)
+    assert ended.status == 2
+    assert "the kernel config has changed" in ended.err and "is now gcc 99.1" in ended.err
 
 
 def test_free_space_is_checked_before_a_build(tmp_path):

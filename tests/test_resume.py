@@ -117,6 +117,25 @@ def test_a_signal_leaves_nothing_running(project, number, status, hook, counter)
     planted.assert_found(planted("resume"))
 
 
+def interrupt_inside_a_finalizer():
+    class Doomed:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    append = store.Journal.append
+
+    def once(journal, *records):
+        store.Journal.append = append
+        append(journal, *records)
+        Doomed()
+
+    store.Journal.append = once
+
+
+def test_a_signal_that_strikes_in_a_finalizer_is_not_lost(project):
+    assert project().run(hook=interrupt_inside_a_finalizer).status == 143
+
+
 def test_resume_ends_what_a_killed_run_left(project):
     planted = project()
     running, stray = hung(planted)

@@ -14,7 +14,7 @@ from bisectperf.build.cache import BuildCache
 from bisectperf.build.make import Make, MakeFailed
 from bisectperf.build.workspace import Workspace
 from bisectperf.contracts import Kernel
-from bisectperf.errors import CommitError, UsageError
+from bisectperf.errors import CommitError, HostError, UsageError
 from bisectperf.model import Subject
 from bisectperf.system import files, host
 from bisectperf.system.deadline import Deadline
@@ -56,7 +56,16 @@ class KernelBuilder:
     @cached_property
     def _toolchain(self) -> dict[str, str]:
         host.require_programs(_PROGRAMS)
-        return {"compiler": host.version_of("gcc"), "linker": host.version_of("ld")}
+        return _toolchain_now()
+
+    def _check_toolchain(self) -> None:
+        """Upgrades happen overnight, and another compiler is another speed."""
+        for name, version in _toolchain_now().items():
+            if version != self._toolchain[name]:
+                raise HostError(
+                    f"the {name} has changed: it was {self._toolchain[name]} and is now {version}",
+                    "Put it back to go on, or begin anew with --restart.",
+                )
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         context, recipe = self._context, files.digest(*self.inputs().values())
@@ -64,6 +73,7 @@ class KernelBuilder:
         key = files.digest(context.repository.tree_of(subject.commit), *subject.reverts, recipe)[:32]
         if reuse and (kernel := cache.find(key, subject, log)):
             return kernel
+        self._check_toolchain()
         if self._workspace is None:
             name = files.digest(str(context.repository.git_path("objects")), recipe)[:12]
             self._workspace = Workspace(files.cache_folder("work"), name, context.repository)
@@ -83,6 +93,7 @@ class KernelBuilder:
                 Deadline(context.settings.timeout),
             )
             self._compile_or_prove_broken(subject, make, workspace)
+            self._check_toolchain()
             return cache.store(key, self._collect(subject, make, workspace), log)
 
     def _compile_or_prove_broken(self, subject: Subject, make: Make, workspace: Workspace) -> None:
@@ -158,6 +169,10 @@ class KernelBuilder:
     def close(self) -> None:
         if self._workspace:
             self._workspace.close()
+
+
+def _toolchain_now() -> dict[str, str]:
+    return {"compiler": host.version_of("gcc"), "linker": host.version_of("ld")}
 
 
 def _install_modules(make: Make, staging: Path, modules: Path) -> None:

@@ -22,7 +22,8 @@ _VARIABLES = (
 )
 _ANSWERS = b"\n" * 100_000  # `yes ''`: the default for every question
 _MISSING = re.compile(
-    r"^.*: ([\w.+-]+): (?:command )?not found$"
+    r"^.*: ([\w.+-]+): (?:command not found|not found)$"
+    r"|^make\S*: ([\w.+-]+): No such file or directory$"
     r"|^.*fatal error: ((?:openssl/\w+|libelf|gelf)\.h): No such file",
     re.MULTILINE,
 )
@@ -60,9 +61,9 @@ class Make:
         causes.raise_if_hosts_fault(result, "the build")
         files.require_space(self.objects, 16 << 20, "a build")
         missing = _MISSING.search(result.text)
-        if missing and (missing[2] or "Error 127" in result.text):
+        if missing and (missing[3] or "Error 127" in result.text):
             raise HostError(
-                f"the build needs {missing[1] or missing[2]}, which is not installed (log: {self.log})",
+                f"the build needs {missing[missing.lastindex or 0]}, which is missing (log: {self.log})",
                 "Install it. The usual set on Debian: build-essential bc bison flex libelf-dev libssl-dev.",
             )
         raise MakeFailed(result, self.source, self.log)

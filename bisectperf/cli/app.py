@@ -8,6 +8,7 @@ import io
 import os
 import signal
 import sys
+import threading
 import traceback
 from types import FrameType
 
@@ -45,6 +46,7 @@ def main() -> None:
     for number in _SIGNALS:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup stays in force
             signal.signal(number, _interrupt)
+    sys.unraisablehook = _unraisable
     session = Session()
     status = _run(session)
     try:
@@ -60,6 +62,16 @@ def _interrupt(number: int, _frame: FrameType | None) -> None:
     raise Interrupted(number)
 
 
+def _unraisable(event: sys.UnraisableHookArgs) -> None:
+    """Python drops an exception that strikes inside a finalizer, so the signal has to come again."""
+    if not isinstance(event.exc_value, Interrupted):
+        sys.__unraisablehook__(event)
+        return
+    number = event.exc_value.signal_number
+    signal.signal(number, _interrupt)
+    threading.Timer(0.05, os.kill, (os.getpid(), number)).start()
+
+
 def _run(session: Session) -> int:
     try:
         return int(cli.main(prog_name="bisectperf", standalone_mode=False, obj=session) or 0)
@@ -69,8 +81,7 @@ def _run(session: Session) -> int:
     except click.ClickException as error:
         with contextlib.suppress(OSError):
             error.show()
-        context = getattr(error, "ctx", None)
-        session.stepping = session.stepping or (context is not None and context.info_name == "step")
+        session.stepping = next((word for word in sys.argv[1:] if word in cli.commands), "") == "step"
         status = error.exit_code
     except Exception as error:
         if session.debug:

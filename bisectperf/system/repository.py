@@ -27,7 +27,9 @@ class Repository:
         if not result.ok:
             raise UsageError(
                 f"{self.path} is not a usable git repository: {causes.explain(result)}",
-                "Run inside the kernel tree, or name it with --tree or `tree:` in the config.",
+                f"If you trust its owner: git config --global --add safe.directory {self.path}"
+                if "safe.directory" in result.all_text
+                else "Run inside the kernel tree, or name it with --tree or `tree:` in the config.",
             )
         return self
 
