@@ -18,9 +18,10 @@ from bisectperf.search.arrays import Flags, Floats, Ints
 from bisectperf.search.belief import Belief
 from bisectperf.search.causes import LEGACY, RAMP, STEP
 from bisectperf.search.graph import unpack
-from bisectperf.search.scope import BLAMABLE, implied_side
+from bisectperf.search.scope import BLAMABLE
 
 DRAWS = 128
+DRAWS_AMID_FAILURES = 384  # where only short branches may be left to try
 RUN_COUNTS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 GOLDEN = 0.6180339887498949  # its multiples fill the unit interval evenly
 
@@ -78,7 +79,7 @@ def _marked(belief: Belief, subject: Subject) -> bool:
     graph, scope = belief.graph, belief.classes.scope
     if not scope.user or subject in (belief.study.old, belief.study.new) or subject.reverts:
         return False
-    return implied_side(graph, scope, graph.index[subject.commit]) is not None
+    return scope.side(graph.index[subject.commit]) is not None
 
 
 def _draw(belief: Belief, hunted: Flags, suspect: int | None) -> _Draws:
@@ -97,7 +98,8 @@ def _draw(belief: Belief, hunted: Flags, suspect: int | None) -> _Draws:
     # Sorted by their causes, so that evenly spaced draws give each class its due.
     order = np.argsort(posterior.members[:, 0], kind="stable")
     cumulative = np.cumsum((posterior.probability * boost)[order])
-    points = (np.arange(DRAWS) + belief.study.random.random()) / DRAWS * cumulative[-1]
+    count = DRAWS_AMID_FAILURES if _failed(belief) else DRAWS
+    points = (np.arange(count) + belief.study.random.random()) / count * cumulative[-1]
     picked = order[np.minimum(np.searchsorted(cumulative, points), len(order) - 1)]
     weight = 1 / boost[picked]
     return _Draws(
@@ -155,7 +157,7 @@ def _predict_unmeasured(belief: Belief, draws: _Draws, hunted: Flags) -> tuple[l
     masks = graph.spread(seeds)
 
     commits = _shortlist(belief, masks, open_bits, needed)
-    effects = np.zeros((len(cause), DRAWS))
+    effects = np.zeros((len(cause), len(draws.weight)))
     effects[np.arange(len(cause)), draw] = draws.sizes[draw, slot]
     levels = unpack([masks[commit] for commit in commits], len(cause)) @ effects
     levels += graph.progress(commits)[:, None] * (draws.sizes * (kinds == RAMP)).sum(axis=1)
@@ -171,9 +173,17 @@ def _shortlist(belief: Belief, masks: list[int], open_bits: int, needed: dict[in
     halving = sorted(earliest, key=lambda mask: abs(2 * (mask & open_bits).bit_count() - total))
     commits = [earliest[mask] for mask in halving[:12]]
     commits += study.random.sample(list(needed), min(len(needed), 48))
-    if study.evidence.unusable:
+    if _failed(belief):
         splitting = [commit for commit, mask in enumerate(masks) if 0 != mask & open_bits != open_bits]
-        commits += study.random.sample(splitting, min(len(splitting), 96))
+        commits += study.random.sample(splitting, min(len(splitting), 64))
+        # A branch often builds although the tree that it was merged into does not.
+        tips = [
+            tip
+            for parents in graph.parents
+            for tip in parents[1:]
+            if 0 != masks[tip] & open_bits != open_bits
+        ]
+        commits += study.random.sample(tips, min(len(tips), 96))
     taken = {subject.commit for subject in (*study.seen.subjects, *study.evidence.unusable) if subject.plain}
     return [commit for commit in dict.fromkeys(commits) if graph.ids[commit] not in taken]
 
@@ -203,10 +213,17 @@ def _information(belief: Belief, draws: _Draws, predicted: Floats, aside: Floats
     return np.asarray(entropy * -np.expm1(-disagreement[:, None] / (2 * variance * entropy)))
 
 
+def _failed(belief: Belief) -> list[int]:
+    graph, unusable = belief.graph, belief.study.evidence.unusable
+    return sorted(
+        graph.index[subject.commit] for subject in unusable if subject.plain and graph.knows(subject)
+    )
+
+
 def _chance_to_work(belief: Belief, commits: list[int]) -> Floats:
     """Breakage comes in stretches, so a commit is judged by the nearest ones that were tried."""
     graph, study = belief.graph, belief.study
-    failed = sorted(graph.index[s.commit] for s in study.evidence.unusable if s.plain and graph.knows(s))
+    failed = _failed(belief)
     if not failed or not commits:
         return np.ones(len(commits))
     failed = failed[:: len(failed) // 200 + 1]  # a user can skip thousands at once

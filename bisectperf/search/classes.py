@@ -18,7 +18,7 @@ class Classes:
     """Two commits are in one class if they have the same standing and the same probes contain them."""
 
     scope: Scope
-    probes: tuple[Subject, ...]  # marked commits and measured subjects
+    probes: tuple[Subject, ...]  # commits with imported verdicts, and measured subjects
     label: Ints  # of each commit
     standing: Ints  # of each class
     within: Flags  # class by probe

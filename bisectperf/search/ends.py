@@ -33,17 +33,22 @@ def compare_ends(study: Study, searching: bool) -> Ends:
         return Ends("open", tuple(study.rounds(pair, least, "ends")))
     done = min(study.seen.count(end) for end in pair)
     runs = sum(sample.purpose == "ends" for sample in study.samples)
+    tired = runs >= MOST_RUNS or (runs >= 20 and runs * study.costs.run_s >= MOST_S)
     whole = study.whole
     doubt = min(whole.below(0), 1 - whole.below(0))
     if done >= least or searching:
-        if doubt < (KEEP_DOUBT if searching else START_DOUBT) and (
-            abs(whole.value) > _smallest(study) * (0.7 if searching else 0.8)
-        ):
-            return Ends("differ")
         smallest = _smallest(study)
+        if searching:
+            differ = doubt < KEEP_DOUBT and abs(whole.value) > 0.7 * smallest
+        else:
+            # A search for a change that is not there is long, so a marginal one gets more runs first.
+            marginal = whole.below(smallest / 2) - whole.below(-smallest / 2) > KEEP_DOUBT
+            differ = doubt < START_DOUBT and abs(whole.value) > 0.8 * smallest and (tired or not marginal)
+        if differ:
+            return Ends("differ")
         if max(whole.below(-smallest), 1 - whole.below(smallest)) < MISS:
             return Ends("equal", notes=_why_equal(study, doubt))
-    if runs >= MOST_RUNS or (runs >= 20 and runs * study.costs.run_s >= MOST_S):
+    if tired:
         note = (
             f"After {runs} runs the noise still hides changes below {detectable(study):.1%}. "
             "A quieter host or a longer benchmark would show smaller ones."

@@ -15,7 +15,7 @@ from bisectperf.search.confirm import Confirmation
 from bisectperf.search.graph import Graph
 from bisectperf.search.hunt import Hunt
 from bisectperf.search.observations import NEW, OLD
-from bisectperf.search.scope import BLAMABLE, implied_side
+from bisectperf.search.scope import BLAMABLE
 from bisectperf.search.study import Study
 
 CLEAR = 0.95
@@ -130,10 +130,11 @@ def _verdicts(belief: Belief, culprit: int | None) -> dict[str, Side]:
     else:
         having = classes.within[belief.step(culprit)].astype(np.float64)
         lacking = 1 - having
-    verdicts: dict[str, Side] = {}
+    marks = list(classes.scope.user.items())[-MOST_CANDIDATES:]
+    verdicts = {graph.ids[commit]: side for commit, side in marks}
     for probe, has, lacks in zip(classes.probes, having.tolist(), lacking.tolist(), strict=True):
         if probe.plain:
-            side = implied_side(graph, classes.scope, graph.index[probe.commit])
+            side = classes.scope.side(graph.index[probe.commit])
             if side is None and max(has, lacks) >= CLEAR:
                 side = "new" if has > lacks else "old"
             if side:

@@ -75,9 +75,11 @@ class Search:
             if scope.user.get(base) == "new":
                 return self._changed_base(base)
         if not scope.allowed.any():
-            marks = ", ".join(f"{self._graph.short(commit)} as {side}" for commit, side in scope.user.items())
+            latest = list(scope.user.items())[-8:]
+            marks = ", ".join(f"{self._graph.short(commit)} as {side}" for commit, side in latest)
             return (
-                f"Your marks contradict each other or the ends, and leave no commit to blame: {marks}. "
+                "Your marks contradict each other or the ends, and leave no commit to blame. "
+                f"The latest: {marks}. "
                 "Withdraw the wrong one with `bisectperf mark unknown` and resume."
             )
         if not (scope.standing == BLAMABLE).any():
@@ -119,7 +121,7 @@ class Search:
 
     def _hunt(self, study: Study, ends: Summary) -> Plan:
         graph, scope = self._graph, self._scope
-        marked = map(graph.subject, (*scope.user, *scope.imported))
+        marked = map(graph.subject, scope.imported)
         probes: tuple[Subject, ...] = tuple(dict.fromkeys((*marked, *study.seen.subjects)))
         self._classes = classify(graph, scope, probes, self._classes)
         belief = Belief(graph, study, self._classes)

@@ -25,7 +25,13 @@ class Scope:
     prior: Floats
     user: dict[int, Side]
     imported: dict[int, Side]
-    allowed: Flags  # by the user's marks alone
+    known_old: Flags  # this and the next two: by the user's marks alone
+    known_new: Flags
+    allowed: Flags
+
+    def side(self, commit: int) -> Side | None:
+        """What the user's marks say of a commit, directly or through its ancestry."""
+        return "old" if self.known_old[commit] else "new" if self.known_new[commit] else None
 
     @property
     def pinned(self) -> int | None:
@@ -35,9 +41,17 @@ class Scope:
 
 def make_scope(graph: Graph, marks: Sequence[Mark]) -> Scope:
     user, imported = (_latest(graph, marks, source) for source in ("user", "import"))
-    allowed = np.arange(graph.size) >= graph.outside
-    for commit, side in user.items():
-        allowed &= graph.ancestors(commit) if side == "new" else ~graph.ancestors(commit)
+    # A marked range can hold thousands of commits. Only those at its edge are followed through the graph.
+    known_old, known_new = np.zeros((2, graph.size), np.bool_)
+    for commit in sorted((commit for commit, side in user.items() if side == "old"), reverse=True):
+        if not known_old[commit]:
+            known_old |= graph.ancestors(commit)
+    allowed = (np.arange(graph.size) >= graph.outside) & ~known_old
+    if marked_new := {commit: 1 for commit, side in user.items() if side == "new"}:
+        known_new = np.array(graph.spread(marked_new), np.bool_)
+        for commit in marked_new:
+            if not any(known_new[parent] for parent in graph.parents[commit]):
+                allowed &= graph.ancestors(commit)
 
     given = graph.history.priors
     prior = np.ones(graph.size) if given is None else np.array(given, np.float64)
@@ -51,7 +65,7 @@ def make_scope(graph: Graph, marks: Sequence[Mark]) -> Scope:
             prior[members] *= share / prior[members].sum()
     prior[: graph.outside] = 0
     imported = {commit: side for commit, side in imported.items() if commit not in user}
-    return Scope(standing, prior, user, imported, allowed)
+    return Scope(standing, prior, user, imported, known_old, known_new, allowed)
 
 
 def _latest(graph: Graph, marks: Sequence[Mark], source: str) -> dict[int, Side]:
@@ -62,14 +76,6 @@ def _latest(graph: Graph, marks: Sequence[Mark], source: str) -> dict[int, Side]
                 if commit in graph.index:
                     sides[graph.index[commit]] = "old" if mark.word == "old" else "new"
     return sides
-
-
-def implied_side(graph: Graph, scope: Scope, commit: int) -> Side | None:
-    """What the user's marks say of a commit, directly or through its ancestry."""
-    for marked, side in scope.user.items():
-        if graph.ancestors(marked)[commit] if side == "old" else graph.ancestors(commit)[marked]:
-            return side
-    return None
 
 
 def overruled(graph: Graph, scope: Scope, samples: Sequence[Sample]) -> set[Subject]:
@@ -88,6 +94,6 @@ def overruled(graph: Graph, scope: Scope, samples: Sequence[Sample]) -> set[Subj
     for subject, runs in values.items():
         middle = median(runs)
         side = "new" if middle == new or abs(middle - new) < abs(middle - old) else "old"
-        if implied_side(graph, scope, graph.index[subject.commit]) not in (None, side):
+        if scope.side(graph.index[subject.commit]) not in (None, side):
             wrong.add(subject)
     return wrong

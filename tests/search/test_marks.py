@@ -37,6 +37,18 @@ def test_marks_narrow_the_range() -> None:
     assert (summary.verdicts[name(120)], summary.verdicts[name(124)]) == ("old", "new")
 
 
+def test_whole_ranges_can_be_marked_and_skipped() -> None:
+    lab = lab_for(line(6000), {3000: 0.8})
+    lab.marks = [
+        Mark(tuple(map(name, range(1, 2000))), "old"),
+        Mark(tuple(map(name, range(4000, 6000))), "new"),
+    ]
+    lab.unusable.update(map(subject, range(2000, 2900)))
+    summary = search(lab)
+    assert blamed(summary) == [3000]
+    assert len(summary.verdicts) < 250
+
+
 def test_a_mark_wins_over_samples() -> None:
     lab = lab_for(line(40), {30: 0.8}, offsets={20: 0.8})
     lab.measure(Request(subject(20), 10, "search"))
