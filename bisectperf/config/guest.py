@@ -2,23 +2,65 @@
 
 from __future__ import annotations
 
-from typing import Literal, Self
+import re
+from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from bisectperf.config.section import Section, check_kind
-from bisectperf.config.units import Bytes, Many, Seconds
+from bisectperf.config.units import Bytes, FilePath, Many, Seconds
+
+Backing = Literal["auto", "memory", "file"]
+Cache = Literal["unsafe", "writeback", "writethrough", "none", "directsync"]
+
+_DIRECT = ("none", "directsync")  # they open the backing with O_DIRECT, which memory does not allow
+_QEMU_KEYS = (
+    *("clock", "accelerator", "memory", "cpus", "pin", "cmdline", "sysctls"),
+    *("scratch", "disks", "packages", "image"),
+)
 
 
 class ScratchSettings(Section):
     size: Bytes = Field(default=8 << 30, ge=64 << 20)
-    backing: Literal["auto", "memory", "file"] = "auto"
-    cache: Literal["unsafe", "writeback", "none"] = "unsafe"
+    backing: Backing = "auto"
+    cache: Cache = "unsafe"
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        if self.cache == "none" and self.backing != "file":
-            raise ValueError("`cache: none` needs `backing: file`")
+        if self.cache in _DIRECT and self.backing != "file":
+            raise ValueError(f"`cache: {self.cache}` needs `backing: file`")
+        return self
+
+
+class DiskSettings(Section):
+    size: Bytes | None = Field(default=None, ge=1 << 20)
+    backing: Backing = "auto"
+    folder: FilePath | None = None
+    device: FilePath | None = None
+    destroy: bool = False
+    cache: Cache | None = None
+    iops: int | None = Field(default=None, ge=1, le=10**9)
+    bandwidth: Bytes | None = None
+
+    @property
+    def cache_mode(self) -> Cache:
+        return self.cache or ("none" if self.device else "unsafe")
+
+    @model_validator(mode="after")
+    def _fits(self) -> Self:
+        if self.device:
+            if self.size or self.folder or self.backing != "auto":
+                raise ValueError("a `device` is used whole, so it excludes `size`, `backing` and `folder`")
+            if not self.destroy:
+                raise ValueError(f"all data on {self.device} will be lost; add `destroy: true` to allow that")
+        elif not self.size:
+            raise ValueError("a disk needs a `size`, such as 4G, or a `device`")
+        elif self.destroy:
+            raise ValueError("`destroy` belongs to a `device`")
+        elif self.folder and self.backing == "memory":
+            raise ValueError("`folder` excludes `backing: memory`")
+        elif self.cache in _DIRECT and not (self.folder or self.backing == "file"):
+            raise ValueError(f"`cache: {self.cache}` needs `backing: file`, a `folder` or a `device`")
         return self
 
 
@@ -28,17 +70,65 @@ class GuestSettings(Section):
     accelerator: Literal["auto", "kvm", "tcg"] = "auto"
     memory: Bytes = Field(default=1 << 30, ge=64 << 20)
     cpus: int | None = Field(default=None, ge=1, le=255)
+    pin: tuple[int, ...] = ()
     cmdline: str = ""
+    sysctls: dict[str, str] = Field(default_factory=dict)
     programs: Many[str] = ()
+    packages: Many[str] = ()
+    image: FilePath | None = None
     scratch: ScratchSettings = ScratchSettings()
+    disks: dict[str, DiskSettings] = Field(default_factory=dict, max_length=16)
     boot_timeout: Seconds = 180
     qemu: str = "qemu-system-x86_64"
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        check_kind(
-            self, self.kind, {"qemu": ("clock", "accelerator", "memory", "cpus", "cmdline", "scratch")}
-        )
+        check_kind(self, self.kind, {"qemu": _QEMU_KEYS})
         if self.clock == "instructions" and self.accelerator == "kvm":
             raise ValueError("`clock: instructions` needs emulation, so it excludes `accelerator: kvm`")
+        if len(given := [key for key in ("programs", "packages", "image") if getattr(self, key)]) > 1:
+            raise ValueError(
+                f"`{given[0]}` and `{given[1]}` each say where the guest's programs come from; keep one"
+            )
+        if self.pin and self.cpus and self.cpus > len(self.pin):
+            raise ValueError(f"`pin` names {len(self.pin)} of the host's CPUs, too few for {self.cpus} vCPUs")
         return self
+
+    @field_validator("pin", mode="before")
+    @classmethod
+    def _cpu_list(cls, value: Any) -> Any:
+        text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+        cpus: list[int] = []
+        for part in filter(None, text.replace(" ", "").split(",")):
+            match = re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part)
+            if not match or int(match[1]) > int(match[2] or match[1]):
+                raise ValueError("expected a list of the host's CPUs, such as 2-3,6")
+            cpus += range(int(match[1]), int(match[2] or match[1]) + 1)
+        return tuple(dict.fromkeys(cpus))
+
+    @field_validator("sysctls")
+    @classmethod
+    def _sysctl_names(cls, sysctls: dict[str, str]) -> dict[str, str]:
+        for name in sysctls:
+            if not re.fullmatch(r"[\w-]+([./][\w-]+)+", name, re.ASCII):
+                raise ValueError(f"{name!r} is not the name of a sysctl, such as vm.nr_hugepages")
+        return sysctls
+
+    @field_validator("packages")
+    @classmethod
+    def _package_names(cls, packages: tuple[str, ...]) -> tuple[str, ...]:
+        for name in packages:
+            if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", name):
+                raise ValueError(f"{name!r} is not the name of a package; write a list as [lvm2, xfsprogs]")
+        return packages
+
+    @field_validator("disks")
+    @classmethod
+    def _disk_names(cls, disks: dict[str, DiskSettings]) -> dict[str, DiskSettings]:
+        for name in disks:
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+                raise ValueError(f"{name!r} cannot name a disk: use small letters, digits and _")
+        devices = [disk.device for disk in disks.values() if disk.device]
+        if twice := [device for device in devices if devices.count(device) > 1]:
+            raise ValueError(f"two disks are on {twice[0]}")
+        return disks

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 from bisectperf.config.guest import GuestSettings
-from bisectperf.contracts import Kernel, Requirements
+from bisectperf.contracts import Kernel, Progress, Requirements
 from bisectperf.model import GuestChoice
 from bisectperf.system.runner import Machine
 
@@ -19,6 +19,7 @@ class GuestContext:
     folder: Path  # what relative paths start from
     needs: Requirements  # the benchmark's
     private: Path  # a folder for what only this bisection may use
+    progress: Progress = field(default_factory=Progress)
 
 
 class Guest(Protocol):

@@ -18,12 +18,12 @@ _FEATURES = (
 
 
 @contextlib.contextmanager
-def anonymous(size_bytes: int, in_memory: bool) -> Iterator[int]:
+def anonymous(size_bytes: int, in_memory: bool, folder: Path | None = None) -> Iterator[int]:
     """A sparse file without a name, as a descriptor: not even `kill -9` leaves it behind."""
     with (
         os.fdopen(os.memfd_create("bisectperf-disk"), "r+b")
         if in_memory
-        else tempfile.TemporaryFile(dir=files.cache_folder("disks"))
+        else tempfile.TemporaryFile(dir=folder or files.cache_folder("disks"))
     ) as file:
         file.truncate(size_bytes)
         yield file.fileno()
@@ -35,10 +35,14 @@ def path_of(descriptor: int) -> str:
 
 
 def make_ext4(image: str, contents: Path | None = None, pass_fds: Sequence[int] = ()) -> None:
+    process.output(ext4_command(image, contents), timeout_s=600, pass_fds=pass_fds)
+
+
+def ext4_command(image: str, contents: Path | None) -> list[str]:
     # Lazy initialisation would go on in the guest, in the background of the benchmark.
     options = ["-q", "-F", "-b4096", "-I256", "-m0", "-O", _FEATURES, "-E", "lazy_itable_init=0"]
     source = ["-i4096", "-d", str(contents)] if contents else []
-    process.output(["mkfs.ext4", *options, *source, image], timeout_s=600, pass_fds=pass_fds)
+    return ["mkfs.ext4", *options, *source, image]
 
 
 def room_for(folder: Path) -> int:

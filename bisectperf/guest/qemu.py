@@ -9,17 +9,17 @@ import subprocess
 import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import tenacity
 
 from bisectperf.contracts import Kernel, Requirements, enabled
 from bisectperf.errors import BisectperfError, CommitError, HostError, TransientError
-from bisectperf.guest import disks, rootfs, setup
+from bisectperf.guest import pinning, setup, storage
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.console import Console
-from bisectperf.guest.qemu_command import Drive, command_line, device_name
+from bisectperf.guest.qemu_command import command_line, device_name
+from bisectperf.guest.userland import Userland
 from bisectperf.model import GuestChoice, Stage
 from bisectperf.system import causes, files, host, process, ssh
 from bisectperf.system.deadline import Deadline
@@ -44,23 +44,28 @@ class QemuGuest:
         self._context = context
         self._settings = context.settings
         self._key = ssh.make_key()
+        self._userland = Userland(context)
 
     def inputs(self) -> dict[str, str]:
-        measuring = self._context.needs.programs
-        host.require_programs(
-            [self._settings.qemu, "mkfs.ext4", "ldd", *rootfs.PROGRAMS, *measuring, *self._settings.programs]
-        )
-        versions = {name: host.version_of(name) for name in measuring}
-        return {"hypervisor": host.version_of(self._settings.qemu), **versions}
+        settings = self._settings
+        host.require_programs([settings.qemu])
+        pinning.check(settings.pin)
+        return {
+            "hypervisor": host.version_of(settings.qemu),
+            **self._userland.inputs(),
+            **storage.inputs(settings),
+        }
 
     def choose(self, kernel: Kernel, folder: Path) -> GuestChoice:
-        settings, scratch = self._settings, self._settings.scratch
-        need = scratch.size * (1 + len(setup.stand_ins(self._context.needs))) + settings.memory + (1 << 30)
-        fits = host.memory_bytes("MemAvailable") > need
-        backing = scratch.backing if scratch.backing != "auto" else "memory" if fits else "file"
+        settings = self._settings
+        userland = self._userland.choose()  # first: a failure to make an image must not pass for one of KVM
+        backing = storage.automatic_backing(settings, self._context.needs)
         # One of the host's CPUs is left to QEMU's own I/O.
-        cpus = settings.cpus or (1 if settings.clock == "instructions" or host.cpu_count() < 3 else 2)
-        choice = GuestChoice({"accelerator": "kvm", "backing": backing, "cpus": str(cpus)})
+        host_cpus = len(settings.pin) or host.cpu_count()
+        cpus = settings.cpus or (1 if settings.clock == "instructions" or host_cpus < 3 else 2)
+        choice = GuestChoice(
+            {"accelerator": "kvm", "backing": backing, "cpus": str(cpus), **userland.choices}
+        )
         why_not_kvm = self._why_not_kvm(kernel, choice, folder)
         caveats = []
         if why_not_kvm:
@@ -78,8 +83,8 @@ class QemuGuest:
             "guest": f"QEMU, {cpus} vCPU, {settings.memory >> 20} MiB",
             "accelerator": "tcg (emulation)" if why_not_kvm else "kvm",
             "clock": settings.clock,
-            "scratch disk": f"ext4 on virtio, {scratch.size / 2**30:g} GiB, backed by the host's "
-            f"{'memory' if backing == 'memory' else 'disk'}, cache={scratch.cache}",
+            **storage.facts(settings, backing),
+            **userland.facts,
         }
         return GuestChoice(
             {**choice.choices, "accelerator": "tcg" if why_not_kvm else "kvm"}, facts, tuple(caveats)
@@ -89,7 +94,6 @@ class QemuGuest:
         """Only a boot proves KVM: /dev/kvm can open and QEMU can start, and the guest never prints a byte."""
         if self._settings.clock == "instructions" or self._settings.accelerator == "tcg":
             return "as configured"
-        self._root_image  # noqa: B018 (a failure to make it must not pass for a failure of KVM)
         try:
             with self.boot(kernel, choice, files.renew(folder / "kvm"), silence_s=_KVM_SILENCE_S):
                 return ""
@@ -106,10 +110,6 @@ class QemuGuest:
                 ) from error
             return "KVM is not available" if isinstance(error, HostError) else "it did not boot under KVM"
 
-    @cached_property
-    def _root_image(self) -> Path:
-        return rootfs.root_image([*self._context.needs.programs, *self._settings.programs])
-
     @contextlib.contextmanager
     def boot(
         self, kernel: Kernel, choice: GuestChoice, folder: Path, silence_s: float | None = None
@@ -120,7 +120,12 @@ class QemuGuest:
                 "the build left no bzImage in $BISECTPERF_ARTIFACTS; `guest.kind: local` needs none",
             )
         with contextlib.ExitStack() as stack:
-            drives, descriptors = self._make_disks(stack, kernel, choice.choices["backing"] == "memory")
+            settings, needs = self._settings, self._context.needs
+            root, image = self._userland.root, self._userland.image(choice)
+            drives = storage.make(
+                stack, settings, needs, choice.choices["backing"], kernel=kernel, root=root, image=image
+            )
+            descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
             for attempt in tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type(PortTaken),
                 stop=tenacity.stop_after_attempt(5),
@@ -129,49 +134,26 @@ class QemuGuest:
                 with attempt, contextlib.ExitStack() as started:
                     port, key = _free_port(), self._key.get_base64()
                     argv = command_line(self._settings, choice.choices, kernel.image, drives, port, key)
+                    argv = pinning.wrap(argv, settings.pin, int(choice.choices["cpus"]))
                     running = started.enter_context(_Running.start(argv, descriptors, folder))
                     runner = running.connect(
                         port, self._key, Deadline(self._settings.boot_timeout), silence_s
                     )
                     stack.push(started.pop_all())
             stack.callback(runner.close)
-            spares = len(setup.stand_ins(self._context.needs))
+            pinning.place_vcpus(running.pid, settings.pin)
             with running.blame("boot"):
-                machine = setup.set_up(
-                    runner,
-                    kernel,
-                    self._context.needs,
-                    scratch=device_name(1),
-                    spares=[device_name(2 + index) for index in range(spares)],
-                    modules=device_name(len(drives) - 1) if kernel.modules.is_dir() else "",
-                )
+                devices = storage.devices(drives, device_name)
+                machine = setup.set_up(runner, kernel, needs, devices, settings.sysctls)
             with running.blame("benchmark"):
                 yield machine
-
-    def _make_disks(
-        self, stack: contextlib.ExitStack, kernel: Kernel, in_memory: bool
-    ) -> tuple[list[Drive], list[int]]:
-        """The root, the scratch disk, the stand-ins, and last the modules."""
-        scratch = self._settings.scratch
-        drives, descriptors = [Drive(str(self._root_image), "snapshot=on")], []
-
-        def add(size_bytes: int, options: str) -> str:
-            descriptors.append(stack.enter_context(disks.anonymous(size_bytes, in_memory)))
-            drives.append(Drive(disks.path_of(descriptors[-1]), options))
-            return drives[-1].file
-
-        disks.make_ext4(add(scratch.size, f"cache={scratch.cache}"), pass_fds=descriptors)
-        for _ in setup.stand_ins(self._context.needs):
-            add(scratch.size, f"cache={scratch.cache}")
-        if kernel.modules.is_dir():
-            disks.make_ext4(add(disks.room_for(kernel.modules), "readonly=on"), kernel.modules, descriptors)
-        return drives, descriptors
 
 
 class _Running:
     """A QEMU process with its console, and the judge of whose fault its end is."""
 
     def __init__(self, child: subprocess.Popen[bytes], console: Console) -> None:
+        self.pid = child.pid
         self._child = child
         self._console = console
 

@@ -4,18 +4,12 @@ from __future__ import annotations
 
 import string
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from bisectperf.config.guest import GuestSettings
+from bisectperf.guest.storage import Disk
 
 _ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
-
-
-@dataclass(frozen=True)
-class Drive:
-    file: str
-    options: str = "cache=unsafe"
 
 
 def device_name(index: int) -> str:
@@ -26,7 +20,7 @@ def command_line(
     settings: GuestSettings,
     choices: Mapping[str, str],
     image: Path,
-    drives: Sequence[Drive],
+    drives: Sequence[Disk],
     port: int,
     key: str,
 ) -> list[str]:
@@ -56,8 +50,21 @@ def command_line(
     if settings.clock == "instructions":
         argv += ["-icount", "shift=1,sleep=on"]
     for index, drive in enumerate(drives):
-        # By default a full host disk pauses the guest, which would look like a slow kernel.
-        options = f"if=none,id=disk{index},format=raw,werror=report,{drive.options}"
-        argv += ["-drive", f"file={drive.file.replace(',', ',,')},{options}"]
+        argv += ["-drive", f"file={drive.file.replace(',', ',,')},if=none,id=disk{index},{_options(drive)}"]
         argv += ["-device", f"virtio-blk-pci,drive=disk{index}"]
     return argv
+
+
+def _options(drive: Disk) -> str:
+    # By default a full host disk pauses the guest, which would look like a slow kernel.
+    options = [f"format={drive.format}", "werror=report"]
+    options.append(
+        {"kept": f"cache={drive.cache}", "dropped": "snapshot=on", "refused": "readonly=on"}[drive.writes]
+    )
+    if drive.role == "named":
+        options.append("discard=unmap")
+    if drive.iops:
+        options.append(f"throttling.iops-total={drive.iops}")
+    if drive.bytes_per_s:
+        options.append(f"throttling.bps-total={drive.bytes_per_s}")
+    return ",".join(options)

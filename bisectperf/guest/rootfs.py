@@ -30,6 +30,13 @@ def root_image(programs: Iterable[str]) -> Path:
     """The cached image that holds these programs."""
     found = host.require_programs([*PROGRAMS, *programs])
     contents = {f"usr/bin/{Path(name).name}": path for name, path in found.items()}
+    for script in list(found.values()):
+        if interpreter := _interpreter(script):
+            found |= host.require_programs([interpreter])
+            contents[f"usr/bin/{Path(interpreter).name}"] = found[interpreter]
+    if _applets(found["busybox"]) & {Path(name).name for name in found} - {"busybox"}:
+        # The shell of Debian's static busybox runs an applet without looking at $PATH.
+        contents["usr/bin/sh"] = found["sh"] = Path("/bin/sh")
     plugins = [
         so for top in _PLUGIN_FOLDERS for path in found.values() for so in Path(top, path.name).glob("*.so")
     ]
@@ -51,18 +58,18 @@ def root_image(programs: Iterable[str]) -> Path:
 
 
 @contextlib.contextmanager
-def workshop() -> Iterator[Path]:
+def workshop(name: str = "draft") -> Iterator[Path]:
     """An empty folder beside the cached images. One process uses it at a time."""
     folder = files.cache_folder("images")
     with contextlib.ExitStack() as stack:
         while True:
             try:
-                stack.enter_context(lock.hold(folder / "draft.lock"))
+                stack.enter_context(lock.hold(folder / f"{name}.lock"))
                 break
             except lock.Busy:
                 time.sleep(0.2)
-        stack.callback(files.remove, folder / "draft")
-        yield files.renew(folder / "draft")
+        stack.callback(files.remove, folder / name)
+        yield files.renew(folder / name)
 
 
 def _libraries(programs: list[Path]) -> set[Path]:
@@ -72,6 +79,20 @@ def _libraries(programs: list[Path]) -> set[Path]:
         path.with_name(name) for path in libraries if path.name == "libc.so.6" for name in _LOADED_LATER
     }
     return libraries | {path for path in beside_libc if path.exists()}
+
+
+def _interpreter(program: Path) -> str:
+    """What a script's first line names, unless busybox will do."""
+    with program.open("rb") as file:
+        line = file.readline(256)
+    words = line[2:].decode(errors="replace").split() if line.startswith(b"#!") else []
+    names = (Path(word).name for word in words if not word.startswith("-"))
+    interpreter = next((name for name in names if name != "env"), "")
+    return "" if interpreter == "sh" else interpreter
+
+
+def _applets(busybox: Path) -> set[str]:
+    return set(process.output([busybox, "--list"]).split())
 
 
 def _lay_out(root: Path, contents: dict[str, Path]) -> None:
@@ -85,8 +106,11 @@ def _lay_out(root: Path, contents: dict[str, Path]) -> None:
     # The loader finds libraries outside its built-in folders only through this.
     if (cache := Path("/etc/ld.so.cache")).exists():
         shutil.copy(cache, root / "etc")
-    for applet in process.output([contents["usr/bin/busybox"], "--list"]).split():
-        (root / "bin" / applet).symlink_to("/usr/bin/busybox")
+    programs = {path.name for path in (root / "usr/bin").iterdir()}
+    for name in _applets(contents["usr/bin/busybox"]) | programs:
+        (root / "bin" / name).symlink_to(f"/usr/bin/{name if name in programs else 'busybox'}")
+    if "env" not in programs:
+        (root / "usr/bin/env").symlink_to("busybox")
     (root / "sbin/modprobe").symlink_to("/usr/bin/busybox")
     shutil.copyfile(INIT, root / "init")
     for path in (root, root / "init"):

@@ -7,9 +7,12 @@ import posixpath
 import re
 import shlex
 import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
 
 from bisectperf.contracts import Kernel, Requirements, enabled
 from bisectperf.errors import CommitError, HostError
+from bisectperf.guest import chroot
 from bisectperf.system.runner import Machine, Runner
 
 # What any root image needs of the kernel, with the system calls that benchmarks commonly use.
@@ -19,10 +22,21 @@ USER_SPACE = enabled("""
     FILE_LOCKING AIO EPOLL EVENTFD TIMERFD SIGNALFD SYSVIPC ADVISE_SYSCALLS HIGH_RES_TIMERS
 """)
 SCRATCH = "/scratch"
-_FILES = "/tmp/bisectperf"
-_ARTIFACTS = "/tmp/artifacts"
+_FILES = "/run/bisectperf"
+_ARTIFACTS = "/run/artifacts"
 _HOSTS_DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
-_SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|tmp|usr)|/(dev|proc|sys|scratch)(/.*)?")
+_SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|usr)|/(dev|proc|sys|scratch)(/.*)?")
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The guest's own names for its disks. One that it does not have is empty."""
+
+    scratch: str
+    spares: tuple[str, ...]  # a blank one for each stand-in
+    named: Mapping[str, str]  # those of `guest.disks`
+    image: str
+    modules: str
 
 
 def stand_ins(needs: Requirements) -> list[str]:
@@ -31,28 +45,45 @@ def stand_ins(needs: Requirements) -> list[str]:
 
 
 def set_up(
-    runner: Runner, kernel: Kernel, needs: Requirements, *, scratch: str, modules: str, spares: list[str]
+    runner: Runner, kernel: Kernel, needs: Requirements, devices: Devices, sysctls: Mapping[str, str]
 ) -> Machine:
-    """`scratch` and `modules` are devices in the guest; `spares` holds a blank one for each stand-in."""
     bare = Machine(runner, SCRATCH, _FILES, "/")
     _prove_identity(bare, kernel)
-    steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {scratch} {SCRATCH}"]
-    if modules:
-        steps.append(f"mount -t ext4 -o ro {modules} /lib/modules")
-    for number, directory in enumerate(sorted(needs.directories)):
-        if not _SYSTEM_FOLDER.fullmatch(directory):
-            source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)
-            steps += [f"mkdir -p {source} {target}", f"mount -o bind {source} {target}"]
-    for device, spare in zip(stand_ins(needs), spares, strict=True):
+    steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {devices.scratch} {SCRATCH}"]
+    if devices.modules:
+        steps.append(f"mount -t ext4 -o ro {devices.modules} /lib/modules")
+    bound = [name for name in sorted(needs.directories) if not _SYSTEM_FOLDER.fullmatch(name)]
+    for number, directory in enumerate(bound):
+        source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)
+        steps += [f"mkdir -p {source} {target}", f"mount -o bind {source} {target}"]
+    for device, spare in zip(stand_ins(needs), devices.spares, strict=True):
         parent, link = shlex.quote(posixpath.dirname(device)), shlex.quote(device)
         steps += [f"mkdir -p {parent}", f"ln -s {spare} {link}"]
     steps.append(f"tar -xf - -C {_ARTIFACTS}")
     try:
         bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
+        for name, value in sysctls.items():
+            _set_sysctl(bare, name, value)
+        if devices.image:
+            chroot.enter(bare, devices.image, [SCRATCH, *bound], needs.programs)
     except CommitError as error:
         raise CommitError("boot", str(error)) from error
     env = {"BISECTPERF_ARTIFACTS": _ARTIFACTS, "BISECTPERF_SCRATCH": SCRATCH}
+    env |= {f"BISECTPERF_DISK_{name.upper()}": device for name, device in devices.named.items()}
     return Machine(runner, SCRATCH, _FILES, SCRATCH, env)
+
+
+def _set_sysctl(machine: Machine, name: str, value: str) -> None:
+    path = "/proc/sys/" + (name if "/" in name else name.replace(".", "/"))
+    script = f"""
+        [ -f {path} ] || {{ echo "this kernel has no such sysctl" >&2; exit 1; }}
+        echo {shlex.quote(value)} > {path} || exit
+        cat {path} 2> /dev/null || :
+    """
+    held = machine.check(script, f"setting {name} to {value}").text.strip()
+    # The kernel takes any vm.nr_hugepages without an error, and reserves as many as it can.
+    if value.isdigit() and held.isdigit() and int(held) != int(value):
+        raise CommitError("boot", f"{name} was set to {value}, but the kernel made it {held}")
 
 
 def _prove_identity(machine: Machine, kernel: Kernel) -> None:

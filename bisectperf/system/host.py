@@ -20,9 +20,13 @@ PACKAGES = {
     "dropbearkey": "dropbear-bin",
     "ld": "binutils",
     "ldd": "libc-bin",
+    "make-bcache": "bcache-tools",
     "mkfs.ext4": "e2fsprogs",
+    "mkfs.xfs": "xfsprogs",
+    "newuidmap": "uidmap",
     "qemu-system-x86_64": "qemu-system-x86",
     "readelf": "binutils",
+    "taskset": "util-linux",
     "xz": "xz-utils",
 }
 

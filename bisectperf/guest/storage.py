@@ -1,0 +1,154 @@
+"""The disks of one boot, in terms that do not depend on the hypervisor."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from bisectperf.config.guest import DiskSettings, GuestSettings
+from bisectperf.contracts import Kernel, Requirements
+from bisectperf.errors import UsageError
+from bisectperf.guest import disks, host_device, setup
+from bisectperf.system import files, host
+
+_HOST_RESERVE_BYTES = 1 << 30
+_QCOW2_MAGIC = b"QFI\xfb"
+
+
+@dataclass(frozen=True)
+class Disk:
+    role: Literal["root", "scratch", "spare", "named", "image", "modules"]
+    file: str
+    writes: Literal["kept", "dropped", "refused"] = "kept"  # dropped: they go to an overlay, not to the file
+    format: Literal["raw", "qcow2"] = "raw"
+    cache: str = "unsafe"
+    iops: int | None = None
+    bytes_per_s: int | None = None
+    name: str = ""
+    descriptor: int | None = None  # which the hypervisor must inherit in order to open `file`
+
+
+def inputs(settings: GuestSettings) -> dict[str, str]:
+    """Raises UsageError for a folder or a device that cannot serve."""
+    for name, disk in settings.disks.items():
+        if disk.folder and not (disk.folder.is_dir() and os.access(disk.folder, os.W_OK)):
+            raise UsageError(
+                f"guest.disks.{name}.folder: {disk.folder} is not a folder that you can write to"
+            )
+    return {
+        f"the device of disk {name}": host_device.identity(disk.device)
+        for name, disk in settings.disks.items()
+        if disk.device
+    }
+
+
+def automatic_backing(settings: GuestSettings, needs: Requirements) -> str:
+    """What `backing: auto` comes to: memory, if the host has room even when all such disks are full."""
+    wishes = [_scratch(settings)] * (1 + len(setup.stand_ins(needs))) + list(settings.disks.values())
+    need = sum(disk.size or 0 for disk in wishes if _backing(disk, "memory") == "memory")
+    return (
+        "memory"
+        if host.memory_bytes("MemAvailable") > need + settings.memory + _HOST_RESERVE_BYTES
+        else "file"
+    )
+
+
+def facts(settings: GuestSettings, automatic: str) -> dict[str, str]:
+    return {
+        "scratch disk": f"ext4 on virtio, {_describe(_scratch(settings), automatic)}",
+        **{f"disk {name}": _describe(disk, automatic) for name, disk in settings.disks.items()},
+    }
+
+
+def make(
+    stack: contextlib.ExitStack,
+    settings: GuestSettings,
+    needs: Requirements,
+    automatic: str,
+    *,
+    kernel: Kernel,
+    root: Path,
+    image: Path | None,
+) -> list[Disk]:
+    """Fresh disks that last as long as the stack. The first is the root."""
+    scratch = _blank(stack, _scratch(settings), automatic)
+    made = [Disk("root", str(root), "dropped"), replace(_with_ext4(scratch), role="scratch")]
+    made += [_blank(stack, _scratch(settings), automatic) for _ in setup.stand_ins(needs)]
+    for name, disk in settings.disks.items():
+        made.append(replace(_blank(stack, disk, automatic), role="named", name=name))
+    if image:
+        with image.open("rb") as file:
+            is_qcow2 = file.read(len(_QCOW2_MAGIC)) == _QCOW2_MAGIC
+        made.append(Disk("image", str(image), "dropped", "qcow2" if is_qcow2 else "raw"))
+    if kernel.modules.is_dir():
+        room = DiskSettings(size=disks.room_for(kernel.modules))
+        modules = _with_ext4(_blank(stack, room, automatic), kernel.modules)
+        made.append(replace(modules, role="modules", writes="refused"))
+    return made
+
+
+def devices(made: Sequence[Disk], device_name: Callable[[int], str]) -> setup.Devices:
+    """Where the guest finds them, given its name for the disk at each place."""
+
+    def having(role: str) -> Mapping[str, Disk]:
+        return {device_name(index): disk for index, disk in enumerate(made) if disk.role == role}
+
+    return setup.Devices(
+        scratch=next(iter(having("scratch"))),
+        spares=tuple(having("spare")),
+        named={disk.name: device for device, disk in having("named").items()},
+        image=next(iter(having("image")), ""),
+        modules=next(iter(having("modules")), ""),
+    )
+
+
+def _scratch(settings: GuestSettings) -> DiskSettings:
+    scratch = settings.scratch
+    return DiskSettings(size=scratch.size, backing=scratch.backing, cache=scratch.cache)
+
+
+def _backing(disk: DiskSettings, automatic: str) -> str:
+    return "file" if disk.folder else automatic if disk.backing == "auto" else disk.backing
+
+
+def _blank(stack: contextlib.ExitStack, disk: DiskSettings, automatic: str) -> Disk:
+    if disk.device:
+        descriptor = stack.enter_context(host_device.claim(disk.device))
+    else:
+        assert disk.size is not None
+        if disk.folder:  # a disk that fills up in mid-run would pass for the commit's fault
+            files.require_space(disk.folder, disk.size, "a disk of the guest")
+        in_memory = _backing(disk, automatic) == "memory"
+        descriptor = stack.enter_context(disks.anonymous(disk.size, in_memory, disk.folder))
+    return Disk(
+        "spare",
+        disks.path_of(descriptor),
+        cache=disk.cache_mode,
+        iops=disk.iops,
+        bytes_per_s=disk.bandwidth,
+        descriptor=descriptor,
+    )
+
+
+def _with_ext4(disk: Disk, contents: Path | None = None) -> Disk:
+    assert disk.descriptor is not None
+    disks.make_ext4(disk.file, contents, [disk.descriptor])
+    return disk
+
+
+def _describe(disk: DiskSettings, automatic: str) -> str:
+    if disk.size:
+        place = "the host's memory" if _backing(disk, automatic) == "memory" else "the host's disk"
+        words = [f"{disk.size / 2**30:g} GiB", f"backed by {disk.folder or place}"]
+    else:
+        words = [f"the host's {disk.device}"]
+    words.append(f"cache={disk.cache_mode}")
+    if disk.iops:
+        words.append(f"at most {disk.iops} IOPS")
+    if disk.bandwidth:
+        words.append(f"at most {disk.bandwidth / 2**20:g} MiB/s")
+    return ", ".join(words)

@@ -1,0 +1,82 @@
+"""Where a guest's programs come from: the host, a Debian image, or an image of the user's.
+
+The default root image always boots, and runs SSH. Any other image is a second disk that commands are
+chrooted into, so it needs no SSH server, no init and no network set-up.
+"""
+
+from __future__ import annotations
+
+import os
+from functools import cached_property
+from pathlib import Path
+
+from bisectperf.config.units import resolve_path
+from bisectperf.errors import UsageError
+from bisectperf.guest import debian, rootfs
+from bisectperf.guest.base import GuestContext
+from bisectperf.model import GuestChoice
+from bisectperf.system import files, host
+
+
+class Userland:
+    def __init__(self, context: GuestContext) -> None:
+        self._context = context
+        self._settings = settings = context.settings
+        self._measuring = context.needs.programs
+        self._from_host = () if settings.packages or settings.image else self._measuring
+        self._extra = {
+            name: str(resolve_path(name, context.folder)) if "/" in name else name
+            for name in settings.programs
+        }
+        self._packages = [*settings.packages, *(host.PACKAGES.get(name, name) for name in self._measuring)]
+
+    def inputs(self) -> dict[str, str]:
+        """Raises UsageError if something is missing. It makes no image, since a dry run asks too."""
+        found = host.require_programs(
+            ["mkfs.ext4", "ldd", *rootfs.PROGRAMS, *self._from_host, *self._extra.values()]
+        )
+        inputs = {name: host.version_of(name) for name in self._from_host}
+        inputs |= {f"program {name}": files.digest_file(found[path]) for name, path in self._extra.items()}
+        if self._settings.packages:
+            debian.check_host(self._packages)
+        if self._settings.image:
+            inputs["guest's image"] = self._own_image_stamp(self._settings.image)
+        return inputs
+
+    def choose(self) -> GuestChoice:
+        """Make the images, and say what is in them."""
+        self.root  # noqa: B018
+        if self._settings.image:
+            return GuestChoice({}, {"image": self._settings.image.name})
+        if not self._settings.packages:
+            return GuestChoice({}, {})
+        versions = self._debian.versions
+        named = dict.fromkeys(name.partition("=")[0] for name in self._packages)
+        listing = ", ".join(f"{name} {versions.get(name, '')}".strip() for name in named)
+        return GuestChoice({"packages": self._debian.digest}, {"packages": listing})
+
+    @cached_property
+    def root(self) -> Path:
+        return rootfs.root_image([*self._from_host, *self._extra.values()])
+
+    def image(self, choice: GuestChoice) -> Path | None:
+        """The one to chroot into, if any. It must be the one that the earlier samples were taken in."""
+        if not self._settings.packages:
+            return self._settings.image
+        if choice.choices.get("packages", self._debian.digest) != self._debian.digest:
+            raise UsageError(
+                "the guest's image was made anew, with other package versions than the earlier samples had",
+                "Put the old one back into the cache, or begin again with --restart.",
+            )
+        return self._debian.file
+
+    @cached_property
+    def _debian(self) -> debian.DebianImage:
+        return debian.image_of(self._packages, self._context.progress.note)
+
+    @staticmethod
+    def _own_image_stamp(image: Path) -> str:
+        if not (image.is_file() and os.access(image, os.R_OK)):
+            raise UsageError(f"guest.image: cannot read the file {image}", "Give a raw or qcow2 disk image.")
+        status = image.stat()  # hashing it would cost a minute at every start
+        return files.digest(str(status.st_size), str(status.st_mtime_ns))
