@@ -42,6 +42,7 @@ class Goal:
     max_seconds: float | None = None
     max_runs: int = 2000
     seed: int = 0
+    slots: int = 1  # how many plans can be carried out at once
 
 
 @dataclass(frozen=True)
@@ -76,17 +77,23 @@ class Evidence:
     costs: Costs = Costs()
     spent_builds: int = 0
     spent_s: float = 0.0
+    # Commits that change no file which the builds of the ends read. Very likely, yet not surely, innocent.
+    inert: frozenset[str] = frozenset()
+    cached: frozenset[str] = frozenset()  # commits that cost nothing to build
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Requests to carry out in order; none once the summary has an outcome.
+    """Requests to carry out in order, on one machine.
 
+    There are none once the summary has an outcome, or if it is best to wait for the pending ones.
     Any request may be cut short or dropped, by a failure or an interruption.
     """
 
     summary: Summary
     requests: Sequence[Request] = ()
+    ahead: Sequence[Subject] = ()  # worth building while a machine is idle, likeliest first
+    useless: Sequence[Request] = ()  # those of the pending ones that can teach nothing any more
 
 
 class Planner(Protocol):

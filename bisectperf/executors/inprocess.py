@@ -10,10 +10,11 @@ from dataclasses import replace
 from bisectperf.contracts import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.executors.base import Ledger, TrialFailed
+from bisectperf.measuring import Measurement
 from bisectperf.model import Build, Failure, Subject
 from bisectperf.planning import Request
 from bisectperf.system import host
-from bisectperf.trial import Measurement, Rig
+from bisectperf.trial import Rig
 
 
 class InProcess:
@@ -54,7 +55,7 @@ class InProcess:
                 if (choice := ledger.trail.guests.get(variant)) is None:
                     ledger.record(choice := replace(rig.choose(kernel), variant=variant))
                 part = replace(request, runs=min(per_boot, request.runs - done))
-                rig.measure(
+                rig.measurer.measure(
                     Measurement(part, kernel, choice, ledger.run_timeout_s(rig.settings)), ledger.record
                 )
 
@@ -69,7 +70,7 @@ class InProcess:
                 stage=error.stage,
                 action="stop",
                 cause=str(error),
-                log=self._rigs[request.subject.variant].stored(error.log),
+                log=self._rigs[request.subject.variant].state.stored(error.log),
                 kernel=kernel.hash if kernel else "",
                 machine=host.machine_name(),
                 purpose=request.purpose,

@@ -13,6 +13,7 @@ from pathlib import Path
 from bisectperf.errors import UsageError
 from bisectperf.journal.store import Journal
 from bisectperf.journal.trail import Trail
+from bisectperf.model import Subject
 from bisectperf.system import files, lock, process
 
 DEFAULT_FOLDER = ".bisectperf"
@@ -38,6 +39,20 @@ class State:
         return (
             "" if self.folder == Path.cwd() / DEFAULT_FOLDER else f" --state {shlex.quote(str(self.folder))}"
         )
+
+    def stored(self, path: Path | None) -> str:
+        """A file's name as the journal holds it."""
+        return str(path.relative_to(self.folder)) if path else ""
+
+    def new_folder(self, kind: str, subject: Subject) -> Path:
+        """For the files of one build or one boot."""
+        parent = self.folder / kind
+        parent.mkdir(exist_ok=True)
+        files.require_space(parent, 1 << 20, "the bisection's state")
+        name = (subject.commit[:12] or "image") + ("-reverted" if subject.reverts else "")
+        folder = next(path for n in itertools.count(1) if not (path := parent / f"{name}-{n}").exists())
+        folder.mkdir()
+        return folder
 
     def open(self) -> Journal:
         """The journal of a bisection that has begun."""
