@@ -100,6 +100,7 @@ class Build:
     release: str = ""
     warnings: tuple[str, ...] = ()
     folder: str = ""  # holds the log and the .config; relative to the state folder
+    repairs: tuple[str, ...] = ()  # what was changed so that an old kernel builds or boots
 
 
 @dataclass(frozen=True)
@@ -224,3 +225,33 @@ class Summary:
     verdicts: dict[str, Side] = field(default_factory=dict)  # of measured or marked commits, where clear
     notes: tuple[str, ...] = ()  # findings and advice, as whole sentences
     comparisons: tuple[Comparison, ...] = ()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Copies of what it takes to repeat the measurements. Names are relative to the state folder."""
+
+    config: str  # it needs nothing but the tree and the files beside it
+    files: tuple[str, ...] = ()
+    jobs: tuple[str, ...] = ()  # those of the files that are fio jobs, or included by one
+    left_out: tuple[str, ...] = ()  # secret, too large, or no file; as the config names them
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """The commits that were tried, oldest first."""
+
+    commits: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Background:
+    """What the repository says about a culprit."""
+
+    commit: str
+    files: tuple[str, ...] = ()  # that it changes; may be cut short
+    file_count: int = 0
+    release: str = ""  # the first tag that contains it
+    follow_ups: dict[str, str] = field(default_factory=dict)  # subjects of commits that fix or revert it
+    maintainers: tuple[str, ...] = ()  # people and lists, from get_maintainer.pl
+    addresses: dict[str, str] = field(default_factory=dict)  # today's, for those in it that .mailmap replaces

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import partial
 
 from bisectperf.bisection import evidence, faults
+from bisectperf.bisection.dossier import Dossier
 from bisectperf.config import Settings
 from bisectperf.contracts import Progress
 from bisectperf.errors import HostError, TransientError
@@ -45,6 +46,8 @@ class Loop:
         self._executor: Executor = InProcess(rigs, self)
         self._skips: list[Failure] = []  # of this sitting
         self._host_failures = 0  # in a row
+        self._dossier = Dossier(repository, journal, listener)
+        self._dossier.keep_inputs({variant: rig.settings for variant, rig in rigs.items()})
 
     @property
     def trail(self) -> Trail:
@@ -68,6 +71,7 @@ class Loop:
             self.describe(request.subject.commit for request in plan.requests)
             if publish(summary) != self.trail.summary:
                 self.record(publish(summary))
+            self._dossier.update()
             if self.trail.mark_count != marks:
                 continue  # the user stepped in while we were thinking
             if summary.outcome != "unfinished":

@@ -30,6 +30,9 @@ KINDS: dict[str, type[Record]] = {
     "pardon": model.Pardon,
     "mark": model.Mark,
     "summary": model.Summary,
+    "inputs": model.Inputs,
+    "lineup": model.Lineup,
+    "background": model.Background,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}
 _CREATE = f"""

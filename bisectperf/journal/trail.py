@@ -8,11 +8,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from bisectperf.model import (
+    Background,
     Boot,
     Build,
     Commit,
     Failure,
     GuestChoice,
+    Inputs,
+    Lineup,
     Mark,
     Pardon,
     Sample,
@@ -23,7 +26,8 @@ from bisectperf.model import (
     Summary,
 )
 
-Record = Start | Sitting | GuestChoice | Commit | Build | Boot | Sample | Failure | Pardon | Mark | Summary
+Gathered = Commit | Inputs | Lineup | Background
+Record = Start | Sitting | GuestChoice | Build | Boot | Sample | Failure | Pardon | Mark | Summary | Gathered
 
 
 class Terms(NamedTuple):
@@ -48,6 +52,9 @@ class Trail:
     standing: list[Build | Sample | Failure | Mark] = field(default_factory=list)  # not withdrawn; in order
     mark_count: int = 0
     ever_marked: set[str] = field(default_factory=set)
+    inputs: Inputs | None = None
+    lineup: Lineup = field(default_factory=Lineup)
+    backgrounds: dict[str, Background] = field(default_factory=dict)
     folder: Path | None = None  # holds the files that the records name
 
     @property
@@ -80,7 +87,7 @@ class Trail:
         match record:
             case Start():
                 if self.starts and record.id != self.start.id:  # the set-up changed before the first sample
-                    self.guests = {}
+                    self.guests, self.inputs = {}, None
                     self.standing = [kept for kept in self.standing if isinstance(kept, Mark)]
                 self.starts.append(record)
                 self._reopen()
@@ -90,6 +97,12 @@ class Trail:
                 self.guests[record.variant] = record
             case Commit():
                 self.commits[record.id] = record
+            case Inputs():
+                self.inputs = record
+            case Lineup():
+                self.lineup = record
+            case Background():
+                self.backgrounds[record.commit] = record
             case Boot():
                 self.boots.append(record)
             case Build():
