@@ -44,10 +44,16 @@ class Kernel:
     warnings: tuple[str, ...] = ()
     cached: bool = False
     banner: str = ""  # of a ready-built image, which has no vmlinux: what `uname -v` will say
+    repairs: tuple[str, ...] = ()
 
     @property
     def image(self) -> Path:
-        return self.folder / "bzImage"
+        return self.folder / ("Image" if (self.folder / "Image").exists() else "bzImage")
+
+    @property
+    def reads(self) -> Path:
+        """The list of the source files that went into it. Only the kernel of an end has one."""
+        return self.folder.with_name("reads")
 
     @property
     def config(self) -> Path:

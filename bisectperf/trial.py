@@ -13,6 +13,7 @@ from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.journal import State
 from bisectperf.measuring import Measurer
 from bisectperf.model import Build, GuestChoice, Subject
+from bisectperf.system.arch import ARCHES
 from bisectperf.system.repository import Repository
 
 
@@ -25,8 +26,9 @@ class Rig:
         self._progress = progress
         self.benchmark = BENCHMARKS[settings.benchmark.kind](settings.benchmark, settings.folder)
         needs = self.benchmark.requirements
+        arch = ARCHES[settings.arch]
         self.guest = GUESTS[settings.guest.kind](
-            GuestContext(settings.guest, settings.folder, needs, state.private, progress)
+            GuestContext(settings.guest, settings.folder, needs, state.private, progress, arch)
         )
         self.builder = BUILDERS[settings.build.kind](
             BuildContext(
@@ -36,6 +38,7 @@ class Rig:
                 self.guest.requirements | needs,
                 state.private,
                 progress,
+                arch,
             )
         )
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
@@ -46,11 +49,19 @@ class Rig:
             kernel = ready.adopt(subject, self.state.private / "images")
         else:
             kernel = self.builder.build(subject, folder / "build.log", reuse=reuse)
-        if kernel.config.is_file():
-            shutil.copyfile(kernel.config, folder / "config")
+        for file in (kernel.config, kernel.reads):
+            if file.is_file():
+                shutil.copyfile(file, folder / file.name)
         seconds, stored = time.monotonic() - began, self.state.stored(folder)
         return kernel, Build(
-            subject, kernel.hash, seconds, kernel.cached, kernel.release, kernel.warnings, stored
+            subject,
+            kernel.hash,
+            seconds,
+            kernel.cached,
+            kernel.release,
+            kernel.warnings,
+            stored,
+            kernel.repairs,
         )
 
     def choose(self, kernel: Kernel) -> GuestChoice:

@@ -210,7 +210,7 @@ def test_free_space_is_checked_before_a_build(tmp_path):
     toy = Toy(tmp_path, min_free="9000T")
     with pytest.raises(HostError, match="MiB free"):
         toy.build(0)
-    assert not (toy.workspace / "objects").exists()
+    assert not (toy.workspace / "source/.objects").exists()
 
 
 def test_a_build_that_hangs_is_ended(tmp_path):

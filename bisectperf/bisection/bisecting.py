@@ -71,8 +71,7 @@ def _open(state: State, order: Order, listener: Listener) -> Iterator[tuple[Loop
         first_parent, paths = settings.search.first_parent, settings.search.paths
         history = read_history(repository, old.commit, new.commit, first_parent, paths)
         rig = opening.rig(settings)
-        for end in (old, new):
-            rig.builder.check(end.commit)
+        rig.builder.cover([old.commit, new.commit])
         start = opening.start(
             rig,
             old,

@@ -31,8 +31,8 @@ def compare(state: State, order: Order, listener: Listener | None = None) -> Tra
             if kernel.image
         }
         for variant, rig in rigs.items():
-            for commit in commits:
-                rig.builder.check(commit)
+            if commits:
+                rig.builder.cover(commits)
             suffix = f" of {variant}" if variant else ""
             gathered |= {name + suffix: value for name, value in inputs.gather(rig, bool(commits)).items()}
         ends = [End(name, kernel.commit) for name, kernel in kernels.items()]

@@ -11,7 +11,8 @@ from bisectperf.trial import Rig
 
 # Limits change no result. Files count by their contents, which their readers report.
 _FREE = {
-    "build": {"timeout", "jobs", "min_free", "incremental", "config", "fragments", "options"},
+    "build": {"timeout", "jobs", "min_free", "incremental", "ccache", "cache_size"}
+    | {"config", "fragments", "options", "patches"},
     "guest": {"boot_timeout", "qemu"},
     "benchmark": {"timeout", "job"},
 }
@@ -19,7 +20,7 @@ _FREE = {
 
 def gather(rig: Rig, built: bool = True) -> dict[str, str]:
     """Settings at their defaults are left out, so that a release with new keys can resume an old journal."""
-    inputs: dict[str, str] = {}
+    inputs: dict[str, str] = rig.settings.model_dump(include={"arch"}, exclude_defaults=True)
     for name, free in _FREE.items():
         section = getattr(rig.settings, name).model_dump(mode="json", exclude=free, exclude_defaults=True)
         _flatten(name, section, inputs)

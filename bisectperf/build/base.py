@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -9,6 +10,7 @@ from typing import Protocol
 from bisectperf.config.build import BuildSettings
 from bisectperf.contracts import Kernel, Progress, Requirements
 from bisectperf.model import Subject
+from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.repository import Repository
 
 
@@ -20,17 +22,24 @@ class BuildContext:
     requirements: Requirements
     private: Path  # a folder for what only this bisection may use
     progress: Progress
+    arch: Arch = X86_64
 
 
 class Builder(Protocol):
-    def check(self, commit: str) -> None:
-        """Raise UsageError if it is plain, without building, that this end cannot be built."""
+    def cover(self, ends: Sequence[str]) -> None:
+        """Settle what holds for the whole range. Raises UsageError if an end plainly cannot be built."""
 
     def inputs(self) -> dict[str, str]:
         """What decides the result besides the commit and the settings, by a name that a user knows."""
 
     def facts(self) -> dict[str, str]:
         """For reports."""
+
+    def describe(self, commit: str) -> list[str]:
+        """The commands that would build it."""
+
+    def cached_trees(self) -> set[str]:
+        """The git trees that need no build."""
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is passed by."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import shutil
 from dataclasses import replace
@@ -9,38 +10,52 @@ from pathlib import Path
 
 from bisectperf.contracts import Kernel
 from bisectperf.model import Subject
-from bisectperf.system import files
+from bisectperf.system import files, lock
+
+_RECORD = "kernel.json"
 
 
 class BuildCache:
-    """Each entry holds `artifacts/`, `build.log` and `kernel.json`."""
+    """Each entry holds `artifacts/`, `build.log` and `kernel.json`.
+
+    Bisections share it. An entry that one has found or stored is not removed until that one closes.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self._stack = contextlib.ExitStack()
+        self._held: set[str] = set()
 
     def find(self, key: str, subject: Subject, log: Path) -> Kernel | None:
         entry = self._folder / key
-        try:
-            stored = json.loads((entry / "kernel.json").read_text())
-            if stored["contents"] != files.digest_folder(entry / "artifacts"):
-                raise ValueError("damaged")
-            kernel = Kernel(
-                subject,
-                entry / "artifacts",
-                stored["hash"],
-                stored["release"],
-                stored["build_id"],
-                tuple(stored["warnings"]),
-                cached=True,
-            )
-            old_log = (entry / "build.log").read_bytes()
-        except (FileNotFoundError, ValueError, KeyError):
-            files.remove(entry)
-            return None
-        log.write_bytes(old_log)
-        return kernel
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(lock.share(entry))
+            except FileNotFoundError:
+                return None
+            with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+                stored = json.loads((entry / _RECORD).read_text())
+                if stored["contents"] == files.digest_folder(entry / "artifacts"):
+                    log.write_bytes((entry / "build.log").read_bytes())
+                    (entry / _RECORD).touch()
+                    if key not in self._held:
+                        self._held.add(key)
+                        self._stack.push(stack.pop_all())
+                    return Kernel(
+                        subject,
+                        entry / "artifacts",
+                        stored["hash"],
+                        stored["release"],
+                        stored["build_id"],
+                        tuple(stored["warnings"]),
+                        cached=True,
+                        repairs=tuple(stored.get("repairs", ())),
+                    )
+        self._held.discard(key)
+        _discard(entry)  # it is damaged
+        return None
 
-    def store(self, key: str, kernel: Kernel, log: Path) -> Kernel:
+    def store(self, key: str, kernel: Kernel, log: Path, **labels: str) -> Kernel:
         """Take over a draft whose `artifacts/` is the kernel's folder."""
         draft, entry = kernel.folder.parent, self._folder / key
         stored = {
@@ -48,11 +63,57 @@ class BuildCache:
             "release": kernel.release,
             "build_id": kernel.build_id,
             "warnings": kernel.warnings,
+            "repairs": kernel.repairs,
             "contents": files.digest_folder(kernel.folder),
+            **labels,
         }
-        (draft / "kernel.json").write_text(json.dumps(stored))
+        (draft / _RECORD).write_text(json.dumps(stored))
         shutil.copyfile(log, draft / "build.log")
         self._folder.mkdir(parents=True, exist_ok=True)
+        if entry.exists() and kernel.reads.exists():
+            kernel.reads.replace(entry / kernel.reads.name)
         files.publish(draft, entry)
         # If the entry was there already, that one stands: others may have samples of it.
         return replace(self.find(key, kernel.subject, log) or kernel, cached=False)
+
+    def trees(self, recipe: str) -> set[str]:
+        """The trees that were stored with this recipe as their label."""
+        found = set()
+        for path in self._folder.glob(f"*/{_RECORD}"):
+            with contextlib.suppress(OSError, ValueError, KeyError):
+                if (stored := json.loads(path.read_text()))["recipe"] == recipe:
+                    found.add(stored["tree"])
+        return found
+
+    def surplus(self, limit_bytes: int) -> list[Path]:
+        """The entries beyond the limit: those that have gone unused for longest."""
+        entries = []
+        for entry in self._folder.glob("*"):
+            with contextlib.suppress(OSError):
+                used = (entry / _RECORD).stat().st_mtime if (entry / _RECORD).exists() else 0
+                entries.append((used, entry, files.size_of(entry)))
+        surplus, total = [], 0
+        for _, entry, size in sorted(entries, reverse=True):
+            total += size
+            surplus += [entry] if total > limit_bytes else []
+        return surplus
+
+    def trim(self, limit_bytes: int) -> None:
+        for entry in self.surplus(limit_bytes):
+            remove_unused(entry)
+
+    def close(self) -> None:
+        self._stack.close()
+        self._held.clear()
+
+
+def remove_unused(entry: Path) -> bool:
+    with contextlib.suppress(lock.Busy, FileNotFoundError), lock.seize(entry):
+        _discard(entry)
+    return not entry.exists()
+
+
+def _discard(entry: Path) -> None:
+    with contextlib.suppress(FileNotFoundError):
+        (entry / _RECORD).unlink(missing_ok=True)  # first, so that nobody finds half of it
+        files.remove(entry)

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from bisectperf.errors import CommitError, HostError
@@ -26,18 +29,32 @@ PRIVATE_GIT = {
 class Checkout:
     """`git worktree add` would write to the user's repository, so this is a repository of its own."""
 
-    def __init__(self, folder: Path, repository: Repository) -> None:
+    def __init__(self, folder: Path, repository: Repository, spared: str = "") -> None:
+        """`spared` is a folder in it that cleaning leaves alone."""
         self.folder = folder
+        self._spare = [f"--exclude=/{spared}"] if spared else []
         self.git = Git(folder, PRIVATE_GIT)
         self._repository = repository
         self._ready = False
+
+    @staticmethod
+    @contextlib.contextmanager
+    def temporary(repository: Repository) -> Iterator[Checkout]:
+        """Without files, to try patches in."""
+        with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
+            checkout = Checkout(Path(folder), repository)
+            checkout.set_up()
+            yield checkout
 
     def switch(self, subject: Subject) -> None:
         """Make the tracked files those of the subject. Files that stay the same keep their times."""
         try:
             self._check_out(subject.commit)
         except HostError:
-            files.remove(self.folder)  # it may be damaged, or its last commit pruned from the user's side
+            # It may be damaged, or its last commit pruned from the user's side. Our own objects stay.
+            for path in (*self.folder.iterdir(), *(self.folder / ".git").iterdir()):
+                if path not in (self.folder / ".git", self.folder / ".git/objects"):
+                    files.remove(path)
             self._ready = False
             self._check_out(subject.commit)
         for commit in subject.reverts:
@@ -47,11 +64,10 @@ class Checkout:
         return bool(self.git.output("ls-files", "--others", "--directory"))
 
     def clean(self) -> None:
-        self.git.output("clean", "-ffdxq")
+        self.git.output("clean", "-ffdxq", *self._spare)
 
     def _check_out(self, commit: str) -> None:
-        if not self._ready:
-            self._set_up()
+        self.set_up()
         result = self.git.run("checkout", "--quiet", "--force", "--detach", commit)
         # git reports a file that it cannot read or write, and exits with 0 all the same.
         if not result.ok or b"error:" in result.stderr:
@@ -61,12 +77,17 @@ class Checkout:
                 f"If {self._repository.path} is a partial clone, use a full one: nothing is fetched into it.",
             )
 
-    def _set_up(self) -> None:
+    def set_up(self) -> None:
+        if self._ready:
+            return
         self.folder.mkdir(parents=True, exist_ok=True)
         own = self.folder / ".git"
         for lock in own.glob("*.lock"):  # of a git that was killed; nobody else uses this folder
             lock.unlink()
-        self.git.output("init", "--quiet", "--template=", f"--object-format={self._repository.object_format}")
+        init = ("init", "--quiet", "--template=", f"--object-format={self._repository.object_format}")
+        if not self.git.run(*init).ok:
+            files.renew(self.folder)
+            self.git.output(*init)
         self.git.output("config", "gc.auto", "0")
         (own / "objects/info/alternates").write_bytes(bytes(self._repository.git_path("objects")) + b"\n")
         files.remove(own / "shallow")

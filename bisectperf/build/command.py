@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 from bisectperf.build import elf
@@ -25,7 +26,7 @@ class CommandBuilder:
         self._cache = BuildCache(context.private / "artifacts")
         self._workspace: Workspace | None = None
 
-    def check(self, commit: str) -> None:
+    def cover(self, ends: Sequence[str]) -> None:
         pass
 
     def inputs(self) -> dict[str, str]:
@@ -33,6 +34,12 @@ class CommandBuilder:
 
     def facts(self) -> dict[str, str]:
         return {"build": self._context.settings.command}
+
+    def describe(self, commit: str) -> list[str]:
+        return [self._context.settings.command]
+
+    def cached_trees(self) -> set[str]:
+        return set()
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         context = self._context
@@ -86,5 +93,6 @@ class CommandBuilder:
         return result
 
     def close(self) -> None:
+        self._cache.close()
         if self._workspace:
             self._workspace.close()

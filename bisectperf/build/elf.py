@@ -1,14 +1,34 @@
-"""The identity of a linked kernel."""
+"""The little that is read from, and changed in, linked kernels and modules."""
 
 from __future__ import annotations
 
 import re
+import struct
 from pathlib import Path
 
 from bisectperf.system import process
+
+# From the ELF specification and its x86-64 supplement.
+_SHT_RELA, _RELA_BYTES = 4, 24
+_PC32, _PLT32 = (struct.pack("<I", number) for number in (2, 4))
 
 
 def build_id(vmlinux: Path) -> str:
     """The linker's hash in hex, which a running kernel shows in /sys/kernel/notes. Empty if it has none."""
     found = re.search(r"Build ID: ([0-9a-f]+)", process.run(["readelf", "-n", vmlinux], timeout_s=60).text)
     return found[1] if found else ""
+
+
+def make_relocations_plain(module: Path) -> None:
+    """Turn PLT32 relocations into PC32. A kernel has no PLT, so they mean the same there."""
+    data = bytearray(module.read_bytes())
+    if not data.startswith(b"\x7fELF\x02\x01"):
+        return
+    (table,) = struct.unpack_from("<Q", data, 0x28)
+    header_bytes, sections = struct.unpack_from("<HH", data, 0x3A)
+    for header in range(table, table + sections * header_bytes, header_bytes):
+        kind, start, size = struct.unpack_from("<4xI16xQQ", data, header)
+        for at in range(start + 8, start + size, _RELA_BYTES) if kind == _SHT_RELA else ():
+            if data[at : at + 4] == _PLT32:
+                data[at : at + 4] = _PC32
+    module.write_bytes(data)

@@ -1,26 +1,30 @@
-"""`build.kind: kbuild`: a Linux kernel, configured with `make oldconfig` and built incrementally."""
+"""`build.kind: kbuild`: a Linux kernel, repaired where it needs it, built once and then cached."""
 
 from __future__ import annotations
 
 import re
-import shutil
+import shlex
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from bisectperf.build import elf, kconfig
+from bisectperf.build import kconfig, patches
 from bisectperf.build.base import BuildContext
 from bisectperf.build.cache import BuildCache
+from bisectperf.build.checkout import Checkout
+from bisectperf.build.compilation import Compilation
 from bisectperf.build.make import Make, MakeFailed
+from bisectperf.build.repairs import Repair, Repairs, Treatment
+from bisectperf.build.toolchain import Toolchain
 from bisectperf.build.workspace import Workspace
 from bisectperf.contracts import Kernel
-from bisectperf.errors import CommitError, HostError, UsageError
+from bisectperf.errors import CommitError, UsageError
 from bisectperf.model import Subject
 from bisectperf.system import files, host
 from bisectperf.system.deadline import Deadline
+from bisectperf.system.repository import Repository
 
-_PROGRAMS = ("make", "gcc", "ld", "readelf", "bc", "bison", "flex")
-_IMAGE = "arch/x86/boot/bzImage"
 _FIRST_BUILD_BYTES = 3 << 30
 _LATER_BUILD_BYTES = 1 << 30
 
@@ -29,51 +33,87 @@ class KernelBuilder:
     def __init__(self, context: BuildContext) -> None:
         self._context = context
         self._recipe = kconfig.make_recipe(context.settings, context.folder, context.requirements.kconfig)
+        self._toolchain = Toolchain(context.settings, context.arch)
+        self._repairs = Repairs(context.repository, self._toolchain, self._is_on)
+        self._cache = BuildCache(files.cache_folder("kernels"))
         self._workspace: Workspace | None = None
+        self._ends: Sequence[str] = ()
+        self._everywhere: Sequence[Repair] = ()
 
-    def check(self, commit: str) -> None:
+    def cover(self, ends: Sequence[str]) -> None:
         repository = self._context.repository
-        if not all(repository.has_file(commit, name) for name in ("Makefile", "Kconfig")):
-            raise UsageError(
-                f"{repository.path} is not a kernel tree: {commit[:12]} has no Makefile or no Kconfig",
-                "Name the kernel with --tree, or set `build.kind: command` for another project.",
-            )
+        for commit in ends:
+            if not all(repository.has_file(commit, name) for name in ("Makefile", "Kconfig")):
+                raise UsageError(
+                    f"{repository.path} is not a kernel tree: {commit[:12]} has no Makefile or no Kconfig",
+                    "Name the kernel with --tree, or set `build.kind: command` for another project.",
+                )
         if re.search(r"[\s:]", str(work := files.cache_folder("work"))):
             raise UsageError(
                 f"the kernel's Makefile cannot build in {work}, since the path has a space or a colon",
                 "Set XDG_CACHE_HOME to a folder without one.",
             )
-        if "CONFIG_MODULES=y" in self._recipe.text() or self._recipe.target:
+        if self._is_on("MODULES", False) and not self._toolchain.prefix:
             host.require_programs(["depmod"])
+        self._ends, self._everywhere = ends, self._repairs.for_range(ends, self._fits)
 
     def inputs(self) -> dict[str, str]:
-        return {"kernel config": files.digest(self._recipe.target, self._recipe.text()), **self._toolchain}
+        inputs = {"kernel config": files.digest(self._recipe.target, self._recipe.text())}
+        inputs |= self._toolchain.identity
+        if self._everywhere:
+            inputs["repairs of every commit"] = "; ".join(repair.workaround for repair in self._everywhere)
+        return inputs | {f"patch {patch.name}": patch.digest for patch in self._patches}
 
     def facts(self) -> dict[str, str]:
         fragments = [Path(name).name for name in self._context.settings.fragments]
-        return {"kernel config": " + ".join([self._recipe.name, *fragments]), **self._toolchain}
+        return {"kernel config": " + ".join([self._recipe.name, *fragments]), **self._toolchain.identity}
 
-    @cached_property
-    def _toolchain(self) -> dict[str, str]:
-        host.require_programs(_PROGRAMS)
-        return _toolchain_now()
+    def describe(self, commit: str) -> list[str]:
+        with Checkout.temporary(self._context.repository) as checkout:
+            _, treatment = self._treat(checkout, commit)
+        make = self._make(Path("SOURCE"), Path("SOURCE", Workspace.OBJECTS), Path(), treatment)
+        targets = [self._context.arch.image, *(["modules"] if self._is_on("MODULES", False) else [])]
+        steps = [*([[self._recipe.target]] if self._recipe.target else []), ["oldconfig"], targets]
+        return [*(f"# {text}" for text in treatment.sentences), *(shlex.join(make.argv(*s)) for s in steps)]
 
-    def _check_toolchain(self) -> None:
-        """Upgrades happen overnight, and another compiler is another speed."""
-        for name, version in _toolchain_now().items():
-            if version != self._toolchain[name]:
-                raise HostError(
-                    f"the {name} has changed: it was {self._toolchain[name]} and is now {version}",
-                    "Put it back to go on, or begin anew with --restart.",
-                )
+    def cached_trees(self) -> set[str]:
+        return self._cache.trees(files.digest(*self.inputs().values()))
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         context, recipe = self._context, files.digest(*self.inputs().values())
-        cache = BuildCache(files.cache_folder("kernels"))
-        key = files.digest(context.repository.tree_of(subject.commit), *subject.reverts, recipe)[:32]
-        if reuse and (kernel := cache.find(key, subject, log)):
+        tree, needed = context.repository.tree_of(subject.commit), self._repairs.needed(subject.commit)
+        remedies = [f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed]
+        key = files.digest(tree, *subject.reverts, recipe, *remedies)[:32]
+        traced = subject.commit in self._ends and not subject.reverts
+        kernel = self._cache.find(key, subject, log) if reuse else None
+        if kernel and (kernel.reads.exists() or not traced):
             return kernel
-        self._check_toolchain()
+        self._toolchain.check_unchanged()
+        workspace = self._prepare_workspace(recipe)
+        with workspace.building():
+            context.progress.activity(subject, "checkout")
+            commit, treatment = self._treat(workspace.checkout, subject.commit)
+            workspace.checkout.switch(replace(subject, commit=commit))
+            make = self._make(workspace.checkout.folder, workspace.objects, log, treatment)
+            recipe_here = replace(self._recipe, repaired=treatment.options)
+            compilation = Compilation(subject, workspace, make, recipe_here, context.progress)
+            try:
+                compilation.run()
+            except MakeFailed as failure:
+                raise self._with_advice(failure, subject, treatment) from failure
+            self._toolchain.check_unchanged()
+            kernel = compilation.collect(treatment, traced)
+            kernel = self._cache.store(key, kernel, log, recipe=recipe, tree="" if subject.reverts else tree)
+        self._cache.trim(context.settings.cache_size)
+        return kernel
+
+    def close(self) -> None:
+        self._cache.close()
+        if self._workspace:
+            self._workspace.close()
+
+    def _prepare_workspace(self, recipe: str) -> Workspace:
+        context = self._context
         if self._workspace is None:
             name = files.digest(str(context.repository.git_path("objects")), recipe)[:12]
             self._workspace = Workspace(files.cache_folder("work"), name, context.repository)
@@ -82,110 +122,46 @@ class KernelBuilder:
             files.remove(workspace.objects)
         usual = _LATER_BUILD_BYTES if workspace.objects.exists() else _FIRST_BUILD_BYTES
         files.require_space(workspace.folder, context.settings.min_free or usual, "a kernel build")
-        with workspace.building():
-            context.progress.activity(subject, "checkout")
-            workspace.checkout.switch(subject)
-            make = Make(
-                workspace.checkout.folder,
-                workspace.objects,
-                context.settings.jobs or host.cpu_count(),
-                log,
-                Deadline(context.settings.timeout),
-            )
-            self._compile_or_prove_broken(subject, make, workspace)
-            self._check_toolchain()
-            return cache.store(key, self._collect(subject, make, workspace), log)
+        return workspace
 
-    def _compile_or_prove_broken(self, subject: Subject, make: Make, workspace: Workspace) -> None:
-        """A failure on top of earlier objects counts only when it also happens without them."""
-        incremental = make.objects.exists()
-        try:
-            self._compile(subject, make)
-        except MakeFailed as failure:
-            if not incremental:
-                raise
-            workspace.checkout.clean()
-            fresh = replace(make, objects=files.renew(workspace.folder / "trial"))
-            try:
-                if failure.targets and self._fails_alone(subject, fresh, failure):
-                    raise
-            finally:
-                files.remove(fresh.objects)
-            files.remove(make.objects)
-            self._compile(subject, replace(make, deadline=Deadline(make.deadline.timeout_s)), "from clean, ")
+    def _make(self, source: Path, objects: Path, log: Path, treatment: Treatment) -> Make:
+        settings = self._context.settings
+        jobs = settings.jobs or host.cpu_count()
+        return Make(self._toolchain, treatment.flags, source, objects, jobs, log, Deadline(settings.timeout))
 
-    def _fails_alone(self, subject: Subject, fresh: Make, failure: MakeFailed) -> bool:
-        """Compiling the one failed object from nothing takes seconds, where a whole kernel takes minutes."""
-        self._context.progress.activity(subject, "build", f"trying {failure.targets[0]} from clean")
-        try:
-            self._configure(fresh)
-            fresh(failure.targets[0])
-        except MakeFailed as again:
-            return failure.targets[0] in again.targets
-        return False
+    @cached_property
+    def _patches(self) -> list[patches.Patch]:
+        context = self._context
+        return [
+            patches.read_patch(name, context.folder, context.repository) for name in context.settings.patches
+        ]
 
-    def _compile(self, subject: Subject, make: Make, remark: str = "") -> None:
-        progress, compiled = self._context.progress, 0
+    def _is_on(self, option: str, presumed: bool) -> bool:
+        if option == "ARM64":
+            return self._context.arch.name == "arm64"
+        value = self._recipe.options().get(option)
+        return value != "n" if value else presumed or bool(self._recipe.target)
 
-        def count(data: bytes) -> None:
-            nonlocal compiled
-            compiled += len(re.findall(rb"^  (?:CC|AS) ", data, re.MULTILINE))
-            progress.activity(subject, "build", f"{remark}{compiled} objects")
+    def _fits(self, commit: str, patch: patches.Patch) -> bool:
+        with Checkout.temporary(self._context.repository) as own, patches.patching(own.git, commit) as tree:
+            return tree.apply(patch)
 
-        progress.activity(subject, "config")
-        options = self._configure(make)
-        files.remove(make.objects / _IMAGE)
-        progress.activity(subject, "build")
-        make("bzImage", *(["modules"] if options.get("MODULES") == "y" else []), watch=count)
+    def _treat(self, checkout: Checkout, commit: str) -> tuple[str, Treatment]:
+        """The commit with the user's patches and the repairs, and what else is to be done for it."""
+        checkout.set_up()
+        with patches.patching(checkout.git, commit) as tree:
+            own = tuple(f"your patch {patch.name}" for patch in self._patches if tree.apply(patch))
+            # What the user's patches have mended needs no repair.
+            needed = self._repairs.needed(tree.result(), Repository(checkout.folder) if own else None)
+            treatment = self._repairs.treat(needed, self._everywhere, tree.apply)
+            return tree.result(), replace(treatment, sentences=own + treatment.sentences)
 
-    def _configure(self, make: Make) -> kconfig.Options:
-        config, made = make.objects / ".config", None
-        make.objects.mkdir(exist_ok=True)
-        if self._recipe.target:
-            files.remove(config)
-            make(self._recipe.target)
-            made = kconfig.read(config)
-        config.write_text(self._recipe.text(made))
-        make("oldconfig")
-        return kconfig.read(config)
-
-    def _collect(self, subject: Subject, make: Make, workspace: Workspace) -> Kernel:
-        if not (make.objects / _IMAGE).is_file():
-            raise CommitError("build", f"make succeeded, but left no {_IMAGE}", make.log)
-        kernel = Kernel(subject, files.renew(workspace.draft / "artifacts"), "")
-        shutil.copyfile(make.objects / _IMAGE, kernel.image)
-        shutil.copyfile(make.objects / ".config", kernel.config)
-        options = kconfig.read(kernel.config)
-        if options.get("MODULES") == "y":
-            _install_modules(make, workspace.draft / "install", kernel.modules)
-        return replace(
-            kernel,
-            hash=files.digest_folder(kernel.folder, leave_out=(kernel.config.name,)),
-            release=(make.objects / "include/config/kernel.release").read_text().strip(),
-            build_id=elf.build_id(make.objects / "vmlinux"),
-            warnings=self._recipe.losses(options, lambda: _defined_options(workspace)),
-        )
-
-    def close(self) -> None:
-        if self._workspace:
-            self._workspace.close()
-
-
-def _toolchain_now() -> dict[str, str]:
-    return {"compiler": host.version_of("gcc"), "linker": host.version_of("ld")}
-
-
-def _install_modules(make: Make, staging: Path, modules: Path) -> None:
-    make("modules_install", f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1")
-    (staging / "lib/modules").rename(modules)
-    files.remove(staging)
-    for link in [*modules.glob("*/build"), *modules.glob("*/source")]:
-        link.unlink()
-
-
-def _defined_options(workspace: Workspace) -> set[str]:
-    names: set[str] = set()
-    for paths in (("*Kconfig*", ":!arch/*"), ("arch/Kconfig", "arch/x86/*Kconfig*")):
-        found = workspace.checkout.git.run("grep", "-hE", r"^\s*(menu)?config\s", "--", *paths)
-        names.update(re.findall(r"config\s+(\w+)", found.text))
-    return names
+    def _with_advice(self, failure: MakeFailed, subject: Subject, treatment: Treatment) -> CommitError:
+        if treatment.missing:
+            advice = f"Known fixes that could not be applied: {'; '.join(treatment.missing)}."
+        elif subject.commit in self._ends and not subject.reverts:
+            advice = "If the toolchain is newer than this kernel, that may be why."
+        else:
+            return failure
+        advice += "\nTo add a repair, list a commit or a patch under build.patches, or choose build.cc."
+        return CommitError("build", f"{failure}\n{advice}", failure.log)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectperf.config.build import BuildSettings
@@ -45,23 +45,31 @@ class Recipe:
     shipped: Options  # from kconfigs/; written for many kernel versions, as is `forced`
     wanted: Options  # from the user's own fragments and `build.options`
     forced: Options
+    repaired: Options = field(default_factory=dict)
 
-    def text(self, made: Options | None = None) -> str:
+    def options(self, made: Options | None = None) -> Options:
+        base = made or self.base
+        # Debug information changes no code, but doubles a build's time and puts its folder into the kernel.
+        plain = {name: "n" for name in base if name.startswith("DEBUG_INFO") and base[name] == "y"}
+        plain |= {"DEBUG_INFO_NONE": "y"} if plain else {}
         options: dict[str, str] = {}
-        for layer in (made or self.base, _ALWAYS, self.shipped, self.wanted, self.forced):
+        for layer in (base, plain, _ALWAYS, self.shipped, self.wanted, self.forced, self.repaired):
             for name, value in layer.items():
                 options.pop(name, None)  # within a choice the last line wins, so order matters
                 options[name] = value
-        return "".join(_line(name, value) + "\n" for name, value in options.items())
+        return options
+
+    def text(self, made: Options | None = None) -> str:
+        return "".join(_line(name, value) + "\n" for name, value in self.options(made).items())
 
     def losses(self, final: Options, defined: Callable[[], set[str]]) -> tuple[str, ...]:
         """A sentence for each requested option that is not in the final config."""
-        requested = {**self.shipped, **self.forced, **self.wanted}
+        requested, meant = {**self.shipped, **self.forced, **self.wanted, **self.repaired}, self.options()
         lost = {name: value for name, value in requested.items() if final.get(name, "n") != value}
         dropped = [
             name
             for name, value in self.base.items()
-            if value in ("y", "m") and final.get(name, "n") == "n" and name not in {**requested, **_ALWAYS}
+            if value in ("y", "m") and final.get(name, "n") == "n" != meant[name] and name not in requested
         ]
         known = defined() if lost or dropped else set()
         warnings = []

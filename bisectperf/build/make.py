@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bisectperf.build.toolchain import Toolchain
 from bisectperf.errors import CommitError, HostError
 from bisectperf.system import causes, files, process
 from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
 
 _VARIABLES = (
-    "ARCH=x86_64",
     "LOCALVERSION=",  # or the release gets a "+" that depends on the checkout's tags
     "KBUILD_BUILD_TIMESTAMP=2000-01-01",
     "KBUILD_BUILD_USER=bisectperf",
@@ -31,24 +31,30 @@ _MISSING = re.compile(
 
 class MakeFailed(CommitError):
     def __init__(self, result: Result, source: Path, log: Path) -> None:
-        super().__init__(
-            "build", causes.cause_of(result.text.replace(f"{source}/", "")) or "make failed", log
-        )
+        text = re.sub(r"(?<![\w./])\.\./", "", result.text.replace(f"{source}/", ""))
+        super().__init__("build", causes.cause_of(text) or "make failed", log)
         self.targets = re.findall(r"\*\*\* \[(?:\S+: )?(\w[\w/.+-]*\.o)\] Error", result.text)
 
 
 @dataclass(frozen=True)
 class Make:
+    toolchain: Toolchain
+    flags: Mapping[str, Sequence[str]]  # of repairs, by make variable
     source: Path
     objects: Path
     jobs: int
     log: Path
     deadline: Deadline
 
+    def argv(self, *targets: str) -> list[str]:
+        make = ["make", "-C", str(self.source), f"O={self.objects}", f"-j{self.jobs}"]
+        return [*self.toolchain.prefix, *make, *_VARIABLES, *self.toolchain.variables(self.flags), *targets]
+
     def __call__(self, *targets: str, watch: Callable[[bytes], None] | None = None) -> None:
         self.objects.mkdir(exist_ok=True)
         result = process.run(
-            ["make", "-C", self.source, f"O={self.objects}", f"-j{self.jobs}", *_VARIABLES, *targets],
+            self.argv(*targets),
+            env=self.toolchain.environment(),
             timeout_s=self.deadline.remaining_s,
             stdin=_ANSWERS,
             log=self.log,

@@ -15,6 +15,9 @@ from bisectperf.system.repository import Repository
 
 
 class Workspace:
+    # Directly inside the source, kbuild uses relative paths, so no folder's name gets into the kernel.
+    OBJECTS = ".objects"
+
     def __init__(self, parent: Path, name: str, repository: Repository) -> None:
         """Take the first workspace of that name which no other bisection is using."""
         self._stack = contextlib.ExitStack()
@@ -27,8 +30,8 @@ class Workspace:
         if dead and dead.rebooted:
             files.remove(self.folder)  # after a power cut, any file may be empty yet look up to date
         self.folder.mkdir(exist_ok=True)
-        self.checkout = Checkout(self.folder / "source", repository)
-        self.objects = self.folder / "objects"
+        self.checkout = Checkout(self.folder / "source", repository, self.OBJECTS)
+        self.objects = self.checkout.folder / self.OBJECTS
         self.draft = self.folder / "draft"
         self._marker = self.folder / "building"
 

@@ -50,6 +50,7 @@ class TermSettings(Section):
 class Settings(Section):
     folder: Path = Field(default_factory=Path.cwd)  # of the config file; not a key
     tree: FilePath | None = None
+    arch: Literal["x86_64", "arm64"] = "x86_64"
     terms: TermSettings = TermSettings()
     build: BuildSettings = BuildSettings()
     guest: GuestSettings = GuestSettings()

@@ -10,6 +10,7 @@ from typing import Protocol
 from bisectperf.config.guest import GuestSettings
 from bisectperf.contracts import Kernel, Progress, Requirements
 from bisectperf.model import GuestChoice
+from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.runner import Machine
 
 
@@ -20,6 +21,7 @@ class GuestContext:
     needs: Requirements  # the benchmark's
     private: Path  # a folder for what only this bisection may use
     progress: Progress = field(default_factory=Progress)
+    arch: Arch = X86_64
 
 
 class Guest(Protocol):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import hashlib
 import os
 import shutil
@@ -83,6 +84,16 @@ def digest_folder(folder: Path, leave_out: tuple[str, ...] = ()) -> str:
     return digest(*parts)
 
 
+def size_of(path: Path) -> int:
+    """The bytes that a file or a tree takes on its disk."""
+    total = path.lstat().st_blocks
+    for folder, folders, names in os.walk(path):
+        for name in (*folders, *names):
+            with contextlib.suppress(FileNotFoundError):
+                total += os.lstat(f"{folder}/{name}").st_blocks
+    return total * 512
+
+
 def remove(path: Path) -> None:
     """Remove a file or a tree if it is there, read-only folders included."""
     if path.is_symlink() or not path.is_dir():
@@ -126,5 +137,5 @@ def require_space(folder: Path, need_bytes: int, purpose: str) -> None:
     if free < need_bytes:
         raise HostError(
             f"the disk of {folder} has {free >> 20} MiB free, and {purpose} needs {need_bytes >> 20} MiB",
-            "Free some space. XDG_CACHE_HOME moves the builds, and --state the journal.",
+            "`bisectperf clean` frees space. XDG_CACHE_HOME moves the builds, and --state the journal.",
         )

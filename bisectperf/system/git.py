@@ -24,10 +24,14 @@ class Git:
         self._wrapper = Wrapper()
         self._env = {process.OWNER_VARIABLE: process.OWNER, "GIT_TERMINAL_PROMPT": "0", **(env or {})}
 
+    def with_env(self, env: Mapping[str, str]) -> Git:
+        return Git(self.folder, {**self._env, **env})
+
     def run(self, *args: str, stdin: Iterable[bytes] = ()) -> Result:
         """Input is written before any output is read, so give it only to a command that prints little."""
         # GitPython can add to the environment but not take from it.
-        unset = [f"--unset={name}" for name in process.GIT_LOCATION_VARIABLES if name in os.environ]
+        stray = (name for name in process.GIT_LOCATION_VARIABLES if name not in self._env)
+        unset = [f"--unset={name}" for name in stray if name in os.environ]
         handle = self._wrapper.execute(  # type: ignore[call-overload,unused-ignore]
             [*(["env", *unset] if unset else []), "git", "-C", str(self.folder), *args],
             istream=subprocess.PIPE,

@@ -14,18 +14,24 @@ from bisectperf.system import process
 
 # Debian's package for each program whose name differs from it.
 PACKAGES = {
+    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu",
+    "aarch64-linux-gnu-ld": "gcc-aarch64-linux-gnu",
     "busybox": "busybox-static",
     "depmod": "kmod",
     "dropbear": "dropbear-bin",
     "dropbearkey": "dropbear-bin",
     "ld": "binutils",
+    "ld.lld": "lld",
     "ldd": "libc-bin",
     "make-bcache": "bcache-tools",
     "mkfs.ext4": "e2fsprogs",
     "mkfs.xfs": "xfsprogs",
     "newuidmap": "uidmap",
+    "qemu-img": "qemu-utils",
+    "qemu-system-aarch64": "qemu-system-arm",
     "qemu-system-x86_64": "qemu-system-x86",
     "readelf": "binutils",
+    "ssh": "openssh-client",
     "taskset": "util-linux",
     "xz": "xz-utils",
 }

@@ -57,6 +57,32 @@ def hold(path: Path, patience_s: float = 0.0) -> Iterator[Holder | None]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def share(path: Path) -> Iterator[None]:
+    """Keep a file or a folder from being seized. Waits for one who has it."""
+    with _opened(path) as descriptor:
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+        yield
+
+
+@contextlib.contextmanager
+def seize(path: Path) -> Iterator[None]:
+    """Have a file or a folder alone, or raise Busy."""
+    with _opened(path) as descriptor:
+        if not _try_lock(descriptor, fcntl.LOCK_EX):
+            raise Busy(Holder())
+        yield
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[int]:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)
+
+
 def holder(path: Path) -> Holder | None:
     """Who holds the lock right now."""
     try:

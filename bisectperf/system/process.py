@@ -144,9 +144,11 @@ def run(
     return Result(child.returncode, out.finish(), err.finish(), timed_out)
 
 
-def output(argv: Argv, *, timeout_s: float = 60, pass_fds: Sequence[int] = ()) -> str:
+def output(
+    argv: Argv, *, timeout_s: float = 60, env: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
+) -> str:
     """What a tool of the host prints. Its failure is the host's fault."""
-    result = run(argv, timeout_s=timeout_s, pass_fds=pass_fds)
+    result = run(argv, timeout_s=timeout_s, env=env, pass_fds=pass_fds)
     if not result.ok:
         cause = "timed out" if result.timed_out else result.all_text.strip()[-500:]
         raise HostError(f"{shlex.join(map(str, argv))} failed: {cause}")

@@ -85,6 +85,16 @@ class Repository:
     def has_file(self, commit: str, path: str) -> bool:
         return self.git.run("cat-file", "-e", f"{commit}:{path}").ok
 
+    def read_files(self, commit: str, paths: Sequence[str]) -> dict[str, str]:
+        """Those of a few files that the commit has."""
+        names = "".join(f"{commit}:{path}\n" for path in paths).encode()
+        rest, texts = self.git.run("cat-file", "--batch", stdin=[names]).stdout, {}
+        for path in paths:
+            header, _, rest = rest.partition(b"\n")
+            if (size := header.rpartition(b" ")[2]).isdigit():
+                texts[path], rest = rest[: int(size)].decode("latin-1"), rest[int(size) + 1 :]
+        return texts
+
     def describe(self, commits: Sequence[str]) -> list[Commit]:
         described = []
         for start in range(0, len(commits), 500):

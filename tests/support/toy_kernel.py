@@ -11,7 +11,7 @@ oldconfig:
 \tsh oldconfig $(O)/.config
 %.o: $(O)/%.o ;
 $(O)/%.o: %.c
-\t@echo '  CC      $*.o'; echo $* >> $(O)/../compiled
+\t@echo '  CC      $*.o'; echo $* >> $(O)/../../compiled
 \t@gcc -I$(O) -c $< -o $@ || { echo 'make: *** [Makefile:1: $*.o] Error 1'; exit 1; }
 bzImage: $(OBJECTS)
 \tsh before-link $(O)

@@ -1,0 +1,127 @@
+"""The one compiler, linker and make that build a whole range."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from bisectperf.config.build import BuildSettings
+from bisectperf.errors import HostError, UsageError
+from bisectperf.system import files, host, process
+from bisectperf.system.arch import Arch
+
+_HELPERS = ("make", "bc", "bison", "flex")
+_VERSION_OF = {
+    "gcc": ("compiler", r"^(?!.*clang).*\) (\d+(?:\.\d+)+)"),
+    "binutils": ("linker", r"^GNU ld .*?(\d+\.\d+)[\d.]*\S*$"),
+    "make": ("make", r"(\d+(?:\.\d+)+)"),
+    "glibc": ("libc", r"(\d+\.\d+)$"),
+}
+
+
+class Toolchain:
+    def __init__(self, settings: BuildSettings, arch: Arch) -> None:
+        self.arch = arch
+        self._settings = settings
+        self._own = own = dict(settings.make)
+        if settings.llvm:
+            own["LLVM"] = "1"
+        if settings.cc:
+            own["CC"] = settings.cc
+        cross = own.get("CROSS_COMPILE", arch.cross_compile)
+        if cross:
+            own["CROSS_COMPILE"] = cross
+        llvm = own.get("LLVM", "")
+        self._programs = {
+            "CC": own.get("CC", _llvm_tool("clang", llvm) if llvm else f"{cross}gcc"),
+            "LD": own.get("LD", _llvm_tool("ld.lld", llvm) if llvm else f"{cross}ld"),
+            "HOSTCC": own.get("HOSTCC", _llvm_tool("clang", llvm) if llvm else "gcc"),
+        }
+
+    @cached_property
+    def prefix(self) -> list[str]:
+        work = str(files.cache_folder("work"))
+        return [word.replace("{work}", work) for word in shlex.split(self._settings.prefix)]
+
+    @cached_property
+    def identity(self) -> dict[str, str]:
+        """All of it that can change the kernel. Raises UsageError if a program is missing."""
+        commands = [shlex.split(command)[0] for command in self._programs.values()]
+        host.require_programs(["readelf", *(self.prefix[:1] or [*_HELPERS, *commands])])
+        try:
+            return self._identify()
+        except HostError as error:
+            raise UsageError(str(error), "Check the toolchain's keys under `build`.") from error
+
+    def check_unchanged(self) -> None:
+        """Upgrades happen overnight, and another compiler is another speed."""
+        for name, version in self._identify().items():
+            if version != self.identity[name]:
+                raise HostError(
+                    f"the {name} has changed: it was {self.identity[name]} and is now {version}",
+                    "Put it back to go on, or begin anew with --restart.",
+                )
+
+    def at_least(self, tool: str, version: str) -> bool:
+        """Whether gcc, binutils, make or glibc is in use, in that version or a later one."""
+        name, pattern = _VERSION_OF[tool]
+        found = re.search(pattern, self.identity.get(name) or self._surroundings[name])
+        return found is not None and _numbers(found[1]) >= _numbers(version)
+
+    def variables(self, flags: Mapping[str, Sequence[str]]) -> list[str]:
+        """For make. `flags` go into CC, LD or HOSTCC, since old Makefiles ignore or replace any others."""
+        variables = {"ARCH": self.arch.name, **self._own}
+        for name, words in flags.items():
+            variables[name] = " ".join(
+                [*filter(None, [self._programs.get(name, self._own.get(name))]), *words]
+            )
+        if self._ccache:
+            variables["CC"] = f"ccache {variables.get('CC', self._programs['CC'])}"
+        return [f"{name}={value}" for name, value in variables.items()]
+
+    def environment(self) -> dict[str, str]:
+        if self.prefix:  # a container's client needs its socket and its login
+            mine = process.user_environment()
+            wanted = ("DOCKER_", "CONTAINER", "XDG_", "DBUS_", "SSH_AUTH_SOCK", "USER")
+            return {
+                name: mine[name] for name in mine if name.startswith(wanted)
+            } | process.clean_environment()
+        # A cache of our own, since the user's settings may allow sloppy matches.
+        ccache = {"CCACHE_DIR": str(files.cache_folder("ccache")), "CCACHE_CONFIGPATH": "/dev/null"}
+        return process.clean_environment() | (ccache if self._ccache else {})
+
+    @cached_property
+    def _ccache(self) -> bool:
+        wanted = self._settings.ccache and not self.prefix and "ccache" not in self._programs["CC"]
+        return wanted and host.find_program("ccache") is not None
+
+    @cached_property
+    def _surroundings(self) -> dict[str, str]:
+        libc = process.run([*self.prefix, "ldd", "--version"], timeout_s=600, env=self.environment())
+        return {"make": self._version("make"), "libc": libc.text.partition("\n")[0]}
+
+    def _identify(self) -> dict[str, str]:
+        identity = {
+            "compiler": self._version(self._programs["CC"]),
+            "linker": self._version(self._programs["LD"]),
+        }
+        if self._own:
+            identity["make variables"] = shlex.join(f"{name}={value}" for name, value in self._own.items())
+        if self.prefix:
+            identity["build prefix"] = self._settings.prefix
+        return identity
+
+    def _version(self, command: str) -> str:
+        argv = [*self.prefix, *shlex.split(command), "--version"]
+        return process.output(argv, timeout_s=600, env=self.environment()).strip().partition("\n")[0]
+
+
+def _llvm_tool(name: str, llvm: str) -> str:
+    """As kbuild reads LLVM: 1, a folder, or a suffix such as -15."""
+    return llvm + name if llvm.endswith("/") else name + llvm if llvm.startswith("-") else name
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(part) for part in version.split(".")]
