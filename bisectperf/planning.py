@@ -22,7 +22,7 @@ class History:
     outside: int
     old: str
     bases: Sequence[str] = ()  # the merge bases, where the old end is no ancestor of the new one
-    priors: Sequence[float] | None = None  # relative weights; 0 for a commit that the user's paths exclude
+    priors: Sequence[float] | None = None  # relative weights: 0 excludes a commit, over 1 marks a suspect
 
     @property
     def new(self) -> str:
@@ -73,7 +73,7 @@ class Evidence:
     built: Mapping[Subject, str] = field(default_factory=dict)  # subject to kernel hash
     unusable: frozenset[Subject] = frozenset()  # failed, or skipped by the user: never to be requested
     marks: Sequence[Mark] = ()  # `old` and `new` only; the user's overrule, imported ones are evidence
-    pending: Sequence[Request] = ()
+    pending: Sequence[Request] = ()  # all requests of the plans under way, with or without those done
     costs: Costs = Costs()
     spent_builds: int = 0
     spent_s: float = 0.0
@@ -88,6 +88,7 @@ class Plan:
 
     There are none once the summary has an outcome, or if it is best to wait for the pending ones.
     Any request may be cut short or dropped, by a failure or an interruption.
+    A plan under way is to be cancelled once all its pending requests are among the `useless`.
     """
 
     summary: Summary

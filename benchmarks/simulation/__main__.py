@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from statistics import mean
 
-from benchmarks.simulation.graphs import kernel_like
+from benchmarks.simulation.graphs import Dag, kernel_like, line
 from benchmarks.simulation.speed import report_speed
-from benchmarks.simulation.trials import Trial, try_git, try_search
+from benchmarks.simulation.trials import Trial, try_cluster, try_git, try_search
 from benchmarks.simulation.worlds import SCENARIOS
 
 GRAPHS = 5  # that the trials take turns on
+Cases = Sequence[tuple[Dag, int]]  # a graph and a seed
 
 
 def main() -> None:
@@ -22,47 +24,88 @@ def main() -> None:
     )
     parser.add_argument("scenarios", nargs="*", help="default: all")
     parser.add_argument("--commits", type=int, default=1000)
+    parser.add_argument("--linear", action="store_true", help="a history without merges")
     parser.add_argument("--trials", type=int, default=200, help="for each scenario")
     parser.add_argument("--seed", type=int, default=0, help="of the first trial")
     parser.add_argument("--git-runs", type=int, default=5, metavar="N", help="runs a commit for git:N")
+    parser.add_argument(
+        "--workers", type=int, action="append", metavar="N", help="N machines against one; can be repeated"
+    )
+    parser.add_argument(
+        "--unequal", type=float, default=1.0, metavar="F", help="every second worker is F times as fast"
+    )
     parser.add_argument("--speed", action="store_true", help="time the decisions instead")
     options = parser.parse_args()
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
         parser.error(f"no such scenario: {', '.join(unknown)}")
     if options.trials < 1 or options.git_runs < 1 or options.commits < 50:
         parser.error("it takes at least one trial, one run and 50 commits")
+    if min(options.workers or [1]) < 1 or not options.unequal > 0:
+        parser.error("--workers and --unequal must be positive")
+    if options.unequal != 1 and not options.workers:
+        parser.error("--unequal needs --workers")
     if options.speed:
         report_speed(options.commits, options.scenarios or ["two", "broken"], options.seed)
+        return
+    dags = [
+        line(options.commits) if options.linear else kernel_like(options.commits, n) for n in range(GRAPHS)
+    ]
+    cases = [(dags[seed % GRAPHS], seed) for seed in range(options.seed, options.seed + options.trials)]
+    scenarios = options.scenarios or list(SCENARIOS)
+    if options.workers:
+        trials = report_workers(scenarios, cases, options.workers, options.unequal)
     else:
-        seeds = range(options.seed, options.seed + options.trials)
-        report_accuracy(options.commits, options.scenarios or list(SCENARIOS), seeds, options.git_runs)
+        trials = report_accuracy(scenarios, cases, options.git_runs)
+    print(
+        f"\nTrials: {len(trials):,}. Commits blamed: {sum(t.blamed for t in trials):,}, "
+        f"of which innocent: {sum(t.innocent for t in trials)}. "
+        f"Most kernels in a search: {max(t.kernels for t in trials)}. "
+        f"CPU time a search: {mean(t.cpu_s for t in trials):.2f} s."
+    )
 
 
-def report_accuracy(commits: int, scenarios: list[str], seeds: range, git_runs: int) -> None:
-    dags = [kernel_like(commits, seed) for seed in range(GRAPHS)]
+def report_accuracy(scenarios: list[str], cases: Cases, git_runs: int) -> list[Trial]:
     git = f"`git:{git_runs}`"
-    print(f"| Scenario | % right | % wrong | Builds | Runs | Cost | {git} % right | % wrong | Cost |")
-    print("|---" + "|--:" * 8 + "|")
+    print(f"| Scenario | % right | % wrong | Builds | Runs | Cost | {git} % right | % wrong | Runs | Cost |")
+    print("|---" + "|--:" * 9 + "|")
     everything: list[Trial] = []
     for name in scenarios:
-        ours = [try_search(name, dags[seed % GRAPHS], seed) for seed in seeds]
-        gits = [try_git(name, dags[seed % GRAPHS], seed, git_runs) for seed in seeds]
-        builds, runs = mean(trial.builds for trial in ours), mean(trial.runs for trial in ours)
+        ours = [try_search(name, dag, seed) for dag, seed in cases]
+        gits = [try_git(name, dag, seed, git_runs) for dag, seed in cases]
+        builds = mean(trial.builds for trial in ours)
         print(
-            f"| {name} | {_rates(ours)} | {builds:.1f} | {runs:.1f} | {mean(t.cost for t in ours):.0f} "
-            f"| {_rates(gits)} | {mean(t.cost for t in gits):.0f} |",
+            f"| {name} | {_rates(ours)} | {builds:.1f} | {_work(ours)} | {_rates(gits)} | {_work(gits)} |",
             flush=True,
         )
         everything += ours
-    print(
-        f"\nTrials: {len(everything):,}. Commits blamed: {sum(t.blamed for t in everything):,}, "
-        f"of which innocent: {sum(t.innocent for t in everything)}. "
-        f"CPU time a search: {mean(t.cpu_s for t in everything):.2f} s."
-    )
+    return everything
+
+
+def report_workers(scenarios: list[str], cases: Cases, counts: list[int], unequal: float) -> list[Trial]:
+    """The time of one worker is that of the first, whose speed is 1."""
+    print("| Scenario | Workers | % right | % wrong | Builds | Runs | Time | Against one worker |")
+    print("|---" + "|--:" * 7 + "|")
+    everything: list[Trial] = []
+    for name in scenarios:
+        alone = mean(try_search(name, dag, seed).cost for dag, seed in cases)
+        for count in counts:
+            speeds = [unequal if place % 2 else 1.0 for place in range(count)]
+            ours = [try_cluster(name, dag, seed, speeds) for dag, seed in cases]
+            builds, ratio = mean(trial.builds for trial in ours), mean(t.cost for t in ours) / alone
+            print(
+                f"| {name} | {count} | {_rates(ours)} | {builds:.1f} | {_work(ours)} | {ratio:.2f} |",
+                flush=True,
+            )
+            everything += ours
+    return everything
 
 
 def _rates(trials: list[Trial]) -> str:
     return " | ".join(f"{100 * mean(t.verdict == word for t in trials):.1f}" for word in ("right", "wrong"))
+
+
+def _work(trials: list[Trial]) -> str:
+    return f"{mean(trial.runs for trial in trials):.1f} | {mean(trial.cost for trial in trials):.0f}"
 
 
 if __name__ == "__main__":

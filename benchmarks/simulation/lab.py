@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from benchmarks.simulation.graphs import name
 from benchmarks.simulation.worlds import World
 from bisectperf.model import Mark, Sample, Subject, Summary
 from bisectperf.planning import Costs, Evidence, Planner, Request
+
+
+@dataclass
+class Machine:
+    name: str
+    noise: Iterator[float]
+    speed: float = 1.0  # divides its times, and multiplies what it measures
 
 
 @dataclass
@@ -15,27 +23,38 @@ class Lab:
     world: World
     costs: Costs = field(default_factory=Costs)
     marks: Sequence[Mark] = ()
-    machine: str = "lab"
+    cached: frozenset[str] = frozenset()
+    inert: frozenset[str] = (
+        frozenset()
+    )  # as the planner is told once the ends are built; by default, the truth
     samples: list[Sample] = field(default_factory=list)
     built: dict[Subject, str] = field(default_factory=dict)
     unusable: set[Subject] = field(default_factory=set)
     builds: int = 0
     boots: int = 0
 
+    def __post_init__(self) -> None:
+        self.inert = self.inert or frozenset(map(name, self.world.inert))
+
     @property
     def spent_s(self) -> float:
         costs = self.costs
         return self.builds * costs.build_s + self.boots * costs.boot_s + len(self.samples) * costs.run_s
 
-    def evidence(self) -> Evidence:
+    def evidence(self, pending: Sequence[Request] = ()) -> Evidence:
+        dag = self.world.dag
+        has_ends = all(Subject(name(end)) in self.built for end in (dag.old, dag.new))
         return Evidence(
             samples=tuple(self.samples),
             built=dict(self.built),
             unusable=frozenset(self.unusable),
             marks=self.marks,
+            pending=pending,
             costs=self.costs,
             spent_builds=self.builds,
             spent_s=self.spent_s,
+            inert=self.inert if has_ends else frozenset(),
+            cached=self.cached,
         )
 
     def finish(self, planner: Planner) -> Summary:
@@ -47,29 +66,46 @@ class Lab:
 
     def measure(self, request: Request) -> list[float]:
         """The values; none if the subject does not apply or build."""
-        subject = request.subject
-        if subject in self.unusable:
-            raise ValueError(f"{subject} is known to be unusable")
-        if subject not in self.built:
-            applies = self.world.applies(subject)
-            self.builds += applies
-            if not (applies and self.world.builds(subject)):
-                self.unusable.add(subject)
-                return []
-            self.built[subject] = f"kernel {len(self.built)}"
-        level = self.world.level(subject)
+        if request.subject in self.unusable:
+            raise ValueError(f"{request.subject} is known to be unusable")
+        for _ in self.carry_out([request], Machine("lab", self.world.noise)):
+            pass
+        if request.subject in self.unusable:
+            return []
+        return [sample.value for sample in self.samples[-request.runs :]]
+
+    def carry_out(self, requests: Sequence[Request], machine: Machine) -> Iterator[float]:
+        """All builds, then all runs. Yields the seconds that each step takes, before it takes effect."""
+        for subject in (request.subject for request in requests):
+            if subject not in self.built:
+                applies = self.world.applies(subject)
+                if applies and not (subject.plain and subject.commit in self.cached):
+                    yield self.costs.build_s / machine.speed
+                    self.builds += 1
+                if not (applies and self.world.builds(subject)):
+                    self.unusable.add(subject)
+                    return
+                self.built[subject] = self.world.kernel(subject)
+        for request in requests:
+            yield from self._run(request, machine)
+
+    def _run(self, request: Request, machine: Machine) -> Iterator[float]:
+        costs, subject = self.costs, request.subject
+        level = self.world.level(subject) * machine.speed
         for run in range(request.runs):
-            self.boots += run % (self.costs.runs_per_boot or request.runs) == 0
+            if run % (costs.runs_per_boot or request.runs) == 0:
+                yield costs.boot_s / machine.speed
+                boot = self.boots = self.boots + 1
+            yield costs.run_s / machine.speed
             self.samples.append(
                 Sample(
                     subject,
                     self.built[subject],
-                    boot=str(self.boots) if self.costs.boot_s else "",
-                    machine=self.machine,
+                    boot=str(boot) if costs.boot_s else "",
+                    machine=machine.name,
                     order=len(self.samples),
                     purpose=request.purpose,
-                    value=level * self.world.boot_offset(self.boots) * next(self.world.noise),
+                    value=level * self.world.boot_offset(boot) * next(machine.noise),
                     about=request.about,
                 )
             )
-        return [sample.value for sample in self.samples[-request.runs :]]

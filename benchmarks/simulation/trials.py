@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import random
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from benchmarks.simulation.baseline import git_bisect
+from benchmarks.simulation.cluster import Cluster
 from benchmarks.simulation.graphs import Dag, number
-from benchmarks.simulation.lab import Lab
+from benchmarks.simulation.lab import Lab, Machine
 from benchmarks.simulation.worlds import SCENARIOS, draw_world
+from bisectperf.model import Summary
 from bisectperf.planning import Goal
 from bisectperf.search import Search
 
@@ -21,8 +24,9 @@ class Trial:
     blamed: int
     innocent: int
     builds: int
+    kernels: int  # different ones that were measured
     runs: int
-    cost: float  # all the time spent, in runs
+    cost: float  # the time from start to end, in runs
     cpu_s: float
 
 
@@ -30,8 +34,20 @@ def try_search(scenario: str, dag: Dag, seed: int) -> Trial:
     lab = Lab(draw_world(scenario, dag, seed), SCENARIOS[scenario].costs)
     start = time.process_time()
     summary = lab.finish(Search(dag.history, Goal(better=SCENARIOS[scenario].better, seed=seed)))
-    blamed = {number(culprit.commit) for culprit in summary.culprits}
-    return _score(lab, blamed, summary.outcome != "inconclusive", start)
+    return _score_summary(lab, summary, start)
+
+
+def try_cluster(scenario: str, dag: Dag, seed: int, speeds: Sequence[float]) -> Trial:
+    """The search with one machine for each speed. Each machine has its own noise."""
+    case = SCENARIOS[scenario]
+    lab = Lab(draw_world(scenario, dag, seed), case.costs)
+    machines = [
+        Machine(f"machine {place}", case.host(random.Random(f"host/{scenario}/{seed}/{place}")), speed)
+        for place, speed in enumerate(speeds)
+    ]
+    cluster, start = Cluster(lab, machines), time.process_time()
+    summary = cluster.finish(Search(dag.history, Goal(better=case.better, seed=seed, slots=len(speeds))))
+    return replace(_score_summary(lab, summary, start), cost=cluster.clock_s / case.costs.run_s)
 
 
 def try_git(scenario: str, dag: Dag, seed: int, runs: int) -> Trial:
@@ -41,6 +57,11 @@ def try_git(scenario: str, dag: Dag, seed: int, runs: int) -> Trial:
     return _score(lab, set() if blamed is None else {blamed}, blamed is not None, start)
 
 
+def _score_summary(lab: Lab, summary: Summary, start: float) -> Trial:
+    blamed = {number(culprit.commit) for culprit in summary.culprits}
+    return _score(lab, blamed, summary.outcome != "inconclusive", start)
+
+
 def _score(lab: Lab, blamed: set[int], answered: bool, start: float) -> Trial:
     culprits = set(lab.world.effects)
     return Trial(
@@ -48,6 +69,7 @@ def _score(lab: Lab, blamed: set[int], answered: bool, start: float) -> Trial:
         blamed=len(blamed),
         innocent=len(blamed - culprits),
         builds=lab.builds,
+        kernels=len({sample.kernel for sample in lab.samples}),
         runs=len(lab.samples),
         cost=lab.spent_s / lab.costs.run_s,
         cpu_s=time.process_time() - start,

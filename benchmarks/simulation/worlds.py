@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 import random
 from collections.abc import Iterator
@@ -28,12 +29,14 @@ class Scenario:
     boots: float = 0.0  # spread of the offsets between boots
     unbuildable: float = 0.0  # share of the commits
     slow_builds: float = 0.0  # share of innocent builds that are as slow as a culprit makes them
+    live: float = 1.0  # share of the commits that touch built code
     series: bool = False  # the culprits are at most six commits apart
     better: Better = "higher"
     costs: Costs = field(default_factory=Costs)
 
 
 EMULATED = Costs(build_s=20, boot_s=5, run_s=3)
+SMALL_KERNEL = Costs(build_s=25, boot_s=8, run_s=10)
 SCENARIOS = {
     "fix": Scenario("50 times faster, 5% noise", (50,), hosts.steady(0.05)),
     "quarter": Scenario("25% slower, 3% noise", (0.75,), hosts.steady(0.03)),
@@ -65,8 +68,22 @@ SCENARIOS = {
     "long": Scenario(
         "as fix, with runs of 30 minutes", (50,), hosts.steady(0.05), costs=Costs(build_s=600, run_s=1800)
     ),
+    "builds": Scenario(
+        "as quarter, with builds of 10 minutes", (0.75,), hosts.steady(0.03), costs=Costs(600, 5, 10)
+    ),
     "latency": Scenario("lower is better: 20% higher, 4% noise", (1.2,), hosts.steady(0.04), better="lower"),
     "zero": Scenario("falls to zero, 10% noise", (0,), hosts.steady(0.1)),
+    "eighth": Scenario(
+        "half the speed, 1.5% noise, one commit in 8 touches built code",
+        (0.5,),
+        hosts.steady(0.015),
+        boots=0.01,
+        live=1 / 8,
+        costs=SMALL_KERNEL,
+    ),
+    "sparse": Scenario(
+        "as quarter, one commit in 32 touches built code", (0.75,), hosts.steady(0.03), live=1 / 32
+    ),
 }
 
 
@@ -79,6 +96,7 @@ class World:
     noise: Iterator[float] = field(default_factory=lambda: repeat(1.0))
     offsets: dict[int, float] = field(default_factory=dict)  # of single builds
     unbuildable: frozenset[int] = frozenset()
+    inert: frozenset[int] = frozenset()  # they leave the kernel as it is
     layout: float = 0.0
     boots: float = 0.0
     reverts_apply: float = 1.0
@@ -93,9 +111,17 @@ class World:
     def builds(self, subject: Subject) -> bool:
         return number(subject.commit) not in self.unbuildable
 
+    def kernel(self, subject: Subject) -> str:
+        """The hash of what the subject builds."""
+        if not self.inert:
+            return " without ".join((subject.commit, *subject.reverts))
+        contents = self.dag.ancestors(number(subject.commit))
+        contents[[*self.inert, *map(number, subject.reverts)]] = False
+        return hashlib.sha256(contents.tobytes()).hexdigest()
+
     def level(self, subject: Subject) -> float:
         commit, reverted = number(subject.commit), set(map(number, subject.reverts))
-        level = 1000 * self._random("layout", subject).lognormvariate(0, self.layout)
+        level = 1000 * self._random("layout", self.kernel(subject)).lognormvariate(0, self.layout)
         for culprit, factor in self.effects.items():
             if self._affected[culprit][commit] and culprit not in reverted:
                 level *= factor
@@ -122,6 +148,7 @@ def draw_world(name: str, dag: Dag, seed: int) -> World:
         noise=scenario.host(random.Random(f"host/{name}/{seed}")),
         offsets=dict.fromkeys(slow, math.prod(scenario.factors)),
         unbuildable=_break_stretches(dag, scenario.unbuildable, spared, rng),
+        inert=_draw_inert(dag, scenario.live, culprits, rng),
         layout=scenario.layout,
         boots=scenario.boots,
         reverts_apply=REVERTS_APPLY,
@@ -140,6 +167,14 @@ def _draw_culprits(scenario: Scenario, dag: Dag, rng: random.Random) -> list[int
         near = [c for c in range(first + 1, min(first + 7, dag.new)) if after[c] and len(dag.parents[c]) == 1]
         if near:
             return [first, rng.choice(near)]
+
+
+def _draw_inert(dag: Dag, live: float, culprits: list[int], rng: random.Random) -> frozenset[int]:
+    """Merges are never inert."""
+    if live == 1:
+        return frozenset()
+    ordinary = [c for c in range(dag.outside, dag.size) if len(dag.parents[c]) == 1 and c not in culprits]
+    return frozenset(rng.sample(ordinary, round((len(ordinary) + len(culprits)) * (1 - live))))
 
 
 def _break_stretches(dag: Dag, share: float, spared: set[int], rng: random.Random) -> frozenset[int]:

@@ -21,11 +21,7 @@ class Belief:
     graph: Graph
     study: Study
     classes: Classes
-
-    @cached_property
-    def posterior(self) -> Posterior:
-        causes = list_causes(self.graph, self.classes, self.study)
-        return explain(self.study.fit, self.study.seen.kernels, causes)
+    posterior: Posterior
 
     @cached_property
     def chance(self) -> Floats:
@@ -52,6 +48,19 @@ class Belief:
         some = sizes.max(axis=1) > 0
         chances = np.bincount(largest[some], posterior.probability[some], len(self.classes.mass))
         return chances.astype(np.float64)
+
+
+def believe(graph: Graph, study: Study, classes: Classes, earlier: Belief | None) -> Belief:
+    """`earlier` only saves work, where nothing has changed but what is pending."""
+    if (
+        earlier
+        and earlier.classes is classes
+        and (earlier.study.samples, earlier.study.built, earlier.study.costs)
+        == (study.samples, study.built, study.costs)
+    ):
+        return Belief(graph, study, classes, earlier.posterior)
+    posterior = explain(study.fit, study.seen.kernels, list_causes(graph, classes, study))
+    return Belief(graph, study, classes, posterior)
 
 
 def effective_count(weights: Floats) -> int:

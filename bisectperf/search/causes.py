@@ -42,7 +42,7 @@ class Causes:
     lasting: Flags  # flukes of builds that were run at different times, so that bad runs are no excuse
     spread: Floats  # of the prior on its size
     sources: dict[int, Ints]  # for each legacy, the commits outside the range that have it
-    log_one_commit: float  # the prior of an average commit
+    log_one_commit: float  # the prior of a commit like the new end
     smallest: float  # size that counts
     whole: float  # the change between the ends
 
@@ -72,7 +72,8 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
     spread = np.full(len(kind), typical)
     spread[kind == FLUKE] = np.maximum(typical, (flukes * sure * np.abs(levels - whole / 2)).max(axis=1))
 
-    stints = np.bincount(seen.subject[np.diff(seen.subject, prepend=-1) != 0])
+    twin = flukes.argmax(axis=1)[seen.kernels]  # the first subject with the same kernel
+    stints = np.bincount(seen.subject[np.diff(seen.subject, prepend=-1) != 0], minlength=len(subjects))
     accident, lasting = np.zeros((2, len(kind)), np.bool_)
     accident[kind == FLUKE] = (flukes & ~odd).any(axis=1)
     lasting[kind == FLUKE] = flukes @ (stints * ~odd) > 1
@@ -80,7 +81,7 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
     agreement[: len(steps)] = _agreement(graph, classes)
     return Causes(
         kind=kind,
-        pattern=np.vstack([steps, flukes, legacies, graph.progress(commits)]),
+        pattern=np.vstack([steps, flukes, legacies, graph.progress(commits)[twin]]),
         log_odds=log_odds,
         log_agreement=agreement,
         log_closeness=_closeness(classes),
@@ -88,7 +89,7 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
         lasting=lasting,
         spread=spread,
         sources=dict(zip(np.flatnonzero(kind == LEGACY).tolist(), sources, strict=True)),
-        log_one_commit=-math.log(graph.size - graph.outside),
+        log_one_commit=math.log(classes.scope.at_new_end),
         smallest=min(
             max(study.min_change, MINOR_SHARE * abs(whole)), max(abs(whole), study.min_change) * 0.7
         ),

@@ -1,232 +1,181 @@
 """Which measurement teaches most for its cost.
 
 Explanations are drawn from the posterior, and each predicts what a measurement would show. A measurement
-teaches as much as these predictions disagree, beyond its own noise.
+teaches as much as these predictions disagree, beyond its own noise. Beside pending work, only disagreement
+among the draws that this work will not tell apart counts.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.special import entr
 
 from bisectperf.model import Subject
 from bisectperf.planning import Request
-from bisectperf.search.arrays import Flags, Floats, Ints
+from bisectperf.search.arrays import Flags, Floats
 from bisectperf.search.belief import Belief
-from bisectperf.search.causes import LEGACY, RAMP, STEP
-from bisectperf.search.graph import unpack
-from bisectperf.search.scope import BLAMABLE
+from bisectperf.search.draws import draw, pooling, predict_measured, predict_unmeasured
+from bisectperf.search.shortlist import chance_to_work, plain_commits
 
-DRAWS = 128
-DRAWS_AMID_FAILURES = 384  # where only short branches may be left to try
 RUN_COUNTS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
-GOLDEN = 0.6180339887498949  # its multiples fill the unit interval evenly
+NEARNESS = 0.03  # what it is worth to be next to the latest build, whose objects can be reused
+STEADY = 1 / 6  # of the step: a machine whose level is known this well needs no anchor
+VIEWPOINTS = 96  # draws from which the outcome of pending work is imagined
 
 
 @dataclass(frozen=True)
 class Choice:
-    request: Request
+    requests: tuple[Request, ...]  # the probe is the last
     gain: float  # nats
 
 
-@dataclass(frozen=True)
-class _Draws:
-    weight: Floats
-    cell: Ints
-    members: Ints
-    sizes: Floats
+class Menu:
+    """The measurements that could come next. `hunted` flags the steps that are still to be located.
 
-
-def choose(belief: Belief, hunted: Flags, suspect: int | None) -> Choice | None:
-    """`hunted` flags the steps that are still to be located. None: there is nothing left to measure."""
-    study = belief.study
-    draws = _draw(belief, hunted, suspect)
-    known, host = _predict_measured(belief, draws)
-    commits, unknown, needed = _predict_unmeasured(belief, draws, hunted)
-    subjects = [*study.seen.subjects, *map(belief.graph.subject, commits)]
-    fresh = np.arange(len(subjects)) >= len(known)
-    # Only disagreement that goes with the open question counts. The rest is as good as noise.
-    predicted = np.vstack([known + host, host])
-    relevant = predicted @ _pooling(draws, hunted)
-    aside = (predicted - relevant) ** 2 @ draws.weight
-    aside = np.concatenate([aside[:-1], np.full(len(commits), aside[-1])])
-    gain = _information(belief, draws, np.vstack([relevant[:-1], unknown + relevant[-1]]), aside, fresh)
-
-    costs = study.costs
-    unbuilt = np.array([subject not in study.evidence.built for subject in subjects])
-    works = np.concatenate([np.ones(len(known)), _chance_to_work(belief, commits)])[:, None]
-    boots = np.ceil(RUN_COUNTS / (costs.runs_per_boot or RUN_COUNTS[-1]))
-    measuring_s = boots * costs.boot_s + (RUN_COUNTS + 0.5) * max(costs.run_s, 1e-6)
-    rate = works * gain / (unbuilt[:, None] * costs.build_s + works * measuring_s)
-    rate[fresh] *= 1 + needed[:, None] / 2  # the confirmation would have to build these anyway
-
-    pending = {request.subject for request in study.evidence.pending}
-    for place in np.argsort(-rate.max(axis=1), kind="stable").tolist():
-        subject = subjects[place]
-        if study.usable(subject) and subject not in pending and not _marked(belief, subject):
-            best = int(rate[place].argmax())
-            runs = int(RUN_COUNTS[best])
-            if fresh[place] and not study.long_runs:
-                runs = max(2, round(runs * 0.6))  # the rest can follow if the first leave doubt
-            return Choice(Request(subject, runs, "search"), float(works[place, 0] * gain[place, best]))
-    return None
-
-
-def _marked(belief: Belief, subject: Subject) -> bool:
-    graph, scope = belief.graph, belief.classes.scope
-    if not scope.user or subject in (belief.study.old, belief.study.new) or subject.reverts:
-        return False
-    return scope.side(graph.index[subject.commit]) is not None
-
-
-def _draw(belief: Belief, hunted: Flags, suspect: int | None) -> _Draws:
-    """Where one outcome is far ahead, its rivals get half of the draws, with weights to match."""
-    posterior = belief.posterior
-    if suspect is None:
-        leading = posterior.holds(hunted).any(axis=1)
-    else:
-        leading = (posterior.members == belief.step(suspect)).any(axis=1)
-    share = float(posterior.probability @ leading)
-    boost = np.ones_like(posterior.probability)
-    if suspect is not None and 0.5 < share < 1 - 1e-9:
-        boost[~leading] = share / (1 - share)
-    elif suspect is None and 1e-9 < share < 0.5:
-        boost[leading] = (1 - share) / share
-    # Sorted by their causes, so that evenly spaced draws give each class its due.
-    order = np.argsort(posterior.members[:, 0], kind="stable")
-    cumulative = np.cumsum((posterior.probability * boost)[order])
-    count = DRAWS_AMID_FAILURES if _failed(belief) else DRAWS
-    points = (np.arange(count) + belief.study.random.random()) / count * cumulative[-1]
-    picked = order[np.minimum(np.searchsorted(cumulative, points), len(order) - 1)]
-    weight = 1 / boost[picked]
-    return _Draws(
-        weight / weight.sum(), posterior.cell[picked], posterior.members[picked], posterior.sizes[picked]
-    )
-
-
-def _pooling(draws: _Draws, hunted: Flags) -> Floats:
-    """The matrix that averages over draws with the same open steps."""
-    steps = np.sort(np.where(np.append(hunted, False)[draws.members], draws.members, -1), axis=1)
-    numbers: dict[bytes, int] = {}
-    groups = np.array([numbers.setdefault(row.tobytes(), len(numbers)) for row in steps])
-    weights: Floats = (groups[:, None] == groups) * draws.weight[:, None]
-    return np.asarray(weights / weights.sum(axis=0))
-
-
-def _predict_measured(belief: Belief, draws: _Draws) -> tuple[Floats, Floats]:
-    """The levels of the measured subjects (subject by draw), and the host's level now, in each draw.
-
-    Explanations that differ on the latest build differ on the host too. That is what makes a run of a
-    well-known build worth its time when the host drifts.
+    Arrays run over the subjects first: the measured ones, then a shortlist of fresh ones.
     """
-    cells, pattern = belief.posterior.cells, belief.posterior.causes.pattern
-    levels = np.einsum("dk,dks->ds", draws.sizes, pattern[draws.members])
-    misfit = np.column_stack([-levels, np.ones(len(levels))])
-    pull = (cells.products[draws.cell, :-1] @ misfit[:, :, None])[:, :, 0]
-    levels += cells.offset[draws.cell, None] ** 2 * (pull @ cells.same_kernel)
-    misfit[:, :-1] = -levels
-    return levels.T, np.sum(belief.study.fit.host[cells.setting[draws.cell]] * misfit, axis=1)
 
+    def __init__(self, belief: Belief, hunted: Flags, suspect: int | None) -> None:
+        self.belief, self.study = belief, belief.study
+        self.draws = draws = draw(belief, hunted, suspect)
+        known, hosts = predict_measured(belief, draws)
+        self.commits, unknown, needed = predict_unmeasured(belief, draws, hunted)
+        self.subjects = [*self.study.seen.subjects, *map(belief.graph.subject, self.commits)]
+        self.places = {subject: place for place, subject in enumerate(self.subjects)}
+        self.fresh = np.arange(len(self.subjects)) >= len(known)
+        self.needed = np.concatenate([np.zeros(len(known)), needed])
+        works = chance_to_work(belief.graph, self.study, self.commits)
+        self.works = np.concatenate([np.ones(len(known)), works])
+        self.boots = np.ceil(RUN_COUNTS / (self.study.costs.runs_per_boot or RUN_COUNTS[-1]))
 
-def _predict_unmeasured(belief: Belief, draws: _Draws, hunted: Flags) -> tuple[list[int], Floats, Floats]:
-    """Commits worth a thought, their levels (commit by draw), and each one's chance to be needed later."""
-    graph, classes, causes = belief.graph, belief.classes, belief.posterior.causes
-    kinds = np.append(causes.kind, -1)[draws.members]
-    draw, slot = np.nonzero((kinds == STEP) | (kinds == LEGACY))
-    cause = draws.members[draw, slot]  # each gets one bit
-    steps = np.flatnonzero(causes.kind[cause] == STEP)
-    quantiles = (belief.study.random.random() + GOLDEN * np.arange(len(steps))) % 1
-    quantiles[classes.standing[cause[steps]] != BLAMABLE] = 0.5  # no use in telling these apart
-    places = classes.pick(cause[steps], quantiles)
+        self.anchor = self._anchor(hosts, hunted)
+        host = hosts[-1] if self.anchor is None else -known[self.places[self.anchor]]
+        # Only disagreement that goes with the open question counts. The rest is as good as noise.
+        predicted = np.vstack([known + host, host])
+        relevant = predicted @ pooling(draws, hunted)
+        aside = (predicted - relevant) ** 2 @ draws.weight
+        self.predicted = np.vstack([relevant[:-1], unknown + relevant[-1]])
+        self.variance = self._variance(np.concatenate([aside[:-1], np.full(len(unknown), aside[-1])]))
 
-    seeds: dict[int, int] = defaultdict(int)
-    needed: dict[int, float] = defaultdict(float)
-    open_bits = 0
-    for bit, commit, weight in zip(steps.tolist(), places.tolist(), draws.weight[draw[steps]], strict=True):
-        seeds[commit] |= 1 << bit
-        if hunted[cause[bit]]:
-            open_bits |= 1 << bit
-            for near in (commit, *graph.parents[commit]):
-                needed[near] += weight
-    for bit in np.flatnonzero(causes.kind[cause] == LEGACY).tolist():
-        for commit in causes.sources[int(cause[bit])].tolist():
-            seeds[commit] |= 1 << bit
-    masks = graph.spread(seeds)
+    def best(self, beside: Sequence[Request] = (), least: float = 0.0) -> Choice | None:
+        """The best of those that could teach at least so many nats beside the other requests."""
+        study = self.study
+        gain = self.works[:, None] * self._information(beside) if beside else self._gain
+        rate = gain / self._cost
+        rate[gain.max(axis=1) < least] = -1
+        building = {request.subject for request in beside} - study.evidence.built.keys()
+        for place in np.argsort(-rate.max(axis=1), kind="stable").tolist():
+            subject, count = self.subjects[place], int(rate[place].argmax())
+            if rate[place, count] < 0:
+                break
+            if study.usable(subject) and subject not in building and not self._marked(subject):
+                return Choice(self._requests(place, int(RUN_COUNTS[count])), float(gain[place, count]))
+        return None
 
-    commits = _shortlist(belief, masks, open_bits, needed)
-    effects = np.zeros((len(cause), len(draws.weight)))
-    effects[np.arange(len(cause)), draw] = draws.sizes[draw, slot]
-    levels = unpack([masks[commit] for commit in commits], len(cause)) @ effects
-    levels += graph.progress(commits)[:, None] * (draws.sizes * (kinds == RAMP)).sum(axis=1)
-    return commits, levels, np.minimum([needed.get(commit, 0.0) for commit in commits], 1.0)
+    def worth(self, subject: Subject) -> float:
+        """The most nats that a subject could teach, or else its chance to be needed for a confirmation."""
+        place = self.places.get(subject)
+        return 0.0 if place is None else max(float(self._gain[place].max()), float(self.needed[place]))
 
+    def _requests(self, place: int, runs: int) -> tuple[Request, ...]:
+        subject = self.subjects[place]
+        if self.fresh[place] and not self.study.long_runs:
+            # The rest can follow if the first leave doubt.
+            runs = max(1 if self.study.frugal(self.study.whole.value) else 2, round(runs * 0.6))
+        probe = Request(subject, runs, "search")
+        if self.anchor is None or self.anchor == subject:
+            return (probe,)
+        return (Request(self.anchor, runs, "anchor", subject.commit), probe)
 
-def _shortlist(belief: Belief, masks: list[int], open_bits: int, needed: dict[int, float]) -> list[int]:
-    """Drawn commits and their parents, those that best halve the draws, and others that split them."""
-    graph, study = belief.graph, belief.study
-    # Of commits that contain the same draws, the earliest stands for all.
-    earliest = dict(zip(reversed(masks), range(graph.new, -1, -1), strict=True))
-    total = open_bits.bit_count()
-    halving = sorted(earliest, key=lambda mask: abs(2 * (mask & open_bits).bit_count() - total))
-    commits = [earliest[mask] for mask in halving[:12]]
-    commits += study.random.sample(list(needed), min(len(needed), 48))
-    if _failed(belief):
-        splitting = [commit for commit, mask in enumerate(masks) if 0 != mask & open_bits != open_bits]
-        commits += study.random.sample(splitting, min(len(splitting), 64))
-        # A branch often builds although the tree that it was merged into does not.
-        tips = [
-            tip
-            for parents in graph.parents
-            for tip in parents[1:]
-            if 0 != masks[tip] & open_bits != open_bits
-        ]
-        commits += study.random.sample(tips, min(len(tips), 96))
-    taken = {subject.commit for subject in (*study.seen.subjects, *study.evidence.unusable) if subject.plain}
-    return [commit for commit in dict.fromkeys(commits) if graph.ids[commit] not in taken]
+    def _marked(self, subject: Subject) -> bool:
+        scope = self.belief.classes.scope
+        if not scope.user or subject in (self.study.old, self.study.new) or subject.reverts:
+            return False
+        return scope.side(self.belief.graph.index[subject.commit]) is not None
 
+    def _anchor(self, hosts: Floats, hunted: Flags) -> Subject | None:
+        """A plan may go to any machine. Unless the levels of all are known, it brings a kernel to compare."""
+        study, draws, cells = self.study, self.draws, self.belief.posterior.cells
+        if study.goal.slots == 1:
+            return None
+        scaled, setting = draws.weight * cells.sigma[draws.cell] ** 2, cells.setting[draws.cell]
+        doubts = (hosts - (hosts @ draws.weight)[:, None]) ** 2 @ draws.weight
+        doubts += scaled @ study.fit.host_variance[setting]
+        step = draws.weight @ (np.abs(draws.sizes) * np.append(hunted, False)[draws.members]).max(axis=1)
+        if len(hosts) >= study.goal.slots and doubts.max() < max((STEADY * step) ** 2, scaled.sum() / 4):
+            return None
+        # The better end, as the other may time out.
+        return study.new if (study.whole.value > 0) == (study.goal.better == "higher") else study.old
 
-def _information(belief: Belief, draws: _Draws, predicted: Floats, aside: Floats, fresh: Flags) -> Floats:
-    """Nats, by subject and number of runs: the entropy of "high or low", as far as the noise lets it show."""
-    study, cells = belief.study, belief.posterior.cells
-    fit, setting = study.fit, cells.setting[draws.cell]
-    deviations = predicted - (predicted @ draws.weight)[:, None]
-    disagreement = deviations**2 @ draws.weight
-    high = np.clip((deviations > 0) @ draws.weight, 1e-9, 1 - 1e-9)
-    entropy = (entr(high) + entr(1 - high))[:, None]
+    def _variance(self, aside: Floats) -> Floats:
+        """Of a measurement, by subject and number of runs."""
+        seen, fit, draws, cells = self.study.seen, self.study.fit, self.draws, self.belief.posterior.cells
+        scaled, setting = draws.weight * cells.sigma[draws.cell] ** 2, cells.setting[draws.cell]
+        variance = (
+            scaled.sum() / RUN_COUNTS
+            + scaled @ fit.boot[setting] ** 2 / self.boots
+            + scaled @ fit.wander[setting] ** 2 * (2 + RUN_COUNTS) / 3
+        )
+        variance += scaled @ fit.host_variance[setting, -1] if self.anchor is None else variance
+        # A new build brings an unknown offset; that of a measured one is partly known.
+        visits = np.zeros(len(self.subjects))
+        visits[~self.fresh] = np.bincount(seen.kernels[seen.subject], seen.weight)[seen.kernels]
+        offsets = cells.offset[draws.cell] ** 2
+        return np.asarray(variance + ((offsets / (1 + visits[:, None] * offsets)) @ scaled + aside)[:, None])
 
-    scaled = draws.weight * cells.sigma[draws.cell] ** 2
-    boots = np.ceil(RUN_COUNTS / (study.costs.runs_per_boot or RUN_COUNTS[-1]))
-    variance = (
-        scaled.sum() / RUN_COUNTS
-        + scaled @ fit.boot[setting] ** 2 / boots
-        + scaled @ fit.wander[setting] ** 2 * (2 + RUN_COUNTS) / 3
-        + scaled @ fit.host_variance[setting]
-    )
-    # A new build brings an unknown offset; that of a measured one is partly known.
-    visits = np.zeros(len(fresh))
-    visits[~fresh] = np.bincount(study.seen.subject, study.seen.weight)
-    offsets = cells.offset[draws.cell] ** 2
-    variance = variance + ((offsets / (1 + visits[:, None] * offsets)) @ scaled + aside)[:, None]
-    return np.asarray(entropy * -np.expm1(-disagreement[:, None] / (2 * variance * entropy)))
+    @cached_property
+    def _cost(self) -> Floats:
+        """Seconds, by subject and number of runs."""
+        costs, evidence, graph = self.study.costs, self.study.evidence, self.belief.graph
+        free = [s in evidence.built or (s.plain and s.commit in evidence.cached) for s in self.subjects]
+        building_s = np.where(free, 0.0, costs.build_s)
+        latest = plain_commits(graph, evidence.built)[-1:]
+        if latest and self.commits:
+            distances = graph.distances(self.commits, latest)[:, 0]
+            building_s[self.fresh] *= 1 - NEARNESS * (1 - distances / max(distances.max(), 1))
+        measuring_s = self.boots * costs.boot_s + (RUN_COUNTS + 0.5) * max(costs.run_s, 1e-6)
+        measuring_s *= 1 if self.anchor is None else 2
+        seconds = building_s[:, None] + self.works[:, None] * measuring_s
+        return np.asarray(seconds / (1 + self.needed[:, None] / 2))  # the confirmation would build these
 
+    @cached_property
+    def _gain(self) -> Floats:
+        return self.works[:, None] * self._information(())
 
-def _failed(belief: Belief) -> list[int]:
-    graph, unusable = belief.graph, belief.study.evidence.unusable
-    return sorted(
-        graph.index[subject.commit] for subject in unusable if subject.plain and graph.knows(subject)
-    )
+    def _information(self, beside: Sequence[Request]) -> Floats:
+        """Nats, by subject and number of runs: the entropy of "high or low", as far as the noise shows it."""
+        weight = self.draws.weight
+        if beside:
+            views = self._likeness(beside) * weight
+            views /= views.sum(axis=1, keepdims=True)
+            deviations = self.predicted - self.predicted @ views.T
+            some = slice(None, None, -(-len(weight) // VIEWPOINTS))
+            views, shares = views[some], weight[some] / weight[some].sum()
+        else:
+            deviations = self.predicted - (self.predicted @ weight)[:, None]
+            views, shares = weight[None], np.ones(1)
+        disagreement = (deviations**2 @ views.T)[:, None]  # subject, runs, view
+        high = np.clip((deviations > 0) @ views.T, 1e-9, 1 - 1e-9)
+        entropy = (entr(high) + entr(1 - high))[:, None]
+        nats = entropy * -np.expm1(-disagreement / (2 * self.variance[:, :, None] * entropy))
+        return np.asarray(nats @ shares)
 
-
-def _chance_to_work(belief: Belief, commits: list[int]) -> Floats:
-    """Breakage comes in stretches, so a commit is judged by the nearest ones that were tried."""
-    graph, study = belief.graph, belief.study
-    failed = _failed(belief)
-    if not failed or not commits:
-        return np.ones(len(commits))
-    failed = failed[:: len(failed) // 200 + 1]  # a user can skip thousands at once
-    worked = [graph.index[subject.commit] for subject in study.seen.subjects if subject.plain]
-    closeness = 1 / (1 + graph.distances(commits, worked + failed)) ** 2
-    return np.asarray(0.02 + 0.98 * closeness[:, : len(worked)].sum(axis=1) / closeness.sum(axis=1))
+    def _likeness(self, requests: Sequence[Request]) -> Floats:
+        """Draw by draw: from 1 down to 0, how alike the outcomes of the requests would be."""
+        runs: dict[int, int] = {}
+        for request in requests:
+            if (place := self.places.get(request.subject)) is not None and request.purpose != "anchor":
+                # A fresh build gets more runs later, if its first leave doubt.
+                runs[place] = runs.get(place, 0) + (RUN_COUNTS[-1] if self.fresh[place] else request.runs)
+        likeness = np.ones((len(self.draws.weight),) * 2, np.float32)
+        for place, count in runs.items():
+            variance = self.variance[place, max(count, 1) >= RUN_COUNTS].min()
+            levels = (self.predicted[place] / (2 * np.sqrt(variance))).astype(np.float32)
+            works = float(self.works[place])
+            likeness *= 1 - works + works * np.exp(-np.minimum(np.square(levels[:, None] - levels), 30))
+            np.maximum(likeness, 1e-20, out=likeness)  # denormal numbers are slow
+        return likeness.astype(np.float64)

@@ -11,7 +11,9 @@ How far the checks have come is read from the samples, so they survive any inter
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from bisectperf.model import Subject
@@ -21,6 +23,7 @@ from bisectperf.search.causes import FLUKE
 
 PROOF = 3.0  # log likelihood ratio at which a check is decided
 PAIR_LIMIT = 1.2  # what one pair can add, so that it takes three
+FRUGAL_PAIR_LIMIT = 1.6  # two
 MOST_ROUNDS = 150
 WITNESS_RANKS = (0, 1, 2, 4, 8, 16, 32)  # among the nearest descendants; wider, as neighbours build alike
 
@@ -47,11 +50,30 @@ class Confirmation:
         self.levels = belief.posterior.levels_given(belief.step(suspect))
 
     def check(self) -> Check:
+        if self.changes_nothing():
+            # A merge that equals one parent may still be where two copies of a change meet.
+            return Check("overlap" if self._overlaps() else "failed")
         parents = self._check_parents()
         if parents.state != "passed":
             return parents
         revert = self._check_revert()
         return self._check_witnesses() if revert.state == "failed" else revert
+
+    def later(self, in_case: bool) -> Iterator[tuple[Request, ...]]:
+        """Requests that need not wait for the check against the parents. `in_case` adds the witnesses even
+        while the revert may make them needless."""
+        if not self.size or self.changes_nothing():
+            return
+        revert = self._check_revert()
+        if revert.state == "open":
+            yield revert.requests
+        wanted = revert.state == "failed" or (in_case and revert.state == "open")
+        if wanted and self._measured() and self.differing():
+            checks = (check for check, telling in self._witnesses() if telling)
+            yield from (check.requests for check in islice(checks, 2) if check.state == "open")
+
+    def changes_nothing(self) -> bool:
+        return any(self.study.same_kernel(self.subject, parent) for parent in self.baselines)
 
     def differing(self) -> list[Subject]:
         """The parents that should differ from the suspect. One of a merge may have the change already."""
@@ -71,18 +93,26 @@ class Confirmation:
         places = self.study.seen.subjects
         return float(self.levels[places[after]] - self.levels[places[before]])
 
+    def _measured(self) -> bool:
+        return all(subject in self.study.seen.subjects for subject in (self.subject, *self.baselines))
+
+    def _overlaps(self) -> bool:
+        if not self.size or not self._measured():
+            return False
+        differing = len(self.differing())
+        return not differing or (differing < len(self.baselines) and self.size * self.study.whole.value < 0)
+
     def _check_parents(self) -> Check:
         study = self.study
         if not study.usable(self.subject) or not self.size:
             return Check("failed")
         pairs = {parent: self._fresh_differences(parent) for parent in self.baselines}
         wanted = [parent for parent in self.baselines if not pairs[parent]]
+        limit = PROOF if study.long_runs else FRUGAL_PAIR_LIMIT if study.frugal(self.size) else PAIR_LIMIT
         if wanted:
-            return self._ask([self.subject, *wanted], 1 if study.long_runs else 3, "confirm")
-        differing = len(self.differing())
-        if not differing or (differing < len(self.baselines) and self.size * study.whole.value < 0):
+            return self._ask([self.subject, *wanted], math.ceil(PROOF / limit), "confirm")
+        if self._overlaps():
             return Check("overlap")
-        limit = PROOF if study.long_runs else PAIR_LIMIT
         variance = 2 * study.fit.visit_variance(study.runs_per_visit)
         proofs = {
             parent: sum(
@@ -106,7 +136,9 @@ class Confirmation:
         waiting: int | None = None
         for place, visit in enumerate(seen.visits):
             if visit.purpose != "confirm" or visit.about != self.id:
-                waiting = None
+                # Workers that share a machine take turns on it, so a pair can have their runs in between.
+                if waiting is not None and place - waiting >= self.study.goal.slots:
+                    waiting = None
             elif visit.subject in (self.subject, parent):
                 if (
                     waiting is None
@@ -126,16 +158,25 @@ class Confirmation:
         return self._check_gap(self.reverted, self.study.new, -self.size, 0.0, "revert")
 
     def _check_witnesses(self) -> Check:
-        study, graph = self.study, self.graph
-        built = study.evidence.built
-        kernels = {built.get(self.subject)}
-        if built.get(study.old) == built.get(study.new):
-            return Check("passed")  # the hashes tell nothing here
-        near = graph.near_descendants(self.suspect, 2 * WITNESS_RANKS[-1])
-        near = [commit for commit in near if study.usable(graph.subject(commit))]
         posterior = self.belief.posterior
         wanted = 2 + (posterior.chance_of_any(posterior.causes.kind == FLUKE) > 0.5)
         agreed = disagreed = 0
+        for check, telling in self._witnesses():
+            if check.state == "open":
+                return check
+            agreed += telling and check.state == "passed"
+            disagreed += telling and check.state == "failed"
+            if agreed >= wanted + 2 * disagreed:
+                return Check("passed")
+        return Check("passed" if agreed >= 2 * disagreed else "failed")
+
+    def _witnesses(self) -> Iterator[tuple[Check, bool]]:
+        """Each one's check, and whether it tells of the suspect: not if its control has the change too."""
+        study, graph = self.study, self.graph
+        built = study.evidence.built
+        kernels = {built.get(self.subject)}
+        near = graph.near_descendants(self.suspect, 2 * WITNESS_RANKS[-1], self.belief.classes.scope.inert)
+        near = [commit for commit in near if study.usable(graph.subject(commit))]
         for commit in (near[rank] for rank in WITNESS_RANKS if rank < len(near)):
             witness = graph.subject(commit)
             if witness in built and built[witness] in kernels:
@@ -143,17 +184,10 @@ class Confirmation:
             control = self._control(commit)
             known = witness in study.seen.subjects and control in study.seen.subjects
             expected = self._expected(witness, control) if known else self.size
-            check = self._check_gap(witness, control, expected, expected - self.size, "witness")
-            if check.state == "open":
-                return check
-            if expected / self.size < 0.5:
-                continue  # its other side has the change too, so it can say nothing of the suspect
-            kernels.add(built.get(witness))
-            agreed += check.state == "passed"
-            disagreed += check.state == "failed"
-            if agreed >= wanted + 2 * disagreed:
-                return Check("passed")
-        return Check("passed" if agreed >= 2 * disagreed else "failed")
+            telling = expected / self.size >= 0.5
+            yield self._check_gap(witness, control, expected, expected - self.size, "witness"), telling
+            if telling:
+                kernels.add(built.get(witness))
 
     def _control(self, witness: int) -> Subject:
         """A build without the suspect. For a merge, its other side, which could bring the change as well."""
@@ -169,12 +203,12 @@ class Confirmation:
         """Whether the subject differs from the reference as the suspect's guilt predicts."""
         study = self.study
         done = min(study.seen.count(subject), study.seen.count(reference))
-        least = 1 if study.long_runs else 2
+        least = 1 if study.long_runs or study.frugal(self.size) else 2
         asked = sum(visit.subject == subject for visit in study.seen.visits)
         if asked >= MOST_ROUNDS:
             return Check("failed")
         if done < least:
-            alone = study.long_runs and study.seen.count(reference) > 0
+            alone = study.long_runs and study.goal.slots == 1 and study.seen.count(reference) > 0
             return self._ask([subject] if alone else [subject, reference], least - done, purpose)
         gap = study.difference(subject, reference)
         proof = _log_ratio(gap.value - innocent, guilty - innocent, gap.error**2)

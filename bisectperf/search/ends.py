@@ -28,9 +28,12 @@ class Ends:
 
 def compare_ends(study: Study, searching: bool) -> Ends:
     pair = (study.old, study.new)
-    least = 2 if study.long_runs else 3
-    if not study.has_ends:
-        return Ends("open", tuple(study.rounds(pair, least, "ends")))
+    if not study.has_ends:  # nor are the costs known
+        return Ends("open", tuple(study.rounds(pair, 2, "ends")))
+    if study.same_kernel(*pair):
+        note = "Both ends build the very same kernel, so no commit between them changes it with this config."
+        return Ends("equal", notes=(note,))
+    least = 2 if study.long_runs or study.frugal(study.whole.value) else 3
     done = min(study.seen.count(end) for end in pair)
     runs = sum(sample.purpose == "ends" for sample in study.samples)
     tired = runs >= MOST_RUNS or (runs >= 20 and runs * study.costs.run_s >= MOST_S)

@@ -27,7 +27,7 @@ def summarise(ends: Summary, belief: Belief, hunt: Hunt, over: bool) -> Summary:
     """`ends` is the summary of the ends alone."""
     graph, study, scope = belief.graph, belief.study, belief.classes.scope
     blamed = {found.suspect: _culprit(belief, found) for found in hunt.culprits}
-    if over and not blamed and scope.pinned is not None:
+    if over and not blamed and scope.pinned is not None and not _changes_nothing(belief, scope.pinned):
         blamed = {scope.pinned: _marked_culprit(belief, scope.pinned)}
     verdicts = _verdicts(belief, next(iter(blamed), None))
 
@@ -37,10 +37,10 @@ def summarise(ends: Summary, belief: Belief, hunt: Hunt, over: bool) -> Summary:
         chance[:] = 0
     elif over and hunt.hidden and not (hunt.stalled or hunt.requests or hunt.refuted):
         chance *= np.isin(belief.classes.label, hunt.hidden)
-    left = effective_count(chance) if chance.sum() > 0.01 else 0
+    left = effective_count(scope.without_inert(chance)) if chance.sum() > 0.01 else 0
     summary = replace(
         ends,
-        phase=hunt.requests[0].purpose if hunt.requests else "search",
+        phase=hunt.requests[-1].purpose if hunt.requests else "search",
         culprits=tuple(blamed.values()),
         candidates=candidates(graph, chance, MOST_CANDIDATES if over else RUNNING_CANDIDATES),
         commits_left=left,
@@ -67,7 +67,7 @@ def forecast(summary: Summary, study: Study) -> Summary:
         return replace(summary, builds_left=builds)
     costs = study.costs
     noise = study.fit.visit_variance(1) / max(study.whole.value**2, 1e-12)
-    least = 1 if study.long_runs else 2
+    least = 1 if study.long_runs or study.frugal(study.whole.value) else 2
     runs = halvings * max(least, 16 * noise) + 4 * max(1.3 * least, 12 * noise)
     runs = min(runs, max(study.goal.max_runs - len(study.samples), 0))
     boots = builds + runs / max(study.runs_per_visit, 3)
@@ -107,6 +107,12 @@ def _taken_back(study: Study, found: Confirmation) -> Estimate | None:
     # The error of a ratio: that of (new - reverted) - part * (new - old), over the whole change.
     margin = fit.contrast({NEW: 1 - part, place: -1.0, OLD: part}).margin() / abs(whole)
     return Estimate(part, part - margin, part + margin)
+
+
+def _changes_nothing(belief: Belief, commit: int) -> bool:
+    graph = belief.graph
+    parents = map(graph.subject, graph.parents[commit])
+    return any(belief.study.same_kernel(graph.subject(commit), parent) for parent in parents)
 
 
 def _marked_culprit(belief: Belief, commit: int) -> Culprit:

@@ -83,19 +83,20 @@ class Graph:
             masks[commit] = mask
         return masks
 
-    def near_descendants(self, commit: int, count: int) -> list[int]:
-        """Descendants in the order of how little else they contain."""
+    def near_descendants(self, commit: int, count: int, passing: Flags) -> list[int]:
+        """Descendants in the order of how little else they contain, but for those flagged as `passing`."""
         children = self._children
         found: list[int] = []
         queue, seen = [(0, commit)], {commit}
-        while queue and len(found) <= count:
+        while queue and len(found) < count:
             _, nearest = heapq.heappop(queue)
-            found.append(nearest)
+            if nearest != commit and not passing[nearest]:
+                found.append(nearest)
             for child in children.indices[children.indptr[nearest] : children.indptr[nearest + 1]].tolist():
                 if child not in seen:
                     seen.add(child)
                     heapq.heappush(queue, (self._sketches[child].bit_count(), child))
-        return found[1:]
+        return found
 
     def progress(self, commits: Sequence[int]) -> Floats:
         """About which share of the range each commit contains."""

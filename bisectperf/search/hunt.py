@@ -10,8 +10,8 @@ from bisectperf.planning import Request
 from bisectperf.search.arrays import Flags
 from bisectperf.search.belief import Belief
 from bisectperf.search.causes import RAMP
-from bisectperf.search.choice import choose
-from bisectperf.search.confirm import Confirmation
+from bisectperf.search.choice import Menu
+from bisectperf.search.confirm import Check, Confirmation
 from bisectperf.search.scope import BLAMABLE
 
 SUSPECT = 0.8  # the probability at which a commit is put to the checks
@@ -36,35 +36,39 @@ class Hunt:
     gradual: bool = False
     stalled: bool = False  # a step is open, but measuring does not help
     requests: tuple[Request, ...] = ()
+    checking: list[tuple[Confirmation, Check]] = field(default_factory=list)  # suspects with an open check
+    doubted: int | None = None  # a suspect that is through its checks, but not yet sure enough
+    menu: Menu | None = None  # that the requests come from, unless they are for a check
 
 
 def pursue(belief: Belief) -> Hunt:
     goal = belief.study.goal
     hunt = Hunt(belief.steps(BLAMABLE))
-    doubted = _try_suspects(belief, hunt)
+    _try_suspects(belief, hunt)
     if len(hunt.culprits) >= (goal.max_culprits if goal.threshold is None else 1):
-        hunt.requests = ()
         return hunt
-    if hunt.requests:
+    if hunt.checking:
+        hunt.requests = hunt.checking[0][1].requests
         return hunt
     _set_aside_hidden(belief, hunt)
 
-    if _only_slope_left(belief, hunt) or not _worth_more(belief, hunt):
+    if _only_slope_left(belief, hunt) or not worth_more(belief, hunt):
         hunt.gradual = belief.posterior.chance_of_any(belief.posterior.causes.kind == RAMP) > 0.5
         return hunt
-    choice = choose(belief, hunt.hunted, doubted)
+    hunt.menu = Menu(belief, hunt.hunted, hunt.doubted)
+    choice = hunt.menu.best()
     if (
         choice is None
         or choice.gain < WORTHLESS
-        or (doubted is not None and _out_of_patience(belief, doubted))
+        or (hunt.doubted is not None and _out_of_patience(belief, hunt.doubted))
     ):
         hunt.stalled = True
     else:
-        hunt.requests = (choice.request,)
+        hunt.requests = choice.requests
     return hunt
 
 
-def _worth_more(belief: Belief, hunt: Hunt) -> bool:
+def worth_more(belief: Belief, hunt: Hunt) -> bool:
     posterior = belief.posterior
     if not (hunt.culprits or hunt.hidden or hunt.refuted):
         return posterior.chance_of_any(hunt.hunted) >= 0.02
@@ -77,8 +81,8 @@ def _least_further(belief: Belief, hunt: Hunt) -> float:
     return max(STANDS_OUT * belief.posterior.build_offset, min(3 * belief.study.min_change, largest / 2))
 
 
-def _try_suspects(belief: Belief, hunt: Hunt) -> int | None:
-    """Put the likely commits to the checks. Returns one that passed, but is not yet sure enough."""
+def _try_suspects(belief: Belief, hunt: Hunt) -> None:
+    """Put the likely commits to the checks."""
     graph, study, chance = belief.graph, belief.study, belief.chance
     likely = [
         commit
@@ -87,7 +91,6 @@ def _try_suspects(belief: Belief, hunt: Hunt) -> int | None:
         or (len(belief.classes.members(belief.step(commit))) == 1 and _is_measured(belief, commit))
     ]
     likely.sort(key=lambda commit: -abs(belief.posterior.size[belief.step(commit)]))
-    doubted = None
     for suspect in likely:
         step = belief.step(suspect)
         if not hunt.hunted[step] or not study.usable(graph.subject(suspect)):
@@ -100,19 +103,18 @@ def _try_suspects(belief: Belief, hunt: Hunt) -> int | None:
         confirmation = Confirmation(belief, suspect)
         check = confirmation.check()
         if check.state == "open":
-            hunt.requests = hunt.requests or check.requests
+            hunt.checking.append((confirmation, check))
         elif check.state == "overlap":
             hunt.overlaps.append(suspect)
             hunt.hunted[step] = False
         elif not sure:
-            doubted = suspect if doubted is None else doubted
+            hunt.doubted = suspect if hunt.doubted is None else hunt.doubted
         else:
             hunt.hunted[step] = False
             if check.state == "passed":
                 hunt.culprits.append(confirmation)
             else:
                 hunt.refuted.append(suspect)
-    return doubted
 
 
 def _is_measured(belief: Belief, commit: int) -> bool:
@@ -150,7 +152,8 @@ def _only_slope_left(belief: Belief, hunt: Hunt) -> bool:
 def _out_of_patience(belief: Belief, suspect: int) -> bool:
     """Whether the last doubts about a suspect have taken far more than finding and checking it did."""
     samples, commit = belief.study.samples, belief.graph.ids[suspect]
-    first = next((place for place, sample in enumerate(samples) if sample.about == commit), len(samples))
+    checks = (place for place, run in enumerate(samples) if run.about == commit and run.purpose == "confirm")
+    first = next(checks, len(samples))
     later = [sample.subject for sample in samples[first:] if sample.purpose == "search"]
     before = {sample.subject for sample in samples[:first]}
     repeats = sum(subject in before for subject in later)

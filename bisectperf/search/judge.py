@@ -22,7 +22,7 @@ class Judge:
 
     def plan(self, evidence: Evidence) -> Plan:
         samples = [sample for sample in evidence.samples if sample.subject.plain]
-        study = Study(self._ends, self._goal, evidence, samples)
+        study = Study(self._ends, self._goal, evidence, samples, built={})
         ends = compare_ends(study, searching=any(sample.purpose == "judge" for sample in samples))
         summary = describe_ends(study, ends.state == "differ")
         if ends.state == "open":
@@ -53,6 +53,8 @@ class Judge:
 
 
 def _go_on(study: Study, summary: Summary, requests: Sequence[Request]) -> Plan:
+    if study.pending:
+        return Plan(summary)
     granted, spent = afford(study, requests)
     return Plan(summary, granted) if granted else _give_up(summary, spent)
 

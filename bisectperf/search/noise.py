@@ -19,6 +19,7 @@ from bisectperf.search.observations import Observations
 WANDERS = {0.0: 0.6, 0.2: 0.17, 0.7: 0.14, 2.5: 0.09}  # the random walk's step per run, in σ: prior
 BOOT_OFFSETS = {0.0: 0.45, 1.0: 0.35, 3.5: 0.2}  # in σ: prior
 NEGLIGIBLE = 1e-4
+TIE = 1e4  # in runs: how firmly the subjects of one kernel are held to one level
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Fit:
     boot: Floats
     log_weight: Floats  # the prior, and the likelihood's determinant
     products: Floats  # [Z y]' V⁻¹ [Z y], where Z says which subject each visit was to
-    host: Floats  # the host's level at the latest visit is host · [-levels, 1]
+    host: Floats  # by machine: its level at its latest visit is host · [-levels, 1]
     host_variance: Floats
     freedom: float
     # The rest holds where each subject has a free level.
@@ -95,12 +96,12 @@ def fit_noise(seen: Observations, guess: float) -> Fit:
     later = np.flatnonzero(np.diff(seen.spell) == 0) + 1
     elapsed = (seen.runs[later] + seen.runs[later - 1]) / 2
     adjoining = np.diff(later) == 1
-    latest = (later == len(seen.value) - 1).astype(np.float64)
+    latest = (later[:, None] == seen.latest).astype(np.float64)
     differences = np.column_stack([design[later] - design[later - 1], latest])
 
     boots = BOOT_OFFSETS if seen.runs.max() > 1 else {0.0: 1.0}  # else they are part of σ
     settings = [(wander, boot) for wander in WANDERS for boot in boots]
-    products = np.empty((len(settings), count + 2, count + 2))
+    products = np.empty((len(settings), differences.shape[1], differences.shape[1]))
     log_weight = np.empty(len(settings))
     for place, (wander, boot) in enumerate(settings):
         own = 1 / seen.weight + boot**2
@@ -110,10 +111,12 @@ def fit_noise(seen: Observations, guess: float) -> Fit:
         log_weight[place] = math.log(WANDERS[wander] * boots[boot]) - log_determinant / 2
 
     wanders, offsets = np.array(settings).T
-    own = 1 / seen.weight[-1] + offsets**2
-    host = design[-1] - own[:, None] * products[:, -1, :-1]
-    host_variance = np.maximum(own - own**2 * products[:, -1, -1], 0)
-    products = products[:, :-1, :-1]
+    own = 1 / seen.weight[seen.latest] + offsets[:, None] ** 2
+    host = design[seen.latest] - own[:, :, None] * products[:, count + 1 :, : count + 1]
+    host_variance = np.maximum(own - own**2 * np.diagonal(products, axis1=1, axis2=2)[:, count + 1 :], 0)
+    products = products[:, : count + 1, : count + 1]
+    same = seen.kernels[:, None] == seen.kernels
+    products[:, :count, :count] += TIE * (np.diag(same.sum(axis=1)) - same)
     products[:, count, count] += seen.within_squares + guess**2 + max(seen.freedom, 0) * seen.rounding**2
 
     # Levels are known only up to a constant, so the first is pinned at zero. The faint ridge leaves a
@@ -124,7 +127,7 @@ def fit_noise(seen: Observations, guess: float) -> Fit:
     levels = (covariance @ products[:, :count, count:])[:, :, 0]
     squares = products[:, count, count] - np.sum(levels * products[:, :count, count], axis=1)
     squares = np.maximum(squares, guess**2)
-    spare = max(seen.freedom - (count - 1), 0) + 1
+    spare = max(seen.freedom - int(seen.kernels.max()), 0) + 1
     weights = normalised(log_weight - np.linalg.slogdet(precision)[1] / 2 - spare / 2 * np.log(squares))
     keep = weights > NEGLIGIBLE
     return Fit(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -28,21 +28,25 @@ class Observations:
     scale: Scale
     subjects: dict[Subject, int]
     kernels: Ints  # of each subject; equal hashes have equal numbers
-    medians: Floats  # of each subject
+    medians: Floats  # of each subject, over all runs of its kernel
     visits: Sequence[Sample]  # the first run of each, spell by spell; the latest is last
     subject: Ints  # this and the next four: of each visit
     spell: Ints
     value: Floats
     weight: Floats  # how many runs its value is worth
     runs: Floats
+    latest: Ints  # each machine's latest visit; that of all is last
     within_squares: float  # of runs about the mean of their visit
     freedom: float  # runs that count, less one for each spell
     rounding: float  # noise that the values cannot show
     timeouts: int
 
     def count(self, subject: Subject) -> int:
-        """How many visits to the subject count."""
-        return int(np.sum((self.subject == self.subjects.get(subject, -1)) & (self.weight > 0.5)))
+        """How many visits to the subject's kernel count."""
+        if subject not in self.subjects:
+            return 0
+        same = self.kernels[self.subject] == self.kernels[self.subjects[subject]]
+        return int(np.sum(same & (self.weight > 0.5)))
 
 
 def observe(
@@ -51,19 +55,23 @@ def observe(
     better: Better,
     pause_s: float,
     threshold: float | None = None,
+    built: Mapping[Subject, str] | None = None,
 ) -> Observations:
-    """Both ends must have samples. With a threshold, only a run's side of it is kept, as 0 or 1."""
+    """Both ends must have samples. With a threshold, only a run's side of it is kept, as 0 or 1.
+
+    A subject in `built` that has no samples counts as measured if its kernel has some.
+    """
+    subjects, kernels = _number(samples, ends, built or {})
     samples, spell = _by_spell(samples, pause_s)
-    subjects = {ends[OLD]: OLD, ends[NEW]: NEW}
-    subject = np.array([subjects.setdefault(sample.subject, len(subjects)) for sample in samples])
+    subject = np.array([subjects[sample.subject] for sample in samples])
     raw = np.array([sample.value for sample in samples], np.float64)
     if threshold is None:
         scale, values = rescale(raw, (raw[subject == OLD], raw[subject == NEW]), better)
     else:
         scale, values = Scale(1.0), (raw > threshold).astype(np.float64)
 
-    group = np.unique(spell * len(subjects) + subject, return_inverse=True)[1]
-    middles = medians(values, subject)
+    group = np.unique(spell * len(subjects) + kernels[subject], return_inverse=True)[1]
+    middles = medians(values, kernels[subject])[kernels]
     weights = run_weights(values, group, harmless=abs(middles[NEW] - middles[OLD]) / 10)
 
     kept = weights > 0.01
@@ -74,24 +82,38 @@ def observe(
     weight = np.bincount(visit, weights).astype(np.float64)
     value = np.bincount(visit, weights * values) / weight
 
-    hashes = dict(zip(subject.tolist(), [sample.kernel for sample in samples], strict=True))
-    numbers: dict[str, int] = {}
+    visits = [samples[place] for place in first.tolist()]
     return Observations(
         scale=scale,
         subjects=subjects,
-        kernels=np.array([numbers.setdefault(hashes[place], len(numbers)) for place in range(len(subjects))]),
+        kernels=kernels,
         medians=middles,
-        visits=[samples[place] for place in first.tolist()],
+        visits=visits,
         subject=subject[first],
         spell=spell[first],
         value=value,
         weight=weight,
         runs=np.bincount(visit).astype(np.float64),
+        latest=np.array(sorted({run.machine: place for place, run in enumerate(visits)}.values())),
         within_squares=float(weights @ (values - value[visit]) ** 2),
         freedom=float(kept.sum() - spell[-1] - 1),
         rounding=_rounding(values[kept], group[kept]) if threshold is None else VERDICT_NOISE,
         timeouts=int(np.isinf(raw).sum()),
     )
+
+
+def _number(
+    samples: Sequence[Sample], ends: tuple[Subject, Subject], built: Mapping[Subject, str]
+) -> tuple[dict[Subject, int], Ints]:
+    """The place of each subject, and the number of the kernel at each place."""
+    hashes = dict.fromkeys(ends, "")
+    for sample in samples:
+        hashes[sample.subject] = sample.kernel or hashes.get(sample.subject, "")
+    measured = set(hashes.values()) - {""}
+    hashes |= {twin: kernel for twin, kernel in built.items() if kernel in measured and twin not in hashes}
+    numbers: dict[str | Subject, int] = {}
+    kernels = [numbers.setdefault(kernel or subject, len(numbers)) for subject, kernel in hashes.items()]
+    return {subject: place for place, subject in enumerate(hashes)}, np.array(kernels)
 
 
 def _by_spell(samples: Sequence[Sample], pause_s: float) -> tuple[list[Sample], Ints]:

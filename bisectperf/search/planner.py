@@ -9,14 +9,16 @@ import numpy as np
 
 from bisectperf.model import Mark, Outcome, Side, Subject, Summary
 from bisectperf.planning import Evidence, Goal, History, Plan, Request
-from bisectperf.search.belief import Belief
+from bisectperf.search.belief import Belief, believe
 from bisectperf.search.budget import afford
-from bisectperf.search.classes import Classes, classify
+from bisectperf.search.classes import classify
+from bisectperf.search.crew import Shift, next_shift, share
 from bisectperf.search.ends import compare_ends, describe_ends, place
 from bisectperf.search.findings import MOST_CANDIDATES, candidates, forecast, summarise
 from bisectperf.search.graph import Graph
 from bisectperf.search.hunt import pursue
-from bisectperf.search.scope import BLAMABLE, Scope, make_scope, overruled
+from bisectperf.search.scope import BLAMABLE, Scope, make_scope, overruled, still_inert
+from bisectperf.search.scouts import scout
 from bisectperf.search.second_look import second_look
 from bisectperf.search.study import Study
 
@@ -27,12 +29,12 @@ class Search:
     def __init__(self, history: History, goal: Goal) -> None:
         self._graph = Graph(history)
         self._goal = goal
-        self._marks: tuple[Mark, ...] = ()
+        self._given: tuple[tuple[Mark, ...], frozenset[str]] = ((), frozenset())  # what the scope rests on
         self._scope = make_scope(self._graph, ())
-        self._classes: Classes | None = None
+        self._belief: Belief | None = None
 
     def plan(self, evidence: Evidence) -> Plan:
-        scope = self._scope_for(evidence.marks)
+        scope = self._scope_for(evidence)
         study = self._study(evidence, scope)
         obstacle = self._obstacle(scope)
         if obstacle:
@@ -43,7 +45,7 @@ class Search:
         if ends.state == "open":
             return self._before_hunt(study, summary, ends.requests)
         if ends.state == "equal":
-            look = second_look(self._graph, study)
+            look = second_look(self._graph, study, scope.inert)
             if look.state == "open":
                 return self._before_hunt(study, summary, look.requests)
             notes = summary.notes + ends.notes + look.notes
@@ -51,9 +53,10 @@ class Search:
             return Plan(replace(summary, outcome=outcome, phase="done", notes=notes))
         return self._check_bases(study, summary) or self._hunt(study, summary)
 
-    def _scope_for(self, marks: Sequence[Mark]) -> Scope:
-        if tuple(marks) != self._marks:
-            self._marks, self._scope = tuple(marks), make_scope(self._graph, marks)
+    def _scope_for(self, evidence: Evidence) -> Scope:
+        given = (tuple(evidence.marks), still_inert(self._graph, evidence))
+        if given != self._given:
+            self._given, self._scope = given, make_scope(self._graph, *given)
         return self._scope
 
     def _study(self, evidence: Evidence, scope: Scope) -> Study:
@@ -64,10 +67,15 @@ class Search:
             samples = [sample for sample in samples if sample.subject not in foreign]
         wrong = overruled(graph, scope, samples)
         if wrong:
-            samples = [
-                sample for sample in samples if sample.purpose != "search" or sample.subject not in wrong
-            ]
-        return Study((graph.subject(graph.old), graph.subject(graph.new)), self._goal, evidence, samples)
+            probing = ("scout", "search")
+            samples = [run for run in samples if run.purpose not in probing or run.subject not in wrong]
+        built = {
+            subject: kernel
+            for subject, kernel in evidence.built.items()
+            if graph.knows(subject) and subject not in wrong and subject not in evidence.unusable
+        }
+        ends = (graph.subject(graph.old), graph.subject(graph.new))
+        return Study(ends, self._goal, evidence, samples, built)
 
     def _obstacle(self, scope: Scope) -> str:
         """Why no commit can be blamed, whatever is measured."""
@@ -111,10 +119,13 @@ class Search:
 
     def _before_hunt(self, study: Study, summary: Summary, requests: Sequence[Request]) -> Plan:
         prior = self._scope.prior * (self._scope.standing == BLAMABLE)
-        summary = replace(summary, commits_left=int(np.count_nonzero(prior)))
-        granted, spent = afford(study, requests)
-        if granted:
-            return Plan(forecast(summary, study), granted)
+        summary = replace(summary, commits_left=int(np.count_nonzero(self._scope.without_inert(prior))))
+        mine = share(study, requests) or scout(self._graph, self._scope, study)
+        granted, spent = afford(study, mine)
+        if granted or study.pending:
+            started = {*study.evidence.built, *study.pending, *(request.subject for request in granted)}
+            ahead = {request.subject for request in requests if study.parallel} - started
+            return Plan(forecast(summary, study), granted, sorted(ahead))
         remaining = candidates(self._graph, prior, MOST_CANDIDATES)
         notes = (*summary.notes, spent)
         return Plan(replace(summary, outcome="inconclusive", phase="done", candidates=remaining, notes=notes))
@@ -123,9 +134,16 @@ class Search:
         graph, scope = self._graph, self._scope
         marked = map(graph.subject, scope.imported)
         probes: tuple[Subject, ...] = tuple(dict.fromkeys((*marked, *study.seen.subjects)))
-        self._classes = classify(graph, scope, probes, self._classes)
-        belief = Belief(graph, study, self._classes)
+        classes = classify(graph, scope, probes, self._belief.classes if self._belief else None)
+        self._belief = belief = believe(graph, study, classes, self._belief)
         hunt = pursue(belief)
-        granted, spent = afford(study, hunt.requests) if hunt.requests else ([], "")
-        summary = summarise(ends, belief, hunt, over=not granted)
-        return Plan(replace(summary, notes=(*summary.notes, spent)) if spent else summary, granted)
+        shift = next_shift(belief, hunt) if study.parallel and hunt.requests else Shift(hunt.requests)
+        granted, spent = afford(study, shift.requests) if shift.requests else ([], "")
+        # Anything short of a full answer waits for the pending work, which may yet bring one.
+        answered = bool(hunt.culprits) and not (hunt.requests or hunt.stalled or hunt.hidden)
+        if granted or (study.pending and not answered):
+            remains = granted or len(shift.useless) < len(study.evidence.pending)
+            summary = summarise(ends, belief, hunt, over=False)
+            return Plan(summary, granted, shift.ahead, shift.useless if remains else ())
+        summary = summarise(ends, belief, hunt, over=True)
+        return Plan(replace(summary, notes=(*summary.notes, spent)) if spent else summary)

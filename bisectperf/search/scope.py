@@ -9,10 +9,13 @@ from statistics import median
 import numpy as np
 
 from bisectperf.model import Mark, Sample, Side, Subject
+from bisectperf.planning import Evidence
 from bisectperf.search.arrays import Flags, Floats, Ints
 from bisectperf.search.graph import Graph
 
 MERGE_WEIGHT = 0.2
+INERT_WEIGHT = 0.01  # at most; less where it takes that to keep all inert commits within their share
+INERT_SHARE = 0.002
 BLAMABLE, OFF_PATH, MARKED_OUT, OUTSIDE = range(4)
 # Commits that may not be blamed keep a little weight, so that a change among them is seen for what it is
 # and not pinned on the nearest commit that may.
@@ -23,6 +26,8 @@ SHARES = {BLAMABLE: 1.0, OFF_PATH: 0.01, MARKED_OUT: 0.005}
 class Scope:
     standing: Ints  # of each commit: BLAMABLE, OFF_PATH, ...
     prior: Floats
+    inert: Flags
+    at_new_end: float  # the prior of an ordinary commit; of an ordinary merge, if the new end is a merge
     user: dict[int, Side]
     imported: dict[int, Side]
     known_old: Flags  # this and the next two: by the user's marks alone
@@ -33,13 +38,17 @@ class Scope:
         """What the user's marks say of a commit, directly or through its ancestry."""
         return "old" if self.known_old[commit] else "new" if self.known_new[commit] else None
 
+    def without_inert(self, chance: Floats) -> Floats:
+        """The chances of the commits, with zero for the inert ones while those are negligible."""
+        return chance * ~self.inert if chance[self.inert].sum() < 0.05 * chance.sum() else chance
+
     @property
     def pinned(self) -> int | None:
         """The culprit, where the user's marks leave only one commit."""
         return int(self.allowed.argmax()) if self.user and self.allowed.sum() == 1 else None
 
 
-def make_scope(graph: Graph, marks: Sequence[Mark]) -> Scope:
+def make_scope(graph: Graph, marks: Sequence[Mark], inert: frozenset[str] = frozenset()) -> Scope:
     user, imported = (_latest(graph, marks, source) for source in ("user", "import"))
     # A marked range can hold thousands of commits. Only those at its edge are followed through the graph.
     known_old, known_new = np.zeros((2, graph.size), np.bool_)
@@ -59,13 +68,31 @@ def make_scope(graph: Graph, marks: Sequence[Mark]) -> Scope:
     standing[: graph.outside] = OUTSIDE
     prior[standing != BLAMABLE] = 1
     prior[graph.parent_counts > 1] *= MERGE_WEIGHT
+    idle = np.zeros(graph.size, np.bool_)
+    idle[[graph.index[commit] for commit in inert if commit in graph.index]] = True
+    live_mass, idle_mass = (float(prior[(standing == BLAMABLE) & flags].sum()) for flags in (~idle, idle))
+    if live_mass and idle_mass:
+        prior[idle] *= min(INERT_WEIGHT, INERT_SHARE * live_mass / idle_mass)
+    at_new_end = (MERGE_WEIGHT if graph.parent_counts[graph.new] > 1 else 1) / max(live_mass or idle_mass, 1)
     for kind, share in SHARES.items():
         members = standing == kind
         if members.any():
             prior[members] *= share / prior[members].sum()
     prior[: graph.outside] = 0
     imported = {commit: side for commit, side in imported.items() if commit not in user}
-    return Scope(standing, prior, user, imported, known_old, known_new, allowed)
+    return Scope(standing, prior, idle, at_new_end, user, imported, known_old, known_new, allowed)
+
+
+def still_inert(graph: Graph, evidence: Evidence) -> frozenset[str]:
+    """The inert commits, less those whose kernel has turned out to differ from their parents'."""
+    built, inert = evidence.built, evidence.inert
+    exposed = set()
+    for subject, kernel in built.items():
+        if subject.plain and subject.commit in inert and subject.commit in graph.index:
+            before = [built.get(graph.subject(p)) for p in graph.parents[graph.index[subject.commit]]]
+            if None not in before and kernel not in before:
+                exposed.add(subject.commit)
+    return inert - exposed if exposed else inert
 
 
 def _latest(graph: Graph, marks: Sequence[Mark], source: str) -> dict[int, Side]:
@@ -84,7 +111,7 @@ def overruled(graph: Graph, scope: Scope, samples: Sequence[Sample]) -> set[Subj
         return set()
     values: dict[Subject, list[float]] = {}
     for sample in samples:
-        if sample.subject.plain and sample.purpose in ("ends", "search"):
+        if sample.subject.plain and sample.purpose in ("ends", "scout", "search"):
             values.setdefault(sample.subject, []).append(sample.value)
     ends = [values.pop(graph.subject(end), []) for end in (graph.old, graph.new)]
     if not all(ends):

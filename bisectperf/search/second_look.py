@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 
+from bisectperf.search.arrays import Flags
 from bisectperf.search.ends import Ends
 from bisectperf.search.graph import Graph
 from bisectperf.search.study import Study
@@ -13,13 +14,16 @@ MOST_ROUNDS = 40
 SURE = 1e-4
 
 
-def second_look(graph: Graph, study: Study) -> Ends:
-    """Compares a neighbour of the old end with a neighbour of the new end."""
+def second_look(graph: Graph, study: Study, inert: Flags) -> Ends:
+    """Compares a neighbour of the old end with a neighbour of the new end, each with another kernel."""
     built = study.evidence.built
     if study.long_runs or study.goal.threshold is not None or built.get(study.old) == built.get(study.new):
         return Ends("equal")
-    after_old = graph.near_descendants((graph.bases or [graph.old])[0], 1)
-    pair = [graph.subject(commit) for commit in (*after_old, *graph.parents[graph.new][:1])]
+    after_old = graph.near_descendants((graph.bases or [graph.old])[0], 1, inert)
+    last = graph.new
+    while inert[last] and graph.parents[last]:
+        last = graph.parents[last][0]
+    pair = [graph.subject(commit) for commit in (*after_old, *graph.parents[last][:1])]
     if len({study.old, study.new, *pair}) < 4 or not all(map(study.usable, pair)):
         return Ends("equal")
     unbuilt = sum(subject not in built for subject in pair)

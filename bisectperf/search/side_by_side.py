@@ -44,6 +44,8 @@ class SideBySide:
             seconds_left=missing * (costs.run_s + costs.boot_s / per_boot) if evidence.samples else None,
             comparisons=comparisons,
         )
+        if evidence.pending:  # a round belongs on one machine, and the next depends on how it ends
+            return Plan(summary)
         return Plan(summary, [Request(subject, runs, "compare") for subject in behind])
 
     def _compare(self, values: dict[Subject, list[float]]) -> tuple[Comparison, ...]:

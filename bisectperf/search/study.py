@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from bisectperf.model import Estimate, Sample, Subject
@@ -13,14 +13,22 @@ from bisectperf.search.noise import Contrast, Fit, fit_noise
 from bisectperf.search.observations import NEW, OLD, Observations, observe
 
 PAUSE_S = 3600.0  # after a break of this length the host's level is learnt anew
+DEAR = 1 / 6  # of a build: a run that costs more is not made lightly
+PLAIN = 15.0  # in standard deviations of a visit: a change that one run shows beyond doubt
 
 
 class Study:
     """Decisions rest on `seen` and `fit`. Figures for the user rest on `measured`."""
 
     def __init__(
-        self, ends: tuple[Subject, Subject], goal: Goal, evidence: Evidence, samples: Sequence[Sample]
+        self,
+        ends: tuple[Subject, Subject],
+        goal: Goal,
+        evidence: Evidence,
+        samples: Sequence[Sample],
+        built: Mapping[Subject, str],
     ) -> None:
+        """`samples` and `built` are the parts of the evidence that count."""
         self.old, self.new = ends
         self.goal = goal
         self.evidence = evidence
@@ -28,7 +36,11 @@ class Study:
         self.samples = [sample for sample in samples if not math.isnan(sample.value)]
         self.random = random.Random(f"{goal.seed}/{len(evidence.samples)}/{len(evidence.unusable)}")
         self.min_change = max(math.log1p(goal.min_change), 1e-6)
-        self.has_ends = all(any(sample.subject == end for sample in self.samples) for end in ends)
+        self.built = built
+        machines = [{sample.machine for sample in self.samples if sample.subject == end} for end in ends]
+        self.has_ends = not machines[0].isdisjoint(machines[1])
+        self.pending = dict.fromkeys(request.subject for request in evidence.pending)
+        self.parallel = goal.slots > 1 or bool(self.pending)
 
     @cached_property
     def seen(self) -> Observations:
@@ -55,6 +67,15 @@ class Study:
     def long_runs(self) -> bool:
         """Whether a run costs more than a build, so that no run is made just to be safe."""
         return self.costs.run_s > self.costs.build_s
+
+    def frugal(self, size: float) -> bool:
+        """Whether runs are dear and a change of this size is plain, so that fewer of them will do."""
+        dear = self.costs.run_s > DEAR * self.costs.build_s
+        return dear and size**2 > PLAIN**2 * self.fit.visit_variance(self.runs_per_visit)
+
+    def same_kernel(self, one: Subject, other: Subject) -> bool:
+        built = self.evidence.built
+        return bool(built.get(one)) and built[one] == built.get(other)
 
     @property
     def runs_per_visit(self) -> int:
@@ -86,7 +107,7 @@ class Study:
 
     def _observe(self, threshold: float | None) -> Observations:
         pause_s = PAUSE_S + 3 * (self.costs.build_s + self.costs.boot_s + self.costs.run_s)
-        return observe(self.samples, (self.old, self.new), self.goal.better, pause_s, threshold)
+        return observe(self.samples, (self.old, self.new), self.goal.better, pause_s, threshold, self.built)
 
     def _fit(self, seen: Observations) -> Fit:
         return fit_noise(seen, guess=min(self.min_change, 0.01))
