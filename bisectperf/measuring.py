@@ -3,21 +3,30 @@
 from __future__ import annotations
 
 import contextlib
+import posixpath
+import shlex
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisectperf.bench import BadOutput, Benchmark
+from bisectperf.bench import BadOutput, Benchmark, Reading, devices, uploads, variables
+from bisectperf.bench.base import UNNAMED
+from bisectperf.bench.command import read_metric_command
+from bisectperf.bench.evidence import Seen, Witness
+from bisectperf.bench.steps import Steps
 from bisectperf.config import Settings
 from bisectperf.contracts import Kernel, Progress
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.guest import Guest
 from bisectperf.journal import State
-from bisectperf.model import Boot, GuestChoice, Sample
+from bisectperf.model import Boot, GuestChoice, Sample, Subject
 from bisectperf.planning import Request
 from bisectperf.system import causes, host
-from bisectperf.system.runner import Machine
+from bisectperf.system.capture import Result
+from bisectperf.system.runner import CHORE_TIMEOUT_S, Machine
+
+_VIRTUAL = ("qemu", "xen")  # the kinds of guest whose disks are thrown away
 
 
 @dataclass(frozen=True)
@@ -30,24 +39,39 @@ class Measurement:
     timeout_s: float
 
 
+@dataclass(frozen=True)
+class _Ready:
+    machine: Machine  # its `scratch` is where the tool runs
+    steps: Steps
+    witness: Witness
+    versions: dict[str, str]
+
+
 class Measurer:
     def __init__(
         self, settings: Settings, benchmark: Benchmark, guest: Guest, state: State, progress: Progress
     ) -> None:
-        self._settings = settings
+        self._shape = shape = settings.benchmark
         self._benchmark = benchmark
         self._guest = guest
         self._state = state
         self._progress = progress
+        self._local = settings.guest.kind == "local"
+        self._real = settings.guest.kind not in _VIRTUAL
+        self._directory = variables.before_boot(shape.directory, shape.env, "benchmark.directory")
+        if self._real:
+            devices.check_names(benchmark.writes, shape.may_destroy, self._local)
+        elif benchmark.beyond_default_image and not (settings.guest.packages or settings.guest.image):
+            raise UsageError(
+                f"the default root image does not have {benchmark.beyond_default_image}",
+                "Name the Debian packages, such as mariadb-server or postgresql, in `guest.packages`.",
+            )
 
     @contextlib.contextmanager
     def booted(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> Iterator[Machine]:
-        """A fresh guest in which everything is ready for the first run."""
-        self._progress.activity(kernel.subject, "boot")
-        with self._guest.boot(kernel, choice, folder) as machine:
-            machine = replace(machine, env={**machine.env, "BISECTPERF_COMMIT": kernel.subject.commit})
-            self._benchmark.prepare(machine)
-            yield machine
+        """A fresh guest in which everything is ready for the first run, be that a warm-up."""
+        with self._ready(kernel, choice, folder) as ready:
+            yield ready.machine
 
     def measure(self, task: Measurement, emit: Callable[[Boot | Sample], None]) -> None:
         """One boot. Each sample is emitted as soon as it is taken; its `order` is for the receiver to set."""
@@ -56,13 +80,17 @@ class Measurer:
         boot = Boot(
             folder.name, request.subject, kernel.hash, host.machine_name(), 0.0, self._state.stored(folder)
         )
-        with self.booted(kernel, task.choice, folder) as machine:
+        with self._ready(kernel, task.choice, folder) as ready:
+            self._warm_up(ready, task, folder)
             if self._guest.boots:
-                emit(replace(boot, seconds=time.monotonic() - began))
+                seen = self._look(ready, folder / "dmesg.txt", "before the first run")
+                dmesg = self._keep(folder / "dmesg.txt", ready.witness.messages)
+                seconds = time.monotonic() - began
+                emit(replace(boot, seconds=seconds, dmesg=dmesg, mounts=seen.mounts, facts=ready.versions))
             for number in range(1, request.runs + 1):
                 self._progress.activity(request.subject, "run", f"{number} of {request.runs}")
                 output, began = folder / f"run-{number}.txt", time.monotonic()
-                metrics = self._run(machine, task.timeout_s, output)
+                reading, seen = self._run(ready, task.timeout_s, output)
                 emit(
                     Sample(
                         subject=request.subject,
@@ -72,27 +100,147 @@ class Measurer:
                         order=0,
                         purpose=request.purpose,
                         about=request.about,
-                        value=metrics[self._benchmark.metric.name],
-                        metrics=metrics,
+                        value=reading.metrics[self._benchmark.metric.name],
+                        metrics=reading.metrics,
                         seconds=time.monotonic() - began,
                         time=time.time(),
                         output=self._state.stored(output),
+                        series=self._keep_series(reading, output),
+                        dmesg=self._keep(_beside(output, "dmesg.txt"), seen.messages),
+                        taint=seen.taint,
+                        counters=seen.counters,
                     )
                 )
 
-    def _run(self, machine: Machine, timeout_s: float, output: Path) -> dict[str, float]:
-        result = machine.run(self._benchmark.command(machine), timeout_s=timeout_s)
+    @contextlib.contextmanager
+    def _ready(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> Iterator[_Ready]:
+        shape = self._shape
+        self._progress.activity(kernel.subject, "boot")
+        with self._guest.boot(kernel, choice, folder) as bare:
+            machine = self._furnish(bare, kernel.subject)
+            steps = Steps(machine, folder / "steps.txt", self._local)
+            with steps.contained(), self._torn_down(steps) as undo:
+                if shape.setup:
+                    self._progress.activity(kernel.subject, "boot", "setting up")
+                steps.run("setup", shape.setup, shape.setup_timeout)
+                machine = self._in_directory(machine)
+                if self._real:
+                    devices.check_machine(self._benchmark.writes, shape.may_destroy, machine)
+                versions = self._benchmark.prepare(machine)
+                undo += filter(None, [self._benchmark.cleanup(machine)])
+                # The host's own kernel is not on trial, and a plain command may run thousands of times.
+                counted = not (self._local and shape.kind == "command")
+                yield _Ready(machine, steps, Witness(machine, not self._local, counted), versions)
+
+    def _furnish(self, machine: Machine, subject: Subject) -> Machine:
+        """With the variables and the user's files."""
+        shape, folder = self._shape, f"{machine.files}/files"
+        own = {**machine.env, "BISECTPERF_COMMIT": subject.commit, "BISECTPERF_FILES": folder}
+        if "PATH" in variables.names_in(" ".join(shape.env.values())):
+            own["PATH"] = machine.check('echo "$PATH"', "reading $PATH").text.strip()
+        if shape.files:
+            uploads.send(shape.files, machine, folder, shape.setup_timeout)
+        return replace(machine, env=variables.layered(shape.env, own))
+
+    def _in_directory(self, machine: Machine) -> Machine:
+        if not self._directory:
+            return machine
+        folder = posixpath.join(machine.scratch, variables.on_machine(self._directory, machine.env))
+        # It is not made here: if a mount is missing, another disk would be measured without a word.
+        if not machine.run(f"test -d {shlex.quote(folder)}", timeout_s=CHORE_TIMEOUT_S).ok:
+            raise CommitError("benchmark", f"benchmark.directory: after `setup` there is no folder {folder}")
+        return replace(machine, scratch=folder)
+
+    @contextlib.contextmanager
+    def _torn_down(self, steps: Steps) -> Iterator[list[str]]:
+        """Yields a list for the tool's own clean-up. The samples stand whatever fails here."""
+        undo: list[str] = []
+
+        def tear_down(timeout_s: float) -> None:
+            for command in (*undo, *self._shape.teardown):
+                try:
+                    steps.run("teardown", [command], timeout_s)
+                except Exception as error:  # the loss of the machine, too
+                    self._progress.note(f"After the runs, {error}")
+
+        try:
+            yield undo
+        except BaseException:
+            if self._real:  # what `setup` did there would outlast the boot
+                tear_down(min(self._shape.setup_timeout, CHORE_TIMEOUT_S))
+            raise
+        tear_down(self._shape.setup_timeout)
+
+    def _warm_up(self, ready: _Ready, task: Measurement, folder: Path) -> None:
+        shape = self._shape
+        # The automatic limit comes from counted runs, and the first warm-up also lays out the files.
+        timeout_s = shape.timeout or max(task.timeout_s, shape.setup_timeout)
+        for number in range(1, shape.warmup + 1):
+            self._progress.activity(task.request.subject, "run", f"warm-up {number} of {shape.warmup}")
+            self._run(ready, timeout_s, folder / f"warmup-{number}.txt")
+
+    def _run(self, ready: _Ready, timeout_s: float, output: Path) -> tuple[Reading, Seen]:
+        machine, metric = ready.machine, self._benchmark.metric
+        ready.steps.run("before_run", self._shape.before_run, self._shape.setup_timeout)
+        result = machine.run(ready.witness.around(self._benchmark.command(machine)), timeout_s=timeout_s)
         output.write_bytes(result.stdout + result.stderr)
         if result.timed_out:
             raise CommitError("timeout", f"the benchmark did not end within {timeout_s:g} s", output)
+        seen = self._look(ready, _beside(output, "dmesg.txt"), "during the run")
         if not result.ok:
-            # Standard output may be a report full of the word "error".
-            cause = causes.explain(replace(result, stdout=b"") if result.stderr.strip() else result)
-            raise CommitError("benchmark", cause, output)
+            raise CommitError("benchmark", _cause(result), output)
         try:
-            metrics = self._benchmark.parse(result)
+            reading = self._benchmark.read(machine, result)
         except BadOutput as error:
             raise CommitError("benchmark", str(error), output) from error
-        if (name := self._benchmark.metric.name) not in metrics:
-            raise UsageError(f"the benchmark gave no metric {name!r}", f"It has: {', '.join(metrics)}.")
-        return metrics
+        if self._shape.metric_command:
+            value = self._ask_metric_command(machine, output)
+            reading.metrics[metric.name if metric.from_command else UNNAMED] = value
+        if metric.name not in reading.metrics:
+            raise UsageError(
+                f"the benchmark gave no metric {metric.name!r}", f"It has: {', '.join(reading.metrics)}."
+            )
+        return reading, seen
+
+    def _ask_metric_command(self, machine: Machine, output: Path) -> float:
+        script = f"exec sh -ec {shlex.quote(self._shape.metric_command)}"
+        result, log = machine.run(script, timeout_s=self._shape.setup_timeout), _beside(output, "metric.txt")
+        log.write_bytes(result.stdout + result.stderr)
+        if not result.ok:
+            cause = "it passed benchmark.setup_timeout" if result.timed_out else _cause(result)
+            raise CommitError("benchmark", f"benchmark.metric_command failed: {cause}", log)
+        try:
+            return read_metric_command(result)
+        except BadOutput as error:
+            raise CommitError("benchmark", str(error), log) from error
+
+    def _look(self, ready: _Ready, log: Path, when: str) -> Seen:
+        seen = ready.witness.look()
+        if seen.oops:
+            log.write_text(seen.messages)
+            raise CommitError("benchmark", f"the kernel had an oops {when}: {seen.oops}", log)
+        return seen
+
+    def _keep(self, path: Path, text: str) -> str:
+        if not text:
+            return ""
+        path.write_text(text)
+        return self._state.stored(path)
+
+    def _keep_series(self, reading: Reading, output: Path) -> dict[str, str]:
+        return {
+            name: self._keep(
+                _beside(output, f"{name}.csv"),
+                "time_s,value\n" + "".join(f"{time_s:.3f},{value:.7g}\n" for time_s, value in rows),
+            )
+            for name, rows in reading.series.items()
+        }
+
+
+def _beside(output: Path, ending: str) -> Path:
+    return output.with_name(f"{output.stem}-{ending}")
+
+
+def _cause(result: Result) -> str:
+    """Standard output may be a report full of the word "error"."""
+    return causes.explain(replace(result, stdout=b"") if result.stderr.strip() else result)

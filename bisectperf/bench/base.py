@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import difflib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
+from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.contracts import Requirements
+from bisectperf.errors import UsageError
 from bisectperf.model import Better
 from bisectperf.system.capture import Result
 from bisectperf.system.runner import Machine
+
+UNNAMED = "value"  # the metric of a command that the config gives no name
+SEVERAL = "the output holds the reports of several runs; give one at a time"
+
+Series = Sequence[tuple[float, float]]  # seconds since the start of the run, and a value
 
 
 class BadOutput(Exception):
@@ -20,21 +29,59 @@ class Metric:
     name: str
     better: Better
     unit: str = ""
+    from_command: bool = False  # `metric_command` gives it, not the tool
+
+
+@dataclass(frozen=True)
+class Reading:
+    metrics: dict[str, float]
+    series: Mapping[str, Series] = field(default_factory=dict)
 
 
 class Benchmark(Protocol):
+    """In a machine that these methods are given, `scratch` is the folder in which the tool is to run."""
+
     requirements: Requirements
     metric: Metric  # the one that decides
     title: str
+    beyond_default_image: str  # what it needs that a few programs of the host cannot give; or empty
+    writes: tuple[str, ...]  # paths that it overwrites and that may be devices; they may hold variables
 
     def inputs(self) -> dict[str, str]:
         """What decides the result besides the settings, by a name that a user knows."""
 
-    def prepare(self, machine: Machine) -> None:
-        """Once a boot."""
+    def describe(self) -> str:
+        """The command for one run, as far as it is known without a machine."""
+
+    def prepare(self, machine: Machine) -> dict[str, str]:
+        """Once a boot. Returns the versions that the machine states."""
 
     def command(self, machine: Machine) -> str:
         """The script for one run."""
 
-    def parse(self, result: Result) -> dict[str, float]:
-        """All metrics of a run that exited with 0. Raises BadOutput."""
+    def read(self, machine: Machine, result: Result) -> Reading:
+        """All that a run which exited with 0 has measured. Raises BadOutput."""
+
+    def cleanup(self, machine: Machine) -> str:
+        """The script that undoes `prepare`, if one is needed."""
+
+
+def deciding(settings: BenchmarkSettings, tool: str, names: Sequence[str]) -> Metric:
+    """The metric that the settings ask for. `names` are those that the tool gives, the default first."""
+    if settings.metric_command and settings.metric not in names:
+        return Metric(settings.metric or UNNAMED, settings.better or "higher", from_command=True)
+    name = settings.metric or names[0]
+    if name not in names:
+        near = "".join(f"Did you mean {one}? " for one in difflib.get_close_matches(name.lower(), names, 1))
+        raise UsageError(f"{tool} has no metric {name!r}", f"{near}It has: {', '.join(names)}.")
+    words = name.split(".")
+    if {"slat", "clat", "lat", "latency"}.intersection(words):
+        return Metric(name, settings.better or "lower", "ns")
+    unit = {"iops": "IOPS", "bw": "B/s"}.get(words[-1], f"{words[-1]}/s")
+    return Metric(name, settings.better or "higher", unit)
+
+
+def must_agree(what: str, stated: float, implied: float, slack: float = 0.0) -> None:
+    """Reports state most figures in two ways, which shows damage. `slack` allows for their rounding."""
+    if not abs(stated - implied) <= 0.005 * max(stated, implied) + slack:
+        raise BadOutput(f"the output is garbled: {what} is {stated:g}, but other figures make it {implied:g}")

@@ -6,54 +6,106 @@ import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import fio_json
-from bisectperf.bench.base import Metric
-from bisectperf.bench.fio_job import read_job
+from bisectperf.bench import fio_job, fio_json, fio_logs, fio_totals, uploads, variables
+from bisectperf.bench.base import BadOutput, Reading, deciding
 from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.system import files
 from bisectperf.system.capture import Result
-from bisectperf.system.runner import CHORE_TIMEOUT_S, Machine
+from bisectperf.system.runner import Machine
 
-_RATE = re.compile(r"(group\d+\.)?((read|write|trim)\.)?(iops|bw)")
-_LATENCY = re.compile(r"(group\d+\.)?(read|write|trim)\.([sc]?lat\.mean|clat\.p[\d.]+)")
+_COMMAND = "fio --output-format=json+ --eta=never"
+_PERCENTILES = "1:5:10:20:30:40:50:60:70:80:90:95:99:99.5:99.9:99.95:99.99"  # fio's default
 
 
 class FioBenchmark:
+    beyond_default_image = ""
+
     def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
-        self._job = read_job(settings.job or files.shipped("configs") / "default.fio")
+        self._settings = settings
+        self._path = settings.job or files.shipped("configs") / "default.fio"
+        self._job = fio_job.read_job(self._path, settings.env)
         self.requirements = self._job.requirements()
+        self.writes = self._job.writes()
         self.title = (
             f"fio {settings.job.name}" if settings.job else "fio, the default job of 4 KiB random reads"
         )
-        name = settings.metric or "iops"
-        if _RATE.fullmatch(name):
-            self.metric = Metric(name, settings.better or "higher", "B/s" if name.endswith("bw") else "IOPS")
-        elif _LATENCY.fullmatch(name):
-            self.metric = Metric(name, settings.better or "lower", "ns")
-        else:
-            raise UsageError(
-                f"fio has no metric {name!r}",
-                "There are iops and bw, and for read, write and trim: read.iops, read.bw, read.clat.mean, "
-                "read.clat.p99 and the like. With several groups: group0.read.iops and so on.",
-            )
+        self.metric = deciding(settings, "this fio job", _metric_names(self._job, bool(settings.window)))
+        self._logs = fio_logs.Logs(self._job, self.metric, settings.window)
+        for runtime in self._job.values("runtime"):
+            if settings.window and (fio_job.seconds(runtime) or settings.window) < settings.window:
+                raise UsageError(
+                    f"benchmark.window is {settings.window:g} s, longer than the job's runtime={runtime}"
+                )
 
     def inputs(self) -> dict[str, str]:
-        return {"job file": files.digest(self._job.text)}
+        return {"job file": files.digest(self._job.text()), **uploads.inputs(self._settings.files)}
 
-    def prepare(self, machine: Machine) -> None:
-        machine.put(f"{machine.files}/job.fio", self._job.text.encode())
-        if folders := self._job.folders_to_make():
-            script = f"cd {shlex.quote(machine.scratch)} && mkdir -p -- {shlex.join(folders)}"
-            machine.check(script, "making the job's folders")
-        for device in self.requirements.devices:
+    def describe(self) -> str:
+        return f"{_COMMAND} {shlex.quote(self._path.name)}"
+
+    def prepare(self, machine: Machine) -> dict[str, str]:
+        text = self._logs.job().text()
+        variables.on_machine(text, machine.env)  # fio expands them itself, but takes an unset one as empty
+        folders = [variables.on_machine(path, machine.env) for path in self._job.folders_to_make()]
+        named = [variables.on_machine(path, machine.env) for path in self._job.paths("filename")]
+        steps = [
+            f"cat > {shlex.quote(f'{machine.files}/job.fio')}",
+            f"cd {shlex.quote(machine.scratch)}",
+            f"mkdir -p -- {shlex.join([f'{machine.files}/logs', *folders])}",
+            "fio --version",
             # fio would make a plain file of that name, and measure the wrong thing without a word.
-            if not machine.run(f"test -e {shlex.quote(device)}", timeout_s=CHORE_TIMEOUT_S).ok:
-                raise CommitError("benchmark", f"the job file names {device}, and there is no such device")
+            *(
+                f"([ -e {path} ] || echo {path})"
+                for path in map(shlex.quote, filter(fio_job.is_device, named))
+            ),
+        ]
+        answer = machine.check(" && ".join(steps), "preparing fio", stdin=text.encode())
+        version, *missing = answer.text.splitlines() or [""]
+        if missing:
+            raise CommitError("benchmark", f"the job file names {missing[0]}, and there is no such device")
+        return {"fio": version}
 
     def command(self, machine: Machine) -> str:
-        job = shlex.quote(f"{machine.files}/job.fio")
-        return f"cd {shlex.quote(machine.scratch)} && exec fio --output-format=json --eta=never {job}"
+        job, logs = shlex.quote(f"{machine.files}/job.fio"), shlex.quote(f"{machine.files}/logs")
+        place = f"cd {shlex.quote(machine.scratch)} && export {fio_logs.FOLDER_VARIABLE}={logs}"
+        return f"{place} && exec {_COMMAND} {job}"
 
-    def parse(self, result: Result) -> dict[str, float]:
-        return fio_json.parse(result.all_text)
+    def read(self, machine: Machine, result: Result) -> Reading:
+        flows, groups = fio_json.read(result.all_text)
+        whole = fio_totals.metrics(flows, groups)
+        # With /dev/null, tail prints the names even if there is just one log.
+        script = f"cd {shlex.quote(machine.files)}/logs && {{ tail -n +1 /dev/null *.log; rm -f *.log; }}"
+        listing = machine.check(script, "fetching fio's logs").text
+        try:
+            series, windowed = self._logs.read(listing, flows)
+        except BadOutput:
+            if self._settings.window:
+                raise
+            return Reading(whole)  # the logs were only for a plot
+        if not self._settings.window:
+            return Reading(whole, series)
+        beside = {f"whole.{name}": value for name, value in whole.items()}
+        return Reading(fio_totals.metrics(windowed, groups) | beside, series)
+
+    def cleanup(self, machine: Machine) -> str:
+        return ""
+
+
+def _metric_names(job: fio_job.Job, windowed: bool) -> list[str]:
+    names = ["iops", "bw"]
+    for section in job.sections:
+        group = f"group{section.group}." if job.sections[-1].group else ""
+        listed = re.findall(r"\d+(?:\.\d+)?", section.get("percentile_list") or _PERCENTILES)
+        kinds = ["clat", *(kind for kind in ("slat", "lat") if section.has(f"{kind}_percentiles"))]
+        ends = ["iops", "bw", *(f"{kind}.mean" for kind in fio_totals.LATENCIES)]
+        # fio logs a histogram over time only for clat.
+        ends += [
+            f"{kind}.p{float(percent):g}" for kind in kinds[: 1 if windowed else 3] for percent in listed
+        ]
+        mixed = section.get("unified_rw_reporting") in ("1", "mixed") and not windowed
+        names += [f"{group}iops", f"{group}bw"]
+        names += [
+            f"{group}{side}.{end}" for side in (("mixed",) if mixed else section.directions) for end in ends
+        ]
+    return list(dict.fromkeys(names))

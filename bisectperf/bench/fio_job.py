@@ -4,29 +4,91 @@ from __future__ import annotations
 
 import posixpath
 import re
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from bisectperf.bench import variables
 from bisectperf.contracts import Requirements, enabled
 from bisectperf.errors import UsageError
 from bisectperf.system import files
 
+DIRECTIONS = ("read", "write", "trim")
+
 _ENGINE_OPTIONS = {"libaio": "AIO", "io_uring": "IO_URING", "io_uring_cmd": "IO_URING"}
 _DEVICE_OPTIONS = {"/dev/nullb": "BLK_DEV_NULL_BLK", "/dev/ram": "BLK_DEV_RAM"}
+_ALIASES = {"readwrite": "rw", "wait_for_previous": "stonewall", "timeout": "runtime"}
+_FREE_TEXT = ("description", "exec_prerun", "exec_postrun", "arguments")
+_LOGS = re.compile(r"write_(iops|bw|lat)_log")
+_SECONDS = {"us": 1e-6, "usec": 1e-6, "ms": 1e-3, "msec": 1e-3, "m": 60, "min": 60, "h": 3600, "d": 86400}
+_INCLUDE_DEPTH = 10
+
+Options = Mapping[str, str | None]  # None for one without a value
+
+
+@dataclass(frozen=True)
+class Section:
+    """A job, with the options that it has from [global]."""
+
+    name: str
+    options: tuple[tuple[str, str | None], ...]  # in order, since one option may set or undo others
+    group: int  # fio's groupid
+    stage: int  # how many stonewalls come before it
+
+    def get(self, name: str) -> str:
+        return dict(self.options).get(name) or ""
+
+    def has(self, name: str) -> bool:
+        return _is_on(dict(self.options), name)
+
+    def paths(self, name: str) -> list[str]:
+        paths = re.split(r"(?<!\\):", self.get(name))
+        return [posixpath.normpath(path.replace("\\:", ":")) for path in paths if path]
+
+    @property
+    def directions(self) -> tuple[str, ...]:
+        """Those that it may report."""
+        if self.has("read_iolog") or self.get("ioengine").startswith(("file", "dir", "net")):
+            return DIRECTIONS
+        mode = self.get("rw").partition(":")[0].replace("rw", "readwrite") or "read"
+        mode += "read" if self.has("verify") else ""
+        mode += "trim" if self.has("trim_percentage") else ""
+        return tuple(direction for direction in DIRECTIONS if direction in mode) or DIRECTIONS
+
+    @property
+    def targets(self) -> list[str]:
+        """The files that it names."""
+        names = self.paths("filename") or self.paths("filename_format")
+        folders = self.paths("directory") or [""]
+        return [posixpath.join(folder, name) for folder in folders for name in names] + self.paths("opendir")
 
 
 @dataclass(frozen=True)
 class Job:
-    text: str  # as fio can read it
+    sections: tuple[Section, ...]
 
-    def values(self, *names: str) -> list[str]:
-        pairs = re.findall(r"^[ \t]*(\w+)[ \t]*=[ \t]*([^#;\n]*)", self.text, re.MULTILINE)
-        return [value.strip() for name, value in pairs if name in names]
+    def text(self) -> str:
+        """As fio can read it."""
+        lines = []
+        for section in self.sections:
+            lines.append(f"[{section.name}]")
+            lines += [name if value is None else f"{name}={value}" for name, value in section.options]
+        return "".join(f"{line}\n" for line in lines)
+
+    def values(self, name: str) -> list[str]:
+        return [section.get(name) for section in self.sections if section.get(name)]
+
+    def paths(self, name: str) -> list[str]:
+        return list(dict.fromkeys(path for section in self.sections for path in section.paths(name)))
+
+    def writes(self) -> tuple[str, ...]:
+        writers = [section for section in self.sections if section.directions != ("read",)]
+        return tuple(dict.fromkeys(path for section in writers for path in section.targets))
 
     def requirements(self) -> Requirements:
-        paths = [path for path in self._paths("filename") if path.startswith("/")]
-        devices = [path for path in paths if path.startswith("/dev/") and not path.startswith("/dev/shm/")]
-        directories = [path for path in self._paths("directory") if path.startswith("/")]
+        paths = [path for path in self.paths("filename") if _is_fixed(path)]
+        devices = [path for path in paths if is_device(path)]
+        directories = [path for path in self.paths("directory") if _is_fixed(path)]
         directories += [posixpath.dirname(path) for path in paths if path not in devices]
         options = [_ENGINE_OPTIONS.get(engine, "") for engine in self.values("ioengine")]
         options += [
@@ -41,24 +103,88 @@ class Job:
 
     def folders_to_make(self) -> list[str]:
         """fio makes its files, but not the folders for them or for its logs."""
-        logs = self.values("write_bw_log", "write_iops_log", "write_lat_log", "write_hist_log")
-        return [folder for folder in (*self._paths("directory"), *map(posixpath.dirname, logs)) if folder]
-
-    def _paths(self, name: str) -> list[str]:
-        lists = (re.split(r"(?<!\\):", value) for value in self.values(name))
-        return [posixpath.normpath(path.replace("\\:", ":")) for paths in lists for path in paths if path]
+        logs = map(posixpath.dirname, self.values("write_hist_log"))
+        return [folder for folder in (*self.paths("directory"), *logs) if folder]
 
 
-def read_job(path: Path) -> Job:
-    lines = [line.strip() for line in files.read_text(path, "job file").replace("\xa0", " ").split("\n")]
-    meant = [(number, line) for number, line in enumerate(lines, 1) if line and line[0] not in "#;"]
-    if not meant:
+def is_device(path: str) -> bool:
+    return path.startswith("/dev/") and not path.startswith("/dev/shm/")
+
+
+def seconds(value: str) -> float | None:
+    """A time as fio spells it. None for anything else, such as arithmetic."""
+    match = re.fullmatch(r"(\d{1,12})(|s|sec|" + "|".join(_SECONDS) + ")", value.lower(), re.ASCII)
+    return int(match[1]) * _SECONDS.get(match[2], 1) if match else None
+
+
+def read_job(path: Path, env: Mapping[str, str] | None = None) -> Job:
+    lines = list(_lines(path, env or {}, 0))
+    if not lines:
         raise UsageError(f"the job file {path} is empty")
-    for number, line in meant:
-        if not re.fullmatch(r"\[[^\]]+\]\s*([#;].*)?|[\w-]+\s*([=#;].*)?|include\s.+", line):
-            raise UsageError(
-                f"{path}:{number}: not a line of a fio job file: {line[:60]!r}",
-                "Expected [section] or option=value. A comment starts with # or ;.",
-            )
-    text = "".join(line + "\n" for _, line in meant)
-    return Job(text if text.startswith("[") else f"[job]\n{text}")
+    if not lines[0].startswith("["):
+        has_job = any(line.startswith("[") and line != "[global]" for line in lines)
+        lines.insert(0, "[global]" if has_job else "[job]")
+    shared: list[tuple[str, str | None]] = []
+    jobs, current = [], shared
+    for line in lines:
+        if line == "[global]":
+            current = shared
+        elif line.startswith("["):
+            jobs.append((line[1:-1], current := list(shared)))
+        else:
+            name, equals, value = (part.strip() for part in line.partition("="))
+            if line == "time_based":  # fio's report lists the option only if it has a value
+                equals, value = "=", "1"
+            current.append((_ALIASES.get(name, name), value if equals else None))
+    if not jobs:
+        raise UsageError(f"the job file {path} has only [global]", "Add a job: a line such as [test].")
+    sections: list[Section] = []
+    group = stage = 0
+    for name, options in jobs:
+        waits = bool(sections) and _is_on(dict(options), "stonewall")
+        group += waits or (bool(sections) and _is_on(dict(options), "new_group"))
+        stage += waits
+        sections.append(Section(name, tuple(options), group, stage))
+    return Job(tuple(sections))
+
+
+def _is_on(options: Options, name: str) -> bool:
+    return options.get(name, "0") != "0"
+
+
+def _is_fixed(path: str) -> bool:
+    return path.startswith("/") and "${" not in path
+
+
+def _lines(path: Path, env: Mapping[str, str], depth: int) -> Iterator[str]:
+    """Headers and options, one a line, with includes and variables filled in."""
+    text = files.read_text(path, "job file").replace("\xa0", " ")
+    for number, raw in enumerate(text.split("\n"), 1):
+        line, place = re.split("[#;]", raw)[0].strip(), f"{path}:{number}"
+        if include := re.fullmatch(r"include\s+(.+)", line):
+            if depth == _INCLUDE_DEPTH:
+                raise UsageError(f"{place}: the job files include each other")
+            name = variables.before_boot(include[1], env, place, braced_only=True)
+            yield from _lines(path.parent / name, env, depth + 1)
+        elif line:
+            for part in _options_in(line):
+                if log := _LOGS.match(part):
+                    yield log[0]  # these are fetched, so their names do not matter
+                    continue
+                yield _checked(variables.before_boot(part, env, place, braced_only=True), place)
+
+
+def _options_in(line: str) -> list[str]:
+    """Articles print several on a line."""
+    if re.fullmatch(r"\w+=\S+(\s+\w+=\S+)+", line) and not line.startswith(_FREE_TEXT):
+        return line.split()
+    return [line]
+
+
+def _checked(line: str, place: str) -> str:
+    if not re.fullmatch(r"\[[^\]\n]+\]|\w[\w-]*\s*(=.*)?", line, re.ASCII):
+        raise UsageError(
+            f"{place}: not a line of a fio job file: {line[:60]!r}",
+            "Expected [section] or option=value. A comment starts with # or ;.",
+        )
+    return line

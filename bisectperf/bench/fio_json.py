@@ -3,74 +3,97 @@
 from __future__ import annotations
 
 import json
+import math
 import re
-import statistics
-from collections import defaultdict
+from collections.abc import Iterator
 from typing import Any
 
-from bisectperf.bench.base import BadOutput
+from bisectperf.bench import fio_job, fio_totals
+from bisectperf.bench.base import SEVERAL, BadOutput, must_agree
+from bisectperf.bench.fio_totals import Flow
 
-DIRECTIONS = ("read", "write", "trim")
-_TROUBLE = re.compile(
-    r"^fio: (terminating on signal.*|pid=\d+, (err=|got signal).*|io_u error.*)", re.MULTILINE
-)
+START = re.compile(r'\{\s*"fio version"')
+# With one of these, a job may rightly end before its time.
+_EARLY_ENDS = {"exitall", "exit_what", "steadystate", "ss", "io_size", "io_limit", "number_ios", "read_iolog"}
+_NO_ETA = 2**31 - 1  # in the first seconds
 
 
 def parse(text: str) -> dict[str, float]:
-    # A failed run can look fast, and one that was killed reports error 0 and a plausible rate.
-    if trouble := _TROUBLE.search(text):
-        raise BadOutput(trouble[0].strip())
+    return fio_totals.metrics(*read(text))
+
+
+def read(text: str) -> tuple[list[Flow], list[int]]:
+    """What the jobs did, and the numbers of all groups."""
+    fio_totals.refuse_trouble(text)
     try:
-        groups = defaultdict(list)
-        for job in _last_document(text)["jobs"]:
+        document = _last_document(text)
+        rows = document["client_stats"] if "client_stats" in document else document["jobs"]
+        jobs = [job for job in rows if job["jobname"] != "All clients"]
+        options = [{**document.get("global options", {}), **job.get("job options", {})} for job in jobs]
+        for job, own in zip(jobs, options, strict=True):
             if job["error"] or job.get("total_err"):
-                raise BadOutput(
-                    f"fio's job {job['jobname']} had error {job['error'] or job.get('first_error')}"
-                )
-            groups[job["groupid"]].append(job)
-        by_group = {number: _add_up(jobs) for number, jobs in groups.items()}
-    except (KeyError, TypeError, AttributeError) as error:
+                error = job["error"] or job.get("first_error")
+                raise BadOutput(f"fio's job {job['jobname']} had error {error}")
+            if 0 < job.get("eta", 0) < _NO_ETA:
+                raise BadOutput(f"fio's report is from the middle of a run, with {job['eta']} s to go")
+            if not any(_EARLY_ENDS.intersection(others) for others in options):
+                _check_time(job, own)
+        flows = [flow for job in jobs for flow in _flows(job)]
+        return flows, sorted({int(job["groupid"]) for job in jobs})
+    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise BadOutput(f"fio's JSON is not as expected: {error!r}") from error
-    active = [metrics for metrics in by_group.values() if metrics]
-    if not active:
-        raise BadOutput("fio did no I/O")
-    if len(by_group) == 1:
-        return active[0]
-    merged = {
-        f"group{number}.{name}": value for number, group in by_group.items() for name, value in group.items()
-    }
-    for name in ("iops", "bw"):
-        values = [metrics[name] for metrics in active]
-        merged[name] = statistics.geometric_mean(values) if all(values) else 0.0
-    return merged
 
 
 def _last_document(text: str) -> Any:
     """Notes can come before the brace, and with --status-interval there are several documents."""
-    starts = [match.start() for match in re.finditer(r'\{\s*"fio version"', text)]
-    if not starts:
+    documents, end = [], 0
+    for start in START.finditer(text):
+        try:
+            document, end = json.JSONDecoder().raw_decode(text, start.start())
+        except (ValueError, RecursionError) as error:
+            raise BadOutput(f"fio's JSON is cut short or garbled: {error}") from error
+        documents.append(document)
+    if not documents:
         raise BadOutput("fio printed no JSON report")
-    try:
-        return json.JSONDecoder().raw_decode(text, starts[-1])[0]
-    except (ValueError, RecursionError) as error:
-        raise BadOutput(f"fio's JSON is cut short or garbled: {error}") from error
+    if re.match(r'\s*[{}\],"]', text[end:]) or '"jobname"' in text[end:]:
+        raise BadOutput("fio's JSON is cut short or garbled: a part of a report follows the last whole one")
+    if len(documents) > 1:
+        began = [one.get("timestamp", math.nan) - one["jobs"][0].get("elapsed", 0) for one in documents]
+        if not max(began) - min(began) <= 2:
+            raise BadOutput(SEVERAL)
+    return documents[-1]
 
 
-def _add_up(jobs: list[Any]) -> dict[str, float]:
-    metrics: dict[str, float] = {}
-    for direction in DIRECTIONS:
-        sides = [job[direction] for job in jobs if job.get(direction, {}).get("io_bytes")]
-        if not sides:
+def _check_time(job: Any, options: dict[str, str]) -> None:
+    wanted_s = fio_job.seconds(options.get("runtime", ""))
+    if wanted_s and options.get("time_based", "0") != "0" and job.get("elapsed", wanted_s) < wanted_s - 1:
+        raise BadOutput(f"fio's job {job['jobname']} ended after {job['elapsed']} of its {wanted_s:g} s")
+
+
+def _flows(job: Any) -> Iterator[Flow]:
+    # With unified_rw_reporting=both, `mixed` repeats the others.
+    only_mixed = "mixed" in job and "read" not in job
+    for direction in ("mixed",) if only_mixed else ("read", "write", *({"trim"} & set(job))):
+        side = job[direction]
+        if not (side["io_bytes"] or side["iops"]):
             continue
-        rates = {"iops": sum(side["iops"] for side in sides), "bw": sum(side["bw_bytes"] for side in sides)}
-        for name, value in rates.items():
-            metrics[f"{direction}.{name}"] = float(value)
-            metrics[name] = metrics.get(name, 0.0) + value
-        weights = [side["total_ios"] for side in sides]
-        for kind in ("slat", "clat", "lat"):
-            if mean := statistics.fmean([side[f"{kind}_ns"]["mean"] for side in sides], weights):
-                metrics[f"{direction}.{kind}.mean"] = mean
-        if len(sides) == 1:  # percentiles of several jobs cannot be averaged
-            for percent, value in sides[0]["clat_ns"].get("percentile", {}).items():
-                metrics[f"{direction}.clat.p{float(percent):g}"] = float(value)
-    return metrics
+        means, percentiles, bins = {}, {}, {}
+        for kind in fio_totals.LATENCIES:
+            # Before fio 2.99, latency is in microseconds and the bins are by index.
+            in_ns = f"{kind}_ns" in side
+            table, scale = (side[f"{kind}_ns"], 1.0) if in_ns else (side[kind], 1e3)
+            means[kind] = table["mean"] * scale
+            listed = table.get("percentile", {}).items()
+            percentiles[kind] = {float(percent): value * scale for percent, value in listed if float(percent)}
+            if in_ns:
+                bins[kind] = {float(value): int(count) for value, count in table.get("bins", {}).items()}
+        bw = side["bw_bytes"] if "bw_bytes" in side else side["bw"] * 1024.0
+        runtime_s = side["runtime"] / 1000
+        flow = Flow(
+            job["groupid"], direction, side["iops"] * 1.0, bw * 1.0, runtime_s, means, percentiles, bins
+        )
+        if runtime_s and side.get("total_ios"):
+            must_agree(f"{direction}.iops", flow.iops, side["total_ios"] / runtime_s, 1)
+        if runtime_s and "io_kbytes" in side and "bw_bytes" in side:
+            must_agree(f"{direction}.bw", flow.bw, side["io_bytes"] / runtime_s, 1)
+        yield flow

@@ -45,6 +45,7 @@ config_options = _together(
     ),
     click.option("--tree", metavar="DIR", help="The git repository.  [default: this folder]"),
     click.option("--fio", metavar="JOBFILE", help="Measure with this fio job."),
+    click.option("--sysbench", metavar="ARGS", help="Measure with sysbench, such as 'cpu --time=10'."),
     click.option("--command", metavar="CMD", help="Measure with a command whose last line is a number."),
     click.option("--metric", metavar="NAME", help="What decides, such as read.iops."),
     click.option("--variant", "use", metavar="NAME", multiple=True, help="Apply this variant of the config."),
@@ -63,7 +64,7 @@ def config_file(flags: dict[str, Any]) -> Path | None:
 def overrides(flags: dict[str, Any]) -> dict[str, Any]:
     """By dotted config key. A path in a flag starts from the current folder, not from the config's."""
     found: dict[str, Any] = {}
-    benchmarks = [name for name in ("fio", "command") if flags.get(name) is not None]
+    benchmarks = [name for name in ("fio", "sysbench", "command") if flags.get(name) is not None]
     if len(benchmarks) > 1:
         raise click.UsageError(f"--{benchmarks[0]} and --{benchmarks[1]} exclude each other")
     if benchmarks:
@@ -72,6 +73,7 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         if flags.get(flag) is not None:
             found[key] = str(absolute(flags[flag]))
     for flag, key in (
+        ("sysbench", "benchmark.args"),
         ("command", "benchmark.command"),
         ("metric", "benchmark.metric"),
         ("term_old", "terms.old"),

@@ -20,7 +20,17 @@ from bisectperf.system import files
 DEFAULT_FILE = "bisectperf.yaml"
 
 # What a flag that picks another kind of benchmark takes away from the file's.
-_BENCHMARK_KEYS = ("job", "command", "pattern", "metric", "better")
+_BENCHMARK_KEYS = (
+    "job",
+    "args",
+    "prepare",
+    "command",
+    "pattern",
+    "window",
+    "metric",
+    "better",
+    "metric_command",
+)
 
 
 def load(

@@ -1,0 +1,192 @@
+"""fio's logs over time: asked for, added up across jobs, and cut to the window."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bisectperf.bench import fio_job, fio_totals
+from bisectperf.bench.base import BadOutput, Metric, Series
+from bisectperf.bench.fio_job import DIRECTIONS, Job, Section
+from bisectperf.bench.fio_totals import Flow
+
+FOLDER_VARIABLE = "BISECTPERF_LOGS"
+_HEADER = re.compile(r"^==> (.*) <==\n", re.MULTILINE)
+_NAME = re.compile(r"(\d+)_(iops|bw|slat|clat|lat|clat_hist)\.(\d+)\.log")
+# They change where the logs go or what a row means.
+_OURS = re.compile(
+    r"write_(iops|bw|lat)_log|per_job_logs"
+    r"|log_(avg_msec|max_value|window_value|(alternate|unix)_epoch.*|compression.*|store_compressed)"
+)
+_ROWS = 2000  # of one log, unless the job file asks for more
+_BIN_BITS = 6  # fio's histograms have 64 bins for each power of two
+
+Array = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class _Track:
+    """The logs of one direction of one job, by kind. A row starts with its time in seconds."""
+
+    section: Section
+    direction: str
+    rows: dict[str, Array]
+
+
+class Logs:
+    def __init__(self, job: Job, metric: Metric, window_s: float | None) -> None:
+        self._job = job
+        self._window_s = window_s
+        words = metric.name.split(".") if window_s and not metric.from_command else [""]
+        self._histogram = words[-1].startswith("p")
+        # Rates are sampled twice a second in any case. A latency log costs time at each I/O.
+        self._latency = words[-1] == "mean" or any(one.has("write_lat_log") for one in job.sections)
+        asked = [int(value) for value in job.values("log_avg_msec") if value.isdecimal() and int(value)]
+        longest_s = max([fio_job.seconds(value) or 0 for value in job.values("runtime")], default=0)
+        step_ms = min(asked, default=max(500, longest_s * 1000 / _ROWS))
+        self._step_ms = max(10, round(min(step_ms, window_s * 100) if window_s else step_ms))
+
+    def job(self) -> Job:
+        """The job with our logs in the place of its own."""
+        return Job(tuple(self._logging(*pair) for pair in enumerate(self._job.sections)))
+
+    def _logging(self, number: int, section: Section) -> Section:
+        prefix, step = f"${{{FOLDER_VARIABLE}}}/{number}", str(self._step_ms)
+        ours = {"write_iops_log": prefix, "write_bw_log": prefix, "log_avg_msec": step}
+        # A row is then one sample, not a mean that leaves out the samples without any I/O.
+        ours |= {"iopsavgtime": step, "bwavgtime": step}
+        if self._latency:
+            ours["write_lat_log"] = prefix
+        if self._histogram and self._window_s:
+            every_ms = str(max(10, round(self._window_s * 100)))
+            ours |= {"write_hist_log": prefix, "log_hist_msec": every_ms, "log_hist_coarseness": "0"}
+        kept = [option for option in section.options if not _OURS.fullmatch(option[0])]
+        return replace(section, options=(*kept, *ours.items()))
+
+    def read(self, listing: str, whole: Sequence[Flow]) -> tuple[dict[str, Series], list[Flow]]:
+        """From what `tail` prints of the logs: the series, and what the jobs did within the window."""
+        tracks = list(self._tracks(listing))
+        step_s = self._step_ms / 1000
+        # fio writes no row while nothing completes, and none while its own timer is held up. Only the
+        # total tells what a gap means.
+        total = sum(flow.iops * flow.runtime_s for flow in whole)
+        reach_s = min(
+            (np.inf, step_s),
+            key=lambda reach: abs(
+                total - sum(float(_sum_until(one, "iops", np.inf, reach)) for one in tracks)
+            ),
+        )
+        ends_s = {group: self._end_s(group, tracks, whole) for group in {flow.group for flow in whole}}
+        tracks = [track for track in tracks if track.section.group in ends_s]
+        series = self._series(tracks, ends_s, reach_s) if tracks else {}
+        if not self._window_s:
+            return series, []
+        for group, end_s in ends_s.items():
+            if not any(track.section.group == group for track in tracks):
+                raise BadOutput("fio's run was too short to write a log, so it has no window")
+            if end_s < self._window_s - 2 * step_s:
+                raise BadOutput(f"fio ran for {end_s:.1f} s, less than the window of {self._window_s:g} s")
+        spans = {group: (max(0.0, end - self._window_s), end) for group, end in ends_s.items()}
+        return series, [_within(track, *spans[track.section.group], reach_s, whole) for track in tracks]
+
+    def _end_s(self, group: int, tracks: Sequence[_Track], whole: Sequence[Flow]) -> float:
+        """The last moments of a run are in no row. A longer silence is a stall, and counts."""
+        runtime_s = max(flow.runtime_s for flow in whole if flow.group == group)
+        logged_s = max((one.rows["iops"][-1, 0] for one in tracks if one.section.group == group), default=0.0)
+        return runtime_s if runtime_s - logged_s > 2.5 * self._step_ms / 1000 else float(logged_s)
+
+    def _series(
+        self, tracks: Sequence[_Track], ends_s: dict[int, float], reach_s: float
+    ) -> dict[str, Series]:
+        # Each job's log starts at 0, also behind a stonewall.
+        lengths = np.zeros(self._job.sections[-1].stage + 1)
+        for one in tracks:
+            lengths[one.section.stage] = max(lengths[one.section.stage], ends_s[one.section.group])
+        starts, step_s = np.cumsum(lengths) - lengths, self._step_ms / 1000
+        edges = np.linspace(0, lengths.sum(), max(1, round(lengths.sum() / step_s)) + 1)
+
+        def amounts(kind: str) -> Array:
+            sums = [_sum_until(one, kind, edges - starts[one.section.stage], reach_s) for one in tracks]
+            return np.asarray(np.diff(np.sum(sums, axis=0)))
+
+        values = {"iops": amounts("iops") / np.diff(edges), "bw": amounts("bw") * 1024 / np.diff(edges)}
+        if all("lat" in track.rows for track in tracks):
+            values["lat"] = amounts("lat") / np.where(amounts("iops") > 0, amounts("iops"), np.nan)
+        return {
+            name: [(float(time), float(y)) for time, y in zip(edges[1:], ys, strict=True) if np.isfinite(y)]
+            for name, ys in values.items()
+        }
+
+    def _tracks(self, listing: str) -> Iterator[_Track]:
+        found: dict[tuple[int, int, int], dict[str, Array]] = {}
+        parts = _HEADER.split(listing)
+        for name, text in zip(parts[1::2], parts[2::2], strict=True):
+            if (match := _NAME.fullmatch(name)) and text.strip():
+                rows = rows_of(text)
+                histogram = match[2] == "clat_hist"
+                directions = rows[:, 1 if histogram else 2]
+                for direction in set(directions) & {0, 1, 2}:
+                    own = rows[(directions == direction) & (rows[:, 0] > 0)]
+                    if len(own):
+                        found.setdefault((int(match[1]), int(match[3]), int(direction)), {})[match[2]] = own
+        for (number, _, direction), logs in found.items():
+            if "iops" in logs and "bw" in logs:
+                yield _Track(self._job.sections[number], DIRECTIONS[direction], logs)
+
+
+def rows_of(text: str) -> Array:
+    """A log's rows, with the time in seconds."""
+    try:
+        rows = np.array([line.split(",") for line in text.strip().split("\n")], dtype=np.float64)
+    except ValueError as error:
+        raise BadOutput("a log of fio is garbled, or too long; a larger log_avg_msec shortens it") from error
+    if rows.shape[1] < 4 or not np.isfinite(rows).all():
+        raise BadOutput("a log of fio is garbled")
+    rows[:, 0] /= 1000
+    return rows
+
+
+def _sum_until(track: _Track, kind: str, times: Array | float, reach_s: float) -> Array:
+    """A rate's integral from the start; for a latency, its sum over all I/Os. A row holds for the time since
+    the row before, or for `reach_s` if it follows a gap."""
+    rows = track.rows["iops" if kind in fio_totals.LATENCIES else kind]
+    ends, rates = rows[:, 0], rows[:, 1]
+    if kind in fio_totals.LATENCIES:
+        rates = rates * np.interp(ends, track.rows[kind][:, 0], track.rows[kind][:, 1])
+    gaps = np.diff(ends, prepend=0.0)
+    lengths = np.where(gaps > 1.5 * reach_s, reach_s, gaps)
+    sums = np.cumsum(rates * lengths)
+    knots = np.column_stack([ends - lengths, ends]).ravel()
+    return np.asarray(np.interp(times, knots, np.column_stack([sums - rates * lengths, sums]).ravel()))
+
+
+def _within(track: _Track, start_s: float, end_s: float, reach_s: float, whole: Sequence[Flow]) -> Flow:
+    def amount(kind: str) -> float:
+        return float(np.diff(_sum_until(track, kind, np.array([start_s, end_s]), reach_s))[0])
+
+    count, length_s = amount("iops"), end_s - start_s
+    means = {kind: amount(kind) / count for kind in fio_totals.LATENCIES if kind in track.rows and count}
+    bins: Counter[float] = Counter()
+    if (rows := track.rows.get("clat_hist")) is not None:
+        middles = rows[:, 0] - np.diff(rows[:, 0], prepend=0.0) / 2
+        counts = rows[middles > start_s, 3:].sum(axis=0)
+        bins.update({_bin_value(index): int(number) for index, number in enumerate(counts) if number})
+    percents = {percent for flow in whole for percent in flow.percentiles.get("clat", {})} if bins else ()
+    table = {percent: fio_totals.percentile(bins, percent) for percent in sorted(percents)}
+    rates = count / length_s, amount("bw") * 1024 / length_s
+    return Flow(
+        track.section.group, track.direction, *rates, length_s, means, {"clat": table}, {"clat": bins}
+    )
+
+
+def _bin_value(index: int) -> float:
+    """The middle of a bin, in nanoseconds. The first 128 are 1 wide, and each further 64 twice as wide."""
+    doublings, place = divmod(index, 1 << _BIN_BITS)
+    if doublings < 2:
+        return float(index)
+    return ((1 << _BIN_BITS) + place + 0.5) * (1 << (doublings - 1))

@@ -1,0 +1,127 @@
+"""`benchmark.kind: pgbench`."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import Path
+
+from bisectperf.bench import uploads, variables
+from bisectperf.bench.base import SEVERAL, BadOutput, Reading, deciding
+from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.contracts import Requirements
+from bisectperf.errors import UsageError
+from bisectperf.system.capture import Result
+from bisectperf.system.runner import Machine
+
+_N = r"(\d{1,20}(?:\.\d+)?)"
+_TROUBLE = re.compile(
+    r"^.*(Run was aborted|[Cc]lient \d+ (script \d+ )?aborted|pgbench: (error|fatal):|FATAL: "
+    r"|[Cc]onnection to database .* failed).*",
+    re.MULTILINE,
+)
+_PROGRESS = re.compile(rf"^progress: {_N} s, {_N} tps, lat {_N} ms", re.MULTILINE | re.ASCII)
+
+
+class PgbenchBenchmark:
+    # Not among the programs to copy from the host: it needs a server, and Debian's is a Perl wrapper.
+    requirements = Requirements()
+    beyond_default_image = "PostgreSQL"
+    writes: tuple[str, ...] = ()
+
+    def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
+        self._settings = settings
+        words = _words(settings.args, settings, "benchmark.args")
+        self._init = _words(settings.prepare or "", settings, "benchmark.prepare")
+        self.title = shlex.join(["pgbench", *words])
+        self.metric = deciding(settings, "pgbench", ["transactions", "latency.mean"])
+        if {"-i", "--initialize"}.intersection(words):
+            raise UsageError("benchmark.args has -i", "The arguments of `pgbench -i` go into `prepare`.")
+        if settings.window:
+            time = re.search(r" (?:-[a-zA-Z]*T ?|--time[= ])(\d+)", self.title)
+            if not time or int(time[1]) < settings.window:
+                raise UsageError(f"benchmark.window needs a run of at least {settings.window:g} s: give -T")
+            if re.search(r" (-P|--progress)", self.title):
+                raise UsageError("benchmark.window sets pgbench's progress reports", "Take -P out of `args`.")
+            words = ["--progress=1", *words]
+        self._argv = ["pgbench", *words]
+
+    def inputs(self) -> dict[str, str]:
+        return uploads.inputs(self._settings.files)
+
+    def describe(self) -> str:
+        return shlex.join(self._argv)
+
+    def prepare(self, machine: Machine) -> dict[str, str]:
+        version = machine.check("pgbench --version", "starting pgbench").text.strip()
+        if self._settings.prepare is not None:
+            script = variables.script(["pgbench", "-i", "-q", *self._init], machine.scratch, machine.env)
+            machine.check(script, "pgbench -i", timeout_s=self._settings.setup_timeout)
+        return {"pgbench": version}
+
+    def command(self, machine: Machine) -> str:
+        return variables.script(self._argv, machine.scratch, machine.env)
+
+    def read(self, machine: Machine, result: Result) -> Reading:
+        whole = parse(result.all_text)
+        if not self._settings.window:
+            return Reading(whole)
+        beside = {f"whole.{name}": value for name, value in whole.items()}
+        return Reading(_within(result.all_text, self._settings.window) | beside)
+
+    def cleanup(self, machine: Machine) -> str:
+        return ""  # the next `pgbench -i` drops the tables
+
+
+def _words(args: str, settings: BenchmarkSettings, key: str) -> list[str]:
+    words = variables.words(args, settings.env, key)
+    return words[1:] if words[:1] == ["pgbench"] else words
+
+
+def parse(text: str) -> dict[str, float]:
+    # An aborted run still prints a rate.
+    if trouble := _TROUBLE.search(text):
+        raise BadOutput(f"pgbench failed: {trouble[0].strip()[:300]}")
+
+    def find(line: str) -> list[str]:
+        found = [*re.finditer(f"^ *{line} *$", text, re.MULTILINE | re.ASCII)]
+        if len(found) > 1:
+            raise BadOutput(SEVERAL)
+        return list(found[0].groups("")) if found else []
+
+    # Before version 14 there is a second line, which includes the time to connect.
+    ways = "excluding connections establishing|without initial connection time|including reconnection times"
+    rate = find(rf"tps = (\d{{1,20}}\.\d{{6}}) \((?:{ways})\)")
+    count = find(r"number of transactions actually processed: (\d{1,20})(?:/(\d{1,20}))?")
+    if not (rate and count):
+        raise BadOutput("pgbench's report is missing, cut short or garbled")
+    done, tps = int(count[0]), float(rate[0])
+    lost = sum(
+        int(number)
+        for kind in ("failed transactions", "transactions skipped")
+        for number in find(rf"number of {kind}: (\d{{1,20}}) \(.*\)")
+    )
+    if not done or not tps or done + lost < int(count[1] or 0):
+        raise BadOutput(f"pgbench got through only {'/'.join(filter(None, count))} transactions")
+    metrics = {"transactions": tps}
+    for name, label in (("mean", "average"), ("stddev", "stddev")):
+        if latency := find(rf"latency {label}(?::| =) (\d{{1,20}}\.\d{{3}}) ms(?: \(including failures\))?"):
+            metrics[f"latency.{name}"] = float(latency[0]) * 1e6
+    return metrics
+
+
+def _within(text: str, window_s: float) -> dict[str, float]:
+    """Each progress line covers the time since the one before, also after a stall."""
+    rows = [(float(time), float(tps), float(lat)) for time, tps, lat in _PROGRESS.findall(text)]
+    if not rows or rows[-1][0] < window_s - 1.5:  # the line for the last second may be missing
+        raise BadOutput(f"pgbench's progress reports do not cover the window of {window_s:g} s")
+    start_s = before_s = max(0.0, rows[-1][0] - window_s)
+    count = waited_ms = 0.0
+    for time_s, tps, latency_ms in rows:
+        if time_s > before_s:
+            count += tps * (time_s - before_s)
+            waited_ms += tps * (time_s - before_s) * latency_ms
+            before_s = time_s
+    if not count:
+        raise BadOutput("pgbench finished no transaction within the window")
+    return {"transactions": count / (before_s - start_s), "latency.mean": waited_ms / count * 1e6}

@@ -1,0 +1,67 @@
+"""Variables in job files, arguments and `directory`, where no shell expands them."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping
+
+from bisectperf.errors import UsageError
+
+_ANY = re.compile(r"\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)", re.ASCII)
+_BRACED = re.compile(r"\$\{([^}]*)\}()")  # in a job file, $ncpus and the like are fio's own
+_OF_THE_MACHINE = re.compile(r"BISECTPERF_(COMMIT|ARTIFACTS|SCRATCH|FILES|DISK_\w+)")
+
+
+def expand(text: str, known: Mapping[str, str]) -> str:
+    """Any other name stays as it is."""
+    return _ANY.sub(lambda match: known.get(match[1] or match[2], match[0]), text)
+
+
+def names_in(text: str) -> list[str]:
+    return [braced or bare for braced, bare in _ANY.findall(text)]
+
+
+def layered(env: Mapping[str, str], below: Mapping[str, str]) -> dict[str, str]:
+    """A value may use the variables that come before it."""
+    known = dict(below)
+    for name, value in env.items():
+        known[name] = expand(value, known)
+    return known
+
+
+def before_boot(text: str, env: Mapping[str, str], place: str, *, braced_only: bool = False) -> str:
+    """With `benchmark.env` filled in. The machine's own variables remain, as ${NAME}."""
+    later = [name for name in names_in(" ".join([text, *env.values()])) if _OF_THE_MACHINE.fullmatch(name)]
+    known = layered(env, {name: f"${{{name}}}" for name in later})
+
+    def value(match: re.Match[str]) -> str:
+        if (name := match[1] or match[2]) not in known:
+            # A shell, and fio too, would take it as empty and measure something else.
+            raise UsageError(
+                f"{place}: the variable {name} is not set",
+                f"Give it under `benchmark.env`, or as --set benchmark.env.{name}=VALUE.",
+            )
+        return known[name]
+
+    return (_BRACED if braced_only else _ANY).sub(value, text)
+
+
+def on_machine(text: str, env: Mapping[str, str]) -> str:
+    """Fill in what `before_boot` has left."""
+    own = [name for name in names_in(text) if _OF_THE_MACHINE.fullmatch(name)]
+    if unset := [name for name in own if name not in env]:
+        raise UsageError(f"the variable {unset[0]} is not set", "Is there such a disk under `guest.disks`?")
+    return expand(text, {name: env[name] for name in own})
+
+
+def words(args: str, env: Mapping[str, str], place: str) -> list[str]:
+    """Arguments as a shell would split them."""
+    try:
+        return shlex.split(before_boot(args.replace("\\\n", " ").replace("\xa0", " "), env, place))
+    except ValueError as error:
+        raise UsageError(f"{place}: {str(error).lower()}", "Check the quotes and backslashes.") from error
+
+
+def script(argv: list[str], folder: str, env: Mapping[str, str]) -> str:
+    return f"cd {shlex.quote(folder)} && exec {shlex.join(on_machine(word, env) for word in argv)}"

@@ -1,0 +1,134 @@
+"""Measuring with the real fio. Its jobs are throttled, so they cost no CPU."""
+
+import json
+import re
+
+import pytest
+
+from bisectperf.bench import fio_logs
+from bisectperf.bench.base import Metric
+from bisectperf.bench.fio_job import read_job
+from bisectperf.bench.fio_totals import Flow
+from bisectperf.errors import CommitError, UsageError
+
+IDLE = "ioengine=null\nsize=1g\ntime_based\ndisk_util=0\n"
+
+
+def jobs_of(bench, sample):
+    return json.loads(bench.text(sample.output))["jobs"]
+
+
+def test_jobs_of_a_group_add_up(bench):
+    sample = bench.measure(job="rw=randrw\nsize=256k\nnumjobs=2\ndirectory=below", metric="write.clat.p99")
+    jobs, metrics = jobs_of(bench, sample), sample.metrics
+    assert metrics["read.iops"] == pytest.approx(sum(job["read"]["iops"] for job in jobs))
+    assert metrics["bw"] == sum(job[side]["bw_bytes"] for job in jobs for side in ("read", "write"))
+    bins = [job["write"]["clat_ns"]["bins"] for job in jobs]
+    each = sorted(int(value) for own in bins for value, count in own.items() for _ in range(count))
+    assert metrics["write.clat.p50"] == each[(len(each) - 1) // 2]
+    assert bench.benchmark.metric == Metric("write.clat.p99", "lower", "ns")
+    assert sample.counters["vmstat.pgfault"] > 0
+
+
+def test_groups_stay_apart(bench):
+    sample = bench.measure(job="[global]\nsize=64k\n[a]\nrw=write\n[b]\nstonewall\nrw=read")
+    jobs, metrics = jobs_of(bench, sample), sample.metrics
+    assert metrics["group1.read.clat.p99"] == jobs[1]["read"]["clat_ns"]["percentile"]["99.000000"]
+    assert metrics["iops"] == pytest.approx((jobs[0]["write"]["iops"] * jobs[1]["read"]["iops"]) ** 0.5)
+
+
+def test_variables_and_includes(bench):
+    bench.write("parts/size.fio", "size=${SIZE} ; all of it\ninclude mode.fio")
+    bench.write("parts/mode.fio", "rw=write  bs=8k")
+    job = "include parts/size.fio\n[a]\nfilename=${BISECTPERF_SCRATCH}/f\nwrite_iops_log=/var/tmp/${UNSET}"
+    sample = bench.measure(job=job, env={"SIZE": "64k"}, teardown='cp "$BISECTPERF_SCRATCH/f" .')
+    assert jobs_of(bench, sample)[0]["write"]["total_ios"] == 8
+    assert (bench.folder / "f").stat().st_size == 65536
+    before = bench.benchmark.inputs()
+    bench.write("parts/mode.fio", "rw=read")
+    bench.configure(job=job, env={"SIZE": "64k"})
+    assert bench.benchmark.inputs() != before
+    assert bench.benchmark.describe() == "fio --output-format=json+ --eta=never mine.fio"
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"job": "[a]\nsize=${SIZE}"}, r"mine\.fio:2: the variable SIZE is not set"),
+        ({"job": "[a]\ninclude mine.fio"}, "include each other"),
+        ({"job": "[a]\ninclude other.fio"}, r"cannot read the job file .*other\.fio"),
+        ({"job": "[global]\nsize=1m"}, "has only"),
+        (
+            {"job": "rw=read", "metric": "write.iops"},
+            r"no metric 'write\.iops'.* It has: iops, bw, read\.iops",
+        ),
+        ({"job": "[a]\n[b]\nstonewall", "metric": "read.iops"}, r"group1\.read\.iops"),
+        ({"job": "runtime=1m", "window": "2m"}, "longer than the job's runtime"),
+        ({"job": "filename=${BISECTPERF_DISK_FAST}"}, "BISECTPERF_DISK_FAST is not set"),
+    ],
+)
+def test_a_slip_is_named(bench, keys, message):
+    with pytest.raises(UsageError) as raised:
+        bench.measure(**keys)
+    assert re.search(message, f"{raised.value} {raised.value.hint}")
+
+
+@pytest.mark.parametrize("metric", ["read.clat.p50", "read.clat.mean"])
+def test_only_the_window_counts_and_the_series_has_it_all(bench, metric):
+    job = f"[global]\n{IDLE}[early]\nruntime=1\nrate_iops=400\n[steady]\nruntime=3\nrate_iops=50\nnumjobs=2"
+    sample = bench.measure(job=job, window=1, metric=metric)
+    assert sample.metrics["read.iops"] == pytest.approx(100, rel=0.25)
+    assert sample.metrics["read.bw"] == pytest.approx(4096 * sample.metrics["read.iops"], rel=0.1)
+    assert sample.metrics["whole.read.iops"] == pytest.approx(500, rel=0.25)
+    assert 0.01 < sample.value / sample.metrics[f"whole.{metric}"] < 100
+    series = bench.series(sample, "iops")
+    done = sum(job["read"]["total_ios"] for job in jobs_of(bench, sample))
+    assert sum(value for _, value in series) * series[0][0] == pytest.approx(done, rel=0.15)
+    assert ("lat" in sample.series) == metric.endswith("mean")
+
+
+def test_a_run_that_is_shorter_than_the_window_is_no_sample(bench):
+    with pytest.raises(CommitError, match="window"):
+        bench.measure(job="size=64k", window=30)
+
+
+@pytest.mark.parametrize(
+    ("times_s", "total", "expected"),
+    [
+        ((1, 2, 3, 4, 5, 9, 10), 700, 40),
+        ((1, 2, 3, 4, 5, 9, 10), 1000, 100),
+        ((1, 2, 3, 4, 5, 6), 600, 20),
+    ],
+    ids=["a stall", "a late timer", "a stall to the end"],
+)
+def test_a_gap_in_the_log(bench, times_s, total, expected):
+    job = read_job(bench.write("job", "log_avg_msec=2000"))
+    logs = fio_logs.Logs(job, Metric("iops", "higher"), 10)
+    rows = "".join(f"{time * 2000 - back}, 100, 0, 0, 0\n" for time in times_s for back in (1000, 0))
+    listing = f"==> 0_iops.1.log <==\n{rows}\n==> 0_bw.1.log <==\n{rows}"
+    _, (flow,) = logs.read(listing, [Flow(0, "read", total / 10, 1, 20)])
+    assert flow.iops == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("job", "wrapper"),
+    [
+        (f"{IDLE}rate_iops=10\nruntime=60\nthread", '"$@" & sleep 1.5; kill $!; wait; true'),
+        (
+            f"{IDLE}rate_iops=10\nruntime=60\nthread",
+            '"$@" --output=o & sleep 1.5; kill $!; wait; sed -n "/^{/,\\$p" o',
+        ),
+        (
+            "rw=write\nsize=1m\nfallocate=none\ncontinue_on_error=all",
+            "trap '' XFSZ; ulimit -f 64; \"$@\" || true",
+        ),
+        ("size=64k", '"$@" | head -c 2000'),
+    ],
+    ids=["killed", "killed without a word", "ignored error", "cut short"],
+)
+def test_a_failed_run_is_refused_whatever_its_exit_status(bench, job, wrapper):
+    script = f'#!/bin/sh\nPATH=${{PATH#*:}}\n[ $1 = --version ] && exec fio $1\nset -- fio "$@"\n{wrapper}'
+    bench.write("bin/fio", script).chmod(0o755)
+    with pytest.raises(CommitError, match=r"signal|ended after|error|cut short"):
+        bench.measure(job=job, env={"PATH": f"{bench.folder}/bin:$PATH"})
+    assert not bench.samples
