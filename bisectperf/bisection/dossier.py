@@ -31,7 +31,8 @@ _SCRIPT_READS = ("MAINTAINERS", ".mailmap", ".get_maintainer.ignore")
 _FILES_AT_MOST = 100  # a change to more of them would write to half of the kernel's maintainers
 _FOLLOW_UPS_AT_MOST = 10
 _COPY_LIMIT_BYTES = 16 << 20
-_MEASUREMENT = ("build", "guest", "benchmark")
+# The other sections describe a place, such as the tree or a cluster, and not the measurement.
+_MEASUREMENT = ("arch", "build", "guest", "benchmark", "search", "faults")
 _COMMANDS = ("command", "metric_command", "setup", "before_run", "teardown")
 
 
@@ -213,6 +214,8 @@ class _Copier:
         self._home = Path(os.path.normpath(settings.folder))
         # The guest's files are disk images, devices and keys: too large, or not for others.
         found = {name: self._plain(getattr(settings, name), copy=name != "guest") for name in _MEASUREMENT}
+        if found["arch"] == Settings.model_fields["arch"].default:
+            found["arch"] = ""
         build, benchmark = found["build"], found["benchmark"]
         if "config" in build:
             build["config"] = self._keep_if_file(build["config"])

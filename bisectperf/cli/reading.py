@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import sys
+
 import click
 
 from bisectperf import report as reports
@@ -79,15 +81,20 @@ def log(session: Session, /) -> None:
 @debug_option
 @pass_session
 def report(session: Session, /, name: str, output: str | None) -> None:
-    """Write the bug report.
+    """Write the bug report. Nothing is ever sent.
 
     \b
     Example:
-      bisectperf report --format json -o result.json
+      bisectperf report --format html -o report.html
+      bisectperf report --format email -o report.eml
+      bisectperf report --format bundle -o report.tar.gz
     """
-    document = reports.render(name, session.state.read(), session.state.folder)
-    if output and output != "-":
-        absolute(output).write_text(document, encoding="utf-8")
+    to_file = output and output != "-"
+    if name == "bundle" and not to_file and sys.stdout.isatty():
+        raise click.UsageError("a bundle is a tar.gz, so name a file for it with -o")
+    document = reports.render(name, session.state.read())
+    if output and to_file:
+        absolute(output).write_bytes(document)
     else:
         click.echo(document, nl=False)
 

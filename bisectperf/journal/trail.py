@@ -48,6 +48,7 @@ class Trail:
     boots: list[Boot] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)  # every one, the withdrawn ones too
     summaries: list[Summary] = field(default_factory=list)
+    runs_at_summary: list[int] = field(default_factory=list)  # how many samples each of them had
     summary: Summary = field(default_factory=Summary)  # the last one, unless something has outdated it
     standing: list[Build | Sample | Failure | Mark] = field(default_factory=list)  # not withdrawn; in order
     mark_count: int = 0
@@ -120,6 +121,7 @@ class Trail:
                 self._mark(record)
             case Summary():
                 self.summaries.append(record)
+                self.runs_at_summary.append(len(self.samples))
                 self.summary = record
 
     def _mark(self, mark: Mark) -> None:

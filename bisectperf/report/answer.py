@@ -6,12 +6,31 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Culprit, Subject
-from bisectperf.report import comparison, words
-from bisectperf.report.blocks import Block, Facts, Lead, Line, Paragraph, Table
+from bisectperf.report import comparison, conditions, sides, words
+from bisectperf.report.blocks import Block, Facts, Lead, Line, Paragraph, Table, Verbatim
 from bisectperf.report.rows import trail_rows
 
 _LISTED_AT_MOST = 25
-_NOISY = 0.1
+
+
+def headline(trail: Trail) -> str:
+    """The outcome in one line, for a title or a subject."""
+    summary, metric = trail.summary, words.metric(trail)
+    unfinished = " (unfinished)" if summary.outcome == "unfinished" else ""
+    if subjects := trail.start.subjects:
+        names = [words.name(trail, subject) for subject in subjects]
+        which = words.listing(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} others"
+        return f"A comparison of {which} by {metric}{unfinished}"
+    if summary.culprits:
+        main, others = summary.culprits[0], len(summary.culprits) - 1
+        more = f", and moves with {words.count(others, 'other commit')}" if others else ""
+        return f"{metric} {words.movement(main.change.value)} with {words.cite(trail, main.commit)}{more}"
+    span = f"between {words.listing([side.label for side in sides.ends(trail)])}"
+    if summary.outcome == "no-difference":
+        return f"No change in {metric} {span}"
+    if summary.improved is None or not summary.change:
+        return f"A bisection of {metric} {span}{unfinished or ' (inconclusive)'}"
+    return f"{metric} {words.movement(summary.change.value)} {span}{unfinished}"
 
 
 def outcome(trail: Trail) -> Iterator[Block]:
@@ -25,9 +44,7 @@ def outcome(trail: Trail) -> Iterator[Block]:
     for index, culprit in enumerate(summary.culprits):
         heading = "Part of the change comes from" if index else f"The first {trail.terms.new} commit is"
         yield Lead(f"{heading} {culprit.commit}", words.title(trail, Subject(culprit.commit)))
-        yield figures(trail, culprit)
-        if culprit.interaction:
-            yield Paragraph("This is an interaction: the merge's parents are each fine on their own.")
+        yield from grounds(trail, culprit)
     if summary.outcome == "no-difference":
         seen = f" A change of {summary.detectable:.1%} would have shown." if summary.detectable else ""
         yield Lead(f"The ends do not differ.{seen}")
@@ -37,11 +54,17 @@ def outcome(trail: Trail) -> Iterator[Block]:
     yield from ends(trail)
 
 
-def figures(trail: Trail, culprit: Culprit) -> Facts:
+def grounds(trail: Trail, culprit: Culprit) -> Iterator[Block]:
+    background = trail.backgrounds.get(culprit.commit)
     pairs = [
-        ("probability", words.probability(culprit.probability)),
         (trail.start.metric, words.effect(culprit.change)),
+        ("probability", words.probability(culprit.probability)),
     ]
+    if not culprit.parents:  # it was never measured against one
+        pairs = [
+            (trail.start.metric, f"{words.effect(culprit.change)}, between the ends"),
+            ("grounds", "marks alone, and no measurement against its parent"),
+        ]
     if len(trail.summary.culprits) > 1 or abs(culprit.share - 1) > 0.2:
         pairs.append(("share", f"{culprit.share:.0%} of the whole change"))
     if len(culprit.parents) > 1:
@@ -49,7 +72,16 @@ def figures(trail: Trail, culprit: Culprit) -> Facts:
     if revert := culprit.revert:
         interval = f"{revert.low:.1%} to {revert.high:.1%}"
         pairs.append(("revert", f"takes back {revert.value:.0%} of the change ({interval})"))
-    return Facts(tuple(pairs))
+    if background and background.release:
+        pairs.append(
+            ("first release" if words.is_release(background.release) else "first tag", background.release)
+        )
+    yield Facts(tuple(pairs))
+    if culprit.interaction:
+        yield Paragraph("This is an interaction: the merge's parents are each fine on their own.")
+    if background and background.follow_ups:
+        later = tuple(f'{commit[:12]} ("{subject}")' for commit, subject in background.follow_ups.items())
+        yield Verbatim(later, "Later commits say that they fix or revert it:")
 
 
 def candidates(trail: Trail) -> Iterator[Block]:
@@ -81,14 +113,6 @@ def ends(trail: Trail) -> Iterator[Block]:
     yield Paragraph(f"The ends, by {start.metric} ({start.better} is better): {old}, {new}{change}.{noise}")
 
 
-def caveats(trail: Trail) -> list[str]:
-    found = list(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))
-    if (noise := trail.summary.noise) and noise > _NOISY:
-        found.append(f"The host or the benchmark is noisy: the intervals allow for {noise:.0%} between runs.")
-    return found
-
-
 def remarks(trail: Trail) -> Iterator[Block]:
     yield from map(Paragraph, trail.summary.notes)
-    if found := caveats(trail):
-        yield Paragraph(" ".join(found), caveat=True)
+    yield from (Paragraph(caveat, caveat=True) for caveat in conditions.caveats(trail))

@@ -3,28 +3,42 @@
 from __future__ import annotations
 
 import json
+import math
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 from bisectperf.journal import Trail
-from bisectperf.model import Culprit, Estimate, Sample
-from bisectperf.report import comparison
+from bisectperf.model import Background, Boot, Build, Culprit, Estimate, Sample
+from bisectperf.report import answer, comparison, conditions, differences, metrics, recipe, sides
 from bisectperf.report.rows import trail_rows
+from bisectperf.report.secrets import Censor
 
 FORMAT = 1
 
 
-def render(trail: Trail, folder: Path) -> str:
-    return json.dumps(document(trail), indent=2) + "\n"
+def render(trail: Trail, censor: Censor) -> str:
+    return json.dumps(_strict(document(trail, censor)), indent=2) + "\n"
 
 
-def document(trail: Trail) -> dict[str, Any]:
-    start, summary, guest = trail.start, trail.summary, trail.guest
+def _strict(value: Any) -> Any:
+    """Without what Python writes and other parsers refuse: infinity, and bytes that were not UTF-8."""
+    if isinstance(value, dict):
+        return {_strict(key): _strict(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(inner) for inner in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def document(trail: Trail, censor: Censor) -> dict[str, Any]:
+    start, summary = trail.start, trail.summary
+    found = censor.data(differences.find(trail, sides.principal(trail)))
     standing = {record.order for record in trail.standing if isinstance(record, Sample)}
     return {
         "format": FORMAT,
         "outcome": summary.outcome,
+        "headline": answer.headline(trail),
         "terms": trail.terms._asdict(),
         "ends": {
             "old": {**_commit(trail, start.old), "name": start.old_name},
@@ -41,8 +55,10 @@ def document(trail: Trail) -> dict[str, Any]:
         ],
         "subjects": _subjects(trail),
         "notes": summary.notes,
-        "caveats": guest.caveats if guest else (),
-        "environment": {**trail.sittings[-1].facts, **(guest.facts if guest else {})},
+        "caveats": conditions.caveats(trail),
+        "environment": conditions.facts(trail),
+        "differences": [asdict(difference) for difference in found.differences],
+        "repeat": recipe.commands(trail),
         "trail": [
             {
                 **_commit(trail, row.subject.commit),
@@ -54,7 +70,9 @@ def document(trail: Trail) -> dict[str, Any]:
             }
             for row in trail_rows(trail)
         ],
-        "samples": [_sample(sample, sample.order in standing) for sample in trail.samples],
+        "builds": [_flat(build) for build in trail.builds],
+        "boots": [_flat(boot) for boot in trail.boots],
+        "samples": [{**_flat(sample), "withdrawn": sample.order not in standing} for sample in trail.samples],
     }
 
 
@@ -89,6 +107,8 @@ def _estimate(name: str, estimate: Estimate | None) -> dict[str, Any]:
 
 
 def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
+    background = trail.backgrounds.get(culprit.commit, Background(culprit.commit))
+    figures, counters = metrics.moved(trail, *sides.across(trail, culprit))
     return {
         **_commit(trail, culprit.commit),
         "probability": culprit.probability,
@@ -99,9 +119,18 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
         "parents": [
             {"commit": parent, **_estimate("change", change)} for parent, change in culprit.parents.items()
         ],
+        "moved": [
+            {"name": pair.name, "before": pair.medians[0], "after": pair.medians[1], "change": pair.change}
+            for pair in (*figures, *counters)
+        ],
+        "author": trail.commits[culprit.commit].author,
+        "release": background.release or None,
+        "files": background.files,
+        "maintainers": background.maintainers,
+        "follow_ups": [{"commit": one, "subject": subject} for one, subject in background.follow_ups.items()],
     }
 
 
-def _sample(sample: Sample, standing: bool) -> dict[str, Any]:
-    fields = asdict(sample)
-    return {**fields.pop("subject"), **fields, "withdrawn": not standing}
+def _flat(record: Build | Boot | Sample) -> dict[str, Any]:
+    fields = dict(vars(record))
+    return {**vars(fields.pop("subject")), **fields}

@@ -41,7 +41,7 @@ def table(trail: Trail, reasons: bool) -> Table:
         else:
             judged = ("1", "", "baseline") if entry.is_baseline and row.values else ("", "", "")
         cells = (entry.name, row.result(trail), str(len(row.values) or ""), words.percent(row.spread))
-        lines.append(Line(cells + judged, row.reasons if reasons else (), bool(against and against.real)))
+        lines.append(Line(cells + judged, row.reasons() if reasons else (), bool(against and against.real)))
     return Table(("", "median", "n", "spread", "ratio", "95% interval", "real?"), "lrrrrrl", tuple(lines))
 
 

@@ -40,7 +40,7 @@ class Page:
                 yield words.one_line(block.text)
                 yield from self._wrap(block.detail, _INDENT, _INDENT)
             case Paragraph():
-                yield from self._wrap(block.text)
+                yield from self._wrap(f"Caveat: {block.text}" if block.caveat else block.text)
             case Facts():
                 width = max(len(name) for name, _ in block.pairs)
                 for name, value in block.pairs:

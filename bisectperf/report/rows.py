@@ -28,11 +28,10 @@ class Row:
     def spread(self) -> float | None:
         return sides.spread(self.values)
 
-    @property
-    def reasons(self) -> tuple[str, ...]:
+    def reasons(self, logs: bool = True) -> tuple[str, ...]:
         if not self.failure:
             return ()
-        log = [f"log: {self.failure.log}"] if self.failure.log else []
+        log = [f"log: {self.failure.log}"] if self.failure.log and logs else []
         return (*self.failure.cause.splitlines()[:2], *log)
 
     @property
@@ -77,7 +76,7 @@ def trail_rows(trail: Trail) -> list[Row]:
     return list(rows.values())
 
 
-def trail_table(trail: Trail, reasons: bool) -> Table:
+def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
     blamed = {Subject(culprit.commit) for culprit in trail.summary.culprits}
     lines = (
         Line(
@@ -89,7 +88,7 @@ def trail_table(trail: Trail, reasons: bool) -> Table:
                 words.percent(row.spread),
                 words.title(trail, row.subject),
             ),
-            row.reasons if reasons else (),
+            row.reasons(logs) if reasons else (),
             row.subject in blamed,
         )
         for row in trail_rows(trail)

@@ -50,6 +50,7 @@ class Censor:
         ]
         values = {value for value in _secrets_in(told, "") if len(value) >= _DISTINCTIVE}
         self._known = sorted(values, key=len, reverse=True)
+        self._commits = set(trail.commits)
         self._seen: dict[str, str] = {}
 
     def text(self, text: str) -> str:
@@ -70,9 +71,13 @@ class Censor:
         if isinstance(value, str):
             if _is_secret(key, value):
                 return WITHHELD
+            if value in self._commits:  # a password of digits can be part of an id by chance
+                return value
             if value not in self._seen:
                 self._seen[value] = self.text(value)
             return self._seen[value]
+        if isinstance(value, float | int):
+            return value
         if isinstance(value, dict):
             return {self._copy(name, ""): self._copy(inner, f"{key}.{name}") for name, inner in value.items()}
         if isinstance(value, list | tuple | set):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import statistics
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
 from bisectperf.model import Boot, Build, Culprit, Sample, Subject
@@ -21,6 +22,10 @@ class Side:
     @property
     def values(self) -> list[float]:
         return [sample.value for sample in self.samples]
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.values)
 
     @property
     def config_file(self) -> str:
@@ -53,12 +58,35 @@ def across(trail: Trail, culprit: Culprit) -> list[Side]:
     parents = sorted(culprit.parents, key=lambda parent: -abs(culprit.parents[parent].value))
     parents = parents or list(trail.commits[culprit.commit].parents)
     before = parents[0] if parents else trail.start.old
-    after = "fix" if trail.summary.improved else "culprit"
-    return [side(trail, Subject(before), "parent"), side(trail, Subject(culprit.commit), after)]
+    after = side(trail, Subject(culprit.commit), "fix" if helps(trail, culprit) else "culprit")
+    return on_one_machine([side(trail, Subject(before), "parent"), after])
+
+
+def helps(trail: Trail, culprit: Culprit) -> bool:
+    return (culprit.change.value > 0) == (trail.start.better == "higher")
+
+
+def on_one_machine(sides: Sequence[Side]) -> list[Side]:
+    """Machines differ more than kernels do. This keeps to the one that ran all sides most, if one did."""
+
+    def runs(machine: str) -> int:
+        return min(sum(sample.machine == machine for sample in one.samples) for one in sides)
+
+    best = max(sorted({sample.machine for sample in sides[0].samples}), key=runs, default="")
+    if not runs(best):
+        return list(sides)
+    return [
+        replace(
+            one,
+            samples=(own := tuple(sample for sample in one.samples if sample.machine == best)),
+            boots=tuple(boot for boot in one.boots if any(sample.boot == boot.id for sample in own)),
+        )
+        for one in sides
+    ]
 
 
 def ends(trail: Trail) -> list[Side]:
-    return [side(trail, Subject(commit)) for commit in (trail.start.old, trail.start.new)]
+    return on_one_machine([side(trail, Subject(commit)) for commit in (trail.start.old, trail.start.new)])
 
 
 def principal(trail: Trail) -> list[Side]:
@@ -68,7 +96,7 @@ def principal(trail: Trail) -> list[Side]:
     return across(trail, trail.summary.culprits[0]) if trail.summary.culprits else ends(trail)
 
 
-def spread(values: list[float]) -> float | None:
+def spread(values: Sequence[float]) -> float | None:
     """The standard deviation, relative to the mean."""
     if len(values) < 2 or not (mean := statistics.fmean(values)):
         return None

@@ -30,17 +30,26 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:.4g}"
 
 
+def scale(value: float, unit: str) -> tuple[float, str]:
+    """The multiple of the unit that suits the value, and its name."""
+    return next(((size, name) for size, name in _SCALES.get(unit, ()) if abs(value) >= size), (1, unit))
+
+
 def quantity(value: float, unit: str) -> str:
-    scale, name = next(
-        ((scale, name) for scale, name in _SCALES.get(unit, ()) if abs(value) >= scale), (1, unit)
-    )
-    return f"{number(value / scale)} {name}".strip()
+    size, name = scale(value, unit)
+    return f"{number(value / size)} {name}".strip()
 
 
-def change(ratio_less_one: float) -> str:
-    if ratio_less_one >= 2:
-        return f"x{1 + ratio_less_one:,.1f}"
+def change(ratio_less_one: float, factor_from: float = 3) -> str:
+    if 1 + ratio_less_one >= factor_from:
+        return f"x{1 + ratio_less_one:,.{2 if ratio_less_one < 9 else 1}f}"
     return f"{ratio_less_one:+.2%}" if abs(ratio_less_one) < 0.01 else f"{ratio_less_one:+.1%}"
+
+
+def movement(ratio_less_one: float) -> str:
+    if ratio_less_one >= 2:
+        return f"rises {1 + ratio_less_one:,.1f}-fold"
+    return f"{'rises' if ratio_less_one > 0 else 'falls'} by {change(ratio_less_one)[1:]}"
 
 
 def effect(estimate: Estimate) -> str:
@@ -73,6 +82,18 @@ def count(how_many: int, noun: str) -> str:
 
 def listing(names: Sequence[str]) -> str:
     return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def is_release(name: str) -> bool:
+    return bool(re.fullmatch(r"v\d+(\.\d+)+(-rc\d+)?", name))
+
+
+def metric(trail: Trail) -> str:
+    """The deciding metric, for a reader who has not seen the set-up yet."""
+    kind, name = trail.sittings[-1].settings.get("benchmark", {}).get("kind", "command"), trail.start.metric
+    if kind != "command":
+        return f"{kind} {name}"
+    return "the benchmark's result" if name == "value" else name
 
 
 def title(trail: Trail, subject: Subject) -> str:

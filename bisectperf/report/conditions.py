@@ -1,0 +1,85 @@
+"""What the measurements were taken on, and what limits their meaning."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bisectperf.journal import Trail
+from bisectperf.model import Sample, Subject
+from bisectperf.report import sides, words
+
+_NOISY = 0.1
+_TAINT_LETTERS = "PFSRMBUDAWCIOELKXTNJ"  # by bit
+
+
+def facts(trail: Trail) -> dict[str, str]:
+    sitting, principal = trail.sittings[-1], sides.principal(trail)
+    found = dict(sitting.facts)
+    found |= _merged({variant: guest.facts for variant, guest in trail.guests.items()})
+    told = _merged({side.label: side.boots[-1].facts for side in principal if side.boots})
+    found |= {
+        name if found.get(name, value) == value else f"{name} (guest)": value for name, value in told.items()
+    }
+    releases = {side.label: {"release": side.build.release} for side in principal if side.build}
+    taints = {side.label: {"taint": taint(side.taint)} for side in principal if side.taint is not None}
+    found |= _merged(releases) | _merged(taints)
+    if len(names := machines(trail)) > 1:
+        found["machines"] = ", ".join(names)
+    found["bisectperf"] = ", ".join(dict.fromkeys(one.version for one in trail.sittings))
+    return {name: value for name, value in found.items() if value}
+
+
+def _merged(by_label: dict[str, dict[str, str]]) -> dict[str, str]:
+    """One value where all agree, and otherwise each with those that have it."""
+    merged = {}
+    for name in dict.fromkeys(name for own in by_label.values() for name in own):
+        having: dict[str, list[str]] = {}
+        for label, own in by_label.items():
+            having.setdefault(own.get(name, ""), []).append(label)
+        told = (f"{value} ({', '.join(labels)})" for value, labels in having.items() if value)
+        merged[name] = next(iter(having)) if len(having) == 1 else "; ".join(told)
+    return merged
+
+
+def taint(bits: int) -> str:
+    letters = " ".join(letter for bit, letter in enumerate(_TAINT_LETTERS) if bits >> bit & 1)
+    return f"tainted: {letters or '?'} [{bits}]" if bits else "not tainted"
+
+
+def machines(trail: Trail) -> list[str]:
+    return sorted({record.machine for record in trail.standing if isinstance(record, Sample)})
+
+
+def warnings(trail: Trail) -> list[str]:
+    return list(dict.fromkeys(warning for build in trail.builds for warning in build.warnings))
+
+
+def caveats(trail: Trail) -> list[str]:
+    # A guest's caveats are written to be read in a row.
+    found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
+    if (noise := trail.summary.noise) and noise > _NOISY:
+        found.append(f"The host or the benchmark is noisy: the intervals allow for {noise:.0%} between runs.")
+    principal = sides.principal(trail)
+    if tainted := [side.label for side in principal if side.taint]:
+        found.append(f"Runs of {words.listing(tainted)} had a tainted kernel.")
+    if len({sample.machine for side in principal for sample in side.samples}) > 1:
+        found.append(
+            f"The runs of {words.listing([side.label for side in principal])} come from several machines, "
+            "so their medians may differ for that reason."
+        )
+    return [*filter(None, found), *_repairs(trail, principal)]
+
+
+def _repairs(trail: Trail, principal: list[sides.Side]) -> Iterator[str]:
+    built = {build.subject for build in trail.builds}
+    repaired: dict[str, set[Subject]] = {}
+    for build in trail.builds:
+        for repair in build.repairs:
+            repaired.setdefault(repair, set()).add(build.subject)
+    known = {side.label: side.build.repairs for side in principal if side.build}
+    for repair, subjects in repaired.items():
+        which = "every kernel" if subjects == built else f"{len(subjects)} of {len(built)} kernels"
+        having = [label for label, repairs in known.items() if repair in repairs]
+        lacking = [label for label in known if label not in having]
+        uneven = f" It is in {words.listing(having)} and not in {words.listing(lacking)}."
+        yield f"A repair was applied to {which}: {repair.rstrip('.')}.{uneven if having and lacking else ''}"

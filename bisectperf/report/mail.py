@@ -1,0 +1,137 @@
+"""A mail for `git send-email`: a regression report, or for a fix a request to backport it.
+
+It has no From line, so git puts in the sender's own. Nothing here sends anything.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from email import policy
+from email.headerregistry import Address
+from email.message import EmailMessage
+
+from bisectperf.journal import Trail
+from bisectperf.report import answer, content, gitlog, recipients, sides, stored, words
+from bisectperf.report.blocks import Block, Paragraph, Section, Verbatim
+from bisectperf.report.plain import Page
+from bisectperf.report.secrets import Censor
+
+_PAGE = Page(76)
+_LINE_LIMIT_BYTES = 990  # SMTP allows 998
+# At the start of a line, these mean something to git or to regzbot.
+_OBEYED = re.compile(r"^(?=#regz|[\w-]*-by:|cc:|fixes:|from |---|diff -)", re.MULTILINE | re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class _Letter:
+    subject: str
+    opening: list[Block]
+    to: list[Address] = field(default_factory=list)
+    cc: list[Address] = field(default_factory=list)
+    tags: list[str] = field(default_factory=list)  # paragraphs for programs, which go out as they are
+
+
+def render(trail: Trail, censor: Censor) -> bytes:
+    letter = _letter(trail)
+    parts = [
+        _inert(_PAGE.blocks([Paragraph("Hi,"), *letter.opening, *answer.remarks(trail)])),
+        *letter.tags,
+        _inert(_PAGE.sections([*content.evidence(trail, censor, brief=True), _offer(trail)])),
+    ]
+    if not trail.start.subjects:
+        parts += ["Bisect log\n==========", words.harmless(gitlog.render(trail)).rstrip()]
+    lines = "\n\n".join(parts).split("\n")
+    body = "".join(line.encode()[:_LINE_LIMIT_BYTES].decode(errors="ignore") + "\n" for line in lines)
+
+    message = EmailMessage(policy.default)
+    to = recipients.distinct(letter.to)
+    for header, addresses in (("To", to), ("Cc", recipients.distinct(letter.cc, to))):
+        if addresses:
+            message[header] = addresses
+    # Mail programs decode =?...?= in a header, to any character at all.
+    message["Subject"] = words.one_line(letter.subject).replace("=?", "= ?")[:300]
+    message.set_content(body, cte="8bit")
+    return message.as_bytes()
+
+
+def _inert(text: str) -> str:
+    return _OBEYED.sub(" ", text)
+
+
+def _letter(trail: Trail) -> _Letter:
+    summary, headline = trail.summary, answer.headline(trail)
+    if summary.culprits:
+        helps = sides.helps(trail, summary.culprits[0])
+        alike = [culprit.commit for culprit in summary.culprits if sides.helps(trail, culprit) == helps]
+        return (_backport if helps else _regression)(trail, alike)
+    if summary.improved is not False:
+        return _Letter(headline, list(answer.outcome(trail)))
+    opening = Paragraph(f"{_range(trail)} there is a regression, which I have not traced to one commit.")
+    return _Letter(
+        f"[REGRESSION] {headline}",
+        [opening, *answer.outcome(trail)],
+        to=[recipients.REGRESSIONS],
+        tags=[f"#regzbot introduced: {trail.start.old[:12]}..{trail.start.new[:12]}"],
+    )
+
+
+def _regression(trail: Trail, commits: list[str]) -> _Letter:
+    fixes = "\n".join(f"Fixes: {words.cite(trail, commit)}" for commit in commits)
+    return _Letter(
+        f"[REGRESSION] {answer.headline(trail)}",
+        list(_findings(trail)),
+        to=list(recipients.authors(trail, commits)) or [recipients.REGRESSIONS],
+        cc=[*recipients.involved(trail, commits), recipients.REGRESSIONS],
+        tags=[f"#regzbot introduced: {commits[0]}", "A fix can carry:", fixes],
+    )
+
+
+def _backport(trail: Trail, commits: list[str]) -> _Letter:
+    order = {commit: place for place, commit in enumerate(trail.lineup.commits)}
+    wanted = sorted(commits, key=lambda commit: order.get(commit, 0))
+    request: Block = Paragraph("Please consider the commit below for the stable kernels that lack it.")
+    if len(wanted) > 1:
+        cited = tuple(words.cite(trail, commit) for commit in wanted)
+        request = Verbatim(cited, "Please consider these commits, in this order, for the stable kernels:")
+    opening = [request, *_findings(trail)]
+    messages = "\n".join(trail.commits[commit].message for commit in wanted)
+    if mended := dict.fromkeys(re.findall(r"^Fixes: *(.+)", messages, re.MULTILINE)):
+        opening.append(Verbatim(tuple(mended), "By the Fixes: tags, it matters for kernels that have:"))
+    opening.append(Paragraph("I measured the history as it stands, and no backport."))
+    return _Letter(
+        f"Backport request: {words.cite(trail, commits[0])}",
+        opening,
+        to=[recipients.STABLE],
+        cc=[*recipients.authors(trail, commits), *recipients.involved(trail, commits)],
+    )
+
+
+def _range(trail: Trail) -> str:
+    old, new = (side.label for side in sides.ends(trail))
+    return f"Between {old} ({trail.terms.old}) and {new} ({trail.terms.new})"
+
+
+def _findings(trail: Trail) -> Iterator[Block]:
+    change = trail.summary.change or trail.summary.culprits[0].change
+    opening = f"{_range(trail)}, {words.metric(trail)} {words.movement(change.value)}. I bisected that to:"
+    if trail.summary.outcome == "unfinished":
+        yield Paragraph(f"The bisection is unfinished: {words.outlook(trail)}.")
+    for index, culprit in enumerate(trail.summary.culprits):
+        yield Paragraph("Another part of the change comes from:" if index else opening)
+        yield Verbatim((f"commit {words.cite(trail, culprit.commit)}",))
+        yield from answer.grounds(trail, culprit)
+    yield from answer.ends(trail)
+
+
+def _offer(trail: Trail) -> Section:
+    principal = sides.principal(trail)
+    kept = {
+        "the .config": all(stored.path(trail, side.config_file) for side in principal),
+        "the dmesg": all(any(stored.path(trail, boot.dmesg) for boot in side.boots) for side in principal),
+        "the raw outputs": all(side.samples for side in principal),
+    }
+    names = [name for name, present in kept.items() if present]
+    offer = Paragraph(f"I can send a bundle with {words.listing(names)} of each side.")
+    return Section("offer", "", (offer,) if names else ())

@@ -1,0 +1,95 @@
+"""What someone else needs to repeat the measurements: the config, the job files and the commands."""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from bisectperf.journal import Trail
+from bisectperf.report import sides, stored, words
+from bisectperf.report.blocks import Block, Paragraph, Verbatim
+from bisectperf.report.secrets import Censor
+
+_CONSENTS = ("destroy", "may_destroy")  # the reader's /dev/sdb is not the reporter's
+_LEAST_RUNS, _MOST_RUNS = 5, 20
+_QUOTED_LINES_AT_MOST = 60
+
+
+def config(trail: Trail, censor: Censor) -> str | None:
+    """The stored config, fit to be handed on."""
+    if (text := stored.text(trail, trail.inputs.config if trail.inputs else "")) is None:
+        return None
+    try:
+        settings = censor.data(_without_consents(yaml.safe_load(text)))
+    except yaml.YAMLError:
+        return None
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a script of several lines as a person would."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def _without_consents(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {key: _without_consents(inner) for key, inner in value.items() if key not in _CONSENTS}
+
+
+def comparison(trail: Trail) -> list[str]:
+    """The arguments with which `compare` repeats what the report is about."""
+    principal = sides.principal(trail)
+    kernels = dict.fromkeys(
+        _revision(trail, side.subject.commit) or f"./{posixpath.basename(side.subject.image)}"
+        for side in principal
+    )
+    if trail.start.subjects:
+        runs = trail.sittings[-1].settings.get("compare", {}).get("runs", _LEAST_RUNS)
+    else:
+        runs = min(max(min(len(side.samples) for side in principal), _LEAST_RUNS), _MOST_RUNS)
+    return [*kernels, "--runs", str(runs)]
+
+
+def commands(trail: Trail) -> list[str]:
+    """For a folder with the config and its files, and $TREE as the repository."""
+    start = trail.start
+    found = [f'bisectperf compare --tree "$TREE" {shlex.join(comparison(trail))}']
+    if not start.subjects:
+        old, new = _revision(trail, start.old), _revision(trail, start.new)
+        found.append(f'bisectperf run --tree "$TREE" --good {old} --bad {new}')
+    return found
+
+
+def _revision(trail: Trail, commit: str) -> str:
+    """A release's tag means the same in every tree. HEAD or a branch does not."""
+    start = trail.start
+    name = (start.names or {start.old: start.old_name, start.new: start.new_name}).get(commit, "")
+    return name if words.is_release(name) else commit[:12]
+
+
+def blocks(trail: Trail, censor: Censor) -> Iterator[Block]:
+    inputs, text = trail.inputs, config(trail, censor)
+    if not inputs or text is None:
+        if command := trail.sittings[0].command:
+            yield Verbatim((shlex.join(command),))
+        return
+    home = posixpath.dirname(inputs.config) + "/"
+    quoted = {inputs.config: text}
+    quoted |= {job: censor.text(found) for job in inputs.jobs if (found := stored.text(trail, job))}
+    quoted = {name: text for name, text in quoted.items() if text.count("\n") <= _QUOTED_LINES_AT_MOST}
+    which = "this measures again" if trail.start.subjects else "the first compares, and the second bisects"
+    yield Verbatim(tuple(commands(trail)), f"With the files below, and the repository in $TREE, {which}:")
+    for name, text in quoted.items():
+        yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(home)}:")
+    if rest := [name.removeprefix(home) for name in (inputs.config, *inputs.files) if name not in quoted]:
+        yield Paragraph(f"In the report's bundle, and not shown here: {words.listing(rest)}.")
+    if inputs.left_out:
+        names = [posixpath.basename(name) for name in censor.data(inputs.left_out)]
+        yield Paragraph(f"You need your own {words.listing(names)}.")
