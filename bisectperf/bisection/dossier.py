@@ -31,6 +31,7 @@ _SCRIPT_READS = ("MAINTAINERS", ".mailmap", ".get_maintainer.ignore")
 _FILES_AT_MOST = 100  # a change to more of them would write to half of the kernel's maintainers
 _FOLLOW_UPS_AT_MOST = 10
 _COPY_LIMIT_BYTES = 16 << 20
+_SCRIPT_LIMIT_BYTES = 64 << 10
 # The other sections describe a place, such as the tree or a cluster, and not the measurement.
 _MEASUREMENT = ("arch", "build", "guest", "benchmark", "search", "faults")
 _COMMANDS = ("command", "metric_command", "setup", "before_run", "teardown")
@@ -249,12 +250,19 @@ class _Copier:
         """Anything else is a make target, a commit, or one of our own fragments."""
         return self._keep(path) if (path := resolve_path(name, self._home)).is_file() else name
 
-    def _keep_scripts(self, commands: str) -> None:
-        """Files beside the config that a command names. What those read in turn cannot be known."""
+    def _keep_scripts(self, commands: str, direct: bool = True) -> None:
+        """Files beside the config that a command names, and those that its scripts name in turn."""
         for word in re.findall(r"[\w.+/-]+", re.sub(r"\$\{?BISECTPERF_CONFIG_DIR\}?\"?/", "", commands)):
             path = Path(os.path.normpath(self._home / word))
-            if len(word) < 200 and path.is_relative_to(self._home) and path.is_file():
+            if len(word) >= 200 or path in self._names or not path.is_relative_to(self._home):
+                continue
+            if path.is_file() and path != self._home / DEFAULT_FILE:
                 self._keep(path)
+            if path in self._names:  # it is neither secret nor too large
+                data = path.read_bytes()
+                is_script = direct or data.startswith(b"#!") or path.suffix == ".sh"
+                if is_script and len(data) <= _SCRIPT_LIMIT_BYTES and b"\0" not in data:
+                    self._keep_scripts(data.decode(errors="replace"), direct=False)
 
     def _keep_job(self, path: Path) -> str:
         name = self._keep(path)

@@ -135,7 +135,7 @@ class _Bundle:
             yield Verbatim(("./repeat.sh /path/to/tree",), "With bisectperf installed, this measures again:")
             yield Paragraph(
                 f"It runs the commands in {inputs.config} on your machine, so read that file first. "
-                "Where it names a device, it overwrites nothing until you allow that there."
+                "Keys that name another machine or allow a device to be overwritten were taken out."
             )
             images = [subject.image for subject in self._trail.start.subjects if subject.image]
             if lacking := [posixpath.basename(name) for name in dict.fromkeys([*inputs.left_out, *images])]:

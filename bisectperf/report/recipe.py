@@ -14,7 +14,9 @@ from bisectperf.report import sides, stored, words
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
 from bisectperf.report.secrets import Censor
 
-_CONSENTS = ("destroy", "may_destroy")  # the reader's /dev/sdb is not the reporter's
+# The reader's /dev/sdb is not the reporter's, and nor is the machine that answers to the name "lab".
+_CONSENTS = ("destroy", "may_destroy")
+_GUESTS_PLACE = ("host", "ssh_config", "power_cycle", "folder", "bridge", "address")
 _LEAST_RUNS, _MOST_RUNS = 5, 20
 _QUOTED_LINES_AT_MOST = 60
 
@@ -24,7 +26,7 @@ def config(trail: Trail, censor: Censor) -> str | None:
     if (text := stored.text(trail, trail.inputs.config if trail.inputs else "")) is None:
         return None
     try:
-        settings = censor.data(_without_consents(yaml.safe_load(text)))
+        settings = censor.data(_portable(yaml.safe_load(text)))
     except yaml.YAMLError:
         return None
     return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
@@ -37,10 +39,11 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
-def _without_consents(value: Any) -> Any:
+def _portable(value: Any, section: str = "") -> Any:
     if not isinstance(value, dict):
         return value
-    return {key: _without_consents(inner) for key, inner in value.items() if key not in _CONSENTS}
+    dropped = _CONSENTS + (_GUESTS_PLACE if section == "guest" else ())
+    return {key: _portable(inner, key) for key, inner in value.items() if key not in dropped}
 
 
 def comparison(trail: Trail) -> list[str]:

@@ -33,7 +33,11 @@ _RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w+=-]{24,}", re.ASCII)
 _KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(-----END [A-Z ]*-----|\Z)", re.DOTALL)
 _ASSIGNMENTS = re.compile(r"(?:^(?:export |declare -x )?[A-Za-z_]\w*=.*(?:\n|\Z)){4,}", re.MULTILINE)
 _OF_ANY_SHELL = re.compile(r"^(?:export |declare -x )?(PATH|HOME|PWD|SHLVL)=", re.MULTILINE)
-_SECRET_FILE = re.compile(r".*\.(env|key|p12|pfx)|\.(netrc|pgpass|my\.cnf)|id_[a-z0-9]+|.*_host_key")
+_SECRET_FILE = re.compile(
+    r".*\.(env|key|p12|pfx)|\.(netrc|pgpass|my\.cnf)|id_[a-z0-9]+|.*_host_key"
+    r"|(.*[._-])?(passw(or)?d|secret|token|credential)s?(\.\w+)?",
+    re.IGNORECASE,
+)
 _DISTINCTIVE = 6  # a shorter secret is withheld only where it is named, since it would match by chance
 
 

@@ -24,9 +24,10 @@ from tests.support.repos import git, line, make_repository
 PASSWORD = "correct-horse"
 BENCH = """\
 #!/bin/sh
-echo "logging in with $DB_PASSWORD"; env
-cat "$BISECTPERF_ARTIFACTS"/speed/* | awk '{ level = (NR == 1 ? 1 : level) * $1 } END { print level }'
+echo "logging in with $DB_PASSWORD or db-password.txt"; env
+cat "$BISECTPERF_ARTIFACTS"/speed/* | awk -f multiply.awk
 """
+MULTIPLY = "{ level = (NR == 1 ? 1 : level) * $1 } END { print level }"
 GET_MAINTAINER = """\
 open(my $patch, '<', $ARGV[-1]) or die;
 open(my $list, '<', 'MAINTAINERS') or die;
@@ -46,7 +47,9 @@ def test_a_bundle_repeats_the_comparison_elsewhere(project, tmp_path):
     }
     planted = project(parents=line(3), culprit=2, config=sections)
     planted.write("speed.sh", BENCH).chmod(0o755)
-    planted.write("id_ed25519", "not for others")
+    planted.write("multiply.awk", MULTIPLY)
+    for name in ("id_ed25519", "db-password.txt"):
+        planted.write(name, "not for others")
     planted.assert_found(planted.run())
     tree = planted.tree.rename(tmp_path / "their tree")
     bundle = report.render("bundle", State(planted.folder / ".bisectperf").read())
@@ -55,7 +58,7 @@ def test_a_bundle_repeats_the_comparison_elsewhere(project, tmp_path):
     everything = b"".join(contents(bundle).values())
     assert b"logging in with WITHHELD" in everything
     assert not any(secret in everything for secret in (PASSWORD.encode(), b"not for others", b"\nPATH="))
-    assert b"lacks id_ed25519" in contents(bundle)["README.txt"]
+    assert b"lacks db-password.txt and id_ed25519" in contents(bundle)["README.txt"]
 
     subprocess.run(["tar", "xz"], input=bundle, cwd=tmp_path, check=True)
     unpacked = tmp_path / f"bisectperf-{planted.culprit[:12]}"
@@ -70,7 +73,7 @@ def test_a_bundle_repeats_the_comparison_elsewhere(project, tmp_path):
 
 def test_what_a_bundle_holds(tmp_path):
     story = Story(tmp_path).bisect(runs=1)
-    disks = {"disks": {"fast": {"device": "/dev/sdb", "destroy": True}}}
+    disks = {"host": "my-lab", "disks": {"fast": {"device": "/dev/sdb", "destroy": True}}}
     story.write("inputs/bisectperf.yaml", yaml.safe_dump({"guest": disks, "benchmark": {"may_destroy": "x"}}))
     held = contents(report.render("bundle", story.trail))
     assert {f"report.{kind}" for kind in ("txt", "md", "eml", "html", "json")} < set(held)
@@ -78,7 +81,10 @@ def test_what_a_bundle_holds(tmp_path):
     assert b"CONFIG_SLOW" in held["sides/2-culprit/config"]
     assert held["plots/history.png"].startswith(b"\x89PNG")
     assert all(sample["output"] in held for sample in json.loads(held["report.json"])["samples"])
-    assert b"destroy" not in held["inputs/bisectperf.yaml"] + held["report.eml"]
+    assert yaml.safe_load(held["inputs/bisectperf.yaml"]) == {
+        "guest": {"disks": {"fast": {"device": "/dev/sdb"}}},
+        "benchmark": {},
+    }
 
 
 def test_the_stored_config_says_what_the_original_did(tmp_path):
