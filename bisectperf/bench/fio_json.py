@@ -49,7 +49,7 @@ def _last_document(text: str) -> Any:
     documents, end = [], 0
     for start in START.finditer(text):
         try:
-            document, end = json.JSONDecoder().raw_decode(text, start.start())
+            document, end = json.JSONDecoder(object_pairs_hook=_object).raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
             raise BadOutput(f"fio's JSON is cut short or garbled: {error}") from error
         documents.append(document)
@@ -59,9 +59,17 @@ def _last_document(text: str) -> Any:
         raise BadOutput("fio's JSON is cut short or garbled: a part of a report follows the last whole one")
     if len(documents) > 1:
         began = [one.get("timestamp", math.nan) - one["jobs"][0].get("elapsed", 0) for one in documents]
-        if not max(began) - min(began) <= 2:
+        if not all(abs(time - began[0]) <= 2 for time in began):
             raise BadOutput(SEVERAL)
     return documents[-1]
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """fio itself repeats options and unused percentiles. Any other repeat means that lines got lost."""
+    found = dict(pairs)
+    if len(found) < len(pairs) and {"jobname", "io_bytes", "mean"} & set(found):
+        raise ValueError("two parts of the report run into each other")
+    return found
 
 
 def _check_time(job: Any, options: dict[str, str]) -> None:

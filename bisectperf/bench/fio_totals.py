@@ -56,7 +56,7 @@ def metrics(flows: Sequence[Flow], groups: Iterable[int]) -> dict[str, float]:
     by_group = {number: _add_up([flow for flow in flows if flow.group == number]) for number in groups}
     active = [own for own in by_group.values() if own]
     if not active:
-        raise BadOutput("fio did no I/O")
+        raise BadOutput("the jobs of fio did no I/O")
     if len(by_group) == 1:
         return active[0]
     merged = {}

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import re
 
 from bisectperf.bench.base import SEVERAL, BadOutput, must_agree
 
 FATAL = re.compile(r"\b(FATAL|PANIC): .*", re.MULTILINE)
 _N = r"(\d{1,20}(?:\.\d+)?)"
+_RATE = r"(\d{1,20}\.\d\d)"
+_MS = f"{_RATE}(?:ms)?"
 _END = re.compile(rf"^ *execution time \(avg/stddev\): +{_N}/\d+\.\d\d *$", re.MULTILINE | re.ASCII)
+_SHORT_END = re.compile(r"^ *sum: +\d+\.\d\d *$", re.MULTILINE | re.ASCII)  # of fileio in 1.1
 _MIB = float(1 << 20)
 
 
@@ -17,20 +21,29 @@ def parse(text: str) -> dict[str, float]:
 
 
 def read(text: str, saved: bool = False) -> tuple[dict[str, float], float]:
-    """The metrics, and the seconds that they cover: those since the last checkpoint."""
+    """The metrics, and the seconds that they cover: those since the last checkpoint, if it says."""
     if fatal := FATAL.search(text):
         raise BadOutput(f"sysbench failed: {fatal[0].strip()[:300]}")
-    ends = [0, *(match.end() for match in _END.finditer(text))]
+    short = "IOPS=" in text and "total number of events" not in text
+    ends = [0, *(match.end() for match in (_SHORT_END if short else _END).finditer(text))]
     checkpoints = text.count("Checkpoint report:")
-    if len(ends) - 1 <= checkpoints or re.search("Threads started|total time", text[ends[-1] :]):
+    if len(ends) - 1 <= checkpoints or re.search("Threads started|total time|IOPS=", text[ends[-1] :]):
         raise BadOutput("sysbench's report is missing or cut short")
     if len(ends) - 2 > checkpoints:
         raise BadOutput(SEVERAL)
     report = _Report(text[ends[-2] : ends[-1]], saved)
+    if short:
+        rates = _file_rates(report)
+        if not rates.get("iops"):
+            raise BadOutput("sysbench did no I/O")
+        return {"events": rates["iops"] + rates["fsyncs"]} | rates | _latencies(report, None), math.inf
     length_s = report.time_s() - (_Report(text[ends[-3] : ends[-2]]).time_s() if checkpoints else 0.0)
     (events,) = report.need(f"total number of events: +{_N}")
     if not events or length_s <= 0:
         raise BadOutput("sysbench did no work")
+    # After a checkpoint the events count anew, and the total time does not.
+    if not checkpoints and "Threads started" not in text and float(_END.findall(text)[-1]) < 0.9 * length_s:
+        raise BadOutput("sysbench's report lacks its start, without which its time cannot be trusted")
     if threads := _Report(text).find(f"Number of threads: {_N}"):
         (each,) = report.need(rf"events \(avg/stddev\): +{_N}/[\d.]+")
         must_agree("the number of events", events, each * threads[0])
@@ -50,7 +63,7 @@ class _Report:
     def check_rate(self, what: str, rate: float, amount: float, length_s: float) -> None:
         """Not for a run of our own: sysbench reads its clock twice, and a busy host may come between."""
         if self._saved:
-            must_agree(what, rate, amount / length_s, 0.01 + (0.01 + rate * 0.002) / length_s)
+            must_agree(what, rate, amount / length_s, 0.01 + (0.01 + rate * 0.01) / length_s)
 
     def find(self, line: str) -> tuple[float, ...]:
         """The numbers in the line that matches as a whole; none if there is no such line."""
@@ -69,18 +82,20 @@ class _Report:
 
 
 def _label(line: str) -> str:
-    return re.split(r"[:(]", line.replace(_N, "N"))[0].replace("\\", "").strip()
+    return re.split(r"[:(]", line.replace(_N, "N").replace(_RATE, "N"))[0].replace("\\", "").strip()
 
 
 def _file_rates(report: _Report) -> dict[str, float]:
     if re.search(r"reads/s:|written, MiB/s:", report.text):  # 1.0
-        reads, writes, fsyncs = (report.need(f"{name}/s: +{_N}")[0] for name in ("reads", "writes", "fsyncs"))
-        read, written = (report.need(f"{name}, MiB/s: +{_N}")[0] * _MIB for name in ("read", "written"))
+        reads, writes, fsyncs = (
+            report.need(f"{name}/s: +{_RATE}")[0] for name in ("reads", "writes", "fsyncs")
+        )
+        read, written = (report.need(f"{name}, MiB/s: +{_RATE}")[0] * _MIB for name in ("read", "written"))
     elif "IOPS=" in report.text:  # 1.1
         (reads, read), (writes, written) = (
             report.need(rf"{name}: +IOPS={_N} {_N} MiB/s \([\d.]+ MB/s\)") for name in ("read", "write")
         )
-        (fsyncs,), read, written = report.need(f"fsync: +IOPS={_N}"), read * _MIB, written * _MIB
+        (fsyncs,), read, written = report.need(f"fsync: +IOPS={_RATE}"), read * _MIB, written * _MIB
     elif re.search("Total transferred|Requests/sec executed", report.text):  # 0.4 and 0.5
         return _old_file_rates(report)
     else:
@@ -103,7 +118,8 @@ def _old_file_rates(report: _Report) -> dict[str, float]:
         float(match[group]) * 1024.0 ** " KMGT".index(match[group + 1] or " ") for group in (1, 3, 5, 7)
     )
     must_agree("the amount transferred", both, read + written)
-    (iops,) = report.need(f"{_N} Requests/sec executed")
+    (iops,) = report.need(f"{_RATE} Requests/sec executed")
+    report.check_rate("the rate of requests", iops, reads + writes, report.time_s())
     if not (both and reads + writes):
         raise BadOutput("sysbench did no I/O")
     rates = {"bw": bw, "iops": iops, "fsyncs": iops * fsyncs / (reads + writes)}
@@ -133,18 +149,17 @@ def _database_rates(report: _Report, length_s: float) -> dict[str, float]:
     return {"transactions": count / length_s, "queries": queries / length_s}
 
 
-def _latencies(report: _Report, events: float) -> dict[str, float]:
-    least, mean, most = (report.need(f"{name}: +{_N}(?:ms)?")[0] for name in ("min", "avg", "max"))
-    # The sum has more digits than the mean, which is 0.00 for a quick test.
-    if old := report.find(f"total time taken by event execution: +{_N}s?"):
-        sum_ms, rounding_ms = old[0] * 1e3, 0.1
-    else:
-        sum_ms, rounding_ms = report.need(f"sum: +{_N}")[0], 0.01
-    must_agree("the mean latency", mean, sum_ms / events, 0.01 + rounding_ms / events)
+def _latencies(report: _Report, events: float | None) -> dict[str, float]:
+    least, mean, most = (report.need(f"{name}: +{_MS}")[0] for name in ("min", "avg", "max"))
     if not least <= mean <= most:
         raise BadOutput("sysbench's report is garbled: the mean latency is not between its min and max")
-    found = {"mean": sum_ms / events, "min": least, "max": most}
-    line = rf"(?:approx\. +)?(\d+)(?:th)? percentile: +{_N}(?:ms)?"
+    if events:  # the sum has more digits than the mean, which is 0.00 for a quick test
+        old = report.find(f"total time taken by event execution: +{_N}s?")
+        sum_ms = old[0] * 1e3 if old else report.need(f"sum: +{_MS}")[0]
+        must_agree("the mean latency", mean, sum_ms / events, 0.01 + 0.1 / events)
+        mean = sum_ms / events
+    found = {"mean": mean, "min": least, "max": most}
+    line = rf"(?:approx\. +)?(\d+)(?:th)? percentile: +{_MS}"
     if percentile := report.find(line):
         found[f"p{percentile[0]:g}"] = percentile[1]
     # A latency that is printed as 0.00 was too short to tell.

@@ -15,7 +15,7 @@ from types import FrameType
 import click
 
 from bisectperf import __version__
-from bisectperf.cli import reading, running
+from bisectperf.cli import parsing, reading, running
 from bisectperf.cli.common import STEP_ABORT, Session, debug_option, say, state_option
 from bisectperf.errors import BisectperfError, Interrupted
 
@@ -35,7 +35,7 @@ def cli() -> None:
     """
 
 
-for _command in (*running.COMMANDS, *reading.COMMANDS):
+for _command in (*running.COMMANDS, *reading.COMMANDS, *parsing.COMMANDS):
     cli.add_command(_command)
 
 

@@ -1,0 +1,41 @@
+"""The command that reads a saved benchmark output."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+
+import click
+
+from bisectperf.cli.common import debug_option
+from bisectperf.errors import BisectperfError
+from bisectperf.system import files
+
+_LIMIT_BYTES = 64 << 20
+
+
+@click.command()
+@click.argument("file")
+@debug_option
+def parse(file: str) -> None:
+    """Print the metrics of a saved output of fio, sysbench or pgbench as JSON.
+
+    FILE may be quoted from a mail; `-` is standard input. A run that failed is refused.
+
+    \b
+    Example:
+      fio job.fio | bisectperf parse -
+    """
+    from bisectperf.bench import BadOutput, saved
+
+    path = Path(file).expanduser()
+    try:
+        tool, metrics = saved.parse(files.read_text(path, "benchmark output", _LIMIT_BYTES), path.name)
+    except BadOutput as error:
+        raise BisectperfError(f"{'standard input' if file == '-' else file}: {error}") from error
+    rounded = {name: float(f"{value:.12g}") for name, value in metrics.items()}
+    plain = {name: int(value) if value.is_integer() else value for name, value in rounded.items()}
+    click.echo(json.dumps({"tool": tool, "metrics": plain}, indent=2))
+
+
+COMMANDS = (parse,)
