@@ -70,3 +70,4 @@ class Rig:
 
     def close(self) -> None:
         self.builder.close()
+        self.guest.close()

@@ -3,6 +3,8 @@ import os
 import pytest
 from hypothesis import settings
 
+from bisectperf import demo as demos
+from tests.support.kernels import kept_folder
 from tests.support.project import Project
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -20,8 +22,21 @@ os.environ.update(
 
 
 @pytest.fixture(autouse=True)
-def private_cache(tmp_path_factory, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+def private_cache(request, tmp_path_factory, monkeypatch):
+    real = any(request.node.get_closest_marker(name) for name in ("kernel", "cases", "lab"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(kept_folder() if real else tmp_path_factory.mktemp("cache")))
+
+
+@pytest.fixture(scope="session")
+def demo():
+    """The demo's repository and config."""
+    return demos.prepare(kept_folder() / "demo", None, 0, print)
+
+
+@pytest.fixture(scope="session")
+def linux(demo):
+    """The repository with Debian's kernel source, which has the tag `source`."""
+    return demo.config_file.parent / "linux.git"
 
 
 @pytest.fixture

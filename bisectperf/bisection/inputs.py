@@ -13,7 +13,7 @@ from bisectperf.trial import Rig
 _FREE = {
     "build": {"timeout", "jobs", "min_free", "incremental", "ccache", "cache_size"}
     | {"config", "fragments", "options", "patches"},
-    "guest": {"boot_timeout", "qemu"},
+    "guest": {"boot_timeout", "qemu", "ssh_config", "power_cycle"},
     "benchmark": {"timeout", "job"},
 }
 

@@ -16,6 +16,8 @@ from bisectperf.bisection import inputs
 from bisectperf.bisection.history import End
 from bisectperf.bisection.loop import Listener, Loop
 from bisectperf.errors import UsageError
+from bisectperf.guest import leftovers
+from bisectperf.guest.base import LEFTOVERS
 from bisectperf.journal import Journal, State, Trail
 from bisectperf.model import Mark, Pardon, Sitting, Start
 from bisectperf.system import files, host
@@ -49,6 +51,8 @@ class Opening:
         self._locked = state.journal_file.exists()
         if self._locked:
             stack.enter_context(state.hold())
+            for name in leftovers.clear(state.folder / LEFTOVERS):
+                listener.note(f"Removed {name}, which an earlier run had left.")
         self.earlier = _earlier_trail(state, order)
         self.order = order
         self._last = self.earlier.sittings[-1] if self.earlier and order.resumes else None
@@ -70,7 +74,8 @@ class Opening:
         return config.load(path, overrides, Path(self._last.settings["folder"]) if self._last else None)
 
     def rig(self, settings: config.Settings) -> Rig:
-        return Rig(settings, self.repository, self._state, self._listener)
+        rig = Rig(settings, self.repository, self._state, self._listener)
+        return self._stack.enter_context(contextlib.closing(rig))
 
     def start(self, rig: Rig, old: End, new: End, **more: Any) -> Start:
         metric = rig.benchmark.metric
@@ -103,7 +108,7 @@ class Opening:
         if not (earlier and earlier.start.id == start.id):
             files.remove(state.private)
         for rig in rigs.values():
-            self._stack.callback(rig.close)
+            self._stack.callback(rig.close)  # in good order, before the lock's release ends what is left
         journal = self._stack.enter_context(Journal(state.journal_file))
         marked = (commit for record in records if isinstance(record, Mark) for commit in record.commits)
         commits = dict.fromkeys([*_commits(start), *marked])

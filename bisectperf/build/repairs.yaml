@@ -8,10 +8,10 @@
   pick: [b21ebf2fb4cd]
   plain_relocations: true
 
-- name: PLT32 in a relocatable kernel
+- name: PLT32 and address randomisation
   since: {binutils: "2.31"}
   arch: x86_64
-  if_any: {RELOCATABLE: true, EFI_STUB: false}
+  if_any: {RANDOMIZE_BASE: true}
   lacks: {arch/x86/tools/relocs.c: R_X86_64_PLT32}
   pick: [b21ebf2fb4cd]
   options: {RANDOMIZE_BASE: "n"}

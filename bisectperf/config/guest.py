@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ipaddress
 import re
 from typing import Any, Literal, Self
 
@@ -14,10 +15,16 @@ Backing = Literal["auto", "memory", "file"]
 Cache = Literal["unsafe", "writeback", "writethrough", "none", "directsync"]
 
 _DIRECT = ("none", "directsync")  # they open the backing with O_DIRECT, which memory does not allow
-_QEMU_KEYS = (
-    *("clock", "accelerator", "memory", "cpus", "pin", "cmdline", "sysctls"),
-    *("scratch", "disks", "packages", "image"),
-)
+_VIRTUAL = ("memory", "cpus", "pin", "cmdline", "sysctls", "scratch", "disks", "packages", "image")
+_KEYS_BY_KIND = {
+    "qemu": (*_VIRTUAL, "clock", "accelerator"),
+    "xen": (*_VIRTUAL, "host", "ssh_config", "folder", "mode", "bridge", "address"),
+    "ssh": ("cmdline", "sysctls", "disks", "host", "ssh_config", "folder", "start", "power_cycle"),
+}
+_DISK_KEYS_BY_KIND = {
+    "qemu": ("size", "folder", "backing", "cache", "iops", "bandwidth"),
+    "xen": ("size", "folder", "volume_group"),
+}
 
 
 class ScratchSettings(Section):
@@ -36,6 +43,7 @@ class DiskSettings(Section):
     size: Bytes | None = Field(default=None, ge=1 << 20)
     backing: Backing = "auto"
     folder: FilePath | None = None
+    volume_group: str = Field(default="", pattern=r"^(\w[\w+.-]*)?$")
     device: FilePath | None = None
     destroy: bool = False
     cache: Cache | None = None
@@ -49,14 +57,16 @@ class DiskSettings(Section):
     @model_validator(mode="after")
     def _fits(self) -> Self:
         if self.device:
-            if self.size or self.folder or self.backing != "auto":
-                raise ValueError("a `device` is used whole, so it excludes `size`, `backing` and `folder`")
+            if self.size or self.folder or self.volume_group or self.backing != "auto":
+                raise ValueError("a `device` is used whole, so it has no `size` and no other backing")
             if not self.destroy:
                 raise ValueError(f"all data on {self.device} will be lost; add `destroy: true` to allow that")
         elif not self.size:
             raise ValueError("a disk needs a `size`, such as 4G, or a `device`")
         elif self.destroy:
             raise ValueError("`destroy` belongs to a `device`")
+        elif self.folder and self.volume_group:
+            raise ValueError("`folder` excludes `volume_group`")
         elif self.folder and self.backing == "memory":
             raise ValueError("`folder` excludes `backing: memory`")
         elif self.cache in _DIRECT and not (self.folder or self.backing == "file"):
@@ -65,7 +75,7 @@ class DiskSettings(Section):
 
 
 class GuestSettings(Section):
-    kind: Literal["qemu", "local"] = "qemu"
+    kind: Literal["qemu", "xen", "ssh", "local"] = "qemu"
     clock: Literal["host", "instructions"] = "host"
     accelerator: Literal["auto", "kvm", "tcg"] = "auto"
     memory: Bytes = Field(default=1 << 30, ge=64 << 20)
@@ -79,11 +89,28 @@ class GuestSettings(Section):
     scratch: ScratchSettings = ScratchSettings()
     disks: dict[str, DiskSettings] = Field(default_factory=dict, max_length=16)
     boot_timeout: Seconds = 180
-    qemu: str = "qemu-system-x86_64"
+    qemu: str = ""
+    host: str = ""
+    ssh_config: FilePath | None = None
+    folder: str = "/var/lib/bisectperf"
+    mode: Literal["pv", "pvh"] = "pv"
+    bridge: str = ""
+    address: str = ""
+    start: Literal["kexec", "grub"] = "kexec"
+    power_cycle: str = ""
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
-        check_kind(self, self.kind, {"qemu": _QEMU_KEYS})
+        check_kind(self, self.kind, _KEYS_BY_KIND)
+        for disk in self.disks.values():
+            check_kind(disk, self.kind, _DISK_KEYS_BY_KIND)
+        check_kind(self.scratch, self.kind, {"qemu": ("backing", "cache")})
+        if self.kind == "ssh" and not self.host:
+            raise ValueError("`kind: ssh` needs `host`, the machine that may be restarted")
+        if bool(self.bridge) != bool(self.address):
+            raise ValueError("`bridge` and `address` go together; without them, a private bridge is made")
+        if self.ssh_config and not self.ssh_config.is_file():
+            raise ValueError(f"`ssh_config`: there is no file {self.ssh_config}")
         if self.clock == "instructions" and self.accelerator == "kvm":
             raise ValueError("`clock: instructions` needs emulation, so it excludes `accelerator: kvm`")
         if len(given := [key for key in ("programs", "packages", "image") if getattr(self, key)]) > 1:
@@ -93,6 +120,27 @@ class GuestSettings(Section):
         if self.pin and self.cpus and self.cpus > len(self.pin):
             raise ValueError(f"`pin` names {len(self.pin)} of the host's CPUs, too few for {self.cpus} vCPUs")
         return self
+
+    @field_validator("host", "bridge")
+    @classmethod
+    def _one_word(cls, word: str) -> str:
+        if not re.fullmatch(r"(\w[\w.@:/%\[\]-]*)?", word):
+            raise ValueError("expected a plain name; options for ssh belong in ~/.ssh/config")
+        return word
+
+    @field_validator("folder")
+    @classmethod
+    def _absolute(cls, folder: str) -> str:
+        if not re.fullmatch(r"(/[^/\n]+)+/?", folder):
+            raise ValueError("expected an absolute path on that machine")
+        return folder.rstrip("/")
+
+    @field_validator("address")
+    @classmethod
+    def _address_with_prefix(cls, address: str) -> str:
+        if address and "/" not in address:
+            raise ValueError("expected an IPv4 address with its prefix length, such as 192.0.2.7/24")
+        return address and ipaddress.IPv4Interface(address).with_prefixlen
 
     @field_validator("pin", mode="before")
     @classmethod

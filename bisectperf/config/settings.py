@@ -63,6 +63,8 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _fits(self) -> Self:
+        if self.arch != "x86_64" and self.guest.kind == "xen":
+            raise ValueError("`guest.kind: xen` is for `arch: x86_64` only")
         if (self.build.kind, self.guest.kind) == ("kbuild", "local") and self.benchmark.kind != "command":
             raise ValueError(
                 "`guest.kind: local` boots nothing, so the built kernels would never be measured"

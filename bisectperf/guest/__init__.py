@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from bisectperf.guest.base import Guest, GuestContext
 from bisectperf.guest.local import LocalGuest
+from bisectperf.guest.real import RealMachine
 
 
 def _qemu(context: GuestContext) -> Guest:
@@ -14,6 +15,17 @@ def _qemu(context: GuestContext) -> Guest:
     return QemuGuest(context)
 
 
-GUESTS: dict[str, Callable[[GuestContext], Guest]] = {"qemu": _qemu, "local": LocalGuest}
+def _xen(context: GuestContext) -> Guest:
+    from bisectperf.guest.xen import XenGuest
+
+    return XenGuest(context)
+
+
+GUESTS: dict[str, Callable[[GuestContext], Guest]] = {
+    "qemu": _qemu,
+    "xen": _xen,
+    "ssh": RealMachine,
+    "local": LocalGuest,
+}
 
 __all__ = ["GUESTS", "Guest", "GuestContext"]

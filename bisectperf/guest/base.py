@@ -13,6 +13,8 @@ from bisectperf.model import GuestChoice
 from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.runner import Machine
 
+LEFTOVERS = "leftovers"
+
 
 @dataclass(frozen=True)
 class GuestContext:
@@ -23,13 +25,22 @@ class GuestContext:
     progress: Progress = field(default_factory=Progress)
     arch: Arch = X86_64
 
+    @property
+    def notes(self) -> Path:
+        """Of what is to be removed on other machines. Unlike `private`, it outlasts a restart."""
+        return self.private.with_name(LEFTOVERS)
+
 
 class Guest(Protocol):
     requirements: Requirements
     boots: bool  # whether runs that share a boot have something in common
+    on_this_host: bool  # whether a build here would disturb it
 
     def inputs(self) -> dict[str, str]:
         """What decides the result besides the settings. Raises UsageError if a program is missing."""
+
+    def describe(self) -> list[str]:
+        """How it would be started."""
 
     def choose(self, kernel: Kernel, folder: Path) -> GuestChoice:
         """Settle what only a try can tell. Called once a bisection; logs go into the folder."""
@@ -39,3 +50,5 @@ class Guest(Protocol):
 
         A crash, during the boot or in the block, comes out as CommitError.
         """
+
+    def close(self) -> None: ...

@@ -11,10 +11,17 @@ from pathlib import Path
 from bisectperf.errors import HostError, UsageError
 from bisectperf.guest import disks, rootfs
 from bisectperf.system import causes, files, host, process
+from bisectperf.system.arch import Arch
 
 # Beyond the essential packages, what a set-up script takes for granted.
 _ALWAYS = ("e2fsprogs", "kmod", "mount", "procps")
+_FOR_A_ROOT = ("busybox", "dropbear-bin")
 _LEFT_OUT = ("/usr/share/doc/*", "/usr/share/locale/*", "/usr/share/man/*")
+# Nothing of another architecture can be run here, so its packages cannot configure themselves.
+_UNPACKING = (
+    *("--mode=chrootless", "--variant=extract"),
+    '--extract-hook=for deb in "$1"/var/cache/apt/archives/*.deb; do dpkg-deb --show "$deb"; done > packages',
+)
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "no_proxy")
 _SPARE_BYTES = 1 << 30
 _SPACE_BYTES = 3 << 30
@@ -32,35 +39,40 @@ class DebianImage:
         return files.digest(*(f"{name} {version}" for name, version in sorted(self.versions.items())))
 
 
-def check_host(packages: Iterable[str]) -> None:
+def check_host(packages: Iterable[str], arch: Arch) -> None:
     """Raise UsageError if the image is not in the cache and plainly cannot be made."""
-    if not _folder(_complete(packages)).exists():
-        host.require_programs(["mmdebstrap", "apt-get", *(["fakeroot", "newuidmap"] if os.geteuid() else [])])
+    if not _folder(_complete(packages, arch), arch).exists():
+        rootless = ["fakeroot", "newuidmap"] if os.geteuid() and arch.native else []
+        host.require_programs(["mmdebstrap", "apt-get", *rootless])
         _sources()
 
 
-def image_of(packages: Iterable[str], say: Callable[[str], None]) -> DebianImage:
-    """Made once from the host's own release and apt sources, and then taken from the cache."""
-    wanted = _complete(packages)
-    folder = _folder(wanted)
+def image_of(packages: Iterable[str], arch: Arch, say: Callable[[str], None]) -> DebianImage:
+    """Made once from the host's own release and apt sources, and then taken from the cache.
+
+    For another architecture than the host's, the packages are only unpacked, and the image is a root image.
+    """
+    wanted = _complete(packages, arch)
+    folder = _folder(wanted, arch)
     if not folder.exists():
         with rootfs.workshop("debian-draft") as draft:
             if not folder.exists():  # another bisection may have made it while we waited
-                check_host(wanted)
+                check_host(wanted, arch)
                 files.require_space(draft, _SPACE_BYTES, "a Debian image")
                 say(f"Making an image with {', '.join(wanted)}. That takes minutes, once.")
-                _bootstrap(wanted, draft, folder.with_suffix(".log"))
-                files.publish(_convert(draft), folder)
+                _bootstrap(wanted, arch, draft, folder.with_suffix(".log"))
+                files.publish(_convert(draft) if arch.native else _make_root(draft), folder)
     rows = (line.split("\t") for line in (folder / "packages").read_text().splitlines())
     return DebianImage(folder / "image.ext4", dict(rows))
 
 
-def _complete(packages: Iterable[str]) -> list[str]:
-    return sorted({*_ALWAYS, *packages})
+def _complete(packages: Iterable[str], arch: Arch) -> list[str]:
+    return sorted({*(_ALWAYS if arch.native else _FOR_A_ROOT), *packages})
 
 
-def _folder(packages: list[str]) -> Path:
-    return files.cache_folder("images") / f"debian-{files.digest(_LAYOUT, _suite(), *packages)[:16]}"
+def _folder(packages: list[str], arch: Arch) -> Path:
+    root = [] if arch.native else [arch.name, rootfs.INIT.read_text()]
+    return files.cache_folder("images") / f"debian-{files.digest(_LAYOUT, _suite(), *packages, *root)[:16]}"
 
 
 def _suite() -> str:
@@ -82,20 +94,18 @@ def _sources() -> list[str]:
     return sources
 
 
-def _bootstrap(packages: list[str], draft: Path, log: Path) -> None:
+def _bootstrap(packages: list[str], arch: Arch, draft: Path, log: Path) -> None:
     # In files, since a mirror's address or a proxy's may hold a password, and the command line is logged.
     (draft / "sources.list").write_text("\n".join(_sources()) + "\n")
     (draft / "apt.conf").write_text(process.output(["apt-config", "dump", "Acquire::http", "Acquire::https"]))
-    # Root, too, gets a mount namespace where it can, so that a kill leaves nothing mounted.
-    unshare = os.geteuid() != 0 or process.run(["unshare", "--mount", "true"], timeout_s=10).ok
     argv = [
-        *("mmdebstrap", f"--mode={'unshare' if unshare else 'root'}", "--variant=essential"),
-        *("--architectures=amd64", f"--include={','.join(packages)}", "--aptopt=apt.conf"),
-        *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
-        '--customize-hook=chroot "$1" dpkg-query --show > "$1/packages"',
-        '--customize-hook=rm -f "$1"/etc/apt/apt.conf.d/99mmdebstrap "$1"/etc/apt/sources.list*/*.list',
-        *(_suite(), "root.tar", "sources.list"),
+        "mmdebstrap",
+        f"--architectures={arch.debian}",
+        f"--include={','.join(packages)}",
+        "--aptopt=apt.conf",
     ]
+    argv += _installing() if arch.native else _UNPACKING
+    argv += [_suite(), "root.tar" if arch.native else "root", "sources.list"]
     proxies = {name: os.environ[name] for name in _PROXY_VARIABLES if name in os.environ}
     log.unlink(missing_ok=True)
     result = process.run(
@@ -109,6 +119,31 @@ def _bootstrap(packages: list[str], draft: Path, log: Path) -> None:
         raise UsageError(f"guest.packages: {cause}", "`apt-cache search WORD` finds a package's name.")
     needs = " Without root, it needs user namespaces and your name in /etc/subuid." if os.geteuid() else ""
     raise HostError(f"mmdebstrap failed: {cause}", f"Its log is {log}.{needs}")
+
+
+def _installing() -> list[str]:
+    # Root, too, gets a mount namespace where it can, so that a kill leaves nothing mounted.
+    unshare = os.geteuid() != 0 or process.run(["unshare", "--mount", "true"], timeout_s=10).ok
+    return [
+        *(f"--mode={'unshare' if unshare else 'root'}", "--variant=essential"),
+        *(f"--dpkgopt=path-exclude={pattern}" for pattern in _LEFT_OUT),
+        '--customize-hook=chroot "$1" dpkg-query --show > "$1/packages"',
+        '--customize-hook=rm -f "$1"/etc/apt/apt.conf.d/99mmdebstrap "$1"/etc/apt/sources.list*/*.list',
+    ]
+
+
+def _make_root(draft: Path) -> Path:
+    root, made = draft / "root", files.renew(draft / "made")
+    (draft / "packages").rename(made / "packages")
+    for unwanted in ("etc/apt", "var/cache", "var/lib/apt", "usr/share/doc", "usr/share/locale", "dev"):
+        files.remove(root / unwanted)
+    rootfs.furnish(root)
+    busybox = "/bin/busybox" if (root / "bin/busybox").exists() else "/usr/bin/busybox"
+    for link in (root / "bin/sh", root / "sbin/modprobe"):
+        link.unlink(missing_ok=True)
+        link.symlink_to(busybox)
+    disks.image_of(root, made / "image.ext4")
+    return made
 
 
 def _convert(draft: Path) -> Path:

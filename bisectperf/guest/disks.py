@@ -45,6 +45,19 @@ def ext4_command(image: str, contents: Path | None) -> list[str]:
     return ["mkfs.ext4", *options, *source, image]
 
 
+def image_of(folder: Path, image: Path) -> Path:
+    """Make a file system that holds the folder."""
+    with image.open("wb") as file:
+        file.truncate(room_for(folder))
+    make_ext4(str(image), folder)
+    return image
+
+
+def is_qcow2(image: Path) -> bool:
+    with image.open("rb") as file:
+        return file.read(4) == b"QFI\xfb"
+
+
 def room_for(folder: Path) -> int:
     """A size for a file system that holds the folder, with space to spare."""
     used = sum(path.lstat().st_size + 8192 for path in folder.rglob("*"))

@@ -10,7 +10,9 @@ say() {
 # When process 1 ends, the kernel panics, and the host notices at once.
 must() { "$@" || { say "init failed: $*"; exit 1; }; }
 
-must mount -t proc proc /proc
+[ -e /dev/kmsg ] || busybox mount -t devtmpfs devtmpfs /dev
+must busybox mount -t proc proc /proc
+[ -e /bin/awk ] || busybox --install -s /bin  # a root of another architecture comes without the links
 must mount -t sysfs sysfs /sys
 mkdir -p /dev/pts /dev/shm
 must mount -t devpts devpts /dev/pts
@@ -25,12 +27,19 @@ for word in $(cat /proc/cmdline); do
     case $word in
     bisectperf.key=*) key=${word#*=} ;;
     bisectperf.ip=*) address=${word#*=} ;;
+    bisectperf.stir=*) stir=${word#*=} ;;
     esac
 done
 hostname guest
 must ip link set lo up
+for _ in $(seq 100); do [ -e /sys/class/net/eth0 ] || sleep 0.1; done
 must ip addr add "$address" dev eth0
 must ip link set eth0 up
+
+# Xen has no random device, and without one old kernels gather entropy from interrupts alone. So make some.
+while [ -n "$stir" ] && [ ! -s /run/host_key ]; do
+    dd if="$stir" of=/dev/urandom bs=512 count=64 iflag=direct 2> /dev/null
+done &
 
 # The host key is made here and pinned through the console, so no private key is ever on a disk.
 mkdir -m 700 /root/.ssh

@@ -16,12 +16,19 @@ from bisectperf.system.runner import LocalRunner, Machine
 class LocalGuest:
     requirements = Requirements()
     boots = False
+    on_this_host = True
 
     def __init__(self, context: GuestContext) -> None:
         self._context = context
 
     def inputs(self) -> dict[str, str]:
         return {name: host.version_of(name) for name in host.require_programs(self._context.needs.programs)}
+
+    def describe(self) -> list[str]:
+        return ["# none: the benchmark runs on this host"]
+
+    def close(self) -> None:
+        pass
 
     def choose(self, kernel: Kernel, folder: Path) -> GuestChoice:
         return GuestChoice({}, {"guest": "none: the benchmark ran on the host"})

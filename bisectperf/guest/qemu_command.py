@@ -7,9 +7,16 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bisectperf.config.guest import GuestSettings
+from bisectperf.guest import login
 from bisectperf.guest.storage import Disk
+from bisectperf.system.arch import Arch
 
 _ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
+_MACHINES = {"x86_64": ("pc", "max,la57=off"), "arm64": ("virt", "cortex-a72")}  # and the CPU to emulate
+
+
+def program(settings: GuestSettings, arch: Arch) -> str:
+    return settings.qemu or f"qemu-system-{arch.machine}"
 
 
 def device_name(index: int) -> str:
@@ -18,30 +25,30 @@ def device_name(index: int) -> str:
 
 def command_line(
     settings: GuestSettings,
+    arch: Arch,
     choices: Mapping[str, str],
-    image: Path,
+    images: Sequence[Path],
     drives: Sequence[Disk],
     port: int,
     key: str,
 ) -> list[str]:
-    """The first drive is the root. `key` is the public key that may log in."""
-    cpus = choices["cpus"]
+    """`images` are the kernel and its ramdisk, if any. The first drive is the root."""
+    cpus, (machine, emulated_cpu) = choices["cpus"], _MACHINES[arch.name]
     kernel_words = [
-        "console=ttyS0 root=/dev/vda rootfstype=ext4 rw init=/init",
-        "panic=-1 oops=panic",  # with -no-reboot, a crash becomes QEMU's exit
-        f"bisectperf.ip={_ADDRESS}/24 bisectperf.key={key}",
+        login.kernel_words(arch.console, device_name(0), f"{_ADDRESS}/24", key),
         # Calibrating the APIC timer spins for 0.1 s of the guest's time, which under this clock takes 20 s.
         "noapictimer no_timer_check" if settings.clock == "instructions" else "",
         settings.cmdline,
     ]
     argv = [
-        settings.qemu,
-        *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),
-        *("-machine", "pc", "-accel", choices["accelerator"]),
-        *("-cpu", "host" if choices["accelerator"] == "kvm" else "max,la57=off"),
+        program(settings, arch),
+        *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),  # a panic is its exit
+        *("-machine", machine, "-accel", choices["accelerator"]),
+        *("-cpu", "host" if choices["accelerator"] == "kvm" else emulated_cpu),
         *("-smp", f"{cpus},sockets={cpus}"),  # without ACPI, a kernel finds one CPU in each socket
         *("-m", f"{settings.memory >> 20}M"),
-        *("-kernel", str(image), "-append", " ".join(filter(None, kernel_words))),
+        *("-kernel", str(images[0]), "-append", " ".join(filter(None, kernel_words))),
+        *(word for ramdisk in images[1:] for word in ("-initrd", str(ramdisk))),
         *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
         *("-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{port}-{_ADDRESS}:22"),
         *("-device", "virtio-net-pci,netdev=net,romfile="),

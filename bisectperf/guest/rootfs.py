@@ -40,7 +40,7 @@ def root_image(programs: Iterable[str]) -> Path:
     plugins = [
         so for top in _PLUGIN_FOLDERS for path in found.values() for so in Path(top, path.name).glob("*.so")
     ]
-    for path in {*plugins, *_libraries([*found.values(), *plugins])}:
+    for path in {*plugins, *libraries([*found.values(), *plugins])}:
         contents[str(path.relative_to("/"))] = path
     stamps = [
         f"{name} {path.stat().st_size} {path.stat().st_mtime_ns}" for name, path in sorted(contents.items())
@@ -50,10 +50,7 @@ def root_image(programs: Iterable[str]) -> Path:
     if not image.exists():
         with workshop() as draft:
             _lay_out(draft / "root", contents)
-            with (draft / "image").open("wb") as file:
-                file.truncate(disks.room_for(draft / "root"))
-            disks.make_ext4(str(draft / "image"), draft / "root")
-            files.publish(draft / "image", image)
+            files.publish(disks.image_of(draft / "root", draft / "image"), image)
     return image
 
 
@@ -72,13 +69,13 @@ def workshop(name: str = "draft") -> Iterator[Path]:
         yield files.renew(folder / name)
 
 
-def _libraries(programs: list[Path]) -> set[Path]:
+def libraries(programs: list[Path]) -> set[Path]:
     listed = process.run(["ldd", *programs], timeout_s=60).text  # fails for static programs and scripts
-    libraries = {Path(name) for name in re.findall(r"(/\S+) \(0x", listed)}
+    found = {Path(name) for name in re.findall(r"(/\S+) \(0x", listed)}
     beside_libc = {
-        path.with_name(name) for path in libraries if path.name == "libc.so.6" for name in _LOADED_LATER
+        path.with_name(name) for path in found if path.name == "libc.so.6" for name in _LOADED_LATER
     }
-    return libraries | {path for path in beside_libc if path.exists()}
+    return found | {path for path in beside_libc if path.exists()}
 
 
 def _interpreter(program: Path) -> str:
@@ -95,14 +92,22 @@ def _applets(busybox: Path) -> set[str]:
     return set(process.output([busybox, "--list"]).split())
 
 
-def _lay_out(root: Path, contents: dict[str, Path]) -> None:
+def furnish(root: Path) -> None:
+    """Add what init.sh expects besides programs."""
     for name in (*_FOLDERS, "bin", "sbin"):
-        (root / name).mkdir(parents=True)
+        (root / name).mkdir(parents=True, exist_ok=True)
+    for name, text in _ETC.items():
+        (root / "etc" / name).write_text(text)
+    shutil.copyfile(INIT, root / "init")
+    for path in (root, root / "init"):
+        path.chmod(0o755)
+
+
+def _lay_out(root: Path, contents: dict[str, Path]) -> None:
+    furnish(root)
     for name, source in contents.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / name)
-    for name, text in _ETC.items():
-        (root / "etc" / name).write_text(text)
     # The loader finds libraries outside its built-in folders only through this.
     if (cache := Path("/etc/ld.so.cache")).exists():
         shutil.copy(cache, root / "etc")
@@ -112,6 +117,3 @@ def _lay_out(root: Path, contents: dict[str, Path]) -> None:
     if "env" not in programs:
         (root / "usr/bin/env").symlink_to("busybox")
     (root / "sbin/modprobe").symlink_to("/usr/bin/busybox")
-    shutil.copyfile(INIT, root / "init")
-    for path in (root, root / "init"):
-        path.chmod(0o755)

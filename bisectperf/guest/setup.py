@@ -44,11 +44,22 @@ def stand_ins(needs: Requirements) -> list[str]:
     return [device for device in needs.devices if _HOSTS_DISK.fullmatch(device)]
 
 
+def caveats(needs: Requirements) -> list[str]:
+    return [f"In the guest, {device} is a blank virtual disk." for device in stand_ins(needs)]
+
+
+def require_image(kernel: Kernel) -> None:
+    if not kernel.image.is_file():
+        raise CommitError(
+            "boot", "the build left no bzImage in $BISECTPERF_ARTIFACTS; `guest.kind: local` needs none"
+        )
+
+
 def set_up(
     runner: Runner, kernel: Kernel, needs: Requirements, devices: Devices, sysctls: Mapping[str, str]
 ) -> Machine:
     bare = Machine(runner, SCRATCH, _FILES, "/")
-    _prove_identity(bare, kernel)
+    prove_identity(bare, kernel)
     steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {devices.scratch} {SCRATCH}"]
     if devices.modules:
         steps.append(f"mount -t ext4 -o ro {devices.modules} /lib/modules")
@@ -62,8 +73,7 @@ def set_up(
     steps.append(f"tar -xf - -C {_ARTIFACTS}")
     try:
         bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
-        for name, value in sysctls.items():
-            _set_sysctl(bare, name, value)
+        set_sysctls(bare, sysctls)
         if devices.image:
             chroot.enter(bare, devices.image, [SCRATCH, *bound], needs.programs)
     except CommitError as error:
@@ -71,6 +81,11 @@ def set_up(
     env = {"BISECTPERF_ARTIFACTS": _ARTIFACTS, "BISECTPERF_SCRATCH": SCRATCH}
     env |= {f"BISECTPERF_DISK_{name.upper()}": device for name, device in devices.named.items()}
     return Machine(runner, SCRATCH, _FILES, SCRATCH, env)
+
+
+def set_sysctls(machine: Machine, sysctls: Mapping[str, str]) -> None:
+    for name, value in sysctls.items():
+        _set_sysctl(machine, name, value)
 
 
 def _set_sysctl(machine: Machine, name: str, value: str) -> None:
@@ -86,8 +101,13 @@ def _set_sysctl(machine: Machine, name: str, value: str) -> None:
         raise CommitError("boot", f"{name} was set to {value}, but the kernel made it {held}")
 
 
-def _prove_identity(machine: Machine, kernel: Kernel) -> None:
+def prove_identity(machine: Machine, kernel: Kernel) -> None:
     """The release string will not do: it is the same for thousands of commits."""
+    if kernel.banner:
+        said = machine.check("uname -r; uname -v", "asking the kernel's version").text.splitlines()
+        if [line.strip() for line in said] != [kernel.release, kernel.banner[:64].strip()]:
+            raise HostError(f"the kernel that answers is {' '.join(said)}, not {kernel.subject.image}")
+        return
     if not kernel.build_id:
         raise HostError(
             "the kernel has no build id, so nothing can prove that it is the one running",

@@ -16,7 +16,6 @@ from bisectperf.guest import disks, host_device, setup
 from bisectperf.system import files, host
 
 _HOST_RESERVE_BYTES = 1 << 30
-_QCOW2_MAGIC = b"QFI\xfb"
 
 
 @dataclass(frozen=True)
@@ -81,9 +80,7 @@ def make(
     for name, disk in settings.disks.items():
         made.append(replace(_blank(stack, disk, automatic), role="named", name=name))
     if image:
-        with image.open("rb") as file:
-            is_qcow2 = file.read(len(_QCOW2_MAGIC)) == _QCOW2_MAGIC
-        made.append(Disk("image", str(image), "dropped", "qcow2" if is_qcow2 else "raw"))
+        made.append(Disk("image", str(image), "dropped", "qcow2" if disks.is_qcow2(image) else "raw"))
     if kernel.modules.is_dir():
         room = DiskSettings(size=disks.room_for(kernel.modules))
         modules = _with_ext4(_blank(stack, room, automatic), kernel.modules)
@@ -124,14 +121,11 @@ def _blank(stack: contextlib.ExitStack, disk: DiskSettings, automatic: str) -> D
             files.require_space(disk.folder, disk.size, "a disk of the guest")
         in_memory = _backing(disk, automatic) == "memory"
         descriptor = stack.enter_context(disks.anonymous(disk.size, in_memory, disk.folder))
-    return Disk(
-        "spare",
-        disks.path_of(descriptor),
-        cache=disk.cache_mode,
-        iops=disk.iops,
-        bytes_per_s=disk.bandwidth,
-        descriptor=descriptor,
-    )
+    return replace(named("", disk, disks.path_of(descriptor)), role="spare", descriptor=descriptor)
+
+
+def named(name: str, disk: DiskSettings, file: str) -> Disk:
+    return Disk("named", file, cache=disk.cache_mode, iops=disk.iops, bytes_per_s=disk.bandwidth, name=name)
 
 
 def _with_ext4(disk: Disk, contents: Path | None = None) -> Disk:

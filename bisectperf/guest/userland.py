@@ -23,7 +23,9 @@ class Userland:
         self._context = context
         self._settings = settings = context.settings
         self._measuring = context.needs.programs
-        self._from_host = () if settings.packages or settings.image else self._measuring
+        self._foreign = not context.arch.native
+        self._uses_debian = bool(settings.packages) or self._foreign
+        self._from_host = () if self._uses_debian or settings.image else self._measuring
         self._extra = {
             name: str(resolve_path(name, context.folder)) if "/" in name else name
             for name in settings.programs
@@ -32,13 +34,17 @@ class Userland:
 
     def inputs(self) -> dict[str, str]:
         """Raises UsageError if something is missing. It makes no image, since a dry run asks too."""
-        found = host.require_programs(
-            ["mkfs.ext4", "ldd", *rootfs.PROGRAMS, *self._from_host, *self._extra.values()]
-        )
+        if self._foreign and (self._extra or self._settings.image):
+            raise UsageError(
+                f"a guest of `arch: {self._context.arch.name}` takes its programs from Debian's packages",
+                "Use guest.packages in place of guest.programs or guest.image.",
+            )
+        for_root = [] if self._foreign else ["ldd", *rootfs.PROGRAMS]
+        found = host.require_programs(["mkfs.ext4", *for_root, *self._from_host, *self._extra.values()])
         inputs = {name: host.version_of(name) for name in self._from_host}
         inputs |= {f"program {name}": files.digest_file(found[path]) for name, path in self._extra.items()}
-        if self._settings.packages:
-            debian.check_host(self._packages)
+        if self._uses_debian:
+            debian.check_host(self._packages, self._context.arch)
         if self._settings.image:
             inputs["guest's image"] = self._own_image_stamp(self._settings.image)
         return inputs
@@ -48,7 +54,7 @@ class Userland:
         self.root  # noqa: B018
         if self._settings.image:
             return GuestChoice({}, {"image": self._settings.image.name})
-        if not self._settings.packages:
+        if not self._uses_debian:
             return GuestChoice({}, {})
         versions = self._debian.versions
         named = dict.fromkeys(name.partition("=")[0] for name in self._packages)
@@ -57,22 +63,24 @@ class Userland:
 
     @cached_property
     def root(self) -> Path:
+        if self._foreign:
+            return self._debian.file
         return rootfs.root_image([*self._from_host, *self._extra.values()])
 
     def image(self, choice: GuestChoice) -> Path | None:
         """The one to chroot into, if any. It must be the one that the earlier samples were taken in."""
-        if not self._settings.packages:
+        if not self._uses_debian:
             return self._settings.image
         if choice.choices.get("packages", self._debian.digest) != self._debian.digest:
             raise UsageError(
                 "the guest's image was made anew, with other package versions than the earlier samples had",
                 "Put the old one back into the cache, or begin again with --restart.",
             )
-        return self._debian.file
+        return None if self._foreign else self._debian.file
 
     @cached_property
     def _debian(self) -> debian.DebianImage:
-        return debian.image_of(self._packages, self._context.progress.note)
+        return debian.image_of(self._packages, self._context.arch, self._context.progress.note)
 
     @staticmethod
     def _own_image_stamp(image: Path) -> str:

@@ -68,14 +68,20 @@ def spawn(
     *,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    stdin: bytes = b"",
+    stdin: bytes | Path = b"",
+    talk: int | None = None,
     merge_stderr: bool = False,
     pass_fds: Sequence[int] = (),
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a program in a process group of its own. The group does not outlive the block."""
+    """Start a program in a process group of its own. The group does not outlive the block.
+
+    `talk` is a socket to serve as both its input and its output.
+    """
     with contextlib.ExitStack() as stack:
-        source = subprocess.DEVNULL
-        if stdin:
+        source = subprocess.DEVNULL if talk is None else talk
+        if isinstance(stdin, Path):
+            source = stack.enter_context(stdin.open("rb")).fileno()
+        elif stdin:
             file = stack.enter_context(tempfile.TemporaryFile())
             file.write(stdin)
             file.seek(0)
@@ -86,7 +92,7 @@ def spawn(
                 cwd=cwd,
                 env={**(clean_environment() if env is None else env), OWNER_VARIABLE: OWNER},
                 stdin=source,
-                stdout=subprocess.PIPE,
+                stdout=subprocess.PIPE if talk is None else talk,
                 stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
                 start_new_session=True,
                 pass_fds=pass_fds,
@@ -106,7 +112,7 @@ def run(
     timeout_s: float,
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
-    stdin: bytes = b"",
+    stdin: bytes | Path = b"",
     log: Path | None = None,
     watch: Callable[[bytes], None] | None = None,
     pass_fds: Sequence[int] = (),
@@ -153,6 +159,15 @@ def output(
         cause = "timed out" if result.timed_out else result.all_text.strip()[-500:]
         raise HostError(f"{shlex.join(map(str, argv))} failed: {cause}")
     return result.text
+
+
+def interact(argv: Argv) -> int:
+    """Hand the terminal to a program, and Ctrl-C with it."""
+    before = signal.signal(signal.SIGINT, lambda *_: None)
+    try:
+        return subprocess.run(argv, env={**user_environment(), OWNER_VARIABLE: OWNER}, check=False).returncode
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def stop(child: subprocess.Popen[bytes]) -> None:

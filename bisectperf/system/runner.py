@@ -18,6 +18,9 @@ class Runner(Protocol):
     def run(self, script: str, *, timeout_s: float, stdin: bytes = b"") -> Result:
         """Run a script with `sh`. A time-out is in the result; losing the machine raises."""
 
+    def interact(self, script: str) -> int:
+        """Run a script on the user's terminal, and return its status."""
+
 
 class LocalRunner:
     def run(self, script: str, *, timeout_s: float, stdin: bytes = b"") -> Result:
@@ -27,6 +30,9 @@ class LocalRunner:
         if not result.ok:
             causes.raise_if_hosts_fault(result, "the benchmark")
         return result
+
+    def interact(self, script: str) -> int:
+        return process.interact(["sh", "-c", script])
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,14 @@ class Machine:
     env: Mapping[str, str] = field(default_factory=dict)
 
     def run(self, script: str, *, timeout_s: float, cwd: str | None = None, stdin: bytes = b"") -> Result:
+        return self.runner.run(self._in_place(script, cwd), timeout_s=timeout_s, stdin=stdin)
+
+    def interact(self, script: str, cwd: str | None = None) -> int:
+        return self.runner.interact(self._in_place(script, cwd))
+
+    def _in_place(self, script: str, cwd: str | None) -> str:
         exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in self.env.items())
-        script = f"cd {shlex.quote(cwd or self.home)} || exit; {exports}{script}"
-        return self.runner.run(script, timeout_s=timeout_s, stdin=stdin)
+        return f"cd {shlex.quote(cwd or self.home)} || exit; {exports}{script}"
 
     def check(
         self, script: str, what: str, *, stdin: bytes = b"", timeout_s: float = CHORE_TIMEOUT_S

@@ -6,7 +6,9 @@ import base64
 import contextlib
 import io
 import logging
+import os
 import select
+import socket
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from bisectperf.errors import HostError
+from bisectperf.system import terminal
 from bisectperf.system.capture import Capture, Result
 from bisectperf.system.deadline import Deadline
 
@@ -49,6 +52,7 @@ class Login:
     user: str
     key: Key
     host_key: str  # the server's ed25519 public key in base64; no other is accepted
+    dial: Callable[[], contextlib.AbstractContextManager[socket.socket]] | None = None  # a way to it
 
 
 class SshRunner:
@@ -57,6 +61,7 @@ class SshRunner:
     def __init__(self, login: Login, peer_is_gone: Callable[[], bool] = lambda: False) -> None:
         self._login = login
         self._peer_is_gone = peer_is_gone
+        self._line = contextlib.ExitStack()
         self._connection = fabric.Connection(
             login.host,
             user=login.user,
@@ -92,6 +97,8 @@ class SshRunner:
     def _open(self, deadline: Deadline) -> None:
         where = f"{self._login.user}@{self._login.host}:{self._login.port}"
         try:
+            if self._login.dial:
+                self._connection.connect_kwargs["sock"] = self._line.enter_context(self._login.dial())
             with self._cut_off_at(deadline):
                 self._connection.open()
         except paramiko.BadHostKeyException as error:
@@ -120,8 +127,20 @@ class SshRunner:
             err.add(b"\nthe command was killed by a signal")
         return Result(status, out.finish(), err.finish(), timed_out=status == -1 and deadline.expired)
 
+    def interact(self, script: str) -> int:
+        with self._connection.client.get_transport().open_session(timeout=_ATTEMPT_S) as channel:
+            if os.isatty(0):
+                channel.get_pty(os.environ.get("TERM", "vt100"), *terminal.size())
+            channel.exec_command(script)
+            with terminal.raw():
+                _relay(channel)
+            if (status := int(channel.recv_exit_status())) == -1:
+                raise ConnectionLost("the connection was dropped")
+            return status
+
     def close(self) -> None:
         self._connection.client.close()
+        self._line.close()
 
     @contextlib.contextmanager
     def _cut_off_at(self, deadline: Deadline) -> Iterator[None]:
@@ -142,6 +161,26 @@ class SshRunner:
         finally:
             done.set()
             thread.join()
+
+
+def _relay(channel: paramiko.Channel) -> None:
+    sources, size = [0], terminal.size()
+    while True:
+        ended = channel.closed or channel.eof_received
+        if channel.recv_ready():
+            terminal.write(1, channel.recv(1 << 16))
+        elif channel.recv_stderr_ready():
+            terminal.write(2, channel.recv_stderr(1 << 16))
+        elif ended:
+            return
+        elif 0 in select.select([channel.fileno(), *sources], [], [], 0.5)[0]:
+            if data := os.read(0, 1 << 16):
+                channel.sendall(data)
+            else:
+                channel.shutdown_write()
+                sources = []
+        elif os.isatty(0) and size != (size := terminal.size()):
+            channel.resize_pty(*size)
 
 
 def _exchange(channel: paramiko.Channel, script: str, stdin: bytes, out: Capture, err: Capture) -> int:

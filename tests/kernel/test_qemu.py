@@ -5,7 +5,6 @@ import os
 import shutil
 import signal
 import socket
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -13,17 +12,20 @@ import pytest
 
 from bisectperf import config
 from bisectperf.contracts import Progress
-from bisectperf.errors import CommitError, HostError, TransientError
+from bisectperf.errors import CommitError, TransientError
 from bisectperf.guest import qemu
 from bisectperf.journal import State
 from bisectperf.model import Subject
 from bisectperf.system import process
 from bisectperf.system.repository import Repository
 from bisectperf.trial import Rig
+from tests.support.contract import GuestContract, booted
 from tests.support.program import Running, bisectperf, wait_until
 from tests.test_resume import die_at_write
 
 pytestmark = pytest.mark.kernel
+
+QUICK = {"guest.clock": "host", "guest.accelerator": "tcg"}
 
 
 def qemus(marker):
@@ -39,38 +41,31 @@ def qemus(marker):
 
 @pytest.fixture
 def boot(demo, tmp_path):
-    @contextlib.contextmanager
-    def booted(overrides=None, alter=lambda kernel: kernel):
-        settings = config.load(
-            demo.config_file, {"guest.clock": "host", "guest.accelerator": "tcg"} | (overrides or {})
-        )
-        repository = Repository(settings.tree)
-        with contextlib.closing(Rig(settings, repository, State(tmp_path), Progress())) as rig:
-            kernel = alter(rig.build(Subject(repository.resolve(demo.old)))[0])
-            booted.choice = rig.choose(kernel)
-            with rig.guest.boot(kernel, booted.choice, tmp_path) as machine:
-                yield machine
+    def with_settings(overrides=None):
+        return booted(config.load(demo.config_file, QUICK | (overrides or {})), demo.old, tmp_path)
 
-    yield booted
+    yield with_settings
     assert not qemus(process.OWNER)
 
 
-def test_every_boot_is_fresh_and_shut_in(boot, tmp_path):
+class TestContract(GuestContract):
+    @pytest.fixture
+    def settings(self, demo):
+        return config.load(demo.config_file, QUICK)
+
+    @pytest.fixture
+    def commit(self, demo):
+        return demo.old
+
+
+def test_the_root_is_fresh_and_the_guest_shut_in(boot, tmp_path):
     for _ in range(2):
         with boot() as machine:
-            assert machine.run("mkdir /etc/trace trace", timeout_s=60).ok
+            assert machine.run("mkdir /etc/trace", timeout_s=60).ok
             assert "default" not in machine.run("ip route", timeout_s=60).text
     command = (tmp_path / "qemu-command.txt").read_text()
     assert "restrict=on" in command and "hostfwd=tcp:127.0.0.1:" in command
     assert "Linux version" in (tmp_path / "console.log").read_text()
-
-
-def test_another_kernel_than_the_one_built_is_noticed(boot):
-    with (
-        pytest.raises(HostError, match="not the one just built"),
-        boot(alter=lambda kernel: replace(kernel, build_id="12" * 20)),
-    ):
-        pass
 
 
 def test_a_panic_at_boot_ends_the_wait(boot):
@@ -79,12 +74,6 @@ def test_a_panic_at_boot_ends_the_wait(boot):
     with pytest.raises(CommitError, match=r"Kernel panic.*init /nothing failed") as raised, boot(hang):
         pass
     assert raised.value.stage == "boot"
-
-
-def test_a_panic_in_mid_command_ends_the_wait(boot):
-    with pytest.raises(CommitError, match=r"Kernel panic.*Out of memory") as raised, boot() as machine:
-        machine.run("echo 2 > /proc/sys/vm/panic_on_oom; tail /dev/zero", timeout_s=86400)
-    assert raised.value.stage == "benchmark"
 
 
 def test_a_guest_that_goes_silent_in_mid_command_times_out(boot):
@@ -116,8 +105,7 @@ def test_kvm_that_starts_but_stays_silent_is_not_used(boot, tmp_path, monkeypatc
     wrapper.chmod(0o755)
     monkeypatch.setattr(qemu, "_KVM_SILENCE_S", 1.0)
     with boot({"guest.accelerator": "auto", "guest.qemu": str(wrapper)}):
-        assert boot.choice.choices["accelerator"] == "tcg"
-        assert "emulated" in boot.choice.caveats[0]
+        assert "-accel tcg" in (tmp_path / "qemu-command.txt").read_text()
 
 
 def test_a_job_file_written_for_another_machine(boot, tmp_path):

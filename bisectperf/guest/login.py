@@ -1,0 +1,58 @@
+"""The way into a virtual machine that boots the default root image, whatever its hypervisor."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterator
+
+from bisectperf.errors import CommitError
+from bisectperf.guest.console import Console
+from bisectperf.model import Stage
+from bisectperf.system import ssh
+from bisectperf.system.deadline import Deadline
+
+
+def kernel_words(console: str, root: str, address: str, key: str) -> str:
+    """The command line that init.sh expects. `key` is the public key that may log in."""
+    return (
+        f"console={console} root={root} rootfstype=ext4 rw init=/init panic=-1 oops=panic "
+        f"bisectperf.ip={address} bisectperf.key={key}"
+    )
+
+
+def log_in(
+    console: Console, login: Callable[[str], ssh.Login], deadline: Deadline, silence_s: float | None = None
+) -> ssh.SshRunner:
+    """Wait for the host key on the console, which `login` is then given, and connect."""
+    silence = Deadline(silence_s or deadline.timeout_s)
+    while not console.host_key:
+        if console.dead or deadline.expired or (silence.expired and not console.spoke):
+            last = console.last_line()
+            raise ssh.ConnectionLost(
+                f"it did not come up within {deadline.timeout_s:.0f} s; its last line: {last}"
+                if last
+                else "it printed nothing"
+            )
+        time.sleep(0.05)
+    runner = ssh.SshRunner(login(console.host_key), lambda: console.dead)
+    runner.connect(deadline)
+    return runner
+
+
+@contextlib.contextmanager
+def blame(stage: Stage, console: Console, check_host: Callable[[], None]) -> Iterator[None]:
+    """Replace a failure by its deeper cause. `check_host` raises if the hypervisor's side is at fault."""
+    try:
+        yield
+    except (ssh.ConnectionLost, CommitError) as error:
+        console.wait_for_end(2.0 if console.dead else 0.3)
+        if console.write_error:
+            raise console.write_error from error
+        check_host()
+        if console.dead:
+            cause = console.crash_lines() or f"the guest reset itself after: {console.last_line()}"
+            raise CommitError(stage, cause, console.log) from error
+        if isinstance(error, CommitError):
+            raise CommitError(error.stage, str(error), error.log or console.log) from error
+        raise CommitError(stage, f"the guest does not answer: {error}", console.log) from error

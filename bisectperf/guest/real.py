@@ -1,0 +1,223 @@
+"""`guest.kind: ssh`: a real machine that starts each kernel once, and then returns to its own."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from bisectperf.contracts import Kernel, Requirements
+from bisectperf.errors import CommitError, HostError, Interrupted, TransientError, UsageError
+from bisectperf.guest import leftovers, setup
+from bisectperf.guest.base import GuestContext
+from bisectperf.guest.installation import BOOT_WORD, REBOOT, Installation
+from bisectperf.model import GuestChoice, Stage
+from bisectperf.system import causes, process
+from bisectperf.system.deadline import Deadline
+from bisectperf.system.remote import Remote, Unreachable
+from bisectperf.system.runner import Machine
+
+_LOOK_S = 30.0
+
+
+@dataclass(frozen=True)
+class _Uptime:
+    """One boot of the machine."""
+
+    id: str
+    cmdline: str
+
+    @property
+    def ours(self) -> bool:
+        return BOOT_WORD in self.cmdline
+
+
+class RealMachine:
+    boots = True
+    on_this_host = False
+    # The suffix keeps our modules apart from those of the machine's own kernels.
+    requirements = Requirements({"LOCALVERSION": '"-bisectperf"', "SYSFS": "y", "PROC_FS": "y"})
+
+    def __init__(self, context: GuestContext) -> None:
+        self._context = context
+        self._settings = settings = context.settings
+        self._remote = Remote(settings.host, settings.ssh_config)
+
+    def inputs(self) -> dict[str, str]:
+        return self._versions
+
+    @cached_property
+    def _versions(self) -> dict[str, str]:
+        remote, tools = self._remote, self._context.needs.programs
+        remote.connect(0 if not self._context.notes.exists() else self._settings.boot_timeout)
+        missing = remote.missing(
+            ["tar", "setsid", *tools, *(["kexec"] if self._settings.start == "kexec" else [])]
+        )
+        if self._settings.start == "grub" and len(remote.missing(["grub-reboot", "grub2-reboot"])) == 2:
+            missing.append("grub-reboot")
+        if missing:
+            raise UsageError(f"not installed on {remote.name}: {', '.join(missing)}", "Install it there.")
+        said = {tool: remote.check(f"{shlex.quote(tool)} --version", f"asking {tool}") for tool in tools}
+        return {tool: text.strip().partition("\n")[0] for tool, text in said.items()}
+
+    def describe(self) -> list[str]:
+        start = "kexec -l KERNEL" if self._settings.start == "kexec" else "grub-reboot ENTRY && reboot"
+        return [f"ssh {self._settings.host} {start}  # once; then back to the default kernel"]
+
+    def choose(self, kernel: Kernel, folder: Path) -> GuestChoice:
+        self._remote.connect(self._settings.boot_timeout)
+        script = "sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo; cat /sys/class/dmi/id/sys_vendor || :"
+        about = ", ".join(self._remote.check(script, "a look").strip().splitlines())
+        caveats = ["The machine is a guest of QEMU, so its speeds are not those of hardware."] * (
+            "QEMU" in about
+        )
+        facts = {"guest": f"a machine of its own ({about}), started by {self._settings.start}"}
+        return GuestChoice({}, facts, tuple(caveats))
+
+    @contextlib.contextmanager
+    def boot(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> Iterator[Machine]:
+        setup.require_image(kernel)
+        context, settings = self._context, self._settings
+        leftovers.clear(context.notes)
+        self._remote.connect(settings.boot_timeout)
+        installation = Installation(kernel, settings.folder)
+        errand = leftovers.Errand(
+            installation.name,
+            installation.removal(),
+            settings.host,
+            str(settings.ssh_config or ""),
+            settings.power_cycle,
+            str(context.folder),
+            settings.boot_timeout,
+        )
+        before = self._default_kernel()
+        errand.note(context.notes)
+        try:
+            self._install(installation, kernel)
+            running = self._start(installation, before, errand, folder)
+            try:
+                yield self._set_up(installation, kernel, folder)
+            except Unreachable as error:
+                raise self._explain_loss(running, errand, error) from error
+        except Interrupted:
+            with contextlib.suppress(HostError):  # the user is waiting; the note stays if this fails
+                self._remote.connect()
+                errand.run(self._remote, context.notes)
+            raise
+        except Exception as error:
+            # After a refusal or a failed power cycle, more waiting would only hide the cause.
+            if isinstance(error, CommitError | TransientError) or not self._remote.dropped:
+                self._restore(errand)
+            raise
+        self._restore(errand)
+
+    def close(self) -> None:
+        self._remote.close()
+
+    def _look(self) -> _Uptime:
+        self._remote.connect()
+        text = self._remote.check(
+            "cat /proc/sys/kernel/random/boot_id /proc/cmdline", "a look", timeout_s=_LOOK_S
+        )
+        return _Uptime(*text.split("\n")[:2])
+
+    def _await(self, other_than: _Uptime | None = None) -> _Uptime | None:
+        """The machine's answer, from another boot if one is given. None if that does not come in time."""
+        deadline = Deadline(self._settings.boot_timeout)
+        while not deadline.expired:
+            with contextlib.suppress(Unreachable):
+                if (now := self._look()) != other_than:
+                    return now
+            self._remote.close()  # a kernel that is replaced does not say goodbye
+            time.sleep(2)
+        return None
+
+    def _default_kernel(self) -> _Uptime:
+        """An interrupted run leaves the machine on its way back to that."""
+        now = self._look()
+        if now.ours and (now := self._await(now) or now).ours:
+            raise HostError(f"{self._remote.name} is running the kernel of another bisection", "Restart it.")
+        return now
+
+    def _install(self, installation: Installation, kernel: Kernel) -> None:
+        with tempfile.NamedTemporaryFile(prefix="bisectperf-") as archive:
+            pack = ["tar", "-cf", archive.name, "--exclude=./vmlinux", "-C", str(kernel.folder), "."]
+            process.output(pack, timeout_s=3600)
+            self._remote.check(installation.install(), "installing the kernel", stdin=Path(archive.name))
+
+    def _start(
+        self, installation: Installation, before: _Uptime, errand: leftovers.Errand, folder: Path
+    ) -> _Uptime:
+        settings = self._settings
+        script = installation.start(settings.start, settings.cmdline)
+        (folder / "start.sh").write_text(script)
+        result = self._remote.run(script, timeout_s=600)
+        if not result.ok:
+            cause = causes.explain(result)
+            if result.status == installation.UNLOADABLE and "file type" in cause:
+                raise CommitError("boot", f"kexec cannot load this kernel: {cause}")
+            raise HostError(f"starting the kernel on {self._remote.name} failed: {cause}")
+        self._remote.close()
+        now = self._await(before)
+        if now is None:
+            with contextlib.suppress(Unreachable):
+                if self._look() == before:
+                    raise HostError(
+                        f"{self._remote.name} did not restart within {settings.boot_timeout:.0f} s"
+                    )
+            raise self._rescue("boot", f"it did not come up within {settings.boot_timeout:.0f} s", errand)
+        if installation.name not in now.cmdline:
+            raise CommitError(
+                "boot", "it crashed while booting, and the machine came back on its default kernel"
+            )
+        return now
+
+    def _set_up(self, installation: Installation, kernel: Kernel, folder: Path) -> Machine:
+        own, settings = installation.own, self._settings
+        env = {"BISECTPERF_ARTIFACTS": f"{own}/artifacts", "BISECTPERF_SCRATCH": f"{own}/scratch"}
+        env |= {f"BISECTPERF_DISK_{name.upper()}": str(disk.device) for name, disk in settings.disks.items()}
+        machine = Machine(self._remote, f"{own}/scratch", f"{own}/files", f"{own}/scratch", env)
+        setup.prove_identity(machine, kernel)
+        setup.set_sysctls(machine, settings.sysctls)
+        return machine
+
+    def _explain_loss(self, running: _Uptime, errand: leftovers.Errand, error: Unreachable) -> Exception:
+        now = self._await()
+        if now is None:
+            return self._rescue("benchmark", "the machine went silent", errand)
+        if now != running:
+            return CommitError(
+                "benchmark", "the kernel crashed, and the machine came back on its default one"
+            )
+        return TransientError(str(error))
+
+    def _rescue(self, stage: Stage, cause: str, errand: leftovers.Errand) -> CommitError:
+        """The fault is the kernel's only if the machine works again without it."""
+        name = self._remote.name
+        if not errand.power_cycle:
+            raise HostError(
+                f"{name} hangs: {cause}", "Reset it and resume. With guest.power_cycle, we would."
+            )
+        self._context.progress.note(f"{name} does not answer, so its power is cycled.")
+        self._remote.close()
+        errand.cycle_power()
+        if self._await() is None:
+            raise HostError(f"{name} does not answer, even after guest.power_cycle", "Look at its console.")
+        return CommitError(stage, f"{cause}; the machine was reset")
+
+    def _restore(self, errand: leftovers.Errand) -> None:
+        """Back to the default kernel, which then removes the files. The other one may be too ill for that."""
+        now = self._await()
+        if now and errand.name in now.cmdline:
+            with contextlib.suppress(Unreachable):
+                self._remote.run(REBOOT, timeout_s=_LOOK_S)
+            self._remote.close()
+            now = self._await(now)
+        if now is None:
+            self._rescue("boot", "it did not return to its default kernel", errand)
+        errand.run(self._remote, self._context.notes)

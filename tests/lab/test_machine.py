@@ -1,0 +1,87 @@
+"""The ssh back end, with a QEMU guest that boots through GRUB as the machine."""
+
+import base64
+import contextlib
+import os
+import signal
+
+import pytest
+
+from bisectperf import config
+from bisectperf.contracts import Progress
+from bisectperf.journal import State
+from bisectperf.model import Subject
+from bisectperf.system.repository import Repository
+from bisectperf.trial import Rig
+from tests.support.contract import GuestContract
+from tests.support.program import Running, bisectperf, wait_until
+
+pytestmark = pytest.mark.lab
+
+INSTALL_GRUB = """
+mkdir -p /boot/grub; cp -r /usr/lib/grub/i386-pc /boot/grub; grub-editenv /boot/grub/grubenv create
+printf '%s\\n' GRUB_TIMEOUT=0 GRUB_TERMINAL=serial GRUB_SERIAL_COMMAND=serial GRUB_DISABLE_LINUX_UUID=true \\
+    GRUB_CMDLINE_LINUX='"console=ttyS0 net.ifnames=0"' > /etc/default/grub
+grub-mkconfig -o /boot/grub/grub.cfg
+echo '# the owner of the machine wrote this' > /boot/grub/custom.cfg
+grub-mkimage -O i386-pc -p '(hd0)/boot/grub' biosdisk ext2 | base64
+sync
+"""
+STATE = "find /boot /lib/modules /var/lib -maxdepth 1 | sort; cat /boot/grub/custom.cfg /proc/cmdline"
+
+
+@pytest.fixture(scope="module")
+def machine(host, configure, history):
+    settings = config.load(configure(host.folder, kind="ssh", host="lab"))
+    with contextlib.closing(Rig(settings, Repository(settings.tree), State(host.folder), Progress())) as rig:
+        own_kernel = rig.build(Subject(history["first"]))[0].image  # it boots in a tenth of Debian's time
+    host.put(own_kernel, "/boot/vmlinuz-99")
+    with host.running("-kernel", own_kernel, "-append", "console=ttyS0 root=/dev/vda"):
+        (host.folder / "grub").write_bytes(base64.b64decode(host.run(INSTALL_GRUB)))
+    with host.running("-kernel", host.folder / "grub"):
+        yield host
+
+
+@pytest.fixture
+def real(machine, configure, tmp_path):
+    """Writes the config. Afterwards, the machine must be as it was."""
+    before = machine.run(STATE)
+    keys = {"kind": "ssh", "host": "lab", "ssh_config": str(machine.ssh_config), "boot_timeout": "90s"}
+    yield lambda **more: configure(tmp_path, power_cycle=machine.power_cycle, **keys, **more)
+    assert machine.run(STATE) == before
+
+
+class TestContract(GuestContract):
+    @pytest.fixture
+    def settings(self, real):
+        return config.load(real())
+
+    @pytest.fixture
+    def commit(self, history):
+        return history["old"]
+
+
+def test_a_bisection_by_kexec_that_is_killed_and_skips_a_panic(real, history, tmp_path):
+    real()
+    running = Running(["run", "--good", history["old"], "--bad", history["new"]], tmp_path)
+    wait_until(lambda: [*tmp_path.glob(".bisectperf/boots/*/dmesg.txt")], timeout_s=3600)
+    os.kill(running.pid, signal.SIGKILL)
+    running.wait()
+    ended = bisectperf("resume", cwd=tmp_path, timeout_s=7200)
+    assert ended.status == 0 and f"first bad commit is {history['slow']}" in ended.out, ended.err
+    assert "which an earlier run had left" in ended.err
+    (skip,) = (
+        failure for failure in State(tmp_path / ".bisectperf").read().failures if failure.action == "skip"
+    )
+    assert skip.subject.commit == history["panics"] and "crashed while booting" in skip.cause
+
+
+def test_grub_starts_a_kernel_once_so_a_hang_ends_on_the_default_one(real, history, tmp_path):
+    real(start="grub", cmdline="loglevel=4")
+    ended = bisectperf(
+        "compare", history["old"], history["hangs"], "--runs", "1", cwd=tmp_path, timeout_s=3600
+    )
+    trail = State(tmp_path / ".bisectperf").read()
+    assert [sample.subject.commit for sample in trail.samples] == [history["old"]], ended.err
+    assert "BOOT_IMAGE=/boot/bisectperf-" in (tmp_path / ".bisectperf" / trail.boots[0].dmesg).read_text()
+    assert trail.failures[-1].subject.commit == history["hangs"] and "was reset" in trail.failures[-1].cause
