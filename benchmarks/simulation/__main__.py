@@ -15,7 +15,7 @@ GRAPHS = 5  # that the trials take turns on
 Cases = Sequence[tuple[Dag, int]]  # a graph and a seed
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.simulation",
         description=__doc__,
@@ -35,7 +35,7 @@ def main() -> None:
         "--unequal", type=float, default=1.0, metavar="F", help="every second worker is F times as fast"
     )
     parser.add_argument("--speed", action="store_true", help="time the decisions instead")
-    options = parser.parse_args()
+    options = parser.parse_args(arguments)
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
         parser.error(f"no such scenario: {', '.join(unknown)}")
     if options.trials < 1 or options.git_runs < 1 or options.commits < 50:
@@ -59,6 +59,7 @@ def main() -> None:
     print(
         f"\nTrials: {len(trials):,}. Commits blamed: {sum(t.blamed for t in trials):,}, "
         f"of which innocent: {sum(t.innocent for t in trials)}. "
+        f'False "no difference": {sum(t.overlooked for t in trials)}. '
         f"Most kernels in a search: {max(t.kernels for t in trials)}. "
         f"CPU time a search: {mean(t.cpu_s for t in trials):.2f} s."
     )

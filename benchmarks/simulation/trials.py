@@ -23,6 +23,7 @@ class Trial:
     verdict: Literal["right", "wrong", "unsure"]  # wrong: an innocent commit was blamed
     blamed: int
     innocent: int
+    overlooked: bool  # the answer was "no difference", although there is one
     builds: int
     kernels: int  # different ones that were measured
     runs: int
@@ -68,6 +69,7 @@ def _score(lab: Lab, blamed: set[int], answered: bool, start: float) -> Trial:
         verdict="wrong" if blamed - culprits else "right" if answered and blamed == culprits else "unsure",
         blamed=len(blamed),
         innocent=len(blamed - culprits),
+        overlooked=answered and bool(culprits) and not blamed,
         builds=lab.builds,
         kernels=len({sample.kernel for sample in lab.samples}),
         runs=len(lab.samples),

@@ -81,6 +81,14 @@ SCENARIOS = {
         live=1 / 8,
         costs=SMALL_KERNEL,
     ),
+    "loaded": Scenario(
+        "as eighth, with 2% noise and a load that halves the speed too",
+        (0.5,),
+        hosts.on_and_off(hosts.steady(0.02), loss=0.5, spell_runs=8),
+        boots=0.01,
+        live=1 / 8,
+        costs=SMALL_KERNEL,
+    ),
     "sparse": Scenario(
         "as quarter, one commit in 32 touches built code", (0.75,), hosts.steady(0.03), live=1 / 32
     ),

@@ -40,6 +40,7 @@ class Observations:
     freedom: float  # runs that count, less one for each spell
     rounding: float  # noise that the values cannot show
     timeouts: int
+    outliers: int  # runs that have all but lost their weight
 
     def count(self, subject: Subject) -> int:
         """How many visits to the subject's kernel count."""
@@ -56,10 +57,12 @@ def observe(
     pause_s: float,
     threshold: float | None = None,
     built: Mapping[Subject, str] | None = None,
+    sift: bool = True,
 ) -> Observations:
     """Both ends must have samples. With a threshold, only a run's side of it is kept, as 0 or 1.
 
     A subject in `built` that has no samples counts as measured if its kernel has some.
+    Without `sift`, outliers keep their weight.
     """
     subjects, kernels = _number(samples, ends, built or {})
     samples, spell = _by_spell(samples, pause_s)
@@ -72,8 +75,8 @@ def observe(
 
     group = np.unique(spell * len(subjects) + kernels[subject], return_inverse=True)[1]
     middles = medians(values, kernels[subject])[kernels]
-    weights = run_weights(values, group, harmless=abs(middles[NEW] - middles[OLD]) / 10)
-
+    harmless = abs(middles[NEW] - middles[OLD]) / 10
+    weights = run_weights(values, group, harmless) if sift else np.ones(len(values))
     kept = weights > 0.01
 
     opens = [True] + [not b.boot or b.boot != a.boot or b.subject != a.subject for a, b in pairwise(samples)]
@@ -98,6 +101,7 @@ def observe(
         within_squares=float(weights @ (values - value[visit]) ** 2),
         freedom=float(kept.sum() - spell[-1] - 1),
         rounding=_rounding(values[kept], group[kept]) if threshold is None else VERDICT_NOISE,
+        outliers=int(np.sum(weights < 0.1)),
         timeouts=int(np.isinf(raw).sum()),
     )
 

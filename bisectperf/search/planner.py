@@ -137,6 +137,12 @@ class Search:
         classes = classify(graph, scope, probes, self._belief.classes if self._belief else None)
         self._belief = belief = believe(graph, study, classes, self._belief)
         hunt = pursue(belief)
+        if (hunt.refuted or hunt.stalled) and not hunt.requests and study.seen.outliers:
+            # On a host that jumps between levels, setting runs aside can itself make up a step.
+            doubting = believe(graph, study.unsifted(), classes, None)
+            again = pursue(doubting)
+            if again.requests or len(again.culprits) > len(hunt.culprits):
+                belief, hunt = doubting, again
         shift = next_shift(belief, hunt) if study.parallel and hunt.requests else Shift(hunt.requests)
         granted, spent = afford(study, shift.requests) if shift.requests else ([], "")
         # Anything short of a full answer waits for the pending work, which may yet bring one.

@@ -27,8 +27,9 @@ class Study:
         evidence: Evidence,
         samples: Sequence[Sample],
         built: Mapping[Subject, str],
+        sift: bool = True,
     ) -> None:
-        """`samples` and `built` are the parts of the evidence that count."""
+        """`samples` and `built` are the parts of the evidence that count. `sift` sets outliers aside."""
         self.old, self.new = ends
         self.goal = goal
         self.evidence = evidence
@@ -37,6 +38,7 @@ class Study:
         self.random = random.Random(f"{goal.seed}/{len(evidence.samples)}/{len(evidence.unusable)}")
         self.min_change = max(math.log1p(goal.min_change), 1e-6)
         self.built = built
+        self.sift = sift
         machines = [{sample.machine for sample in self.samples if sample.subject == end} for end in ends]
         self.has_ends = not machines[0].isdisjoint(machines[1])
         self.pending = dict.fromkeys(request.subject for request in evidence.pending)
@@ -69,9 +71,14 @@ class Study:
         return self.costs.run_s > self.costs.build_s
 
     def frugal(self, size: float) -> bool:
-        """Whether runs are dear and a change of this size is plain, so that fewer of them will do."""
-        dear = self.costs.run_s > DEAR * self.costs.build_s
-        return dear and size**2 > PLAIN**2 * self.fit.visit_variance(self.runs_per_visit)
+        """Whether few runs will do: they are dear, none has been off, and a change of this size is plain."""
+        if self.costs.run_s <= DEAR * self.costs.build_s or self.seen.outliers:
+            return False
+        return size**2 > PLAIN**2 * self.fit.visit_variance(self.runs_per_visit)
+
+    def unsifted(self) -> Study:
+        """The same, with outliers taken as the noise itself."""
+        return Study((self.old, self.new), self.goal, self.evidence, self.samples, self.built, sift=False)
 
     def same_kernel(self, one: Subject, other: Subject) -> bool:
         built = self.evidence.built
@@ -107,7 +114,9 @@ class Study:
 
     def _observe(self, threshold: float | None) -> Observations:
         pause_s = PAUSE_S + 3 * (self.costs.build_s + self.costs.boot_s + self.costs.run_s)
-        return observe(self.samples, (self.old, self.new), self.goal.better, pause_s, threshold, self.built)
+        return observe(
+            self.samples, (self.old, self.new), self.goal.better, pause_s, threshold, self.built, self.sift
+        )
 
     def _fit(self, seen: Observations) -> Fit:
         return fit_noise(seen, guess=min(self.min_change, 0.01))

@@ -10,7 +10,7 @@ from benchmarks.simulation.graphs import Dag, name, number
 from benchmarks.simulation.lab import Lab
 from benchmarks.simulation.worlds import World
 from bisectperf.model import Subject, Summary
-from bisectperf.planning import Goal
+from bisectperf.planning import Goal, Plan
 from bisectperf.search import Search
 
 # 0 is the old end. Two branches, 1-2-3 and 4-5-6, meet in the merge 7; then come 8 and 9.
@@ -28,6 +28,14 @@ def shaped(dag: Dag, levels: dict[int, float]) -> Lab:
 
 def search(lab: Lab, **goal: Any) -> Summary:
     return lab.finish(Search(lab.world.dag.history, Goal(**goal)))
+
+
+def after_the_ends(lab: Lab, planner: Search) -> Plan:
+    """Measures the ends, and gives the first plan of the hunt."""
+    while (plan := planner.plan(lab.evidence())).summary.phase == "ends":
+        for request in plan.requests:
+            lab.measure(request)
+    return plan
 
 
 def blamed(summary: Summary) -> list[int]:

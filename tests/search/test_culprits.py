@@ -19,6 +19,11 @@ def test_any_place_in_any_range(size: int, culprit: int) -> None:
     assert (summary.outcome, blamed(summary)) == ("found", [culprit])
 
 
+def test_a_merge_at_the_new_end() -> None:
+    dag = Dag(list(DIAMOND.parents[:8]), outside=1)
+    assert blamed(search(shaped(dag, {7: 0.9}))) == [7]
+
+
 def test_figures_of_a_culprit() -> None:
     lab = lab_for(line(30), {12: 0.75})
     summary = search(lab)

@@ -10,7 +10,17 @@ import pytest
 from benchmarks.simulation.graphs import line
 from bisectperf.planning import Costs, Goal
 from bisectperf.search import Search
-from tests.search.common import blamed, lab_for, remaining, search, shaped, short, subject, told
+from tests.search.common import (
+    after_the_ends,
+    blamed,
+    lab_for,
+    remaining,
+    search,
+    shaped,
+    short,
+    subject,
+    told,
+)
 
 
 def test_no_difference_says_what_it_could_have_seen() -> None:
@@ -106,10 +116,7 @@ def test_forecast_after_the_ends() -> None:
     lab = lab_for(line(500), {123: 0.8})
     lab.costs = Costs(build_s=300, boot_s=20, run_s=30)
     planner = Search(lab.world.dag.history, Goal())
-    while (plan := planner.plan(lab.evidence())).summary.phase == "ends":
-        for request in plan.requests:
-            lab.measure(request)
-    forecast, spent_s = plan.summary, lab.spent_s
+    forecast, spent_s = after_the_ends(lab, planner).summary, lab.spent_s
     assert set(lab.built) == {subject(0), subject(500)}
     assert forecast.change and forecast.change.low < -0.2 < forecast.change.high
     assert forecast.commits_left == pytest.approx(500, abs=25)

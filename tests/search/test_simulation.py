@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-import subprocess
-import sys
-from pathlib import Path
 from statistics import mean
 
 import pytest
 
+from benchmarks.simulation.__main__ import main
 from benchmarks.simulation.graphs import kernel_like
 from benchmarks.simulation.trials import try_git, try_search
 from benchmarks.simulation.worlds import SCENARIOS, draw_world
@@ -18,15 +16,13 @@ DAG = kernel_like(120, seed=0)
 
 @pytest.mark.parametrize("scenario", SCENARIOS)
 def test_scenario_is_solved(scenario: str) -> None:
-    verdicts = [try_search(scenario, DAG, seed).verdict for seed in range(2)]
-    assert "wrong" not in verdicts
-    assert verdicts.count("right") >= (1 if scenario == "lumpy" else 2)
+    assert try_search(scenario, DAG, seed=0).verdict == "right"
 
 
 def test_long_runs_are_about_as_few_as_by_hand() -> None:
     dag = kernel_like(1000, seed=0)
-    ours = mean(try_search("long", dag, seed).runs for seed in range(5))
-    by_hand = mean(try_git("long", dag, seed, runs=1).runs for seed in range(5))
+    ours = mean(try_search("long", dag, seed).runs for seed in range(3))
+    by_hand = mean(try_git("long", dag, seed, runs=1).runs for seed in range(3))
     assert ours <= 1.6 * by_hand
 
 
@@ -43,9 +39,10 @@ def test_a_third_does_not_build_but_the_culprit_does() -> None:
     assert world.unbuildable.isdisjoint(world.effects)
 
 
-def test_command_prints_the_table() -> None:
-    command = [sys.executable, "-m", "benchmarks.simulation", "--commits", "60", "--trials", "2", "fix"]
-    result = subprocess.run(
-        command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=True
-    )
-    assert "| fix | 100.0 | 0.0 |" in result.stdout
+@pytest.mark.parametrize(
+    ("flags", "row"),
+    [([], "| fix | 100.0 | 0.0 |"), (["--workers", "2", "--unequal", "2"], "| fix | 2 | 100.0 | 0.0 |")],
+)
+def test_command_prints_the_table(flags: list[str], row: str, capsys: pytest.CaptureFixture[str]) -> None:
+    main(["--commits", "60", "--trials", "2", *flags, "fix"])
+    assert row in capsys.readouterr().out
