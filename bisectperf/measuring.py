@@ -85,8 +85,9 @@ class Measurer:
             if self._guest.boots:
                 seen = self._look(ready, folder / "dmesg.txt", "before the first run")
                 dmesg = self._keep(folder / "dmesg.txt", ready.witness.messages)
+                facts = ready.versions | ({"clocksource": seen.clock} if seen.clock else {})
                 seconds = time.monotonic() - began
-                emit(replace(boot, seconds=seconds, dmesg=dmesg, mounts=seen.mounts, facts=ready.versions))
+                emit(replace(boot, seconds=seconds, dmesg=dmesg, mounts=seen.mounts, facts=facts))
             for number in range(1, request.runs + 1):
                 self._progress.activity(request.subject, "run", f"{number} of {request.runs}")
                 output, began = folder / f"run-{number}.txt", time.monotonic()

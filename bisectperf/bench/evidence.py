@@ -10,7 +10,8 @@ from bisectperf.system.runner import Machine
 
 _DIVIDER = "--- bisectperf ---"
 _COUNTERS = "cat /proc/vmstat /proc/diskstats"
-_KERNEL = ("cat /proc/sys/kernel/tainted", "cat /proc/mounts", "dmesg")
+_CLOCK = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+_KERNEL = ("cat /proc/sys/kernel/tainted", "cat /proc/mounts", f"cat {_CLOCK}", "dmesg")
 _DIED = 1 << 7  # the taint flag D
 _OOPS = re.compile(
     r"^(?:<\d+>)?(?:\[[^\]\n]*\] ?)*"
@@ -34,6 +35,7 @@ class Seen:
     taint: int | None = None
     mounts: dict[str, str] = field(default_factory=dict)
     counters: dict[str, float] = field(default_factory=dict)
+    clock: str = ""  # a guest that falls back to jiffies loses time on a busy host
 
     @property
     def oops(self) -> str:
@@ -61,10 +63,10 @@ class Witness:
     def look(self) -> Seen:
         if not (self._kernel or self._counters):
             return Seen()
-        commands = (_COUNTERS, f"cat {self._before}", *(_KERNEL if self._kernel else ":::"))
+        commands = (_COUNTERS, f"cat {self._before}", *(_KERNEL if self._kernel else [":"] * len(_KERNEL)))
         script = "".join(f"{command} 2> /dev/null; echo '{_DIVIDER}'; " for command in commands)
         parts = self._machine.check(script, "reading the kernel's state").text.split(f"{_DIVIDER}\n")
-        after, before, taint, mounts, log = parts[:5]
+        after, before, taint, mounts, clock, log = parts[:6]
         messages, self._log = _added(self._log, log), log
         self.messages += messages
         known = _counters(before)
@@ -74,6 +76,7 @@ class Witness:
             int(taint) if taint.strip().isdigit() else None,
             _mounts(mounts),
             {name: float(value) for name, value in grown.items() if value},
+            clock.strip(),
         )
 
 

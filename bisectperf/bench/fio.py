@@ -9,7 +9,7 @@ from pathlib import Path
 from bisectperf.bench import fio_job, fio_json, fio_logs, fio_totals, uploads, variables
 from bisectperf.bench.base import BadOutput, Reading, deciding
 from bisectperf.config.benchmark import BenchmarkSettings
-from bisectperf.errors import CommitError, UsageError
+from bisectperf.errors import CommitError
 from bisectperf.system import files
 from bisectperf.system.capture import Result
 from bisectperf.system.runner import Machine
@@ -32,11 +32,6 @@ class FioBenchmark:
         )
         self.metric = deciding(settings, "this fio job", _metric_names(self._job, bool(settings.window)))
         self._logs = fio_logs.Logs(self._job, self.metric, settings.window)
-        for runtime in self._job.values("runtime"):
-            if settings.window and (fio_job.seconds(runtime) or settings.window) < settings.window:
-                raise UsageError(
-                    f"benchmark.window is {settings.window:g} s, longer than the job's runtime={runtime}"
-                )
 
     def inputs(self) -> dict[str, str]:
         return {"job file": files.digest(self._job.text()), **uploads.inputs(self._settings.files)}

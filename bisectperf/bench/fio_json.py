@@ -12,9 +12,12 @@ from bisectperf.bench import fio_job, fio_totals
 from bisectperf.bench.base import SEVERAL, BadOutput, must_agree
 from bisectperf.bench.fio_totals import Flow
 
-START = re.compile(r'\{\s*"fio version"')
+# A tool such as jq may have sorted the keys.
+_START = re.compile(r'\{\s*"(fio version|client_stats|disk_util|global options|jobs)"')
+_FIGURES = {"groupid", "error", "io_bytes", "bw", "bw_bytes", "iops", "total_ios", "mean"}
 # With one of these, a job may rightly end before its time.
-_EARLY_ENDS = {"exitall", "exit_what", "steadystate", "ss", "io_size", "io_limit", "number_ios", "read_iolog"}
+_EARLY_ENDS = re.compile(r"steadystate|ss|io_(size|limit)|number_ios|read_iolog|latency_target|fill_\w+")
+_NO_GROUP = (-1, 2**32 - 1)  # the empty row that fio 3.33 prints for a job with stats=0
 _NO_ETA = 2**31 - 1  # in the first seconds
 
 
@@ -28,26 +31,26 @@ def read(text: str) -> tuple[list[Flow], list[int]]:
     try:
         document = _last_document(text)
         rows = document["client_stats"] if "client_stats" in document else document["jobs"]
-        jobs = [job for job in rows if job["jobname"] != "All clients"]
-        options = [{**document.get("global options", {}), **job.get("job options", {})} for job in jobs]
-        for job, own in zip(jobs, options, strict=True):
+        jobs = [job for job in rows if job["groupid"] not in _NO_GROUP and job["jobname"] != "All clients"]
+        for job in jobs:
             if job["error"] or job.get("total_err"):
                 error = job["error"] or job.get("first_error")
                 raise BadOutput(f"fio's job {job['jobname']} had error {error}")
             if 0 < job.get("eta", 0) < _NO_ETA:
                 raise BadOutput(f"fio's report is from the middle of a run, with {job['eta']} s to go")
-            if not any(_EARLY_ENDS.intersection(others) for others in options):
-                _check_time(job, own)
+        _check_time(jobs, document.get("global options", {}))
         flows = [flow for job in jobs for flow in _flows(job)]
         return flows, sorted({int(job["groupid"]) for job in jobs})
-    except (LookupError, TypeError, AttributeError, ValueError, OverflowError) as error:
+    except KeyError as error:
+        raise BadOutput(f"fio's JSON lacks the key {error}") from error
+    except (IndexError, TypeError, AttributeError, ValueError, OverflowError) as error:
         raise BadOutput(f"fio's JSON is not as expected: {error!r}") from error
 
 
 def _last_document(text: str) -> Any:
     """Notes can come before the brace, and with --status-interval there are several documents."""
     documents, end = [], 0
-    for start in START.finditer(text):
+    while start := _START.search(text, end):
         try:
             document, end = json.JSONDecoder(object_pairs_hook=_object).raw_decode(text, start.start())
         except (ValueError, RecursionError) as error:
@@ -67,15 +70,26 @@ def _last_document(text: str) -> Any:
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     """fio itself repeats options and unused percentiles. Any other repeat means that lines got lost."""
     found = dict(pairs)
-    if len(found) < len(pairs) and {"jobname", "io_bytes", "mean"} & set(found):
+    if found.keys().isdisjoint({"jobname", "io_bytes", "mean"}):
+        return found
+    if len(found) < len(pairs):
         raise ValueError("two parts of the report run into each other")
+    for key in sorted(_FIGURES.intersection(found)):
+        if not isinstance(found[key], int | float):
+            raise ValueError(f'"{key}" is {json.dumps(found[key])[:40]}, which is no number')
     return found
 
 
-def _check_time(job: Any, options: dict[str, str]) -> None:
-    wanted_s = fio_job.seconds(options.get("runtime", ""))
-    if wanted_s and options.get("time_based", "0") != "0" and job.get("elapsed", wanted_s) < wanted_s - 1:
-        raise BadOutput(f"fio's job {job['jobname']} ended after {job['elapsed']} of its {wanted_s:g} s")
+def _check_time(jobs: list[Any], shared: dict[str, str]) -> None:
+    """With `exitall`, the first job to end stops the others, so only the shortest time is certain."""
+    times_s = []
+    for job in jobs:
+        options = {**shared, **job.get("job options", {})}
+        timed = options.get("time_based", "0") != "0" and not any(map(_EARLY_ENDS.fullmatch, options))
+        times_s.append((fio_job.seconds(options.get("runtime", "")) or 0) if timed else 0)
+    elapsed_s = max((job.get("elapsed", math.inf) for job in jobs), default=math.inf)
+    if elapsed_s < min(times_s, default=0) - 1:
+        raise BadOutput(f"fio ended after {elapsed_s} of its {min(times_s):g} s")
 
 
 def _flows(job: Any) -> Iterator[Flow]:

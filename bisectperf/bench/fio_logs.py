@@ -14,6 +14,7 @@ from bisectperf.bench import fio_job, fio_totals
 from bisectperf.bench.base import BadOutput, Metric, Series
 from bisectperf.bench.fio_job import DIRECTIONS, Job, Section
 from bisectperf.bench.fio_totals import Flow
+from bisectperf.errors import UsageError
 
 FOLDER_VARIABLE = "BISECTPERF_LOGS"
 _HEADER = re.compile(r"^==> (.*) <==\n", re.MULTILINE)
@@ -43,6 +44,11 @@ class Logs:
         self._job = job
         self._window_s = window_s
         words = metric.name.split(".") if window_s and not metric.from_command else [""]
+        # A short group that does not decide, such as one that fills a file, counts whole.
+        named = {one.group for one in job.sections if words[0] == f"group{one.group}"}
+        self._deciding = named or {one.group for one in job.sections}
+        for group in self._deciding if window_s else ():
+            _check_window([one for one in job.sections if one.group == group], window_s or 0)
         self._histogram = words[-1].startswith("p")
         # Rates are sampled twice a second in any case. A latency log costs time at each I/O.
         self._latency = words[-1] == "mean" or any(one.has("write_lat_log") for one in job.sections)
@@ -65,6 +71,8 @@ class Logs:
         if self._histogram and self._window_s:
             every_ms = str(max(10, round(self._window_s * 100)))
             ours |= {"write_hist_log": prefix, "log_hist_msec": every_ms, "log_hist_coarseness": "0"}
+        if section.get("stats") == "0":  # a background load, which the report leaves out too
+            ours = {}
         kept = [option for option in section.options if not _OURS.fullmatch(option[0])]
         return replace(section, options=(*kept, *ours.items()))
 
@@ -86,13 +94,17 @@ class Logs:
         series = self._series(tracks, ends_s, reach_s) if tracks else {}
         if not self._window_s:
             return series, []
+        flows: list[Flow] = []
         for group, end_s in ends_s.items():
-            if not any(track.section.group == group for track in tracks):
-                raise BadOutput("fio's run was too short to write a log, so it has no window")
-            if end_s < self._window_s - 2 * step_s:
-                raise BadOutput(f"fio ran for {end_s:.1f} s, less than the window of {self._window_s:g} s")
-        spans = {group: (max(0.0, end - self._window_s), end) for group, end in ends_s.items()}
-        return series, [_within(track, *spans[track.section.group], reach_s, whole) for track in tracks]
+            own = [track for track in tracks if track.section.group == group]
+            if own and end_s >= self._window_s - 2 * step_s:
+                start_s = max(0.0, end_s - self._window_s)
+                flows += [_within(track, start_s, end_s, reach_s, whole) for track in own]
+            elif group in self._deciding:
+                raise BadOutput(f"fio's logs do not cover the window of {self._window_s:g} s")
+            else:
+                flows += [flow for flow in whole if flow.group == group]
+        return series, flows
 
     def _end_s(self, group: int, tracks: Sequence[_Track], whole: Sequence[Flow]) -> float:
         """The last moments of a run are in no row. A longer silence is a stall, and counts."""
@@ -137,6 +149,17 @@ class Logs:
         for (number, _, direction), logs in found.items():
             if "iops" in logs and "bw" in logs:
                 yield _Track(self._job.sections[number], DIRECTIONS[direction], logs)
+
+
+def _check_window(group: Sequence[Section], window_s: float) -> None:
+    if all((fio_job.seconds(section.get("runtime")) or window_s) < window_s for section in group):
+        raise UsageError(f"benchmark.window is {window_s:g} s, longer than the job's runtime")
+    # Each job's log has its own clock.
+    if len({tuple(map(section.get, ("startdelay", "ramp_time", "wait_for"))) for section in group}) > 1:
+        raise UsageError(
+            "benchmark.window needs the jobs of a group to start together",
+            "Give them the same startdelay, ramp_time and wait_for, or part them with new_group.",
+        )
 
 
 def rows_of(text: str) -> Array:

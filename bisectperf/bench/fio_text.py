@@ -103,12 +103,12 @@ def _flow(group: int, direction: str, text: str, count: int | None) -> tuple[Flo
         raise BadOutput(f"fio's report is garbled: cannot read `{direction}: {text[:60]}`")
     old, runtime_s = "twin" not in line.groupdict(), int(line["ms"]) / 1000
     iops, bw, moved = _figure(line["iops"], False), _figure(line["bw"], old), _figure(line["io"], old)
-    if not old:
-        twin = _figure(line["twin"], old)
-        must_agree(f"{direction}.bw", bw.value, twin.value, bw.doubt + twin.doubt)
-        if bw.doubt > 5 * twin.doubt and twin.value > 1.005 * bw.value:
-            bw = twin
-    must_agree(f"{direction}.bw", bw.value, moved.value / runtime_s, bw.doubt + moved.doubt / runtime_s)
+    others = [_Figure(moved.value / runtime_s, moved.doubt / runtime_s)]
+    others += [] if old else [_figure(line["twin"], old)]
+    for other in others:
+        must_agree(f"{direction}.bw", bw.value, other.value, bw.doubt + other.doubt)
+    if bw.doubt > 0.01 * bw.value:
+        bw = min(bw, *others, key=lambda figure: figure.doubt)
     if count is not None:
         must_agree(f"{direction}.iops", iops.value, count / runtime_s, iops.doubt)
         if not line["iops"].isdecimal():  # three digits at best, and the count has them all

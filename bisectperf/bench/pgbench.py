@@ -91,7 +91,7 @@ def parse(text: str) -> dict[str, float]:
 
     # Before version 14 there is a second line, which includes the time to connect.
     ways = "excluding connections establishing|without initial connection time|including reconnection times"
-    rate = find(rf"tps = (\d{{1,20}}\.\d{{6}}) \((?:{ways})\)")
+    rate = find(rf"tps = (\d{{1,20}}\.\d{{6}}) \((?:{ways})\).*")
     count = find(r"number of transactions actually processed: (\d{1,20})(?:/(\d{1,20}))?")
     if not (rate and count):
         raise BadOutput("pgbench's report is missing, cut short or garbled")

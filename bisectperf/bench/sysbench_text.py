@@ -31,7 +31,9 @@ def read(text: str, saved: bool = False) -> tuple[dict[str, float], float]:
         raise BadOutput("sysbench's report is missing or cut short")
     if len(ends) - 2 > checkpoints:
         raise BadOutput(SEVERAL)
-    report = _Report(text[ends[-2] : ends[-1]], saved)
+    # sysbench reads its clocks and counters one after the other, at a checkpoint even while its threads
+    # go on. On a busy host they differ, and that must not cost a run of our own.
+    report = _Report(text[ends[-2] : ends[-1]], (0.05 if checkpoints else 0.0) if saved else None)
     if short:
         rates = _file_rates(report)
         if not rates.get("iops"):
@@ -46,7 +48,7 @@ def read(text: str, saved: bool = False) -> tuple[dict[str, float], float]:
         raise BadOutput("sysbench's report lacks its start, without which its time cannot be trusted")
     if threads := _Report(text).find(f"Number of threads: {_N}"):
         (each,) = report.need(rf"events \(avg/stddev\): +{_N}/[\d.]+")
-        must_agree("the number of events", events, each * threads[0])
+        report.check("the number of events", events, each * threads[0])
     metrics = {"events": events / length_s}
     metrics |= _file_rates(report) | _memory_rate(report, length_s) | _database_rates(report, length_s)
     for pattern in (f"events per second: +{_N}", rf"events/s \(eps\): +{_N}"):
@@ -56,14 +58,16 @@ def read(text: str, saved: bool = False) -> tuple[dict[str, float], float]:
 
 
 class _Report:
-    def __init__(self, text: str, saved: bool = False) -> None:
+    def __init__(self, text: str, leeway: float | None = None) -> None:
         self.text = text
-        self._saved = saved
+        self._leeway = leeway  # between figures that should agree; None if they are not compared
+
+    def check(self, what: str, stated: float, implied: float, slack: float = 0.0) -> None:
+        if self._leeway is not None:
+            must_agree(what, stated, implied, slack + self._leeway * stated)
 
     def check_rate(self, what: str, rate: float, amount: float, length_s: float) -> None:
-        """Not for a run of our own: sysbench reads its clock twice, and a busy host may come between."""
-        if self._saved:
-            must_agree(what, rate, amount / length_s, 0.01 + (0.01 + rate * 0.01) / length_s)
+        self.check(what, rate, amount / length_s, 0.01 + (0.01 + rate * 0.01) / length_s)
 
     def find(self, line: str) -> tuple[float, ...]:
         """The numbers in the line that matches as a whole; none if there is no such line."""
@@ -109,7 +113,7 @@ def _old_file_rates(report: _Report) -> dict[str, float]:
     reads, writes, fsyncs, total = report.need(
         f"Operations performed: +{_N} (?i:reads?), {_N} (?i:writes?), {_N} Other = {_N} Total"
     )
-    must_agree("the number of operations", total, reads + writes + fsyncs)
+    report.check("the number of operations", total, reads + writes + fsyncs)
     size = rf"{_N}([KMGT]?)b"
     line = rf"^ *Read {size} +Written {size} +Total transferred {size} +\({size}/sec\) *$"
     if not (match := re.search(line, report.text, re.MULTILINE | re.ASCII)):
@@ -117,7 +121,7 @@ def _old_file_rates(report: _Report) -> dict[str, float]:
     read, written, both, bw = (
         float(match[group]) * 1024.0 ** " KMGT".index(match[group + 1] or " ") for group in (1, 3, 5, 7)
     )
-    must_agree("the amount transferred", both, read + written)
+    report.check("the amount transferred", both, read + written)
     (iops,) = report.need(f"{_RATE} Requests/sec executed")
     report.check_rate("the rate of requests", iops, reads + writes, report.time_s())
     if not (both and reads + writes):
@@ -145,7 +149,9 @@ def _database_rates(report: _Report, length_s: float) -> dict[str, float]:
     report.check_rate("transactions per second", rate, count, length_s)
     (queries,) = report.need(f"total: +{_N}")
     parts = sum(report.need(f"{name}: +{_N}")[0] for name in ("read", "write", "other"))
-    must_agree("the number of queries", queries, parts)
+    report.check("the number of queries", queries, parts)
+    if rate >= 100:  # it then has digits enough, and its time was taken together with the count
+        length_s = count / rate
     return {"transactions": count / length_s, "queries": queries / length_s}
 
 
@@ -156,7 +162,7 @@ def _latencies(report: _Report, events: float | None) -> dict[str, float]:
     if events:  # the sum has more digits than the mean, which is 0.00 for a quick test
         old = report.find(f"total time taken by event execution: +{_N}s?")
         sum_ms = old[0] * 1e3 if old else report.need(f"sum: +{_MS}")[0]
-        must_agree("the mean latency", mean, sum_ms / events, 0.01 + 0.1 / events)
+        report.check("the mean latency", mean, sum_ms / events, 0.01 + 0.1 / events)
         mean = sum_ms / events
     found = {"mean": mean, "min": least, "max": most}
     line = rf"(?:approx\. +)?(\d+)(?:th)? percentile: +{_MS}"

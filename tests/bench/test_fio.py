@@ -64,6 +64,7 @@ def test_variables_and_includes(bench):
         ),
         ({"job": "[a]\n[b]\nstonewall", "metric": "read.iops"}, r"group1\.read\.iops"),
         ({"job": "runtime=1m", "window": "2m"}, "longer than the job's runtime"),
+        ({"job": "[a]\n[b]\nstartdelay=5", "window": "2m"}, "start together"),
         ({"job": "filename=${BISECTPERF_DISK_FAST}"}, "BISECTPERF_DISK_FAST is not set"),
     ],
 )
@@ -85,6 +86,14 @@ def test_only_the_window_counts_and_the_series_has_it_all(bench, metric):
     done = sum(job["read"]["total_ios"] for job in jobs_of(bench, sample))
     assert sum(value for _, value in series) * series[0][0] == pytest.approx(done, rel=0.15)
     assert ("lat" in sample.series) == metric.endswith("mean")
+
+
+def test_a_window_after_a_short_group_and_beside_a_background_load(bench):
+    job = f"[fill]\nsize=64k\nrw=write\n[test]\nstonewall\n{IDLE}runtime=2\nrate_iops=50\ngtod_reduce=1\n"
+    job += f"[load]\n{IDLE}runtime=2\nrate_iops=500\nstats=0\n"
+    sample = bench.measure(job=job, window=1, metric="group1.iops")
+    assert sample.value == pytest.approx(50, rel=0.25)
+    assert sample.metrics["group0.iops"] == sample.metrics["whole.group0.iops"]
 
 
 def test_a_run_that_is_shorter_than_the_window_is_no_sample(bench):

@@ -11,7 +11,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bisectperf.bench import BadOutput, saved
+from bisectperf.bench import BadOutput, saved, sysbench_text
 from tests.support.program import bisectperf
 
 OUTPUTS = Path(__file__).with_name("outputs")
@@ -30,7 +30,7 @@ EXPECTED = {
     "pgbench.txt": {"transactions": 1676.621186, "latency.mean": 1_193_000},
     "sysbench-fileio.txt": {"events": 2015 / 1.008, "bw": (18.55 + 12.35) * MIB, "latency.p95": 740_000},
     "sysbench-memory.txt": {"events": 512000 / 0.3053, "bw": 1632.91 * MIB},
-    "sysbench-oltp-checkpoint.txt": {"transactions": 516.5, "queries": 10316, "latency.p95": 5_670_000},
+    "sysbench-oltp-checkpoint.txt": {"transactions": 516.69, "queries": 10319.75, "latency.p95": 5_670_000},
     "written-fio-2.1.json": _OLD_FIO,
     "written-fio-2.1.txt": _OLD_FIO,
     "written-sysbench-0.4-fileio.txt": _FILEIO,
@@ -113,6 +113,7 @@ def test_a_cut_before_the_last_line_is_always_refused(name):
         ("fio.json", '"error" : 0', '"error" : 5', "had error 5"),
         ("fio.json", '"iops" : 699.3', '"iops" : 69.3', "garbled: read.iops"),
         ("fio.json", '"iops" : 699.300699', '"iops" : NaN', "not finite"),
+        ("fio.json", '"iops" : 699.300699', '"iops" : "n/a"', '"iops" is "n/a"'),
         ("fio-groups.txt", "err= 0:", "err=28 (file:io_u.c:1, func=io_u error, error=No space):", "No space"),
         ("fio-groups.txt", "IOPS=697", "IOPS=97", "garbled: read.iops"),
         ("fio-terse.txt", ";one;0;0;", ";one;0;5;", "had error 5"),
@@ -149,6 +150,7 @@ def test_of_two_runs_neither_is_picked(first, second):
         "--output-format=normal --status-interval=1 --runtime=1500ms",
         "--output-format=json+ --status-interval=1 --runtime=1500ms",
         "--unit_base=1",
+        "--significant_figures=1",
         "--kb_base=1000 --numjobs=2 --group_reporting --rate_iops=250",
         "--unified_rw_reporting=mixed",
         "--unified_rw_reporting=both --output-format=json",
@@ -162,6 +164,17 @@ def test_what_the_real_fio_prints(options):
     metrics = saved.parse(output)[1]
     assert 100 < metrics["iops"] < 1100
     assert metrics["bw"] == pytest.approx(4096 * metrics["iops"], rel=0.02)
+
+
+def test_counters_that_a_busy_host_has_driven_apart_cost_no_run():
+    text = TEXTS["sysbench-oltp-checkpoint.txt"]
+    assert saved.parse(text.replace("518.0000/", "510.0000/")) == saved.parse(text)
+    assert sysbench_text.read(text.replace("518.0000/", "400.0000/"))[0] == saved.parse(text)[1]
+
+
+def test_json_with_sorted_keys():
+    text = json.dumps({"disk_util": [], **json.loads(TEXTS["fio.json"])}, sort_keys=True)
+    assert saved.parse(text) == saved.parse(TEXTS["fio.json"])
 
 
 def test_a_log_of_fio():
