@@ -23,6 +23,15 @@ class UsageError(BisectperfError):
     exit_code = 2
 
 
+class MissingPrograms(UsageError):
+    def __init__(self, names: list[str], hint: str = "") -> None:
+        super().__init__(names, hint)  # type: ignore[arg-type]  # so that it can be pickled
+        self.names = names
+
+    def __str__(self) -> str:
+        return f"not installed: {', '.join(self.names)}"
+
+
 class HostError(BisectperfError):
     """The host's: a full disk, a killed compiler, a refused key. Never a skip and never a verdict."""
 
@@ -38,6 +47,9 @@ class CommitError(BisectperfError):
         super().__init__(cause)
         self.stage: Stage = stage
         self.log = log
+
+    def __reduce__(self) -> tuple[type[CommitError], tuple[Stage, str, Path | None]]:
+        return CommitError, (self.stage, str(self), self.log)
 
 
 class Interrupted(BaseException):

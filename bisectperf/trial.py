@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import shutil
 import time
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 
 from bisectperf.bench import BENCHMARKS
 from bisectperf.build import BUILDERS, BuildContext, ready
@@ -13,6 +15,7 @@ from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.journal import State
 from bisectperf.measuring import Measurer
 from bisectperf.model import Build, GuestChoice, Subject
+from bisectperf.system import turns
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.repository import Repository
 
@@ -42,6 +45,13 @@ class Rig:
             )
         )
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
+
+    def turn(self, subject: Subject, *, measuring: bool) -> AbstractContextManager[None]:
+        """No bisection builds on this host while another measures on it."""
+        if measuring and not self.guest.on_this_host:
+            return nullcontext()
+        waiting = partial(self._progress.activity, subject, "wait", "for another bisection on this host")
+        return turns.take(alone=measuring, waiting=waiting, more_cpus=self.settings.guest.pin * measuring)
 
     def build(self, subject: Subject, *, reuse: bool = True) -> tuple[Kernel, Build]:
         folder, began = self.state.new_folder("builds", subject), time.monotonic()

@@ -3,41 +3,22 @@
 import os
 import signal
 import socket
-import subprocess
 import threading
 from dataclasses import replace
 
 import pytest
 
 from bisectperf.errors import HostError
-from bisectperf.system import capture, host, process, ssh
+from bisectperf.system import capture, ssh
 from bisectperf.system.deadline import Deadline
+from tests.support.sshd import server
 
 
 @pytest.fixture
 def login(tmp_path):
-    """The server gets a user database of its own, so that no real home folder is involved."""
-    programs = host.require_programs(["dropbear", "dropbearkey"])
-    key, home = ssh.make_key(), tmp_path / "home"
-    (home / ".ssh").mkdir(parents=True, mode=0o700)
-    home.chmod(0o700)
-    (home / ".ssh/authorized_keys").write_text(f"ssh-ed25519 {key.get_base64()}\n")
-    (home / ".ssh/authorized_keys").chmod(0o600)
-    (tmp_path / "passwd").write_text(f"tester:x:{os.getuid()}:{os.getgid()}::{home}:/bin/sh\n")
-    (tmp_path / "group").write_text(f"tester:x:{os.getgid()}:\n")
-    made = subprocess.check_output(
-        [programs["dropbearkey"], "-t", "ed25519", "-f", tmp_path / "key"], text=True
-    )
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    env = {
-        "LD_PRELOAD": "libnss_wrapper.so",
-        "NSS_WRAPPER_PASSWD": str(tmp_path / "passwd"),
-        "NSS_WRAPPER_GROUP": str(tmp_path / "group"),
-    }
-    options = ["-F", "-E", "-s", "-r", tmp_path / "key", "-p", f"127.0.0.1:{port}", "-P", tmp_path / "pid"]
-    with process.spawn([programs["dropbear"], *options], env=env):
-        yield ssh.Login("127.0.0.1", port, "tester", key, made.split("ssh-ed25519 ")[1].split()[0])
+    key = ssh.make_key()
+    with server(tmp_path / "server", f"ssh-ed25519 {key.get_base64()}") as (port, host_key):
+        yield ssh.Login("127.0.0.1", port, "tester", key, host_key)
 
 
 @pytest.fixture

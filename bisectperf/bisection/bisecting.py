@@ -9,23 +9,24 @@ from typing import Literal
 
 from bisectperf.bisection import inputs
 from bisectperf.bisection.evidence import evidence_of, goal_of
-from bisectperf.bisection.history import End, count_suspects, order_ends, read_history
+from bisectperf.bisection.history import End, count_suspects, order_ends, read_history, with_suspects
 from bisectperf.bisection.loop import Listener, Loop
 from bisectperf.bisection.opening import Opening, Order
 from bisectperf.bisection.takeover import Takeover, take_over
 from bisectperf.bisection.terms import check_terms
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
-from bisectperf.model import Subject, Summary
+from bisectperf.model import Mark, Start, Subject, Summary
 from bisectperf.planning import History
 from bisectperf.system.repository import Repository
+from bisectperf.trial import Rig
 
 
 def bisect(state: State, order: Order, listener: Listener | None = None) -> Trail:
     with _open(state, order, listener or Listener()) as (loop, history):
         from bisectperf.search import Search  # after the checks, since scipy is slow to import
 
-        loop.run(Search(history, goal_of(loop.settings, loop.trail.start)))
+        loop.run(Search(history, replace(goal_of(loop.settings, loop.trail.start), slots=loop.slots)))
         return loop.trail
 
 
@@ -60,30 +61,38 @@ def step(
 def _open(state: State, order: Order, listener: Listener) -> Iterator[tuple[Loop, History]]:
     with contextlib.ExitStack() as stack:
         opening = Opening(stack, state, order, listener)
-        repository, earlier = opening.repository.check(), opening.earlier
-        earlier = None if earlier and earlier.start.subjects else earlier
-        log = take_over(repository, order.from_log) if order.from_log else None
-        if log:
-            opening.order = replace(order, overrides={**log.overrides(opening.settings()), **order.overrides})
-        settings = opening.settings()
-        check_terms(repository, settings.terms.old, settings.terms.new)
-        old, new = _ends(repository, order, log, earlier, listener)
-        first_parent, paths = settings.search.first_parent, settings.search.paths
-        history = read_history(repository, old.commit, new.commit, first_parent, paths)
-        rig = opening.rig(settings)
-        rig.builder.cover([old.commit, new.commit])
-        start = opening.start(
-            rig,
-            old,
-            new,
-            commits=count_suspects(history),
-            first_parent=first_parent,
-            paths=paths,
-            inputs=inputs.gather(rig),
-        )
-        same = earlier and (earlier.start.old, earlier.start.new) == (start.old, start.new)
-        marks = log.marks(earlier.ever_marked if earlier and same else set()) if log else []
+        start, rig, history, marks = examine(opening, listener)
         yield opening.begin(start, {"": rig}, marks), history
+
+
+def examine(opening: Opening, listener: Listener) -> tuple[Start, Rig, History, list[Mark]]:
+    """Check the question and all that it needs. The marks are those of a log that is taken over."""
+    order = opening.order
+    repository, earlier = opening.repository.check(), opening.earlier
+    earlier = None if earlier and earlier.start.subjects else earlier
+    log = take_over(repository, order.from_log) if order.from_log else None
+    if log:
+        opening.order = replace(order, overrides={**log.overrides(opening.settings()), **order.overrides})
+    settings = opening.settings()
+    check_terms(repository, settings.terms.old, settings.terms.new)
+    old, new = _ends(repository, order, log, earlier, listener)
+    first_parent, paths = settings.search.first_parent, settings.search.paths
+    history = read_history(repository, old.commit, new.commit, first_parent, paths)
+    history = with_suspects(repository, history, first_parent, settings.search.suspects)
+    rig = opening.rig(settings)
+    rig.builder.cover([old.commit, new.commit])
+    start = opening.start(
+        rig,
+        old,
+        new,
+        commits=count_suspects(history),
+        first_parent=first_parent,
+        paths=paths,
+        inputs=inputs.gather(rig),
+    )
+    same = earlier and (earlier.start.old, earlier.start.new) == (start.old, start.new)
+    marks = log.marks(earlier.ever_marked if earlier and same else set()) if log else []
+    return start, rig, history, marks
 
 
 def _ends(

@@ -66,16 +66,19 @@ def _kernels(opening: Opening) -> dict[str, Subject]:
             return pinned
     kernels: dict[str, Subject] = {}
     for name in order.revisions:
-        path = Path(name).expanduser()
-        if path.is_file() or name.startswith(("/", "./", "../", "~")):
-            ready.read_header(path)
-            kernel = Subject("", image=str(path.absolute()))
-        else:
-            kernel = Subject(opening.repository.check().resolve(name))
+        kernel = kernel_named(opening, name)
         if kernel in kernels.values():
             raise UsageError(f"{name} is named twice", "To measure one kernel in two ways, use --each.")
         kernels[name] = kernel
     return kernels
+
+
+def kernel_named(opening: Opening, name: str) -> Subject:
+    path = Path(name).expanduser()
+    if path.is_file() or name.startswith(("/", "./", "../", "~")):
+        ready.read_header(path)
+        return Subject("", image=str(path.absolute()))
+    return Subject(opening.repository.check().resolve(name))
 
 
 def _rigs(opening: Opening) -> dict[str, Rig]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from bisectperf.errors import UsageError
@@ -55,10 +56,25 @@ def read_history(
     return History(commits, parents, len(outside), old, bases, priors)
 
 
+def with_suspects(
+    repository: Repository, history: History, first_parent: bool, paths: Sequence[str]
+) -> History:
+    """The commits that touch the paths get at least half of the prior probability."""
+    if not paths:
+        return history
+    # Without --full-history, git follows only one side of some merges.
+    walk = ["--first-parent"] if first_parent else ["--full-history", "--no-merges"]
+    touching = _touching(repository, history.old, history.new, walk, paths)
+    weight = max(4.0, count_suspects(history) / len(touching))
+    priors = history.priors or [1.0] * len(history.commits)
+    weighted = zip(history.commits, priors, strict=True)
+    return replace(history, priors=[prior * (weight if one in touching else 1) for one, prior in weighted])
+
+
 def count_suspects(history: History) -> int:
     if history.priors is None:
         return len(history.commits) - history.outside
-    return sum(prior > 0 for prior in history.priors)
+    return sum(prior > 0 for prior in history.priors[history.outside :])
 
 
 def _touching(repository: Repository, old: str, new: str, walk: list[str], paths: Sequence[str]) -> set[str]:

@@ -6,12 +6,14 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 
+from bisectperf import executors
 from bisectperf.bisection import evidence, faults
 from bisectperf.bisection.dossier import Dossier
+from bisectperf.bisection.shortcuts import Shortcuts
 from bisectperf.config import Settings
 from bisectperf.contracts import Progress
 from bisectperf.errors import HostError, TransientError
-from bisectperf.executors import Executor, InProcess, TrialFailed
+from bisectperf.executors import TrialFailed
 from bisectperf.journal import Journal, Record, State, Trail
 from bisectperf.model import Failure, Pardon, Sample, Subject, Summary
 from bisectperf.planning import Planner, Request
@@ -43,11 +45,20 @@ class Loop:
         self._state = state
         self._journal = journal
         self._listener = listener
-        self._executor: Executor = InProcess(rigs, self)
         self._skips: list[Failure] = []  # of this sitting
         self._host_failures = 0  # in a row
         self._dossier = Dossier(repository, journal, listener)
         self._dossier.keep_inputs({variant: rig.settings for variant, rig in rigs.items()})
+        builder = next(iter(rigs.values())).builder
+        self._shortcuts = Shortcuts(repository, builder, state, journal.trail, listener)
+        self._executor = executors.start(rigs, self, repository, listener)
+        self.slots = self._executor.slots
+
+    def close(self) -> None:
+        self._executor.close()
+
+    def refresh(self) -> None:
+        self._journal.refresh()
 
     @property
     def trail(self) -> Trail:
@@ -59,7 +70,8 @@ class Loop:
         """Go on until the planner concludes. `publish` gives what the journal is to hold of a summary."""
         while True:
             marks = self._journal.refresh().mark_count
-            plan = planner.plan(evidence.evidence_of(self.trail, self.settings))
+            known = self._shortcuts.add_to(evidence.evidence_of(self.trail, self.settings))
+            plan = planner.plan(replace(known, pending=self._executor.pending))
             summary = plan.summary
             if summary.outcome == "inconclusive" and self._check_host(1):
                 continue
@@ -68,7 +80,9 @@ class Loop:
             self.describe(
                 [parent for culprit in summary.culprits for parent in self._parents(culprit.commit)]
             )
-            self.describe(request.subject.commit for request in plan.requests)
+            self.describe(
+                one.commit for one in (*(request.subject for request in plan.requests), *plan.ahead)
+            )
             if publish(summary) != self.trail.summary:
                 self.record(publish(summary))
             self._dossier.update()
@@ -76,8 +90,8 @@ class Loop:
                 continue  # the user stepped in while we were thinking
             if summary.outcome != "unfinished":
                 return summary
-            assert plan.requests, "a planner must ask for something or conclude"
-            self._attempt(partial(self._executor.carry_out, plan.requests))
+            assert plan.requests or self._executor.pending, "a planner must ask, wait or conclude"
+            self._attempt(partial(self._executor.advance, plan))
             if not self.trail.start.subjects:  # a comparison has no ends to fall back on
                 self._check_host(faults.SKIPS_BEFORE_CONTROL)
                 self._stop_if_all_fail()

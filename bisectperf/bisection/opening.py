@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from bisectperf import __version__, config
+from bisectperf import __version__, config, executors
 from bisectperf.bisection import inputs
 from bisectperf.bisection.history import End
 from bisectperf.bisection.loop import Listener, Loop
@@ -74,6 +74,7 @@ class Opening:
         return config.load(path, overrides, Path(self._last.settings["folder"]) if self._last else None)
 
     def rig(self, settings: config.Settings) -> Rig:
+        executors.check(settings)
         rig = Rig(settings, self.repository, self._state, self._listener)
         return self._stack.enter_context(contextlib.closing(rig))
 
@@ -119,7 +120,8 @@ class Opening:
             *records,
         )
         self._listener.opened(journal.trail, same)
-        return Loop(state, journal, self.repository, rigs, self._listener)
+        loop = Loop(state, journal, self.repository, rigs, self._listener)
+        return self._stack.enter_context(contextlib.closing(loop))
 
 
 def _question(start: Start) -> object:

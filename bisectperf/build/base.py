@@ -35,6 +35,12 @@ class Builder(Protocol):
     def facts(self) -> dict[str, str]:
         """For reports."""
 
+    def toolchain(self) -> dict[str, str]:
+        """The part of the inputs that belongs to this machine."""
+
+    def borrowed(self, commit: str) -> list[str]:
+        """Other commits whose changes a build of this one may take."""
+
     def describe(self, commit: str) -> list[str]:
         """The commands that would build it."""
 

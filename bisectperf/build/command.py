@@ -35,6 +35,12 @@ class CommandBuilder:
     def facts(self) -> dict[str, str]:
         return {"build": self._context.settings.command}
 
+    def toolchain(self) -> dict[str, str]:
+        return {}
+
+    def borrowed(self, commit: str) -> list[str]:
+        return []
+
     def describe(self, commit: str) -> list[str]:
         return [self._context.settings.command]
 

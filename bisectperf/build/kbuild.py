@@ -68,6 +68,14 @@ class KernelBuilder:
         fragments = [Path(name).name for name in self._context.settings.fragments]
         return {"kernel config": " + ".join([self._recipe.name, *fragments]), **self._toolchain.identity}
 
+    def toolchain(self) -> dict[str, str]:
+        return self._toolchain.identity
+
+    def borrowed(self, commit: str) -> list[str]:
+        repairs = [repair for one in {commit, *self._ends} for repair in self._repairs.needed(one)]
+        fixes = [fix for repair in repairs for fix in self._repairs.fixes(repair)]
+        return sorted({patch.commit for patch in (*self._patches, *fixes) if patch.commit})
+
     def describe(self, commit: str) -> list[str]:
         with Checkout.temporary(self._context.repository) as checkout:
             _, treatment = self._treat(checkout, commit)

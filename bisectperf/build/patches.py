@@ -21,6 +21,7 @@ _LIMIT_BYTES = 16 << 20
 class Patch:
     name: str
     data: bytes
+    commit: str = ""
 
     @property
     def digest(self) -> str:
@@ -36,7 +37,7 @@ def commit_patch(repository: Repository, commit: str) -> Patch:
         "--no-commit-id",
         "--diff-merges=first-parent",
     )
-    return Patch(commit[:12], repository.git.run(*diff, commit).stdout)
+    return Patch(commit[:12], repository.git.run(*diff, commit).stdout, commit)
 
 
 def read_patch(name: str, folder: Path, repository: Repository) -> Patch:

@@ -88,8 +88,11 @@ class Toolchain:
             return {
                 name: mine[name] for name in mine if name.startswith(wanted)
             } | process.clean_environment()
-        # A cache of our own, since the user's settings may allow sloppy matches.
-        ccache = {"CCACHE_DIR": str(files.cache_folder("ccache")), "CCACHE_CONFIGPATH": "/dev/null"}
+        ccache = {
+            "CCACHE_DIR": str(files.cache_folder("ccache")),
+            "CCACHE_CONFIGPATH": "/dev/null",  # the user's settings may allow sloppy matches
+            "CCACHE_DEPEND": "1",  # or each miss would also pay for a run of the preprocessor
+        }
         return process.clean_environment() | (ccache if self._ccache else {})
 
     @cached_property

@@ -15,7 +15,7 @@ from types import FrameType
 import click
 
 from bisectperf import __version__
-from bisectperf.cli import parsing, reading, running
+from bisectperf.cli import parsing, preparing, reading, running
 from bisectperf.cli.common import STEP_ABORT, Session, debug_option, say, state_option
 from bisectperf.errors import BisectperfError, Interrupted
 
@@ -35,7 +35,7 @@ def cli() -> None:
     """
 
 
-for _command in (*running.COMMANDS, *reading.COMMANDS, *parsing.COMMANDS):
+for _command in (*running.COMMANDS, *preparing.COMMANDS, *reading.COMMANDS, *parsing.COMMANDS):
     cli.add_command(_command)
 
 
@@ -108,6 +108,6 @@ def _explain(error: Exception, session: Session) -> int:
 
 
 def _way_on(session: Session) -> str:
-    if not session.begun or session.stepping:
+    if not session.trail or session.stepping:
         return ""
     return f"Nothing is lost. To go on: bisectperf resume{session.state.flag}"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import click
 
+from bisectperf.journal import Trail
 from bisectperf.journal.state import DEFAULT_FOLDER, State
 from bisectperf.report.words import harmless
 
@@ -22,7 +24,7 @@ class Session:
 
     state: State = field(default_factory=lambda: State(Path.cwd() / DEFAULT_FOLDER))
     debug: bool = False
-    begun: bool = False  # there is a journal to resume
+    trail: Trail | None = None  # once there is a journal to resume
     stepping: bool = False
 
 
@@ -30,6 +32,10 @@ def say(text: str) -> None:
     """A message on standard error. A closed terminal or pipe is no reason to stop working."""
     with contextlib.suppress(OSError):
         print(harmless(text), file=sys.stderr, flush=True)
+
+
+def wants_colour() -> bool:
+    return not os.environ.get("NO_COLOR")
 
 
 def absolute(path: str) -> Path:
@@ -48,6 +54,7 @@ def _set_debug(context: click.Context, _: click.Parameter, debug: bool) -> None:
 state_option = click.option(
     "--state",
     metavar="DIR",
+    type=click.Path(file_okay=True, readable=False),
     expose_value=False,
     callback=_set_state,
     help=f"The folder of the bisection.  [default: {DEFAULT_FOLDER}]",

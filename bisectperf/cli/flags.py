@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from bisectperf.cli.common import absolute
+
+if TYPE_CHECKING:
+    from bisectperf.bisection.opening import Order
+
+_PATH = click.Path(readable=False)  # only for completion; the readers say what is wrong with it
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -22,6 +28,17 @@ def _together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+def complete_revision(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from bisectperf.system.git import Git
+
+    git = Git(absolute(context.params.get("tree") or "."))
+    return [
+        name
+        for name in git.run("for-each-ref", "--format=%(refname:short)").text.split()
+        if name.startswith(start)
+    ]
+
+
 set_option = click.option(
     "--set",
     "assignments",
@@ -30,8 +47,24 @@ set_option = click.option(
     help="Any config key, such as search.max_time=8h.",
 )
 end_options = _together(
-    click.option("--good", "--old", "good", metavar="REV", default="", help="One end; usually the older."),
-    click.option("--bad", "--new", "bad", metavar="REV", default="", help="The other end."),
+    click.option(
+        "--good",
+        "--old",
+        "good",
+        metavar="REV",
+        default="",
+        shell_complete=complete_revision,
+        help="One end; usually the older.",
+    ),
+    click.option(
+        "--bad",
+        "--new",
+        "bad",
+        metavar="REV",
+        default="",
+        shell_complete=complete_revision,
+        help="The other end.",
+    ),
     click.option(
         "--term-old", "--term-good", "term_old", metavar="WORD", help="The word for the old behaviour."
     ),
@@ -39,18 +72,49 @@ end_options = _together(
         "--term-new", "--term-bad", "term_new", metavar="WORD", help="The word for the new behaviour."
     ),
 )
-config_options = _together(
-    click.option(
-        "-c", "--config", metavar="FILE", help="The config.  [default: bisectperf.yaml, if it exists]"
-    ),
-    click.option("--tree", metavar="DIR", help="The git repository.  [default: this folder]"),
-    click.option("--fio", metavar="JOBFILE", help="Measure with this fio job."),
+measurement_options = _together(
+    click.option("--tree", type=_PATH, metavar="DIR", help="The git repository.  [default: this folder]"),
+    click.option("--fio", type=_PATH, metavar="JOBFILE", help="Measure with this fio job."),
     click.option("--sysbench", metavar="ARGS", help="Measure with sysbench, such as 'cpu --time=10'."),
     click.option("--command", metavar="CMD", help="Measure with a command whose last line is a number."),
     click.option("--metric", metavar="NAME", help="What decides, such as read.iops."),
-    click.option("--variant", "use", metavar="NAME", multiple=True, help="Apply this variant of the config."),
     set_option,
 )
+config_options = _together(
+    click.option(
+        "-c",
+        "--config",
+        type=_PATH,
+        metavar="FILE",
+        help="The config.  [default: bisectperf.yaml, if it exists]",
+    ),
+    measurement_options,
+    click.option("--variant", "use", metavar="NAME", multiple=True, help="Apply this variant of the config."),
+)
+sitting_options = _together(
+    click.option(
+        "--workers",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Start a local cluster, or await N workers of the config's.",
+    ),
+    click.option("--notify", metavar="CMD", help="Run this when it ends, with the answer as input."),
+)
+
+
+def order(flags: dict[str, Any]) -> Order:
+    from bisectperf.bisection.opening import Order
+
+    return Order(
+        good=flags.get("good", ""),
+        bad=flags.get("bad", ""),
+        config_file=config_file(flags),
+        overrides=overrides(flags),
+        from_log=Path(flags["from_log"]).expanduser() if flags.get("from_log") else None,
+        revisions=flags.get("revisions", ()),
+        restart=flags.get("restart", False),
+        command=("bisectperf", *sys.argv[1:]),
+    )
 
 
 def config_file(flags: dict[str, Any]) -> Path | None:
@@ -83,9 +147,12 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         ("use", "use"),
         ("each", "compare.each"),
         ("runs", "compare.runs"),
+        ("notify", "notify"),
     ):
         if flags.get(flag):
             found[key] = flags[flag]
+    if flags.get("workers") is not None:
+        found["cluster.workers"] = flags["workers"]
     for assignment in flags.get("assignments", ()):
         key, equals, value = assignment.partition("=")
         if not (key and equals):

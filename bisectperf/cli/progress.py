@@ -54,7 +54,7 @@ class Messages(Listener):
         self.print(textwrap.fill(text, 79, break_long_words=False, break_on_hyphens=False))
 
     def opened(self, trail: Trail, resumed: bool) -> None:
-        self._session.begun, self.trail = True, trail
+        self._session.trail = self.trail = trail
         start, sitting = trail.start, trail.sittings[-1]
         if start.subjects:
             question = (
@@ -77,6 +77,8 @@ class Messages(Listener):
             case GuestChoice() if record.caveats:
                 self._once(" ".join(record.caveats))
             case Build():
+                for repair in record.repairs:
+                    self._once(f"Repair: {repair}.")
                 for warning in record.warnings:
                     self._once(f"Warning: {warning}.")
             case Failure() if record.action != "stop":
@@ -109,6 +111,13 @@ class Messages(Listener):
             self.note(sentence)
 
 
+class Steps(Messages):
+    """A line for each phase, where there is no journal to tell more."""
+
+    def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
+        self._once(f"{subject.commit[:12] or subject.image}: {phase}")
+
+
 class Lines(Messages):
     """A line for each build, and one whenever a commit's verdict changes."""
 
@@ -117,8 +126,14 @@ class Lines(Messages):
         self._verdicts: dict[Subject, str] = {}
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
-        if phase == "checkout" and self.trail:
-            self.print(text.shorten(f"{subject.commit[:12]} building: {words.title(self.trail, subject)}"))
+        self.worker("", subject, phase, detail)
+
+    def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
+        if phase == "wait":
+            self._once(f"Waiting {detail}.")
+        elif phase == "checkout" and subject and self.trail:
+            doing = f"building on {name}" if name else "building"
+            self.print(text.shorten(f"{subject.commit[:12]} {doing}: {words.title(self.trail, subject)}"))
 
     def recorded(self, record: Record, trail: Trail) -> None:
         if isinstance(record, Summary):
@@ -127,6 +142,7 @@ class Lines(Messages):
                 if (row.values or row.slow_runs) and self._verdicts.get(row.subject) != verdict:
                     self._verdicts[row.subject] = verdict
                     name = "the revert  " if row.subject.reverts else row.subject.commit[:12]
+                    name = words.name(trail, row.subject) if trail.start.subjects else name
                     runs = words.count(len(row.values) + row.slow_runs, "run")
                     left = f"; {words.outlook(trail)}" if verdict and record.outcome == "unfinished" else ""
                     self.print(f"{name} {verdict or 'measured'}: {row.result(trail)}, {runs}{left}")
@@ -143,6 +159,7 @@ class Screen(Messages):
         self._outlook = ""
         self._doing: tuple[str, str, str] | None = None
         self._since = time.monotonic()
+        self._workers: dict[str, str] = {}
 
     def print(self, line: str) -> None:
         with contextlib.suppress(OSError):
@@ -158,6 +175,12 @@ class Screen(Messages):
             self._since = time.monotonic()
         self._doing = (name, phase, detail)
 
+    def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
+        doing = "idle"
+        if subject and self.trail:
+            doing = f"{subject.commit[:12]} {f'{phase} {detail}'.strip()}: {words.title(self.trail, subject)}"
+        self._workers = {**self._workers, name: doing}
+
     def recorded(self, record: Record, trail: Trail) -> None:
         super().recorded(record, trail)
         self._update(trail)
@@ -167,16 +190,22 @@ class Screen(Messages):
         self._outlook = f"{trail.summary.phase}: {words.outlook(trail)}"
 
     def finish(self) -> None:
-        self._doing = None
+        self._doing, self._workers = None, {}
 
     def draw(self) -> RenderableType:
-        table, doing = self._table, self._doing
-        if doing and len(table) > (room := max(4, self._console.height - 6)):
+        table, doing, workers = self._table, self._doing, self._workers
+        if (doing or workers) and len(table) > (room := max(4, self._console.height - 6 - len(workers))):
             table = [table[0], "  ...", *table[2 - room :]]
         lines = [(line, "" if index else "dim") for index, line in enumerate(table)]
         if doing:
             name, phase, detail = doing
             elapsed = words.duration(time.monotonic() - self._since)
             lines += [("", ""), (name, "bold"), (f"  {f'{phase} {detail}'.strip()}, {elapsed}", "cyan")]
+        if workers:
+            lines += [
+                ("", ""),
+                *((words.one_line(f"{name}: {what}"), "cyan") for name, what in sorted(workers.items())),
+            ]
+        if doing or workers:
             lines.append((self._outlook, ""))
         return Group(*(Text(line, style, no_wrap=True, overflow="ellipsis") for line, style in lines))

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import sys
 from dataclasses import replace
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from bisectperf.cli import ending
 from bisectperf.cli import flags as config_flags
 from bisectperf.cli.common import (
     EXIT_CODES,
@@ -44,9 +43,16 @@ class _PathsAfterDashes(click.Command):
 @click.command(cls=_PathsAfterDashes)
 @config_flags.end_options
 @config_flags.config_options
-@click.option("--from-log", metavar="FILE", help="Take over a `git bisect log`, with its ends and terms.")
+@click.option(
+    "--from-log",
+    type=click.Path(readable=False, allow_dash=True),
+    metavar="FILE",
+    help="Take over a `git bisect log`, with its ends and terms.",
+)
 @click.option("--first-parent", is_flag=True, help="Follow only the first parent of each merge.")
 @click.option("--restart", is_flag=True, help="Begin anew. The old journal is kept.")
+@click.option("--dry-run", is_flag=True, help="Show what would be done, and build nothing.")
+@config_flags.sitting_options
 @click.argument("paths", metavar="[-- PATH...]", nargs=-1)
 @state_option
 @debug_option
@@ -60,11 +66,18 @@ def run(session: Session, /, **flags: Any) -> int:
     """
     if not (flags["good"] or flags["bad"] or flags["from_log"]):
         raise click.UsageError("name the ends with --good and --bad, or a log with --from-log")
-    return EXIT_CODES[_bisect(session, _order(flags)).summary.outcome]
+    if flags["dry_run"]:
+        from bisectperf.bisection import previewing
+        from bisectperf.cli.progress import Messages
+
+        click.echo(ending.describe(previewing.preview(config_flags.order(flags), Messages(session))))
+        return 0
+    return EXIT_CODES[_bisect(session, config_flags.order(flags)).summary.outcome]
 
 
 @click.command()
 @config_flags.set_option
+@config_flags.sitting_options
 @state_option
 @debug_option
 @pass_session
@@ -76,8 +89,8 @@ def resume(session: Session, /, **flags: Any) -> int:
       bisectperf resume --set search.max_builds=150
     """
     if session.state.read().start.subjects:
-        return _compare(session, _order(flags))
-    return EXIT_CODES[_bisect(session, _order(flags)).summary.outcome]
+        return _compare(session, config_flags.order(flags))
+    return EXIT_CODES[_bisect(session, config_flags.order(flags)).summary.outcome]
 
 
 @click.command()
@@ -104,7 +117,7 @@ def step(session: Session, /, **flags: Any) -> int:
     from bisectperf.cli.progress import display
 
     with display(session) as listener:
-        verdict, trail = bisecting.step(session.state, _order(flags), listener)
+        verdict, trail = bisecting.step(session.state, config_flags.order(flags), listener)
     if verdict == "abort":
         say(text.answer(trail))
         return STEP_ABORT
@@ -113,12 +126,15 @@ def step(session: Session, /, **flags: Any) -> int:
 
 
 @click.command()
-@click.argument("revisions", metavar="REV...", nargs=-1, required=True)
+@click.argument(
+    "revisions", metavar="REV...", nargs=-1, required=True, shell_complete=config_flags.complete_revision
+)
 @click.option(
     "--each", metavar="VARIANT", multiple=True, help="Measure under this variant, or under KEY=VALUE."
 )
 @click.option("--runs", type=click.IntRange(min=1), metavar="N", help="Runs of each.  [default: 5]")
 @config_flags.config_options
+@config_flags.sitting_options
 @click.option("--restart", is_flag=True, help="Begin anew. The old journal is kept.")
 @state_option
 @debug_option
@@ -132,7 +148,7 @@ def compare(session: Session, /, **flags: Any) -> int:
     Example:
       bisectperf compare v4.8 v4.13 --each pti-on --each pti-off
     """
-    return _compare(session, _order(flags))
+    return _compare(session, config_flags.order(flags))
 
 
 @click.command()
@@ -157,7 +173,9 @@ def demo(session: Session, /, tree: str | None, folder: str, seed: int, restart:
         f"Made {words.count(made.commits, 'commit')}: some are merges, {made.broken} do not compile,\n"
         "and one is a planted slowdown in the block layer. The search is not told where."
     )
-    order = _order({"good": made.old, "bad": made.new, "config": str(made.config_file), "restart": restart})
+    order = config_flags.order(
+        {"good": made.old, "bad": made.new, "config": str(made.config_file), "restart": restart}
+    )
     line = ("bisectperf", "run", "-c", str(made.config_file), "--good", made.old, "--bad", made.new)
     summary = _bisect(session, replace(order, command=line)).summary
     if summary.outcome == "found":
@@ -167,29 +185,15 @@ def demo(session: Session, /, tree: str | None, folder: str, seed: int, restart:
     return EXIT_CODES[summary.outcome]
 
 
-def _order(flags: dict[str, Any]) -> Order:
-    from bisectperf.bisection.opening import Order
-
-    return Order(
-        good=flags.get("good", ""),
-        bad=flags.get("bad", ""),
-        config_file=config_flags.config_file(flags),
-        overrides=config_flags.overrides(flags),
-        from_log=Path(flags["from_log"]).expanduser() if flags.get("from_log") else None,
-        revisions=flags.get("revisions", ()),
-        restart=flags.get("restart", False),
-        command=("bisectperf", *sys.argv[1:]),
-    )
-
-
 def _bisect(session: Session, order: Order) -> Trail:
     from bisectperf.bisection import bisecting
     from bisectperf.cli.progress import display
 
-    with display(session) as listener:
-        trail = bisecting.bisect(session.state, order, listener)
-    say("")
-    click.echo(text.answer(trail))
+    with ending.notifying(session):
+        with display(session) as listener:
+            trail = bisecting.bisect(session.state, order, listener)
+        say("")
+        click.echo(text.answer(trail))
     return trail
 
 
@@ -197,10 +201,11 @@ def _compare(session: Session, order: Order) -> int:
     from bisectperf.bisection import comparing
     from bisectperf.cli.progress import display
 
-    with display(session) as listener:
-        trail = comparing.compare(session.state, order, listener)
-    say("")
-    click.echo(text.answer(trail))
+    with ending.notifying(session):
+        with display(session) as listener:
+            trail = comparing.compare(session.state, order, listener)
+        say("")
+        click.echo(text.answer(trail))
     return int(any(failure.action == "skip" for failure in trail.failures))
 
 

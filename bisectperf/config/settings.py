@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.config.build import BuildSettings
+from bisectperf.config.cluster import ClusterSettings
 from bisectperf.config.guest import GuestSettings
 from bisectperf.config.section import Section
 from bisectperf.config.units import FilePath, Fraction, Many, Seconds
@@ -25,6 +26,7 @@ class SearchSettings(Section):
     build_cost: float | None = Field(default=None, ge=0)
     first_parent: bool = False
     paths: Many[str] = ()
+    suspects: Many[str] = ()
 
 
 Policy = Literal["skip", "slow", "stop"]
@@ -58,6 +60,8 @@ class Settings(Section):
     search: SearchSettings = SearchSettings()
     faults: FaultSettings = FaultSettings()
     compare: CompareSettings = CompareSettings()
+    cluster: ClusterSettings = ClusterSettings()
+    notify: str = ""
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     use: Many[str] = ()  # the variants that are applied
 

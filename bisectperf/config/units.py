@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, WithJsonSchema
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
 _SECONDS = {
@@ -18,7 +18,7 @@ _SECONDS = {
 }
 
 
-def _size(value: Any) -> Any:
+def parse_size(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     match = re.fullmatch(rf"{_NUMBER}\s*([kmgt])(?:i?b)?", value.strip(), re.IGNORECASE)
@@ -68,8 +68,10 @@ def _listed(value: Any) -> Any:
 
 
 T = TypeVar("T")
-Bytes = Annotated[int, Field(gt=0), BeforeValidator(_size)]
-Seconds = Annotated[float, Field(gt=0, le=366 * 86400), BeforeValidator(_duration)]
-Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction)]
+Bytes = Annotated[int, Field(gt=0), BeforeValidator(parse_size), WithJsonSchema({"type": "string"})]
+Seconds = Annotated[
+    float, Field(gt=0, le=366 * 86400), BeforeValidator(_duration), WithJsonSchema({"type": "string"})
+]
+Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction), WithJsonSchema({"type": "string"})]
 FilePath = Annotated[Path, AfterValidator(_path)]  # relative to the config file
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # a list, or a single item without brackets

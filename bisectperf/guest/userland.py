@@ -15,7 +15,7 @@ from bisectperf.errors import UsageError
 from bisectperf.guest import debian, rootfs
 from bisectperf.guest.base import GuestContext
 from bisectperf.model import GuestChoice
-from bisectperf.system import files, host
+from bisectperf.system import files, host, packages
 
 
 class Userland:
@@ -30,7 +30,7 @@ class Userland:
             name: str(resolve_path(name, context.folder)) if "/" in name else name
             for name in settings.programs
         }
-        self._packages = [*settings.packages, *(host.PACKAGES.get(name, name) for name in self._measuring)]
+        self._packages = [*settings.packages, *(packages.package_of(name) for name in self._measuring)]
 
     def inputs(self) -> dict[str, str]:
         """Raises UsageError if something is missing. It makes no image, since a dry run asks too."""

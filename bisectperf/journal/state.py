@@ -23,6 +23,7 @@ _STORED = ("builds", "boots", "inputs")
 @dataclass(frozen=True)
 class State:
     folder: Path
+    tag: str = ""  # in the names of new folders, where several processes make them for one journal
 
     @property
     def journal_file(self) -> Path:
@@ -50,6 +51,7 @@ class State:
         parent.mkdir(exist_ok=True)
         files.require_space(parent, 1 << 20, "the bisection's state")
         name = (subject.commit[:12] or "image") + ("-reverted" if subject.reverts else "")
+        name += f"-{self.tag}" if self.tag else ""
         folder = next(path for n in itertools.count(1) if not (path := parent / f"{name}-{n}").exists())
         folder.mkdir()
         return folder
@@ -88,6 +90,7 @@ class State:
                     f"process {busy.holder.pid} is already running the bisection in {self.folder}",
                     f"`bisectperf status{self.flag}` shows it. For another bisection, use --state.",
                 ) from busy
+            stack.enter_context(lock.share(files.cache_folder("")))  # against `clean`
             stack.callback(process.end_leftovers, process.OWNER)
             yield
 

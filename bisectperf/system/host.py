@@ -9,32 +9,10 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from bisectperf.errors import UsageError
-from bisectperf.system import process
+from bisectperf.errors import MissingPrograms
+from bisectperf.system import packages, process
 
-# Debian's package for each program whose name differs from it.
-PACKAGES = {
-    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu",
-    "aarch64-linux-gnu-ld": "gcc-aarch64-linux-gnu",
-    "busybox": "busybox-static",
-    "depmod": "kmod",
-    "dropbear": "dropbear-bin",
-    "dropbearkey": "dropbear-bin",
-    "ld": "binutils",
-    "ld.lld": "lld",
-    "ldd": "libc-bin",
-    "make-bcache": "bcache-tools",
-    "mkfs.ext4": "e2fsprogs",
-    "mkfs.xfs": "xfsprogs",
-    "newuidmap": "uidmap",
-    "qemu-img": "qemu-utils",
-    "qemu-system-aarch64": "qemu-system-arm",
-    "qemu-system-x86_64": "qemu-system-x86",
-    "readelf": "binutils",
-    "ssh": "openssh-client",
-    "taskset": "util-linux",
-    "xz": "xz-utils",
-}
+MACHINE_VARIABLE = "BISECTPERF_MACHINE"  # replaces the host name, which containers get wrong both ways
 
 
 def find_program(name: str) -> Path | None:
@@ -45,11 +23,8 @@ def find_program(name: str) -> Path | None:
 def require_programs(names: Iterable[str]) -> dict[str, Path]:
     found = {name: find_program(name) for name in names}
     if missing := [name for name, path in found.items() if path is None]:
-        packages = " ".join(dict.fromkeys(PACKAGES.get(name, name) for name in missing if "/" not in name))
-        raise UsageError(
-            f"not installed: {', '.join(missing)}",
-            f"On Debian or Ubuntu: sudo apt install {packages}" if packages else "Check the path.",
-        )
+        command = packages.install_command(missing, packages.family_of_this_host())
+        raise MissingPrograms(missing, command or "Check the path.")
     return {name: path for name, path in found.items() if path}
 
 
@@ -69,7 +44,7 @@ def memory_bytes(field: str) -> int:
 
 
 def machine_name() -> str:
-    return platform.node() or "localhost"
+    return os.environ.get(MACHINE_VARIABLE) or platform.node() or "localhost"
 
 
 def describe() -> str:

@@ -72,6 +72,7 @@ def spawn(
     talk: int | None = None,
     merge_stderr: bool = False,
     pass_fds: Sequence[int] = (),
+    grace_s: float = _GRACE_S,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Start a program in a process group of its own. The group does not outlive the block.
 
@@ -103,7 +104,7 @@ def spawn(
             try:
                 yield child
             finally:
-                stop(child)
+                stop(child, grace_s)
 
 
 def run(
@@ -170,13 +171,13 @@ def interact(argv: Argv) -> int:
         signal.signal(signal.SIGINT, before)
 
 
-def stop(child: subprocess.Popen[bytes]) -> None:
+def stop(child: subprocess.Popen[bytes], grace_s: float = _GRACE_S) -> None:
     """End a child's process group. SIGTERM comes first, so that make and git remove half-written files."""
     try:
         if child.poll() is None:
             _signal_group(child.pid, signal.SIGTERM)
             with contextlib.suppress(subprocess.TimeoutExpired):
-                child.wait(_GRACE_S)
+                child.wait(grace_s)
     finally:
         _signal_group(child.pid, signal.SIGKILL)
         child.wait()

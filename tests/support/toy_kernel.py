@@ -2,6 +2,7 @@
 
 MAKEFILE = """\
 .PHONY: oldconfig
+CC = gcc
 SOURCES := $(wildcard *.c)
 OBJECTS := $(SOURCES:%.c=$(O)/%.o)
 
@@ -12,7 +13,8 @@ oldconfig:
 %.o: $(O)/%.o ;
 $(O)/%.o: %.c
 \t@echo '  CC      $*.o'; echo $* >> $(O)/../../compiled
-\t@gcc -I$(O) -c $< -o $@ || { echo 'make: *** [Makefile:1: $*.o] Error 1'; exit 1; }
+\t@echo 'source_$*.o := ../$<' > $(O)/.$*.o.cmd
+\t@$(CC) $(KCFLAGS) -I$(O) -c $< -o $@ || { echo 'make: *** [Makefile:1: $*.o] Error 1'; exit 1; }
 bzImage: $(OBJECTS)
 \tsh before-link $(O)
 \tmkdir -p $(O)/arch/x86/boot $(O)/include/config

@@ -1,0 +1,84 @@
+"""Looks before the first night: what a run would do, and a shell in the guest that it would measure."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisectperf.bisection.bisecting import examine
+from bisectperf.bisection.comparing import kernel_named
+from bisectperf.bisection.loop import Listener
+from bisectperf.bisection.opening import Opening, Order
+from bisectperf.guest import leftovers
+from bisectperf.guest.base import LEFTOVERS
+from bisectperf.journal import State
+from bisectperf.model import Commit, Start
+from bisectperf.system import files
+
+_SHELL = "command -v bash > /dev/null && exec bash; exec sh"
+
+
+@dataclass(frozen=True)
+class Preview:
+    start: Start
+    ends: tuple[Commit, Commit]
+    bases: tuple[str, ...]  # the merge bases, where the old end is no ancestor of the new one
+    merges: int
+    build: list[str]
+    guest: list[str]
+    benchmark: list[str]
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(math.log2(max(1, self.start.commits)))
+
+
+def preview(order: Order, listener: Listener) -> Preview:
+    """Checks all that a run would check. It builds nothing, and leaves the state folder alone."""
+    with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder, contextlib.ExitStack() as stack:
+        opening = Opening(stack, State(Path(folder)), order, listener)
+        start, rig, history, _ = examine(opening, listener)
+        old, new = opening.repository.describe([start.old, start.new])
+        shape = rig.settings.benchmark
+        steps = [("once a boot", shape.setup), ("before each run", shape.before_run)]
+        steps += [("each run", (rig.benchmark.describe(),)), ("after each run", (shape.metric_command,))]
+        steps += [("at the end of a boot", shape.teardown)]
+        return Preview(
+            start,
+            (old, new),
+            tuple(history.bases),
+            sum(len(parents) > 1 for parents in history.parents),
+            rig.builder.describe(start.old),
+            rig.guest.describe(),
+            [line for when, scripts in steps if any(scripts) for line in (f"# {when}", *scripts)],
+        )
+
+
+def shell(order: Order, command: str, listener: Listener) -> int:
+    """Run a command, or else a shell, in the guest of the order's one revision. Returns its status."""
+    with contextlib.ExitStack() as stack:
+        # A state of its own, so that it works beside a running bisection.
+        states = (State(files.cache_folder("shell") / str(slot)) for slot in itertools.count())
+        state = next(state for state in states if state.running_pid() is None)
+        stack.enter_context(state.hold())
+        leftovers.clear(state.folder / LEFTOVERS)
+        for folder in (state.private, state.folder / "builds", state.folder / "boots"):
+            files.remove(folder)
+        opening = Opening(stack, state, order, listener)
+        subject, rig = kernel_named(opening, order.revisions[0]), opening.rig(opening.settings())
+        if subject.commit:
+            rig.builder.cover([subject.commit])
+        rig.guest.inputs()
+        with rig.turn(subject, measuring=False):
+            kernel, _ = rig.build(subject)
+        choice = rig.choose(kernel)
+        for caveat in choice.caveats:
+            listener.note(caveat)
+        with rig.measurer.booted(kernel, choice, state.new_folder("boots", subject)) as machine:
+            if not command:
+                listener.note(f"One run is: {rig.benchmark.command(machine)}")
+            return machine.interact(command or _SHELL, machine.scratch)

@@ -1,0 +1,103 @@
+"""The files that `init` writes."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bisectperf import config
+from bisectperf.config.schema import json_schema
+from bisectperf.errors import UsageError
+from bisectperf.system import files
+
+SCHEMA_FILE = "bisectperf.schema.json"
+_MODELINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
+_HEAD = "# Every key has a default, and paths start from this file. `bisectperf doctor` checks it.\n"
+_PATHS = ("tree", "benchmark.job")
+# Each with an example and a remark. One that no flag sets is written as a comment.
+_SUGGESTED = {
+    "tree": ("~/src/linux", "the default is the current folder"),
+    "build.config": ("defconfig", "a file or a make target; the default is small"),
+    "build.fragments": (["dm-cache"], "more options, by name or path"),
+    "guest.memory": ("1G", ""),
+    "guest.clock": ("instructions", "steady results without KVM"),
+    "benchmark.job": ("job.fio", "the default is 4 KiB random reads"),
+    "benchmark.metric": ("read.iops", "what decides"),
+    "search.max_time": ("10h", "then stop, and list the commits that remain"),
+}
+
+
+def examples() -> list[str]:
+    return sorted(path.stem for path in files.shipped("configs").glob("*.yaml") if path.stem != "demo")
+
+
+def write(target: Path, example: str, overrides: Mapping[str, Any]) -> list[Path]:
+    """Nothing is written unless all of it can be. Returns the new files."""
+    if os.path.lexists(target):
+        raise UsageError(f"{target} exists, and is left as it is", "Name another file with --output.")
+    keys = {key: _near(value, target.parent) if key in _PATHS else value for key, value in overrides.items()}
+    texts = _from_example(example, keys, target) if example else {target: _HEAD + _from_flags(keys)}
+    config.load(files.shipped("configs") / f"{example}.yaml" if example else None, overrides, target.parent)
+    texts[target] = _MODELINE + texts[target]
+    texts[target.with_name(SCHEMA_FILE)] = json.dumps(json_schema(), indent=1) + "\n"
+    for path, text in texts.items():
+        if path.name != SCHEMA_FILE and path.exists() and path.read_bytes() != text.encode():
+            raise UsageError(f"{path} exists, and differs from the example's", "Use another folder.")
+    new = [path for path in texts if not path.exists()]
+    target.parent.mkdir(parents=True, exist_ok=True)
+    for path in reversed(new):
+        with path.open("x", encoding="utf-8") as file:
+            file.write(texts[path])
+    return new
+
+
+def _near(path: str, folder: Path) -> str:
+    return os.path.relpath(path, folder) if Path(path).is_relative_to(folder) else path
+
+
+def _from_example(name: str, keys: Mapping[str, Any], target: Path) -> dict[Path, str]:
+    folder = files.shipped("configs")
+    if name not in examples():
+        raise UsageError(f"there is no example {name!r}", f"There are: {', '.join(examples())}.")
+    if others := set(keys) - {"tree"}:
+        raise UsageError(f"an example takes only --tree, not {min(others)}", "Edit the file afterwards.")
+    text = (folder / f"{name}.yaml").read_text().replace(f"-c {name}.yaml", f"-c {target.name}")
+    if keys:
+        text = re.sub(r"(?m)^(?=\w)", lambda _: _line("tree", keys["tree"]) + "\n", text, count=1)
+    named = [path for path in sorted(folder.iterdir()) if path.suffix != ".yaml" and path.name in text]
+    return {target: text, **{target.with_name(path.name): path.read_text() for path in named}}
+
+
+def _from_flags(keys: Mapping[str, Any]) -> str:
+    is_fio = keys.get("benchmark.kind", "fio") == "fio"
+    suggested = {
+        key: entry for key, entry in _SUGGESTED.items() if is_fio or not key.startswith("benchmark.")
+    }
+    sections: dict[str, list[str]] = {}
+    for key in {**suggested, **keys}:
+        section, _, name = key.partition(".")
+        example, remark = suggested.get(key, (None, ""))
+        value = keys.get(key, example)
+        name, _, inner = name.partition(".")
+        if inner:
+            raise UsageError(f"init cannot write {key}", "Add it to the file afterwards.")
+        line = ("" if key in keys else "# ") + _line(name or section, value)
+        line = f"{line:<28}  # {remark}" if remark and key not in keys else line
+        sections.setdefault(section, [f"{section}:"] if name else []).append(f"  {line}" if name else line)
+    return "".join(f"{line}\n" for lines in sections.values() for line in lines)
+
+
+def _line(key: str, value: Any) -> str:
+    flow = yaml.safe_dump(
+        [[*value] if isinstance(value, tuple) else value],
+        default_flow_style=True,
+        width=1 << 20,
+        allow_unicode=True,
+    )
+    return f"{key}: {flow.strip()[1:-1]}"

@@ -1,0 +1,77 @@
+"""Starts a cluster on loopback, or connects to the user's."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+import tempfile
+import warnings
+from collections.abc import Iterator
+
+import dask.config
+from distributed import Client, LocalCluster, Security
+
+from bisectperf.config.cluster import ClusterSettings
+from bisectperf.errors import HostError
+
+_CONNECT_S = 20
+# Profilers and monitors tick many times a second, on machines that are to measure.
+_CALM = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "1s",
+    "distributed.admin.tick.limit": "1h",
+    "distributed.admin.system-monitor.interval": "1h",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.scheduler.work-stealing": False,
+    "distributed.scheduler.active-memory-manager.start": False,
+}
+
+
+@contextlib.contextmanager
+def connect(settings: ClusterSettings) -> Iterator[Client]:
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong, in the user's terms
+    warnings.filterwarnings("ignore", "Sending large graph")
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(dask.config.set(_CALM))
+        if settings.address:
+            client = _dial(settings)
+        else:
+            # Threads will do, since a worker hands each trial to a process of its own. Without TLS, any
+            # user of this host could run code through the scheduler's port.
+            cluster = LocalCluster(
+                n_workers=settings.workers,
+                threads_per_worker=1,
+                processes=False,
+                protocol="tls://",
+                security=True,
+                host="127.0.0.1",
+                dashboard_address=None,
+                scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
+                worker_dashboard_address=None,
+                memory_limit=0,
+                silence_logs=logging.CRITICAL,
+                local_directory=stack.enter_context(tempfile.TemporaryDirectory(prefix="bisectperf-")),
+            )
+            client = Client(stack.enter_context(cluster), set_as_default=False)
+        stack.callback(client.close)
+        yield client
+
+
+def _dial(settings: ClusterSettings) -> Client:
+    security = None
+    if settings.ca and settings.cert and settings.key:
+        security = Security(
+            tls_ca_file=os.fspath(settings.ca),
+            tls_client_cert=os.fspath(settings.cert),
+            tls_client_key=os.fspath(settings.key),
+            require_encryption=True,
+        )
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of other versions; workers are checked one by one
+            return Client(settings.address, security=security, timeout=_CONNECT_S, set_as_default=False)
+    except (OSError, TypeError, ValueError) as error:
+        raise HostError(
+            f"cannot join the cluster at {settings.address}: {error.__cause__ or error}",
+            "Is the scheduler running, and was cluster.cert signed by its authority?",
+        ) from error

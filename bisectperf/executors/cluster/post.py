@@ -1,0 +1,148 @@
+"""Sends tasks to workers and takes in what comes back, each record once. It notices a worker's loss."""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+import queue
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from distributed import Client, wait
+
+from bisectperf.contracts import Progress
+from bisectperf.errors import HostError
+from bisectperf.executors.base import Ledger
+from bisectperf.executors.cluster import tasks
+from bisectperf.executors.cluster.agent import Activity, Answer, Delivery
+from bisectperf.executors.cluster.lab import Kind, Lab, Member, Trial
+from bisectperf.journal import State
+
+_ROLL_CALL_S = 1.0
+_FAREWELL_S = 30.0
+
+
+class WorkerLost(HostError):
+    pass
+
+
+class Post:
+    def __init__(
+        self, client: Client, lab: Lab, ledger: Ledger, state: State, progress: Progress, patience_s: float
+    ) -> None:
+        self._client, self._lab, self._ledger, self._state = client, lab, ledger, state
+        self._progress, self._patience_s = progress, patience_s
+        self._topic = f"bisectperf-{uuid.uuid4().hex}"
+        self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # events; or empty, for a task's end
+        self._seen: set[str] = set()
+        self._present: dict[str, Any] = {}
+        self._called = 0.0
+        client.subscribe_topic(self._topic, lambda event: self._inbox.put(event[1]))
+
+    def newcomers(self) -> list[Member]:
+        if time.monotonic() - self._called >= _ROLL_CALL_S:
+            try:
+                if self._client.status != "running":
+                    raise OSError("the connection was closed")
+                self._present = self._client.scheduler_info(n_workers=-1)["workers"]
+            except (OSError, KeyError) as error:
+                raise HostError(f"the cluster's scheduler is gone: {error}") from error
+            self._called = time.monotonic()
+        new = [Member.from_dask(*entry) for entry in self._present.items() if entry[0] not in self._seen]
+        self._seen.update(self._present)
+        return new
+
+    def greet(self, member: Member, then: Callable[[Any], None]) -> None:
+        self._submit(member, "check", then, uuid.uuid4().hex, tasks.hello)
+
+    def send(
+        self, member: Member, kind: Kind, then: Callable[[Any], None], method: str, *arguments: Any
+    ) -> Trial:
+        trial, order = uuid.uuid4().hex, pickle.dumps((member.assignment, method, arguments))
+        return self._submit(member, kind, then, trial, tasks.perform, self._topic, trial, order)
+
+    def cancel(self, member: Member) -> None:
+        """It stays busy until its processes have ended."""
+        assert member.trial is not None
+        member.trial.future.cancel()
+        self._progress.worker(member.name, None)
+        self.send(member, "rest", lambda _: None, "rest")
+
+    def collect(self, timeout_s: float) -> Iterator[tuple[Member, Trial, Answer]]:
+        """Wait for news, and yield the trials that have ended."""
+        with contextlib.suppress(queue.Empty):
+            while True:
+                if data := self._inbox.get(timeout=timeout_s):
+                    self._take(pickle.loads(data))
+                timeout_s = 0
+        for member in self._lab:
+            trial = member.trial
+            if trial and (answer := self._answer(member, trial)):
+                member.trial = None
+                trial.future.cancel()  # a task that is pinned to a dead worker would wait for ever
+                self._progress.worker(member.name, None)
+                yield member, trial, answer
+
+    def is_present(self, member: Member) -> bool:
+        return member.address in self._present
+
+    def close(self) -> None:
+        with contextlib.suppress(Exception):  # whatever has gone wrong, the agents end with their workers
+            self._client.cancel([trial.future for trial in self._lab.trials])
+            options: dict[str, Any] = {"pure": False, "allow_other_workers": False}
+            members = filter(self.is_present, self._lab.admitted)
+            wait(
+                [self._client.submit(tasks.dismiss, workers=[one.address], **options) for one in members],
+                _FAREWELL_S,
+            )
+
+    def _submit(
+        self, member: Member, kind: Kind, then: Callable[[Any], None], name: str, *call: Any
+    ) -> Trial:
+        future = self._client.submit(
+            *call, key=f"{kind}-{name}", pure=False, workers=[member.address], allow_other_workers=False
+        )
+        future.add_done_callback(lambda _: self._inbox.put(b""))
+        member.trial = Trial(name, kind, future, then)
+        return member.trial
+
+    def _answer(self, member: Member, trial: Trial) -> Answer | None:
+        if trial.future.done():
+            try:
+                result = trial.future.result(timeout=self._patience_s)
+            except Exception as error:  # it cannot import bisectperf, or died with the result
+                return Answer(
+                    error=WorkerLost(str(error.__cause__ or error).partition("\n")[0] or repr(error))
+                )
+            if isinstance(result, dict):
+                return Answer(result)
+            outcome: tasks.Outcome = pickle.loads(result)
+            for event in outcome.deliveries:
+                self._take(event)
+            return outcome.answer
+        if not self.is_present(member):
+            return Answer(error=WorkerLost("it has left the cluster"))
+        if time.monotonic() - trial.heard > self._patience_s:
+            return Answer(error=WorkerLost(f"it has been silent for {self._patience_s:.0f} s"))
+        return None
+
+    def _take(self, event: tasks.Event) -> None:
+        member = next((one for one in self._lab if one.trial and one.trial.id == event.trial), None)
+        if member is None or (trial := member.trial) is None:
+            return
+        trial.heard, message = time.monotonic(), event.message
+        if isinstance(message, Activity):
+            self._progress.worker(member.name, message.subject, message.phase, message.detail)
+        elif isinstance(message, str):
+            self._progress.note(f"{member.name}: {message}")
+        elif isinstance(message, Delivery):
+            trial.attempt = trial.attempt or event.attempt
+            if (event.attempt, event.number) == (trial.attempt, trial.delivered):
+                trial.delivered += 1
+                for name, data in message.files.items():
+                    (self._state.folder / name).parent.mkdir(parents=True, exist_ok=True)
+                    (self._state.folder / name).write_bytes(data)
+                if message.records:
+                    self._ledger.record(*message.records)

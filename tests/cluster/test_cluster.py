@@ -1,0 +1,191 @@
+"""Bisections on real Dask schedulers and workers."""
+
+import os
+import pickle
+import shlex
+import signal
+import uuid
+
+import distributed
+import pytest
+
+from bisectperf.executors.cluster import tasks
+from bisectperf.journal import State
+from tests.support.cluster import Cluster, make_certificates
+from tests.support.program import bisectperf, is_alive, wait_until
+from tests.support.repos import line
+from tests.test_kbuild import Toy, replace_gcc, speed
+
+pytestmark = pytest.mark.cluster
+
+LOGGED = 'echo "$(date +%s.%N) $BISECTPERF_MACHINE {0}" >> "{1}"'
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    with Cluster(tmp_path / "cluster") as started:
+        yield started
+
+
+def join(project, cluster, **keys):
+    project.configure(cluster={"address": cluster.address, "workers": len(cluster.workers), **keys})
+
+
+def trail_of(project):
+    return State(project.folder / ".bisectperf").read()
+
+
+def stamp_runs(project):
+    """Each run gets an id, which is in its output, so a sample that is counted twice shows."""
+    project.write("before-run", "cat /proc/sys/kernel/random/uuid\n")
+
+
+def assert_counted_once(project):
+    samples = trail_of(project).samples
+    stamps = {(project.folder / ".bisectperf" / sample.output).read_text().split()[0] for sample in samples}
+    assert len(stamps) == len(samples) and all(map(uuid.UUID, stamps))
+
+
+def hold(project, step, condition):
+    """The first build or run that meets the condition never ends. Returns a call that awaits its pid."""
+    held = shlex.quote(str(project.folder / "held"))
+    script = f"if {condition} && mkdir {held}; then echo $$ > {held}/pid; sleep 9999; fi"
+    project.write(step, f"{(project.folder / step).read_text()}{script}\n")
+    pid = project.folder / "held/pid"
+    return lambda: int(wait_until(lambda: pid.exists() and pid.read_text(), 300))
+
+
+def test_a_local_cluster_never_builds_while_it_measures(project, tmp_path):
+    made, log = project(parents=line(24), broken=[6]), tmp_path / "log"
+    for name, step in (("before-build", "build"), ("before-run", "run")):
+        made.write(
+            name, f"{LOGGED.format(f'{step} 1', log)}; sleep 0.1; {LOGGED.format(f'{step} -1', log)}\n"
+        )
+    made.assert_found(made.run("--workers", "3"))
+    busy, most_builds = {"build": 0, "run": 0}, 0
+    for _, _, step, change in sorted(map(str.split, log.read_text().splitlines())):
+        busy[step] += int(change)
+        assert busy["run"] == 0 or busy == {"build": 0, "run": 1}
+        most_builds = max(most_builds, busy["build"])
+    assert most_builds > 1
+
+
+def test_over_tls_with_roles_and_without_shared_files(project, tmp_path):
+    made, (ca, cert, key) = project(), make_certificates(tmp_path, "lab")
+    double = 'sed -i s/^1000$/2000/ "$BISECTPERF_ARTIFACTS/speed/base"'
+    made.write("before-run", f'[ "$BISECTPERF_MACHINE" != fast ] || {double}\n')
+    with Cluster(tmp_path / "cluster", (ca, cert, key)) as cluster:
+        cluster.add("builder", "--resources", "build=1")
+        cluster.add("fast", "--resources", "measure=1")
+        cluster.add("slow", "--resources", "measure=1")
+        join(made, cluster, ca=str(ca), cert=str(cert), key=str(key))
+        made.assert_found(made.run())
+        assert made.counted("builds") == made.counted("runs") == []  # the workers have copies
+        assert {sample.machine for sample in trail_of(made).samples} == {"fast", "slow"}
+        assert [
+            path.parts[-6]
+            for path in cluster.folder.glob("*/bisectperf/lab/sha1.git/objects/pack")
+            if any(path.iterdir())
+        ] == ["builder"]
+
+        bare = distributed.Security(tls_ca_file=str(ca), require_encryption=True)
+        with pytest.raises(OSError):
+            distributed.Client(cluster.address, security=bare, timeout=2, set_as_default=False)
+
+
+@pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
+def test_a_worker_that_fails_in_mid_build_costs_only_its_trial(project, cluster, tmp_path, fate):
+    made = project(parents=line(12))
+    stamp_runs(made)
+    await_build = hold(made, "before-build", '[ "$BISECTPERF_MACHINE" = doomed ]')
+    cluster.add("doomed")
+    cluster.add("sound")
+    join(made, cluster, patience="20s")
+    running = made.start()
+    build = await_build()
+    cluster.workers["doomed"].send_signal(fate)
+    ended = running.wait(300)
+    made.assert_found(ended)
+    assert "worker doomed is lost" in ended.err
+    assert_counted_once(made)
+    cluster.workers["doomed"].kill()
+    wait_until(lambda: not is_alive(build))
+
+
+@pytest.mark.parametrize("flags", [[], ["--workers", "0"]], ids=["with the cluster", "without it"])
+def test_a_killed_coordinator_resumes(project, cluster, tmp_path, flags):
+    made = project(parents=line(12))
+    stamp_runs(made)
+    await_run = hold(made, "before-run", '[ "$(wc -l < runs)" = 4 ]')
+    cluster.add("only")
+    join(made, cluster)
+    running = made.start()
+    benchmark = await_run()
+    before = wait_until(lambda: len(samples := trail_of(made).samples) == 3 and samples)
+    os.kill(running.pid, signal.SIGKILL)
+    running.wait()
+    wait_until(lambda: not is_alive(benchmark))
+    made.assert_found(made("resume", *flags))
+    assert trail_of(made).samples[:3] == before
+    assert_counted_once(made)
+
+
+def run_each_task_twice():
+    once = tasks.perform
+
+    def twice(topic, trial, order):
+        first = once(topic, trial, order)
+        return once(topic, trial, order) if pickle.loads(order)[1] == "measure" else first
+
+    tasks.perform = twice
+
+
+def test_a_trial_that_runs_twice_counts_once(project):
+    made = project()
+    ended = made("compare", "c0", "c21", "--runs", "2", "--workers", "1", hook=run_each_task_twice)
+    assert ended.status == 0, ended.err
+    assert (len(trail_of(made).samples), len(made.counted("runs"))) == (4, 8)
+
+
+def test_other_compilers_and_versions_are_refused_by_name(cluster, tmp_path, monkeypatch):
+    toy = Toy(tmp_path, *({"a": str(n), **(speed(50) if n > 2 else {})} for n in range(5)))
+    with monkeypatch.context() as patch:
+        replace_gcc(tmp_path, patch, "echo gcc 99.1")
+        cluster.add("upgraded")
+    cluster.add("outdated", "--preload", "import bisectperf; bisectperf.__version__ = '0.0.0'")
+    cluster.add("sound")
+    (tmp_path / "bisectperf.yaml").write_text(
+        "tree: tree\nbuild: {config: base, min_free: 1M}\nguest: {kind: local}\n"
+        "benchmark: {command: 'install $BISECTPERF_ARTIFACTS/bzImage image && ./image'}\n"
+        f"cluster: {{address: '{cluster.address}', workers: 3}}"
+    )
+    ended = bisectperf("run", "--good", "c0", "--bad", "c5", cwd=tmp_path)
+    assert ended.status == 0 and f"first bad commit is {toy.ids[4]}" in ended.out, ended.err
+    said = " ".join(ended.err.split())
+    assert "worker upgraded is refused: its compiler is gcc 99.1, not gcc" in said
+    assert "worker outdated is refused: it has bisectperf 0.0.0" in said
+
+
+def test_a_build_that_has_become_useless_is_ended(project, cluster, tmp_path):
+    made = project(parents=line(40), culprit=3)
+    await_build = hold(made, "before-build", '[ "$(cat stamp)" -gt 22 ] && [ "$(cat stamp)" -lt 40 ]')
+    for name in ("one", "two", "three"):
+        cluster.add(name)
+    join(made, cluster)
+    running = made.start()
+    build = await_build()
+    made.assert_found(running.wait(300))
+    assert not is_alive(build)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"address": "tcp://192.0.2.1:8786"}, "must be tls://"),
+        ({"address": "tls://127.0.0.1:8786"}, "goes together with `ca`"),
+        ({"address": "127.0.0.1"}, "expected an `address`"),
+    ],
+)
+def test_an_unsafe_or_incomplete_address_is_refused_before_any_connection(project, keys, message):
+    ended = project(config={"cluster": keys}).run("--dry-run")
+    assert ended.status == 2 and message in ended.err
