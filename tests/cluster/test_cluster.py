@@ -1,16 +1,21 @@
 """Bisections on real Dask schedulers and workers."""
 
 import os
-import pickle
 import shlex
 import signal
+import socket
+import ssl
 import uuid
+from dataclasses import replace
+from functools import partial
 
 import distributed
 import pytest
 
-from bisectperf.executors.cluster import tasks
 from bisectperf.journal import State
+from bisectperf.model import Subject, Summary
+from bisectperf.planning import Plan, Request
+from bisectperf.search import Search
 from tests.support.cluster import Cluster, make_certificates
 from tests.support.program import bisectperf, is_alive, wait_until
 from tests.support.repos import line
@@ -88,9 +93,12 @@ def test_over_tls_with_roles_and_without_shared_files(project, tmp_path):
             if any(path.iterdir())
         ] == ["builder"]
 
-        bare = distributed.Security(tls_ca_file=str(ca), require_encryption=True)
-        with pytest.raises(OSError):
-            distributed.Client(cluster.address, security=bare, timeout=2, set_as_default=False)
+        context = ssl.create_default_context(cafile=ca)
+        context.check_hostname = False
+        raw = socket.create_connection(("127.0.0.1", int(cluster.address.rpartition(":")[2])), timeout=60)
+        with pytest.raises((ssl.SSLError, ConnectionError)), raw, context.wrap_socket(raw) as line:
+            if not line.recv(1):  # a client with a certificate is greeted
+                raise ConnectionError
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
@@ -130,19 +138,21 @@ def test_a_killed_coordinator_resumes(project, cluster, tmp_path, flags):
     assert_counted_once(made)
 
 
-def run_each_task_twice():
-    once = tasks.perform
+def run_each_measurement_twice():
+    """As Dask does with a task whose result it has lost."""
+    submit = distributed.Client.submit
 
-    def twice(topic, trial, order):
-        first = once(topic, trial, order)
-        return once(topic, trial, order) if pickle.loads(order)[1] == "measure" else first
+    def twice(client, *call, key=None, **options):
+        if key and key.startswith("measure"):
+            submit(client, *call, key=f"first-{key}", **options).result()
+        return submit(client, *call, key=key, **options)
 
-    tasks.perform = twice
+    distributed.Client.submit = twice
 
 
 def test_a_trial_that_runs_twice_counts_once(project):
     made = project()
-    ended = made("compare", "c0", "c21", "--runs", "2", "--workers", "1", hook=run_each_task_twice)
+    ended = made("compare", "c0", "c21", "--runs", "2", "--workers", "1", hook=run_each_measurement_twice)
     assert ended.status == 0, ended.err
     assert (len(trail_of(made).samples), len(made.counted("runs"))) == (4, 8)
 
@@ -166,16 +176,29 @@ def test_other_compilers_and_versions_are_refused_by_name(cluster, tmp_path, mon
     assert "worker outdated is refused: it has bisectperf 0.0.0" in said
 
 
-def test_a_build_that_has_become_useless_is_ended(project, cluster, tmp_path):
+def ask_for_then_give_up(commit, begun):
+    """The search also asks for a commit, and calls that useless once its build has begun."""
+    plan, extra = Search.plan, Request(Subject(commit), 1, "search")
+
+    def fickle(search, evidence):
+        if extra not in evidence.pending and not begun.exists():
+            return Plan(Summary(), [extra])
+        own = plan(search, replace(evidence, pending=[one for one in evidence.pending if one != extra]))
+        return replace(own, useless=[*own.useless, extra] if begun.exists() else own.useless)
+
+    Search.plan = fickle
+
+
+def test_a_build_that_has_become_useless_is_ended(project):
     made = project(parents=line(40), culprit=3)
-    await_build = hold(made, "before-build", '[ "$(cat stamp)" -gt 22 ] && [ "$(cat stamp)" -lt 40 ]')
-    for name in ("one", "two", "three"):
-        cluster.add(name)
-    join(made, cluster)
-    running = made.start()
-    build = await_build()
+    await_build = hold(made, "before-build", '[ "$(cat stamp)" = 39 ]')
+    made.write("before-run", "[ ! -e held/pid ] || kill -0 $(cat held/pid) 2> /dev/null || touch ended\n")
+    running = made.start(
+        "--workers", "2", hook=partial(ask_for_then_give_up, made.ids[39], made.folder / "held/pid")
+    )
+    await_build()
     made.assert_found(running.wait(300))
-    assert not is_alive(build)
+    assert (made.folder / "ended").exists()
 
 
 @pytest.mark.parametrize(

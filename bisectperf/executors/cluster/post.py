@@ -8,9 +8,10 @@ import queue
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
-from distributed import Client, wait
+from distributed import Client
 
 from bisectperf.contracts import Progress
 from bisectperf.errors import HostError
@@ -19,6 +20,7 @@ from bisectperf.executors.cluster import tasks
 from bisectperf.executors.cluster.agent import Activity, Answer, Delivery
 from bisectperf.executors.cluster.lab import Kind, Lab, Member, Trial
 from bisectperf.journal import State
+from bisectperf.system.deadline import Deadline
 
 _ROLL_CALL_S = 1.0
 _FAREWELL_S = 30.0
@@ -68,7 +70,7 @@ class Post:
         assert member.trial is not None
         member.trial.future.cancel()
         self._progress.worker(member.name, None)
-        self.send(member, "rest", lambda _: None, "rest")
+        self.send(member, "rest", _ignore, "rest")
 
     def collect(self, timeout_s: float) -> Iterator[tuple[Member, Trial, Answer]]:
         """Wait for news, and yield the trials that have ended."""
@@ -89,14 +91,17 @@ class Post:
         return member.address in self._present
 
     def close(self) -> None:
-        with contextlib.suppress(Exception):  # whatever has gone wrong, the agents end with their workers
+        """Ends all trials, and waits until the agents have cleared up."""
+        if self._client.status != "running":
+            return
+        with contextlib.suppress(OSError, CancelledError):  # they also end by themselves, with their tasks
             self._client.cancel([trial.future for trial in self._lab.trials])
-            options: dict[str, Any] = {"pure": False, "allow_other_workers": False}
-            members = filter(self.is_present, self._lab.admitted)
-            wait(
-                [self._client.submit(tasks.dismiss, workers=[one.address], **options) for one in members],
-                _FAREWELL_S,
-            )
+            members = [member for member in self._lab if self.is_present(member) and member.assignment]
+            deadline = Deadline(_FAREWELL_S)
+            for trial in [
+                self._submit(one, "rest", _ignore, uuid.uuid4().hex, tasks.dismiss) for one in members
+            ]:
+                trial.future.exception(timeout=max(0.1, deadline.remaining_s))
 
     def _submit(
         self, member: Member, kind: Kind, then: Callable[[Any], None], name: str, *call: Any
@@ -146,3 +151,7 @@ class Post:
                     (self._state.folder / name).write_bytes(data)
                 if message.records:
                     self._ledger.record(*message.records)
+
+
+def _ignore(_: object) -> None:
+    pass

@@ -1,0 +1,166 @@
+"""Times bisectperf against a fair `git bisect` script, on a made-up history over Debian's kernel source.
+
+Both start from the same first build and an otherwise cold cache. They use the same make, guest and job.
+"""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import os
+import random
+import re
+import shlex
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from bisectperf import config
+from bisectperf.build import elf
+from bisectperf.contracts import Kernel, Progress
+from bisectperf.demo import source
+from bisectperf.journal import State
+from bisectperf.measuring import Measurement
+from bisectperf.model import GuestChoice, Sample, Subject
+from bisectperf.planning import Request
+from bisectperf.system import files
+from bisectperf.system.repository import Repository
+from bisectperf.trial import Rig
+
+BUILT = ["block/blk-timeout.c", "fs/filesystems.c", "mm/mmzone.c", "lib/ctype.c", "kernel/range.c"]
+HEADERS = ["include/linux/blk-mq.h", "include/linux/jbd2.h", "include/linux/virtio_config.h"]
+UNBUILT = ["drivers/scsi/sd.c", "fs/xfs/xfs_log.c", "sound/core/pcm.c", "net/ipv6/udp.c"]
+SLOW_FILE, SLOWDOWN = "block/blk-core.c", "\t{ volatile int n; for (n = 0; n < 20000; n++); }\n"
+JOB = "[job]\nfilename=/dev/nullb0\ndirect=1\nrw=randread\nsize=1g\nruntime=10\ntime_based=1\n"
+CONFIG = """\
+tree: linux.git
+build: {fragments: [tiny]}
+guest: {accelerator: tcg, memory: 256M, scratch: {size: 256M}}
+benchmark: {job: job.fio}
+"""
+RUNS = 5
+
+
+def git(folder: Path, *words: str, text: str | None = None) -> str:
+    argv = ["git", "-C", str(folder), *words]
+    return subprocess.run(argv, input=text, stdout=subprocess.PIPE, encoding="latin-1", check=True).stdout
+
+
+def make_history(tree: Path, commits: int, seed: int) -> str:
+    """One commit in eight touches built code, and one in eight of those a header. Returns the culprit."""
+    rng = random.Random(seed)
+    texts = {path: git(tree, "show", f"source:{path}") for path in (*BUILT, *HEADERS, *UNBUILT, SLOW_FILE)}
+    built = rng.sample(range(1, commits + 1), commits // 8)
+    stream = []
+    for number in range(1, commits + 1):
+        if number == built[0]:
+            path = SLOW_FILE
+            texts[path] = re.sub(r"void submit_bio\(.*\)\n\{\n", lambda head: head[0] + SLOWDOWN, texts[path])
+        elif number in built[1 : 1 + len(built) // 8]:
+            path = rng.choice(HEADERS)
+            texts[path] += f"#define MARKER_{number} {number}\n"
+        else:
+            path = rng.choice(BUILT if number in built else UNBUILT)
+            texts[path] += f"int marker_{number} = 1;\n"
+        stream += [f"commit refs/tags/new\nmark :{number}"]
+        stream += [f"committer bisectperf <bisectperf@localhost> {1700000000 + number} +0000"]
+        stream += [f"data <<END\nChange {path}\nEND", *["from refs/tags/source"] * (number == 1)]
+        stream += [f"M 100644 inline {path}\ndata {len(texts[path])}\n{texts[path]}"]
+    stream.append(f"get-mark :{built[0]}\n")
+    return git(tree, "fast-import", "--quiet", "--force", text="\n".join(stream)).strip()
+
+
+class Script:
+    """At each step: incremental make, one boot, and the median of five runs against the ends' midpoint."""
+
+    def __init__(self, folder: Path, rig: Rig, first: Kernel, choice: GuestChoice) -> None:
+        self._folder, self._rig, self._first, self._choice = folder, rig, first, choice
+        self._checkout = folder / "source"
+        (checkout,) = files.cache_folder("work").glob("*/source")
+        subprocess.run(["cp", "-a", checkout, files.cache_folder("ccache"), folder], check=True)
+        git(self._checkout, "update-index", "-q", "--refresh")
+        command = shlex.split(rig.builder.describe(first.subject.commit)[-1])[:-1]
+        self._make = [word.replace("SOURCE", str(self._checkout)) for word in command]
+
+    def bisect(self, new: str) -> str:
+        ends = [self._measure(self._first)]
+        git(self._checkout, "checkout", "-q", new)
+        ends.append(self._measure(self._build()))
+        said = git(self._checkout, "bisect", "start", new, self._first.subject.commit)
+        while "is the first" not in said:
+            slow = self._measure(self._build()) < statistics.fmean(ends)
+            said = git(self._checkout, "bisect", "bad" if slow else "good")
+        return said.split()[0]
+
+    def _build(self) -> Kernel:
+        objects, artifacts = self._checkout / ".objects", files.renew(self._folder / "artifacts")
+        env = os.environ | {"CCACHE_DIR": str(self._folder / "ccache"), "CCACHE_DEPEND": "1"}
+        for target in ("olddefconfig", "bzImage"):
+            subprocess.run([*self._make, target], env=env, stdout=subprocess.DEVNULL, check=True)
+        shutil.copy(objects / "arch/x86/boot/bzImage", artifacts)
+        return Kernel(Subject("script"), artifacts, "", build_id=elf.build_id(objects / "vmlinux"))
+
+    def _measure(self, kernel: Kernel) -> float:
+        records: list[object] = []
+        task = Measurement(Request(kernel.subject, RUNS, "script"), kernel, self._choice, 600)
+        self._rig.measurer.measure(task, records.append)
+        return statistics.median(record.value for record in records if isinstance(record, Sample))
+
+
+def run_bisectperf(folder: Path, label: str, culprit: str) -> float:
+    began = time.monotonic()
+    argv = [sys.executable, "-m", "bisectperf", "run", "--good", "source", "--bad", "new", "--state", label]
+    subprocess.run(argv, cwd=folder, stdout=sys.stderr, check=True)
+    seconds, trail = time.monotonic() - began, State(folder / label).read()
+    parts = {
+        f"{sum(not build.cached for build in trail.builds)} builds": trail.builds,
+        f"{len(trail.boots)} boots": trail.boots,
+        f"{len(trail.samples)} runs": trail.samples,
+    }
+    spent = {name: sum(record.seconds for record in records) for name, records in parts.items()}
+    spent["its own"] = seconds - sum(spent.values())
+    right = [one.commit for one in trail.summary.culprits] == [culprit]
+    shares = ", ".join(f"{name} {part / seconds:.1%}" for name, part in spent.items())
+    print(f"bisectperf, {label}: {seconds:.0f} s, {'right' if right else 'WRONG'}; {shares}", flush=True)
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.against_git", description=__doc__)
+    parser.add_argument("folder", type=Path, help="a new one to work in; it needs 8 GiB")
+    parser.add_argument("--commits", type=int, default=1024)
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--repeat", action="store_true", help="then bisect once more, with the warm cache")
+    options = parser.parse_args()
+    folder, tree = options.folder.absolute(), options.folder.absolute() / "linux.git"
+    if (folder / "first").exists():
+        parser.error(f"{folder} has been used, so its cache is not cold")
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    source.import_source(source.find(None), tree, print)
+    culprit = make_history(tree, options.commits, options.seed)
+    (folder / "job.fio").write_text(JOB)
+    (folder / "bisectperf.yaml").write_text(CONFIG)
+    repository, own = Repository(tree), files.renew(folder / "script")
+    old, new = repository.resolve("source"), repository.resolve("new")
+    rig = Rig(config.load(folder / "bisectperf.yaml"), repository, State(own), Progress())
+    with contextlib.closing(rig):
+        rig.builder.cover([old, new])
+        first = rig.build(Subject(old))[0]
+        script = Script(own, rig, first, rig.choose(first))
+        rig.builder.close()
+        ours = run_bisectperf(folder, "first", culprit)
+        began = time.monotonic()
+        right = script.bisect(new) == culprit
+        theirs = time.monotonic() - began
+    print(
+        f"the script: {theirs:.0f} s, {'right' if right else 'WRONG'}\nratio: {ours / theirs:.2f}", flush=True
+    )
+    if options.repeat:
+        run_bisectperf(folder, "again", culprit)
+
+
+if __name__ == "__main__":
+    main()
