@@ -14,7 +14,7 @@ _FREE = {
     "build": {"timeout", "jobs", "min_free", "incremental", "ccache", "cache_size"}
     | {"config", "fragments", "options", "patches"},
     "guest": {"boot_timeout", "qemu", "ssh_config", "power_cycle"},
-    "benchmark": {"timeout", "job"},
+    "benchmark": {"timeout", "setup_timeout", "may_destroy", "job", "files"},
 }
 
 

@@ -97,7 +97,7 @@ class KernelBuilder:
         if kernel and (kernel.reads.exists() or not traced):
             return kernel
         self._toolchain.check_unchanged()
-        workspace = self._prepare_workspace(recipe)
+        workspace = self._prepare_workspace()
         with workspace.building():
             context.progress.activity(subject, "checkout")
             commit, treatment = self._treat(workspace.checkout, subject.commit)
@@ -120,10 +120,13 @@ class KernelBuilder:
         if self._workspace:
             self._workspace.close()
 
-    def _prepare_workspace(self, recipe: str) -> Workspace:
+    def _prepare_workspace(self) -> Workspace:
         context = self._context
         if self._workspace is None:
-            name = files.digest(str(context.repository.git_path("objects")), recipe)[:12]
+            # Not by what the guest and the benchmark force in: another job file keeps most of the objects.
+            own = replace(self._recipe, forced={})
+            parts = (own.target, own.text(), *self._toolchain.identity.values())
+            name = files.digest(str(context.repository.git_path("objects")), *parts)[:12]
             self._workspace = Workspace(files.cache_folder("work"), name, context.repository)
         workspace = self._workspace
         if not context.settings.incremental:

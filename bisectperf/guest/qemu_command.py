@@ -9,6 +9,7 @@ from pathlib import Path
 from bisectperf.config.guest import GuestSettings
 from bisectperf.guest import login
 from bisectperf.guest.storage import Disk
+from bisectperf.system import host
 from bisectperf.system.arch import Arch
 
 _ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
@@ -36,8 +37,7 @@ def command_line(
     cpus, (machine, emulated_cpu) = choices["cpus"], _MACHINES[arch.name]
     kernel_words = [
         login.kernel_words(arch.console, device_name(0), f"{_ADDRESS}/24", key),
-        # Calibrating the APIC timer spins for 0.1 s of the guest's time, which under this clock takes 20 s.
-        "noapictimer no_timer_check" if settings.clock == "instructions" else "",
+        _clock_words(settings, arch, choices["accelerator"]),
         settings.cmdline,
     ]
     argv = [
@@ -60,6 +60,18 @@ def command_line(
         argv += ["-drive", f"file={drive.file.replace(',', ',,')},if=none,id=disk{index},{_options(drive)}"]
         argv += ["-device", f"virtio-blk-pci,drive=disk{index}"]
     return argv
+
+
+def _clock_words(settings: GuestSettings, arch: Arch, accelerator: str) -> str:
+    if accelerator == "kvm" or arch.name != "x86_64":
+        return ""
+    if settings.clock == "instructions":
+        # Calibrating the APIC timer spins for 0.1 s of the guest's time, which under this clock takes 20 s.
+        return "noapictimer no_timer_check"
+    # An emulated TSC is the host's. On a busy host, calibrating it fails or errs anew at each boot, and the
+    # kernel's watchdog gives it up for timer ticks, of which many are lost.
+    khz = host.tsc_khz() if arch.native else 0
+    return f"tsc=reliable tsc_early_khz={khz}" if khz else ""
 
 
 def _options(drive: Disk) -> str:

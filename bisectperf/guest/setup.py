@@ -24,6 +24,13 @@ USER_SPACE = enabled("""
 SCRATCH = "/scratch"
 _FILES = "/run/bisectperf"
 _ARTIFACTS = "/run/artifacts"
+# A guest loses timer ticks whenever its host is busy. If it counts them for time, all looks faster.
+_CHECK_CLOCK = """\
+if grep -qs jiffies /sys/devices/system/clocksource/*/current_clocksource &&
+    ! grep -q clocksource= /proc/cmdline; then
+    echo "its only clock is the timer tick, which is not fit to measure by; CONFIG_ACPI gives it others" >&2
+    exit 1
+fi"""
 _HOSTS_DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
 _SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|usr)|/(dev|proc|sys|scratch)(/.*)?")
 
@@ -70,7 +77,7 @@ def set_up(
     for device, spare in zip(stand_ins(needs), devices.spares, strict=True):
         parent, link = shlex.quote(posixpath.dirname(device)), shlex.quote(device)
         steps += [f"mkdir -p {parent}", f"ln -s {spare} {link}"]
-    steps.append(f"tar -xf - -C {_ARTIFACTS}")
+    steps += [f"tar -xf - -C {_ARTIFACTS}", _CHECK_CLOCK]
     try:
         bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
         set_sysctls(bare, sysctls)

@@ -43,6 +43,12 @@ def memory_bytes(field: str) -> int:
     return int(match[1]) << 10 if match else 0
 
 
+def tsc_khz() -> int:
+    """The rate of an x86 host's time stamp counter, from which its kernel derives BogoMIPS."""
+    match = re.search(r"^bogomips\s*:\s*([\d.]+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    return round(float(match[1]) * 500) if match else 0
+
+
 def machine_name() -> str:
     return os.environ.get(MACHINE_VARIABLE) or platform.node() or "localhost"
 

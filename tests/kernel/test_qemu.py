@@ -144,3 +144,11 @@ def test_compare_takes_ready_built_images(demo, tmp_path):
     assert ended.status == 0, ended.err
     (comparison,) = State(tmp_path / ".bisectperf").read().summary.comparisons
     assert comparison.change.value < -0.3
+
+
+def test_a_guest_that_counts_timer_ticks_for_time_is_refused(boot):
+    with (
+        pytest.raises(CommitError, match="only clock is the timer tick"),
+        boot({"guest.cmdline": "tsc=unstable"}),
+    ):
+        pass
