@@ -82,6 +82,11 @@ def _background(trail: Trail, commit: str, brief: bool) -> Iterator[tuple[str, s
 def _against(trail: Trail, pair: list[Side], censor: Censor, brief: bool) -> Iterator[Block]:
     before, after = pair
     yield from metrics.blocks(trail, before, after, brief)
+    for side in pair:
+        if twins := sorted(
+            {words.name(trail, one.subject) for one in side.samples if one.subject != side.subject}
+        ):
+            yield Paragraph(f"The runs of {side.label} are those of {words.listing(twins)}: the same binary.")
     own = {sample.machine for side in pair for sample in side.samples}
     if len(own) == 1 and len(conditions.machines(trail)) > 1:
         yield Paragraph(f"These runs are all from one machine, {own.pop()}.")

@@ -140,7 +140,8 @@ class _Lines:
         any_colour = itertools.cycle(_COLOURS)
         for (subject, name), dashes in zip(self._landmarks.items(), itertools.cycle(_DASHES)):
             if lines.get(subject):
-                own = None if self._trail.start.subjects else akin.get(self._looks[subject].colour)
+                look = None if self._trail.start.subjects else self._looks.get(subject)
+                own = akin.get(look.colour) if look else None
                 colour = next(own or any_colour)
                 entries[name] = self._line(plot, subject, lines[subject], colour, dashes, bold=True)
         for subject, curve in lines.items():

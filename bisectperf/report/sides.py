@@ -38,11 +38,14 @@ class Side:
 
 
 def side(trail: Trail, subject: Subject, label: str = "") -> Side:
-    samples = tuple(one for one in trail.standing if isinstance(one, Sample) and one.subject == subject)
+    standing = [one for one in trail.standing if isinstance(one, Sample)]
+    builds = [build for build in trail.builds if build.subject == subject]
+    samples = tuple(one for one in standing if one.subject == subject)
+    if not samples and builds and not trail.start.subjects:  # the search does not measure a kernel twice
+        samples = tuple(one for one in standing if one.kernel and one.kernel == builds[-1].kernel)
     booted = {sample.boot for sample in samples}
     # Variants that differ only in the guest or the benchmark share a build.
     kernels = {sample.kernel for sample in samples}
-    builds = [build for build in trail.builds if build.subject == subject]
     builds = builds or [build for build in trail.builds if build.kernel in kernels]
     return Side(
         label or words.name(trail, subject),
@@ -59,7 +62,9 @@ def across(trail: Trail, culprit: Culprit) -> list[Side]:
     parents = parents or list(trail.commits[culprit.commit].parents)
     before = parents[0] if parents else trail.start.old
     after = side(trail, Subject(culprit.commit), "fix" if helps(trail, culprit) else "culprit")
-    return on_one_machine([side(trail, Subject(before), "parent"), after])
+    # Where the parent does not work, the nearest commit before it stands in.
+    label = "parent" if before in trail.commits[culprit.commit].parents else "ancestor"
+    return on_one_machine([side(trail, Subject(before), label), after])
 
 
 def helps(trail: Trail, culprit: Culprit) -> bool:

@@ -66,6 +66,16 @@ def test_parent_and_culprit_are_compared_on_one_machine(tmp_path):
     assert "all from one machine, one." in story.flowing()
 
 
+def test_a_parent_with_a_measured_binary_borrows_its_runs(tmp_path):
+    story = Story(tmp_path)
+    story.measure(2)
+    story.add(replace(story.trail.builds[0], subject=Subject(story.ids[3])))
+    story.measure(4)
+    story.conclude()
+    text = story.flowing("html")
+    assert "parent (n=3)" in text and f"runs of parent are those of {story.ids[2][:12]}" in text
+
+
 def test_sides_without_a_common_machine_get_a_caveat(tmp_path):
     story = Story(tmp_path)
     story.measure(3, machine="one")
