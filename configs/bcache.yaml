@@ -36,6 +36,6 @@ variants:
       memory: 512M
       scratch: {size: 64M}
       disks:
-        fast: {size: 256M}
+        fast: {size: 512M}  # bcache wants over 512 buckets
         slow: {size: 256M, iops: 300}
     benchmark.env: {SIZE: 16m, RUNTIME: 5s}

@@ -28,8 +28,12 @@ def status(session: Session, /) -> None:
         where = f"running as process {pid}"
     else:
         where = f"stopped; `bisectperf resume{session.state.flag}` goes on" if unfinished else "finished"
-    heading = f"{start.old_name}..{start.new_name}, {words.count(start.commits, 'commit')}: {where}"
-    click.echo(words.harmless(f"{heading}\n\n{text.answer(trail)}\n\n{text.table(trail)}"))
+    if start.subjects:  # its answer is the table
+        parts = [f"Comparing {words.count(len(start.subjects), 'subject')}: {where}", text.answer(trail)]
+    else:
+        heading = f"{start.old_name}..{start.new_name}, {words.count(start.commits, 'commit')}: {where}"
+        parts = [heading, text.answer(trail), text.table(trail)]
+    click.echo(words.harmless("\n\n".join(parts)))
 
 
 @click.command()
