@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from itertools import permutations
 
 import numpy as np
 
@@ -23,6 +24,7 @@ FLUKE_ODDS = 0.003
 ODD_ONE_ODDS = 0.05
 LEGACY_ODDS = 0.03  # shared among its forms
 RAMP_ODDS = 0.01
+NO_TRACE = 1e-6  # for a step between a commit and a descendant with the same kernel
 IMPORT_ERROR = 0.01  # the chance that an imported verdict is wrong
 SERIES = 0.4  # the chance that two steps belong to one series
 SERIES_LENGTH = 6
@@ -59,8 +61,9 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
     odd[OLD] = bool(graph.bases)
     fluke_odds = np.where((flukes & ~odd).any(axis=1), FLUKE_ODDS, ODD_ONE_ODDS)
     legacy_odds = np.full(len(legacies), LEGACY_ODDS / max(len(legacies), 1))
+    step_odds = classes.mass * np.where(_leave_no_trace(steps, flukes), NO_TRACE, 1.0)
     with np.errstate(divide="ignore"):
-        log_odds = np.log(np.concatenate([classes.mass, fluke_odds, legacy_odds, [RAMP_ODDS]]))
+        log_odds = np.log(np.concatenate([step_odds, fluke_odds, legacy_odds, [RAMP_ODDS]]))
     kind = np.repeat([STEP, FLUKE, LEGACY, RAMP], [len(steps), len(flukes), len(legacies), 1])
 
     # Sizes are expected to be like the differences in sight; steps can be larger than the whole change.
@@ -95,6 +98,19 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
         ),
         whole=whole,
     )
+
+
+def _leave_no_trace(steps: Flags, kernels: Flags) -> Flags:
+    """The classes that one subject has on top of another with the same kernel.
+
+    Where each of the two has commits that the other lacks, nothing follows: those may do the same thing.
+    """
+    found = np.zeros(len(steps), np.bool_)
+    for twins in kernels[kernels.sum(axis=1) > 1]:
+        for lesser, greater in permutations(steps[:, twins].T, 2):
+            if not (lesser & ~greater).any():
+                found |= greater & ~lesser
+    return found
 
 
 def _legacies(graph: Graph, commits: list[int]) -> tuple[Flags, list[Ints]]:

@@ -62,7 +62,7 @@ class Fit:
     host: Floats  # by machine: its level at its latest visit is host · [-levels, 1]
     host_variance: Floats
     freedom: float
-    # The rest holds where each subject has a free level.
+    # The rest holds where each kernel has a free level.
     weights: Floats
     sigma: Floats
     levels: Floats
@@ -115,14 +115,14 @@ def fit_noise(seen: Observations, guess: float) -> Fit:
     host = design[seen.latest] - own[:, :, None] * products[:, count + 1 :, : count + 1]
     host_variance = np.maximum(own - own**2 * np.diagonal(products, axis1=1, axis2=2)[:, count + 1 :], 0)
     products = products[:, : count + 1, : count + 1]
-    same = seen.kernels[:, None] == seen.kernels
-    products[:, :count, :count] += TIE * (np.diag(same.sum(axis=1)) - same)
     products[:, count, count] += seen.within_squares + guess**2 + max(seen.freedom, 0) * seen.rounding**2
 
     # Levels are known only up to a constant, so the first is pinned at zero. The faint ridge leaves a
     # subject that shares no spell with the others with a huge variance.
     precision = products[:, :count, :count] + 1e-9 * np.eye(count)
     precision[:, 0, 0] += 1
+    same = seen.kernels[:, None] == seen.kernels
+    precision += TIE * (np.diag(same.sum(axis=1)) - same)
     covariance = np.asarray(np.linalg.inv(precision), np.float64)
     levels = (covariance @ products[:, :count, count:])[:, :, 0]
     squares = products[:, count, count] - np.sum(levels * products[:, :count, count], axis=1)

@@ -11,7 +11,7 @@ from benchmarks.simulation.graphs import kernel_like, line, name, number
 from benchmarks.simulation.lab import Lab
 from benchmarks.simulation.trials import try_git, try_search
 from benchmarks.simulation.worlds import draw_world
-from bisectperf.model import Mark
+from bisectperf.model import Mark, Subject
 from bisectperf.planning import Goal, Request
 from bisectperf.search import Search
 from tests.search.common import DIAMOND, after_the_ends, blamed, lab_for, search, subject, told
@@ -74,6 +74,13 @@ def test_a_commit_with_the_kernel_of_its_parent_is_never_blamed(marked: bool) ->
     lab.marks = [Mark((name(7),), "old"), Mark((name(8),), "new")] if marked else []
     summary = search(lab, max_runs=80)
     assert (summary.outcome, summary.culprits) == ("inconclusive", ())
+
+
+def test_two_culprits_whose_reverts_give_one_kernel() -> None:
+    lab = lab_for(line(60), {15: 0.85, 40: 0.85})
+    lab.built.update({Subject(name(60), reverts=(name(commit),)): "same" for commit in (15, 40)})
+    assert sorted(blamed(search(lab))) == [15, 40]
+    assert len(lab.samples) < 80
 
 
 def test_ends_with_one_kernel() -> None:
