@@ -79,11 +79,12 @@ def _letter(trail: Trail) -> _Letter:
 
 def _regression(trail: Trail, commits: list[str]) -> _Letter:
     fixes = "\n".join(f"Fixes: {words.cite(trail, commit)}" for commit in commits)
+    copies = [*recipients.involved(trail, commits), recipients.REGRESSIONS]
     return _Letter(
         f"[REGRESSION] {answer.headline(trail)}",
         list(_findings(trail)),
-        to=list(recipients.authors(trail, commits)) or [recipients.REGRESSIONS],
-        cc=[*recipients.involved(trail, commits), recipients.REGRESSIONS],
+        to=list(recipients.authors(trail, commits)) or copies[:1],
+        cc=copies,
         tags=[f"#regzbot introduced: {commits[0]}", "A fix can carry:", fixes],
     )
 

@@ -13,7 +13,7 @@ REGRESSIONS = Address(addr_spec="regressions@lists.linux.dev")
 STABLE = Address(addr_spec="stable@vger.kernel.org")
 
 _TRAILER = re.compile(r"^(?:[A-Za-z-]+-by|Cc):[ \t]*(.+)", re.MULTILINE | re.IGNORECASE)
-_SPEC = r"[\w+=%-]+(?:\.[\w+=%-]+)*@[\w-]+(?:\.[\w-]+)*"
+_SPEC = r"[\w+=%-]+(?:\.[\w+=%-]+)*@[\w-]+(?:\.[\w-]+)+"  # git refuses a mail to root@localhost
 _NAMED = re.compile(rf"(?P<name>[^<>]*)<(?P<spec>{_SPEC})>|(?P<bare>{_SPEC})(?=\s|$)", re.ASCII)
 # A patch names these so that it gets backported or credits a robot. They want no discussion.
 _NOT_PEOPLE = re.compile(r"stable(\+\w+)?@(vger\.)?kernel\.org|syzbot\+.*", re.IGNORECASE)

@@ -47,6 +47,13 @@ def test_a_regression(tmp_path):
     assert dry_run(story) == {"author@example.org", *specs(message["Cc"])}
 
 
+def test_an_author_without_a_real_address_is_left_out(tmp_path):
+    story = Story(tmp_path).bisect()
+    known = story.trail.commits[story.ids[4]]
+    story.add(model.Commit(known.id, known.subject, known.parents, "root <root@localhost>"))
+    assert dry_run(story) == {"MAINTAINER@example.org", "list@example.org", "regressions@lists.linux.dev"}
+
+
 def test_a_fix_is_a_backport_request(tmp_path):
     story = Story(tmp_path, factor=5).bisect()
     story.add(model.Background(story.ids[4], release="v4.12-rc2", follow_ups={story.ids[6]: "dm: mend it"}))
