@@ -51,8 +51,11 @@ def render(trail: Trail, censor: Censor) -> bytes:
         if addresses:
             message[header] = addresses
     # Mail programs decode =?...?= in a header, to any character at all.
-    message["Subject"] = words.one_line(letter.subject).replace("=?", "= ?")[:300]
+    subject = words.one_line(letter.subject).replace("=?", "= ?")[:300]
     message.set_content(body, cte="8bit")
+    if subject.isascii():  # Python may fold it right after the colon, where git then finds no subject
+        return f"Subject: {subject}\n".encode() + message.as_bytes()
+    message["Subject"] = subject
     return message.as_bytes()
 
 
