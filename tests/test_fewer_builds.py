@@ -69,11 +69,17 @@ def test_a_culprit_that_the_dependencies_hide_is_found_all_the_same(tmp_path):
         ("drivers/gpu/only-in-between.c", False),
         ("Makefile", True),
         ("MAINTAINERS", False),
+        ("block/configs/x86_64_defconfig", True),
+        ("include/linux/only-in-between.h", True),
+        ("include/linux/Kbuild", True),
     ],
 )
 def test_which_files_matter(path, matters):
     at_ends = {"block/bfq.c", "block/Makefile", "block/Kconfig.iosched", "drivers/gpu/Makefile", "Makefile"}
-    assert (path in Reads(["./", "block/", "block/bio.c", "block/Kconfig"], at_ends)) == matters
+    at_ends |= {"block/configs/x86_64_defconfig", "include/linux/Kbuild"}
+    assert (
+        path in Reads(["./", "block/", "block/bio.c", "block/Kconfig", "include/linux/bio.h"], at_ends)
+    ) == matters
 
 
 @pytest.mark.parametrize(("suspects", "most_builds"), [("speed", 7), ("broken", 14)])

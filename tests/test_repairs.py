@@ -127,3 +127,25 @@ def test_a_distributions_config_loses_what_only_the_distribution_can_build(tmp_p
     toy = Toy(tmp_path, {"Kconfig": "\n".join(f"config {name} default y" for name in names)}, base=base)
     assert [toy.options(1)[name] for name in names] == ["n", "n", '""']
     assert toy.build(1).warnings == ()
+
+
+def test_a_patch_that_a_commit_has_is_not_applied_to_a_twin_of_its_place(tmp_path):
+    def twins(first):
+        body = "{{\n\t;\n\t;\n\t;\n\treturn {};\n\t;\n\t;\n\t;\n}}\n"
+        return {"speed.c": f"int other(void)\n{body.format(first)}int speed(void)\n{body.format(1)}"}
+
+    toy = Toy(tmp_path, twins(1), twins(2), patches=["c2"])
+    assert (toy.speed(2), toy.build(2).repairs, len(toy.build(1).repairs)) == (1, (), 1)
+
+
+def test_the_users_patch_spares_the_range_a_workaround(tmp_path, table):
+    table("options: {FAST: n}, affects_speed: true")
+    toy = Toy(tmp_path, OLD, FIX, patches=["c2"])
+    toy.builder.cover(toy.ids[1:])
+    assert toy.options(1)["FAST"] == "y"
+
+
+def test_git_replace_does_not_get_a_kernel_cached_under_another_tree(tmp_path):
+    toy = Toy(tmp_path, speed(1), speed(2))
+    git(tmp_path / "tree", "replace", toy.ids[1], toy.ids[2])
+    assert (toy.speed(1), toy.speed(2)) == (1, 2)

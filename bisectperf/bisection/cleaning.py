@@ -32,7 +32,9 @@ def clean(state: State, keep_bytes: int, dry_run: bool) -> tuple[Counter[str], s
             in_use.add("kernels")
     for folder in [path for path in files.cache_folder("work").iterdir() if path.is_dir()]:
         try:
-            with lock.hold(folder.with_suffix(".lock")):
+            # Holding the lock would wipe its record of a power cut, which matters while the folder stays.
+            path = folder.with_suffix(".lock")
+            with lock.seize(path) if dry_run and path.exists() else lock.hold(path):
                 remove("checkouts and objects", folder)
         except lock.Busy:
             in_use.add("checkouts and objects")

@@ -32,7 +32,7 @@ def compare(state: State, order: Order, listener: Listener | None = None) -> Tra
         }
         for variant, rig in rigs.items():
             if commits:
-                rig.builder.cover(commits)
+                rig.builder.cover(commits, trace=False)
             suffix = f" of {variant}" if variant else ""
             gathered |= {name + suffix: value for name, value in inputs.gather(rig, bool(commits)).items()}
         ends = [End(name, kernel.commit) for name, kernel in kernels.items()]

@@ -51,9 +51,9 @@ class Opening:
         self._locked = state.journal_file.exists()
         if self._locked:
             stack.enter_context(state.hold())
-            for name in leftovers.clear(state.folder / LEFTOVERS):
-                listener.note(f"Removed {name}, which an earlier run had left.")
         self.earlier = _earlier_trail(state, order)
+        if self._locked:
+            _clear_up(state, self.earlier, listener)
         self.order = order
         self._last = self.earlier.sittings[-1] if self.earlier and order.resumes else None
         if self._last:
@@ -122,6 +122,14 @@ class Opening:
         self._listener.opened(journal.trail, same)
         loop = Loop(state, journal, self.repository, rigs, self._listener)
         return self._stack.enter_context(contextlib.closing(loop))
+
+
+def _clear_up(state: State, earlier: Trail | None, listener: Listener) -> None:
+    """What a dead run has left on other machines, itself or through its workers on this host."""
+    workers = files.cache_folder("lab").glob(f"{earlier.start.id}/worker-*") if earlier else ()
+    for folder in (state.folder, *(one for one in workers if State(one).running_pid() is None)):
+        for name in leftovers.clear(folder / LEFTOVERS):
+            listener.note(f"Removed {name}, which an earlier run had left.")
 
 
 def _question(start: Start) -> object:

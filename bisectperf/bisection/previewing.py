@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import math
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -58,8 +59,11 @@ def preview(order: Order, listener: Listener) -> Preview:
         )
 
 
-def shell(order: Order, command: str, listener: Listener) -> int:
-    """Run a command, or else a shell, in the guest of the order's one revision. Returns its status."""
+def shell(order: Order, command: str, ends: Sequence[str], listener: Listener) -> int:
+    """Run a command, or else a shell, in the guest of the order's one revision. Returns its status.
+
+    With the ends of a bisection, the kernel gets the same repairs as there.
+    """
     with contextlib.ExitStack() as stack:
         # A state of its own, so that it works beside a running bisection.
         states = (State(files.cache_folder("shell") / str(slot)) for slot in itertools.count())
@@ -71,14 +75,15 @@ def shell(order: Order, command: str, listener: Listener) -> int:
         opening = Opening(stack, state, order, listener)
         subject, rig = kernel_named(opening, order.revisions[0]), opening.rig(opening.settings())
         if subject.commit:
-            rig.builder.cover([subject.commit])
+            rig.builder.cover(ends or [subject.commit], trace=False)
         rig.guest.inputs()
         with rig.turn(subject, measuring=False):
             kernel, _ = rig.build(subject)
-        choice = rig.choose(kernel)
-        for caveat in choice.caveats:
-            listener.note(caveat)
-        with rig.measurer.booted(kernel, choice, state.new_folder("boots", subject)) as machine:
-            if not command:
-                listener.note(f"One run is: {rig.benchmark.command(machine)}")
-            return machine.interact(command or _SHELL, machine.scratch)
+            choice = rig.choose(kernel)
+            for caveat in choice.caveats:
+                listener.note(caveat)
+            folder = state.new_folder("boots", subject)
+            machine = stack.enter_context(rig.measurer.booted(kernel, choice, folder))
+        if not command:
+            listener.note(f"One run is: {rig.benchmark.describe()}")
+        return machine.interact(command or _SHELL, machine.scratch)

@@ -26,8 +26,11 @@ class BuildContext:
 
 
 class Builder(Protocol):
-    def cover(self, ends: Sequence[str]) -> None:
-        """Settle what holds for the whole range. Raises UsageError if an end plainly cannot be built."""
+    def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
+        """Settle what holds for the whole range. Raises UsageError if an end plainly cannot be built.
+
+        With `trace`, the kernels of the ends come with the list of the files that went into them.
+        """
 
     def inputs(self) -> dict[str, str]:
         """What decides the result besides the commit and the settings, by a name that a user knows."""

@@ -26,7 +26,7 @@ class CommandBuilder:
         self._cache = BuildCache(context.private / "artifacts")
         self._workspace: Workspace | None = None
 
-    def cover(self, ends: Sequence[str]) -> None:
+    def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
         pass
 
     def inputs(self) -> dict[str, str]:

@@ -38,9 +38,10 @@ class KernelBuilder:
         self._cache = BuildCache(files.cache_folder("kernels"))
         self._workspace: Workspace | None = None
         self._ends: Sequence[str] = ()
+        self._trace = False
         self._everywhere: Sequence[Repair] = ()
 
-    def cover(self, ends: Sequence[str]) -> None:
+    def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
         repository = self._context.repository
         for commit in ends:
             if not all(repository.has_file(commit, name) for name in ("Makefile", "Kconfig")):
@@ -55,14 +56,16 @@ class KernelBuilder:
             )
         if self._is_on("MODULES", False) and not self._toolchain.prefix:
             host.require_programs(["depmod"])
-        self._ends, self._everywhere = ends, self._repairs.for_range(ends, self._fits)
+        self._ends, self._trace, self._everywhere = ends, trace, self._range_repairs(ends)
 
     def inputs(self) -> dict[str, str]:
         inputs = {"kernel config": files.digest(self._recipe.target, self._recipe.text())}
         inputs |= self._toolchain.identity
         if self._everywhere:
             inputs["repairs of every commit"] = "; ".join(repair.workaround for repair in self._everywhere)
-        return inputs | {f"patch {patch.name}": patch.digest for patch in self._patches}
+        return inputs | {
+            f"patch {n} ({patch.name})": patch.digest for n, patch in enumerate(self._patches, 1)
+        }
 
     def facts(self) -> dict[str, str]:
         fragments = [Path(name).name for name in self._context.settings.fragments]
@@ -92,7 +95,7 @@ class KernelBuilder:
         tree, needed = context.repository.tree_of(subject.commit), self._repairs.needed(subject.commit)
         remedies = [f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed]
         key = files.digest(tree, *subject.reverts, recipe, *remedies)[:32]
-        traced = subject.commit in self._ends and not subject.reverts
+        traced = self._trace and subject.commit in self._ends and not subject.reverts
         kernel = self._cache.find(key, subject, log) if reuse else None
         if kernel and (kernel.reads.exists() or not traced):
             return kernel
@@ -153,19 +156,34 @@ class KernelBuilder:
         value = self._recipe.options().get(option)
         return value != "n" if value else presumed or bool(self._recipe.target)
 
-    def _fits(self, commit: str, patch: patches.Patch) -> bool:
-        with Checkout.temporary(self._context.repository) as own, patches.patching(own.git, commit) as tree:
-            return tree.apply(patch)
+    def _range_repairs(self, ends: Sequence[str]) -> list[Repair]:
+        """Workarounds that can affect speed. On only some commits, one would pass for a culprit."""
+        unfixed, fitting = [], set()
+        with Checkout.temporary(self._context.repository) as checkout:
+            for end in ends:
+                with patches.patching(checkout.git, end) as tree:
+                    own, needed = self._patch(checkout, tree)
+                    fitting.update(own)
+                    risky = (repair for repair in needed if repair.affects_speed)
+                    unfixed += [one for one in risky if not any(map(tree.apply, self._repairs.fixes(one)))]
+        for patch in self._patches:
+            if patch not in fitting:
+                self._context.progress.note(f"Warning: the patch {patch.name} fits neither end.")
+        return self._repairs.in_order(unfixed)
+
+    def _patch(self, checkout: Checkout, tree: patches.Patching) -> tuple[list[patches.Patch], list[Repair]]:
+        """Those of the user's patches that fit, and the repairs that are still needed after them."""
+        own = [patch for patch in self._patches if tree.apply(patch)]
+        return own, self._repairs.needed(tree.result(), Repository(checkout.folder) if own else None)
 
     def _treat(self, checkout: Checkout, commit: str) -> tuple[str, Treatment]:
         """The commit with the user's patches and the repairs, and what else is to be done for it."""
         checkout.set_up()
         with patches.patching(checkout.git, commit) as tree:
-            own = tuple(f"your patch {patch.name}" for patch in self._patches if tree.apply(patch))
-            # What the user's patches have mended needs no repair.
-            needed = self._repairs.needed(tree.result(), Repository(checkout.folder) if own else None)
+            own, needed = self._patch(checkout, tree)
             treatment = self._repairs.treat(needed, self._everywhere, tree.apply)
-            return tree.result(), replace(treatment, sentences=own + treatment.sentences)
+            sentences = (*(f"the patch {patch.name}" for patch in own), *treatment.sentences)
+            return tree.result(), replace(treatment, sentences=sentences)
 
     def _with_advice(self, failure: MakeFailed, subject: Subject, treatment: Treatment) -> CommitError:
         if treatment.missing:

@@ -75,6 +75,9 @@ class Patching:
         if not self._tree:
             self._git.output("read-tree", self._commit)
             self._tree = self._git.output("write-tree")
+        # Or git would find another place with the same context, and patch that.
+        if self._git.run("apply", "--cached", "--reverse", "--check", stdin=[patch.data]).ok:
+            return False
         # A three-way merge is what cherry-pick does. It needs the patch's own base, so try plainly first.
         for way in ([], ["--3way"]):
             result = self._git.run("apply", "--cached", "--whitespace=nowarn", *way, stdin=[patch.data])

@@ -11,9 +11,7 @@ from pathlib import Path
 # The objects lie one level inside the source, so kbuild names every source file as ../PATH.
 _SOURCE = re.compile(rb"(?<![\w./])\.\./([\w./+,-]+)")
 _COMPILED = (".c", ".h", ".S", ".rs", ".dts", ".dtsi")
-_PROSE = re.compile(
-    r".*\.(rst|txt|md)|MAINTAINERS|CREDITS|COPYING|README.*|\.(gitignore|mailmap|clang-format)"
-)
+_PROSE = re.compile(r".*\.(rst|md)|MAINTAINERS|CREDITS|COPYING|README.*|\.(gitignore|mailmap|clang-format)")
 _TOOLS = ("tools/objtool/", "tools/lib/subcmd/", "tools/build/")  # they keep records in another form
 
 
@@ -35,6 +33,7 @@ class Reads:
 
     def __init__(self, traced: Iterable[str], at_ends: set[str]) -> None:
         self._traced = set(traced)
+        self._used = {f"{posixpath.dirname(path) or '.'}/" for path in self._traced}
         self._at_ends = at_ends
         self._tools = _TOOLS if _TOOLS[0] in self._traced else ()
 
@@ -43,11 +42,12 @@ class Reads:
         if path in self._traced or path.startswith(self._tools):
             return True
         folder, name = posixpath.split(path)
-        if _PROSE.fullmatch(name):
-            return False
+        folder = f"{folder or '.'}/"
         # Neither end can speak for a file that exists only between them.
-        if path not in self._at_ends:
-            return folder.startswith("include") or f"{folder or '.'}/" in self._traced
-        if name.startswith("Kconfig") or name.endswith(_COMPILED):
+        if path not in self._at_ends and not _PROSE.fullmatch(name):
+            return folder in self._used
+        if _PROSE.fullmatch(name) or (name.startswith("Kconfig") and folder != "scripts/"):
             return False
-        return f"{folder or '.'}/" in self._traced  # makefiles, generators and their tables
+        if name.endswith(("defconfig", ".config")):  # they count where a make target is the config
+            return posixpath.dirname(folder[:-1]) + "/" in self._used
+        return not name.endswith(_COMPILED) and folder in self._used  # makefiles, generators and their tables

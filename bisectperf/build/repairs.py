@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -115,15 +115,8 @@ class Repairs:
                 missing.append(f"{repair.name} ({', '.join(repair.pick) or repair.workaround})")
         return Treatment(tuple(workarounds), tuple(sentences), tuple(missing))
 
-    def for_range(self, ends: Iterable[str], fits: Callable[[str, Patch], bool]) -> list[Repair]:
-        """Workarounds that can affect speed. On only some commits, one would pass for a culprit."""
-        wanted = [
-            repair
-            for end in ends
-            for repair in self.needed(end)
-            if repair.affects_speed and not any(fits(end, patch) for patch in self.fixes(repair))
-        ]
-        return [repair for repair in self._possible if repair in wanted]
+    def in_order(self, repairs: Sequence[Repair]) -> list[Repair]:
+        return [repair for repair in self._possible if repair in repairs]
 
 
 def _all(texts: Mapping[str, str], patterns: Mapping[str, str], present: bool) -> bool:

@@ -12,7 +12,7 @@
   since: {binutils: "2.31"}
   arch: x86_64
   if_any: {RANDOMIZE_BASE: true}
-  lacks: {arch/x86/tools/relocs.c: R_X86_64_PLT32}
+  lacks: {arch/x86/tools/relocs.c: case R_X86_64_PLT32}
   pick: [b21ebf2fb4cd]
   options: {RANDOMIZE_BASE: "n"}
   affects_speed: true
@@ -26,7 +26,7 @@
   affects_speed: true
 
 - name: objtool before ORC
-  since: {gcc: "8"}
+  since: {hostgcc: "8"}
   arch: x86_64
   if_any: {STACK_VALIDATION: false}
   has: {tools/objtool/Makefile: "."}
@@ -36,25 +36,23 @@
 - name: objtool and empty objects
   since: {binutils: "2.36"}
   arch: x86_64
-  has: {arch/x86/Kconfig.debug: ORC, tools/objtool/elf.c: "missing symbol table"}
+  has: {arch/x86/Kconfig.debug: ORC, tools/objtool/elf.c: 'WARN\("missing symbol table'}
   pick: [1d489151e9f9]
 
 - name: objtool and -Wrestrict in the pager
-  since: {gcc: "8"}
+  since: {hostgcc: "8"}
   arch: x86_64
   has: {arch/x86/Kconfig.debug: ORC, tools/lib/subcmd/pager.c: 'select\(1, &in, NULL, &in'}
   pick: [ad343a98e74e]
-  flags: {HOSTCC: ["-w"]}
 
 - name: objtool and -Wrestrict in str_error_r
-  since: {gcc: "8"}
+  since: {hostgcc: "8"}
   arch: x86_64
   has: {arch/x86/Kconfig.debug: ORC, tools/lib/str_error_r.c: "errnum, buf, buflen, err"}
   pick: [854e55ad289e]
-  flags: {HOSTCC: ["-w"]}
 
 - name: objtool and -Wuse-after-free
-  since: {gcc: "12"}
+  since: {hostgcc: "12"}
   arch: x86_64
   has: {arch/x86/Kconfig.debug: ORC, tools/lib/subcmd/subcmd-util.h: 'realloc\(ptr, 1\)'}
   pick: [52a9dab6d892]
@@ -93,11 +91,19 @@
     arch/x86/boot/compressed/kaslr_64.c: "^unsigned long __force_order"
     arch/x86/boot/compressed/pgtable_64.c: "^unsigned long __force_order"
   pick: [df6d4f9db79c]
-  flags: {CC: ["-fcommon"]}
-  affects_speed: true
+  flags: {CFLAGS_kaslr_64.o: ["-fcommon"], CFLAGS_pgtable_64.o: ["-fcommon"]}
+
+- name: __force_order defined twice, before the file was renamed
+  since: {gcc: "10"}
+  arch: x86_64
+  if_any: {RANDOMIZE_BASE: true}
+  has:
+    arch/x86/boot/compressed/pagetable.c: "^unsigned long __force_order"
+    arch/x86/boot/compressed/pgtable_64.c: "^unsigned long __force_order"
+  flags: {CFLAGS_pagetable.o: ["-fcommon"], CFLAGS_pgtable_64.o: ["-fcommon"]}
 
 - name: yylloc defined twice
-  since: {gcc: "10"}
+  since: {hostgcc: "10"}
   if_any: {OF: false, ARM64: false}
   has: {scripts/dtc/dtc-lexer.l: "^YYLTYPE yylloc"}
   flags: {HOSTCC: ["-fcommon"]}

@@ -13,8 +13,10 @@ from bisectperf.system import files, host, process
 from bisectperf.system.arch import Arch
 
 _HELPERS = ("make", "bc", "bison", "flex")
+_GCC = r"^(?!.*clang).*\) (\d+(?:\.\d+)+)"
 _VERSION_OF = {
-    "gcc": ("compiler", r"^(?!.*clang).*\) (\d+(?:\.\d+)+)"),
+    "gcc": ("compiler", _GCC),
+    "hostgcc": ("host compiler", _GCC),  # it builds objtool and dtc, whatever builds the kernel
     "binutils": ("linker", r"^GNU ld .*?(\d+\.\d+)[\d.]*\S*$"),
     "make": ("make", r"(\d+(?:\.\d+)+)"),
     "glibc": ("libc", r"(\d+\.\d+)$"),
@@ -65,7 +67,7 @@ class Toolchain:
                 )
 
     def at_least(self, tool: str, version: str) -> bool:
-        """Whether gcc, binutils, make or glibc is in use, in that version or a later one."""
+        """Whether the tool is in use, in that version or a later one."""
         name, pattern = _VERSION_OF[tool]
         found = re.search(pattern, self.identity.get(name) or self._surroundings[name])
         return found is not None and _numbers(found[1]) >= _numbers(version)
@@ -103,7 +105,8 @@ class Toolchain:
     @cached_property
     def _surroundings(self) -> dict[str, str]:
         libc = process.run([*self.prefix, "ldd", "--version"], timeout_s=600, env=self.environment())
-        return {"make": self._version("make"), "libc": libc.text.partition("\n")[0]}
+        tools = {"make": "make", "host compiler": self._programs["HOSTCC"]}
+        return {"libc": libc.text.partition("\n")[0], **{name: self._version(tools[name]) for name in tools}}
 
     def _identify(self) -> dict[str, str]:
         identity = {

@@ -57,12 +57,19 @@ def _set_up(settings: Settings) -> Iterator[Finding]:
         if not (yield from _attempt(benchmark)):
             return
         with contextlib.closing(rigs[0]) as rig:
-            builds = yield from _attempt(lambda: f"build: {'; '.join(rig.builder.facts().values())}")
+            builds = yield from _attempt(lambda: _build(rig, repository))
             boots = yield from _attempt(lambda: f"guest: {'; '.join([settings.guest.kind, *_versions(rig)])}")
     if builds and settings.build.kind == "kbuild" and not settings.build.prefix:
         yield from _build_extras(settings)
     if boots and settings.guest.kind == "qemu" and settings.arch == "x86_64":
         yield from _kvm(settings)
+
+
+def _build(rig: Rig, repository: Repository) -> str:
+    facts, head = rig.builder.facts(), repository.find("HEAD")
+    rig.builder.cover([head] if head else [])
+    rig.builder.inputs()
+    return f"build: {'; '.join(facts.values())}"
 
 
 def _versions(rig: Rig) -> list[str]:
@@ -130,7 +137,11 @@ def _disk(settings: Settings) -> Iterator[Finding]:
 
 def noise(cpus: Path = _CPUS) -> Iterator[Finding]:
     def read(pattern: str) -> set[str]:
-        return {path.read_text().strip() for path in cpus.glob(pattern)}
+        values = set()
+        for path in cpus.glob(pattern):
+            with contextlib.suppress(OSError):  # a CPU that is offline
+                values.add(path.read_text().strip())
+        return values
 
     found = []
     if governors := sorted(read("cpufreq/policy*/scaling_governor") - {"performance"}):

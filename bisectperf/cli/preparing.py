@@ -121,12 +121,14 @@ def shell(session: Session, /, revision: str, **flags: Any) -> int:
 
     command = " ".join(flags.pop("words"))
     order = replace(config_flags.order(flags), revisions=(revision,))
+    ends: list[str] = []
     if session.state.journal_file.exists() and not flags["config"]:
-        last = session.state.read().sittings[-1]
+        trail = session.state.read()
+        last, ends = trail.sittings[-1], [] if flags["tree"] else [trail.start.old, trail.start.new]
         file = Path(last.config_file) if last.config_file else None
         order = replace(order, config_file=file, overrides={**last.overrides, **order.overrides})
     try:
-        return previewing.shell(order, command, Steps(session))
+        return previewing.shell(order, command, [*filter(None, ends)], Steps(session))
     except CommitError as error:
         log = f"The whole log: {error.log}" if error.log else ""
         raise HostError(

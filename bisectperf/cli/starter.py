@@ -41,9 +41,11 @@ def write(target: Path, example: str, overrides: Mapping[str, Any]) -> list[Path
     """Nothing is written unless all of it can be. Returns the new files."""
     if os.path.lexists(target):
         raise UsageError(f"{target} exists, and is left as it is", "Name another file with --output.")
+    if example and example not in examples():
+        raise UsageError(f"there is no example {example!r}", f"There are: {', '.join(examples())}.")
+    config.load(files.shipped("configs") / f"{example}.yaml" if example else None, overrides, target.parent)
     keys = {key: _near(value, target.parent) if key in _PATHS else value for key, value in overrides.items()}
     texts = _from_example(example, keys, target) if example else {target: _HEAD + _from_flags(keys)}
-    config.load(files.shipped("configs") / f"{example}.yaml" if example else None, overrides, target.parent)
     texts[target] = _MODELINE + texts[target]
     texts[target.with_name(SCHEMA_FILE)] = json.dumps(json_schema(), indent=1) + "\n"
     for path, text in texts.items():
@@ -63,8 +65,6 @@ def _near(path: str, folder: Path) -> str:
 
 def _from_example(name: str, keys: Mapping[str, Any], target: Path) -> dict[Path, str]:
     folder = files.shipped("configs")
-    if name not in examples():
-        raise UsageError(f"there is no example {name!r}", f"There are: {', '.join(examples())}.")
     if others := set(keys) - {"tree"}:
         raise UsageError(f"an example takes only --tree, not {min(others)}", "Edit the file afterwards.")
     text = (folder / f"{name}.yaml").read_text().replace(f"-c {name}.yaml", f"-c {target.name}")

@@ -29,7 +29,11 @@ mkdir {own} {own}/scratch {own}/files {own}/artifacts
 tar -xmf - -C {own}/artifacts --no-same-owner
 mv {own}/artifacts/{image} /boot/{name}.kernel
 modules=/lib/modules/{release}
-if [ -d {own}/artifacts/modules/{release} ] && [ ! -e "$modules" ]; then
+if [ -d {own}/artifacts/modules/{release} ] && [ -e "$modules" ]; then
+    # Only an image that is installed here may use the modules that are here.
+    cmp -s /boot/{name}.kernel /boot/vmlinuz-{release} ||
+        {{ echo "$modules belongs to another kernel; give this one a LOCALVERSION" >&2; exit 1; }}
+elif [ -d {own}/artifacts/modules/{release} ]; then
     mkdir -p /lib/modules
     mkdir "$modules.{name}"
     touch "$modules.{name}/{name}"

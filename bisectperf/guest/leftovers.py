@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from bisectperf.system import causes, files, process
 from bisectperf.system.remote import Remote, Unreachable
 
 PATIENCE_S = 120.0
+_OURS_S = 3600.0  # after that, somebody else may be using the machine, so its power is left alone
 _POWER_TIMEOUT_S = 600.0
 
 
@@ -32,6 +34,9 @@ class Errand:
         notes.mkdir(exist_ok=True)
         (draft := notes / f"{self.name}.draft").write_bytes(msgspec.json.encode(self))
         files.publish(draft, notes / f"{self.name}.json")
+
+    def is_noted(self, notes: Path) -> bool:
+        return (notes / f"{self.name}.json").exists()
 
     def run(self, remote: Remote, notes: Path) -> None:
         remote.check(self.script, f"removing {self.name}")
@@ -56,7 +61,7 @@ def clear(notes: Path) -> list[str]:
         config = Path(errand.ssh_config) if errand.ssh_config else None
         with contextlib.closing(Remote(errand.host, config)) as remote:
             try:
-                _reach(remote, errand)
+                _reach(remote, errand, time.time() - path.stat().st_mtime)
                 errand.run(remote, notes)
             except HostError as error:
                 hint = f"{error.hint} If {errand.name} is gone from there for good, delete {path}."
@@ -65,11 +70,11 @@ def clear(notes: Path) -> list[str]:
     return names
 
 
-def _reach(remote: Remote, errand: Errand) -> None:
+def _reach(remote: Remote, errand: Errand, age_s: float) -> None:
     try:
         remote.connect(errand.boot_timeout_s)
     except Unreachable:
-        if not errand.power_cycle:
+        if not errand.power_cycle or age_s > _OURS_S:
             raise
         errand.cycle_power()
         remote.connect(errand.boot_timeout_s)

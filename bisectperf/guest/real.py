@@ -47,6 +47,7 @@ class RealMachine:
         self._context = context
         self._settings = settings = context.settings
         self._remote = Remote(settings.host, settings.ssh_config)
+        self._commit = ""  # in hand
 
     def inputs(self) -> dict[str, str]:
         return self._versions
@@ -54,7 +55,7 @@ class RealMachine:
     @cached_property
     def _versions(self) -> dict[str, str]:
         remote, tools = self._remote, self._context.needs.programs
-        remote.connect(0 if not self._context.notes.exists() else self._settings.boot_timeout)
+        self._default_kernel(patient=self._context.notes.exists())
         missing = remote.missing(
             ["tar", "setsid", *tools, *(["kexec"] if self._settings.start == "kexec" else [])]
         )
@@ -82,9 +83,8 @@ class RealMachine:
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> Iterator[Machine]:
         setup.require_image(kernel)
-        context, settings = self._context, self._settings
+        context, settings, self._commit = self._context, self._settings, kernel.subject.commit[:12]
         leftovers.clear(context.notes)
-        self._remote.connect(settings.boot_timeout)
         installation = Installation(kernel, settings.folder)
         errand = leftovers.Errand(
             installation.name,
@@ -95,7 +95,7 @@ class RealMachine:
             str(context.folder),
             settings.boot_timeout,
         )
-        before = self._default_kernel()
+        before = self._default_kernel(patient=True)
         errand.note(context.notes)
         try:
             self._install(installation, kernel)
@@ -121,10 +121,11 @@ class RealMachine:
 
     def _look(self) -> _Uptime:
         self._remote.connect()
-        text = self._remote.check(
-            "cat /proc/sys/kernel/random/boot_id /proc/cmdline", "a look", timeout_s=_LOOK_S
-        )
-        return _Uptime(*text.split("\n")[:2])
+        result = self._remote.run("cat /proc/sys/kernel/random/boot_id /proc/cmdline", timeout_s=_LOOK_S)
+        if not result.ok:  # as when it is shutting down
+            self._remote.close()
+            raise Unreachable(f"{self._remote.name} does not answer: {causes.explain(result)}")
+        return _Uptime(*result.text.splitlines()[-2:])
 
     def _await(self, other_than: _Uptime | None = None) -> _Uptime | None:
         """The machine's answer, from another boot if one is given. None if that does not come in time."""
@@ -137,9 +138,9 @@ class RealMachine:
             time.sleep(2)
         return None
 
-    def _default_kernel(self) -> _Uptime:
+    def _default_kernel(self, patient: bool) -> _Uptime:
         """An interrupted run leaves the machine on its way back to that."""
-        now = self._look()
+        now = (self._await() if patient else None) or self._look()
         if now.ours and (now := self._await(now) or now).ours:
             raise HostError(f"{self._remote.name} is running the kernel of another bisection", "Restart it.")
         return now
@@ -201,7 +202,8 @@ class RealMachine:
         name = self._remote.name
         if not errand.power_cycle:
             raise HostError(
-                f"{name} hangs: {cause}", "Reset it and resume. With guest.power_cycle, we would."
+                f"{name} hangs with {self._commit or 'this kernel'}: {cause}",
+                f"Reset it. Then set guest.power_cycle, or `bisectperf mark skip {self._commit}`.",
             )
         self._context.progress.note(f"{name} does not answer, so its power is cycled.")
         self._remote.close()

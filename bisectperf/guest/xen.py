@@ -96,6 +96,7 @@ class XenGuest:
             # Paused until the console is attached, since a domain that crashes takes its output with it.
             script = f"xl console {plot.name} & sleep 1; xl unpause {plot.name}; wait"
             child = stack.enter_context(remote.spawn(script))
+            stack.callback(self._remove, errand)  # this ends the console too, which under sudo we could not
             assert child.stdout is not None
             console = Console(child.stdout, folder / "console.log")
             address = (settings.address or plot.address).partition("/")[0]
@@ -117,8 +118,9 @@ class XenGuest:
 
     def _remove(self, errand: leftovers.Errand) -> None:
         with contextlib.suppress(Unreachable):  # the note stays, for the next boot or the next run
-            self._remote.connect()
-            errand.run(self._remote, self._context.notes)
+            if errand.is_noted(self._context.notes):
+                self._remote.connect()
+                errand.run(self._remote, self._context.notes)
 
     def _check_dom0(self, plot: dom0.Plot, console: Console) -> None:
         script = f"df -Pk {shlex.quote(plot.own)} | tail -n 1; xl list {plot.name} 2> /dev/null || :"

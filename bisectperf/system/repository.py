@@ -80,7 +80,8 @@ class Repository:
         return [line.split() for line in text.splitlines()]
 
     def tree_of(self, commit: str) -> str:
-        return self.git.output("rev-parse", f"{commit}^{{tree}}")
+        """As our own checkout sees it, which has no `git replace`."""
+        return self.git.output("--no-replace-objects", "rev-parse", f"{commit}^{{tree}}")
 
     def has_file(self, commit: str, path: str) -> bool:
         return self.git.run("cat-file", "-e", f"{commit}:{path}").ok
@@ -88,7 +89,7 @@ class Repository:
     def read_files(self, commit: str, paths: Sequence[str]) -> dict[str, str]:
         """Those of a few files that the commit has."""
         names = "".join(f"{commit}:{path}\n" for path in paths).encode()
-        rest, texts = self.git.run("cat-file", "--batch", stdin=[names]).stdout, {}
+        rest, texts = self.git.run("--no-replace-objects", "cat-file", "--batch", stdin=[names]).stdout, {}
         for path in paths:
             header, _, rest = rest.partition(b"\n")
             if (size := header.rpartition(b" ")[2]).isdigit():

@@ -138,6 +138,19 @@ def test_a_killed_coordinator_resumes(project, cluster, tmp_path, flags):
     assert_counted_once(made)
 
 
+@pytest.mark.parametrize("step", ["before-build", "before-run"])
+def test_a_broken_workers_failures_are_not_the_commits(project, cluster, step):
+    made = project(parents=line(24))
+    made.write(step, '[ "$BISECTPERF_MACHINE" != broken ] || exit 1\n')
+    cluster.add("broken")
+    cluster.add("sound")
+    join(made, cluster)
+    ended = made.run()
+    made.assert_found(ended)
+    assert "worker broken is lost" in ended.err
+    assert [failure for failure in trail_of(made).failures if failure.stage != "patch"] == []
+
+
 def run_each_measurement_twice():
     """As Dask does with a task whose result it has lost."""
     submit = distributed.Client.submit

@@ -11,12 +11,15 @@ from pathlib import Path
 import pytest
 
 from bisectperf import config
+from bisectperf.build.repairs import Repairs
+from bisectperf.build.toolchain import Toolchain
 from bisectperf.contracts import Progress
 from bisectperf.errors import CommitError, TransientError
 from bisectperf.guest import qemu
 from bisectperf.journal import State
 from bisectperf.model import Subject
 from bisectperf.system import process
+from bisectperf.system.arch import X86_64
 from bisectperf.system.repository import Repository
 from bisectperf.trial import Rig
 from tests.support.contract import GuestContract, booted
@@ -152,3 +155,10 @@ def test_a_guest_that_counts_timer_ticks_for_time_is_refused(boot):
         boot({"guest.cmdline": "tsc=unstable"}),
     ):
         pass
+
+
+def test_a_current_kernel_needs_no_repair(demo, tmp_path):
+    settings = config.load(demo.config_file, {"build.config": "defconfig"})
+    repository = Repository(settings.tree)
+    repairs = Repairs(repository, Toolchain(settings.build, X86_64), lambda *_: True)
+    assert [repair.name for repair in repairs.needed(demo.old) if not repair.name.startswith("C23")] == []

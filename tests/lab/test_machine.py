@@ -2,8 +2,6 @@
 
 import base64
 import contextlib
-import os
-import signal
 
 import pytest
 
@@ -14,7 +12,7 @@ from bisectperf.model import Subject
 from bisectperf.system.repository import Repository
 from bisectperf.trial import Rig
 from tests.support.contract import GuestContract
-from tests.support.program import Running, bisectperf, wait_until
+from tests.support.program import Running, bisectperf
 
 pytestmark = pytest.mark.lab
 
@@ -46,7 +44,7 @@ def machine(host, configure, history):
 def real(machine, configure, tmp_path):
     """Writes the config. Afterwards, the machine must be as it was."""
     before = machine.run(STATE)
-    keys = {"kind": "ssh", "host": "lab", "ssh_config": str(machine.ssh_config), "boot_timeout": "90s"}
+    keys = {"kind": "ssh", "host": "lab", "ssh_config": str(machine.ssh_config), "boot_timeout": "150s"}
     yield lambda **more: configure(tmp_path, power_cycle=machine.power_cycle, **keys, **more)
     assert machine.run(STATE) == before
 
@@ -64,9 +62,7 @@ class TestContract(GuestContract):
 def test_a_bisection_by_kexec_that_is_killed_and_skips_a_panic(real, history, tmp_path):
     real()
     running = Running(["run", "--good", history["old"], "--bad", history["new"]], tmp_path)
-    wait_until(lambda: [*tmp_path.glob(".bisectperf/boots/*/dmesg.txt")], timeout_s=3600)
-    os.kill(running.pid, signal.SIGKILL)
-    running.wait()
+    running.kill_when(lambda: [*tmp_path.glob(".bisectperf/boots/*/dmesg.txt")])
     ended = bisectperf("resume", cwd=tmp_path, timeout_s=7200)
     assert ended.status == 0 and f"first bad commit is {history['slow']}" in ended.out, ended.err
     assert "which an earlier run had left" in ended.err

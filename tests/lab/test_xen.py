@@ -1,8 +1,5 @@
 """The Xen back end, on Debian's hypervisor inside QEMU."""
 
-import os
-import signal
-
 import pytest
 import yaml
 
@@ -11,7 +8,7 @@ from bisectperf.errors import HostError
 from bisectperf.journal import State
 from bisectperf.system.files import shipped
 from tests.support.contract import GuestContract, booted
-from tests.support.program import Running, bisectperf, wait_until
+from tests.support.program import Running, bisectperf
 
 pytestmark = pytest.mark.lab
 
@@ -65,9 +62,7 @@ class TestContract(GuestContract):
 def test_a_bisection_in_pv_guests_that_is_killed_and_skips_a_panic(xen, dom0, history, tmp_path):
     xen()
     running = Running(["run", "--good", history["old"], "--bad", history["new"]], tmp_path)
-    wait_until(lambda: [*tmp_path.glob(".bisectperf/boots/*/console.log")], timeout_s=3600)
-    os.kill(running.pid, signal.SIGKILL)
-    running.wait()
+    running.kill_when(lambda: [*tmp_path.glob(".bisectperf/boots/*/console.log")])
     assert len(domains(dom0)) == 3
     ended = bisectperf("resume", cwd=tmp_path, timeout_s=7200)
     assert ended.status == 0 and f"first bad commit is {history['slow']}" in ended.out, ended.err

@@ -53,6 +53,12 @@ class Running:
         self.process.start()
         self.pid = self.process.pid
 
+    def kill_when(self, condition, timeout_s=3600):
+        wait_until(lambda: condition() or not self.process.is_alive(), timeout_s)
+        self.process.kill()
+        ended = self.wait()
+        assert ended.status == -9, ended.err
+
     def wait(self, timeout_s=120):
         self.process.join(timeout_s)
         if self.process.is_alive():

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
-import os
 from collections.abc import Mapping, Sequence
 from functools import partial
-from pathlib import Path
-from typing import Any
 
-from bisectperf import __version__
-from bisectperf.config.cluster import is_loopback
 from bisectperf.contracts import Kernel, Progress
 from bisectperf.errors import HostError, TransientError, UsageError
 from bisectperf.executors.base import Ledger, TrialFailed
 from bisectperf.executors.cluster import connection, parcels
-from bisectperf.executors.cluster.agent import Answer, Assignment
-from bisectperf.executors.cluster.lab import Job, Lab, Member, Trial
+from bisectperf.executors.cluster.lab import Job, Kind, Lab, Member, Trial
 from bisectperf.executors.cluster.post import Post
+from bisectperf.executors.cluster.roster import Roster
 from bisectperf.executors.inprocess import InProcess
-from bisectperf.model import Subject
+from bisectperf.model import Failure, Subject
 from bisectperf.planning import Plan, Request
 from bisectperf.system import files
 from bisectperf.system.deadline import Deadline
@@ -28,32 +22,26 @@ from bisectperf.system.repository import Repository
 from bisectperf.trial import Rig
 
 _TRIES = 3  # of a worker, in a row
+_REFUTALS = 2
 
 
 class Cluster:
     def __init__(self, rigs: Mapping[str, Rig], ledger: Ledger, repository: Repository, progress: Progress):
         self._rigs, self._ledger, self._repository, self._progress = rigs, ledger, repository, progress
         first = next(iter(rigs.values()))
-        self._settings, self._guest = first.settings.cluster, first.settings.guest
+        self._settings = first.settings.cluster
         self._shelf = files.renew(first.state.private / "kernels")
-        start = ledger.trail.start
-        commits = [subject.commit for subject in start.subjects] or [start.old, start.new]
-        self._ends = tuple(dict.fromkeys(filter(None, commits)))
-        self._variants = {name: parcels.pin(rig.settings, repository) for name, rig in rigs.items()}
-        self._inputs = (
-            parcels.pack_inputs(self._variants.values(), ledger.trail) if self._settings.address else b""
-        )
         self._lab = Lab()
         self._jobs: list[Job] = []
         self._ahead: Sequence[Subject] = ()
         self._kernels: dict[Subject, Kernel] = {}
         self._news = False  # since the last plan
-        self._met = 0
-        self._last_trouble = "none has joined"
+        self._accusers: dict[tuple[Kind, Subject], Member] = {}  # of failures that await a second opinion
         with contextlib.ExitStack() as stack:
             client = stack.enter_context(connection.connect(self._settings))
             self._post = Post(client, self._lab, ledger, first.state, progress, self._settings.patience)
             stack.callback(self._post.close)
+            self._roster = Roster(self._lab, self._post, rigs, ledger.trail, repository, progress)
             self._await_workers(self._settings.workers or 1)
             self._stack = stack.pop_all()
         self.slots = len(self._lab.admitted)
@@ -96,7 +84,7 @@ class Cluster:
 
     def _has_room(self) -> bool:
         """A plan is best made late, when a worker can start on it at once."""
-        reserved = self._reserve()
+        reserved = [*self._reserve().values()]
         free = (member for member in self._lab.admitted if self._lab.may_start(member, "build", reserved))
         return len(self._jobs) < len(self._lab.admitted) and any(free)
 
@@ -120,24 +108,31 @@ class Cluster:
             return [] if measuring else ready[:1]
         return ready
 
-    def _reserve(self) -> list[Member]:
+    def _able(self, kind: Kind, subjects: Sequence[Subject]) -> list[Member]:
+        """The workers for a task. One that has failed at it comes in only if no other machine can."""
+        able = [one for one in self._lab.admitted if (one.builds if kind == "build" else one.measures)]
+        hosts = {self._accusers[kind, one].host for one in subjects if (kind, one) in self._accusers}
+        return [member for member in able if member.host not in hosts] or able
+
+    def _reserve(self) -> dict[Job, Member]:
         """For each job that is ready, the worker that can measure it soonest, as far as there are any."""
-        reserved: list[Member] = []
-        for _ in self._ready_jobs():
+        reserved: dict[Job, Member] = {}
+        for job in self._ready_jobs():
             others = [
                 member
-                for member in self._lab.admitted
-                if member.measures
-                and not any(one is member or one.disturbs("measure", member) for one in reserved)
+                for member in self._able("measure", job.subjects)
+                if not any(one is member or one.disturbs("measure", member) for one in reserved.values())
             ]
-            reserved += sorted(others, key=lambda member: len(self._lab.in_the_way_of(member)))[:1]
+            if others:
+                reserved[job] = min(others, key=lambda member: len(self._lab.in_the_way_of(member)))
         return reserved
 
     def _dispatch(self, ahead: bool) -> None:
-        lab, reserved = self._lab, self._reserve()
-        for job, member in zip(self._ready_jobs(), reserved, strict=False):
+        lab, reservations = self._lab, self._reserve()
+        for job, member in reservations.items():
             if not lab.in_the_way_of(member):
                 self._measure(member, job)
+        reserved = [*reservations.values()]
         building = [trial.subject for trial in lab.trials]
         wanted = [(job, request) for job in self._jobs for request in job.requests]
         if ahead and not reserved:
@@ -149,31 +144,28 @@ class Cluster:
                 kernel = InProcess(self._rigs, self._ledger).build(request, reuse=True)
                 self._shelve(job, (kernel, parcels.pack({".": kernel.folder}, follow_links=False)))
                 continue
-            free = [one for one in lab.admitted if one.builds and lab.may_start(one, "build", reserved)]
-            if not free:
-                break
-            building.append(request.subject)
-            self._build(min(free, key=lambda member: member.measures), job, request)
+            if free := [
+                one for one in self._able("build", [request.subject]) if lab.may_start(one, "build", reserved)
+            ]:
+                building.append(request.subject)
+                self._build(min(free, key=lambda member: member.measures), job, request)
 
     def _build(self, member: Member, job: Job, request: Request) -> None:
         subject, repository = request.subject, self._repository
 
         def start(answer: tuple[list[str], list[str]]) -> None:
             missing, had = answer
-            pack = (
-                parcels.pack_commits(repository, missing, [*filter(repository.find, had)]) if missing else b""
-            )
-            then = partial(self._shelve, job)
-            self._post.send(
-                member, "build", then, "build", request, job.reuse, pack, missing
-            ).subject = subject
+            known = [*filter(repository.find, had)]
+            pack = parcels.pack_commits(repository, missing, known) if missing else b""
+            order = (request, job.reuse, pack, missing)
+            self._post.send(member, "build", partial(self._shelve, job), "build", *order).subject = subject
 
         if not self._settings.address:
             start(([], []))
             return
         changes = [*subject.reverts, *self._rigs[subject.variant].builder.borrowed(subject.commit)]
         parents = [parent for commit in repository.describe(changes) for parent in commit.parents]
-        needed = [*dict.fromkeys([subject.commit, *self._ends, *changes, *parents])]
+        needed = [*dict.fromkeys([subject.commit, *self._roster.ends, *changes, *parents])]
         self._post.send(member, "build", start, "lacks", needed).subject = subject
 
     def _shelve(self, job: Job, built: tuple[Kernel, bytes]) -> None:
@@ -199,28 +191,42 @@ class Cluster:
         order = (job.requests, kernels, arrivals, self._ledger.trail.guests, timeout_s)
         self._post.send(member, "measure", done, "measure", *order).job = job
 
-    # Coming and going
+    # What comes back
 
     def _listen(self) -> None:
         """Raises TrialFailed, or HostError once no worker is left for one of the two tasks."""
-        self._meet()
         self._ledger.refresh()
-        for member, trial, answer in self._post.collect(0.5):
-            self._conclude(member, trial, answer)
-        if self._lacking():
+        self._roster.call()
+        self._collect()
+        if self._roster.lacking:
             self._await_workers(1)
 
-    def _conclude(self, member: Member, trial: Trial, answer: Answer) -> None:
-        error = answer.error
-        if error is None:
+    def _collect(self) -> None:
+        for member, trial, answer in self._post.collect(0.5):
+            if answer.error:
+                self._fail(member, trial, answer.error)
+                continue
             trial.then(answer.value)
-            member.failures *= member.trial is not None  # unless that was only the first step of a task
-            self._news = self._news or trial.kind == "rest"
-            return
+            if member.trial is None:  # or that was only the first step of a task
+                self._credit(member, trial)
+
+    def _credit(self, member: Member, trial: Trial) -> None:
+        self._news, member.failures = True, 0
+        member.proven.add(trial.kind)
+        for subject in trial.job.subjects if trial.job else filter(None, [trial.subject]):
+            accuser = self._accusers.pop((trial.kind, subject), None)
+            if accuser and accuser.host != member.host and accuser in self._lab.admitted:
+                accuser.refuted += 1
+                if accuser.refuted >= _REFUTALS:
+                    self._abandon(accuser.trial)
+                    self._roster.dismiss(accuser, "commits fail there that work on other machines")
+
+    def _fail(self, member: Member, trial: Trial, error: Exception) -> None:
         self._news = True
-        if trial.job in self._jobs:
-            self._jobs.remove(trial.job)  # some of its samples may be in, so the rest is planned anew
+        self._abandon(trial)
         if isinstance(error, TrialFailed):
+            if self._doubt(member, trial.kind, error.failure):
+                return
             for job in [job for job in self._jobs if error.failure.subject in job.subjects]:
                 self._drop(job)
             raise error
@@ -230,76 +236,37 @@ class Cluster:
         if isinstance(error, TransientError) and member.admitted and member.failures < _TRIES:
             self._progress.note(f"Trying again: {member.name}: {error}")
         else:
-            self._dismiss(member, str(error))
+            self._roster.dismiss(member, str(error))
 
-    def _dismiss(self, member: Member, why: str) -> None:
-        del self._lab.members[member.address]
-        self._last_trouble = f"{member.name} is {'lost' if member.admitted else 'refused'}: {why}"
-        self._progress.note(f"{self._last_trouble}.")
+    def _doubt(self, member: Member, kind: Kind, failure: Failure) -> bool:
+        """A failure counts at once only from a worker whose last such task went through."""
+        key, trusted = (kind, failure.subject), kind in member.proven
+        member.proven.discard(kind)
+        alone = all(other.host == member.host for other in self._able(kind, ()))
+        if self._accusers.pop(key, None) or trusted or alone or failure.stage == "patch":
+            return False
+        self._accusers[key] = member
+        self._progress.note(
+            f"{failure.subject.commit[:12]} fails on {member.name}; another machine will try it."
+        )
+        return True
 
-    def _lacking(self) -> str:
-        members = self._lab.admitted
-        if not any(member.builds for member in members) and self._ends:
-            return "build"
-        return "" if any(member.measures for member in members) else "measure"
+    def _abandon(self, trial: Trial | None) -> None:
+        """Some of a job's samples may be in, so the rest is planned anew."""
+        if trial:
+            trial.future.cancel()
+            self._jobs = [job for job in self._jobs if job is not trial.job]
 
     def _await_workers(self, number: int) -> None:
-        deadline = Deadline(self._settings.patience)
+        deadline, roster = Deadline(self._settings.patience), self._roster
         while True:
-            self._meet()
+            roster.call()
             checking = any(not member.admitted for member in self._lab)
-            enough = self._met >= number or deadline.expired
-            if enough and not checking and not self._lacking():
+            if not checking and not roster.lacking and (roster.met >= number or deadline.expired):
                 return
             if not checking and (deadline.expired or not self._settings.address):
                 raise HostError(
-                    f"no worker can {self._lacking()}; {self._last_trouble}",
+                    f"no worker can {roster.lacking}; {roster.last_trouble}",
                     "Start one, or go on without the cluster: bisectperf resume --workers 0",
                 )
-            for member, trial, answer in self._post.collect(0.5):
-                self._conclude(member, trial, answer)
-
-    def _meet(self) -> None:
-        for member in self._post.newcomers():
-            self._lab.members[member.address] = member
-            self._met += 1
-            if member.address.startswith("tls://") or is_loopback(member.address):
-                self._post.greet(member, partial(self._assign, member))
-            else:
-                self._dismiss(member, "it is not on loopback and does not use TLS")
-        for member in self._lab:
-            if not member.trial and not self._post.is_present(member):
-                self._dismiss(member, "it has left the cluster")
-            elif member.assignment and not member.admitted and self._lab.may_start(member, "check", []):
-                order = (self._inputs, member.builds and bool(self._ends), member.measures)
-                self._post.send(member, "check", partial(self._admit, member), "check", *order)
-
-    def _assign(self, member: Member, hello: dict[str, Any]) -> None:
-        if hello["version"] != __version__:
-            self._dismiss(member, f"it has bisectperf {hello['version']}, not {__version__}")
-            return
-        cpus, local = hello["cpus"], not self._settings.address
-        if local and self._settings.split_cpus:
-            share, place = (
-                len(cpus) // (self._settings.workers or 1),
-                sum(bool(one.assignment) for one in self._lab),
-            )
-            cpus = cpus[place * share : (place + 1) * share]
-        member.assignment = Assignment(
-            bisection=self._ledger.trail.start.id,
-            variants=self._variants,
-            ends=self._ends,
-            object_format=self._repository.object_format if self._ends else "sha1",
-            tree=Path(os.path.normpath(self._repository.path.absolute())) if local else None,
-            inputs=hashlib.sha256(self._inputs).hexdigest(),
-            machine=member.place(hello["host"], frozenset(cpus), hello["all_cpus"], self._guest),
-            cpus=frozenset(cpus),
-        )
-
-    def _admit(self, member: Member, toolchains: dict[str, dict[str, str]]) -> None:
-        for variant, theirs in toolchains.items():
-            for name, ours in self._rigs[variant].builder.toolchain().items():
-                if theirs.get(name) != ours:
-                    self._dismiss(member, f"its {name} is {theirs.get(name)}, not {ours}")
-                    return
-        member.admitted = self._news = True
+            self._collect()

@@ -55,7 +55,9 @@ class Member:
     admitted: bool = False
     trial: Trial | None = None
     kernels: set[str] = field(default_factory=set)  # that it has been sent
-    failures: int = 0  # in a row
+    failures: int = 0  # of its own, in a row
+    proven: set[Kind] = field(default_factory=set)  # tasks of which its last one went through
+    refuted: int = 0  # how often a commit failed here, and worked on another machine
 
     @staticmethod
     def from_dask(address: str, info: Mapping[str, Any]) -> Member:
