@@ -97,7 +97,7 @@ class Script:
 
     def _build(self) -> Kernel:
         objects, artifacts = self._checkout / ".objects", files.renew(self._folder / "artifacts")
-        env = os.environ | {"CCACHE_DIR": str(self._folder / "ccache"), "CCACHE_DEPEND": "1"}
+        env = os.environ | {"CCACHE_DIR": str(self._folder / "ccache"), "CCACHE_CONFIGPATH": "/dev/null"}
         for target in ("olddefconfig", "bzImage"):
             subprocess.run([*self._make, target], env=env, stdout=subprocess.DEVNULL, check=True)
         shutil.copy(objects / "arch/x86/boot/bzImage", artifacts)

@@ -58,7 +58,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
     ("text", "message"),
     [
         ("guest:\n  memroy: 1G", ":2: unknown key `guest.memroy` Did you mean `memory`"),
-        ("colour: red", ":1: unknown key `colour` The keys here are: tree, "),
+        ("colour: red", ":1: unknown key `colour` The keys here are: "),
         ("folder: /", ":1: unknown key `folder`"),
         ("tree: a\n\ntree: b", ":3: `tree` is already set on line 1"),
         ("guest:\n  memory: 1024", ":2: guest.memory is '1024': expected a size with its unit"),

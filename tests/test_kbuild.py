@@ -259,3 +259,14 @@ def test_git_locks_of_a_dead_run_are_cleared(tmp_path):
 def test_bad_kernel_configs(tmp_path, settings, message):
     with pytest.raises(UsageError, match=message):
         Toy(tmp_path, **settings)
+
+
+def test_ccache_never_hides_a_change_in_an_included_binary(tmp_path, monkeypatch):
+    monkeypatch.setenv("CCACHE_DEPEND", "1")
+    assert shutil.which("ccache")
+    wrap = "cd $1; cp ../payload .; ccache gcc -Wp,-MMD,piggy.d -c ../piggy.S -o speed.o"
+    piggy = '.globl speed\nspeed: movzbl byte(%rip), %eax\nret\nbyte: .incbin "payload"'
+    toy = Toy(
+        tmp_path, *({"before-link": f"sleep 1; {wrap}", "piggy.S": piggy, "payload": byte} for byte in "AB")
+    )
+    assert (toy.speed(1), toy.speed(2)) == (65, 66)

@@ -90,11 +90,9 @@ class Toolchain:
             return {
                 name: mine[name] for name in mine if name.startswith(wanted)
             } | process.clean_environment()
-        ccache = {
-            "CCACHE_DIR": str(files.cache_folder("ccache")),
-            "CCACHE_CONFIGPATH": "/dev/null",  # the user's settings may allow sloppy matches
-            "CCACHE_DEPEND": "1",  # or each miss would also pay for a run of the preprocessor
-        }
+        # The user's settings may allow sloppy matches. Even depend mode is unsafe: it overlooks .incbin, and
+        # so wraps an earlier kernel in a new bzImage.
+        ccache = {"CCACHE_DIR": str(files.cache_folder("ccache")), "CCACHE_CONFIGPATH": "/dev/null"}
         return process.clean_environment() | (ccache if self._ccache else {})
 
     @cached_property

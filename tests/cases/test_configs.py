@@ -11,7 +11,8 @@ pytestmark = pytest.mark.cases
 
 # One kernel serves them all.
 ONE_KERNEL = ["--set", "build.fragments=[tiny, cases]"]
-QUICK = {"lvmcache": ["--set", "benchmark.env.RUNTIME=25", "--set", "benchmark.env.FILL=15"]}
+# With room in the cache, promotions show within seconds. In a full one they take a minute to begin.
+QUICK = {"lvmcache": ["--set", "benchmark.env.RUNTIME=20", "--set", "benchmark.env.FILL=1"]}
 ELSEWHERE = {"demo": "scripts/test kernel", "lvmcache-xen": "scripts/test xen"}
 CASES = [path.stem for path in sorted(shipped("configs").glob("*.yaml")) if path.stem not in ELSEWHERE]
 
@@ -46,10 +47,10 @@ def test_a_bisection_of_lvmcache_finds_the_fix(linux, tmp_path):
     never = (
         "drivers/md/dm-cache-policy-smq.c",
         "int data_dir, bool fast_promote)\n{\n",
-        "\tif (allocator_empty(&mq->cache_alloc))\n\t\treturn PROMOTE_NOT;\n",
+        "\tif (data_dir == READ)\n\t\treturn PROMOTE_NOT;\n",
     )
     commits = [(f"lib: set the marker to {n}", [marker(n), *[never] * (n < 5)]) for n in range(9)]
-    commits[5] = ("dm cache policy smq: promote into a full cache too", [marker(4)])
+    commits[5] = ("dm cache policy smq: promote on reads too", [marker(4)])
     ids = plant(linux, "lvmcache", commits)[1:]
     flags = [*small("lvmcache", linux), "--good", ids[0], "--bad", ids[-1]]
     ended = bisectperf("run", *flags, cwd=tmp_path, timeout_s=7200)

@@ -15,6 +15,7 @@ import pytest
 from bisectperf.journal import State
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Plan, Request
+from bisectperf.report.rows import trail_rows
 from bisectperf.search import Search
 from tests.support.cluster import Cluster, make_certificates
 from tests.support.program import bisectperf, is_alive, wait_until
@@ -87,6 +88,7 @@ def test_over_tls_with_roles_and_without_shared_files(project, tmp_path):
         made.assert_found(made.run())
         assert made.counted("builds") == made.counted("runs") == []  # the workers have copies
         assert {sample.machine for sample in trail_of(made).samples} == {"fast", "slow"}
+        assert max(row.spread or 0 for row in trail_rows(trail_of(made))) < 0.05
         assert [
             path.parts[-6]
             for path in cluster.folder.glob("*/bisectperf/lab/sha1.git/objects/pack")
