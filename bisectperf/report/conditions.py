@@ -67,6 +67,9 @@ def caveats(trail: Trail) -> list[str]:
             f"The runs of {words.listing([side.label for side in principal])} come from several machines, "
             "so their medians may differ for that reason."
         )
+    if scaled := sides.levels(trail):
+        factors = words.listing([f"{machine} by {factor:.3g}" for machine, factor in scaled.items()])
+        found.append(f"To level the machines, the trail divides the values of {factors}.")
     return [*filter(None, found), *_repairs(trail, principal)]
 
 

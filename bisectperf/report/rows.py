@@ -59,13 +59,14 @@ class Row:
 def trail_rows(trail: Trail) -> list[Row]:
     start = trail.start
     rows = {subject: Row(subject) for subject in start.subjects or (Subject(start.old), Subject(start.new))}
+    levels = sides.levels(trail)
     for record in trail.standing:
         if isinstance(record, Mark):
             for subject in map(Subject, record.commits):
                 rows.setdefault(subject, Row(subject)).mark = record
         elif isinstance(record, Sample):
             row = rows.setdefault(record.subject, Row(record.subject))
-            row.values.append(record.value)
+            row.values.append(record.value / levels.get(record.machine, 1.0))
             row.failure = None
         elif isinstance(record, Failure) and record.action != "retry":
             row = rows.setdefault(record.subject, Row(record.subject))

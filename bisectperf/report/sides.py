@@ -90,6 +90,20 @@ def on_one_machine(sides: Sequence[Side]) -> list[Side]:
     ]
 
 
+def levels(trail: Trail) -> dict[str, float]:
+    """How much higher each machine measures than the first, by the kernels that both have run."""
+    runs: dict[str, dict[tuple[str, str], list[float]]] = {}
+    for one in trail.standing:
+        if isinstance(one, Sample):
+            runs.setdefault(one.machine, {}).setdefault((one.kernel, one.subject.variant), []).append(one.value)
+    medians = [{kernel: statistics.median(own[kernel]) for kernel in own} for own in runs.values()]
+    found: dict[str, float] = {}
+    for machine, own in list(zip(runs, medians, strict=True))[1:]:
+        ratios = [own[kernel] / first for kernel, first in medians[0].items() if first > 0 < own.get(kernel, 0)]
+        found |= {machine: statistics.median(ratios)} if ratios else {}
+    return found
+
+
 def ends(trail: Trail) -> list[Side]:
     return on_one_machine([side(trail, Subject(commit)) for commit in (trail.start.old, trail.start.new)])
 
