@@ -11,7 +11,7 @@ guest:
     slow: {size: 50G, iops: 940}
 benchmark:
   job: bcache.fio
-  env: {SIZE: 2g, RUNTIME: 15m, CUTOFF: 4M}
+  env: {SIZE: 2g, RUNTIME: 15m, CUTOFF: 4194304}
   setup: |
     [ -d /sys/fs/bcache ] || modprobe bcache
     make-bcache --writeback --cache "$BISECTPERF_DISK_FAST" --bdev "$BISECTPERF_DISK_SLOW"
@@ -29,7 +29,7 @@ compare:
   each: [cutoff-4M, cutoff-0]
 
 variants:
-  cutoff-4M: {benchmark.env.CUTOFF: 4M}
+  cutoff-4M: {benchmark.env.CUTOFF: 4194304}
   cutoff-0: {benchmark.env.CUTOFF: 0}
   small:
     guest:

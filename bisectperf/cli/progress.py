@@ -61,7 +61,7 @@ class Messages(Listener):
                 f"{'Resuming' if resumed else 'Comparing'} {words.count(len(start.subjects), 'subject')}"
             )
         else:
-            question = f"{'Resuming' if resumed else 'Bisecting'} {start.old_name}..{start.new_name}: "
+            question = f"{'Resuming' if resumed else 'Bisecting'} {words.span(trail)}: "
             question += words.count(start.commits, "commit")
         self.note(f"{question}, by {start.metric} ({start.better} is better).")
         if not sitting.config_file and not resumed:

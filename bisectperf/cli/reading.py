@@ -31,7 +31,7 @@ def status(session: Session, /) -> None:
     if start.subjects:  # its answer is the table
         parts = [f"Comparing {words.count(len(start.subjects), 'subject')}: {where}", text.answer(trail)]
     else:
-        heading = f"{start.old_name}..{start.new_name}, {words.count(start.commits, 'commit')}: {where}"
+        heading = f"{words.span(trail)}, {words.count(start.commits, 'commit')}: {where}"
         parts = [heading, text.answer(trail), text.table(trail)]
     click.echo(words.harmless("\n\n".join(parts)))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bisectperf.config.guest import DiskSettings
 from bisectperf.contracts import Kernel, Requirements, enabled
-from bisectperf.errors import CommitError, HostError, UsageError
+from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.guest import disks, dom0, leftovers, login, ramdisk, setup, storage
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.console import Console
@@ -212,7 +212,8 @@ def _refusal(result: Result, log: Path) -> Exception:
     cause = re.sub(r"^\w+: error: (\w+\.c:\d+:\s*)?", "", first)
     if _UNLOADABLE.search(first):
         return CommitError("boot", f"Xen cannot load this kernel: {cause}", log)
-    return HostError(f"xl create failed: {cause}", f"Its output is in {log}.")
+    kind = TransientError if "because of timeout" in cause else HostError  # a hotplug script on a busy dom0
+    return kind(f"xl create failed: {cause}", f"Its output is in {log}.")
 
 
 def _raw(image: Path, folder: Path) -> Path:

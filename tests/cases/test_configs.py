@@ -36,11 +36,21 @@ def test_small_variant(name, linux, tmp_path):
 
 
 def test_a_bisection_by_sysbench(demo, linux, tmp_path):
-    args = "fileio --file-num=1 --file-total-size=8M --file-test-mode=rndrd --file-block-size=4K"
-    args += " --file-extra-flags=direct --events=2000"
-    flags = ["-c", demo.config_file, "--good", demo.old, "--bad", demo.new, "--sysbench", args]
+    spin = (
+        "fs/read_write.c",
+        "ssize_t vfs_read(struct file *file, char __user *buf, size_t count, loff_t *pos)\n{\n",
+        "\tudelay(5);\n",
+    )
+    slow = [spin, ("fs/read_write.c", "#include <linux/slab.h>\n", "#include <linux/delay.h>\n")]
+    commits = [(f"lib: set the marker to {n}", [marker(n), *slow * (n > 3)]) for n in range(7)]
+    commits[3] = ("fs: wait in every read", [marker(2), *slow])
+    ids = plant(linux, "sysbench", commits)
+    args = (
+        "fileio --file-num=1 --file-total-size=4M --file-test-mode=rndrd --file-block-size=4K --events=20000"
+    )
+    flags = ["-c", demo.config_file, "--good", ids[0], "--bad", ids[-1], "--sysbench", args]
     ended = bisectperf("run", *flags, cwd=tmp_path, timeout_s=3600)
-    assert ended.status == 0 and f"first bad commit is {demo.planted}" in ended.out, ended.err
+    assert ended.status == 0 and f"first bad commit is {ids[4]}" in ended.out, ended.err
 
 
 def test_a_bisection_of_lvmcache_finds_the_fix(linux, tmp_path):
