@@ -116,6 +116,10 @@ def name(trail: Trail, subject: Subject) -> str:
     )
 
 
+def span(trail: Trail) -> str:
+    return "..".join(name(trail, Subject(end)) for end in (trail.start.old, trail.start.new))
+
+
 def cite(trail: Trail, commit: str) -> str:
     """A commit as the kernel cites it."""
     return f'{commit[:12]} ("{title(trail, Subject(commit))}")'
