@@ -95,11 +95,13 @@ def levels(trail: Trail) -> dict[str, float]:
     runs: dict[str, dict[tuple[str, str], list[float]]] = {}
     for one in trail.standing:
         if isinstance(one, Sample):
-            runs.setdefault(one.machine, {}).setdefault((one.kernel, one.subject.variant), []).append(one.value)
+            kernel = (one.kernel, one.subject.variant)
+            runs.setdefault(one.machine, {}).setdefault(kernel, []).append(one.value)
     medians = [{kernel: statistics.median(own[kernel]) for kernel in own} for own in runs.values()]
     found: dict[str, float] = {}
     for machine, own in list(zip(runs, medians, strict=True))[1:]:
-        ratios = [own[kernel] / first for kernel, first in medians[0].items() if first > 0 < own.get(kernel, 0)]
+        pairs = ((own.get(kernel, 0), first) for kernel, first in medians[0].items())
+        ratios = [here / first for here, first in pairs if min(here, first) > 0]
         found |= {machine: statistics.median(ratios)} if ratios else {}
     return found
 
