@@ -164,7 +164,7 @@ def _known_keys(key: Key) -> str:
         if isinstance(name, str) and name in model.model_fields:
             model = _section_in(model.model_fields[name].annotation) or model
     names = [name for name in model.model_fields if name != "folder"]
-    if near := difflib.get_close_matches(str(key[-1]).lower().replace("-", "_"), names, 1):
+    if near := difflib.get_close_matches(str(key[-1]).lower().replace("-", "_"), names, 1, 0.7):
         return f"Did you mean `{near[0]}`?"
     return f"The keys here are: {', '.join(names)}."
 

@@ -6,6 +6,7 @@ The child is forked from a server that has done the imports, which saves a secon
 import importlib
 import multiprocessing
 import os
+import signal
 import sys
 import tempfile
 import time
@@ -38,6 +39,8 @@ def _main(args, cwd, env, folder, hook):
     os.chdir(cwd)
     for descriptor, name in ((1, "out"), (2, "err")):
         os.dup2(os.open(Path(folder, name), os.O_WRONLY | os.O_CREAT), descriptor)
+    for number in (signal.SIGHUP, signal.SIGINT):  # nohup and `&` leave them ignored
+        signal.signal(number, signal.SIG_DFL)
     if hook:
         hook()
     sys.argv = ["bisectperf", *args]
