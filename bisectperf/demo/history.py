@@ -72,6 +72,7 @@ def write(git: Git, base: str, old_tag: str, new_tag: str, seed: int) -> Made:
     planted_id = git.output(
         "fast-import", "--quiet", "--force", stdin=(part.encode("latin-1") for part in stream)
     )
+    git.output("update-ref", "HEAD", new_tag)  # `git log` and `git bisect replay` need one
     return Made(len(commits) - 1, sum(commit.broken for commit in commits), planted_id)
 
 
