@@ -119,7 +119,7 @@ def _kvm(settings: Settings) -> Iterator[Finding]:
     yield Finding(
         "problem" if guest.accelerator == "kvm" else "warning",
         f"KVM does not work, so guests are emulated: {why}",
-        f"{mend} Under emulation, `guest.clock: instructions` gives steady results.",
+        f"{mend}\nUnder emulation, `guest.clock: instructions` gives steady results.",
     )
 
 
