@@ -176,7 +176,7 @@ class Screen(Messages):
         self._doing = (name, phase, detail)
 
     def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
-        doing = "idle"
+        doing = phase or "idle"
         if subject and self.trail:
             doing = f"{subject.commit[:12]} {f'{phase} {detail}'.strip()}: {words.title(self.trail, subject)}"
         self._workers = {**self._workers, name: doing}

@@ -12,6 +12,7 @@ from functools import partial
 import distributed
 import pytest
 
+from bisectperf.executors.cluster.lab import Lab, Member
 from bisectperf.journal import State
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Plan, Request
@@ -151,6 +152,15 @@ def test_a_broken_workers_failures_are_not_the_commits(project, cluster, step):
     made.assert_found(ended)
     assert "worker broken is lost" in ended.err
     assert [failure for failure in trail_of(made).failures if failure.stage != "patch"] == []
+
+
+def test_a_worker_that_is_dismissed_in_mid_round_is_not_heard_again():
+    lab, heard = Lab(), []
+    lab.members = {name: Member(name, name, builds=True, measures=True) for name in "abc"}
+    for member in lab:
+        heard.append(member.name)
+        lab.members.pop("b", None)
+    assert heard == ["a", "c"]
 
 
 def run_each_measurement_twice():

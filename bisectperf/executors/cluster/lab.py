@@ -86,7 +86,8 @@ class Lab:
         self.members: dict[str, Member] = {}
 
     def __iter__(self) -> Iterator[Member]:
-        return iter([*self.members.values()])
+        """One member's news may lead to another's dismissal, so who belongs is checked at each step."""
+        return (member for member in [*self.members.values()] if member.address in self.members)
 
     @property
     def admitted(self) -> list[Member]:

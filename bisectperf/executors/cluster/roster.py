@@ -68,7 +68,9 @@ class Roster:
 
     def dismiss(self, member: Member, why: str) -> None:
         del self._lab.members[member.address]
-        self.last_trouble = f"{member.name} is {'lost' if member.admitted else 'refused'}: {why}"
+        fate = "lost" if member.admitted else "refused"
+        self._progress.worker(member.name, None, fate)
+        self.last_trouble = f"{member.name} is {fate}: {why}"
         self._progress.note(f"{self.last_trouble}.")
 
     def _assign(self, member: Member, hello: dict[str, Any]) -> None:
