@@ -8,9 +8,7 @@ import io
 import os
 import signal
 import sys
-import threading
 import traceback
-from types import FrameType
 
 import click
 
@@ -18,8 +16,7 @@ from bisectperf import __version__
 from bisectperf.cli import parsing, preparing, reading, running
 from bisectperf.cli.common import STEP_ABORT, Session, debug_option, say, state_option
 from bisectperf.errors import BisectperfError, Interrupted
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+from bisectperf.system import signals
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -43,10 +40,8 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
-    for number in _SIGNALS:
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup stays in force
-            signal.signal(number, _interrupt)
-    sys.unraisablehook = _unraisable
+    nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
+    signals.interrupt_on([signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])])
     session = Session()
     status = _run(session)
     try:
@@ -54,22 +49,6 @@ def main() -> None:
     except OSError:  # or Python would try again on its way out, and print a traceback
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status)
-
-
-def _interrupt(number: int, _frame: FrameType | None) -> None:
-    for other in _SIGNALS:
-        signal.signal(other, lambda *_: None)  # a second Ctrl-C must not break the clean-up
-    raise Interrupted(number)
-
-
-def _unraisable(event: sys.UnraisableHookArgs) -> None:
-    """Python drops an exception that strikes inside a finalizer, so the signal has to come again."""
-    if not isinstance(event.exc_value, Interrupted):
-        sys.__unraisablehook__(event)
-        return
-    number = event.exc_value.signal_number
-    signal.signal(number, _interrupt)
-    threading.Timer(0.05, os.kill, (os.getpid(), number)).start()
 
 
 def _run(session: Session) -> int:

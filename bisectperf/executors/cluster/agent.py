@@ -29,7 +29,7 @@ from bisectperf.guest.base import LEFTOVERS
 from bisectperf.journal import Record, State, Trail
 from bisectperf.model import GuestChoice, Subject
 from bisectperf.planning import Request
-from bisectperf.system import files, host
+from bisectperf.system import files, host, signals
 from bisectperf.system.git import Git
 from bisectperf.system.repository import Repository
 from bisectperf.trial import Rig
@@ -205,11 +205,6 @@ def _perform(agent: Agent, method: str, arguments: Sequence[Any]) -> Answer:
         return Answer(error=HostError(str(error) if isinstance(error, OSError) else repr(error)))
 
 
-def _interrupt(number: int, _: object) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise Interrupted(number)
-
-
 def main() -> None:
     line, parent, sending = Connection(os.dup(0)), os.getppid(), threading.Lock()
     for descriptor in (0, 1):
@@ -229,7 +224,7 @@ def main() -> None:
             if busy.is_set() and tick % 4 == 0:
                 send(None)
 
-    signal.signal(signal.SIGTERM, _interrupt)
+    signals.interrupt_on([signal.SIGTERM])
     with contextlib.suppress(Interrupted, EOFError), contextlib.ExitStack() as stack:
         assignment: Assignment = line.recv()
         os.sched_setaffinity(0, assignment.cpus)
