@@ -27,6 +27,10 @@ def parse_size(value: Any) -> Any:
     return int(float(match[1]) * 1024 ** (1 + "kmgt".index(match[2].lower())))
 
 
+def size_text(size: int) -> str:
+    return f"{size / 2**30:g} GiB" if size % 2**30 == 0 else f"{size / 2**20:g} MiB"
+
+
 def _duration(value: Any) -> Any:
     if not isinstance(value, str):
         return value

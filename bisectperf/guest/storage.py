@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from bisectperf.config.guest import DiskSettings, GuestSettings
+from bisectperf.config.units import size_text
 from bisectperf.contracts import Kernel, Requirements
 from bisectperf.errors import UsageError
 from bisectperf.guest import disks, host_device, setup
@@ -137,7 +138,7 @@ def _with_ext4(disk: Disk, contents: Path | None = None) -> Disk:
 def _describe(disk: DiskSettings, automatic: str) -> str:
     if disk.size:
         place = "the host's memory" if _backing(disk, automatic) == "memory" else "the host's disk"
-        words = [f"{disk.size / 2**30:g} GiB", f"backed by {disk.folder or place}"]
+        words = [size_text(disk.size), f"backed by {disk.folder or place}"]
     else:
         words = [f"the host's {disk.device}"]
     words.append(f"cache={disk.cache_mode}")

@@ -12,6 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from bisectperf.config.guest import DiskSettings
+from bisectperf.config.units import size_text
 from bisectperf.contracts import Kernel, Requirements, enabled
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.guest import disks, dom0, leftovers, login, ramdisk, setup, storage
@@ -74,7 +75,7 @@ class XenGuest:
         facts = {
             "guest": f"Xen {settings.mode.upper()}, {settings.cpus or 1} vCPU, {settings.memory >> 20} MiB",
             "dom0": model,
-            "scratch disk": f"ext4 on a sparse file of {settings.scratch.size / 2**30:g} GiB in dom0",
+            "scratch disk": f"ext4 on a sparse file of {size_text(settings.scratch.size)} in dom0",
             **{f"disk {name}": _describe(disk) for name, disk in settings.disks.items()},
             **userland.facts,
         }
@@ -232,4 +233,4 @@ def _describe(disk: DiskSettings) -> str:
     if not disk.size:
         return f"dom0's {disk.device}"
     place = f"a volume in {disk.volume_group}" if disk.volume_group else "a sparse file in dom0"
-    return f"{disk.size / 2**30:g} GiB, {place}"
+    return f"{size_text(disk.size)}, {place}"

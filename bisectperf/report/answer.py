@@ -24,13 +24,14 @@ def headline(trail: Trail) -> str:
     if summary.culprits:
         main, others = summary.culprits[0], len(summary.culprits) - 1
         more = f", and moves with {words.count(others, 'other commit')}" if others else ""
-        return f"{metric} {words.movement(main.change.value)} with {words.cite(trail, main.commit)}{more}"
+        moves = sides.movement(trail, sides.across(trail, main), main.change)
+        return f"{metric} {moves} with {words.cite(trail, main.commit)}{more}"
     span = f"between {words.listing([side.label for side in sides.ends(trail)])}"
     if summary.outcome == "no-difference":
         return f"No change in {metric} {span}"
     if summary.improved is None or not summary.change:
         return f"A bisection of {metric} {span}{unfinished or ' (inconclusive)'}"
-    return f"{metric} {words.movement(summary.change.value)} {span}{unfinished}"
+    return f"{metric} {sides.movement(trail, sides.ends(trail), summary.change)} {span}{unfinished}"
 
 
 def outcome(trail: Trail) -> Iterator[Block]:

@@ -119,7 +119,8 @@ def _range(trail: Trail) -> str:
 
 def _findings(trail: Trail) -> Iterator[Block]:
     change = trail.summary.change or trail.summary.culprits[0].change
-    opening = f"{_range(trail)}, {words.metric(trail)} {words.movement(change.value)}. I bisected that to:"
+    moves = sides.movement(trail, sides.ends(trail), change)
+    opening = f"{_range(trail)}, {words.metric(trail)} {moves}. I bisected that to:"
     if trail.summary.outcome == "unfinished":
         yield Paragraph(f"The bisection is unfinished: {words.outlook(trail)}.")
     for index, culprit in enumerate(trail.summary.culprits):

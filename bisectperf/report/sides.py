@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
-from bisectperf.model import Boot, Build, Culprit, Sample, Subject
+from bisectperf.model import Boot, Build, Culprit, Estimate, Sample, Subject
 from bisectperf.report import words
 
 
@@ -69,6 +69,14 @@ def across(trail: Trail, culprit: Culprit) -> list[Side]:
 
 def helps(trail: Trail, culprit: Culprit) -> bool:
     return (culprit.change.value > 0) == (trail.start.better == "higher")
+
+
+def movement(trail: Trail, pair: Sequence[Side], change: Estimate) -> str:
+    """How the metric goes from one side to the other. A percentage says nothing of a move from or to zero."""
+    if all(one.samples for one in pair) and min(one.median for one in pair) <= 0:
+        before, after = (words.quantity(one.median, trail.start.unit) for one in pair)
+        return f"{'rises' if change.value > 0 else 'falls'} from {before} to {after}"
+    return words.movement(change.value)
 
 
 def on_one_machine(sides: Sequence[Side]) -> list[Side]:

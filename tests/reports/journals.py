@@ -82,7 +82,7 @@ class Story:
         for run in range(runs):
             iops = 10_000 * speed * (self.factor if changed else 1) * self._rng.gauss(1, 0.01)
             metrics = {"read.iops": iops, "iops": iops, "read.slat.mean": self._rng.gauss(900, 9)}
-            metrics |= {f"read.clat.p{at}": 1e9 / iops / (1.01 - at / 100) ** 0.5 for at in PERCENTS}
+            metrics |= {f"read.clat.p{at}": 1e9 / (iops or 1) / (1.01 - at / 100) ** 0.5 for at in PERCENTS}
             curve = (
                 f"{at},{iops * (1 - math.exp(-at / 8)) * self._rng.gauss(1, 0.03)}\n" for at in range(60)
             )

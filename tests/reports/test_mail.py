@@ -47,6 +47,15 @@ def test_a_regression(tmp_path):
     assert dry_run(story) == {"author@example.org", *specs(message["Cc"])}
 
 
+def test_a_move_to_zero_is_given_in_values(tmp_path):
+    story = Story(tmp_path)
+    for number, speed in {0: 1, 3: 1, 4: 0, 7: 0}.items():
+        story.measure(number, speed=speed)
+    story.conclude()
+    assert re.search(r"read.iops falls from [\d,]+ IOPS to 0 IOPS with", parsed(story)["Subject"])
+    assert "IOPS to 0 IOPS. I bisected that to:" in story.flowing("email")
+
+
 def test_an_author_without_a_real_address_is_left_out(tmp_path):
     story = Story(tmp_path).bisect()
     known = story.trail.commits[story.ids[4]]
