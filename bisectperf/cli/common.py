@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import sys
+import textwrap
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -32,6 +33,18 @@ def say(text: str) -> None:
     """A message on standard error. A closed terminal or pipe is no reason to stop working."""
     with contextlib.suppress(OSError):
         print(harmless(text), file=sys.stderr, flush=True)
+
+
+def wrap(text: str, indent: str = "") -> str:
+    """For a terminal of 80 columns. Paths and flags stay whole."""
+    return textwrap.fill(
+        text,
+        79,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
 
 
 def wants_colour() -> bool:

@@ -19,6 +19,7 @@ from bisectperf.cli.common import (
     say,
     state_option,
     wants_colour,
+    wrap,
 )
 from bisectperf.errors import CommitError, HostError, UsageError
 from bisectperf.report import words
@@ -57,7 +58,8 @@ def init(example: str, output: str, schema: bool, **flags: Any) -> None:
         return
     written = starter.write(absolute(output), example, config_flags.overrides(flags))
     choice = "" if output == "bisectperf.yaml" else f" -c {output}"
-    say(f"Wrote {words.listing([path.name for path in written])}.\nNext: bisectperf doctor{choice}")
+    say(wrap(f"Wrote {words.listing([path.name for path in written])}."))
+    say(f"Next: bisectperf doctor{choice}")
 
 
 @click.command()
@@ -88,15 +90,7 @@ def doctor(**flags: Any) -> int:
 
 def _wrap(line: str) -> str:
     """A command stays on one line, so that it can be copied."""
-    width = 1 << 20 if "sudo " in line else 79
-    return textwrap.fill(
-        line,
-        width,
-        initial_indent=" " * 9,
-        subsequent_indent=" " * 9,
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
+    return " " * 9 + line if "sudo " in line else wrap(line, " " * 9)
 
 
 @click.command()

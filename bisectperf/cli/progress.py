@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import textwrap
 import time
 from collections.abc import Iterator
 
@@ -14,7 +13,7 @@ from rich.text import Text
 
 from bisectperf.bisection import faults
 from bisectperf.bisection.loop import Listener
-from bisectperf.cli.common import Session, say
+from bisectperf.cli.common import Session, say, wrap
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Build, Failure, GuestChoice, Subject, Summary
 from bisectperf.report import text, words
@@ -51,7 +50,7 @@ class Messages(Listener):
         say(line)
 
     def note(self, text: str) -> None:
-        self.print(textwrap.fill(text, 79, break_long_words=False, break_on_hyphens=False))
+        self.print(wrap(text))
 
     def opened(self, trail: Trail, resumed: bool) -> None:
         self._session.trail = self.trail = trail
@@ -112,10 +111,14 @@ class Messages(Listener):
 
 
 class Steps(Messages):
-    """A line for each phase, where there is no journal to tell more."""
+    """A line for each phase, and one a minute while it lasts, where there is no journal to tell more."""
+
+    _phase, _since = "", 0.0
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
-        self._once(f"{subject.commit[:12] or subject.image}: {phase}")
+        if phase != self._phase or time.monotonic() - self._since > 60:
+            self._phase, self._since = phase, time.monotonic()
+            self.note(f"{subject.commit[:12] or subject.image}: {phase} {detail}")
 
 
 class Lines(Messages):
