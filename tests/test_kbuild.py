@@ -113,6 +113,12 @@ def test_a_make_target_is_made_anew_for_each_commit(tmp_path):
     assert toy.options(1)["CONSOLE"] == "y"
 
 
+def test_an_option_that_only_the_shipped_config_switches_off_is_no_loss():
+    recipe = kconfig.Recipe("default", "", {}, {"MICROCODE": "n", "PM": "n", "SMP": "y"}, {"PM": "n"}, {})
+    losses = recipe.losses({"MICROCODE": "y", "PM": "y"}, lambda: {"MICROCODE", "PM", "SMP"})
+    assert [loss.split()[0] for loss in losses] == ["CONFIG_PM=n", "CONFIG_SMP=y"]
+
+
 def test_names_the_options_that_do_not_survive(tmp_path):
     (tmp_path / "mine").write_text("CONFIG_UNMET=y\n# CONFIG_CONSOLE is not set\n")
     toy = Toy(tmp_path, fragments=["mine"], options={"CONFIG_TYPO": "y", "FAST": "off"})

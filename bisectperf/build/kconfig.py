@@ -64,8 +64,14 @@ class Recipe:
 
     def losses(self, final: Options, defined: Callable[[], set[str]]) -> tuple[str, ...]:
         """A sentence for each requested option that is not in the final config."""
-        requested, meant = {**self.shipped, **self.forced, **self.wanted, **self.repaired}, self.options()
-        lost = {name: value for name, value in requested.items() if final.get(name, "n") != value}
+        asked, meant = {**self.forced, **self.wanted, **self.repaired}, self.options()
+        requested = {**self.shipped, **asked}
+        lost = {
+            name: value
+            for name, value in requested.items()
+            # Some kernels insist on what kconfigs/ leaves out to save time, which is no loss to the user.
+            if final.get(name, "n") != value and (name in asked or value != "n")
+        }
         dropped = [
             name
             for name, value in self.base.items()

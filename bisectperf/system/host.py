@@ -56,6 +56,6 @@ def machine_name() -> str:
 def describe() -> str:
     model = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return (
-        f"{model[1] if model else platform.machine()}, {cpu_count()} CPUs, "
+        f"{model[1] if model else platform.machine()}, {cpu_count()} CPU{'s' * (cpu_count() > 1)}, "
         f"{memory_bytes('MemTotal') / 2**30:.0f} GiB, Linux {platform.release()}"
     )
