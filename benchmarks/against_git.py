@@ -26,7 +26,7 @@ from bisectperf.journal import State
 from bisectperf.measuring import Measurement
 from bisectperf.model import GuestChoice, Sample, Subject
 from bisectperf.planning import Request
-from bisectperf.system import files
+from bisectperf.system import files, process
 from bisectperf.system.repository import Repository
 from bisectperf.trial import Rig
 
@@ -84,6 +84,7 @@ class Script:
         git(self._checkout, "update-index", "-q", "--refresh")
         command = shlex.split(rig.builder.describe(first.subject.commit)[-1])[:-1]
         self._make = [word.replace("SOURCE", str(self._checkout)) for word in command]
+        self._build()  # in another folder, make builds objtool and so every object again; that is not timed
 
     def bisect(self, new: str) -> str:
         ends = [self._measure(self._first)]
@@ -97,7 +98,8 @@ class Script:
 
     def _build(self) -> Kernel:
         objects, artifacts = self._checkout / ".objects", files.renew(self._folder / "artifacts")
-        env = os.environ | {"CCACHE_DIR": str(self._folder / "ccache"), "CCACHE_CONFIGPATH": "/dev/null"}
+        env = process.clean_environment()  # ccache tells locales apart
+        env |= {"CCACHE_DIR": str(self._folder / "ccache"), "CCACHE_CONFIGPATH": "/dev/null"}
         for target in ("olddefconfig", "bzImage"):
             subprocess.run([*self._make, target], env=env, stdout=subprocess.DEVNULL, check=True)
         shutil.copy(objects / "arch/x86/boot/bzImage", artifacts)
