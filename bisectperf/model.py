@@ -15,18 +15,17 @@ Word = Literal["old", "new", "skip", "unknown"]
 
 @dataclass(frozen=True, order=True)
 class Subject:
-    """What gets measured: a commit with patches under a variant of the settings, or a ready image."""
+    """What gets measured: a commit with reverts under a variant of the settings, or a ready image."""
 
     commit: str
     reverts: tuple[str, ...] = ()
-    patches: tuple[str, ...] = ()
     variant: str = ""
     image: str = ""
 
     @property
     def plain(self) -> bool:
         """Whether this is the commit as it stands in the history."""
-        return not (self.reverts or self.patches or self.variant or self.image)
+        return not (self.reverts or self.variant or self.image)
 
 
 @dataclass(frozen=True)
@@ -63,6 +62,11 @@ class Start:
     # commits of the first and the last.
     subjects: tuple[Subject, ...] = ()
     names: dict[str, str] = field(default_factory=dict)  # of their commits and images, as the user spelt them
+
+    @property
+    def given(self) -> tuple[Subject, ...]:
+        """What the user named: the subjects of a comparison, or else the two ends."""
+        return self.subjects or (Subject(self.old), Subject(self.new))
 
 
 @dataclass(frozen=True)

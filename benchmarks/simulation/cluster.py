@@ -25,7 +25,6 @@ class Cluster:
         self.lab = lab
         self.machines = machines
         self.clock_s = 0.0
-        self.cancelled = 0  # plans
         self._jobs: dict[int, _Job] = {}  # by machine
 
     def finish(self, planner: Planner) -> Summary:
@@ -41,7 +40,6 @@ class Cluster:
             for place, job in list(self._jobs.items()):
                 if all(request in plan.useless for request in job.requests):
                     del self._jobs[place]
-                    self.cancelled += 1
             if not plan.requests:
                 if plan.summary.outcome == "unfinished" and not self._jobs:
                     raise ValueError("the planner waits, but nothing is pending")

@@ -23,7 +23,7 @@ class FioBenchmark:
 
     def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
         self._settings = settings
-        self._path = settings.job or files.shipped("configs") / "default.fio"
+        self._path = fio_job.path_of(settings)
         self._job = fio_job.read_job(self._path, settings.env)
         self.requirements = self._job.requirements()
         self.writes = self._job.writes()

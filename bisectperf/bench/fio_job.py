@@ -9,11 +9,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bisectperf.bench import variables
+from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.contracts import Requirements, enabled
 from bisectperf.errors import UsageError
 from bisectperf.system import files
 
 DIRECTIONS = ("read", "write", "trim")
+INCLUDE = re.compile(r"^[ \t]*include[ \t]+([^#;\n]*[^#;\s])", re.MULTILINE)
 
 _ENGINE_OPTIONS = {"libaio": "AIO", "io_uring": "IO_URING", "io_uring_cmd": "IO_URING"}
 _DEVICE_OPTIONS = {"/dev/nullb": "BLK_DEV_NULL_BLK", "/dev/ram": "BLK_DEV_RAM"}
@@ -107,6 +109,10 @@ class Job:
         return [folder for folder in (*self.paths("directory"), *logs) if folder]
 
 
+def path_of(settings: BenchmarkSettings) -> Path:
+    return settings.job or files.shipped("configs") / "default.fio"
+
+
 def is_device(path: str) -> bool:
     return path.startswith("/dev/") and not path.startswith("/dev/shm/")
 
@@ -161,7 +167,7 @@ def _lines(path: Path, env: Mapping[str, str], depth: int) -> Iterator[str]:
     text = files.read_text(path, "job file").replace("\xa0", " ")
     for number, raw in enumerate(text.split("\n"), 1):
         line, place = re.split("[#;]", raw)[0].strip(), f"{path}:{number}"
-        if include := re.fullmatch(r"include\s+(.+)", line):
+        if include := INCLUDE.fullmatch(line):
             if depth == _INCLUDE_DEPTH:
                 raise UsageError(f"{place}: the job files include each other")
             name = variables.before_boot(include[1], env, place, braced_only=True)

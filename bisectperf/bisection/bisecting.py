@@ -52,9 +52,9 @@ def step(
         if summary.outcome == "found":
             return summary.verdicts[commit], trail
         unusable = Subject(commit) in evidence_of(trail, loop.settings).unusable
-        return "skip" if summary.outcome == "inconclusive" and (
-            unusable or summary.improved is not None
-        ) else "abort", trail
+        if summary.outcome == "inconclusive" and (unusable or summary.improved is not None):
+            return "skip", trail
+        return "abort", trail
 
 
 @contextlib.contextmanager

@@ -42,9 +42,8 @@ def clean(state: State, keep_bytes: int, dry_run: bool) -> tuple[Counter[str], s
         with lock.seize(files.cache_folder("")):  # every running bisection shares this lock
             for name, kind in _SHARED.items():
                 for path in files.cache_folder(name).iterdir():
-                    if not any(
-                        path.glob(f"**/{LEFTOVERS}/*.json")
-                    ):  # notes of what is left on other machines
+                    # Notes of what is left on other machines cannot be made again.
+                    if not any(path.glob(f"**/{LEFTOVERS}/*.json")):
                         remove(kind, path)
     except lock.Busy:
         in_use.add("guest images and ccache")

@@ -90,6 +90,6 @@ def run_timeout_s(trail: Trail, settings: Settings) -> float:
     if settings.benchmark.timeout is not None:
         return settings.benchmark.timeout
     measured = {sample.subject for sample in trail.samples}
-    if not measured.issuperset(trail.start.subjects or (Subject(trail.start.old), Subject(trail.start.new))):
+    if not measured.issuperset(trail.start.given):
         return _FIRST_TIMEOUT_S
     return round(5 * max(sample.seconds for sample in trail.samples) + 120)

@@ -7,10 +7,10 @@ import shlex
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from bisectperf.bisection.terms import OTHER_COMMANDS
 from bisectperf.errors import UsageError
 
 _USUAL_TERMS = ("good", "bad", "old", "new")
-_OTHER_COMMANDS = ("help", "log", "next", "replay", "reset", "run", "terms", "view", "visualize")
 _ID = re.compile(r"[0-9a-f]{7,64}")
 _COMMENT = re.compile(r"#\s*'?([^\s:]+?)'?:\s*\[([0-9a-f]{7,64})\]")
 _COMMAND = re.compile(r"(?:\$\s*)?git[ -]bisect\s+(\S+)\s*(.*)")
@@ -92,7 +92,7 @@ class _Reader:
             return
         revisions = [revision.strip("'") for revision in rest.partition("#")[0].split()]
         known = word in (*_USUAL_TERMS, "skip", self.log.term_old, self.log.term_new)
-        if word in _OTHER_COMMANDS or not revisions or not (known or _ID.fullmatch(revisions[0])):
+        if word in OTHER_COMMANDS or not revisions or not (known or _ID.fullmatch(revisions[0])):
             return  # prose
         comments = self.take_comments()
         own = comments.pop() if comments and comments[-1].word == word else None

@@ -133,11 +133,11 @@ def _clear_up(state: State, earlier: Trail | None, listener: Listener) -> None:
 
 
 def _question(start: Start) -> object:
-    return start.subjects or (start.old, start.new)
+    return bool(start.subjects), start.given
 
 
 def _commits(start: Start) -> list[str]:
-    return [subject.commit for subject in start.subjects] or [start.old, start.new]
+    return [subject.commit for subject in start.given]
 
 
 def _earlier_trail(state: State, order: Order) -> Trail | None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import math
 import tempfile
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ from bisectperf.bisection.opening import Opening, Order
 from bisectperf.guest import leftovers
 from bisectperf.guest.base import LEFTOVERS
 from bisectperf.journal import State
+from bisectperf.journal.state import hold_spare
 from bisectperf.model import Commit, Start
 from bisectperf.system import files
 
@@ -66,12 +66,9 @@ def shell(order: Order, command: str, ends: Sequence[str], listener: Listener) -
     """
     with contextlib.ExitStack() as stack:
         # A state of its own, so that it works beside a running bisection.
-        states = (State(files.cache_folder("shell") / str(slot)) for slot in itertools.count())
-        state = next(state for state in states if state.running_pid() is None)
-        stack.enter_context(state.hold())
+        state = hold_spare(stack, files.cache_folder("shell") / "shell")
         leftovers.clear(state.folder / LEFTOVERS)
-        for folder in (state.private, state.folder / "builds", state.folder / "boots"):
-            files.remove(folder)
+        files.remove(state.private)
         opening = Opening(stack, state, order, listener)
         subject, rig = kernel_named(opening, order.revisions[0]), opening.rig(opening.settings())
         if subject.commit:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -27,7 +27,7 @@ class Shortcuts:
     def add_to(self, evidence: Evidence) -> Evidence:
         if self._trail.start.subjects:
             return evidence
-        ends = [Subject(self._trail.start.old), Subject(self._trail.start.new)]
+        ends = self._trail.start.given
         if self._inert is None and all(end in evidence.built for end in ends):
             self._inert = self._find_inert(ends)
         return replace(evidence, inert=self._inert or frozenset(), cached=self._cached)
@@ -46,7 +46,7 @@ class Shortcuts:
         )
         return frozenset(commit for commit, tree in map(str.split, listed.splitlines()) if tree in trees)
 
-    def _find_inert(self, ends: list[Subject]) -> frozenset[str]:
+    def _find_inert(self, ends: Sequence[Subject]) -> frozenset[str]:
         folders = {old.subject: old.folder for old in self._trail.standing if isinstance(old, Build)}
         lists = [self._state.folder / folders[end] / "reads" for end in ends]
         texts = [path.read_text(errors="surrogateescape") if path.is_file() else "" for path in lists]

@@ -5,14 +5,15 @@ from __future__ import annotations
 from bisectperf.errors import UsageError
 from bisectperf.system.repository import Repository
 
-_COMMANDS = ("help", "log", "next", "replay", "reset", "run", "skip", "start", "terms", "view", "visualize")
+# Of git bisect, besides `start` and those that give a verdict.
+OTHER_COMMANDS = ("help", "log", "next", "replay", "reset", "run", "terms", "view", "visualize")
 
 
 def check_terms(repository: Repository, old: str, new: str) -> None:
     for side, term, opposites in (("old", old, ("bad", "new")), ("new", new, ("good", "old"))):
         if not term:
             continue
-        if term in _COMMANDS:
+        if term in (*OTHER_COMMANDS, "start", "skip"):
             why = "it is a command of git bisect"
         elif term in opposites:
             why = "git reserves it for the other side"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -12,18 +11,8 @@ from pathlib import Path
 from bisectperf.errors import CommitError, HostError
 from bisectperf.model import Subject
 from bisectperf.system import causes, files
-from bisectperf.system.git import Git
+from bisectperf.system.git import PRIVATE_GIT, Git
 from bisectperf.system.repository import Repository
-
-# The user's git config could rewrite line ends, run hooks or start daemons.
-PRIVATE_GIT = {
-    "GIT_CONFIG_GLOBAL": os.devnull,
-    "GIT_CONFIG_NOSYSTEM": "1",
-    "GIT_AUTHOR_NAME": "bisectperf",
-    "GIT_AUTHOR_EMAIL": "bisectperf@localhost",
-    "GIT_COMMITTER_NAME": "bisectperf",
-    "GIT_COMMITTER_EMAIL": "bisectperf@localhost",
-}
 
 
 class Checkout:

@@ -69,8 +69,7 @@ def _copy_modules(source: Path, release: str, draft: Kernel) -> None:
     host.require_programs(["depmod"])
     staged = draft.folder / "lib/modules"
     shutil.copytree(source, staged / release, symlinks=True, ignore=shutil.ignore_patterns("build", "source"))
-    process.output(
-        ["depmod", "-b", draft.folder, release], timeout_s=600
-    )  # a package comes without the index
+    # A package comes without the index.
+    process.output(["depmod", "-b", draft.folder, release], timeout_s=600)
     staged.rename(draft.modules)
     staged.parent.rmdir()

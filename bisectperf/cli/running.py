@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from bisectperf.cli import ending
 from bisectperf.cli import flags as config_flags
 from bisectperf.cli.common import (
     EXIT_CODES,
@@ -19,11 +19,13 @@ from bisectperf.cli.common import (
     say,
     state_option,
 )
+from bisectperf.cli.notify import notifying
 from bisectperf.errors import HostError
 from bisectperf.journal import State, Trail
 from bisectperf.report import text, words
 
 if TYPE_CHECKING:
+    from bisectperf.bisection.loop import Listener
     from bisectperf.bisection.opening import Order
 
 
@@ -68,9 +70,10 @@ def run(session: Session, /, **flags: Any) -> int:
         raise click.UsageError("name the ends with --good and --bad, or a log with --from-log")
     if flags["dry_run"]:
         from bisectperf.bisection import previewing
+        from bisectperf.cli import dry_run
         from bisectperf.cli.progress import Messages
 
-        click.echo(ending.describe(previewing.preview(config_flags.order(flags), Messages(session))))
+        click.echo(dry_run.describe(previewing.preview(config_flags.order(flags), Messages(session))))
         return 0
     return EXIT_CODES[_bisect(session, config_flags.order(flags)).summary.outcome]
 
@@ -186,27 +189,26 @@ def demo(session: Session, /, tree: str | None, folder: str, seed: int, restart:
 
 
 def _bisect(session: Session, order: Order) -> Trail:
-    from bisectperf.bisection import bisecting
-    from bisectperf.cli.progress import display
+    from bisectperf.bisection.bisecting import bisect
 
-    with ending.notifying(session):
-        with display(session) as listener:
-            trail = bisecting.bisect(session.state, order, listener)
-        say("")
-        click.echo(text.answer(trail))
-    return trail
+    return _carry_out(bisect, session, order)
 
 
 def _compare(session: Session, order: Order) -> int:
-    from bisectperf.bisection import comparing
+    from bisectperf.bisection.comparing import compare
+
+    return int(any(failure.action == "skip" for failure in _carry_out(compare, session, order).failures))
+
+
+def _carry_out(work: Callable[[State, Order, Listener], Trail], session: Session, order: Order) -> Trail:
     from bisectperf.cli.progress import display
 
-    with ending.notifying(session):
+    with notifying(session):
         with display(session) as listener:
-            trail = comparing.compare(session.state, order, listener)
+            trail = work(session.state, order, listener)
         say("")
         click.echo(text.answer(trail))
-    return int(any(failure.action == "skip" for failure in trail.failures))
+    return trail
 
 
 COMMANDS = (run, resume, compare, step, demo)

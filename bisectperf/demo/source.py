@@ -9,10 +9,9 @@ import tarfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from bisectperf.build.checkout import PRIVATE_GIT
 from bisectperf.errors import UsageError
 from bisectperf.system import files
-from bisectperf.system.git import Git
+from bisectperf.system.git import PRIVATE_GIT, Git
 from bisectperf.system.repository import Repository
 
 BASE = "refs/tags/source"

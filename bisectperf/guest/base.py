@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -52,3 +53,9 @@ class Guest(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+def variables(artifacts: str, scratch: str, disks: Mapping[str, str]) -> dict[str, str]:
+    """What every guest tells the commands in it. `disks` are devices, by their names in the config."""
+    named = {f"BISECTPERF_DISK_{name.upper()}": device for name, device in disks.items()}
+    return {"BISECTPERF_ARTIFACTS": artifacts, "BISECTPERF_SCRATCH": scratch, **named}

@@ -23,19 +23,8 @@ def why_not(qemu: str, kernels: Iterable[Path]) -> tuple[str, str]:
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
         return "you may not open /dev/kvm", ""
     kernel = next((path for path in kernels if os.access(path, os.R_OK)), None)
-    argv = [
-        qemu,
-        "-nodefaults",
-        "-display",
-        "none",
-        "-no-reboot",
-        "-accel",
-        "kvm",
-        "-cpu",
-        "host",
-        "-m",
-        "512",
-    ]
+    argv = [qemu, "-nodefaults", "-display", "none", "-no-reboot", "-m", "512"]
+    argv += ["-accel", "kvm", "-cpu", "host"]
     if kernel:
         argv += ["-serial", "stdio", "-kernel", str(kernel), "-append", "console=ttyS0 panic=-1"]
     else:
@@ -52,7 +41,6 @@ def why_not(qemu: str, kernels: Iterable[Path]) -> tuple[str, str]:
         result = process.run(argv, timeout_s=_PATIENCE_S, watch=watch)
         if result.timed_out:
             return f"{started} does not get through its start under it", started
-        return (result.stderr.decode(errors="replace").strip() or "QEMU ends at once").splitlines()[
-            0
-        ], started
+        complaint = result.stderr.decode(errors="replace").strip().partition("\n")[0]
+        return complaint or "QEMU ends at once", started
     return "", started

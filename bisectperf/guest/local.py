@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bisectperf.contracts import Kernel, Requirements
-from bisectperf.guest.base import GuestContext
+from bisectperf.guest.base import GuestContext, variables
 from bisectperf.model import GuestChoice
 from bisectperf.system import files, host
 from bisectperf.system.runner import LocalRunner, Machine
@@ -37,7 +37,7 @@ class LocalGuest:
     def boot(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> Iterator[Machine]:
         area = self._context.private / "local"
         scratch, own_files = files.renew(area / "scratch"), files.renew(area / "files")
-        env = {"BISECTPERF_ARTIFACTS": str(kernel.folder), "BISECTPERF_SCRATCH": str(scratch)}
+        env = variables(str(kernel.folder), str(scratch), {})
         try:
             yield Machine(LocalRunner(), str(scratch), str(own_files), str(self._context.folder), env)
         finally:

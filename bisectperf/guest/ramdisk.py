@@ -59,13 +59,9 @@ def _unpack(module: Path) -> bytes:
         host.require_programs(["zstd"])
         return process.run(["zstd", "-dc", module], timeout_s=60).stdout
     data = module.read_bytes()
-    return (
-        lzma.decompress(data)
-        if module.suffix == ".xz"
-        else gzip.decompress(data)
-        if module.suffix == ".gz"
-        else data
-    )
+    if module.suffix == ".xz":
+        return lzma.decompress(data)
+    return gzip.decompress(data) if module.suffix == ".gz" else data
 
 
 def _cpio(contents: Mapping[str, bytes]) -> bytes:

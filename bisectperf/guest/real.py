@@ -14,7 +14,7 @@ from pathlib import Path
 from bisectperf.contracts import Kernel, Requirements
 from bisectperf.errors import CommitError, HostError, Interrupted, TransientError, UsageError
 from bisectperf.guest import leftovers, setup
-from bisectperf.guest.base import GuestContext
+from bisectperf.guest.base import GuestContext, variables
 from bisectperf.guest.installation import BOOT_WORD, REBOOT, Installation
 from bisectperf.model import GuestChoice, Stage
 from bisectperf.system import causes, process
@@ -74,11 +74,9 @@ class RealMachine:
         self._remote.connect(self._settings.boot_timeout)
         script = "sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo; cat /sys/class/dmi/id/sys_vendor || :"
         about = ", ".join(self._remote.check(script, "a look").strip().splitlines())
-        caveats = ["The machine is a guest of QEMU, so its speeds are not those of hardware."] * (
-            "QEMU" in about
-        )
+        caveat = "The machine is a guest of QEMU, so its speeds are not those of hardware."
         facts = {"guest": f"a machine of its own ({about}), started by {self._settings.start}"}
-        return GuestChoice({}, facts, tuple(caveats))
+        return GuestChoice({}, facts, (caveat,) if "QEMU" in about else ())
 
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> Iterator[Machine]:
@@ -101,7 +99,7 @@ class RealMachine:
             self._install(installation, kernel)
             running = self._start(installation, before, errand, folder)
             try:
-                yield self._set_up(installation, kernel, folder)
+                yield self._set_up(installation, kernel)
             except Unreachable as error:
                 raise self._explain_loss(running, errand, error) from error
         except Interrupted:
@@ -178,10 +176,10 @@ class RealMachine:
             )
         return now
 
-    def _set_up(self, installation: Installation, kernel: Kernel, folder: Path) -> Machine:
+    def _set_up(self, installation: Installation, kernel: Kernel) -> Machine:
         own, settings = installation.own, self._settings
-        env = {"BISECTPERF_ARTIFACTS": f"{own}/artifacts", "BISECTPERF_SCRATCH": f"{own}/scratch"}
-        env |= {f"BISECTPERF_DISK_{name.upper()}": str(disk.device) for name, disk in settings.disks.items()}
+        disks = {name: str(disk.device) for name, disk in settings.disks.items()}
+        env = variables(f"{own}/artifacts", f"{own}/scratch", disks)
         machine = Machine(self._remote, f"{own}/scratch", f"{own}/files", f"{own}/scratch", env)
         setup.prove_identity(machine, kernel)
         setup.set_sysctls(machine, settings.sysctls)

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from bisectperf.contracts import Kernel, Requirements, enabled
 from bisectperf.errors import CommitError, HostError
 from bisectperf.guest import chroot
+from bisectperf.guest.base import variables
 from bisectperf.system.runner import Machine, Runner
 
 # What any root image needs of the kernel, with the system calls that benchmarks commonly use.
@@ -85,9 +86,7 @@ def set_up(
             chroot.enter(bare, devices.image, [SCRATCH, *bound], needs.programs)
     except CommitError as error:
         raise CommitError("boot", str(error)) from error
-    env = {"BISECTPERF_ARTIFACTS": _ARTIFACTS, "BISECTPERF_SCRATCH": SCRATCH}
-    env |= {f"BISECTPERF_DISK_{name.upper()}": device for name, device in devices.named.items()}
-    return Machine(runner, SCRATCH, _FILES, SCRATCH, env)
+    return Machine(runner, SCRATCH, _FILES, SCRATCH, variables(_ARTIFACTS, SCRATCH, devices.named))
 
 
 def set_sysctls(machine: Machine, sysctls: Mapping[str, str]) -> None:

@@ -123,5 +123,21 @@ class State:
         return shelf
 
 
+def hold_spare(stack: contextlib.ExitStack, stem: Path, tag: str = "") -> State:
+    """The first of the folders STEM-0, STEM-1, ... that nobody is using, without its last user's logs."""
+    for slot in itertools.count():
+        state = State(stem.with_name(f"{stem.name}-{slot}"), tag)
+        try:
+            if state.running_pid() is None:
+                stack.enter_context(state.hold())
+                break
+        except UsageError:
+            if state.running_pid() is None:
+                raise
+    for name in _STORED:
+        files.remove(state.folder / name)
+    return state
+
+
 def _unwritable(folder: Path, error: OSError) -> UsageError:
     return UsageError(f"cannot keep state in {folder}: {error.strerror}", "Name another folder with --state.")

@@ -58,7 +58,7 @@ class Row:
 
 def trail_rows(trail: Trail) -> list[Row]:
     start = trail.start
-    rows = {subject: Row(subject) for subject in start.subjects or (Subject(start.old), Subject(start.new))}
+    rows = {subject: Row(subject) for subject in start.given}
     levels = sides.levels(trail)
     for record in trail.standing:
         if isinstance(record, Mark):

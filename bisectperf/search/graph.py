@@ -66,7 +66,7 @@ class Graph:
 
     def knows(self, subject: Subject) -> bool:
         """Whether the subject is a commit of this history, at most with others reverted."""
-        if subject.patches or subject.variant or subject.image:
+        if subject.variant or subject.image:
             return False
         return all(commit in self.index for commit in (subject.commit, *subject.reverts))
 

@@ -13,6 +13,15 @@ from bisectperf.system import causes, host, process
 from bisectperf.system.capture import Result
 
 _TIMEOUT_S = 3600
+# For repositories of our own. The user's git config could rewrite line ends, run hooks or start daemons.
+PRIVATE_GIT = {
+    "GIT_CONFIG_GLOBAL": os.devnull,
+    "GIT_CONFIG_NOSYSTEM": "1",
+    "GIT_AUTHOR_NAME": "bisectperf",
+    "GIT_AUTHOR_EMAIL": "bisectperf@localhost",
+    "GIT_COMMITTER_NAME": "bisectperf",
+    "GIT_COMMITTER_EMAIL": "bisectperf@localhost",
+}
 
 
 class Git:

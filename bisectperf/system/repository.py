@@ -74,9 +74,9 @@ class Repository:
     def merge_bases(self, one: str, other: str) -> list[str]:
         return self.git.run("merge-base", "--all", one, other).text.split()
 
-    def rev_list(self, old: str, new: str, *options: str, paths: Sequence[str] = ()) -> list[list[str]]:
+    def rev_list(self, old: str, new: str, *options: str) -> list[list[str]]:
         """The words of each line of `git rev-list old..new`. Both ends are full ids."""
-        text = self.git.output("rev-list", *options, new, f"^{old}", "--", *paths)
+        text = self.git.output("rev-list", *options, new, f"^{old}", "--")
         return [line.split() for line in text.splitlines()]
 
     def tree_of(self, commit: str) -> str:

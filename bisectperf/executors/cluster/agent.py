@@ -20,13 +20,14 @@ from typing import Any
 
 from bisectperf.config import Settings
 from bisectperf.contracts import Kernel, Progress
-from bisectperf.errors import BisectperfError, HostError, Interrupted, UsageError
+from bisectperf.errors import BisectperfError, HostError, Interrupted
 from bisectperf.executors.base import TrialFailed
 from bisectperf.executors.cluster import parcels
 from bisectperf.executors.inprocess import InProcess
 from bisectperf.guest import leftovers
 from bisectperf.guest.base import LEFTOVERS
-from bisectperf.journal import Record, State, Trail
+from bisectperf.journal import Record, Trail
+from bisectperf.journal.state import hold_spare
 from bisectperf.model import GuestChoice, Subject
 from bisectperf.planning import Request
 from bisectperf.system import files, host, signals
@@ -80,7 +81,8 @@ class Agent(Progress):
     def __init__(self, stack: contextlib.ExitStack, assignment: Assignment, send: Callable[[object], None]):
         self._stack, self._assignment, self._send = stack, assignment, send
         self._home = files.cache_folder("lab") / assignment.bisection
-        self._state = self._take_state()
+        self._state = hold_spare(stack, self._home / "worker", tag=uuid.uuid4().hex[:6])
+        leftovers.clear(self._state.folder / LEFTOVERS)
         self._sent: dict[Path, tuple[int, int]] = {}
         self._rigs: dict[str, Rig] = {}
         self._covered = False
@@ -151,22 +153,6 @@ class Agent(Progress):
 
     def note(self, text: str) -> None:
         self._send(text)
-
-    def _take_state(self) -> State:
-        """The first folder that no other agent is using. Its tag keeps the names of its files unique."""
-        for slot in itertools.count():
-            state = State(self._home / f"worker-{slot}", tag=uuid.uuid4().hex[:6])
-            try:
-                if state.running_pid() is None:
-                    self._stack.enter_context(state.hold())
-                    break
-            except UsageError:
-                if state.running_pid() is None:
-                    raise
-        leftovers.clear(state.folder / LEFTOVERS)
-        for name in ("builds", "boots"):
-            files.remove(state.folder / name)
-        return state
 
     @property
     def _inputs(self) -> Path:

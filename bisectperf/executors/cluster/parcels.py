@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import io
 import os
-import re
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+from bisectperf.bench import fio_job
 from bisectperf.config import Settings
 from bisectperf.config.units import resolve_path
 from bisectperf.errors import HostError, UsageError
@@ -119,6 +119,6 @@ def _inputs(settings: Settings, trail: Trail) -> Iterator[Path]:
         yield path
     jobs = [settings.benchmark.job] if settings.benchmark.job else []
     for job in jobs:  # the list grows
-        named = re.findall(r"(?m)^[ \t]*include[ \t]+([^#;\n]*[^#;\s])", files.read_text(job, "job file"))
+        named = fio_job.INCLUDE.findall(files.read_text(job, "job file"))
         jobs += [path for name in named if (path := job.parent / name).is_file()]
     yield from jobs

@@ -35,8 +35,7 @@ class Roster:
         self._repository, self._progress = repository, progress
         self._start, first = trail.start, next(iter(rigs.values())).settings
         self._settings, self._guest = first.cluster, first.guest
-        commits = [subject.commit for subject in self._start.subjects] or [self._start.old, self._start.new]
-        self.ends = tuple(dict.fromkeys(filter(None, commits)))
+        self.ends = tuple(dict.fromkeys(subject.commit for subject in self._start.given if subject.commit))
         self._variants = {name: parcels.pin(rig.settings, repository) for name, rig in rigs.items()}
         self._inputs = parcels.pack_inputs(self._variants.values(), trail) if self._settings.address else b""
         self.met = 0
