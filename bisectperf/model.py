@@ -227,7 +227,7 @@ class Summary:
     builds_left: int = 0
     seconds_left: float | None = None
     verdicts: dict[str, Side] = field(default_factory=dict)  # of measured or marked commits, where clear
-    notes: tuple[str, ...] = ()  # findings and advice, as whole sentences
+    notes: tuple[str, ...] = ()  # findings, as whole sentences; a second line is advice for whoever runs it
     comparisons: tuple[Comparison, ...] = ()
 
 

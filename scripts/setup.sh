@@ -18,7 +18,7 @@ need_packages() {
         echo "  $*" >&2
         return
     fi
-    local missing=() sudo=() name
+    local missing=() sudo=() name said
     for name; do is_installed "$name" || missing+=("$name"); done
     [ ${#missing[@]} -gt 0 ] || return 0
     [ "$(id -u)" = 0 ] || sudo=(sudo)
@@ -28,8 +28,9 @@ need_packages() {
         exit 1
     fi
     "${sudo[@]}" apt-get update -qq >&2
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
-        apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+    # dpkg prints hundreds of lines, which matter only if it fails.
+    said=$("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "${missing[@]}" 2>&1) || { echo "$said" >&2; exit 1; }
 }
 
 # Debian 12 has Linux 6.1. Elsewhere, the distribution's own kernel source will do.

@@ -20,6 +20,7 @@ from bisectperf.model import Inputs
 from bisectperf.report import secrets
 from bisectperf.system import files
 
+_ELSEWHERE = "elsewhere"
 _COPY_LIMIT_BYTES = 16 << 20
 _SCRIPT_LIMIT_BYTES = 64 << 10
 # The other sections describe a place, such as the tree or a cluster, and not the measurement.
@@ -134,14 +135,22 @@ class Copier:
             return self._leave_out(path)
         if secrets.is_secret_file(path.name, data := path.read_bytes()):
             return self._leave_out(path)
-        beside = path.is_relative_to(self._home) and path != self._home / DEFAULT_FILE
-        name = str(path.relative_to(self._home)) if beside else f"elsewhere/{len(self._names)}/{path.name}"
+        name = self._name_for(path)
         copy = self._folder / name
         copy.parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(data)
         copy.chmod(path.stat().st_mode & 0o755 | 0o600)
         self._names[path] = name
         return name
+
+    def _name_for(self, path: Path) -> str:
+        """A file from another folder goes beside the config, unless that place is another file's."""
+        if path.is_relative_to(self._home) and path != self._home / DEFAULT_FILE:
+            return str(path.relative_to(self._home))
+        taken = path.name in (DEFAULT_FILE, *self._names.values())
+        if taken or os.path.lexists(self._home / path.name) or not path.suffix:  # that could be a make target
+            return f"{_ELSEWHERE}/{len(self._names)}/{path.name}"
+        return path.name
 
     def _leave_out(self, path: Path) -> str:
         name = str(path.relative_to(self._home) if path.is_relative_to(self._home) else path)

@@ -16,7 +16,10 @@ from bisectperf.trial import Rig
 
 def check(settings: Settings) -> None:
     if settings.cluster.wanted and not importlib.util.find_spec("distributed"):
-        raise UsageError("a cluster needs Dask, which is not installed", "pip install 'bisectperf[cluster]'")
+        raise UsageError(
+            "a cluster needs Dask, which is not installed",
+            "`pipx inject bisectperf distributed` adds it; in a venv, `pip install distributed`.",
+        )
 
 
 def start(rigs: Mapping[str, Rig], ledger: Ledger, repository: Repository, progress: Progress) -> Executor:

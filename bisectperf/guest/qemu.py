@@ -65,9 +65,11 @@ class QemuGuest:
         emulated = self._bound_to_emulate()
         choices = {"accelerator": "tcg" if emulated else "kvm", "cpus": str(self._cpus())}
         drives = [storage.Disk("root", "ROOT", "dropped"), storage.Disk("scratch", "SCRATCH")]
+        drives += [storage.Disk("spare", "BLANK") for _ in setup.stand_ins(self._context.needs)]
         drives += [storage.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
         argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, 2222, "KEY")
         remark = [] if emulated else ["# with -accel tcg, if a first boot shows that KVM does not work"]
+        remark += [f"# {caveat}" for caveat in setup.caveats(self._context.needs)]
         return [shlex.join(pinning.wrap(argv, settings.pin, self._cpus())), *remark]
 
     def close(self) -> None:

@@ -114,6 +114,7 @@ def ends(trail: Trail) -> Iterator[Block]:
     yield Paragraph(f"The ends, by {start.metric} ({start.better} is better): {old}, {new}{change}.{noise}")
 
 
-def remarks(trail: Trail) -> Iterator[Block]:
-    yield from map(Paragraph, trail.summary.notes)
+def remarks(trail: Trail, advice: bool = True) -> Iterator[Block]:
+    """Advice is for whoever runs the bisection, and not for those to whom they write."""
+    yield from (Paragraph(note if advice else note.partition("\n")[0]) for note in trail.summary.notes)
     yield from (Paragraph(caveat, caveat=True) for caveat in conditions.caveats(trail))

@@ -54,7 +54,7 @@ def document(trail: Trail, censor: Censor) -> dict[str, Any]:
             for left in (() if summary.outcome == "found" else summary.candidates)
         ],
         "subjects": _subjects(trail),
-        "notes": summary.notes,
+        "notes": [note.replace("\n", " ") for note in summary.notes],
         "caveats": conditions.caveats(trail),
         "environment": conditions.facts(trail),
         "differences": [asdict(difference) for difference in found.differences],

@@ -36,7 +36,7 @@ class _Letter:
 def render(trail: Trail, censor: Censor) -> bytes:
     letter = _letter(trail)
     parts = [
-        _inert(_PAGE.blocks([Paragraph("Hi,"), *letter.opening, *answer.remarks(trail)])),
+        _inert(_PAGE.blocks([Paragraph("Hi,"), *letter.opening, *answer.remarks(trail, advice=False)])),
         *letter.tags,
         _inert(_PAGE.sections([*content.evidence(trail, censor, brief=True), _offer(trail)])),
     ]

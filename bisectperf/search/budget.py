@@ -18,14 +18,14 @@ def afford(study: Study, requests: Sequence[Request]) -> tuple[list[Request], st
     """
     goal, evidence = study.goal, study.evidence
     if goal.max_seconds is not None and evidence.spent_s >= goal.max_seconds:
-        return [], _spent(f"{goal.max_seconds:g} seconds")
+        return [], _spent(f"{goal.max_seconds:g} seconds", "max_time")
     runs = goal.max_runs - _runs(study)
     if runs <= 0:
-        return [], _spent(f"{goal.max_runs} runs")
+        return [], _spent(f"{goal.max_runs} runs", "max_runs")
     # A comparison is worth nothing with one side missing, so it gets all its builds or none.
     unbuilt = {request.subject for request in requests if request.subject not in evidence.built}
     if unbuilt and _builds(study) + len(unbuilt) > goal.max_builds:
-        return [], _spent(f"{goal.max_builds} builds")
+        return [], _spent(f"{goal.max_builds} builds", "max_builds")
     seconds = float("inf") if goal.max_seconds is None else goal.max_seconds - evidence.spent_s
     granted = []
     for request in requests:
@@ -55,5 +55,5 @@ def _runs(study: Study) -> int:
     return len(study.evidence.samples) + sum(request.runs for request in study.evidence.pending)
 
 
-def _spent(budget: str) -> str:
-    return f"The budget of {budget} is used up. Raise it and resume to go on from here."
+def _spent(budget: str, key: str) -> str:
+    return f"The budget of {budget} is used up.\nRaise search.{key} and resume to go on from here."

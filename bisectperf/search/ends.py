@@ -53,7 +53,7 @@ def compare_ends(study: Study, searching: bool) -> Ends:
             return Ends("equal", notes=_why_equal(study, doubt))
     if tired:
         note = (
-            f"After {runs} runs the noise still hides changes below {detectable(study):.1%}. "
+            f"After {runs} runs the noise still hides changes below {detectable(study):.1%}.\n"
             "A quieter host or a longer benchmark would show smaller ones."
         )
         return Ends("equal", notes=(note,))
@@ -72,7 +72,7 @@ def _why_equal(study: Study, doubt: float) -> tuple[str, ...]:
         old, new = (seen.scale.value(seen.medians[end]) for end in (OLD, NEW))
         return (
             f"The threshold of {study.goal.threshold:g} does not separate the ends, which measure about "
-            f"{old:.4g} and {new:.4g}. Choose one between them, or leave it out.",
+            f"{old:.4g} and {new:.4g}.\nChoose one between them, or leave it out.",
         )
     if doubt < START_DOUBT:
         return (

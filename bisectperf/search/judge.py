@@ -46,8 +46,8 @@ class Judge:
         if side is None:
             return _give_up(
                 summary,
-                f"{commit[:12]} is clearly like neither end. The change may have come in several steps, "
-                "which `bisectperf run` can take apart.",
+                f"{commit[:12]} is clearly like neither end. The change may have come in several steps.\n"
+                "`bisectperf run` can take them apart.",
             )
         return Plan(replace(summary, outcome="found", verdicts={commit: side}))
 

@@ -47,8 +47,8 @@ def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Itera
         )
     if blamed and not hunt.culprits:
         yield (
-            f"Your marks leave only {graph.short(next(iter(blamed)))}. The measurements do not confirm it, "
-            "so check the marks."
+            f"The marks leave only {graph.short(next(iter(blamed)))}, and the measurements do not confirm it."
+            "\nCheck the marks."
         )
 
 
@@ -68,9 +68,9 @@ def on_ending(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Iterato
         return
     rest = 1 - sum(culprit.share for culprit in blamed.values())
     if blamed and abs(rest) > UNEXPLAINED and not hunt.overlaps:
-        yield f"What was found explains {1 - rest:.0%} of the whole change; the rest is unexplained."
-        if len(blamed) >= belief.study.goal.max_culprits and belief.study.goal.threshold is None:
-            yield "Raise the number of culprits to look for, and resume, to search for the rest."
+        full = len(blamed) >= belief.study.goal.max_culprits and belief.study.goal.threshold is None
+        advice = "\nRaise search.max_culprits and resume to search for the rest." if full else ""
+        yield f"What was found explains {1 - rest:.0%} of the whole change; the rest is unexplained.{advice}"
     reasons = list(_obstacles(belief, hunt, "Part of the change" if blamed else "The change"))
     yield from reasons
     if not (blamed or reasons or hunt.requests):
@@ -88,7 +88,7 @@ def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
         yield (
             f"{what} lies among {len(members)} commits, from {graph.short(members[0])} to "
             f"{graph.short(members[-1])}, which cannot be told apart because commits there do not build or "
-            "run, or were skipped. A patch that mends them would let the search go on."
+            "run, or were skipped.\nA patch in build.patches that mends them would let the search go on."
         )
     for commit in hunt.refuted:
         yield (
@@ -96,19 +96,19 @@ def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
             "bear that out. Its build may differ by an accident of code layout, or the host is unsteady."
         )
     if posterior.chance_of_any(belief.steps(OFF_PATH)) > 0.5:
-        yield f"{what} lies in a commit that touches none of the given paths. Search again without them."
+        yield f"{what} lies in a commit that touches none of the given paths.\nSearch again without them."
     if posterior.chance_of_any(belief.steps(MARKED_OUT)) > 0.5:
         yield (
-            f"{what} lies, by the measurements, among commits that your marks rule out. "
+            f"{what} lies, by the measurements, among commits that the marks rule out.\n"
             "If a mark may be wrong, withdraw it with `bisectperf mark unknown` and resume."
         )
     elif belief.classes.scope.user and (hunt.refuted or hunt.stalled):
-        yield "A wrong mark could cause this. `bisectperf mark unknown` withdraws one."
+        yield "A wrong mark could cause this.\n`bisectperf mark unknown` withdraws one."
     if hunt.gradual:
         yield f"{what} is gradual: many commits each add a little. Against the old end: {_curve(belief)}."
     if hunt.stalled:
         yield (
-            "More measurements would not tell the remaining commits apart. A quieter host, a longer "
+            "More measurements would not tell the remaining commits apart.\nA quieter host, a longer "
             "benchmark or a metric that shows the change more strongly would help."
         )
 

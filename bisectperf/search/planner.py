@@ -86,12 +86,12 @@ class Search:
             latest = list(scope.user.items())[-8:]
             marks = ", ".join(f"{self._graph.short(commit)} as {side}" for commit, side in latest)
             return (
-                "Your marks contradict each other or the ends, and leave no commit to blame. "
-                f"The latest: {marks}. "
+                "The marks contradict each other or the ends, and leave no commit to blame. "
+                f"The latest: {marks}.\n"
                 "Withdraw the wrong one with `bisectperf mark unknown` and resume."
             )
         if not (scope.standing == BLAMABLE).any():
-            return "None of the commits that remain touches the given paths. Search again without them."
+            return "None of the commits that remain touches the given paths.\nSearch again without them."
         return ""
 
     def _check_bases(self, study: Study, summary: Summary) -> Plan | None:
@@ -114,7 +114,7 @@ class Search:
         name, old = self._graph.short(base), self._graph.short(self._graph.old)
         return (
             f"The merge base {name} already behaves like the new end, so the difference arose on the old "
-            f"end's own branch. Bisect that next: `bisectperf run --restart --old {name} --new {old}`."
+            f"end's own branch.\nBisect that next: run again with `--restart --old {name} --new {old}`."
         )
 
     def _before_hunt(self, study: Study, summary: Summary, requests: Sequence[Request]) -> Plan:

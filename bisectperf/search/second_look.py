@@ -42,7 +42,7 @@ def second_look(graph: Graph, study: Study, inert: Flags) -> Ends:
         note = (
             f"The ends measure the same, but their neighbours {old} and {new} differ by "
             f"{study.change(pair[1], pair[0]).value:+.1%}. Offsets between builds may hide a change at the "
-            f"ends. Bisect the neighbours instead: `bisectperf run --restart --old {old} --new {new}`."
+            f"ends.\nBisect the neighbours instead: run again with `--restart --old {old} --new {new}`."
         )
         return Ends("differ", notes=(note,))
     if done >= MOST_ROUNDS:

@@ -13,6 +13,7 @@ import pytest
 import yaml
 
 from bisectperf import config, report
+from bisectperf.bisection.copies import Copier
 from bisectperf.bisection.dossier import Dossier
 from bisectperf.contracts import Progress
 from bisectperf.journal import Journal, State
@@ -113,6 +114,19 @@ def test_the_stored_config_says_what_the_original_did(tmp_path):
         assert (inputs / copy.build.patches[0]).read_text() == "a patch"
         assert copy.build.patches[1] == "0123456789ab"
         assert (inputs / copy.benchmark.job.read_text().split()[-1]).read_text() == "bs=4k\n"
+
+
+def test_a_file_from_another_folder_keeps_its_name_where_that_is_free(tmp_path):
+    names = ["a/one.patch", "b/one.patch", "a/two.patch", "home/two.patch", "a/defconfig"]
+    for name in names:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(name)
+    settings = config.load(None, {"build.patches": [f"../{name}" for name in names]}, tmp_path / "home")
+    Copier(tmp_path / "inputs").keep_all({"": settings})
+    copy = config.load(tmp_path / "inputs/bisectperf.yaml")
+    assert [(copy.folder / name).read_text() for name in copy.build.patches] == names
+    assert [name for name in copy.build.patches if "/" not in name] == ["one.patch", "two.patch"]
+    assert copy.benchmark.job == copy.folder / "default.fio"
 
 
 def test_what_the_repository_says_of_a_culprit(tmp_path):

@@ -47,6 +47,13 @@ def test_a_regression(tmp_path):
     assert dry_run(story) == {"author@example.org", *specs(message["Cc"])}
 
 
+def test_advice_is_for_the_user_and_stays_out_of_the_mail(tmp_path):
+    story = Story(tmp_path).bisect()
+    story.summarise("found", culprits=story.trail.summary.culprits, notes=("Half is unexplained.\nResume.",))
+    assert "Half is unexplained." in story("email") and "Resume." not in story("email")
+    assert all("Half is unexplained. Resume." in story(name) for name in ("text", "markdown", "json"))
+
+
 def test_a_move_to_zero_is_given_in_values(tmp_path):
     story = Story(tmp_path)
     for number, speed in {0: 1, 3: 1, 4: 0, 7: 0}.items():

@@ -63,7 +63,7 @@ def test_a_wrong_mark_gets_nobody_blamed(wrong: Mark) -> None:
     lab.marks = [wrong]
     summary = search(lab)
     assert (summary.outcome, summary.culprits) == ("inconclusive", ())
-    assert told(summary, "your marks rule out")
+    assert told(summary, "the marks rule out")
 
 
 def test_marks_that_leave_one_commit_decide_even_against_the_measurements() -> None:
