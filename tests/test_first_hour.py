@@ -1,6 +1,7 @@
 """init, doctor, the dry run, shell, notifications, completion and the Python API."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -9,7 +10,7 @@ import pytest
 import yaml
 
 from bisectperf import api, config
-from bisectperf.cli import checkup, starter
+from bisectperf.cli import checkup, dry_run, starter
 from bisectperf.config.schema import json_schema
 from bisectperf.system.files import shipped
 from tests.support.program import bisectperf
@@ -93,6 +94,16 @@ def test_a_dry_run_shows_the_plan_and_leaves_nothing(tmp_path):
     ):
         assert part in ended.out
     assert not (tmp_path / ".bisectperf").exists()
+
+
+def test_a_long_command_is_folded_and_means_the_same():
+    words = [word for number in range(20) for word in (f"-flag{number}", f"it's value {number}")]
+    lines = dry_run.fold(shlex.join(["printf", "%s|", *words]))
+    assert len(lines) > 5 and all(len(line) <= 77 for line in lines)
+    assert all(line.startswith("    -flag") for line in lines[1:])
+    assert subprocess.check_output(["sh", "-c", "\n".join(lines)], text=True).split("|")[:-1] == words
+    script = "true && " * 20 + "echo it's\ndone"
+    assert dry_run.fold(script) == script.splitlines()
 
 
 def test_shell_runs_a_command_after_the_set_up(project):

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import shlex
+
 from bisectperf.bisection.previewing import Preview
 from bisectperf.report import text, words
 
@@ -30,5 +32,26 @@ def describe(preview: Preview) -> str:
         ("Guest", preview.guest),
         ("Benchmark", preview.benchmark),
     ):
-        lines += ["", f"{heading}:", *(f"  {line}" for command in commands for line in command.splitlines())]
+        lines += ["", f"{heading}:", *(f"  {line}" for command in commands for line in fold(command))]
     return words.harmless("\n".join(lines))
+
+
+def fold(command: str) -> list[str]:
+    """A plain command on lines that fit a terminal, each flag with its value. A script stays as it is."""
+    try:
+        argv = shlex.split(command)
+    except ValueError:
+        argv = []
+    if not argv or shlex.join(argv) != command:
+        return command.splitlines()
+    parts: list[str] = []
+    for before, word in zip(["", *argv], argv, strict=False):
+        is_value = before.startswith("-") and not word.startswith("-")
+        parts.append(f"{parts.pop()} {shlex.quote(word)}" if is_value else shlex.quote(word))
+    lines = parts[:1]
+    for part in parts[1:]:
+        if len(f"  {lines[-1]} {part} \\") <= text.WIDTH:
+            lines[-1] += f" {part}"
+        else:
+            lines[-1:] = [f"{lines[-1]} \\", f"    {part}"]
+    return lines

@@ -18,9 +18,10 @@ _LIMIT_BYTES = 64 << 20
 @click.argument("file")
 @debug_option
 def parse(file: str) -> None:
-    """Print the metrics of a saved output of fio, sysbench or pgbench as JSON.
+    """Print the metrics of a saved benchmark output as JSON.
 
-    FILE may be quoted from a mail; `-` is standard input. A run that failed is refused.
+    FILE is from fio, sysbench or pgbench, and may be quoted from a mail; `-` is standard input. A run that
+    failed is refused.
 
     \b
     Example:
