@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from bisectperf import api, config
-from bisectperf.cli import checkup, dry_run, starter
+from bisectperf.cli import checkup, common, dry_run, starter
 from bisectperf.config.schema import json_schema
 from bisectperf.system.files import shipped
 from tests.support.program import bisectperf
@@ -104,6 +104,21 @@ def test_a_long_command_is_folded_and_means_the_same():
     assert subprocess.check_output(["sh", "-c", "\n".join(lines)], text=True).split("|")[:-1] == words
     script = "true && " * 20 + "echo it's\ndone"
     assert dry_run.fold(script) == script.splitlines()
+
+
+@pytest.mark.parametrize("terminal", [True, False])
+def test_messages_are_wrapped_on_a_terminal_but_their_commands_are_not(capsys, monkeypatch, terminal):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: terminal)
+    prose = "word " * 14
+    whole = [
+        "`bisectperf mark unknown`",
+        "sudo apt install " + "bison " * 20 + "flex",
+        "  " + prose * 2 + "x",
+    ]
+    message = f"{prose}{whole[0]}\n{prose}so: {whole[1]}\n{whole[2]}"
+    common.say(message)
+    wrapped = [prose.strip(), whole[0], f"{prose}so:", whole[1], whole[2]]
+    assert capsys.readouterr().err.splitlines() == (wrapped if terminal else message.split("\n"))
 
 
 def test_shell_runs_a_command_after_the_set_up(project):

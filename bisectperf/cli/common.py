@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import sys
 import textwrap
 from dataclasses import dataclass, field
@@ -17,6 +18,9 @@ from bisectperf.report.words import harmless
 
 EXIT_CODES = {"found": 0, "compared": 0, "no-difference": 3, "inconclusive": 4}
 STEP_ABORT = 128
+_COMMAND = re.compile(
+    r"`[^`]*`|(?:^|(?<=: ))(?:sudo|echo|git (?:config|bisect start)|bisectperf (?:resume|mark))\b.*"
+)
 
 
 @dataclass
@@ -31,20 +35,23 @@ class Session:
 
 def say(text: str) -> None:
     """A message on standard error. A closed terminal or pipe is no reason to stop working."""
+    lines = harmless(text).split("\n")
     with contextlib.suppress(OSError):
-        print(harmless(text), file=sys.stderr, flush=True)
+        if sys.stderr.isatty():  # what is indented is quoted from a log
+            lines = [line if line.startswith(" ") else wrap(line) for line in lines]
+        print("\n".join(lines), file=sys.stderr, flush=True)
 
 
 def wrap(text: str, indent: str = "") -> str:
-    """For a terminal of 80 columns. Paths and flags stay whole."""
+    """For a terminal of 80 columns. Paths, flags and commands stay whole, so that they can be copied."""
     return textwrap.fill(
-        text,
+        _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), text),
         79,
         initial_indent=indent,
         subsequent_indent=indent,
         break_long_words=False,
         break_on_hyphens=False,
-    )
+    ).replace("\0", " ")
 
 
 def wants_colour() -> bool:

@@ -58,7 +58,7 @@ def init(example: str, output: str, schema: bool, **flags: Any) -> None:
         return
     written = starter.write(absolute(output), example, config_flags.overrides(flags))
     choice = "" if output == "bisectperf.yaml" else f" -c {output}"
-    say(wrap(f"Wrote {words.listing([path.name for path in written])}."))
+    say(f"Wrote {words.listing([path.name for path in written])}.")
     say(f"Next: bisectperf doctor{choice}")
 
 
@@ -81,16 +81,11 @@ def doctor(**flags: Any) -> int:
     ):
         problems += finding.level == "problem"
         text = "\n".join(
-            _wrap(line) for line in words.harmless(f"{finding.text}\n{finding.mend}").splitlines()
+            wrap(line, " " * 9) for line in words.harmless(f"{finding.text}\n{finding.mend}").splitlines()
         )
         label = f"{finding.level:<9}"
         click.echo((click.style(label, fg=_COLOURS[finding.level]) if wants_colour() else label) + text[9:])
     return int(problems > 0)
-
-
-def _wrap(line: str) -> str:
-    """A command stays on one line, so that it can be copied."""
-    return " " * 9 + line if "sudo " in line else wrap(line, " " * 9)
 
 
 @click.command()

@@ -18,7 +18,7 @@ from bisectperf.system import files
 
 SCHEMA_FILE = "bisectperf.schema.json"
 _MODELINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
-_HEAD = "# Every key has a default, and paths start from this file. `bisectperf doctor` checks it.\n"
+_HEAD = "# Paths start from this file. `bisectperf doctor` checks it.\n"
 _PATHS = ("tree", "benchmark.job")
 # Each with an example and a remark. One that no flag sets is written as a comment.
 _SUGGESTED = {
@@ -81,6 +81,8 @@ def _from_flags(keys: Mapping[str, Any]) -> str:
     }
     sections: dict[str, list[str]] = {}
     for key in {**suggested, **keys}:
+        if key == "benchmark.kind" and is_fio:
+            continue
         section, _, name = key.partition(".")
         example, remark = suggested.get(key, (None, ""))
         value = keys.get(key, example)
