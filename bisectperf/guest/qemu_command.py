@@ -34,10 +34,14 @@ def command_line(
     key: str,
 ) -> list[str]:
     """`images` are the kernel and its ramdisk, if any. The first drive is the root."""
-    cpus, (machine, emulated_cpu) = choices["cpus"], _MACHINES[arch.name]
+    cpus, (machine, emulated_cpu) = int(choices["cpus"]), _MACHINES[arch.name]
+    # With room for only one CPU, TCG drops the guest's memory barriers. But QEMU's I/O runs beside it, so
+    # about once in two million requests a virtio notification is lost, and that disk hangs for good.
+    sockets = max(cpus, 2) if choices["accelerator"] == "tcg" and settings.clock == "host" else cpus
     kernel_words = [
         login.kernel_words(arch.console, device_name(0), f"{_ADDRESS}/24", key),
         _clock_words(settings, arch, choices["accelerator"]),
+        f"possible_cpus={cpus}" if sockets > cpus and arch.name == "x86_64" else "",
         settings.cmdline,
     ]
     argv = [
@@ -45,7 +49,7 @@ def command_line(
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),  # a panic is its exit
         *("-machine", machine, "-accel", choices["accelerator"]),
         *("-cpu", "host" if choices["accelerator"] == "kvm" else emulated_cpu),
-        *("-smp", f"{cpus},sockets={cpus}"),  # without ACPI, a kernel finds one CPU in each socket
+        *("-smp", f"{cpus},maxcpus={sockets},sockets={sockets}"),  # without ACPI, one CPU a socket is found
         *("-m", f"{settings.memory >> 20}M"),
         *("-kernel", str(images[0]), "-append", " ".join(filter(None, kernel_words))),
         *(word for ramdisk in images[1:] for word in ("-initrd", str(ramdisk))),
