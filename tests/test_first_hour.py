@@ -157,7 +157,8 @@ def test_completion_offers_commands_and_tags(project, monkeypatch):
 def test_the_command_line_starts_without_the_heavy_modules():
     script = "import sys, bisectperf.cli; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert not loaded & {"numpy", "scipy", "pydantic", "paramiko", "git", "rich", "matplotlib", "distributed"}
+    heavy = {"numpy", "scipy", "pydantic", "paramiko", "git", "rich", "matplotlib", "jinja2", "distributed"}
+    assert not loaded & heavy
 
 
 def test_the_python_api(project):

@@ -71,6 +71,12 @@ def test_the_root_is_fresh_and_the_guest_shut_in(boot, tmp_path):
     assert "Linux version" in (tmp_path / "console.log").read_text()
 
 
+def test_an_emulated_guest_keeps_its_barriers_and_knows_of_one_cpu(boot, tmp_path):
+    with boot({"guest.cpus": 1}) as machine:
+        assert machine.run("cat /sys/devices/system/cpu/possible", timeout_s=60).text == "0\n"
+    assert "-smp 1,maxcpus=2," in (tmp_path / "qemu-command.txt").read_text()
+
+
 def test_a_panic_at_boot_ends_the_wait(boot):
     # With panic=0 the guest hangs where it would reset, so only the console can tell.
     hang = {"guest.cmdline": "init=/nothing panic=0", "guest.boot_timeout": "1d"}

@@ -5,8 +5,6 @@ import io
 import json
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -170,8 +168,3 @@ def test_the_manual_has_every_key_column_and_format(tmp_path):
     keys = {*document, *(key for own in lists for one in own if isinstance(one, dict) for key in one)}
     documented = set(re.findall(r"`(\w+)`", MANUAL.read_text()))
     assert {*keys, *as_csv.COLUMNS, *report.FORMATS} - documented == set()
-
-
-def test_the_command_line_starts_without_the_heavy_modules():
-    code = "import sys, bisectperf.cli.app; print(*{'matplotlib', 'jinja2', 'numpy'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
