@@ -5,7 +5,9 @@ import subprocess
 
 
 def git(folder, *args, stdin=None, check=True):
-    result = subprocess.run(["git", "-C", folder, *args], input=stdin, capture_output=True, text=True)
+    # In a session without a terminal, or `send-email` would ask its questions there.
+    argv = ["git", "-C", folder, *args]
+    result = subprocess.run(argv, input=stdin, capture_output=True, text=True, start_new_session=True)
     assert not (check and result.returncode), result.stderr
     return result.stdout.strip()
 
