@@ -133,7 +133,7 @@ def _clear_up(state: State, earlier: Trail | None, listener: Listener) -> None:
 
 
 def _question(start: Start) -> object:
-    return bool(start.subjects), start.given
+    return start.subjects or (start.old, start.new)
 
 
 def _commits(start: Start) -> list[str]:

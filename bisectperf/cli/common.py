@@ -14,6 +14,7 @@ import click
 
 from bisectperf.journal import Trail
 from bisectperf.journal.state import DEFAULT_FOLDER, State
+from bisectperf.report.text import WIDTH
 from bisectperf.report.words import harmless
 
 EXIT_CODES = {"found": 0, "compared": 0, "no-difference": 3, "inconclusive": 4}
@@ -46,7 +47,7 @@ def wrap(text: str, indent: str = "") -> str:
     """For a terminal of 80 columns. Paths, flags and commands stay whole, so that they can be copied."""
     return textwrap.fill(
         _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), text),
-        79,
+        WIDTH,
         initial_indent=indent,
         subsequent_indent=indent,
         break_long_words=False,
