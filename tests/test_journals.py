@@ -1,8 +1,12 @@
-"""Journals as earlier releases wrote them. Add to tests/journals, and never change what is there."""
+"""Journals and bundles as releases wrote them. Add to tests/journals, and never change what is there."""
 
 import contextlib
 import json
+import os
 import sqlite3
+import subprocess
+import sys
+import tarfile
 from pathlib import Path
 
 import pytest
@@ -10,29 +14,79 @@ import pytest
 from bisectperf import config, report
 from bisectperf.journal import FORMAT, State
 
-STORED = sorted(Path(__file__).with_name("journals").glob("*.sql"))
+FOLDER = Path(__file__).with_name("journals")
+STORED = sorted(FOLDER.glob("*.sql"))
+CULPRIT = "4ac498a1d9997e5954902306a43207d3fd2e0aeb"  # of the `project` fixture, whose ids never change
 EXPECTED = {
     "1-bisection": ("found", 26, ["c7837bce605dfaa9262a3b130acfffe3726f31a8"]),
     "1-comparison": ("compared", 1, []),
+    "1-finished": ("found", 24, [CULPRIT]),
+    "1-interrupted": ("unfinished", 15, []),
+    "1-marks": ("found", 26, [CULPRIT]),
+    "1-revisions": ("compared", 12, []),
 }
 
 
-@pytest.mark.parametrize("dump", STORED, ids=lambda path: path.stem)
-def test_a_stored_journal_opens_whole(dump, tmp_path):
-    with contextlib.closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
-        database.executescript(dump.read_text())
-    trail = State(tmp_path).read()
+def restore(name, state, project_folder="/project"):
+    state.mkdir(exist_ok=True)
+    script = (FOLDER / f"{name}.sql").read_text().replace("/project", json.dumps(str(project_folder))[1:-1])
+    with contextlib.closing(sqlite3.connect(state / "journal.sqlite")) as database:
+        database.executescript(script)
+    return State(state)
+
+
+def keys_of(value, path=""):
+    """The paths of all keys in a JSON document."""
+    if isinstance(value, dict):
+        return {f"{path}.{key}" for key in value}.union(*(keys_of(value[k], f"{path}.{k}") for k in value))
+    return set().union(*(keys_of(item, path) for item in value)) if isinstance(value, list) else set()
+
+
+def unpack(name, folder):
+    with tarfile.open(FOLDER / f"{name}.tar.gz") as archive:
+        archive.extraction_filter = lambda member, _: member
+        archive.extractall(folder)
+    (top,) = folder.iterdir()
+    return top
+
+
+@pytest.mark.parametrize("name", [path.stem for path in STORED])
+def test_a_stored_journal_opens_whole(name, tmp_path):
+    trail = restore(name, tmp_path).read()
     documents = {name: report.render(name, trail) for name in report.FORMATS}
     found = json.loads(documents["json"])
-    assert (
-        found["outcome"],
-        len(found["samples"]),
-        [one["commit"] for one in found["culprits"]],
-    ) == EXPECTED[dump.stem]
-    assert (
-        config.restore(trail.sittings[-1].settings).benchmark.kind
-        == trail.sittings[-1].settings["benchmark"]["kind"]
-    )
+    culprits = [one["commit"] for one in found["culprits"]]
+    assert (found["outcome"], len(found["samples"]), culprits) == EXPECTED[name]
+    stored = trail.sittings[-1].settings
+    assert config.restore(stored).benchmark.kind == stored["benchmark"]["kind"]
+
+
+@pytest.mark.parametrize("name", ["1-finished", "1-interrupted", "1-marks", "1-revisions"])
+def test_a_stored_journal_gives_all_that_its_own_release_reported(name, tmp_path):
+    then = json.loads((unpack(name, tmp_path / "bundle") / "report.json").read_text())
+    now = json.loads(report.render("json", restore(name, tmp_path / "state").read()))
+    assert keys_of(then) <= keys_of(now)
+    for key in ("outcome", "ends", "change", "candidates"):
+        assert now[key] == then[key]
+    assert [one["value"] for one in now["samples"]] == [one["value"] for one in then["samples"]]
+
+
+@pytest.mark.parametrize("name", ["1-interrupted", "1-marks"])
+def test_a_stored_journal_resumes_to_its_answer(name, project):
+    made = project()
+    before = restore(name, made.folder / ".bisectperf", made.folder).read().samples
+    made.assert_found(made("resume"))
+    assert [one["value"] for one in made.report()["samples"]][: len(before)] == [one.value for one in before]
+    assert len(made.counted("runs")) < 15
+
+
+@pytest.mark.parametrize("name", ["1-finished", "1-revisions"])
+def test_a_stored_bundle_repeats_its_comparison(name, project, tmp_path):
+    top = unpack(name, tmp_path / "bundle")
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run([top / "repeat.sh", project().tree], env=os.environ | {"PATH": path}, check=True)
+    last = State(top / "state").read().summary.comparisons[-1]
+    assert last.real and last.change.value == pytest.approx(-0.5, abs=0.02)
 
 
 def test_there_is_one_of_every_format():
