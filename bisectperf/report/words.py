@@ -96,6 +96,11 @@ def metric(trail: Trail) -> str:
     return "the benchmark's result" if name == "value" else name
 
 
+def direction(trail: Trail) -> str:
+    """Which way is better, as a phrase to put in brackets after the metric."""
+    return f"{trail.start.better} is better"
+
+
 def title(trail: Trail, subject: Subject) -> str:
     if subject.reverts:
         return f"with {' and '.join(commit[:12] for commit in subject.reverts)} reverted"
