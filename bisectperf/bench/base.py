@@ -46,6 +46,10 @@ class Benchmark(Protocol):
     title: str
     beyond_default_image: str  # what it needs that a few programs of the host cannot give; or empty
     writes: tuple[str, ...]  # paths that it overwrites and that may be devices; they may hold variables
+    expected_s: float | None  # how long one run should take by its own settings; None if they do not say
+
+    def check(self) -> None:
+        """Raises UsageError for a mistake that would otherwise show only in the first run."""
 
     def inputs(self) -> dict[str, str]:
         """What decides the result besides the settings, by a name that a user knows."""

@@ -27,11 +27,15 @@ class FioBenchmark:
         self._job = fio_job.read_job(self._path, settings.env)
         self.requirements = self._job.requirements()
         self.writes = self._job.writes()
+        self.expected_s = self._job.expected_s()
         self.title = (
             f"fio {settings.job.name}" if settings.job else "fio, the default job of 4 KiB random reads"
         )
         self.metric = deciding(settings, "this fio job", _metric_names(self._job, bool(settings.window)))
         self._logs = fio_logs.Logs(self._job, self.metric, settings.window)
+
+    def check(self) -> None:
+        pass
 
     def inputs(self) -> dict[str, str]:
         return {"job file": files.digest(self._job.text()), **uploads.inputs(self._settings.files)}

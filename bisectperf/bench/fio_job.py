@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+import math
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
@@ -58,6 +60,14 @@ class Section:
         return tuple(direction for direction in DIRECTIONS if direction in mode) or DIRECTIONS
 
     @property
+    def longest_s(self) -> float:
+        """From its turn to its end. `runtime` covers all loops, and a job without one has no limit."""
+        delay = re.split("[-:]", self.get("startdelay"))[-1]  # it may be a range
+        runtime_s = seconds(self.get("runtime")) or math.inf
+        before_s = [seconds(value or "0") for value in (delay, self.get("ramp_time"))]
+        return runtime_s + sum(math.inf if one is None else one for one in before_s)
+
+    @property
     def targets(self) -> list[str]:
         """The files that it names."""
         names = self.paths("filename") or self.paths("filename_format")
@@ -86,6 +96,21 @@ class Job:
     def writes(self) -> tuple[str, ...]:
         writers = [section for section in self.sections if section.directions != ("read",)]
         return tuple(dict.fromkeys(path for section in writers for path in section.targets))
+
+    def expected_s(self) -> float | None:
+        """The longest that the I/O can take. Laying out the files comes on top."""
+        total_s = 0.0
+        for _, stage in itertools.groupby(self.sections, lambda section: section.stage):
+            ends_s: list[tuple[Section, float]] = []
+            for section in stage:
+                awaited_s = [end_s for one, end_s in ends_s if one.name == section.get("wait_for")]
+                ends_s.append((section, max(awaited_s, default=0) + section.longest_s))
+            total_s += max(
+                # With `exitall`, the end of a job is that of its group.
+                min([end_s, *(s for one, s in ends_s if one.group == section.group and one.has("exitall"))])
+                for section, end_s in ends_s
+            )
+        return total_s if math.isfinite(total_s) else None
 
     def requirements(self) -> Requirements:
         paths = [path for path in self.paths("filename") if _is_fixed(path)]
