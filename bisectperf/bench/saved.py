@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import quopri
 import re
 import statistics
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from collections.abc import Callable
 from bisectperf.bench import fio_json, fio_logs, fio_terse, fio_text, fio_totals, pgbench, sysbench_text
 from bisectperf.bench.base import BadOutput
 from bisectperf.bench.fio_job import DIRECTIONS
-from bisectperf.system import causes
+from bisectperf.system import causes, pasted
 
 _SIGNS = {
     "fio": re.compile(r'"fio version"|\(groupid=|\(g=\d+\):|Run status group|^fio: |\d%=\d+;|^\d;fio-', re.M),
@@ -18,12 +17,11 @@ _SIGNS = {
     "pgbench": re.compile(r"^ *pgbench(:| \()|transaction type:|transactions actually|^ *tps = ", re.M),
 }
 _LOG_ROW = re.compile(r"\d+, *\d+, *[012], *\d+(, *\w+){0,3}")
-_QUOTES = re.compile(r"^(?: *>)+ ?", re.MULTILINE)
 
 
 def parse(text: str, name: str = "") -> tuple[str, dict[str, float]]:
     """The tool and the metrics. Only its file's `name` tells what a log of fio holds."""
-    text = _unquoted(text)
+    text = pasted.unquoted(text)
     if _LOG_ROW.fullmatch(text.strip().partition("\n")[0]):
         return "fio", _log(text, name)
     tools = [tool for tool, sign in _SIGNS.items() if sign.search(text)]
@@ -35,14 +33,6 @@ def parse(text: str, name: str = "") -> tuple[str, dict[str, float]]:
     readers: dict[str, Callable[[str], dict[str, float]]]
     readers = {"fio": _fio, "sysbench": sysbench_text.parse, "pgbench": pgbench.parse}
     return tools[0], readers[tools[0]](text)
-
-
-def _unquoted(text: str) -> str:
-    """Without what mail programs, web pages and terminals add."""
-    if "=3D" in text or (len(re.findall(r"^.{72,75}=$|=20$", text, re.MULTILINE)) > 1 and "= " not in text):
-        text = quopri.decodestring(text.encode()).decode(errors="replace")
-    text = re.sub(r"\x1b\[[\d;?]*[A-Za-z]|[\u200b\ufeff]", "", text)
-    return _QUOTES.sub("", re.sub(r"[^\S\n]", " ", text))
 
 
 def _fio(text: str) -> dict[str, float]:
