@@ -24,6 +24,10 @@ class BadOutput(Exception):
     """The run failed, was cut short, or printed no result. It is never a sample."""
 
 
+class HostsToolRefuses(UsageError):
+    """This host's copy of the tool refuses the settings. A guest that has another may take them."""
+
+
 @dataclass(frozen=True)
 class Metric:
     name: str

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import fio_job, fio_json, fio_logs, fio_totals, uploads, variables
+from bisectperf.bench import fio_checks, fio_job, fio_json, fio_logs, fio_totals, uploads, variables
 from bisectperf.bench.base import BadOutput, Reading, deciding
 from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.contracts import ANY_DEVICE
 from bisectperf.errors import CommitError
 from bisectperf.system import files
 from bisectperf.system.capture import Result
@@ -25,17 +27,26 @@ class FioBenchmark:
         self._settings = settings
         self._path = fio_job.path_of(settings)
         self._job = fio_job.read_job(self._path, settings.env)
-        self.requirements = self._job.requirements()
+        directory = variables.before_boot(settings.directory, settings.env, "benchmark.directory")
+        self.requirements = self._job.requirements(directory)
         self.writes = self._job.writes()
         self.expected_s = self._job.expected_s()
         self.title = (
             f"fio {settings.job.name}" if settings.job else "fio, the default job of 4 KiB random reads"
         )
-        self.metric = deciding(settings, "this fio job", _metric_names(self._job, bool(settings.window)))
+        tool = "this fio job"
+        if "sync." in settings.metric and not any(section.syncs for section in self._job.sections):
+            tool += ", which does not write with fsync=, fdatasync= or sync_file_range=,"
+        self.metric = deciding(settings, tool, _metric_names(self._job, bool(settings.window)))
         self._logs = fio_logs.Logs(self._job, self.metric, settings.window)
 
     def check(self) -> None:
-        pass
+        settings = self._settings
+        if not self.metric.from_command:
+            fio_checks.check_metric(self._job, self.metric.name, bool(settings.window))
+        fio_checks.ask_fio(self._job, self._path)
+        starts_empty = not (settings.setup or settings.before_run or settings.directory)
+        fio_checks.check_sections(self._job, self._path, starts_empty)
 
     def inputs(self) -> dict[str, str]:
         return {"job file": files.digest(self._job.text()), **uploads.inputs(self._settings.files)}
@@ -48,6 +59,7 @@ class FioBenchmark:
         variables.on_machine(text, machine.env)  # fio expands them itself, but takes an unset one as empty
         folders = [variables.on_machine(path, machine.env) for path in self._job.folders_to_make()]
         named = [variables.on_machine(path, machine.env) for path in self._job.paths("filename")]
+        named += [path for path in self.requirements.devices if _is_plain_device(path) and path not in named]
         steps = [
             f"cat > {shlex.quote(f'{machine.files}/job.fio')}",
             f"cd {shlex.quote(machine.scratch)}",
@@ -91,6 +103,11 @@ class FioBenchmark:
         return ""
 
 
+def _is_plain_device(path: str) -> bool:
+    """In a folder such as /dev/hugepages, fio may make files."""
+    return posixpath.dirname(path) == "/dev" and path != ANY_DEVICE
+
+
 def _metric_names(job: fio_job.Job, windowed: bool) -> list[str]:
     names = ["iops", "bw"]
     for section in job.sections:
@@ -107,4 +124,6 @@ def _metric_names(job: fio_job.Job, windowed: bool) -> list[str]:
         names += [
             f"{group}{side}.{end}" for side in (("mixed",) if mixed else section.directions) for end in ends
         ]
+        if section.syncs and not mixed:
+            names += [f"{group}sync.lat.{end}" for end in ("mean", *(f"p{float(one):g}" for one in listed))]
     return list(dict.fromkeys(names))

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
+import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisectperf.bench import variables
+from bisectperf.bench import fio_pasted, variables
 from bisectperf.config.benchmark import BenchmarkSettings
-from bisectperf.contracts import Requirements, enabled
+from bisectperf.contracts import ANY_DEVICE, Requirements, enabled
 from bisectperf.errors import UsageError
 from bisectperf.system import files
 
 DIRECTIONS = ("read", "write", "trim")
-INCLUDE = re.compile(r"^[ \t]*include[ \t]+([^#;\n]*[^#;\s])", re.MULTILINE)
+INCLUDE = re.compile(r"^[ \t>]*include[ \t]+([^#;\n]*[^#;\s])", re.MULTILINE)
 
 _ENGINE_OPTIONS = {"libaio": "AIO", "io_uring": "IO_URING", "io_uring_cmd": "IO_URING"}
 _DEVICE_OPTIONS = {"/dev/nullb": "BLK_DEV_NULL_BLK", "/dev/ram": "BLK_DEV_RAM"}
@@ -26,6 +27,8 @@ _FREE_TEXT = ("description", "exec_prerun", "exec_postrun", "arguments")
 _LOGS = re.compile(r"write_(iops|bw|lat)_log")
 _SECONDS = {"us": 1e-6, "usec": 1e-6, "ms": 1e-3, "msec": 1e-3, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _INCLUDE_DEPTH = 10
+_NUMBERED_AT_MOST = 32  # names that are made from one filename_format
+_SOME_FOLDER = "/folder"  # a guest's scratch folder lies right below the root
 
 Options = Mapping[str, str | None]  # None for one without a value
 
@@ -46,8 +49,10 @@ class Section:
         return _is_on(dict(self.options), name)
 
     def paths(self, name: str) -> list[str]:
-        paths = re.split(r"(?<!\\):", self.get(name))
-        return [posixpath.normpath(path.replace("\\:", ":")) for path in paths if path]
+        return [_normal(path) for path in self._listed(name)]
+
+    def _listed(self, name: str) -> list[str]:
+        return [path.replace("\\:", ":") for path in re.split(r"(?<!\\):", self.get(name)) if path]
 
     @property
     def directions(self) -> tuple[str, ...]:
@@ -68,11 +73,40 @@ class Section:
         return runtime_s + sum(math.inf if one is None else one for one in before_s)
 
     @property
+    def syncs(self) -> bool:
+        """Whether it makes syncs that fio times. That of `end_fsync` is not among them."""
+        asked = any(map(self.has, ("fsync", "fdatasync", "sync_file_range")))
+        return self.has("read_iolog") or (asked and "write" in self.directions)
+
+    @property
     def targets(self) -> list[str]:
         """The files that it names."""
-        names = self.paths("filename") or self.paths("filename_format")
-        folders = self.paths("directory") or [""]
-        return [posixpath.join(folder, name) for folder in folders for name in names] + self.paths("opendir")
+        names = self._listed("filename")
+        if not names:
+            names = [name for pattern in self._listed("filename_format") for name in self._named_by(pattern)]
+            names += [self.name] if "/" in self.name else []  # fio takes a job's name for that of a device
+        # fio puts the directory before an absolute name too. To be safe, such a name counts both ways.
+        paths = [f"{folder}/{name}" for folder in self._listed("directory") for name in names]
+        paths += [name for name in names if name.startswith("/") or not self.get("directory")]
+        paths += [*self._listed("opendir"), *self._listed("replay_redirect")]
+        return [_normal(path.replace("${BISECTPERF_SCRATCH}/..", f"{_SOME_FOLDER}/..")) for path in paths]
+
+    def _named_by(self, pattern: str) -> list[str]:
+        """A keyword stays in the name if its count is not a plain, small number."""
+        names = [re.sub(r"(?i)\$jobname", lambda _: self.name, pattern)]
+        for keyword, count in (("jobnum", "numjobs"), ("filenum", "nrfiles")):
+            text = self.get(count) or self.get(count.replace("nr", "nr_")) or "1"
+            if re.fullmatch(r"\d\d?", text, re.ASCII) and 0 < int(text) <= _NUMBERED_AT_MOST:
+                names = [re.sub(rf"(?i)\${keyword}", str(n), one) for one in names for n in range(int(text))]
+        return list(dict.fromkeys(names))
+
+    def devices(self, folder: str) -> list[str]:
+        """Those that it opens if fio runs in `benchmark.directory`."""
+        paths = [_normal(posixpath.join(_SOME_FOLDER, folder, path)) for path in self.targets]
+        found = [path for path in paths if is_device(path) and "${" not in path]
+        unknown = self.has("read_iolog") and not self.get("replay_redirect")
+        unknown |= any("$" in path for path in found) or not {"/", "/dev"}.isdisjoint(paths)
+        return [path for path in found if "$" not in path] + [ANY_DEVICE] * unknown
 
 
 @dataclass(frozen=True)
@@ -112,7 +146,8 @@ class Job:
             )
         return total_s if math.isfinite(total_s) else None
 
-    def requirements(self) -> Requirements:
+    def requirements(self, folder: str = "") -> Requirements:
+        """`folder` is `benchmark.directory`."""
         paths = [path for path in self.paths("filename") if _is_fixed(path)]
         devices = [path for path in paths if is_device(path)]
         directories = [path for path in self.paths("directory") if _is_fixed(path)]
@@ -121,6 +156,7 @@ class Job:
         options += [
             name for start, name in _DEVICE_OPTIONS.items() for path in devices if path.startswith(start)
         ]
+        devices += [device for section in self.sections for device in section.devices(folder)]
         return Requirements(
             kconfig=enabled(" ".join(["SYSVIPC", "ADVISE_SYSCALLS", *options])),
             programs=("fio",),
@@ -149,7 +185,13 @@ def seconds(value: str) -> float | None:
 
 
 def read_job(path: Path, env: Mapping[str, str] | None = None) -> Job:
-    lines = list(_lines(path, env or {}, 0))
+    if re.search(r"\bfio\s+-", str(path)) and not os.access(path, os.F_OK):
+        raise UsageError(
+            "--fio and `benchmark.job` take the name of a file, and this is a command line",
+            "Save the line in a file as it is, and give that file's name.",
+        )
+    text = _text_of(path)
+    lines = list(_lines(path, text, env or {}, 0))
     if not lines:
         raise UsageError(f"the job file {path} is empty")
     if not lines[0].startswith("["):
@@ -167,6 +209,9 @@ def read_job(path: Path, env: Mapping[str, str] | None = None) -> Job:
             if line == "time_based":  # fio's report lists the option only if it has a value
                 equals, value = "=", "1"
             current.append((_ALIASES.get(name, name), value if equals else None))
+    if unknown := [name for name in text.only if name not in dict(jobs)]:
+        raise UsageError(f"{path}: --section names {unknown[0]}, and there is no such job")
+    jobs = [job for job in jobs if job[0] in text.only or not text.only]
     if not jobs:
         raise UsageError(f"the job file {path} has only [global]", "Add a job: a line such as [test].")
     sections: list[Section] = []
@@ -176,7 +221,13 @@ def read_job(path: Path, env: Mapping[str, str] | None = None) -> Job:
         group += waits or (bool(sections) and _is_on(dict(options), "new_group"))
         stage += waits
         sections.append(Section(name, tuple(options), group, stage))
+    if text.read_only and any(re.search("write|trim|rw", section.get("rw")) for section in sections):
+        raise UsageError(f"{path}: the job writes, which its --readonly forbids")
     return Job(tuple(sections))
+
+
+def _normal(path: str) -> str:
+    return posixpath.normpath(re.sub("^/+", "/", path))
 
 
 def _is_on(options: Options, name: str) -> bool:
@@ -187,16 +238,19 @@ def _is_fixed(path: str) -> bool:
     return path.startswith("/") and "${" not in path
 
 
-def _lines(path: Path, env: Mapping[str, str], depth: int) -> Iterator[str]:
+def _text_of(path: Path) -> fio_pasted.Text:
+    return fio_pasted.read(files.read_text(path, "job file"), path)
+
+
+def _lines(path: Path, text: fio_pasted.Text, env: Mapping[str, str], depth: int) -> Iterator[str]:
     """Headers and options, one a line, with includes and variables filled in."""
-    text = files.read_text(path, "job file").replace("\xa0", " ")
-    for number, raw in enumerate(text.split("\n"), 1):
+    for number, raw in text.lines:
         line, place = re.split("[#;]", raw)[0].strip(), f"{path}:{number}"
         if include := INCLUDE.fullmatch(line):
             if depth == _INCLUDE_DEPTH:
                 raise UsageError(f"{place}: the job files include each other")
             name = variables.before_boot(include[1], env, place, braced_only=True)
-            yield from _lines(path.parent / name, env, depth + 1)
+            yield from _lines(path.parent / name, _text_of(path.parent / name), env, depth + 1)
         elif line:
             for part in _options_in(line):
                 if log := _LOGS.match(part):

@@ -10,7 +10,7 @@ from typing import Any
 
 from bisectperf.bench import fio_job, fio_totals
 from bisectperf.bench.base import SEVERAL, BadOutput, must_agree
-from bisectperf.bench.fio_totals import Flow
+from bisectperf.bench.fio_totals import SYNC, Flow
 
 # A tool such as jq may have sorted the keys.
 _START = re.compile(r'\{\s*"(fio version|client_stats|disk_util|global options|jobs)"')
@@ -119,3 +119,11 @@ def _flows(job: Any) -> Iterator[Flow]:
         if runtime_s and "io_kbytes" in side and "bw_bytes" in side:
             must_agree(f"{direction}.bw", flow.bw, side["io_bytes"] / runtime_s, 1)
         yield flow
+    if (table := job.get("sync", {}).get("lat_ns", {})).get("mean"):
+        listed = table.get("percentile", {}).items()
+        percents = {float(percent): value * 1.0 for percent, value in listed if float(percent)}
+        counts = {float(value): int(count) for value, count in table.get("bins", {}).items()}
+        syncs = int(table.get("N") or job["sync"].get("total_ios", 0))
+        yield Flow(
+            job["groupid"], SYNC, 0, 0, 0, {"lat": table["mean"]}, {"lat": percents}, {"lat": counts}, syncs
+        )

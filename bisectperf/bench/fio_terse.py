@@ -11,7 +11,7 @@ from bisectperf.bench.base import BadOutput, must_agree
 from bisectperf.bench.fio_job import DIRECTIONS
 from bisectperf.bench.fio_totals import Flow
 
-ROW = re.compile(r"^ *(?:2|[345];fio-[^;\n]*);([^;\n]*);(\d{1,9});(\d{1,9});(?=\d+;)(.*)", re.MULTILINE)
+ROW = re.compile(r"^ *(?:2|[345];fio-[^;\n]*);([^;\n]*);(\d{1,9});(-?\d{1,10});(?=\d+;)(.*)", re.MULTILINE)
 _COUNT, _REAL = r"\d{1,20};", r"\d{1,20}\.\d{6};"
 _LATENCY = rf"{_COUNT * 2}(\d{{1,20}}\.\d{{6}});{_REAL}"
 _SIDE = re.compile(
@@ -24,7 +24,7 @@ _SIDE = re.compile(
 )
 # The CPU, queue depths and latency buckets; then errors and disks, if any.
 _TAIL = re.compile(
-    rf"(?:[\d.]+%;){{2}}{_COUNT * 3}(?:[\d.]+%;){{29}}(?:(\d+);\d+;)?(?:[^;]+;{_COUNT * 7}[\d.]+%;)*(.*)"
+    rf"(?:[\d.]+%;){{2}}{_COUNT * 3}(?:[\d.]+%;){{29}}(?:(\d+);-?\d+;)?(?:[^;]+;{_COUNT * 7}[\d.]+%;)*(.*)"
 )
 
 

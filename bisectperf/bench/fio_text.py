@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 
 from bisectperf.bench import fio_totals
 from bisectperf.bench.base import SEVERAL, BadOutput, must_agree
-from bisectperf.bench.fio_totals import Flow
+from bisectperf.bench.fio_totals import SYNC, Flow
 
 _N = r"\d{1,20}(?:\.\d+)?"
 _SIZE = rf"{_N} ?[kKMGTP]?i?(?:B|bit)"
-_JOB = re.compile(r"\(groupid=(\d{1,9}), jobs=(\d{1,9})\): err= ?(\d{1,9})(?: \((.{0,200}?)\))?: pid=")
+_JOB = re.compile(r"\(groupid=(\d{1,9}), jobs=(\d{1,9})\): err= ?(-?\d{1,10})(?: \((.{0,200}?)\))?: pid=")
 _SIDE = re.compile(r" (read|write|trim|mixed) ?: (?=IOPS=|io=)| (?=fsync/fdatasync|cpu :)")
 _LAYOUTS = (
     re.compile(
@@ -25,11 +25,14 @@ _LAYOUTS = (
     ),
 )
 _MEAN = re.compile(
-    rf" ([sc]?lat) \(([num])sec\): min= ?{_N}[kKMG]? ?, max= ?{_N}[kKMG]? ?, avg= ?({_N}), stdev="
+    rf" ([sc]?lat|sync) \(([num])sec\): min= ?{_N}[kKMG]? ?, max= ?{_N}[kKMG]? ?, avg= ?({_N}), stdev="
 )
 _PERCENTILE = r"(\d{1,3}\.\d+)th=\[ ?(\d{1,20})\]"
-_TABLE = re.compile(rf"(?<=[\d\]]) ([sc]?lat) percentiles \(([num])sec\):((?:,? (?:\| )?{_PERCENTILE})+)")
+_TABLE = re.compile(
+    rf"(?<=[\d\]]) ([sc]?lat|sync) percentiles \(([num])sec\):((?:,? (?:\| )?{_PERCENTILE})+)"
+)
 _ISSUED = re.compile(r" issued(?: rwts?)? ?: total=(?:r=)?(\d{1,20})[,/w=]+(\d{1,20})[,/d=]+(\d{1,20})[, ]")
+_SYNCS = re.compile(r" issued rwts: total=(?:\d+,){3}(\d{1,20}) ")  # some versions always say 0
 _STATUS = re.compile(r"Run status group (\d{1,9}) \(all jobs\):")
 _TOTAL = re.compile(rf" (READ|WRITE|TRIM|MIXED): (?:bw=[^=]*, )?io=({_SIZE})[^:]*?(?:run|maxt)=[\d-]+msec")
 _NANOSECONDS = {"n": 1.0, "u": 1e3, "m": 1e6}
@@ -49,10 +52,12 @@ def parse(text: str) -> dict[str, float]:
         raise BadOutput(SEVERAL)
     jobs, statuses = _last_report(text)
     flows: list[tuple[Flow, _Figure]] = []
+    syncs: list[Flow] = []
     for job, body in jobs:
         if int(job[3]) or re.search(r" errors ?: total=[1-9]", body):
             raise BadOutput(f"a job of fio had error {job[3]} {job[4] or ''}".strip())
         flows += _flows(int(job[1]), body)
+        syncs += _syncs(int(job[1]), body)
     if len(started) == 1 and sum(int(job[2]) for job, _ in jobs) != sum(int(n or 0) for n in started[0]):
         raise BadOutput("fio's report does not have all the jobs that were started")
     groups = sorted({int(job[1]) for job, _ in jobs})
@@ -60,7 +65,7 @@ def parse(text: str) -> dict[str, float]:
         raise BadOutput("fio's report is cut short or garbled: its jobs and its `Run status` do not match")
     for status, body in statuses:
         _check_totals([pair for pair in flows if pair[0].group == int(status[1])], body)
-    return fio_totals.metrics([flow for flow, _ in flows], groups)
+    return fio_totals.metrics([*(flow for flow, _ in flows), *syncs], groups)
 
 
 Part = tuple[re.Match[str], str]  # a heading, and the text up to the next one
@@ -93,6 +98,8 @@ def _flows(group: int, body: str) -> list[tuple[Flow, _Figure]]:
     issued = _ISSUED.findall(body)
     if len(issued) > 1 or len(dict(sides)) < len(sides):
         raise BadOutput("fio's report is garbled: two jobs run into each other")
+    if any(" sync (" in text or " sync percentiles" in text for _, text in sides):
+        raise BadOutput("fio's report is garbled: a direction and the syncs run into each other")
     counts = dict(zip(("read", "write", "trim"), map(int, issued[0]), strict=True)) if issued else {}
     return [_flow(group, name, text, counts.get(name)) for name, text in sides]
 
@@ -113,6 +120,19 @@ def _flow(group: int, direction: str, text: str, count: int | None) -> tuple[Flo
         must_agree(f"{direction}.iops", iops.value, count / runtime_s, iops.doubt)
         if not line["iops"].isdecimal():  # three digits at best, and the count has them all
             iops = replace(iops, value=count / runtime_s)
+    return Flow(group, direction, iops.value, bw.value, runtime_s, *_latencies(text)), moved
+
+
+def _syncs(group: int, body: str) -> list[Flow]:
+    means, percentiles = _latencies(body.partition(" fsync/fdatasync")[2].partition(" cpu :")[0])
+    if not means.get(SYNC):
+        return []
+    count = int(match[1]) if (match := _SYNCS.search(body)) else 0
+    return [Flow(group, SYNC, 0, 0, 0, {"lat": means[SYNC]}, {"lat": percentiles.get(SYNC, {})}, syncs=count)]
+
+
+def _latencies(text: str) -> tuple[dict[str, float], dict[str, dict[float, float]]]:
+    """The means and the percentiles, by kind."""
     means, tables = _MEAN.findall(text), _TABLE.findall(text)
     percentiles = {
         kind: {
@@ -123,8 +143,7 @@ def _flow(group: int, direction: str, text: str, count: int | None) -> tuple[Flo
     }
     if len({mean[0] for mean in means}) < len(means) or len(percentiles) < len(tables):
         raise BadOutput("fio's report is garbled: two directions run into each other")
-    by_kind = {kind: float(value) * _NANOSECONDS[unit] for kind, unit, value in means}
-    return Flow(group, direction, iops.value, bw.value, runtime_s, by_kind, percentiles), moved
+    return {kind: float(value) * _NANOSECONDS[unit] for kind, unit, value in means}, percentiles
 
 
 def _figure(text: str, old: bool) -> _Figure:

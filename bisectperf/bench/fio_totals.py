@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from bisectperf.bench.base import BadOutput
 
 LATENCIES = ("slat", "clat", "lat")
+SYNC = "sync"
 _TROUBLE = re.compile(
     r"fio: (terminating on signal.*|pid=\d+, (err=|got signal).*|io_u error.*|job .* stuck.*)"
     r"|^verify: bad .*",
@@ -26,13 +27,14 @@ class Flow:
     """One direction of one job. Latencies are in nanoseconds, by kind."""
 
     group: int
-    direction: str  # `mixed` where fio was told not to tell them apart
+    direction: str  # `mixed` where fio was told not to tell them apart; or SYNC, with only a `lat`
     iops: float
     bw: float
     runtime_s: float
     means: Mapping[str, float] = field(default_factory=dict)
     percentiles: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
     bins: Mapping[str, Mapping[float, int]] = field(default_factory=dict)
+    syncs: int = 0  # how many, if the report says so
 
     def __post_init__(self) -> None:
         figures = [self.iops, self.bw, self.runtime_s, *self.means.values()]
@@ -75,7 +77,8 @@ def percentile(bins: Mapping[float, int], percent: float) -> float:
 
 
 def _add_up(flows: Sequence[Flow]) -> dict[str, float]:
-    if not flows:
+    syncs = [flow for flow in flows if flow.direction == SYNC]
+    if not (flows := [flow for flow in flows if flow.direction != SYNC]):
         return {}
     found = {"iops": sum(flow.iops for flow in flows), "bw": sum(flow.bw for flow in flows)}
     for direction in dict.fromkeys(flow.direction for flow in flows):
@@ -90,7 +93,15 @@ def _add_up(flows: Sequence[Flow]) -> dict[str, float]:
                 found[f"{direction}.{kind}.mean"] = mean
             for percent, value in _percentiles(own, kind).items():
                 found[f"{direction}.{kind}.p{percent:g}"] = value
-    return found
+    return found | (_sync_latency(syncs) if syncs else {})
+
+
+def _sync_latency(flows: Sequence[Flow]) -> dict[str, float]:
+    found = {}
+    if len(flows) == 1 or all(flow.syncs for flow in flows):
+        weights = [flow.syncs or 1 for flow in flows]
+        found["sync.lat.mean"] = statistics.fmean([flow.means["lat"] for flow in flows], weights)
+    return found | {f"sync.lat.p{percent:g}": value for percent, value in _percentiles(flows, "lat").items()}
 
 
 def _percentiles(flows: Sequence[Flow], kind: str) -> Mapping[float, float]:

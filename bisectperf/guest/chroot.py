@@ -31,13 +31,16 @@ exec /usr/bin/busybox chroot /image /bin/sh "$@"
 """
 
 
-def enter(machine: Machine, device: str, folders: Sequence[str], programs: Sequence[str]) -> None:
-    """`folders` stay the same inside. `programs` must be in the image."""
+def mount(machine: Machine, device: str) -> None:
     if not machine.run(_MOUNT.format(device=device), timeout_s=CHORE_TIMEOUT_S).ok:
         raise CommitError(
             "boot",
             "the guest's image has no file system that this kernel can mount and whose /bin/sh it can run",
         )
+
+
+def enter(machine: Machine, folders: Sequence[str], programs: Sequence[str]) -> None:
+    """Once it is mounted. `folders` stay the same inside. `programs` must be in the image."""
     steps = []
     for folder in map(shlex.quote, (*_SHARED, *folders)):
         steps += [f"mkdir -p /image{folder}", f"mount -o rbind {folder} /image{folder}"]

@@ -15,7 +15,7 @@ import tenacity
 
 from bisectperf.contracts import Kernel, Requirements, enabled
 from bisectperf.errors import BisectperfError, HostError, TransientError
-from bisectperf.guest import login, pinning, ramdisk, setup, storage
+from bisectperf.guest import login, pinning, ramdisk, setup, stand_ins, storage
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.console import Console
 from bisectperf.guest.qemu_command import command_line, device_name, program
@@ -49,6 +49,7 @@ class QemuGuest:
         self._qemu = program(context.settings, context.arch)
         self._key = ssh.make_key()
         self._userland = Userland(context)
+        self._stand_ins = stand_ins.of(context.settings, context.needs)
 
     def inputs(self) -> dict[str, str]:
         settings = self._settings
@@ -65,11 +66,12 @@ class QemuGuest:
         emulated = self._bound_to_emulate()
         choices = {"accelerator": "tcg" if emulated else "kvm", "cpus": str(self._cpus())}
         drives = [storage.Disk("root", "ROOT", "dropped"), storage.Disk("scratch", "SCRATCH")]
-        drives += [storage.Disk("spare", "BLANK") for _ in setup.stand_ins(self._context.needs)]
+        drives += [storage.Disk("spare", "BLANK") for _ in self._stand_ins.before]
         drives += [storage.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
+        drives += [storage.Disk("spare", "BLANK") for _ in self._stand_ins.after]
         argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, 2222, "KEY")
         remark = [] if emulated else ["# with -accel tcg, if a first boot shows that KVM does not work"]
-        remark += [f"# {caveat}" for caveat in setup.caveats(self._context.needs)]
+        remark += [f"# {caveat}" for caveat in self._stand_ins.caveats]
         return [shlex.join(pinning.wrap(argv, settings.pin, self._cpus())), *remark]
 
     def close(self) -> None:
@@ -104,7 +106,7 @@ class QemuGuest:
                 "Its clock counts instructions: that shows extra work in the kernel, but not cache misses, "
                 "contention between CPUs or the speed of devices."
             )
-        caveats += setup.caveats(self._context.needs)
+        caveats += self._stand_ins.caveats
         facts = {
             "guest": f"QEMU, {cpus} vCPU, {settings.memory >> 20} MiB",
             "accelerator": "tcg (emulation)" if why_not_kvm else "kvm",
@@ -170,7 +172,7 @@ class QemuGuest:
             stack.callback(runner.close)
             pinning.place_vcpus(child.pid, settings.pin)
             with login.blame("boot", console, check_qemu):
-                devices = storage.devices(drives, device_name)
+                devices = storage.devices(drives, device_name, self._stand_ins)
                 machine = setup.set_up(runner, kernel, needs, devices, settings.sysctls)
             with login.blame("benchmark", console, check_qemu):
                 yield machine

@@ -10,7 +10,7 @@ import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from bisectperf.contracts import Kernel, Requirements, enabled
+from bisectperf.contracts import ANY_DEVICE, Kernel, Requirements, enabled
 from bisectperf.errors import CommitError, HostError
 from bisectperf.guest import chroot
 from bisectperf.guest.base import variables
@@ -32,7 +32,6 @@ if grep -qs jiffies /sys/devices/system/clocksource/*/current_clocksource &&
     echo "its only clock is the timer tick, which is not fit to measure by; CONFIG_ACPI gives it others" >&2
     exit 1
 fi"""
-_HOSTS_DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
 _SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|usr)|/(dev|proc|sys|scratch)(/.*)?")
 
 
@@ -40,20 +39,12 @@ _SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|usr)|/(dev
 class Devices:
     """The guest's own names for its disks. One that it does not have is empty."""
 
+    root: str
     scratch: str
-    spares: tuple[str, ...]  # a blank one for each stand-in
+    stand_ins: Mapping[str, str]  # by the name in the job file
     named: Mapping[str, str]  # those of `guest.disks`
     image: str
     modules: str
-
-
-def stand_ins(needs: Requirements) -> list[str]:
-    """The devices in a job file that are disks of the machine it was written for."""
-    return [device for device in needs.devices if _HOSTS_DISK.fullmatch(device)]
-
-
-def caveats(needs: Requirements) -> list[str]:
-    return [f"In the guest, {device} is a blank virtual disk." for device in stand_ins(needs)]
 
 
 def require_image(kernel: Kernel) -> None:
@@ -75,18 +66,38 @@ def set_up(
     for number, directory in enumerate(bound):
         source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)
         steps += [f"mkdir -p {source} {target}", f"mount -o bind {source} {target}"]
-    for device, spare in zip(stand_ins(needs), devices.spares, strict=True):
-        parent, link = shlex.quote(posixpath.dirname(device)), shlex.quote(device)
-        steps += [f"mkdir -p {parent}", f"ln -s {spare} {link}"]
     steps += [f"tar -xf - -C {_ARTIFACTS}", _CHECK_CLOCK]
     try:
         bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
         set_sysctls(bare, sysctls)
         if devices.image:
-            chroot.enter(bare, devices.image, [SCRATCH, *bound], needs.programs)
+            chroot.mount(bare, devices.image)
+        if script := redirection(needs, devices):  # last, since it takes the names of mounted disks
+            bare.check(script, "putting blank disks in the place of the job's")
+        if devices.image:
+            chroot.enter(bare, [SCRATCH, *bound], needs.programs)
     except CommitError as error:
         raise CommitError("boot", str(error)) from error
     return Machine(runner, SCRATCH, _FILES, SCRATCH, variables(_ARTIFACTS, SCRATCH, devices.named))
+
+
+def redirection(needs: Requirements, devices: Devices) -> str:
+    """The script after which no name that the job may open leads to a disk that the guest itself needs."""
+    steps = []
+    if ANY_DEVICE in needs.devices:
+        # A link to nowhere, since fio would make a plain file of a name that is missing.
+        for disk in filter(None, (devices.root, devices.scratch, devices.image, devices.modules)):
+            hide = '[ ! -e "$node" ] || ln -sf /dev/null/hidden "$node" || exit'
+            steps.append(f"for node in {disk} {disk}[0-9]*; do {hide}; done")
+    for device, blank in devices.stand_ins.items():
+        if device != blank:
+            link = shlex.quote(device)
+            steps += [
+                f"mkdir -p {shlex.quote(posixpath.dirname(device))}",
+                f"rm -f {link}",
+                f"ln -s {blank} {link}",
+            ]
+    return " && ".join(steps)
 
 
 def set_sysctls(machine: Machine, sysctls: Mapping[str, str]) -> None:

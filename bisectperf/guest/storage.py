@@ -13,7 +13,7 @@ from bisectperf.config.guest import DiskSettings, GuestSettings
 from bisectperf.config.units import size_text
 from bisectperf.contracts import Kernel, Requirements
 from bisectperf.errors import UsageError
-from bisectperf.guest import disks, host_device, setup
+from bisectperf.guest import disks, host_device, setup, stand_ins
 from bisectperf.system import files, host
 
 _HOST_RESERVE_BYTES = 1 << 30
@@ -48,7 +48,9 @@ def inputs(settings: GuestSettings) -> dict[str, str]:
 
 def automatic_backing(settings: GuestSettings, needs: Requirements) -> str:
     """What `backing: auto` comes to: memory, if the host has room even when all such disks are full."""
-    wishes = [_scratch(settings)] * (1 + len(setup.stand_ins(needs))) + list(settings.disks.values())
+    wishes = [_scratch(settings)] * (1 + len(stand_ins.of(settings, needs).all)) + list(
+        settings.disks.values()
+    )
     need = sum(disk.size or 0 for disk in wishes if _backing(disk, "memory") == "memory")
     return (
         "memory"
@@ -77,9 +79,11 @@ def make(
     """Fresh disks that last as long as the stack. The first is the root."""
     scratch = _blank(stack, _scratch(settings), automatic)
     made = [Disk("root", str(root), "dropped"), replace(_with_ext4(scratch), role="scratch")]
-    made += [_blank(stack, _scratch(settings), automatic) for _ in setup.stand_ins(needs)]
+    spares = stand_ins.of(settings, needs)
+    made += [_blank(stack, _scratch(settings), automatic) for _ in spares.before]
     for name, disk in settings.disks.items():
         made.append(replace(_blank(stack, disk, automatic), role="named", name=name))
+    made += [_blank(stack, _scratch(settings), automatic) for _ in spares.after]
     if image:
         made.append(Disk("image", str(image), "dropped", "qcow2" if disks.is_qcow2(image) else "raw"))
     if kernel.modules.is_dir():
@@ -89,15 +93,18 @@ def make(
     return made
 
 
-def devices(made: Sequence[Disk], device_name: Callable[[int], str]) -> setup.Devices:
+def devices(
+    made: Sequence[Disk], device_name: Callable[[int], str], spares: stand_ins.StandIns
+) -> setup.Devices:
     """Where the guest finds them, given its name for the disk at each place."""
 
     def having(role: str) -> Mapping[str, Disk]:
         return {device_name(index): disk for index, disk in enumerate(made) if disk.role == role}
 
     return setup.Devices(
+        root=next(iter(having("root"))),
         scratch=next(iter(having("scratch"))),
-        spares=tuple(having("spare")),
+        stand_ins=spares.placed_on(list(having("spare"))),
         named={disk.name: device for device, disk in having("named").items()},
         image=next(iter(having("image")), ""),
         modules=next(iter(having("modules")), ""),

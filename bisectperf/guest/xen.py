@@ -15,7 +15,7 @@ from bisectperf.config.guest import DiskSettings
 from bisectperf.config.units import size_text
 from bisectperf.contracts import Kernel, Requirements, enabled
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
-from bisectperf.guest import disks, dom0, leftovers, login, ramdisk, setup, storage
+from bisectperf.guest import disks, dom0, leftovers, login, ramdisk, setup, stand_ins, storage
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.console import Console
 from bisectperf.guest.storage import Disk
@@ -46,6 +46,7 @@ class XenGuest:
         self.on_this_host = not settings.host
         self._key = ssh.make_key()
         self._userland = Userland(context)
+        self._stand_ins = stand_ins.of(settings, context.needs)
         self._remote = Remote(settings.host, settings.ssh_config)
         self._dom0 = dom0.Dom0(self._remote, settings.folder)
 
@@ -64,9 +65,12 @@ class XenGuest:
     def describe(self) -> list[str]:
         plot = dom0.Plot(self._settings.folder)
         paths = [Disk("root", f"{plot.own}/root"), Disk("scratch", f"{plot.own}/scratch")]
+        paths += [Disk("spare", "BLANK") for _ in self._stand_ins.before]
         paths += [Disk("named", plot.blank(disk, name)[0]) for name, disk in self._settings.disks.items()]
+        paths += [Disk("spare", "BLANK") for _ in self._stand_ins.after]
         config = self._config(plot, {"kernel": "KERNEL"}, paths, "KEY")
-        return [f"xl create CONFIG  # on {self._remote.name}, with:", *config.splitlines()]
+        remarks = [f"# {caveat}" for caveat in self._stand_ins.caveats]
+        return [f"xl create CONFIG  # on {self._remote.name}, with:", *config.splitlines(), *remarks]
 
     def choose(self, kernel: Kernel, folder: Path) -> GuestChoice:
         settings, userland = self._settings, self._userland.choose()
@@ -80,7 +84,7 @@ class XenGuest:
             **userland.facts,
         }
         caveats = ["Xen itself runs in QEMU, so its speeds are not those of hardware."] * ("QEMU" in model)
-        return GuestChoice(userland.choices, facts, (*caveats, *setup.caveats(self._context.needs)))
+        return GuestChoice(userland.choices, facts, (*caveats, *self._stand_ins.caveats))
 
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> Iterator[Machine]:
@@ -109,7 +113,7 @@ class XenGuest:
             with login.blame("boot", console, partial(self._check_dom0, plot, console)):
                 runner = login.log_in(console, through_dom0, Deadline(settings.boot_timeout))
                 stack.callback(runner.close)
-                devices = storage.devices(made, _device_name)
+                devices = storage.devices(made, _device_name, self._stand_ins)
                 machine = setup.set_up(runner, kernel, self._context.needs, devices, settings.sysctls)
             with login.blame("benchmark", console, partial(self._check_dom0, plot, console)):
                 yield machine
@@ -162,10 +166,12 @@ class XenGuest:
         add(Disk("root", ""), plot.copy(provide(root.name, lambda _: root), "root"))
         add(Disk("scratch", ""), plot.blank(blank, "scratch"))
         steps.append(plot.with_ext4(made[-1].file))
-        for number, _ in enumerate(setup.stand_ins(self._context.needs)):
+        for number in range(len(self._stand_ins.before)):
             add(Disk("spare", ""), plot.blank(blank, f"spare{number}"))
         for name, disk in settings.disks.items():
             add(Disk("named", "", name=name), plot.blank(disk, f"disk-{name}"))
+        for number in range(len(self._stand_ins.before), len(self._stand_ins.all)):
+            add(Disk("spare", ""), plot.blank(blank, f"spare{number}"))
         if image := self._userland.image(choice):
             stamp = files.digest(str(image), str(image.stat().st_size), str(image.stat().st_mtime_ns))
             add(Disk("image", ""), plot.copy(provide(f"image-{stamp[:32]}", partial(_raw, image)), "image"))

@@ -2,10 +2,11 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
-from bisectperf.bench import fio_logs
+from bisectperf.bench import BadOutput, fio_logs, saved
 from bisectperf.bench.base import Metric
 from bisectperf.bench.fio_job import read_job
 from bisectperf.bench.fio_totals import Flow
@@ -28,6 +29,36 @@ def test_jobs_of_a_group_add_up(bench):
     assert metrics["write.clat.p50"] == each[(len(each) - 1) // 2]
     assert bench.benchmark.metric == Metric("write.clat.p99", "lower", "ns")
     assert sample.counters["vmstat.pgfault"] > 0
+
+
+def test_the_latency_of_syncs(bench):
+    sample = bench.measure(job="rw=write\nsize=64k\nfdatasync=1\nnumjobs=2", metric="sync.lat.p99")
+    tables = [job["sync"]["lat_ns"] for job in jobs_of(bench, sample)]
+    assert sample.value == max(int(value) for table in tables for value in table["bins"])
+    assert sample.metrics["sync.lat.mean"] == pytest.approx(sum(table["mean"] for table in tables) / 2)
+    assert sample.metrics["iops"] == sample.metrics["write.iops"] and "sync.iops" not in sample.metrics
+    assert bench.benchmark.metric == Metric("sync.lat.p99", "lower", "ns")
+
+
+def test_syncs_in_a_saved_report(tmp_path):
+    argv = ["fio", "--name=a", "--rw=write", "--size=1m", "--fsync=8", "--rate_iops=999", "--disk_util=0"]
+    both = subprocess.check_output([*argv, "--output-format=json,normal"], cwd=tmp_path, text=True)
+    start, end = both.index("{\n"), both.index("\n}\n") + 3
+    table = json.loads(both[start:end])["jobs"][0]["sync"]["lat_ns"]
+    for text in (both[start:end], both[:start] + both[end:]):
+        _, metrics = saved.parse(text)
+        assert metrics["sync.lat.mean"] == pytest.approx(table["mean"], rel=0.01)
+        assert metrics["sync.lat.p99"] == pytest.approx(table["percentile"]["99.000000"], rel=0.02)
+
+
+@pytest.mark.parametrize(
+    ("form", "fine", "failed"),
+    [("normal", "err= 0", "err=-512"), ("terse", ";a;0;0;", ";a;0;-512;"), ("json", 'r" : 0', 'r" : -512')],
+)
+def test_a_negative_error_is_named(tmp_path, form, fine, failed):
+    argv = ["fio", "--name=a", "--ioengine=null", "--size=1m", f"--output-format={form}"]
+    with pytest.raises(BadOutput, match="had error -512"):
+        saved.parse(subprocess.check_output(argv, cwd=tmp_path, text=True).replace(fine, failed))
 
 
 def test_groups_stay_apart(bench):

@@ -100,6 +100,10 @@ def test_a_command_of_the_users_decides(bench):
         "[global]\nreadwrite=rw\n[a]\nfilename=/tmp/../dev/absent9",
         "[a]\nrw=trim\ndirectory=/dev\nfilename=absent9",
         "[a]\nrw=read\n[b]\nrw=write\nfilename=file:${DISK}",
+        "fio --name=/dev/absent9 --rw=write",
+        "[absent9]\nrw=write\nfilename_format=/dev/$jobname",
+        "rw=write\ndirectory=/dev\nfilename=/absent9",
+        "read_iolog=log\nreplay_redirect=//dev/absent9",
     ],
 )
 def test_a_job_may_write_only_to_the_devices_that_are_listed(bench, job):

@@ -126,6 +126,23 @@ def test_a_job_file_written_for_another_machine(boot, tmp_path):
         ).ok
 
 
+def test_a_job_that_names_the_guests_own_disks_gets_blank_ones(boot, tmp_path):
+    job = tmp_path / "job.fio"
+    job.write_text("[a]\nrw=write\nsize=1m\nfilename=/dev/vda:/dev/vdb:/dev/vdc:/dev/vdd:/dev/vda1\n")
+    with boot({"benchmark.job": str(job), "guest.disks": {"data": {"size": "64M"}}}) as machine:
+
+        def said(script):
+            return machine.check(script, "a look").text.split()
+
+        numbers = said("stat -L -c %t:%T /dev/vda /dev/vdb /dev/vdc /dev/vdd /dev/vda1")
+        own = [name.split(":") for name in said("cat /sys/block/vda/dev /sys/block/vdb/dev")]
+        assert len(set(numbers)) == 5
+        assert not {f"{int(major):x}:{int(minor):x}" for major, minor in own} & set(numbers)
+        assert said("readlink -f /dev/vdc; echo $BISECTPERF_DISK_DATA") == ["/dev/vdc"] * 2
+        assert said("cat /sys/block/vdc/size") == [str(64 << 11)]
+        assert said("for disk in a b; do head -c 4096 /dev/vd$disk | tr -d '\\0'; done | wc -c") == ["0"]
+
+
 def test_killed_during_a_boot_and_resumed_leaves_no_qemu(demo, tmp_path):
     marker = f"test={tmp_path.name}{os.getpid()}"
     run = ["run", "-c", demo.config_file, "--good", demo.old, "--bad", demo.new]
