@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import shutil
 import time
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
+from bisectperf import preflight
 from bisectperf.bench import BENCHMARKS
 from bisectperf.build import BUILDERS, BuildContext, ready
 from bisectperf.config import Settings
@@ -27,12 +29,12 @@ class Rig:
         self.settings = settings
         self.state = state
         self._progress = progress
+        self._repository = repository
         self.benchmark = BENCHMARKS[settings.benchmark.kind](settings.benchmark, settings.folder)
         needs = self.benchmark.requirements
         arch = ARCHES[settings.arch]
-        self.guest = GUESTS[settings.guest.kind](
-            GuestContext(settings.guest, settings.folder, needs, state.private, progress, arch)
-        )
+        self._for_guest = GuestContext(settings.guest, settings.folder, needs, state.private, progress, arch)
+        self.guest = GUESTS[settings.guest.kind](self._for_guest)
         self.builder = BUILDERS[settings.build.kind](
             BuildContext(
                 settings.build,
@@ -45,6 +47,19 @@ class Rig:
             )
         )
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
+
+    def problems(self, built: bool = True) -> Iterator[preflight.Problem]:
+        """All that shows before the first build. `built` is false if every kernel is a ready-built image."""
+        if built:
+            yield from preflight.of_the_build(self.settings, self._repository)
+        yield from preflight.of_the_benchmark(self.settings, self.benchmark, self._for_guest)
+
+    def check(self, built: bool = True) -> None:
+        """Raises the first of the problems that is certain, and warns of the others."""
+        for problem in self.problems(built):
+            if not problem.unless:
+                raise problem.error
+            self._progress.note(f"Warning: {problem}.")
 
     def turn(self, subject: Subject, *, measuring: bool) -> AbstractContextManager[None]:
         """No bisection builds on this host while another measures on it."""

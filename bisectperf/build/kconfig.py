@@ -11,6 +11,8 @@ from bisectperf.config.build import BuildSettings
 from bisectperf.config.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.system import files
+from bisectperf.system.arch import ARCHES, Arch
+from bisectperf.system.repository import Repository
 
 Options = Mapping[str, str]  # by name without CONFIG_; "n" for an option that is not set
 
@@ -33,6 +35,20 @@ _TARGET = re.compile(
 )
 _LINE = re.compile(r"CONFIG_(\w+)\s*=\s*(.*)|#\s*CONFIG_(\w+) is not set")
 _NAMED_AT_MOST = 12
+# The option that each architecture sets. User-mode Linux sets X86_64 too, so it comes first.
+_ARCH_OPTIONS = {
+    **{"UML": "um", "X86_64": "x86_64", "X86_32": "i386", "PPC": "powerpc", "SUPERH": "sh"},
+    **{name.upper(): name for name in ("arm64", "arm", "riscv", "s390", "mips", "loongarch", "sparc")},
+    **{name.upper(): name for name in ("alpha", "arc", "csky", "ia64", "m68k", "parisc", "xtensa")},
+}
+# What `make savedefconfig` writes lacks that option, but has several that begin like this.
+_ARCH_PREFIXES = {
+    "x86_64": ("X86_",),
+    "arm64": ("ARM64_", "ARM_"),
+    "powerpc": ("PPC_",),
+    "riscv": ("RISCV_",),
+    "s390": ("S390_",),
+}
 
 
 @dataclass(frozen=True)
@@ -118,6 +134,33 @@ def make_recipe(settings: BuildSettings, folder: Path, forced: Options) -> Recip
     wanted |= {name.removeprefix("CONFIG_"): _spell(value) for name, value in settings.options.items()}
     name = Path(settings.config).name or "the default config"
     return Recipe(name, target, base, shipped, wanted, forced)
+
+
+def check_arch(recipe: Recipe, arch: Arch, repository: Repository) -> None:
+    """`make oldconfig` would drop another architecture's options and build some other kernel."""
+    # A fragment may be written for several architectures, so it counts only if the base names none.
+    named = _arches_in(recipe.base) or _arches_in(recipe.wanted)
+    if recipe.target.endswith("_defconfig"):
+        listing = repository.git.run("ls-tree", "-r", "--name-only", "--full-tree", "HEAD", "arch").text
+        folders = re.findall(rf"^arch/(\w+)/configs/{re.escape(recipe.target)}$", listing, re.MULTILINE)
+        x86 = "i386" if recipe.target == "i386_defconfig" else "x86_64"
+        named = [x86 if folder == "x86" else folder for folder in folders]
+    elif not named:
+        counts = {
+            name: sum(value == "y" and option.startswith(starts) for option, value in recipe.base.items())
+            for name, starts in _ARCH_PREFIXES.items()
+        }
+        named = [] if counts[arch.name] else [name for name, count in counts.items() if count > 2]
+    if named and (arch.name not in named or named[0] == "um"):
+        other = f"Set `arch: {named[0]}`, or give" if named[0] in ARCHES else "Give"
+        raise UsageError(
+            f"the kernel config ({recipe.name}) is for {named[0]}, and the kernel is built for {arch.name}",
+            f"{other} a config for {arch.name}.",
+        )
+
+
+def _arches_in(options: Options) -> list[str]:
+    return [name for option, name in _ARCH_OPTIONS.items() if options.get(option) == "y"]
 
 
 def read(path: Path) -> dict[str, str]:

@@ -57,6 +57,8 @@ def _set_up(settings: Settings) -> Iterator[Finding]:
         if not (yield from _attempt(benchmark)):
             return
         with contextlib.closing(rigs[0]) as rig:
+            for problem in rig.problems():
+                yield Finding("warning" if problem.unless else "problem", str(problem), problem.error.hint)
             builds = yield from _attempt(lambda: _build(rig, repository))
             boots = yield from _attempt(lambda: f"guest: {'; '.join([settings.guest.kind, *_versions(rig)])}")
     if builds and settings.build.kind == "kbuild" and not settings.build.prefix:

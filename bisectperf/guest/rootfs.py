@@ -54,6 +54,13 @@ def root_image(programs: Iterable[str]) -> Path:
     return image
 
 
+def program_names(programs: Iterable[str]) -> set[str]:
+    """All that the image with these programs can run by name."""
+    found = host.require_programs([*PROGRAMS, *programs])
+    interpreters = filter(None, map(_interpreter, found.values()))
+    return {Path(name).name for name in (*found, *interpreters)} | _applets(found["busybox"])
+
+
 @contextlib.contextmanager
 def workshop(name: str = "draft") -> Iterator[Path]:
     """An empty folder beside the cached images. One process uses it at a time."""

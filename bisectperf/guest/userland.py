@@ -49,6 +49,12 @@ class Userland:
             inputs["guest's image"] = self._own_image_stamp(self._settings.image)
         return inputs
 
+    def program_names(self) -> set[str] | None:
+        """None if only a boot can tell."""
+        if self._uses_debian or self._settings.image:
+            return None
+        return rootfs.program_names([*self._from_host, *self._extra.values()])
+
     def choose(self) -> GuestChoice:
         """Make the images, and say what is in them."""
         self.root  # noqa: B018
