@@ -18,6 +18,7 @@ from bisectperf.bisection.opening import Order
 from bisectperf.errors import BisectperfError, HostError, UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.journal.state import DEFAULT_FOLDER
+from bisectperf.model import Better
 
 __all__ = [
     "BisectperfError",
@@ -35,7 +36,7 @@ AnyPath = str | PathLike[str]
 
 
 def bisect(
-    good: str,
+    good: str | Sequence[str],
     bad: str,
     *,
     config: AnyPath | None = None,
@@ -43,11 +44,16 @@ def bisect(
     state: AnyPath = DEFAULT_FOLDER,
     restart: bool = False,
     listener: Listener | None = None,
+    better: Better | None = None,
+    pattern: str = "",
 ) -> Trail:
     """Bisect, or resume. `settings` are by dotted config key, and win over the config file."""
     if not (good and bad):
         raise UsageError("a bisection needs both ends")
-    order = replace(_order(config, settings, restart), good=good, bad=bad)
+    if not isinstance(bad, str):
+        raise UsageError("a bisection has one bad commit, though it may have several good ones")
+    goods = (good,) if isinstance(good, str) else tuple(good)
+    order = replace(_order(config, settings, restart, better, pattern), good=goods, bad=bad)
     return bisecting.bisect(_state(state), order, listener)
 
 
@@ -59,11 +65,16 @@ def compare(
     state: AnyPath = DEFAULT_FOLDER,
     restart: bool = False,
     listener: Listener | None = None,
+    better: Better | None = None,
+    pattern: str = "",
+    until_decided: bool = False,
 ) -> Trail:
     """Measure revisions side by side, under the variants in `compare.each`."""
     if isinstance(revisions, str) or not revisions:
         raise UsageError("a comparison needs a list of revisions")
-    order = replace(_order(config, settings, restart), revisions=tuple(revisions))
+    if until_decided:
+        settings = {**(settings or {}), "compare.until_decided": True}
+    order = replace(_order(config, settings, restart, better, pattern), revisions=tuple(revisions))
     return comparing.compare(_state(state), order, listener)
 
 
@@ -72,19 +83,30 @@ def read(state: AnyPath = DEFAULT_FOLDER) -> Trail:
     return _state(state).read()
 
 
-def report(format: str = "text", state: AnyPath = DEFAULT_FOLDER) -> bytes:
+def report(format: str = "text", state: AnyPath = DEFAULT_FOLDER, *, better: Better | None = None) -> bytes:
     """A report in one of the formats of the `report` command. All but a bundle are UTF-8."""
     if format not in reports.FORMATS:
         raise UsageError(f"there is no format {format!r}", f"There are: {', '.join(reports.FORMATS)}.")
-    return reports.render(format, read(state))
+    if better not in (None, "higher", "lower"):
+        raise UsageError(f"better is {better!r}", "It is 'higher' or 'lower'.")
+    return reports.render(format, read(state), better)
 
 
 def _state(folder: AnyPath) -> State:
     return State(Path(folder).expanduser().absolute())
 
 
-def _order(config: AnyPath | None, settings: Mapping[str, Any] | None, restart: bool) -> Order:
+def _order(
+    config: AnyPath | None,
+    settings: Mapping[str, Any] | None,
+    restart: bool,
+    better: Better | None,
+    pattern: str,
+) -> Order:
     keys = {
         key: str(value) if isinstance(value, PathLike) else value for key, value in (settings or {}).items()
+    }
+    keys |= {
+        key: value for key, value in (("benchmark.better", better), ("benchmark.pattern", pattern)) if value
     }
     return Order(config_file=Path(config).expanduser() if config else None, overrides=keys, restart=restart)

@@ -11,6 +11,7 @@ Stage = Literal["patch", "build", "boot", "benchmark", "timeout"]
 Action = Literal["retry", "skip", "slow", "stop"]
 Side = Literal["old", "new"]
 Word = Literal["old", "new", "skip", "unknown"]
+Verdict = Literal["different", "same", "undecided"]
 
 
 @dataclass(frozen=True, order=True)
@@ -62,6 +63,11 @@ class Start:
     # commits of the first and the last.
     subjects: tuple[Subject, ...] = ()
     names: dict[str, str] = field(default_factory=dict)  # of their commits and images, as the user spelt them
+    # Nobody has stated `better`, and the metric is a command's number. The search needs a direction, but no
+    # report may then call a change good or bad. None only on disk, in the journals of earlier releases.
+    assumed: bool | None = None
+    swapped: bool = False  # the user called the newer end good
+    also_old: dict[str, str] = field(default_factory=dict)  # the further good commits, with their names
 
     @property
     def given(self) -> tuple[Subject, ...]:
@@ -209,6 +215,20 @@ class Comparison:
     baseline: Subject
     change: Estimate  # the subject over the baseline, minus 1
     real: bool  # whether the difference is more than noise, given how many comparisons are made
+    min_change: float | None = None  # the smallest difference that was looked for
+    same_binary: bool = False  # the kernel, the guest and the benchmark are those of the baseline
+
+    @property
+    def within(self) -> float | None:
+        """Where the runs rule out a difference that matters: the size which none exceeds."""
+        reach = max(-self.change.low, self.change.high)
+        return self.min_change if self.min_change and reach < self.min_change and not self.real else None
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.real:
+            return "different"
+        return "same" if self.same_binary or self.within else "undecided"
 
 
 @dataclass(frozen=True)
@@ -217,7 +237,7 @@ class Summary:
 
     outcome: Outcome = "unfinished"
     phase: str = "ends"
-    improved: bool | None = None  # whether the new end is the better one, once that is known
+    improved: bool | None = None  # whether the new end is the better one by `Start.better`, once known
     change: Estimate | None = None  # the new end over the old end, minus 1
     noise: float | None = None  # relative spread from run to run
     detectable: float | None = None  # for "no difference": the smallest change that would have shown

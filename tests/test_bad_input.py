@@ -34,6 +34,19 @@ ENDS = ["--good", "c0", "--bad", "c4"]
         ([*ENDS, "--set", "build.kind=kbuild", "--set", "build.command="], "not a kernel tree"),
         ([*ENDS, "--", "nowhere"], "no commit between the ends touches nowhere"),
         ([*ENDS, "--", "--all"], "touches --all"),
+        ([*ENDS, "--bad", "c3"], "--bad takes one value, but is given 'c4' and 'c3'"),
+        ([*ENDS, "--new=c3"], "--bad takes one value"),
+        ([*ENDS, "--command", "a", "--command", "b"], "--command takes one value"),
+        ([*ENDS, "-c", "a", "--config", "b"], "--config takes one value"),
+        ([*ENDS, "--state", "a", "--state", "b"], "--state takes one value"),
+        ([*ENDS, "--set", "notify=a", "--set", "notify=b"], "notify is given twice"),
+        ([*ENDS, "--better", "lower", "--set", "benchmark.better=higher"], "benchmark.better is given twice"),
+        ([*ENDS, "--better", "faster"], "is not one of 'higher', 'lower'"),
+        ([*ENDS, "--pattern", "[0-9]+"], "command line: benchmark.pattern"),
+        ([*ENDS, "--variant", "guest.memroy=1G"], "command line: unknown key `guest.memroy`"),
+        ([*ENDS, "--good", "c9"], "no commit named 'c9'"),
+        ([*ENDS, "--good", "c5"], "c5 and c4 are unrelated"),
+        (["--good", "c0", "--good", "c4", "--bad", "c2"], "c4 contains the bad commit c2"),
         (["--from-log", "noise"], "holds no verdict"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -45,6 +58,12 @@ def test_run_refuses(project, args, message):
     assert (ended.status, ended.out) == (2, "")
     assert message in ended.err
     assert not planted.counted("builds") and not (planted.folder / ".bisectperf").exists()
+
+
+def test_the_same_value_twice_is_no_conflict(project):
+    planted = project(parents=line(4), culprit=2)
+    twice = ["--bad", "c4", "--good", "c0", "--tree", "tree", "--set", "tree=tree"]
+    assert planted("run", *ENDS, *twice, "--dry-run").status == 0
 
 
 def test_a_shallow_clone_is_named_as_the_cause(project):

@@ -105,3 +105,83 @@ def test_on_a_drifting_host_intervals_cover_and_false_alarms_are_rare():
         covered += sum(one.change.low < 0 < one.change.high for one in plan.summary.comparisons)
     assert alarms / 300 < 0.08
     assert 0.92 < covered / 900 < 0.98
+
+
+def subjects_of(planted):
+    return planted.report()["subjects"][1:]
+
+
+def test_too_few_runs_are_undecided_and_more_decide(project):
+    planted = project(parents=line(4), culprit=3)
+    ended = planted("compare", "c0", "c1", "c4", "--runs", "2", "--set", "search.min_change=2%")
+    assert ended.status == 0 and "c1: undecided" in ended.out and "resume --until-decided" in ended.out
+    first = subjects_of(planted)[0]
+    assert (first["real"], first["verdict"], first["within"]) == (False, "undecided", None)
+    for name in ("markdown", "email", "html", "csv"):
+        assert "undecided" in planted("report", "--format", name).out
+
+    ended = planted("resume", "--until-decided")
+    assert ended.status == 0 and "c1: no difference larger than 2%." in ended.out
+    assert "undecided" not in ended.out
+    assert [(one["real"], one["verdict"], one["within"]) for one in subjects_of(planted)] == [
+        (False, "same", 0.02),
+        (True, "different", None),
+    ]
+    runs = planted.counted("runs")
+    assert len(runs) == 3 * runs.count(planted.ids[0]) < 60
+    assert planted("resume").status == 0 and planted.counted("runs") == runs
+    assert "--until-decided" in planted.report()["repeat"][0]
+
+
+@pytest.mark.parametrize(("key", "runs"), [("search.max_runs=13", 12), ("search.max_time=1ms", 10)])
+def test_a_budget_ends_the_further_rounds(project, key, runs):
+    planted = project(parents=line(4), culprit=3, config={"search": {"min_change": "0.001%"}})
+    ended = planted("compare", "c0", "c1", "--until-decided", "--set", key)
+    assert ended.status == 4 and f"Raise {key.partition('=')[0]}" in " ".join(ended.out.split())
+    assert len(planted.counted("runs")) == runs
+
+
+def test_the_same_binary_is_called_so_unless_the_settings_differ(project):
+    build = {"command": 'cp -r speed "$BISECTPERF_ARTIFACTS"'}
+    planted = project(parents=line(4), culprit=3, config={"build": build, "variants": VARIANTS})
+    ended = planted("compare", "c0", "c1", "--each", "plain", "--each", "doubled", "--until-decided")
+    assert ended.status == 0 and "c1 plain: the same binary as the baseline" in ended.out
+    assert [(one["name"], one["same_binary"], one["verdict"]) for one in subjects_of(planted)] == [
+        ("c0 doubled", False, "different"),
+        ("c1 plain", True, "same"),
+        ("c1 doubled", False, "different"),
+    ]
+
+
+def test_a_variant_without_a_name_takes_a_list(project):
+    planted = project(parents=line(1), culprit=1, config={"benchmark": {"before_run": "echo x >> notes"}})
+    each = ["--each", "benchmark.before_run=[]", "--each", "benchmark.before_run=[echo a >> notes, true]"]
+    assert planted("compare", "c0", *each, "--each", "build.patches=[]", "--runs", "2").status == 0
+    assert sorted(planted.counted("notes")) == ["a", "a", "x", "x"]
+
+
+def until_decided(rng, change, noise, max_runs):
+    """The last comparison of a simulated run."""
+    subjects, samples = [Subject("a"), Subject("b")], []
+    planner = SideBySide(subjects, 3, 0.01, until_decided=True, max_runs=max_runs)
+    while (plan := planner.plan(Evidence(samples))).requests:
+        for request in plan.requests:
+            value = math.exp(rng.gauss(0, noise)) * (1 + change * (request.subject == subjects[1]))
+            samples.append(Sample(request.subject, "", "", "", len(samples), request.purpose, value))
+    return plan.summary.comparisons[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "noise", "verdict", "least", "most"),
+    [
+        (0, 0.2, "different", 0, 0.05),  # a plain t-test at each of these looks errs in a quarter of them
+        (0.0101, 0.005, "same", 0, 0.025),
+        (0, 0.005, "same", 0.95, 1),
+        (0.1, 0.05, "different", 0.95, 1),
+    ],
+)
+def test_error_rates_of_looking_after_every_round(change, noise, verdict, least, most):
+    rng = random.Random(0)
+    found = [until_decided(rng, change, noise, max_runs=60) for _ in range(200)]
+    assert least <= sum(one.verdict == verdict for one in found) / 200 <= most
+    assert sum(one.change.low < change < one.change.high for one in found) / 200 >= 0.95

@@ -9,7 +9,8 @@ from typing import Literal
 
 from bisectperf.bisection import inputs
 from bisectperf.bisection.evidence import evidence_of, goal_of
-from bisectperf.bisection.history import End, count_suspects, order_ends, read_history, with_suspects
+from bisectperf.bisection.goods import Goods, choose_ends
+from bisectperf.bisection.history import End, count_suspects, read_history, with_suspects
 from bisectperf.bisection.loop import Listener, Loop
 from bisectperf.bisection.opening import Opening, Order
 from bisectperf.bisection.takeover import Takeover, take_over
@@ -66,56 +67,66 @@ def _open(state: State, order: Order, listener: Listener) -> Iterator[tuple[Loop
 
 
 def examine(opening: Opening, listener: Listener) -> tuple[Start, Rig, History, list[Mark]]:
-    """Check the question and all that it needs. The marks are those of a log that is taken over."""
+    """Check the question and all that it needs. The marks are those of a log and of further good commits."""
     order = opening.order
-    repository, earlier = opening.repository.check(), opening.earlier
+    repository, earlier = opening.checked_repository(), opening.earlier
     earlier = None if earlier and earlier.start.subjects else earlier
     log = take_over(repository, order.from_log) if order.from_log else None
     if log:
         opening.order = replace(order, overrides={**log.overrides(opening.settings()), **order.overrides})
     settings = opening.settings()
     check_terms(repository, settings.terms.old, settings.terms.new)
-    old, new = _ends(repository, order, log, earlier, listener)
+    old, new, also_old = _ends(repository, order, log, earlier.start if earlier else None, listener)
     first_parent, paths = settings.search.first_parent, settings.search.paths
     history = read_history(repository, old.commit, new.commit, first_parent, paths)
     history = with_suspects(repository, history, first_parent, settings.search.suspects)
+    goods = Goods(repository, history, first_parent)
     rig = opening.rig(settings)
     rig.builder.cover([old.commit, new.commit])
     start = opening.start(
         rig,
         old,
         new,
-        commits=count_suspects(history),
+        commits=count_suspects(history, goods.ruled_out(also_old)),
         first_parent=first_parent,
         paths=paths,
         inputs=inputs.gather(rig),
+        swapped=earlier.start.swapped if earlier and order.resumes else old.name == order.bad,
+        also_old=also_old,
     )
-    same = earlier and (earlier.start.old, earlier.start.new) == (start.old, start.new)
-    marks = log.marks(earlier.ever_marked if earlier and same else set()) if log else []
-    return start, rig, history, marks
+    same = opening.continued if earlier and earlier.start.given == start.given else None
+    marks = log.marks(same.ever_marked if same else set()) if log else []
+    return start, rig, history, marks + goods.marks(start, same.start if same else None)
 
 
 def _ends(
-    repository: Repository, order: Order, log: Takeover | None, earlier: Trail | None, listener: Listener
-) -> tuple[End, End]:
+    repository: Repository, order: Order, log: Takeover | None, earlier: Start | None, listener: Listener
+) -> tuple[End, End, dict[str, str]]:
+    """The old end, the new end, and the further good commits with their names."""
+    pinned: dict[str, str] = {}
     if earlier:
-        start = earlier.start
-        pinned = End(start.old_name, start.old), End(start.new_name, start.new)
-        if order.resumes or {order.good, order.bad} == {start.old_name, start.new_name}:
-            for end in pinned:
-                repository.resolve(end.commit)
-                if not order.resumes and repository.find(end.name) != end.commit:
-                    listener.note(f"{end.name} has moved; this bisection stays with {end.commit[:12]}.")
-            return pinned
-    ends = []
-    for flag, name, logged in (
-        ("--good", order.good, log and log.old),
-        ("--bad", order.bad, log and log.new),
-    ):
-        if name:
-            ends.append(End(name, repository.resolve(name)))
-        elif logged:
-            ends.append(End(logged[:12], logged))
-        else:
+        ends = End(earlier.old_name, earlier.old), End(earlier.new_name, earlier.new)
+        if order.resumes:
+            for commit in (earlier.old, earlier.new, *earlier.also_old):
+                repository.resolve(commit)
+            return *ends, earlier.also_old
+        if {end.name for end in ends} <= {*order.good, order.bad}:
+            pinned = {name: commit for commit, name in earlier.also_old.items()} | dict(ends)
+
+    def named(name: str) -> End:
+        end = End(name, repository.resolve(pinned.get(name, name)))
+        if name in pinned and repository.find(name) != end.commit:
+            listener.note(f"{name} has moved; this bisection stays with {end.commit[:12]}.")
+        return end
+
+    def logged(flag: str, commit: str | None) -> End:
+        if not commit:
             raise UsageError(f"{flag} is missing", f"A bisection needs both ends. Add {flag} REV.")
-    return order_ends(repository, *ends)
+        return End(commit[:12], commit)
+
+    goods = [named(name) for name in dict.fromkeys(order.good)] or [logged("--good", log.old if log else "")]
+    bad = named(order.bad) if order.bad else logged("--bad", log.new if log else "")
+    if earlier and len(goods) == 1 and pinned:  # the order of ends on two branches is pinned too
+        return *ends, {}
+    old, new = choose_ends(repository, goods, bad, earlier.old if earlier else "")
+    return old, new, {good.commit: good.name for good in goods if good.commit not in (old.commit, new.commit)}

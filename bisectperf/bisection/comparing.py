@@ -9,7 +9,7 @@ from pathlib import Path
 from bisectperf.bisection import inputs
 from bisectperf.bisection.history import End
 from bisectperf.bisection.loop import Listener
-from bisectperf.bisection.opening import Opening, Order
+from bisectperf.bisection.opening import Opening, Order, assumes_direction
 from bisectperf.build import ready
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
@@ -37,7 +37,7 @@ def compare(state: State, order: Order, listener: Listener | None = None) -> Tra
             gathered |= {name + suffix: value for name, value in inputs.gather(rig, bool(commits)).items()}
         ends = [End(name, kernel.commit) for name, kernel in kernels.items()]
         start = opening.start(
-            next(iter(rigs.values())),
+            min(rigs.values(), key=assumes_direction),  # one variant may state it for all
             ends[0],
             ends[-1],
             commits=len(commits),
@@ -46,12 +46,22 @@ def compare(state: State, order: Order, listener: Listener | None = None) -> Tra
             names={kernel.commit or kernel.image: name for name, kernel in kernels.items()},
         )
         # There is nothing to skip to, so what failed gets another chance in each sitting.
-        failed = tuple(failure.subject for failure in opening.earlier.failures) if opening.earlier else ()
+        failed = tuple(failure.subject for failure in opening.continued.failures) if opening.continued else ()
         loop = opening.begin(start, rigs, [Pardon(failed, "tried again")] if failed else [])
 
         from bisectperf.search.side_by_side import SideBySide
 
-        loop.run(SideBySide(subjects, settings.compare.runs, settings.search.min_change, start.seed))
+        planner = SideBySide(
+            subjects,
+            settings.compare.runs,
+            settings.search.min_change,
+            start.seed,
+            until_decided=settings.compare.until_decided,
+            max_runs=settings.search.max_runs,
+            max_seconds=settings.search.max_time,
+            conditions={variant: inputs.conditions(rig) for variant, rig in rigs.items()},
+        )
+        loop.run(planner)
         return loop.trail
 
 
@@ -63,6 +73,8 @@ def _kernels(opening: Opening) -> dict[str, Subject]:
         pinned = {start.names[one.commit or one.image]: replace(one, variant="") for one in start.subjects}
         unfinished = earlier.summary.outcome == "unfinished"
         if order.resumes or (unfinished and tuple(pinned) == order.revisions):
+            for commit in filter(None, (one.commit for one in pinned.values())):
+                opening.checked_repository().resolve(commit)
             return pinned
     kernels: dict[str, Subject] = {}
     for name in order.revisions:
@@ -88,5 +100,8 @@ def _rigs(opening: Opening) -> dict[str, Rig]:
     }
     metrics = {(rig.benchmark.metric.name, rig.benchmark.metric.better) for rig in rigs.values()}
     if len(metrics) > 1:
-        raise UsageError("the variants have different metrics, so they cannot be compared", "Use --metric.")
+        raise UsageError(
+            "the variants have different metrics or directions, so they cannot be compared",
+            "Choose one for all, with --set benchmark.metric=NAME and --better.",
+        )
     return rigs or {"": opening.rig(settings)}

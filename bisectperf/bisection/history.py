@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -15,6 +15,15 @@ from bisectperf.system.repository import UNSHALLOW, Repository
 class End(NamedTuple):
     name: str
     commit: str
+
+
+def check_moved(repository: Repository, command: str) -> None:
+    """For a repository that a journal names, where neither the current folder nor the config has the say."""
+    if not repository.path.is_dir():
+        raise UsageError(
+            f"the repository {repository.path} is not there",
+            f"If it has moved, name its new place: {command}",
+        )
 
 
 def order_ends(repository: Repository, good: End, bad: End) -> tuple[End, End]:
@@ -71,10 +80,9 @@ def with_suspects(
     return replace(history, priors=[prior * (weight if one in touching else 1) for one, prior in weighted])
 
 
-def count_suspects(history: History) -> int:
-    if history.priors is None:
-        return len(history.commits) - history.outside
-    return sum(prior > 0 for prior in history.priors[history.outside :])
+def count_suspects(history: History, ruled_out: Collection[str] = ()) -> int:
+    weighted = list(zip(history.commits, history.priors or [1.0] * len(history.commits), strict=True))
+    return sum(prior > 0 and commit not in ruled_out for commit, prior in weighted[history.outside :])
 
 
 def _touching(repository: Repository, old: str, new: str, walk: list[str], paths: Sequence[str]) -> set[str]:

@@ -31,10 +31,18 @@ def gather(rig: Rig, built: bool = True) -> dict[str, str]:
     return inputs | (rig.builder.inputs() if built else {}) | rig.guest.inputs() | rig.benchmark.inputs()
 
 
+def conditions(rig: Rig) -> str:
+    """All but the build: where this and the kernel are equal, the same thing is measured."""
+    found = {name: value for name, value in gather(rig, built=False).items() if not name.startswith("build.")}
+    return json.dumps(found, sort_keys=True)
+
+
 def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
     found = []
     for name in dict.fromkeys([*before, *now]):
         old, new = before.get(name, "the default"), now.get(name, "the default")
+        if name == "metric":  # which way is better changes no sample
+            old, new = (re.sub(r" \(\w+ is better\)$", "", text) for text in (old, new))
         if old != new:
             is_hash = any(re.fullmatch(r"[0-9a-f]{64}", value) for value in (old, new))
             found.append(f"the {name} has changed" if is_hash else f"{name} was {old} and is now {new}")

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from bisectperf.bisection.history import check_moved
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import Mark, Word
@@ -13,14 +15,18 @@ from bisectperf.system.repository import Repository
 _DESCRIBED_AT_MOST = 200
 
 
-def mark(state: State, word: str, revisions: Sequence[str]) -> Mark:
+def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = None) -> Mark:
     """Works while a run is going on, which takes the mark up at its next step."""
     with state.open() as journal:
         trail, start = journal.trail, journal.trail.start
         if start.subjects:
             raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")
         meaning = _meaning(trail, word)
-        repository = Repository(Path(start.tree)).check()
+        repository = Repository(tree or Path(start.tree))
+        check_moved(
+            repository, shlex.join(["bisectperf", "mark", word, *revisions]) + f"{state.flag} --tree DIR"
+        )
+        repository.check()
         ends: dict[str, Word] = {start.old: "old", start.new: "new"}
         commits: list[str] = []
         for revision in revisions:
@@ -49,11 +55,13 @@ def mark(state: State, word: str, revisions: Sequence[str]) -> Mark:
 def _meaning(trail: Trail, word: str) -> Word:
     words: dict[str, Word] = {"old": "old", "new": "new", "skip": "skip", "unknown": "unknown"}
     words |= {trail.terms.old: "old", trail.terms.new: "new"}
+    if trail.start.assumed and word in ("broken", "fixed"):  # the user may know what a report cannot say
+        words.setdefault(word, "old" if word == "broken" else "new")
     if word not in words:
         raise UsageError(f"{word!r} is not a term of this bisection", f"Use one of: {', '.join(words)}.")
     sitting = trail.sittings[-1]
     chosen = word in ("old", "new", "skip", "unknown", sitting.term_old, sitting.term_new)
-    if not chosen and trail.summary.improved is None:
+    if not (chosen or trail.start.assumed) and trail.summary.improved is None:
         raise UsageError(
             f"until the ends are measured, it is not known which of them is {word}", "Use `old` or `new`."
         )

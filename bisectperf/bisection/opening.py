@@ -13,12 +13,12 @@ from typing import Any
 
 from bisectperf import __version__, config, executors
 from bisectperf.bisection import inputs
-from bisectperf.bisection.history import End
+from bisectperf.bisection.history import End, check_moved
 from bisectperf.bisection.loop import Listener, Loop
 from bisectperf.errors import UsageError
 from bisectperf.guest import leftovers
 from bisectperf.guest.base import LEFTOVERS
-from bisectperf.journal import Journal, State, Trail
+from bisectperf.journal import Journal, State, Trail, direction
 from bisectperf.model import Mark, Pardon, Sitting, Start
 from bisectperf.system import files, host
 from bisectperf.system.repository import Repository
@@ -29,7 +29,7 @@ from bisectperf.trial import Rig
 class Order:
     """What the user asked for. With no ends, log or revisions, it is to resume."""
 
-    good: str = ""
+    good: tuple[str, ...] = ()
     bad: str = ""
     config_file: Path | None = None
     overrides: Mapping[str, Any] = field(default_factory=dict)  # by dotted config key
@@ -55,6 +55,8 @@ class Opening:
         if self._locked:
             _clear_up(state, self.earlier, listener)
         self.order = order
+        # What a new journal goes on from. `resume --restart` takes only the question from the earlier one.
+        self.continued = None if order.restart else self.earlier
         self._last = self.earlier.sittings[-1] if self.earlier and order.resumes else None
         if self._last:
             path = Path(self._last.config_file) if self._last.config_file else None
@@ -65,6 +67,11 @@ class Opening:
                 listener.note(f"{path} is gone, so the settings are those in the journal.")
         tree = Path(self.earlier.start.tree) if self.earlier and order.resumes else Path.cwd()
         self.repository = Repository(self.settings().tree or tree)
+
+    def checked_repository(self) -> Repository:
+        if self.order.resumes:
+            check_moved(self.repository, f"bisectperf resume{self._state.flag} --tree DIR")
+        return self.repository.check()
 
     def settings(self, more: Mapping[str, Any] | None = None) -> config.Settings:
         """A resume reads the config file again, so that a raised budget or time-out takes effect."""
@@ -79,7 +86,7 @@ class Opening:
         return self._stack.enter_context(contextlib.closing(rig))
 
     def start(self, rig: Rig, old: End, new: End, **more: Any) -> Start:
-        metric = rig.benchmark.metric
+        metric, assumed = rig.benchmark.metric, assumes_direction(rig)
         return Start(
             id=uuid.uuid4().hex,
             tree=os.path.normpath(self.repository.path),
@@ -88,7 +95,8 @@ class Opening:
             old_name=old.name,
             new_name=new.name,
             metric=metric.name,
-            better=metric.better,
+            better=direction.guess(metric.name) if assumed else metric.better,
+            assumed=assumed,
             unit=metric.unit,
             seed=int(files.digest(old.commit, new.commit)[:8], 16),
             **more,
@@ -96,7 +104,7 @@ class Opening:
 
     def begin(self, start: Start, rigs: Mapping[str, Rig], records: Sequence[Mark | Pardon] = ()) -> Loop:
         """`rigs` is by variant. The records go into the journal together with the start."""
-        state, earlier = self._state, self.earlier
+        state, earlier = self._state, self.continued
         same = earlier is not None and _question(earlier.start) == _question(start)
         if earlier:
             start = _continued(state, earlier, start) if same else _unless_in_use(state, earlier, start)
@@ -112,7 +120,7 @@ class Opening:
             self._stack.callback(rig.close)  # in good order, before the lock's release ends what is left
         journal = self._stack.enter_context(Journal(state.journal_file))
         marked = (commit for record in records if isinstance(record, Mark) for commit in record.commits)
-        commits = dict.fromkeys([*_commits(start), *marked])
+        commits = dict.fromkeys([*_commits(start), *start.also_old, *marked])
         journal.append(
             *([] if journal.trail.starts[-1:] == [start] else [start]),
             sitting,
@@ -122,6 +130,12 @@ class Opening:
         self._listener.opened(journal.trail, same)
         loop = Loop(state, journal, self.repository, rigs, self._listener)
         return self._stack.enter_context(contextlib.closing(loop))
+
+
+def assumes_direction(rig: Rig) -> bool:
+    """Whether the metric is a command's number, and the settings do not say which way is better."""
+    benchmark = rig.settings.benchmark
+    return not benchmark.better and (benchmark.kind == "command" or rig.benchmark.metric.from_command)
 
 
 def _clear_up(state: State, earlier: Trail | None, listener: Listener) -> None:
@@ -156,6 +170,8 @@ def _has_results(trail: Trail) -> bool:
 def _continued(state: State, earlier: Trail, start: Start) -> Start:
     changes = inputs.differences(earlier.start.inputs, start.inputs)
     if not changes:
+        if start.assumed and not earlier.start.assumed:  # once stated, the direction holds
+            start = replace(start, better=earlier.start.better, assumed=False)
         return replace(start, id=earlier.start.id)
     if _has_results(earlier):
         raise UsageError(
@@ -171,7 +187,8 @@ def _unless_in_use(state: State, earlier: Trail, start: Start) -> Start:
         kind = "comparison" if earlier.start.subjects else "bisection"
         raise UsageError(
             f"{state.folder} holds another {kind}, of {earlier.start.old_name}..{earlier.start.new_name}",
-            "`bisectperf resume` goes on with it. --restart sets it aside, and --state keeps both.",
+            f"`bisectperf resume{state.flag}` goes on with it. "
+            "--restart sets it aside, and --state keeps both.",
         )
     return start
 

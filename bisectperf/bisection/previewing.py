@@ -27,6 +27,7 @@ _SHELL = "command -v bash > /dev/null && exec bash; exec sh"
 class Preview:
     start: Start
     ends: tuple[Commit, Commit]
+    also_old: tuple[Commit, ...]
     bases: tuple[str, ...]  # the merge bases, where the old end is no ancestor of the new one
     merges: int
     build: list[str]
@@ -43,7 +44,7 @@ def preview(order: Order, listener: Listener) -> Preview:
     with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder, contextlib.ExitStack() as stack:
         opening = Opening(stack, State(Path(folder)), order, listener)
         start, rig, history, _ = examine(opening, listener)
-        old, new = opening.repository.describe([start.old, start.new])
+        old, new, *also_old = opening.repository.describe([start.old, start.new, *start.also_old])
         shape = rig.settings.benchmark
         steps = [("once a boot", shape.setup), ("before each run", shape.before_run)]
         steps += [("each run", (rig.benchmark.describe(),)), ("after each run", (shape.metric_command,))]
@@ -51,6 +52,7 @@ def preview(order: Order, listener: Listener) -> Preview:
         return Preview(
             start,
             (old, new),
+            tuple(also_old),
             tuple(history.bases),
             sum(len(parents) > 1 for parents in history.parents),
             rig.builder.describe(start.old),

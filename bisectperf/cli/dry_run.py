@@ -16,6 +16,9 @@ def describe(preview: Preview) -> str:
             ("Old", "New"), (start.old_name, start.new_name), preview.ends, strict=True
         )
     ]
+    for commit in preview.also_old:
+        name = start.also_old[commit.id]
+        lines.append(text.shorten(f"Also old {commit.id[:12]}  {name}: {words.one_line(commit.subject)}"))
     if preview.bases:
         bases = words.listing([base[:12] for base in preview.bases])
         lines.append(f"The ends have parted at {bases}, which will be measured too.")
@@ -25,7 +28,8 @@ def describe(preview: Preview) -> str:
     lines += [
         f"{commits} could be the culprit; the range has {merges}.",
         f"Expect about {words.count(preview.steps, 'step')}, besides the ends, confirmation and revert.",
-        f"{start.metric} decides, and {start.better} is better.",
+        f"{start.metric} decides, and {words.direction_of(start)}.",
+        *["State the direction with --better higher or --better lower."] * bool(start.assumed),
     ]
     for heading, commands in (
         ("Build", preview.build),

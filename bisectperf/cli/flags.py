@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -28,6 +29,35 @@ def _together(*decorators: Decorator) -> Decorator:
     return apply
 
 
+class Command(click.Command):
+    """Refuses two values for a flag that takes one, where click would let the last win."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        if ctx.resilient_parsing:
+            return rest
+        params = [copy.copy(param) for param in self.params]
+        singles = [
+            one for one in params if isinstance(one, click.Option) and not (one.multiple or one.is_flag)
+        ]
+        for option in singles:
+            option.multiple = True
+        values, _, _ = click.Command(self.name, params=params).make_parser(ctx).parse_args(given)
+        if any(map(_is_bundled, values.get("config", ()))):
+            return rest
+        for option in singles:
+            if len(own := list(dict.fromkeys(values.get(option.name or "", ())))) > 1:
+                flag = next(name for name in option.opts if name.startswith("--"))
+                raise click.UsageError(f"{flag} takes one value, but is given {own[0]!r} and {own[1]!r}", ctx)
+        return rest
+
+
+def _is_bundled(config: str | None) -> bool:
+    """A bundle's repeat.sh puts the user's flags after its own, so that they win."""
+    return bool(config) and (absolute(config or "").parent.parent / "repeat.sh").is_file()
+
+
 def complete_revision(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     from bisectperf.system.git import Git
 
@@ -46,15 +76,29 @@ set_option = click.option(
     multiple=True,
     help="Any config key, such as search.max_time=8h.",
 )
+tree_option = click.option(
+    "--tree", type=_PATH, metavar="DIR", help="The git repository, if it has moved since the last run."
+)
+better_option = click.option(
+    "--better", type=click.Choice(["higher", "lower"]), help="Which way of the metric is the better one."
+)
+round_options = _together(
+    click.option(
+        "--runs", type=click.IntRange(min=1), metavar="N", help="Runs of each subject.  [default: 5]"
+    ),
+    click.option(
+        "--until-decided", is_flag=True, help="Add runs until each difference is shown or ruled out."
+    ),
+)
 end_options = _together(
     click.option(
         "--good",
         "--old",
         "good",
         metavar="REV",
-        default="",
+        multiple=True,
         shell_complete=complete_revision,
-        help="One end; usually the older.",
+        help="One end; usually the older. May be repeated.",
     ),
     click.option(
         "--bad",
@@ -77,7 +121,9 @@ measurement_options = _together(
     click.option("--fio", type=_PATH, metavar="JOBFILE", help="Measure with this fio job."),
     click.option("--sysbench", metavar="ARGS", help="Measure with sysbench, such as 'cpu --time=10'."),
     click.option("--command", metavar="CMD", help="Measure with a command whose last line is a number."),
+    click.option("--pattern", metavar="REGEX", help="Its group picks the number from the command's output."),
     click.option("--metric", metavar="NAME", help="What decides, such as read.iops."),
+    better_option,
     set_option,
 )
 config_options = _together(
@@ -106,7 +152,7 @@ def order(flags: dict[str, Any]) -> Order:
     from bisectperf.bisection.opening import Order
 
     return Order(
-        good=flags.get("good", ""),
+        good=flags["good"] if any(flags.get("good", ())) else (),
         bad=flags.get("bad", ""),
         config_file=config_file(flags),
         overrides=overrides(flags),
@@ -127,6 +173,8 @@ def config_file(flags: dict[str, Any]) -> Path | None:
 
 def overrides(flags: dict[str, Any]) -> dict[str, Any]:
     """By dotted config key. A path in a flag starts from the current folder, not from the config's."""
+    from bisectperf.config.loading import read_assignment
+
     found: dict[str, Any] = {}
     benchmarks = [name for name in ("fio", "sysbench", "command") if flags.get(name) is not None]
     if len(benchmarks) > 1:
@@ -139,7 +187,9 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
     for flag, key in (
         ("sysbench", "benchmark.args"),
         ("command", "benchmark.command"),
+        ("pattern", "benchmark.pattern"),
         ("metric", "benchmark.metric"),
+        ("better", "benchmark.better"),
         ("term_old", "terms.old"),
         ("term_new", "terms.new"),
         ("first_parent", "search.first_parent"),
@@ -147,16 +197,24 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         ("use", "use"),
         ("each", "compare.each"),
         ("runs", "compare.runs"),
+        ("until_decided", "compare.until_decided"),
         ("notify", "notify"),
     ):
         if flags.get(flag):
             found[key] = flags[flag]
     if flags.get("workers") is not None:
         found["cluster.workers"] = flags["workers"]
-    for assignment in flags.get("assignments", ()):
-        key, equals, value = assignment.partition("=")
-        if not (key and equals):
-            raise click.UsageError(f"--set takes KEY=VALUE, not {assignment!r}")
-        is_list = value.startswith("[") and value.endswith("]") and not key.endswith(("command", "pattern"))
-        found[key] = [item.strip() for item in value[1:-1].split(",") if item.strip()] if is_list else value
+    for text in flags.get("assignments", ()):
+        if not (assignment := read_assignment(text)):
+            raise click.UsageError(f"--set takes KEY=VALUE, not {text!r}")
+        key, value = assignment
+        if _spelt(key, found.get(key, value)) != _spelt(key, value) and not _is_bundled(flags.get("config")):
+            raise click.UsageError(f"{key} is given twice, as {found[key]!r} and as {value!r}")
+        found[key] = value
     return found
+
+
+def _spelt(key: str, value: Any) -> list[str]:
+    """A flag's value and that of `--set` in one form."""
+    items = value if isinstance(value, list | tuple) else [str(value).lower() if value is True else value]
+    return [str(absolute(item) if key in ("tree", "benchmark.job") else item) for item in items]

@@ -27,7 +27,7 @@ from bisectperf.report import words
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @click.option(
     "--example", metavar="NAME", default="", help="Start from one of the examples, such as lvmcache."
 )
@@ -62,7 +62,7 @@ def init(example: str, output: str, schema: bool, **flags: Any) -> None:
     say(f"Next: bisectperf doctor{choice}")
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @config_flags.config_options
 @debug_option
 def doctor(**flags: Any) -> int:
@@ -88,7 +88,7 @@ def doctor(**flags: Any) -> int:
     return int(problems > 0)
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @click.argument("revision", metavar="REV", shell_complete=config_flags.complete_revision)
 @click.argument("words", metavar="[-- COMMAND]", nargs=-1)
 @config_flags.config_options
@@ -125,7 +125,7 @@ def shell(session: Session, /, revision: str, **flags: Any) -> int:
         ) from error
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @click.option("--keep", metavar="SIZE", help="Keep the kernels used last, up to this size.")
 @click.option("--dry-run", is_flag=True, help="Only say what it would free.")
 @state_option

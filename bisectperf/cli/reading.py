@@ -7,11 +7,13 @@ import sys
 import click
 
 from bisectperf import report as reports
+from bisectperf.cli import flags as config_flags
 from bisectperf.cli.common import Session, absolute, debug_option, pass_session, say, state_option
+from bisectperf.model import Better
 from bisectperf.report import gitlog, text, words
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @state_option
 @debug_option
 @pass_session
@@ -36,13 +38,14 @@ def status(session: Session, /) -> None:
     click.echo(words.harmless("\n\n".join(parts)))
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @click.argument("word")
 @click.argument("revisions", metavar="REV...", nargs=-1, required=True)
+@config_flags.tree_option
 @state_option
 @debug_option
 @pass_session
-def mark(session: Session, /, word: str, revisions: tuple[str, ...]) -> None:
+def mark(session: Session, /, word: str, revisions: tuple[str, ...], tree: str | None) -> None:
     """Overrule the measurements.
 
     WORD is one of the two terms, `skip`, or `unknown` to withdraw all that is known. REV is a commit or a
@@ -54,7 +57,7 @@ def mark(session: Session, /, word: str, revisions: tuple[str, ...]) -> None:
     """
     from bisectperf.bisection import marking
 
-    marked = marking.mark(session.state, word, revisions)
+    marked = marking.mark(session.state, word, revisions, absolute(tree) if tree else None)
     stopped = session.state.running_pid() is None
     then = (
         f"`bisectperf resume{session.state.flag}` goes on from there."
@@ -64,7 +67,7 @@ def mark(session: Session, /, word: str, revisions: tuple[str, ...]) -> None:
     say(f"Marked {words.count(len(marked.commits), 'commit')} as {word}. {then}")
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @state_option
 @debug_option
 @pass_session
@@ -78,13 +81,14 @@ def log(session: Session, /) -> None:
     click.echo(gitlog.render(session.state.read()), nl=False)
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @click.option("--format", "name", type=click.Choice(list(reports.FORMATS)), default="text", show_default=True)
 @click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
+@config_flags.better_option
 @state_option
 @debug_option
 @pass_session
-def report(session: Session, /, name: str, output: str | None) -> None:
+def report(session: Session, /, name: str, output: str | None, better: Better | None) -> None:
     """Write the bug report. Nothing is ever sent.
 
     \b
@@ -96,7 +100,7 @@ def report(session: Session, /, name: str, output: str | None) -> None:
     to_file = output and output != "-"
     if name == "bundle" and not to_file and sys.stdout.isatty():
         raise click.UsageError("a bundle is a tar.gz, so name a file for it with -o")
-    document = reports.render(name, session.state.read())
+    document = reports.render(name, session.state.read(), better)
     if output and to_file:
         absolute(output).write_bytes(document)
     else:

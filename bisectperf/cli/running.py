@@ -22,14 +22,14 @@ from bisectperf.cli.common import (
 from bisectperf.cli.notify import notifying
 from bisectperf.errors import HostError
 from bisectperf.journal import State, Trail
-from bisectperf.report import text, words
+from bisectperf.report import comparison, text, words
 
 if TYPE_CHECKING:
     from bisectperf.bisection.loop import Listener
     from bisectperf.bisection.opening import Order
 
 
-class _PathsAfterDashes(click.Command):
+class _PathsAfterDashes(config_flags.Command):
     """Only what follows `--` is a path, so that a stray revision is not taken for one."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -66,7 +66,7 @@ def run(session: Session, /, **flags: Any) -> int:
     Example:
       bisectperf run --good v4.11 --bad v4.13-rc1 --fio job.fio
     """
-    if not (flags["good"] or flags["bad"] or flags["from_log"]):
+    if not (any(flags["good"]) or flags["bad"] or flags["from_log"]):
         raise click.UsageError("name the ends with --good and --bad, or a log with --from-log")
     if flags["dry_run"]:
         from bisectperf.bisection import previewing
@@ -78,9 +78,13 @@ def run(session: Session, /, **flags: Any) -> int:
     return EXIT_CODES[_bisect(session, config_flags.order(flags)).summary.outcome]
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
+@config_flags.tree_option
+@config_flags.better_option
+@config_flags.round_options
 @config_flags.set_option
 @config_flags.sitting_options
+@click.option("--restart", is_flag=True, help="Begin the same question anew. The old journal is kept.")
 @state_option
 @debug_option
 @pass_session
@@ -93,10 +97,12 @@ def resume(session: Session, /, **flags: Any) -> int:
     """
     if session.state.read().start.subjects:
         return _compare(session, config_flags.order(flags))
+    if flags["runs"] or flags["until_decided"]:
+        raise click.UsageError("--runs and --until-decided are for a comparison, and this is a bisection")
     return EXIT_CODES[_bisect(session, config_flags.order(flags)).summary.outcome]
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @config_flags.end_options
 @config_flags.config_options
 @click.option("--restart", is_flag=True, help="Begin anew. Not for use under `git bisect run`.")
@@ -114,7 +120,7 @@ def step(session: Session, /, **flags: Any) -> int:
       git bisect run bisectperf step --good v6.1 --bad v6.2 --fio job.fio
     """
     session.stepping = True
-    if not (flags["good"] and flags["bad"]):
+    if not (any(flags["good"]) and flags["bad"]):
         raise click.UsageError("name the ends with --good and --bad")
     from bisectperf.bisection import bisecting
     from bisectperf.cli.progress import display
@@ -128,14 +134,14 @@ def step(session: Session, /, **flags: Any) -> int:
     return {"old": 0, "new": 1, "skip": 125}[verdict]
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @click.argument(
     "revisions", metavar="REV...", nargs=-1, required=True, shell_complete=config_flags.complete_revision
 )
 @click.option(
     "--each", metavar="VARIANT", multiple=True, help="Measure under this variant, or under KEY=VALUE."
 )
-@click.option("--runs", type=click.IntRange(min=1), metavar="N", help="Runs of each.  [default: 5]")
+@config_flags.round_options
 @config_flags.config_options
 @config_flags.sitting_options
 @click.option("--restart", is_flag=True, help="Begin anew. The old journal is kept.")
@@ -154,11 +160,12 @@ def compare(session: Session, /, **flags: Any) -> int:
     return _compare(session, config_flags.order(flags))
 
 
-@click.command()
+@click.command(cls=config_flags.Command)
 @click.option("--tree", metavar="PATH", help="Kernel source: a folder or a tarball.  [default: Debian's 6.1]")
 @click.option("--folder", metavar="DIR", default="bisectperf-demo", show_default=True, help="Where to work.")
 @click.option("--seed", type=int, default=0, help="Another seed plants the slowdown elsewhere.")
 @click.option("--restart", is_flag=True, help="Begin anew, where an earlier demo would be resumed.")
+@state_option
 @debug_option
 @pass_session
 def demo(session: Session, /, tree: str | None, folder: str, seed: int, restart: bool) -> int:
@@ -171,13 +178,14 @@ def demo(session: Session, /, tree: str | None, folder: str, seed: int, restart:
     from bisectperf.demo import prepare
 
     made = prepare(absolute(folder), absolute(tree) if tree else None, seed, say)
-    session.state = State(made.state_folder)
+    if session.state == Session().state:
+        session.state = State(made.state_folder)
     say(
         f"Made {words.count(made.commits, 'commit')}: some are merges, {made.broken} do not compile,\n"
         "and one is a planted slowdown in the block layer. The search is not told where."
     )
     order = config_flags.order(
-        {"good": made.old, "bad": made.new, "config": str(made.config_file), "restart": restart}
+        {"good": (made.old,), "bad": made.new, "config": str(made.config_file), "restart": restart}
     )
     line = ("bisectperf", "run", "-c", str(made.config_file), "--good", made.old, "--bad", made.new)
     summary = _bisect(session, replace(order, command=line)).summary
@@ -197,7 +205,11 @@ def _bisect(session: Session, order: Order) -> Trail:
 def _compare(session: Session, order: Order) -> int:
     from bisectperf.bisection.comparing import compare
 
-    return int(any(failure.action == "skip" for failure in _carry_out(compare, session, order).failures))
+    trail = _carry_out(compare, session, order)
+    if any(failure.action == "skip" for failure in trail.failures):
+        return 1
+    undecided = any(entry.verdict == "undecided" for entry in comparison.entries(trail))
+    return EXIT_CODES["inconclusive" if undecided and comparison.until_decided(trail) else "compared"]
 
 
 def _carry_out(work: Callable[[State, Order, Listener], Trail], session: Session, order: Order) -> Trail:

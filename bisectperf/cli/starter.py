@@ -79,6 +79,8 @@ def _from_flags(keys: Mapping[str, Any]) -> str:
     suggested = {
         key: entry for key, entry in _SUGGESTED.items() if is_fio or not key.startswith("benchmark.")
     }
+    if keys.get("benchmark.kind") == "command":
+        suggested["benchmark.better"] = ("lower", "or higher; until then no report judges a change")
     sections: dict[str, list[str]] = {}
     for key in {**suggested, **keys}:
         if key == "benchmark.kind" and is_fio:

@@ -41,10 +41,21 @@ def load(
     return _validate(document, overrides or {}, path.absolute().parent if path else folder or Path.cwd())
 
 
+def read_assignment(text: str) -> tuple[str, str | list[str]] | None:
+    """KEY=VALUE, as `--set` and a variant without a name have it. None if the text is not one."""
+    key, equals, value = text.partition("=")
+    if not (key and equals):
+        return None
+    if value.startswith("[") and value.endswith("]") and not key.endswith(("command", "pattern")):
+        return key, [item.strip() for item in value[1:-1].split(",") if item.strip()]
+    return key, value
+
+
 def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) -> Settings:
     data = document.data
     flags = _nest(overrides)
-    for name in _variant_names(flags.get("use", data.get("use", ()))):
+    names = _variant_names(flags.get("use", data.get("use", ())))
+    for name in names:
         _merge(data, _variant(document, name))
     _merge(data, flags)
     if isinstance(variants := data.get("variants"), dict):
@@ -56,7 +67,8 @@ def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) ->
         return Settings.model_validate({**data, "folder": folder}, context={"folder": folder})
     except ValidationError as error:
         problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
-        raise _explain(problems[0], document, overrides) from error
+        assigned = dict(filter(None, map(read_assignment, names if "use" in flags else ())))
+        raise _explain(problems[0], document, {**assigned, **overrides}) from error
 
 
 def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -81,8 +93,8 @@ def _variant(document: Document, name: str) -> dict[str, Any]:
             if key[:2] == prefix and key[2:]:
                 document.lines[(*str(key[2]).split("."), *key[3:])] = line
         return _nest(variants[name])
-    if "=" in name:
-        return _nest(dict([name.split("=", 1)]))
+    if assignment := read_assignment(name):
+        return _nest(dict([assignment]))
     raise UsageError(
         f"there is no variant {name!r} in {document.name}",
         f"It has: {', '.join(variants)}." if variants else "Define it under `variants:`, or write KEY=VALUE.",

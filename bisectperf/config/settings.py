@@ -42,6 +42,7 @@ class FaultSettings(Section):
 class CompareSettings(Section):
     each: Many[str] = ()
     runs: int = Field(default=5, ge=1)
+    until_decided: bool = False
 
 
 class TermSettings(Section):

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
+from bisectperf.journal import earlier
 from bisectperf.model import (
     Background,
+    Better,
     Boot,
     Build,
     Commit,
@@ -68,7 +70,10 @@ class Trail:
 
     @property
     def terms(self) -> Terms:
-        usual = Terms("broken", "fixed") if self.summary.improved else Terms("good", "bad")
+        if self.start.assumed:  # good and bad are then the user's own words, where those fit git's order
+            usual = Terms("old", "new") if self.start.swapped else Terms("good", "bad")
+        else:
+            usual = Terms("broken", "fixed") if self.summary.improved else Terms("good", "bad")
         old, new = self.sittings[-1].term_old, self.sittings[-1].term_new
         return Terms(
             old or (usual.old if usual.old != new else "old"),
@@ -84,16 +89,34 @@ class Trail:
         """The mark in force for each commit."""
         return {commit: mark for mark in self.standing if isinstance(mark, Mark) for commit in mark.commits}
 
+    @property
+    def also_old(self) -> list[str]:
+        """The further good commits, less those of which a `mark` has since said otherwise."""
+        old = {commit for commit, mark in self.marks.items() if mark.word == "old"}
+        return [commit for commit in self.start.also_old if commit in old or commit not in self.ever_marked]
+
+    def directed(self, better: Better) -> Trail:
+        """A view in which this direction is stated. The journal stays as it is."""
+        start = replace(self.start, better=better, assumed=False)
+        return replace(self, starts=[*self.starts, start], summary=self._summary_by(better))
+
+    def _summary_by(self, better: Better) -> Summary:
+        if self.summary.improved is None or better == self.start.better:
+            return self.summary
+        return replace(self.summary, improved=not self.summary.improved)
+
     def add(self, record: Record) -> None:
         match record:
             case Start():
                 if self.starts and record.id != self.start.id:  # the set-up changed before the first sample
                     self.guests, self.inputs = {}, None
                     self.standing = [kept for kept in self.standing if isinstance(kept, Mark)]
+                self.summary = self._summary_by(record.better)
                 self.starts.append(record)
                 self._reopen()
             case Sitting():
                 self.sittings.append(record)
+                self.starts[-1:] = [earlier.complete_start(start, record) for start in self.starts[-1:]]
             case GuestChoice():
                 self.guests[record.variant] = record
             case Commit():
@@ -120,9 +143,11 @@ class Trail:
             case Mark():
                 self._mark(record)
             case Summary():
-                self.summaries.append(record)
+                self.summary = (
+                    earlier.complete_summary(record, self.sittings[-1]) if self.sittings else record
+                )
+                self.summaries.append(self.summary)
                 self.runs_at_summary.append(len(self.samples))
-                self.summary = record
 
     def _mark(self, mark: Mark) -> None:
         commits = set(mark.commits)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import importlib
 
+from bisectperf.errors import UsageError
 from bisectperf.journal import Trail
+from bisectperf.model import Better
 from bisectperf.report.secrets import Censor
 
 # Each module has `render(trail, censor)`. They are imported on demand, since some are slow to import.
@@ -19,7 +21,15 @@ FORMATS = {
 }
 
 
-def render(name: str, trail: Trail) -> bytes:
+def render(name: str, trail: Trail, better: Better | None = None) -> bytes:
+    """`better` states the direction for this one report."""
+    if better:
+        if better != trail.start.better and any(failure.action == "slow" for failure in trail.failures):
+            raise UsageError(
+                f"runs that count as slow were weighed as if {trail.start.better} were better",
+                f"`bisectperf resume --better {better}` weighs them anew, and keeps every sample.",
+            )
+        trail = trail.directed(better)
     censor = Censor(trail)
     return render_censored(name, censor.data(trail), censor)
 

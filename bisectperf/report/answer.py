@@ -39,15 +39,20 @@ def outcome(trail: Trail) -> Iterator[Block]:
     if summary.outcome == "unfinished":
         yield Paragraph(f"Unfinished: {words.outlook(trail)}.")
     if trail.start.subjects:
-        yield Paragraph(f"Compared by {trail.start.metric} ({trail.start.better} is better):")
+        yield Paragraph(f"Compared by {trail.start.metric} ({words.direction(trail)}):")
         yield comparison.table(trail, reasons=True)
+        yield from comparison.findings(trail)
         return
     for index, culprit in enumerate(summary.culprits):
         heading = "Part of the change comes from" if index else f"The first {trail.terms.new} commit is"
         yield Lead(f"{heading} {culprit.commit}", words.title(trail, Subject(culprit.commit)))
         yield from grounds(trail, culprit)
     if summary.outcome == "no-difference":
-        seen = f" A change of {summary.detectable:.1%} would have shown." if summary.detectable else ""
+        seen = (
+            f" A change of {words.percent(summary.detectable)} would have shown."
+            if summary.detectable
+            else ""
+        )
         yield Lead(f"The ends do not differ.{seen}")
     elif summary.outcome == "inconclusive":
         yield Lead("Inconclusive. These commits remain:" if summary.candidates else "Inconclusive.")
@@ -67,12 +72,12 @@ def grounds(trail: Trail, culprit: Culprit) -> Iterator[Block]:
             ("grounds", "marks alone, and no measurement against its parent"),
         ]
     if len(trail.summary.culprits) > 1 or abs(culprit.share - 1) > 0.2:
-        pairs.append(("share", f"{culprit.share:.0%} of the whole change"))
+        pairs.append(("share", f"{words.percent(culprit.share, 0)} of the whole change"))
     if len(culprit.parents) > 1:
         pairs += [("against", f"{parent[:12]}: {words.effect(by)}") for parent, by in culprit.parents.items()]
     if revert := culprit.revert:
-        interval = f"{revert.low:.1%} to {revert.high:.1%}"
-        pairs.append(("revert", f"takes back {revert.value:.0%} of the change ({interval})"))
+        interval = f"{words.percent(revert.low)} to {words.percent(revert.high)}"
+        pairs.append(("revert", f"takes back {words.percent(revert.value, 0)} of the change ({interval})"))
     if background and background.release:
         pairs.append(
             ("first release" if words.is_release(background.release) else "first tag", background.release)
@@ -110,11 +115,18 @@ def ends(trail: Trail) -> Iterator[Block]:
         for row in rows
     )
     change = f": {words.effect(summary.change)}" if summary.change else ""
-    noise = f" Runs vary by {summary.noise:.1%}." if summary.noise is not None else ""
-    yield Paragraph(f"The ends, by {start.metric} ({start.better} is better): {old}, {new}{change}.{noise}")
+    noise = f" Runs vary by {words.percent(summary.noise)}." if summary.noise is not None else ""
+    yield Paragraph(f"The ends, by {start.metric} ({words.direction(trail)}): {old}, {new}{change}.{noise}")
 
 
 def remarks(trail: Trail, advice: bool = True) -> Iterator[Block]:
     """Advice is for whoever runs the bisection, and not for those to whom they write."""
     yield from (Paragraph(note if advice else note.partition("\n")[0]) for note in trail.summary.notes)
     yield from (Paragraph(caveat, caveat=True) for caveat in conditions.caveats(trail))
+    if advice and trail.start.assumed:
+        yield Paragraph(
+            "State the direction with `--better higher` or `--better lower`, to `bisectperf report` for one "
+            "report or to `bisectperf resume` for all. No run is repeated."
+        )
+    if advice:
+        yield from comparison.advice(trail)

@@ -8,7 +8,7 @@ from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Sample
-from bisectperf.report import words
+from bisectperf.report import comparison, words
 from bisectperf.report.rows import trail_rows
 from bisectperf.report.secrets import Censor
 
@@ -21,6 +21,7 @@ COLUMNS = (
 def render(trail: Trail, censor: Censor) -> str:
     standing = {record.order for record in trail.standing if isinstance(record, Sample)}
     verdicts = {row.subject: row.verdict(trail) for row in trail_rows(trail)}
+    compared = {entry.row.subject: entry.verdict for entry in comparison.entries(trail)}
     rows = [
         {
             **vars(sample),
@@ -28,6 +29,7 @@ def render(trail: Trail, censor: Censor) -> str:
             "subject": known.subject if (known := trail.commits.get(sample.subject.commit)) else "",
             "reverts": " ".join(sample.subject.reverts),
             "verdict": verdicts.get(sample.subject, ""),
+            "comparison": compared.get(sample.subject),
             "withdrawn": int(sample.order not in standing),
             **{f"metrics.{name}": value for name, value in sample.metrics.items()},
             **{f"counters.{name}": value for name, value in sample.counters.items()},
@@ -37,6 +39,7 @@ def render(trail: Trail, censor: Censor) -> str:
     columns = [*COLUMNS]
     for prefix in ("metrics.", "counters."):
         columns += dict.fromkeys(name for row in rows for name in row if name.startswith(prefix))
+    columns += ["comparison"] if trail.start.subjects else []
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))

@@ -43,6 +43,6 @@ def page(trail: Trail, censor: Censor, drawn: Sequence[Plot]) -> str:
 
 def _badge(trail: Trail) -> str:
     summary = trail.summary
-    if summary.outcome == "found":
+    if summary.outcome == "found" and not trail.start.assumed:
         return "improvement" if summary.improved else "regression"
     return "comparison" if summary.outcome == "compared" else summary.outcome.replace("-", " ")

@@ -9,7 +9,7 @@ from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Background, Boot, Build, Culprit, Estimate, Sample
-from bisectperf.report import answer, comparison, conditions, differences, metrics, recipe, sides
+from bisectperf.report import answer, comparison, conditions, differences, metrics, recipe, sides, words
 from bisectperf.report.rows import trail_rows
 from bisectperf.report.secrets import Censor
 
@@ -44,7 +44,13 @@ def document(trail: Trail, censor: Censor) -> dict[str, Any]:
             "old": {**_commit(trail, start.old), "name": start.old_name},
             "new": {**_commit(trail, start.new), "name": start.new_name},
         },
-        "metric": {"name": start.metric, "unit": start.unit, "better": start.better},
+        "also_old": [{**_commit(trail, commit), "name": start.also_old[commit]} for commit in trail.also_old],
+        "metric": {
+            "name": start.metric,
+            "unit": start.unit,
+            "better": words.better(start),
+            "assumed": bool(start.assumed),
+        },
         **_estimate("change", summary.change),
         "noise": summary.noise,
         "detectable": summary.detectable,
@@ -89,6 +95,9 @@ def _subjects(trail: Trail) -> list[dict[str, Any]]:
             "baseline": entry.is_baseline,
             **_estimate("change", entry.against.change if entry.against else None),
             "real": entry.against.real if entry.against else None,
+            "verdict": entry.verdict,
+            "within": entry.against.within if entry.against else None,
+            "same_binary": entry.against.same_binary if entry.against else None,
             "cause": entry.row.failure.cause if entry.row.failure else None,
         }
         for entry in comparison.entries(trail)

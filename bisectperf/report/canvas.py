@@ -25,6 +25,7 @@ BLUE, RED, GREEN, PINK, AMBER, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7",
 INK, GREY, BAND = "#1c2128", "#6e7781", "#fff3d1"
 
 WIDTH_INCHES = 9.0
+_LARGEST = 1e30  # matplotlib's own arithmetic overflows on an axis that nears the limits of a float
 _LOG_FROM = 30  # the ratio of the largest value to the smallest
 
 
@@ -35,7 +36,7 @@ def style() -> Iterator[None]:
         warnings.filterwarnings("ignore", "Glyph .* missing")
         matplotlib.rcdefaults()
         matplotlib.rc("text", parse_math=False, color=INK)  # a commit's subject may have dollars
-        matplotlib.rc("font", size=9)
+        matplotlib.rc("font", size=9, monospace=["DejaVu Sans Mono"])
         matplotlib.rc("svg", fonttype="none", hashsalt="bisectperf")
         matplotlib.rc("axes", grid=True, axisbelow=True, edgecolor=GREY, labelcolor=INK)
         matplotlib.rc("axes.spines", top=False, right=False)
@@ -96,6 +97,11 @@ def label(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
+def drawable(value: float) -> float:
+    """Where a value is drawn: at the edge if it is huge, and at zero if it is tiny."""
+    return max(-_LARGEST, min(value, _LARGEST)) if abs(value) >= 1 / _LARGEST else 0.0
+
+
 def measure(
     axes: Axes,
     axis: Axis,
@@ -106,6 +112,8 @@ def measure(
     from_zero: bool = False,
 ) -> None:
     """Make this the axis of a quantity: in a handy unit, and logarithmic if the values are far apart."""
+    beyond = f"cut off at {_LARGEST:g}" * any(abs(value) > _LARGEST for value in values)
+    values = [drawable(value) for value in values]
     scale, unit = words.scale(max(map(abs, values), default=0), unit)
     logarithmic = bool(values) and min(values) > 0 and max(values) / min(values) >= _LOG_FROM
     if logarithmic:
@@ -118,7 +126,7 @@ def measure(
         if from_zero and min(values) >= 0:
             axes.set_ylim(0, 1.06 * max(values) or 1)
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value / scale:,.10g}"))
-    notes = ", ".join(filter(None, (unit, "logarithmic" * logarithmic)))
+    notes = ", ".join(filter(None, (unit, "logarithmic" * logarithmic, beyond)))
     axis.set_label_text(label(name, 60) + (f" ({notes})" if notes else ""))
 
 

@@ -58,7 +58,13 @@ def caveats(trail: Trail) -> list[str]:
     # A guest's caveats are written to be read in a row.
     found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
     if (noise := trail.summary.noise) and noise > _NOISY:
-        found.append(f"The host or the benchmark is noisy: the intervals allow for {noise:.0%} between runs.")
+        spread = words.percent(noise, 0)
+        found.append(f"The host or the benchmark is noisy: the intervals allow for {spread} between runs.")
+    if trail.start.assumed:
+        found.append(
+            f"Which way of {trail.start.metric} is better is only assumed, so this report says how it "
+            "changes and does not judge that."
+        )
     principal = sides.principal(trail)
     if tainted := [side.label for side in principal if side.taint]:
         found.append(f"Runs of {words.listing(tainted)} had a tainted kernel.")

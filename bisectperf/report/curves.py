@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
-from bisectperf.report import metrics, stored
+from bisectperf.report import figures, metrics, stored
 from bisectperf.report.rows import Row, trail_rows
 from bisectperf.report.sides import Side
 
@@ -55,7 +55,7 @@ def over_time(trail: Trail, side: Side, name: str) -> Curve:
     points = [point for line in (text or "").split("\n") if (point := _point(line))]
     size = math.ceil(len(points) / _POINTS_AT_MOST) or 1
     groups = (points[at : at + size] for at in range(0, len(points), size))
-    return [(group[-1][0], statistics.fmean(value for _, value in group)) for group in groups]
+    return [(group[-1][0], statistics.mean(value for _, value in group)) for group in groups]
 
 
 def _point(line: str) -> tuple[float, float] | None:
@@ -74,7 +74,7 @@ def percentiles(side: Side) -> dict[str, Curve]:
             if (match := metrics.PERCENTILE.fullmatch(name)) and 0 < float(match[2]) < 100 and value > 0:
                 found.setdefault(match[1], {}).setdefault(float(match[2]), []).append(value)
     return {
-        kind: [(percent, statistics.median(values)) for percent, values in sorted(own.items())]
+        kind: [(percent, figures.median(values)) for percent, values in sorted(own.items())]
         for kind, own in found.items()
         if len(own) >= 3
     }

@@ -24,6 +24,8 @@ def render(trail: Trail) -> str:
     # With the ends on the start line, `replay` would stop there if a merge base wants testing.
     lines = [" ".join(["git bisect start", *map(_quote, arguments)])]
     lines += [*verdict(terms.new, start.new), *verdict(terms.old, start.old)]
+    also_old = trail.also_old
+    lines += [line for commit in also_old for line in verdict(terms.old, commit)]
 
     # git ends on the last commit called new, once all of its parents are called old.
     parents = trail.commits[culprit].parents[: 1 if start.first_parent else None] if culprit else ()
@@ -32,13 +34,13 @@ def render(trail: Trail) -> str:
         commit = row.subject.commit
         if _overturned(row):
             lines.append(f"# later evidence overturned the imported verdict on {commit}")
-        if commit in (start.old, start.new, culprit, *parents):
+        if commit in (start.old, start.new, culprit, *parents, *also_old):
             continue
         # Once there is a culprit, only the search knows whether a marked commit descends from it.
         if row.skipped or (row.side and (not culprit or commit in summary.verdicts)):
             lines += verdict(row.verdict(trail), commit)
     for parent in parents:
-        lines += verdict(terms.old, parent) if parent != start.old else []
+        lines += verdict(terms.old, parent) if parent not in (start.old, *also_old) else []
     if culprit:
         lines += verdict(terms.new, culprit) if culprit != start.new else []
         lines.append(comment(f"first {terms.new} commit", culprit))

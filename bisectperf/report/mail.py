@@ -65,6 +65,8 @@ def _inert(text: str) -> str:
 
 def _letter(trail: Trail) -> _Letter:
     summary, headline = trail.summary, answer.headline(trail)
+    if trail.start.assumed:  # whom to write to, and what to ask of them, depends on the direction
+        return _Letter(headline, list(_findings(trail) if summary.culprits else answer.outcome(trail)))
     if summary.culprits:
         helps = sides.helps(trail, summary.culprits[0])
         alike = [culprit.commit for culprit in summary.culprits if sides.helps(trail, culprit) == helps]

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from bisectperf.journal import Trail
-from bisectperf.report import sides, words
+from bisectperf.report import figures, words
 from bisectperf.report.blocks import Block, Line, Paragraph, Table
 from bisectperf.report.sides import Side
 
@@ -30,7 +30,7 @@ class Pair:
 
     @property
     def medians(self) -> tuple[float, float]:
-        return statistics.median(self.before), statistics.median(self.after)
+        return figures.median(self.before), figures.median(self.after)
 
     @property
     def change(self) -> float | None:
@@ -40,18 +40,19 @@ class Pair:
     @property
     def size(self) -> float:
         """The change against the larger side, so that a rise and a fall rank alike."""
-        before, after = self.medians
+        before, after = figures.shrunk(self.medians)
         return abs(after - before) / (max(abs(before), abs(after)) or 1)
 
     @property
     def beyond_noise(self) -> bool:
         """A filter for what is worth a line. The verdict never rests on it."""
         runs = min(len(self.before), len(self.after))
-        if runs < 2:
+        if runs < 2 or not all(map(math.isfinite, self.before + self.after)):
             return False
         apart = max(self.before) < min(self.after) or max(self.after) < min(self.before)
-        error = math.sqrt(sum(statistics.variance(own) / len(own) for own in (self.before, self.after)))
-        distance = abs(statistics.fmean(self.after) - statistics.fmean(self.before))
+        before, after = figures.shrunk(self.before, self.after), figures.shrunk(self.after, self.before)
+        error = math.sqrt(sum(statistics.variance(own) / len(own) for own in (before, after)))
+        distance = abs(statistics.fmean(after) - statistics.fmean(before))
         # A spread from few runs is itself unsure, so they need more standard errors.
         return distance > (3 + 6 / (runs - 1)) * error or (apart and runs >= _RUNS_TO_TRUST_RANGES)
 
@@ -90,11 +91,11 @@ def _essence(pair: Pair) -> object:
 
 def _pairs(before: Side, after: Side, field: str) -> Iterator[Pair]:
     tables = [[getattr(sample, field) for sample in side.samples] for side in (before, after)]
-    names = dict.fromkeys((name for table in tables for figures in table for name in figures), 0.0)
+    names = dict.fromkeys((name for table in tables for run in table for name in run), 0.0)
     if field == "counters":  # one that stood still is not stored
-        tables = [[names | figures for figures in table if figures] for table in tables]
+        tables = [[names | run for run in table if run] for table in tables]
     for name in names:
-        old, new = (tuple(figures[name] for figures in table if name in figures) for table in tables)
+        old, new = (tuple(run[name] for run in table if name in run) for table in tables)
         if (pair := Pair(name, old, new)).beyond_noise:
             yield pair
 
@@ -118,8 +119,8 @@ def _is_unusual(name: str) -> bool:
 
 def _line(trail: Trail, pair: Pair, strong: bool) -> Line:
     def cells(values: Sequence[float]) -> tuple[str, str]:
-        median = words.quantity(statistics.median(values), unit(trail, pair.name))
-        return median, words.percent(sides.spread(values))
+        median = words.quantity(figures.median(values), unit(trail, pair.name))
+        return median, words.percent(figures.spread(values))
 
     change = "from 0" if pair.change is None else words.change(pair.change, factor_from=10)
     return Line((pair.name, *cells(pair.before), *cells(pair.after), change), strong=strong)

@@ -80,9 +80,10 @@ def _history(trail: Trail, rows: list[Row]) -> Plot:
         look = _look(trail, row)
         # Equal values would hide each other.
         offsets = [place + 0.11 * ((index * 2 + 2) % 5 - 2) for index in range(len(row.values))]
-        (dots,) = axes.plot(row.values, offsets, look.shape, color=look.colour, ms=5.5, alpha=0.75, mew=0)
+        across = [canvas.drawable(value) for value in row.values]
+        (dots,) = axes.plot(across, offsets, look.shape, color=look.colour, ms=5.5, alpha=0.75, mew=0)
         plot.tip(dots, f"{_name(trail, row.subject)}: {row.result(trail)}, n={len(row.values)}")
-        axes.plot([row.median] * 2, [place - 0.4, place + 0.4], color=INK, lw=1, zorder=1.9)
+        axes.plot([canvas.drawable(row.median)] * 2, [place - 0.4, place + 0.4], color=INK, lw=1, zorder=1.9)
         entries.setdefault(look.name, dots)
     names = [canvas.label(_name(trail, row.subject), 54) for row in rows]
     axes.set_yticks(range(len(rows)), names, family="monospace", size=8, ha="left")
@@ -93,7 +94,7 @@ def _history(trail: Trail, rows: list[Row]) -> Plot:
     axes.set_ylim(len(rows) - 0.4, -0.6)
     values = [value for row in rows for value in row.values]
     canvas.measure(axes, axes.xaxis, start.metric, start.unit, values, ticks=5)
-    axes.set_xlabel(f"{axes.get_xlabel()}; {start.better} is better")
+    axes.set_xlabel(f"{axes.get_xlabel()}; {words.direction(trail)}")
     if not start.subjects:
         plot.legend(dict(sorted(entries.items(), key=lambda entry: entry[0].startswith("the "))))
     return plot
@@ -114,9 +115,10 @@ def _runs(trail: Trail, measured: list[Side]) -> Plot:
     plot = Plot("sides", "sides", "Run by run", caption, 2.8)
     axes, entries = plot.axes, dict[str, Artist]()
     for side, colour, shape in zip(measured, _COLOURS, _SHAPES, strict=False):
-        axes.axhline(side.median, color=colour, lw=0.8, alpha=0.6)
+        axes.axhline(canvas.drawable(side.median), color=colour, lw=0.8, alpha=0.6)
         orders = [sample.order + 1 for sample in side.samples]
-        entries[side.label] = axes.plot(orders, side.values, shape, color=colour, ms=5.5)[0]
+        up = [canvas.drawable(value) for value in side.values]
+        entries[side.label] = axes.plot(orders, up, shape, color=colour, ms=5.5)[0]
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("number of the run")
     axes.margins(y=0.15)
@@ -154,7 +156,7 @@ class _Lines:
     def _line(
         self, plot: Plot, subject: Subject, curve: Curve, colour: str, dashes: str, bold: bool = False
     ) -> Artist:
-        across, up = zip(*curve, strict=True)
+        across, up = zip(*(map(canvas.drawable, point) for point in curve), strict=True)
         (line,) = plot.axes.plot(across, up, color=colour, ls=dashes, marker="." if len(curve) < 3 else "")
         line.set(lw=1.9 if bold else 0.8, alpha=1 if bold else 0.35, zorder=3 if bold else 2)
         plot.tip(line, _name(self._trail, subject))

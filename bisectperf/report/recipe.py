@@ -12,6 +12,7 @@ import yaml
 from bisectperf.journal import Trail
 from bisectperf.report import sides, stored, words
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
+from bisectperf.report.comparison import until_decided
 from bisectperf.report.secrets import Censor
 
 # The reader's /dev/sdb is not the reporter's, and nor is the machine that answers to the name "lab".
@@ -57,7 +58,17 @@ def comparison(trail: Trail) -> list[str]:
         runs = trail.sittings[-1].settings.get("compare", {}).get("runs", _LEAST_RUNS)
     else:
         runs = min(max(min(len(side.samples) for side in principal), _LEAST_RUNS), _MOST_RUNS)
-    return [*kernels, "--runs", str(runs)]
+    decided = ["--until-decided"] if trail.start.subjects and until_decided(trail) else []
+    return [*kernels, "--runs", str(runs), *decided, *_direction(trail)]
+
+
+def _direction(trail: Trail) -> list[str]:
+    """The stored config is that of the first sitting, and the direction may have been stated since."""
+    start = trail.start
+    first = next(one for one in trail.starts if one.id == start.id)
+    said = {sitting.settings.get("benchmark", {}).get("better") for sitting in trail.sittings}
+    known = (first.better, first.assumed) == (start.better, False) and len(said) == 1
+    return [] if start.assumed or known else ["--better", start.better]
 
 
 def commands(trail: Trail) -> list[str]:
@@ -65,15 +76,17 @@ def commands(trail: Trail) -> list[str]:
     start = trail.start
     found = [f'bisectperf compare --tree "$TREE" {shlex.join(comparison(trail))}']
     if not start.subjects:
-        old, new = _revision(trail, start.old), _revision(trail, start.new)
-        found.append(f'bisectperf run --tree "$TREE" --good {old} --bad {new}')
+        goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
+        ends = shlex.join([*goods, "--bad", _revision(trail, start.new), *_direction(trail)])
+        found.append(f'bisectperf run --tree "$TREE" {ends}')
     return found
 
 
 def _revision(trail: Trail, commit: str) -> str:
     """A release's tag means the same in every tree. HEAD or a branch does not."""
     start = trail.start
-    name = (start.names or {start.old: start.old_name, start.new: start.new_name}).get(commit, "")
+    names = start.names or {**start.also_old, start.old: start.old_name, start.new: start.new_name}
+    name = names.get(commit, "")
     return name if words.is_release(name) else commit[:12]
 
 

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import statistics
 from dataclasses import dataclass, field
 
 from bisectperf.journal import Trail
 from bisectperf.model import Failure, Mark, Sample, Side, Subject
-from bisectperf.report import sides, words
+from bisectperf.report import figures, sides, words
 from bisectperf.report.blocks import Line, Table
 
 
@@ -22,11 +21,11 @@ class Row:
 
     @property
     def median(self) -> float | None:
-        return statistics.median(self.values) if self.values else None
+        return figures.median(self.values) if self.values else None
 
     @property
     def spread(self) -> float | None:
-        return sides.spread(self.values)
+        return figures.spread(self.values)
 
     def reasons(self, logs: bool = True) -> tuple[str, ...]:
         if not self.failure:

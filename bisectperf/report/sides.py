@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import statistics
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
 from bisectperf.model import Boot, Build, Culprit, Estimate, Sample, Subject
-from bisectperf.report import words
+from bisectperf.report import figures, words
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Side:
 
     @property
     def median(self) -> float:
-        return statistics.median(self.values)
+        return figures.median(self.values)
 
     @property
     def config_file(self) -> str:
@@ -68,7 +68,8 @@ def across(trail: Trail, culprit: Culprit) -> list[Side]:
 
 
 def helps(trail: Trail, culprit: Culprit) -> bool:
-    return (culprit.change.value > 0) == (trail.start.better == "higher")
+    """Whether it is known to make things better."""
+    return not trail.start.assumed and (culprit.change.value > 0) == (trail.start.better == "higher")
 
 
 def movement(trail: Trail, pair: Sequence[Side], change: Estimate) -> str:
@@ -105,12 +106,13 @@ def levels(trail: Trail) -> dict[str, float]:
         if isinstance(one, Sample):
             kernel = (one.kernel, one.subject.variant)
             runs.setdefault(one.machine, {}).setdefault(kernel, []).append(one.value)
-    medians = [{kernel: statistics.median(own[kernel]) for kernel in own} for own in runs.values()]
+    medians = [{kernel: figures.median(own[kernel]) for kernel in own} for own in runs.values()]
     found: dict[str, float] = {}
     for machine, own in list(zip(runs, medians, strict=True))[1:]:
         pairs = ((own.get(kernel, 0), first) for kernel, first in medians[0].items())
         ratios = [here / first for here, first in pairs if min(here, first) > 0]
-        found |= {machine: statistics.median(ratios)} if ratios else {}
+        ratios = [ratio for ratio in ratios if 0 < ratio < math.inf]
+        found |= {machine: figures.median(ratios)} if ratios else {}
     return found
 
 
@@ -123,10 +125,3 @@ def principal(trail: Trail) -> list[Side]:
     if trail.start.subjects:
         return [side(trail, subject) for subject in trail.start.subjects]
     return across(trail, trail.summary.culprits[0]) if trail.summary.culprits else ends(trail)
-
-
-def spread(values: Sequence[float]) -> float | None:
-    """The standard deviation, relative to the mean."""
-    if len(values) < 2 or not (mean := statistics.fmean(values)):
-        return None
-    return statistics.stdev(values) / abs(mean)

@@ -7,10 +7,12 @@ import re
 from collections.abc import Sequence
 
 from bisectperf.journal import Trail
-from bisectperf.model import Estimate, Subject
+from bisectperf.journal.direction import guess
+from bisectperf.model import Better, Estimate, Start, Subject
 
 _ESCAPE = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(\x07|\x1b\\))")
 _CONTROL = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+_MANY_FOLD = 1e9  # from here on, a ratio is written with an exponent
 _SCALES = {
     "ns": ((1e9, "s"), (1e6, "ms"), (1e3, "us")),
     "B/s": ((2**30, "GiB/s"), (2**20, "MiB/s"), (2**10, "KiB/s")),
@@ -41,12 +43,16 @@ def quantity(value: float, unit: str) -> str:
 
 
 def change(ratio_less_one: float, factor_from: float = 3) -> str:
+    if not abs(ratio_less_one) < _MANY_FOLD:
+        return f"x{1 + ratio_less_one:.3g}"
     if 1 + ratio_less_one >= factor_from:
         return f"x{1 + ratio_less_one:,.{2 if ratio_less_one < 9 else 1}f}"
     return f"{ratio_less_one:+.2%}" if abs(ratio_less_one) < 0.01 else f"{ratio_less_one:+.1%}"
 
 
 def movement(ratio_less_one: float) -> str:
+    if not abs(ratio_less_one) < _MANY_FOLD:
+        return f"{'rises' if ratio_less_one > 0 else 'falls'} {abs(ratio_less_one):.3g}-fold"
     if ratio_less_one >= 2:
         return f"rises {1 + ratio_less_one:,.1f}-fold"
     return f"{'rises' if ratio_less_one > 0 else 'falls'} by {change(ratio_less_one)[1:]}"
@@ -58,15 +64,21 @@ def effect(estimate: Estimate) -> str:
 
 def ratio(ratio_less_one: float) -> str:
     value = 1 + ratio_less_one
+    if not abs(value) < _MANY_FOLD:
+        return f"{value:.3g}"
     return f"{value:.3f}" if abs(value) < 10 else f"{value:,.1f}"
 
 
-def percent(fraction: float | None) -> str:
-    return "" if fraction is None else f"{fraction:.1%}"
+def percent(fraction: float | None, digits: int = 1) -> str:
+    if fraction is None:
+        return ""
+    return f"{fraction:.{digits}%}" if abs(fraction) < _MANY_FOLD else f"{100 * fraction:.3g}%"
 
 
 def probability(value: float) -> str:
     """Rounded down, and never a claim of certainty."""
+    if not math.isfinite(value):
+        return "unknown"
     return "over 99.9%" if value > 0.999 else f"{math.floor(value * 1000) / 10:.1f}%"
 
 
@@ -98,7 +110,16 @@ def metric(trail: Trail) -> str:
 
 def direction(trail: Trail) -> str:
     """Which way is better, as a phrase to put in brackets after the metric."""
-    return f"{trail.start.better} is better"
+    return direction_of(trail.start)
+
+
+def direction_of(start: Start) -> str:
+    return f"{better(start)} is {'assumed to be ' if start.assumed else ''}better"
+
+
+def better(start: Start) -> Better:
+    """The searches of earlier releases assumed `higher` even of a time."""
+    return guess(start.metric) if start.assumed else start.better
 
 
 def title(trail: Trail, subject: Subject) -> str:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import random
 import statistics
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from scipy import special
 
@@ -14,6 +14,10 @@ from bisectperf.model import Comparison, Estimate, Sample, Subject, Summary
 from bisectperf.planning import Evidence, Plan, Request
 
 _ALPHA = 0.05
+_PRECISION = 0.25  # of the prior on a difference over its noise; it sets only how soon one is seen
+_PATIENCE = 10  # rounds, after which more will not help a subject that has no ratio to the baseline
+_FURTHER = "decide"  # the purpose of runs that were made because of what the earlier ones showed
+_LARGEST = 1e100  # of a difference, so that its square is finite
 
 
 @dataclass(frozen=True)
@@ -22,70 +26,121 @@ class SideBySide:
     runs: int
     min_change: float
     seed: int = 0
+    until_decided: bool = False
+    max_runs: int = 2000  # this and the next limit only the rounds that `until_decided` adds
+    max_seconds: float | None = None
+    conditions: Mapping[str, str] = field(default_factory=dict)  # by variant; equal if only the builds differ
 
     def plan(self, evidence: Evidence) -> Plan:
         usable = [subject for subject in self.subjects if subject not in evidence.unusable]
         own = {subject: [s for s in evidence.samples if s.subject == subject] for subject in usable}
-        comparisons = self._compare({subject: _by_boot(samples) for subject, samples in own.items()})
-        missing = sum(max(0, self.runs - len(samples)) for samples in own.values())
-        if not missing:
-            return Plan(Summary("compared", "done", comparisons=comparisons))
+        repeated = self.until_decided or any(sample.purpose == _FURTHER for sample in evidence.samples)
+        comparisons = self._compare(own, repeated)
 
         # Runs of one boot are not independent, so unless the user says otherwise each has its own.
         costs = evidence.costs
         per_boot = max(1, min(costs.runs_per_boot or 1, self.runs // 2))
-        done = min(len(samples) for samples in own.values())
+        counts = [len(samples) for samples in own.values()]
+        wanted = max([self.runs, *counts]) if self.until_decided else self.runs
+        done = min(counts, default=wanted)
+        if done >= wanted:
+            if not (self.until_decided and _undecided(own, comparisons)):
+                return Plan(Summary("compared", "done", comparisons=comparisons))
+            wanted += per_boot - done % per_boot
+            if spent := self._spent(evidence, (wanted - done) * len(usable)):
+                return Plan(Summary("compared", "done", comparisons=comparisons, notes=(spent,)))
+
         behind = [subject for subject in usable if len(own[subject]) == done]
         random.Random(f"{self.seed}/{done}").shuffle(behind)
-        runs = min(per_boot - done % per_boot, self.runs - done)
+        runs = min(per_boot - done % per_boot, wanted - done)
+        seconds = sum(max(0, wanted - count) for count in counts) * (costs.run_s + costs.boot_s / per_boot)
+        further = done >= self.runs
         summary = Summary(
             phase="compare",
             builds_left=sum(subject not in evidence.built for subject in usable),
-            seconds_left=missing * (costs.run_s + costs.boot_s / per_boot) if evidence.samples else None,
+            seconds_left=seconds if evidence.samples and not further else None,
             comparisons=comparisons,
         )
         if evidence.pending:  # a round belongs on one machine, and the next depends on how it ends
             return Plan(summary)
-        return Plan(summary, [Request(subject, runs, "compare") for subject in behind])
+        return Plan(summary, [Request(one, runs, _FURTHER if further else "compare") for one in behind])
 
-    def _compare(self, values: dict[Subject, list[float]]) -> tuple[Comparison, ...]:
-        if not values:
+    def _spent(self, evidence: Evidence, runs: int) -> str:
+        """A note on the budget that leaves no room for a round of so many runs."""
+        if len(evidence.samples) + runs > self.max_runs:
+            budget, key = f"{self.max_runs} runs", "max_runs"
+        elif self.max_seconds is not None and evidence.spent_s >= self.max_seconds:
+            budget, key = f"{self.max_seconds:g} seconds", "max_time"
+        else:
+            return ""
+        return (
+            f"The budget of {budget} is used up before all is decided.\n"
+            f"Raise search.{key}, or search.min_change if only larger differences matter, and resume."
+        )
+
+    def _compare(self, own: Mapping[Subject, list[Sample]], repeated: bool) -> tuple[Comparison, ...]:
+        if not own:
             return ()
-        baseline, *others = values
-        found = (self._against(subject, baseline, values, len(others)) for subject in others)
+        baseline, *others = own
+        found = (self._against(subject, baseline, own, repeated) for subject in others)
         return tuple(comparison for comparison in found if comparison)
 
     def _against(
-        self, subject: Subject, baseline: Subject, values: dict[Subject, list[float]], tests: int
+        self, subject: Subject, baseline: Subject, own: Mapping[Subject, list[Sample]], repeated: bool
     ) -> Comparison | None:
         """Student's t on the differences within each round, which a drifting host hardly touches."""
         pairs = [
             pair
-            for pair in zip(values[baseline], values[subject], strict=False)
+            for pair in zip(_by_boot(own[baseline]), _by_boot(own[subject]), strict=False)
             if all(map(math.isfinite, pair))
         ]
-        if len(pairs) < 2:
+        limit = _limit_at_any_time if repeated else _limit
+        if len(pairs) < 2 or math.isinf(limit(len(pairs), _ALPHA)):
             return None
         relative = min(map(min, pairs)) > 0
         if relative:
-            differences = [math.log(value / base) for base, value in pairs]
-        elif scale := abs(statistics.fmean(base for base, _ in pairs)):
-            differences = [(value - base) / scale for base, value in pairs]
+            differences = [math.log(value) - math.log(base) for base, value in pairs]
+        elif scale := abs(statistics.mean(base for base, _ in pairs)):
+            differences = [max(-_LARGEST, min((value - base) / scale, _LARGEST)) for base, value in pairs]
         else:
             return None  # there is no ratio to zero
         mean, error = statistics.fmean(differences), statistics.stdev(differences) / math.sqrt(len(pairs))
-
-        def reach(alpha: float) -> float:
-            return error * float(special.stdtrit(len(pairs) - 1, 1 - alpha / 2))
-
-        bounds = (mean, mean - reach(_ALPHA), mean + reach(_ALPHA))
+        reach = error * limit(len(pairs), _ALPHA)
+        bounds = (mean, mean - reach, mean + reach)
         change = Estimate(*(math.expm1(min(bound, 100)) if relative else bound for bound in bounds))
-        real = abs(mean) > reach(_ALPHA / tests) and abs(change.value) >= self.min_change
-        return Comparison(subject, baseline, change, real)
+        kernels = {sample.kernel for one in (baseline, subject) for sample in own[one]}
+        conditions = {self.conditions.get(one.variant, one.variant) for one in (baseline, subject)}
+        same = len(kernels) == len(conditions) == 1 and all(kernels)
+        shown = abs(mean) / limit(len(pairs), _ALPHA / (len(own) - 1)) > error
+        real = shown and abs(change.value) >= self.min_change and not same
+        return Comparison(subject, baseline, change, real, self.min_change, same)
+
+
+def _limit(rounds: int, alpha: float) -> float:
+    """The t that noise passes with this chance, where the number of rounds was fixed beforehand."""
+    return float(special.stdtrit(rounds - 1, 1 - alpha / 2))
+
+
+def _limit_at_any_time(rounds: int, alpha: float) -> float:
+    """The t that noise passes with at most this chance in all, however often one looks.
+
+    It is where the Bayes factor of the t-test, with a normal prior on the difference over its noise, reaches
+    1 / alpha. Without a difference that factor is a martingale, so Ville's inequality gives the bound.
+    """
+    weight = _PRECISION / (rounds + _PRECISION)
+    root: float = (alpha**2 * weight) ** (1 / rounds)
+    return math.sqrt((rounds - 1) * (1 - root) / (root - weight)) if root > weight else math.inf
+
+
+def _undecided(own: Mapping[Subject, list[Sample]], comparisons: Sequence[Comparison]) -> bool:
+    """All subjects go on together, so that each value has one of the baseline from the same round."""
+    if any(one.verdict == "undecided" for one in comparisons):
+        return True
+    return len(comparisons) < len(own) - 1 and min(len(_by_boot(runs)) for runs in own.values()) < _PATIENCE
 
 
 def _by_boot(samples: Sequence[Sample]) -> list[float]:
     boots: dict[str | int, list[float]] = {}
     for number, sample in enumerate(samples):
         boots.setdefault(sample.boot or number, []).append(sample.value)
-    return [statistics.fmean(values) for values in boots.values()]
+    return [statistics.mean(values) if values[1:] else values[0] for values in boots.values()]

@@ -52,7 +52,7 @@ class Project:
             "tree": "tree",
             "build": {"kind": "command", "command": 'sh "$BISECTPERF_CONFIG_DIR/build"'},
             "guest": {"kind": "local"},
-            "benchmark": {"kind": "command", "command": "sh bench"},
+            "benchmark": {"kind": "command", "command": "sh bench", "better": "higher"},
             "search": {"build_cost": 10},
         }
         self.configure(**(config or {}))
