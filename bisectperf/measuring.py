@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import posixpath
 import shlex
+import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -17,16 +18,18 @@ from bisectperf.bench.evidence import Seen, Witness
 from bisectperf.bench.steps import Steps
 from bisectperf.config import Settings
 from bisectperf.contracts import Kernel, Progress
-from bisectperf.errors import CommitError, UsageError
+from bisectperf.errors import CommitError, TransientError, UsageError
 from bisectperf.guest import Guest
 from bisectperf.journal import State
 from bisectperf.model import Boot, GuestChoice, Sample, Subject
 from bisectperf.planning import Request
-from bisectperf.system import causes, host
+from bisectperf.system import causes, clock, host
 from bisectperf.system.capture import Result
 from bisectperf.system.runner import CHORE_TIMEOUT_S, Machine
 
 _VIRTUAL = ("qemu", "xen")  # the kinds of guest whose disks are thrown away
+_SUSPENSION_S = 2.0
+_PATIENCE_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class _Ready:
+    subject: Subject
     machine: Machine  # its `scratch` is where the tool runs
     steps: Steps
     witness: Witness
@@ -56,6 +60,7 @@ class Measurer:
         self._guest = guest
         self._state = state
         self._progress = progress
+        self._longest_s = 0.0  # of the runs so far
         self._local = settings.guest.kind == "local"
         self._real = settings.guest.kind not in _VIRTUAL
         self._directory = variables.before_boot(shape.directory, shape.env, "benchmark.directory")
@@ -76,7 +81,7 @@ class Measurer:
     def measure(self, task: Measurement, emit: Callable[[Boot | Sample], None]) -> None:
         """One boot. Each sample is emitted as soon as it is taken; its `order` is for the receiver to set."""
         request, kernel = task.request, task.kernel
-        folder, began = self._state.new_folder("boots", request.subject), time.monotonic()
+        folder, began = self._state.new_folder("boots", request.subject), clock.now()
         boot = Boot(
             folder.name, request.subject, kernel.hash, host.machine_name(), 0.0, self._state.stored(folder)
         )
@@ -86,11 +91,11 @@ class Measurer:
                 seen = self._look(ready, folder / "dmesg.txt", "before the first run")
                 dmesg = self._keep(folder / "dmesg.txt", ready.witness.messages)
                 facts = ready.versions | ({"clocksource": seen.clock} if seen.clock else {})
-                seconds = time.monotonic() - began
+                seconds = clock.now() - began
                 emit(replace(boot, seconds=seconds, dmesg=dmesg, mounts=seen.mounts, facts=facts))
             for number in range(1, request.runs + 1):
                 self._progress.activity(request.subject, "run", f"{number} of {request.runs}")
-                output, began = folder / f"run-{number}.txt", time.monotonic()
+                output, began = folder / f"run-{number}.txt", clock.now()
                 reading, seen = self._run(ready, task.timeout_s, output)
                 emit(
                     Sample(
@@ -103,7 +108,7 @@ class Measurer:
                         about=request.about,
                         value=reading.metrics[self._benchmark.metric.name],
                         metrics=reading.metrics,
-                        seconds=time.monotonic() - began,
+                        seconds=clock.now() - began,
                         time=time.time(),
                         output=self._state.stored(output),
                         series=self._keep_series(reading, output),
@@ -120,7 +125,7 @@ class Measurer:
         with self._guest.boot(kernel, choice, folder) as bare:
             machine = self._furnish(bare, kernel.subject)
             steps = Steps(machine, folder / "steps.txt", self._local)
-            with steps.contained(), self._torn_down(steps) as undo:
+            with steps.contained(), self._torn_down(steps, kernel.subject) as undo:
                 if shape.setup:
                     self._progress.activity(kernel.subject, "boot", "setting up")
                 steps.run("setup", shape.setup, shape.setup_timeout)
@@ -131,7 +136,9 @@ class Measurer:
                 undo += filter(None, [self._benchmark.cleanup(machine)])
                 # The host's own kernel is not on trial, and a plain command may run thousands of times.
                 counted = not (self._local and shape.kind == "command")
-                yield _Ready(machine, steps, Witness(machine, not self._local, counted), versions)
+                yield _Ready(
+                    kernel.subject, machine, steps, Witness(machine, not self._local, counted), versions
+                )
 
     def _furnish(self, machine: Machine, subject: Subject) -> Machine:
         """With the variables and the user's files."""
@@ -153,11 +160,13 @@ class Measurer:
         return replace(machine, scratch=folder)
 
     @contextlib.contextmanager
-    def _torn_down(self, steps: Steps) -> Iterator[list[str]]:
+    def _torn_down(self, steps: Steps, subject: Subject) -> Iterator[list[str]]:
         """Yields a list for the tool's own clean-up. The samples stand whatever fails here."""
         undo: list[str] = []
 
         def tear_down(timeout_s: float) -> None:
+            if undo or self._shape.teardown or self._guest.boots:
+                self._progress.activity(subject, "boot", "ending")
             for command in (*undo, *self._shape.teardown):
                 try:
                     steps.run("teardown", [command], timeout_s)
@@ -183,11 +192,20 @@ class Measurer:
     def _run(self, ready: _Ready, timeout_s: float, output: Path) -> tuple[Reading, Seen]:
         machine, metric = ready.machine, self._benchmark.metric
         ready.steps.run("before_run", self._shape.before_run, self._shape.setup_timeout)
-        result = machine.run(ready.witness.around(self._benchmark.command(machine)), timeout_s=timeout_s)
+        suspended_s = clock.suspended_s()
+        with self._watched(ready.subject, timeout_s):
+            result = machine.run(ready.witness.around(self._benchmark.command(machine)), timeout_s=timeout_s)
         output.write_bytes(result.stdout + result.stderr)
+        if (suspended_s := clock.suspended_s() - suspended_s) > _SUSPENSION_S:
+            raise TransientError(f"a run does not count, since it was suspended for {suspended_s:.0f} s")
         if result.timed_out:
             raise CommitError("timeout", f"the benchmark did not end within {timeout_s:g} s", output)
         seen = self._look(ready, _beside(output, "dmesg.txt"), "during the run")
+        if trouble := ready.witness.clock_trouble(seen):
+            raise TransientError(
+                f"a run does not count, since {trouble}",
+                "End other work on the host, or put tsc=reliable into guest.cmdline.",
+            )
         if not result.ok:
             raise CommitError("benchmark", _cause(result), output)
         try:
@@ -202,6 +220,26 @@ class Measurer:
                 f"the benchmark gave no metric {metric.name!r}", f"It has: {', '.join(reading.metrics)}."
             )
         return reading, seen
+
+    @contextlib.contextmanager
+    def _watched(self, subject: Subject, timeout_s: float) -> Iterator[None]:
+        """Tells of a run that takes far longer than it should, well before it is given up."""
+        usual_s, began = self._longest_s or getattr(self._benchmark, "expected_s", None), clock.now()
+        patience_s = 2 * usual_s + _PATIENCE_S if usual_s else 10 * _PATIENCE_S
+        name = subject.commit[:12] or subject.image
+        should = f", where it should take about {usual_s:.0f} s" if usual_s else ""
+        warning = (
+            f"A run of {name} has not ended after {patience_s:.0f} s{should}. "
+            f"It may hang, and will be given up after {timeout_s:.0f} s (benchmark.timeout)."
+        )
+        timer = threading.Timer(patience_s, self._progress.note, [warning])
+        timer.start()
+        try:
+            yield
+        finally:
+            timer.cancel()
+        if (seconds := clock.now() - began) < timeout_s:
+            self._longest_s = max(self._longest_s, seconds)
 
     def _ask_metric_command(self, machine: Machine, output: Path) -> float:
         script = f"exec sh -ec {shlex.quote(self._shape.metric_command)}"

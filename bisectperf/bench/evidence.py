@@ -11,7 +11,7 @@ from bisectperf.system.runner import Machine
 _DIVIDER = "--- bisectperf ---"
 _COUNTERS = "cat /proc/vmstat /proc/diskstats"
 _CLOCK = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
-_KERNEL = ("cat /proc/sys/kernel/tainted", "cat /proc/mounts", f"cat {_CLOCK}", "dmesg")
+_KERNEL = ("cat /proc/sys/kernel/tainted", "cat /proc/mounts", f"cat {_CLOCK}", "cat /proc/cmdline", "dmesg")
 _DIED = 1 << 7  # the taint flag D
 _OOPS = re.compile(
     r"^(?:<\d+>)?(?:\[[^\]\n]*\] ?)*"
@@ -55,10 +55,20 @@ class Witness:
         self._before = shlex.quote(f"{machine.files}/counters")
         self._log = ""
         self.messages = ""  # all that has been seen
+        self._clock = ""  # at the first look
+        self._cmdline = ""
 
     def around(self, script: str) -> str:
         """A run's script, which first notes the counters."""
         return f"{_COUNTERS} > {self._before} 2> /dev/null; {script}" if self._counters else script
+
+    def clock_trouble(self, seen: Seen) -> str:
+        """Why the times of a run cannot be trusted, if the guest's clock is the reason."""
+        if "jiffies" in seen.clock and not re.search(r"\bclocksource=\S*jiffies", self._cmdline):
+            return f"the guest's clock has fallen back to {seen.clock}, which loses time on a busy host"
+        if seen.clock and seen.clock.removesuffix("-early") != self._clock:
+            return f"the guest's clock has changed from {self._clock} to {seen.clock}"
+        return ""
 
     def look(self) -> Seen:
         if not (self._kernel or self._counters):
@@ -66,7 +76,8 @@ class Witness:
         commands = (_COUNTERS, f"cat {self._before}", *(_KERNEL if self._kernel else [":"] * len(_KERNEL)))
         script = "".join(f"{command} 2> /dev/null; echo '{_DIVIDER}'; " for command in commands)
         parts = self._machine.check(script, "reading the kernel's state").text.split(f"{_DIVIDER}\n")
-        after, before, taint, mounts, clock, log = parts[:6]
+        after, before, taint, mounts, clock, self._cmdline, log = parts[:7]
+        self._clock = self._clock or clock.strip().removesuffix("-early")
         messages, self._log = _added(self._log, log), log
         self.messages += messages
         known = _counters(before)

@@ -13,6 +13,7 @@ from bisectperf.planning import Costs, Evidence, Goal
 
 _USUAL_BUILD_RUNS = 10  # a build's cost until one has been seen
 _FIRST_TIMEOUT_S = 6 * 3600
+_FIRST_SLACK_S = 600
 
 
 def goal_of(settings: Settings, start: Start) -> Goal:
@@ -85,11 +86,18 @@ def _median(values: Iterable[float], default: float) -> float:
     return statistics.median([*values] or [default])
 
 
-def run_timeout_s(trail: Trail, settings: Settings) -> float:
-    """Unless the user says otherwise: five times the longest run, once both ends have had one."""
+def run_timeout_s(trail: Trail, settings: Settings, expected_s: float) -> float:
+    """The limit for one run. `expected_s` is how long it should take, or infinite if nothing says."""
     if settings.benchmark.timeout is not None:
         return settings.benchmark.timeout
-    measured = {sample.subject for sample in trail.samples}
-    if not measured.issuperset(trail.start.given):
-        return _FIRST_TIMEOUT_S
-    return round(5 * max(sample.seconds for sample in trail.samples) + 120)
+    longest_s = max((sample.seconds for sample in trail.samples), default=0.0)
+    if {sample.subject for sample in trail.samples}.issuperset(trail.start.given):
+        return round(5 * longest_s + 120)
+    if math.isfinite(expected_s):
+        return round(max(3 * expected_s, 5 * longest_s) + _FIRST_SLACK_S)
+    # A fixed amount of work may take very much longer on the end that has not run yet.
+    return round(
+        max(5 * longest_s, min(_FIRST_TIMEOUT_S, 200 * longest_s + _FIRST_SLACK_S))
+        if longest_s
+        else _FIRST_TIMEOUT_S
+    )

@@ -39,9 +39,11 @@ def decide(trail: Trail, failure: Failure, settings: FaultSettings) -> Failure:
     own = [
         old for old in trail.standing if isinstance(old, Sample | Failure) and old.subject == failure.subject
     ]
-    # A build has already been tried from clean, and a slow run is evidence like any other.
-    if failure.stage not in ("patch", "build") and not (action == "slow" and failure.stage == "timeout"):
-        tries = _TRIES_FOR_A_PROVEN_END if end and any(isinstance(old, Sample) for old in own) else _TRIES
+    # A skipped build is tried again only if the answer needs it, and a slow run is evidence like any other.
+    final = failure.stage == "patch" or (failure.stage, action) == ("timeout", "slow")
+    if not final and (failure.stage != "build" or end or action == "stop"):
+        proven = end and any(isinstance(old, Sample) for old in own)
+        tries = _TRIES_FOR_A_PROVEN_END if proven and failure.stage != "build" else _TRIES
         recent = own[1 - tries :]
         if sum(isinstance(old, Failure) and old.action == "retry" for old in recent) < tries - 1:
             return replace(failure, action="retry")
@@ -65,6 +67,24 @@ def unproven_skips(trail: Trail, building: bool) -> list[Failure]:
     return skips
 
 
+def next_to_rebuild(trail: Trail, needed: Sequence[str], rebuilt: set[Subject]) -> Subject | None:
+    """The first of the commits whose build has failed in a way that a second try has not shown to last."""
+    skips = [one for one in trail.failures if (one.stage, one.action) == ("build", "skip")]
+    lasting = {causes.signature(skip.cause) for skip in skips if skip.subject in rebuilt}
+    doubtful = {skip.subject for skip in skips if causes.signature(skip.cause) not in lasting} - rebuilt
+    unmarked = (Subject(commit) for commit in needed if commit not in trail.marks)
+    return next((subject for subject in unmarked if subject in doubtful), None)
+
+
+def skip_advice(trail: Trail, subject: Subject) -> str:
+    """Empty where `mark` would refuse it."""
+    if trail.start.subjects or not subject.plain or is_end(trail, subject):
+        return ""
+    return (
+        f"If only this commit has the trouble, go on without it: bisectperf mark skip {subject.commit[:12]}"
+    )
+
+
 def all_fail_alike(trail: Trail, skips: Sequence[Failure]) -> bool:
     if any(not is_end(trail, sample.subject) for sample in trail.samples):
         return False
@@ -78,7 +98,9 @@ def stop_error(trail: Trail, failure: Failure, folder: Path, pardoned: int) -> H
         return HostError(
             f"{commit[:12]} {VERBS[failure.stage]}, and faults.{failure.stage} is `stop`:"
             + detail(failure, folder),
-            f"To go on without it: bisectperf mark skip {commit[:12]}",
+            f"To go on without it: bisectperf resume --set faults.{failure.stage}=skip"
+            if start.subjects
+            else f"To go on without it: bisectperf mark skip {commit[:12]}",
         )
     name = f"the old end, {start.old_name}," if commit == start.old else f"the new end, {start.new_name},"
     if pardoned:

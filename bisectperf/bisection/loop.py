@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ from bisectperf.bisection.shortcuts import Shortcuts
 from bisectperf.config import Settings
 from bisectperf.contracts import Progress
 from bisectperf.errors import HostError, TransientError
-from bisectperf.executors import TrialFailed
+from bisectperf.executors.base import TrialFailed, TrialTroubled
 from bisectperf.journal import Journal, Record, State, Trail
 from bisectperf.model import Failure, Pardon, Sample, Subject, Summary
 from bisectperf.planning import Planner, Request
@@ -47,6 +48,8 @@ class Loop:
         self._listener = listener
         self._skips: list[Failure] = []  # of this sitting
         self._host_failures = 0  # in a row
+        self._rebuilt: set[Subject] = set()  # after a skip, in this sitting
+        self._expected_s = max(getattr(rig.benchmark, "expected_s", None) or math.inf for rig in rigs.values())
         self._dossier = Dossier(repository, journal, listener)
         self._dossier.keep_inputs({variant: rig.settings for variant, rig in rigs.items()})
         builder = next(iter(rigs.values())).builder
@@ -68,12 +71,16 @@ class Loop:
         self, planner: Planner, publish: Callable[[Summary], Summary] = lambda summary: summary
     ) -> Summary:
         """Go on until the planner concludes. `publish` gives what the journal is to hold of a summary."""
+        with self._journal.guarded():
+            return self._run(planner, publish)
+
+    def _run(self, planner: Planner, publish: Callable[[Summary], Summary]) -> Summary:
         while True:
             marks = self._journal.refresh().mark_count
             known = self._shortcuts.add_to(evidence.evidence_of(self.trail, self.settings))
             plan = planner.plan(replace(known, pending=self._executor.pending))
             summary = plan.summary
-            if summary.outcome == "inconclusive" and self._check_host(1):
+            if summary.outcome == "inconclusive" and (self._check_host(1) or self._rebuild_skipped(summary)):
                 continue
             self.describe(culprit.commit for culprit in summary.culprits)
             self.describe(candidate.commit for candidate in summary.candidates)
@@ -102,11 +109,13 @@ class Loop:
             for record in records
         )
         self._journal.append(*records)
+        if any(isinstance(record, Sample) for record in records):
+            self._host_failures = 0
         for record in records:
             self._listener.recorded(record, self.trail)
 
     def run_timeout_s(self, settings: Settings) -> float:
-        return evidence.run_timeout_s(self.trail, settings)
+        return evidence.run_timeout_s(self.trail, settings, self._expected_s)
 
     def describe(self, commits: Iterable[str]) -> None:
         if unknown := [
@@ -123,6 +132,8 @@ class Loop:
         except TransientError as error:
             self._host_failures += 1
             if self._host_failures >= _HOST_TRIES:
+                if isinstance(error, TrialTroubled) and error.subject:
+                    error.hint = f"{error.hint} {faults.skip_advice(self.trail, error.subject)}".strip()
                 raise
             self._listener.note(f"Trying again: {error}")
             return
@@ -157,6 +168,22 @@ class Loop:
                 if any(failure.action == "slow" for failure in self.trail.failures[failures:]):
                     return False  # it tells nothing about the host, and would not on another try
         return needed
+
+    def _rebuild_skipped(self, summary: Summary) -> bool:
+        """A build can fail by accident, so one that stands in the way of the answer gets another try."""
+        left = [candidate.commit for candidate in summary.candidates]
+        self.describe(left)
+        needed = [*left, *(parent for commit in left for parent in self._parents(commit))]
+        subject = faults.next_to_rebuild(self.trail, needed, self._rebuilt)
+        if subject is None:
+            return False
+        self._listener.note(f"Building {subject.commit[:12]} once more, in case its failure was an accident.")
+        self._rebuilt.add(subject)
+        builds = len(self.trail.builds)
+        self._attempt(partial(self._executor.rebuild, subject))
+        if any(build.subject == subject for build in self.trail.builds[builds:]):
+            self.record(Pardon((subject,), "it was built on another try"))
+        return True
 
     def _stop_if_all_fail(self) -> None:
         if faults.all_fail_alike(self.trail, self._skips):

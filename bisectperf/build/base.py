@@ -50,6 +50,12 @@ class Builder(Protocol):
     def cached_trees(self) -> set[str]:
         """The git trees that need no build."""
 
+    def patches_left_out(self, commit: str) -> dict[str, str]:
+        """The user's patches that a build of the commit would not get, by name, each with the reason."""
+
+    def is_self_contained(self, kernel: Kernel) -> bool:
+        """Whether its folder holds all of it. If not, the next build of anything overwrites the rest."""
+
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is passed by."""
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import shutil
+import stat
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,8 +13,10 @@ from pathlib import Path
 from bisectperf.errors import CommitError, HostError
 from bisectperf.model import Subject
 from bisectperf.system import causes, files
-from bisectperf.system.git import PRIVATE_GIT, Git
+from bisectperf.system.git import PrivateGit
 from bisectperf.system.repository import Repository
+
+_NEEDED = ("HEAD", "config", "refs", "objects/info/alternates")
 
 
 class Checkout:
@@ -21,8 +25,8 @@ class Checkout:
     def __init__(self, folder: Path, repository: Repository, spared: str = "") -> None:
         """`spared` is a folder in it that cleaning leaves alone."""
         self.folder = folder
-        self._spare = [f"--exclude=/{spared}"] if spared else []
-        self.git = Git(folder, PRIVATE_GIT)
+        self._spared = spared
+        self.git = PrivateGit(folder)
         self._repository = repository
         self._ready = False
 
@@ -37,26 +41,33 @@ class Checkout:
 
     def switch(self, subject: Subject) -> None:
         """Make the tracked files those of the subject. Files that stay the same keep their times."""
+        self.set_up()
         try:
             self._check_out(subject.commit)
         except HostError:
             # It may be damaged, or its last commit pruned from the user's side. Our own objects stay.
-            for path in (*self.folder.iterdir(), *(self.folder / ".git").iterdir()):
-                if path not in (self.folder / ".git", self.folder / ".git/objects"):
+            own = self.git.git_dir
+            for path in (*self.folder.glob("*"), *own.glob("*")):
+                if path not in (own, own / "objects"):
                     files.remove(path)
-            self._ready = False
+            self._initialise()
             self._check_out(subject.commit)
         for commit in subject.reverts:
             self._revert(commit)
 
-    def has_leftovers(self) -> bool:
-        return bool(self.git.output("ls-files", "--others", "--directory"))
+    def untracked(self) -> list[Path]:
+        self.set_up()
+        names = self.git.output("ls-files", "-z", "--others", "--directory").split("\0")
+        return [self.folder / name for name in names if name.rstrip("/") not in ("", self._spared)]
 
     def clean(self) -> None:
-        self.git.output("clean", "-ffdxq", *self._spare)
+        """`git clean` would stop at a read-only folder, and would empty one that is mounted."""
+        for path in self.untracked():
+            if not os.access(path.parent, os.W_OK):
+                path.parent.chmod(stat.S_IRWXU)
+            files.remove(path)
 
     def _check_out(self, commit: str) -> None:
-        self.set_up()
         result = self.git.run("checkout", "--quiet", "--force", "--detach", commit)
         # git reports a file that it cannot read or write, and exits with 0 all the same.
         if not result.ok or b"error:" in result.stderr:
@@ -66,11 +77,23 @@ class Checkout:
                 f"If {self._repository.path} is a partial clone, use a full one: nothing is fetched into it.",
             )
 
+    def _is_whole(self) -> bool:
+        """Without the index, files of an earlier commit would stay and be built."""
+        own = self.git.git_dir
+        if self.git.is_redirected or not all((own / name).exists() for name in _NEEDED):
+            return False
+        return (own / "index").exists() or all(path == own for path in self.folder.iterdir())
+
     def set_up(self) -> None:
-        if self._ready:
+        """A cleaner of caches, or the build itself, may have removed any part of it since the last call."""
+        if not self._is_whole():
+            files.renew(self.folder)
+        elif self._ready:
             return
-        self.folder.mkdir(parents=True, exist_ok=True)
-        own = self.folder / ".git"
+        self._initialise()
+
+    def _initialise(self) -> None:
+        own = self.git.git_dir
         for lock in own.glob("*.lock"):  # of a git that was killed; nobody else uses this folder
             lock.unlink()
         init = ("init", "--quiet", "--template=", f"--object-format={self._repository.object_format}")

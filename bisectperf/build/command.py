@@ -5,17 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from bisectperf.build import elf
+from bisectperf.build import artifacts, elf
 from bisectperf.build.base import BuildContext
 from bisectperf.build.cache import BuildCache
 from bisectperf.build.workspace import Workspace
 from bisectperf.contracts import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.model import Subject
-from bisectperf.system import causes, files, process
+from bisectperf.system import causes, files, git, process
 from bisectperf.system.capture import Result
 
 _MIN_FREE_BYTES = 16 << 20
+_REBUILT = (
+    "Each commit is built again before its runs, since {}, and a later build may overwrite what is measured. "
+    "Copy all that the benchmark uses into that folder, which workers on other hosts need in any case"
+)
 
 
 class CommandBuilder:
@@ -25,6 +29,7 @@ class CommandBuilder:
         self._context = context
         self._cache = BuildCache(context.private / "artifacts")
         self._workspace: Workspace | None = None
+        self._self_contained: dict[str, bool] = {}  # by hash
 
     def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
         pass
@@ -47,47 +52,68 @@ class CommandBuilder:
     def cached_trees(self) -> set[str]:
         return set()
 
+    def patches_left_out(self, commit: str) -> dict[str, str]:
+        return {}
+
+    def is_self_contained(self, kernel: Kernel) -> bool:
+        if kernel.hash not in self._self_contained:
+            why_not = artifacts.why_not_self_contained(kernel.folder, self._open_workspace().checkout.folder)
+            self._self_contained[kernel.hash] = not why_not
+        return self._self_contained[kernel.hash]
+
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         context = self._context
         key = files.digest(subject.commit, *subject.reverts, context.settings.command)[:32]
         if reuse and (kernel := self._cache.find(key, subject, log)):
             return kernel
-        workspace = self._workspace = self._workspace or Workspace(
-            context.private, "work", context.repository
-        )
-        files.require_space(workspace.folder, context.settings.min_free or _MIN_FREE_BYTES, "a build")
-        artifacts = workspace.draft / "artifacts"
+        workspace = self._open_workspace()
+        workspace.require_space(context.settings.min_free or _MIN_FREE_BYTES, "a build")
+        checkout, folder = workspace.checkout, workspace.draft / "artifacts"
         with workspace.building():
             context.progress.activity(subject, "checkout")
-            workspace.checkout.switch(subject)
+            checkout.switch(subject)
             if not context.settings.incremental:
-                workspace.checkout.clean()
-            stale = workspace.checkout.has_leftovers()
+                checkout.clean()
+            stale = bool(checkout.untracked())
             context.progress.activity(subject, "build")
-            result = self._run(subject, workspace, artifacts, log)
+            result = self._run(subject, workspace, folder, log)
             if stale and not result.ok and not result.timed_out:
                 context.progress.activity(subject, "build", "again, from clean")
-                workspace.checkout.clean()
-                workspace.checkout.switch(subject)
-                result = self._run(subject, workspace, artifacts, log)
+                checkout.clean()
+                checkout.switch(subject)
+                result = self._run(subject, workspace, folder, log)
             if result.timed_out:
                 raise CommitError("build", f"the build took over {context.settings.timeout:.0f} s", log)
             if not result.ok:
                 raise CommitError("build", causes.explain(result), log)
-            vmlinux = artifacts / "vmlinux"
-            contents = files.digest_folder(artifacts) if any(artifacts.iterdir()) else files.digest(key)
-            build_id = elf.build_id(vmlinux) if vmlinux.is_file() else ""
-            return self._cache.store(key, Kernel(subject, artifacts, contents, build_id=build_id), log)
+            artifacts.detach(folder, checkout.folder)
+            why_not = artifacts.why_not_self_contained(folder, checkout.folder)
+            vmlinux = folder / "vmlinux"
+            kernel = Kernel(
+                subject,
+                folder,
+                files.digest(key) if why_not else files.digest_folder(folder),
+                build_id=elf.build_id(vmlinux) if vmlinux.is_file() else "",
+                warnings=(_REBUILT.format(why_not),) if why_not else (),
+            )
+            workspace.check_not_emptied()
+            return self._cache.store(key, kernel, log)
 
-    def _run(self, subject: Subject, workspace: Workspace, artifacts: Path, log: Path) -> Result:
+    def _open_workspace(self) -> Workspace:
+        if self._workspace is None:
+            self._workspace = Workspace(self._context.private, "work", self._context.repository)
+        return self._workspace
+
+    def _run(self, subject: Subject, workspace: Workspace, folder: Path, log: Path) -> Result:
         result = process.run(
             ["sh", "-c", self._context.settings.command],
             cwd=workspace.checkout.folder,
             env={
                 **process.user_environment(),
+                **git.confined_to(workspace.checkout.folder),
                 "BISECTPERF_COMMIT": subject.commit,
                 "BISECTPERF_REVERTS": " ".join(subject.reverts),
-                "BISECTPERF_ARTIFACTS": str(files.renew(artifacts)),
+                "BISECTPERF_ARTIFACTS": str(files.renew(folder)),
                 "BISECTPERF_CONFIG_DIR": str(self._context.folder),
             },
             timeout_s=self._context.settings.timeout,
@@ -95,7 +121,7 @@ class CommandBuilder:
         )
         if not result.ok:
             causes.raise_if_hosts_fault(result, "the build")
-            files.require_space(workspace.folder, 1 << 20, "a build")
+            workspace.require_space(1 << 20, "a build")
         return result
 
     def close(self) -> None:

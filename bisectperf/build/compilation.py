@@ -7,7 +7,7 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisectperf.build import elf, kconfig, reads
+from bisectperf.build import elf, kconfig, object_count, reads
 from bisectperf.build.make import Make, MakeFailed
 from bisectperf.build.repairs import Treatment
 from bisectperf.build.workspace import Workspace
@@ -87,15 +87,16 @@ class Compilation:
         return False
 
     def _compile(self, make: Make, remark: str = "") -> None:
-        compiled = 0
+        compiled, incremental = 0, any(make.objects.glob("*/*.o"))
 
         def count(data: bytes) -> None:
             nonlocal compiled
             compiled += len(re.findall(rb"^  (?:CC|AS) ", data, re.MULTILINE))
-            self.progress.activity(self.subject, "build", f"{remark}{compiled} objects")
+            self.progress.activity(self.subject, "build", remark + _progress(compiled, total, incremental))
 
         self.progress.activity(self.subject, "config")
         options = self._configure(make)
+        total = object_count.estimate(make.source, make.toolchain.arch, options)
         files.remove(make.objects / self._image)
         self.progress.activity(self.subject, "build")
         make(self._image.name, *(["modules"] if options.get("MODULES") == "y" else []), watch=count)
@@ -126,3 +127,9 @@ class Compilation:
             lines = git.run("grep", "-E", r"^\s*(menu)?config\s", "--", *paths).text
             found += re.findall(r"^([^:\n]+):\s*(?:menu)?config\s+(\w+)", lines, re.MULTILINE)
         return found
+
+
+def _progress(compiled: int, total: int, incremental: bool) -> str:
+    if compiled >= total:
+        return f"{compiled:,} objects"
+    return f"{compiled:,} of {'at most ' if incremental else ''}about {total:,} objects"

@@ -90,7 +90,28 @@ class KernelBuilder:
     def cached_trees(self) -> set[str]:
         return self._cache.trees(files.digest(*self.inputs().values()))
 
+    def patches_left_out(self, commit: str) -> dict[str, str]:
+        if not self._patches:
+            return {}
+        with (
+            Checkout.temporary(self._context.repository) as checkout,
+            patches.patching(checkout.git, commit) as tree,
+        ):
+            return {patch.name: tree.refused[patch] for patch in self._patches if not tree.apply(patch)}
+
+    def is_self_contained(self, kernel: Kernel) -> bool:
+        return True
+
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
+        kernel = self._find_or_build(subject, log, reuse)
+        left_out = (
+            f"The patch {name} does not apply to {subject.commit[:12]} and was left out there: {why}"
+            for name, why in self.patches_left_out(subject.commit).items()
+            if why != patches.ALREADY_THERE
+        )
+        return replace(kernel, warnings=(*kernel.warnings, *left_out))
+
+    def _find_or_build(self, subject: Subject, log: Path, reuse: bool) -> Kernel:
         context, recipe = self._context, files.digest(*self.inputs().values())
         tree, needed = context.repository.tree_of(subject.commit), self._repairs.needed(subject.commit)
         remedies = [f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed]
@@ -114,6 +135,7 @@ class KernelBuilder:
                 raise self._with_advice(failure, subject, treatment) from failure
             self._toolchain.check_unchanged()
             kernel = compilation.collect(treatment, traced)
+            workspace.check_not_emptied()
             kernel = self._cache.store(key, kernel, log, recipe=recipe, tree="" if subject.reverts else tree)
         self._cache.trim(context.settings.cache_size)
         return kernel
@@ -135,7 +157,7 @@ class KernelBuilder:
         if not context.settings.incremental:
             files.remove(workspace.objects)
         usual = _LATER_BUILD_BYTES if workspace.objects.exists() else _FIRST_BUILD_BYTES
-        files.require_space(workspace.folder, context.settings.min_free or usual, "a kernel build")
+        workspace.require_space(context.settings.min_free or usual, "a kernel build")
         return workspace
 
     def _make(self, source: Path, objects: Path, log: Path, treatment: Treatment) -> Make:
@@ -174,7 +196,9 @@ class KernelBuilder:
     def _patch(self, checkout: Checkout, tree: patches.Patching) -> tuple[list[patches.Patch], list[Repair]]:
         """Those of the user's patches that fit, and the repairs that are still needed after them."""
         own = [patch for patch in self._patches if tree.apply(patch)]
-        return own, self._repairs.needed(tree.result(), Repository(checkout.folder) if own else None)
+        return own, self._repairs.needed(
+            tree.result(), Repository(checkout.folder, checkout.git) if own else None
+        )
 
     def _treat(self, checkout: Checkout, commit: str) -> tuple[str, Treatment]:
         """The commit with the user's patches and the repairs, and what else is to be done for it."""

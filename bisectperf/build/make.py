@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisectperf.build.toolchain import Toolchain
 from bisectperf.errors import CommitError, HostError
-from bisectperf.system import causes, files, process
+from bisectperf.system import causes, files, git, process
 from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
 
@@ -54,7 +54,7 @@ class Make:
         self.objects.mkdir(exist_ok=True)
         result = process.run(
             self.argv(*targets),
-            env=self.toolchain.environment(),
+            env=self.toolchain.environment() | git.confined_to(self.source),
             timeout_s=self.deadline.remaining_s,
             stdin=_ANSWERS,
             log=self.log,
@@ -64,7 +64,9 @@ class Make:
             raise CommitError("build", f"the build took over {self.deadline.timeout_s:.0f} s", self.log)
         if result.ok:
             return
-        causes.raise_if_hosts_fault(result, "the build")
+        causes.raise_if_hosts_fault(
+            result, "the build", "Is the host short of memory? Fewer build.jobs need less."
+        )
         files.require_space(self.objects, 16 << 20, "a build")
         missing = _MISSING.search(result.text)
         if missing and (missing[3] or "Error 127" in result.text):

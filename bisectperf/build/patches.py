@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from bisectperf.build.checkout import Checkout
 from bisectperf.config.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.system import causes, files
-from bisectperf.system.git import Git
+from bisectperf.system.git import PrivateGit
 from bisectperf.system.repository import Repository
 
 _LIMIT_BYTES = 16 << 20
+ALREADY_THERE = "the commit has that change already"
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,9 @@ def read_patch(name: str, folder: Path, repository: Repository) -> Patch:
             data = path.read_bytes()
             # Saved on Windows or from a mail program. Otherwise the bytes stand, whatever their encoding.
             patch = Patch(path.name, text.encode() if b"\0" in data or b"\r\n+++ " in data else data)
-            result = repository.git.run("apply", "--check", "--stat", "--cached", stdin=[patch.data])
-            if result.status == 128 and b"not a git repository" not in result.stderr:
+            with Checkout.temporary(repository) as checkout:
+                result = checkout.git.run("apply", "--numstat", stdin=[patch.data])
+            if not result.ok:
                 raise UsageError(f"build.patches: {path} is not a patch: {causes.explain(result)}")
             return patch
     if commit := repository.find(name):
@@ -63,10 +66,11 @@ def read_patch(name: str, folder: Path, repository: Repository) -> Patch:
 class Patching:
     """A commit's tree in an index of its own. No file is touched, so make sees only the net change."""
 
-    def __init__(self, git: Git, commit: str) -> None:
+    def __init__(self, git: PrivateGit, commit: str) -> None:
         self._git, self._commit = git, commit
         self._tree = ""
         self._applied: set[Patch] = set()
+        self.refused: dict[Patch, str] = {}  # with the reason
 
     def apply(self, patch: Patch) -> bool:
         """Whether it fitted. One that the commit has already does not."""
@@ -77,6 +81,7 @@ class Patching:
             self._tree = self._git.output("write-tree")
         # Or git would find another place with the same context, and patch that.
         if self._git.run("apply", "--cached", "--reverse", "--check", stdin=[patch.data]).ok:
+            self.refused[patch] = ALREADY_THERE
             return False
         # A three-way merge is what cherry-pick does. It needs the patch's own base, so try plainly first.
         for way in ([], ["--3way"]):
@@ -86,6 +91,8 @@ class Patching:
                 self._applied.add(patch)
                 return True
             causes.raise_if_hosts_fault(result, "git apply")
+            complaint = causes.explain(result).partition("\n")[0].removeprefix("error: ")
+            self.refused[patch] = ALREADY_THERE if result.ok else self.refused.get(patch, complaint)
         self._git.output("read-tree", self._tree)
         return False
 
@@ -97,7 +104,6 @@ class Patching:
 
 
 @contextlib.contextmanager
-def patching(git: Git, commit: str) -> Iterator[Patching]:
-    """`git` is a repository of ours."""
+def patching(git: PrivateGit, commit: str) -> Iterator[Patching]:
     with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
         yield Patching(git.with_env({"GIT_INDEX_FILE": f"{folder}/index"}), commit)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bisectperf.build.checkout import Checkout
-from bisectperf.errors import CommitError, Interrupted
+from bisectperf.errors import CommitError, Interrupted, TransientError
 from bisectperf.system import files, lock
 from bisectperf.system.repository import Repository
 
@@ -29,37 +29,47 @@ class Workspace:
                 break
         if dead and dead.rebooted:
             files.remove(self.folder)  # after a power cut, any file may be empty yet look up to date
-        self.folder.mkdir(exist_ok=True)
         self.checkout = Checkout(self.folder / "source", repository, self.OBJECTS)
         self.objects = self.checkout.folder / self.OBJECTS
         self.draft = self.folder / "draft"
         self._marker = self.folder / "building"
 
+    def require_space(self, need_bytes: int, purpose: str) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        files.require_space(self.folder, need_bytes, purpose)
+
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
         """Brackets a build. What an unfinished one wrote is not trusted by the next."""
+        self.folder.mkdir(parents=True, exist_ok=True)
         if self._marker.exists():
             self._discard_since(self._marker.stat().st_mtime_ns)
         self._marker.touch()
         try:
             yield
-        except (CommitError, Interrupted):
-            self._marker.unlink()  # make ended in good order, and removed what it had not finished
+        except (Exception, Interrupted) as error:
+            if isinstance(error, Exception):
+                self.check_not_emptied()
+            if isinstance(error, CommitError | Interrupted):
+                self._marker.unlink(missing_ok=True)  # make has removed what it had not finished
             raise
         else:
-            self._marker.unlink()
+            self._marker.unlink(missing_ok=True)
         finally:
             files.remove(self.draft)
+
+    def check_not_emptied(self) -> None:
+        """A build whose files were deleted under it says nothing about the commit, however it has ended."""
+        if not self._marker.exists():
+            files.remove(self.folder)
+            raise TransientError(f"files were deleted from {self.folder} during the build")
 
     def _discard_since(self, time_ns: int) -> None:
         for folder, _, names in os.walk(self.objects):
             for path in (Path(folder, name) for name in names):
                 if path.lstat().st_mtime_ns >= time_ns:
                     path.unlink()
-        if self.checkout.git.run("rev-parse", "--resolve-git-dir", ".git").ok:
-            self.checkout.clean()
-        else:
-            files.remove(self.checkout.folder)
+        self.checkout.clean()
 
     def close(self) -> None:
         self._stack.close()

@@ -1,5 +1,11 @@
 """The command line. Only this package prints, exits and handles signals."""
 
-from bisectperf.cli.app import main
+import signal
 
-__all__ = ["main"]
+
+def main() -> None:
+    # Until there are handlers, Ctrl-C would end in a traceback, so signals wait while the rest is imported.
+    held = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+    from bisectperf.cli import app
+
+    app.main(held)

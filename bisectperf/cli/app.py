@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import errno
 import io
 import os
 import signal
 import sys
 import traceback
+from collections.abc import Iterable
+from pathlib import Path
 
 import click
 
@@ -16,7 +17,8 @@ from bisectperf import __version__
 from bisectperf.cli import parsing, preparing, reading, running
 from bisectperf.cli.common import STEP_ABORT, Session, debug_option, say, state_option
 from bisectperf.errors import BisectperfError, Interrupted
-from bisectperf.system import signals
+from bisectperf.journal.store import StateDeleted
+from bisectperf.system import causes, files, signals
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -36,14 +38,15 @@ for _command in (*running.COMMANDS, *preparing.COMMANDS, *reading.COMMANDS, *par
     cli.add_command(_command)
 
 
-def main() -> None:
+def main(mask: Iterable[int]) -> None:
+    """`mask` is the signal mask to go back to, once the handlers are in place."""
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     signals.interrupt_on([signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])])
     session = Session()
-    status = _run(session)
+    status = _run(session, mask)
     try:
         sys.stdout.flush()
     except OSError:  # or Python would try again on its way out, and print a traceback
@@ -51,8 +54,9 @@ def main() -> None:
     sys.exit(status)
 
 
-def _run(session: Session) -> int:
+def _run(session: Session, mask: Iterable[int]) -> int:
     try:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         return int(cli.main(prog_name="bisectperf", standalone_mode=False, obj=session) or 0)
     except Interrupted as interruption:
         say(f"\nInterrupted. {_way_on(session)}".rstrip())
@@ -76,17 +80,33 @@ def _explain(error: Exception, session: Session) -> int:
         message, hint, status = str(error), error.hint, error.exit_code
     elif isinstance(error, OSError):
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
-        hint = "Free some space." if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
     else:
         message, hint = (
             f"internal error: {error!r}",
             "Please report it, with the traceback that --debug shows.",
         )
-    say("\n".join(filter(None, (f"bisectperf: {message}", hint, _way_on(session) if status == 1 else ""))))
+    if causes.DISK_FULL.search(message):
+        message, hint = f"{message}{_full_disks(session)}", hint or "Free some space."
+    way_on = _way_on(session) if status == 1 and not isinstance(error, StateDeleted) else ""
+    say("\n".join(filter(None, (f"bisectperf: {message}", hint, way_on))))
     return status
+
+
+def _full_disks(session: Session) -> str:
+    """A failed write does not say where it went."""
+    folders = [session.state.folder, Path(os.environ.get("TMPDIR", "/tmp")), Path().absolute()]
+    with contextlib.suppress(OSError):
+        folders.append(files.cache_folder(""))
+    return "".join(
+        f"; the disk of {folder} has {left}" for folder, left in files.nearly_full(folders).items()
+    )
 
 
 def _way_on(session: Session) -> str:
     if not session.trail or session.stepping:
         return ""
-    return f"Nothing is lost. To go on: bisectperf resume{session.state.flag}"
+    with contextlib.suppress(BisectperfError, OSError):
+        kept = session.state.read()
+        if kept.start.id == session.trail.start.id and len(kept.samples) >= len(session.trail.samples):
+            return f"Nothing is lost. To go on: bisectperf resume{session.state.flag}"
+    return f"The journal in {session.state.folder} is gone or damaged, so this cannot be resumed."

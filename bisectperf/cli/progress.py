@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import threading
 import time
 from collections.abc import Iterator
+from typing import Self
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -19,12 +21,15 @@ from bisectperf.model import Build, Failure, GuestChoice, Subject, Summary
 from bisectperf.report import text, words
 from bisectperf.report.rows import trail_rows
 
+_REMINDER_S = 60.0
+
 
 @contextlib.contextmanager
 def display(session: Session) -> Iterator[Listener]:
     console = Console(stderr=True, highlight=False, markup=False, emoji=False)
     if not sys.stderr.isatty() or console.is_dumb_terminal:
-        yield Lines(session)
+        with Lines(session).reminding() as lines:
+            yield lines
         return
     screen = Screen(session, console)
     live = Live(console=console, get_renderable=screen.draw, refresh_per_second=1, redirect_stdout=False)
@@ -62,7 +67,7 @@ class Messages(Listener):
         else:
             question = f"{'Resuming' if resumed else 'Bisecting'} {words.span(trail)}: "
             question += words.count(start.commits, "commit")
-        self.note(f"{question}, by {start.metric} ({start.better} is better).")
+        self.note(f"{question}, by {start.metric} ({words.direction(trail)}).")
         if not sitting.config_file and not resumed:
             self.note(
                 f"No config file, so: {sitting.facts.get('kernel config', 'your build command')}, "
@@ -127,11 +132,44 @@ class Lines(Messages):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._verdicts: dict[Subject, str] = {}
+        self._doing: dict[str, tuple[str, str, float]] = {}  # by worker: the phase, its detail, and its start
+        self._printed = time.monotonic()
+
+    def print(self, line: str) -> None:
+        self._printed = time.monotonic()
+        super().print(line)
+
+    @contextlib.contextmanager
+    def reminding(self) -> Iterator[Self]:
+        """A log that is silent for long looks like a hang, so it says what is in hand."""
+        done = threading.Event()
+
+        def remind() -> None:
+            while not done.wait(_REMINDER_S / 10):
+                now, doing = time.monotonic(), [*self._doing.values()]
+                # Less often as it goes on, or a night would fill the log.
+                if doing and now - self._printed >= max(
+                    _REMINDER_S, (now - max(one[2] for one in doing)) / 5
+                ):
+                    for phase, detail, since in doing:
+                        self.print(f"{phase} {detail}".strip() + f", {words.duration(now - since)}")
+
+        threading.Thread(target=remind, daemon=True).start()
+        try:
+            yield self
+        finally:
+            done.set()
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
         self.worker("", subject, phase, detail)
 
     def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
+        if subject:
+            what = f"{subject.commit[:12] or subject.image}{f' on {name}' if name else ''}: {phase}"
+            before, _, since = self._doing.get(name, ("", "", 0.0))
+            self._doing[name] = (what, detail, since if before == what else time.monotonic())
+        else:
+            self._doing.pop(name, None)
         if phase == "wait":
             self._once(f"Waiting {detail}.")
         elif phase == "checkout" and subject and self.trail:

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bisectperf.errors import UsageError
-from bisectperf.system.git import Git
+from bisectperf.system.git import PrivateGit
 
 # Small files that every config compiles. An innocent commit adds a constant to one, to change the binary.
 _TOPICS = {
@@ -53,7 +53,7 @@ class Made:
     planted: str
 
 
-def write(git: Git, base: str, old_tag: str, new_tag: str, seed: int) -> Made:
+def write(git: PrivateGit, base: str, old_tag: str, new_tag: str, seed: int) -> Made:
     commits, planted = _invent(random.Random(seed))
     originals = {path: _read(git, base, path) for path in (*_TOPICS.values(), _BROKEN_FILE, _SLOW_FILE)}
     if not _SLOW_FUNCTION.search(originals[_SLOW_FILE]):
@@ -120,7 +120,7 @@ def _render(originals: Mapping[str, str], edits: frozenset[str]) -> dict[str, st
     return texts
 
 
-def _read(git: Git, base: str, path: str) -> str:
+def _read(git: PrivateGit, base: str, path: str) -> str:
     result = git.run("cat-file", "blob", f"{base}:{path}")
     if not result.ok:
         raise UsageError(f"the demo needs {path}, which this kernel does not have", "Try Linux 6.1.")

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bisectperf.errors import UsageError
 from bisectperf.system import files
-from bisectperf.system.git import PRIVATE_GIT, Git
+from bisectperf.system.git import PrivateGit
 from bisectperf.system.repository import Repository
 
 BASE = "refs/tags/source"
@@ -39,9 +39,9 @@ def find(tree: Path | None) -> Path:
     return tree
 
 
-def import_source(origin: Path, folder: Path, say: Callable[[str], None]) -> Git:
+def import_source(origin: Path, folder: Path, say: Callable[[str], None]) -> PrivateGit:
     """A bare repository in which BASE names the source. The origin is only read."""
-    git = Git(folder, PRIVATE_GIT | {"GIT_AUTHOR_DATE": _TIME, "GIT_COMMITTER_DATE": _TIME})
+    git = PrivateGit(folder, bare=True, env={"GIT_AUTHOR_DATE": _TIME, "GIT_COMMITTER_DATE": _TIME})
     stamp = folder / "imported-from"
     if stamp.exists() and stamp.read_bytes() == bytes(origin):
         return git

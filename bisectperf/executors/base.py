@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from bisectperf.config import Settings
+from bisectperf.errors import TransientError
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Failure, Subject
 from bisectperf.planning import Plan, Request
@@ -17,6 +18,14 @@ class TrialFailed(Exception):
     """What to do about the failure, and so its `action`, is for the loop to decide."""
 
     failure: Failure
+
+
+class TrialTroubled(TransientError):
+    """The host got in the way of one subject's build or runs, perhaps because of what that subject does."""
+
+    def __init__(self, message: str, hint: str = "", subject: Subject | None = None) -> None:
+        super().__init__(message, hint)
+        self.subject = subject
 
 
 class Ledger(Protocol):

@@ -16,6 +16,7 @@ from bisectperf.system.remote import Remote
 
 PROGRAMS = ("xl", "xenstore-ls", "flock", "ip", "tar", "mkfs.ext4")
 _UNUSED_DAYS = 14
+_OUR_FILES = "[a-z]*-" + "[0-9a-f]" * 16 + "*"  # `guest.folder` may be one in which the user has files too
 
 # The lock is held by an `xl create` that may still be under way, since that outlives a connection.
 _REMOVE = """
@@ -72,7 +73,8 @@ class Dom0:
         draft = quote(f"{path}.{secrets.token_hex(4)}")
         script = f"""
             mkdir -p {draft}
-            find {quote(store)} -mindepth 1 -maxdepth 1 -mtime +{_UNUSED_DAYS} -exec rm -rf {{}} +
+            find {quote(store)} -mindepth 1 -maxdepth 1 -name {quote(_OUR_FILES)} \\
+                -mtime +{_UNUSED_DAYS} -exec rm -rf {{}} +
             tar -xmf - -C {draft} || {{ rm -rf {draft}; exit 1; }}
             sync {draft}/* && mv {draft}/* {quote(path)} && rmdir {draft}
         """

@@ -30,8 +30,11 @@ def identity(device: Path) -> str:
 
 
 @contextlib.contextmanager
-def claim(device: Path) -> Iterator[int]:
-    """The device as a descriptor, without labels, and held so that the host cannot mount it meanwhile."""
+def claim(device: Path, expected: str = "") -> Iterator[int]:
+    """The device as a descriptor, without labels, and held so that the host cannot mount it meanwhile.
+
+    `expected` is the identity that it had when the bisection was opened.
+    """
     folder = _sysfs_folder(device)
     try:
         # The kernel refuses O_EXCL if the device or a partition is mounted, swap, or under LVM or RAID.
@@ -41,6 +44,11 @@ def claim(device: Path) -> Iterator[int]:
             raise _in_use(device, "it is mounted, or swap, LVM, RAID or another guest holds it") from error
         raise HostError(f"cannot open {device}: {error.strerror}") from error
     try:
+        if expected and (found := identity(device)) != expected:
+            raise HostError(
+                f"{device} is another disk now, and was left alone: it was {expected}, and is {found}",
+                "Name it by its link in /dev/disk/by-id.",
+            )
         patience = Deadline(_PROBE_S)
         while user := _other_user(folder):
             if patience.expired:

@@ -103,7 +103,7 @@ if [ -e {own}/entry.kexec ]; then kexec -u || :; fi
 [ ! -e /lib/modules/{release}/{name} ] || rm -rf /lib/modules/{release}
 [ "$(readlink /boot/config-{release})" != {own}/artifacts/config ] || rm /boot/config-{release}
 rm -rf /lib/modules/{release}.{name} /boot/{name}.kernel /boot/{name}.ramdisk
-rm -rf --one-file-system {own} || :
+grep -qF {name}/ /proc/mounts || rm -rf --one-file-system {own} || :
 [ "$(readlink {folder}/claim)" != {name} ] || rm {folder}/claim
 rmdir {folder} 2> /dev/null || :
 sync

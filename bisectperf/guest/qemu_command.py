@@ -71,7 +71,7 @@ def _clock_words(settings: GuestSettings, arch: Arch, accelerator: str) -> str:
         return ""
     if settings.clock == "instructions":
         # Calibrating the APIC timer spins for 0.1 s of the guest's time, which under this clock takes 20 s.
-        return "noapictimer no_timer_check"
+        return "noapictimer no_timer_check tsc=reliable"
     # An emulated TSC is the host's. On a busy host, calibrating it fails or errs anew at each boot, and the
     # kernel's watchdog gives it up for timer ticks, of which many are lost.
     khz = host.tsc_khz() if arch.native else 0

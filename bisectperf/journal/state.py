@@ -17,6 +17,7 @@ from bisectperf.model import Subject
 from bisectperf.system import files, lock, process
 
 DEFAULT_FOLDER = ".bisectperf"
+_IGNORE_ALL = "*\n"
 _STORED = ("builds", "boots", "inputs")
 
 
@@ -91,24 +92,31 @@ class State:
                     f"`bisectperf status{self.flag}` shows it. For another bisection, use --state.",
                 ) from busy
             stack.enter_context(lock.share(files.cache_folder("")))  # against `clean`
-            stack.callback(process.end_leftovers, process.OWNER)
+            stack.enter_context(process.ending_leftovers())
             yield
 
     def _make(self) -> None:
-        ours = self.journal_file.exists() or (self.folder / "lock").exists()
         try:
             self.folder.mkdir(parents=True, exist_ok=True)
-            if not ours and any(self.folder.iterdir()):
+            if not self._is_ours():
                 raise UsageError(f"{self.folder} holds other files", "Give --state a new or empty folder.")
-            (self.folder / "lock").touch()
             if not (ignore := self.folder / ".gitignore").exists():
-                ignore.write_text("*\n")
+                ignore.write_text(_IGNORE_ALL)
+            (self.folder / "lock").touch()
         except (PermissionError, FileExistsError, NotADirectoryError) as error:
             raise _unwritable(self.folder, error) from error
         except OSError as error:
             if error.errno == errno.EROFS:
                 raise _unwritable(self.folder, error) from error
             raise
+
+    def _is_ours(self) -> bool:
+        """Folders such as `private` are removed from it, so it must hold nothing of the user's."""
+        names = {path.name for path in self.folder.iterdir()}
+        if self.journal_file.name in names or names <= {".gitignore"}:
+            return True
+        ignore = self.folder / ".gitignore"
+        return "lock" in names and ignore.is_file() and ignore.read_bytes() == _IGNORE_ALL.encode()
 
     def set_aside(self) -> Path:
         """Move the bisection into `earlier/N`, which is a state folder in its own right."""

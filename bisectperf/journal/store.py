@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import sqlite3
 import time
 from collections.abc import Iterator
@@ -13,7 +14,7 @@ from typing import Self
 import msgspec
 
 from bisectperf import model
-from bisectperf.errors import HostError, UsageError
+from bisectperf.errors import HostError, Interrupted, UsageError
 from bisectperf.journal.trail import Record, Trail
 
 FORMAT = 1
@@ -43,6 +44,10 @@ _CREATE = f"""
 """
 
 
+class StateDeleted(HostError):
+    """The state folder was deleted under a run."""
+
+
 class Journal:
     """Other processes may read it, and `mark` may append to it, while a run has it open."""
 
@@ -65,6 +70,26 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         self._db.close()
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """`git clean -x` deletes the state folder. The open file can still be read, so it is written anew."""
+        handle = os.open(self.path, os.O_PATH)  # closing any other kind would release SQLite's locks
+        try:
+            yield
+        except (Exception, Interrupted) as error:
+            if os.fstat(handle).st_nlink or self.path.exists():
+                raise
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with self._explained(), contextlib.closing(sqlite3.connect(self.path)) as copy:
+                self._db.backup(copy)
+            raise StateDeleted(
+                f"{self.path.parent} was deleted during the run, as `git clean -x` does",
+                "The journal has been written again with all results, so `bisectperf resume` goes on. "
+                "The logs and the raw outputs so far are lost.",
+            ) from error
+        finally:
+            os.close(handle)
 
     def refresh(self) -> Trail:
         """Read what has been appended since the last look."""

@@ -14,7 +14,7 @@ _TELLING = re.compile(
     r"|undefined reference|multiple definition|No rule to make|missing separator|not found",
     re.IGNORECASE,
 )
-_DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
+DISK_FULL = re.compile(r"No space left on device|Disk quota exceeded")
 _KILLED = re.compile(
     r"(Killed|Terminated) signal terminated program|internal compiler error: (Killed|Terminated)"
     r"|\*\*\* \[.*\] (Killed|Terminated|Error 137|Error 143)|unable to execute command: Killed"
@@ -41,12 +41,11 @@ def signature(cause: str) -> str:
     return re.sub(r"\b[0-9a-f]{7,}\b|\d+", "N", cause.partition("\n")[0])
 
 
-def raise_if_hosts_fault(result: Result, what: str) -> None:
+def raise_if_hosts_fault(result: Result, what: str, hint: str = "Is the host short of memory?") -> None:
     """For a command that failed on this host: a full disk or a kill says nothing about the commit."""
     text = result.all_text
-    if found := _DISK_FULL.search(text):
+    if found := DISK_FULL.search(text):
         raise HostError(f"{what} ran out of disk space: {_line_at(found)}", "Free some space.")
-    hint = "Is the host short of memory? Fewer build.jobs need less."
     if found := _KILLED.search(text):
         raise TransientError(f"{what} was killed: {_line_at(found)}", hint)
     if not result.timed_out and any(result.status in (-number, 128 + number) for number in _FROM_OUTSIDE):

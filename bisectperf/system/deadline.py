@@ -1,18 +1,18 @@
-"""One point in time that a chain of operations shares."""
+"""One point in time that a chain of operations shares. Time spent suspended does not count."""
 
 from __future__ import annotations
 
-import time
+from bisectperf.system import clock
 
 
 class Deadline:
     def __init__(self, timeout_s: float) -> None:
         self.timeout_s = timeout_s
-        self._end = time.monotonic() + timeout_s
+        self._end = clock.now() + timeout_s
 
     @property
     def remaining_s(self) -> float:
-        return max(0.0, self._end - time.monotonic())
+        return max(0.0, self._end - clock.now())
 
     @property
     def expired(self) -> bool:

@@ -6,9 +6,11 @@ import codecs
 import contextlib
 import hashlib
 import os
+import shlex
 import shutil
 import stat
 import sys
+from collections.abc import Iterable
 from pathlib import Path
 
 from bisectperf.errors import HostError, UsageError
@@ -95,10 +97,15 @@ def size_of(path: Path) -> int:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a tree if it is there, read-only folders included."""
+    """Remove a file or a tree if it is there, read-only folders included, but nothing that is mounted."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
+    if mounted := _mounts_under(path):
+        raise HostError(
+            f"something is still mounted at {mounted[0]}, so {path} was not removed",
+            f"Unmount it: sudo umount {shlex.quote(str(mounted[0]))}",
+        )
     try:
         shutil.rmtree(path)
     except PermissionError:
@@ -106,6 +113,14 @@ def remove(path: Path) -> None:
         for child in path.iterdir():
             remove(child)
         path.rmdir()
+
+
+def _mounts_under(folder: Path) -> list[Path]:
+    """A bind mount looks like any folder, so only the kernel's table tells."""
+    rows = Path("/proc/self/mounts").read_bytes().splitlines()
+    points = (row.split()[1].decode("unicode_escape").encode("latin-1") for row in rows)
+    top = bytes(folder.resolve()) + b"/"
+    return [Path(os.fsdecode(point)) for point in points if (point + b"/").startswith(top)]
 
 
 def renew(folder: Path) -> Path:
@@ -139,3 +154,20 @@ def require_space(folder: Path, need_bytes: int, purpose: str) -> None:
             f"the disk of {folder} has {free >> 20} MiB free, and {purpose} needs {need_bytes >> 20} MiB",
             "`bisectperf clean` frees space. XDG_CACHE_HOME moves the builds, and --state the journal.",
         )
+
+
+def nearly_full(folders: Iterable[Path]) -> dict[Path, str]:
+    """One folder for each disk that is about full, or else for the fullest, with what is left there."""
+    disks: dict[int, tuple[int, Path, str]] = {}
+    for folder in folders:
+        with contextlib.suppress(OSError):
+            usage = os.statvfs(folder)
+            free = usage.f_bavail * usage.f_frsize
+            left = (
+                (0, "no inodes left")
+                if usage.f_files and not usage.f_favail
+                else (free, f"{free >> 20} MiB free")
+            )
+            disks.setdefault(folder.stat().st_dev, (left[0], folder, left[1]))
+    ranked = sorted(disks.values())
+    return {folder: left for free, folder, left in ranked if free <= max(16 << 20, ranked[0][0])}

@@ -1,20 +1,30 @@
-"""The one git wrapper, on GitPython's command wrapper. Its object API leaves processes behind."""
+"""The one git wrapper, on GitPython's command wrapper. Its object API leaves processes behind.
+
+git looks for a repository in the folders above the one that it is given, and one of those may be the user's.
+So `Git`, which lets it look, runs only commands that read, and `PrivateGit` always names its repository.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import subprocess
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bisectperf.errors import HostError
 from bisectperf.system import causes, host, process
 from bisectperf.system.capture import Result
+from bisectperf.system.deadline import Deadline
 
 _TIMEOUT_S = 3600
-# For repositories of our own. The user's git config could rewrite line ends, run hooks or start daemons.
-PRIVATE_GIT = {
+_READING = frozenset(
+    {"cat-file", "check-mailmap", "check-ref-format", "diff-tree", "for-each-ref", "log", "ls-tree"}
+    | {"merge-base", "rev-list", "rev-parse"}
+)
+_READING_WITH = {"pack-objects": "--stdout", "tag": "--contains"}
+# The user's git config could rewrite line ends, run hooks or start daemons.
+_PRIVATE_ENV = {
     "GIT_CONFIG_GLOBAL": os.devnull,
     "GIT_CONFIG_NOSYSTEM": "1",
     "GIT_AUTHOR_NAME": "bisectperf",
@@ -25,6 +35,8 @@ PRIVATE_GIT = {
 
 
 class Git:
+    """Reads the repository that the folder is in."""
+
     def __init__(self, folder: Path, env: Mapping[str, str] | None = None) -> None:
         host.require_programs(["git"])
         from git.cmd import Git as Wrapper
@@ -33,8 +45,11 @@ class Git:
         self._wrapper = Wrapper()
         self._env = {process.OWNER_VARIABLE: process.OWNER, "GIT_TERMINAL_PROMPT": "0", **(env or {})}
 
-    def with_env(self, env: Mapping[str, str]) -> Git:
-        return Git(self.folder, {**self._env, **env})
+    def _location(self, args: Sequence[str]) -> list[str]:
+        command = _command_in(args)
+        if command not in _READING and _READING_WITH.get(command) not in args:
+            raise ValueError(f"`git {command}` may write, so it needs a PrivateGit")
+        return ["-C", str(self.folder)]
 
     def run(self, *args: str, stdin: Iterable[bytes] = ()) -> Result:
         """Input is written before any output is read, so give it only to a command that prints little."""
@@ -42,22 +57,23 @@ class Git:
         stray = (name for name in process.GIT_LOCATION_VARIABLES if name not in self._env)
         unset = [f"--unset={name}" for name in stray if name in os.environ]
         handle = self._wrapper.execute(  # type: ignore[call-overload,unused-ignore]
-            [*(["env", *unset] if unset else []), "git", "-C", str(self.folder), *args],
+            [*(["env", *unset] if unset else []), "git", *self._location(args), *args],
             istream=subprocess.PIPE,
             as_process=True,
             env=self._env,
             start_new_session=True,
         )
-        child = handle.proc
+        child, deadline = handle.proc, Deadline(_TIMEOUT_S)
         assert child is not None and child.stdin is not None
         try:
             with contextlib.suppress(BrokenPipeError):  # git gave up, and will say why
                 child.stdin.writelines(stdin)
                 child.stdin.flush()
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                stdout, stderr = child.communicate(timeout=_TIMEOUT_S)
-                return Result(child.returncode, stdout, stderr)
-            raise HostError(f"git {args[0]} in {self.folder} did not end within {_TIMEOUT_S} s")
+            while not deadline.expired:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    stdout, stderr = child.communicate(timeout=deadline.remaining_s)
+                    return Result(child.returncode, stdout, stderr)
+            raise HostError(f"git {_command_in(args)} in {self.folder} did not end within {_TIMEOUT_S} s")
         finally:
             process.stop(child)
 
@@ -65,6 +81,41 @@ class Git:
         """What a command prints that has no reason to fail."""
         result = self.run(*args, stdin=stdin)
         if not result.ok:
-            causes.raise_if_hosts_fault(result, f"git {args[0]}")
-            raise HostError(f"git {args[0]} failed in {self.folder}: {causes.explain(result)}")
+            causes.raise_if_hosts_fault(result, f"git {_command_in(args)}")
+            raise HostError(f"git {_command_in(args)} failed in {self.folder}: {causes.explain(result)}")
         return os.fsdecode(result.stdout).removesuffix("\n")
+
+
+class PrivateGit(Git):
+    """Reads and writes a repository of our own. If that is gone, every command but `init` fails."""
+
+    def __init__(self, folder: Path, *, bare: bool = False, env: Mapping[str, str] | None = None) -> None:
+        super().__init__(folder.absolute(), {**_PRIVATE_ENV, **(env or {})})
+        self._bare = bare
+        self.git_dir = self.folder if bare else self.folder / ".git"
+
+    def with_env(self, env: Mapping[str, str]) -> PrivateGit:
+        return PrivateGit(self.folder, bare=self._bare, env={**self._env, **env})
+
+    @property
+    def is_redirected(self) -> bool:
+        """Whether git would follow a link or a `gitdir:` file from here to some other repository."""
+        links = self.folder.is_symlink() or self.git_dir.is_symlink()
+        return links or self.git_dir.is_file() or (self.git_dir / "commondir").exists()
+
+    def _location(self, args: Sequence[str]) -> list[str]:
+        if self.is_redirected:
+            raise HostError(f"{self.git_dir} leads to another repository, so it was left alone", "Remove it.")
+        work_tree = [] if self._bare else [f"--work-tree={self.folder}"]
+        return ["-C", str(self.folder), f"--git-dir={self.git_dir}", *work_tree]
+
+
+def confined_to(folder: Path) -> dict[str, str]:
+    """The environment that keeps a build's own git commands from looking above its checkout."""
+    return {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
+
+
+def _command_in(args: Sequence[str]) -> str:
+    """The first word that is neither one of git's own options nor the value of `-c`."""
+    pairs = zip(["", *args], args, strict=False)
+    return next((word for before, word in pairs if before != "-c" and not word.startswith("-")), "")

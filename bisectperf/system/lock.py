@@ -20,6 +20,7 @@ class Holder:
     pid: int = 0
     owner: str = ""
     host_boot: str = ""
+    inode: int = 0  # of the lock; a copy of a running bisection's folder has another
 
     @property
     def rebooted(self) -> bool:
@@ -43,10 +44,10 @@ def hold(path: Path, patience_s: float = 0.0) -> Iterator[Holder | None]:
             if deadline.expired:
                 raise Busy(_read(descriptor) or Holder())
             time.sleep(0.02)
-        dead = _read(descriptor)
-        if dead and dead.owner and dead.owner != process.OWNER:
+        dead, inode = _read(descriptor), os.fstat(descriptor).st_ino
+        if dead and dead.owner and dead.owner != process.OWNER and dead.inode in (0, inode):
             process.end_leftovers(dead.owner)
-        record = json.dumps(asdict(Holder(os.getpid(), process.OWNER, _host_boot()))).encode()
+        record = json.dumps(asdict(Holder(os.getpid(), process.OWNER, _host_boot(), inode))).encode()
         os.pwrite(descriptor, record.ljust(256), 0)
         os.fsync(descriptor)
         try:

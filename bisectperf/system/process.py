@@ -36,11 +36,13 @@ GIT_LOCATION_VARIABLES = (
     "GIT_WORK_TREE",
 )
 _GRACE_S = 3.0
+_BLOCKS: list[object] = []
 
 
 def _become_new_owner() -> None:
     global OWNER
     OWNER = uuid.uuid4().hex
+    _BLOCKS.clear()
 
 
 os.register_at_fork(after_in_child=_become_new_owner)
@@ -145,8 +147,9 @@ def run(
                         watch(data)
                 else:
                     selector.unregister(key.fileobj)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            child.wait(deadline.remaining_s)
+        while child.poll() is None and not deadline.expired:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(deadline.remaining_s)
         timed_out = child.returncode is None
     return Result(child.returncode, out.finish(), err.finish(), timed_out)
 
@@ -173,6 +176,8 @@ def interact(argv: Argv) -> int:
 
 def stop(child: subprocess.Popen[bytes], grace_s: float = _GRACE_S) -> None:
     """End a child's process group. SIGTERM comes first, so that make and git remove half-written files."""
+    if child.returncode is not None and Path(f"/proc/{child.pid}").exists():
+        return  # it ended long ago, and its number has gone to somebody else's process
     try:
         if child.poll() is None:
             _signal_group(child.pid, signal.SIGTERM)
@@ -199,6 +204,18 @@ def end_leftovers(owner: str) -> int:
         killed.update(found)
         time.sleep(0.05)
     return len(killed)
+
+
+@contextlib.contextmanager
+def ending_leftovers() -> Iterator[None]:
+    """Nothing that this process has started outlives the last of these blocks. Threads may have several."""
+    _BLOCKS.append(block := object())
+    try:
+        yield
+    finally:
+        _BLOCKS.remove(block)
+        if not _BLOCKS:
+            end_leftovers(OWNER)
 
 
 def _marked(owner: str) -> list[int]:

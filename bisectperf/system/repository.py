@@ -18,8 +18,9 @@ UNSHALLOW = "This is a shallow clone. `git fetch --unshallow` brings the whole h
 
 
 class Repository:
-    def __init__(self, path: Path) -> None:
-        self.git = Git(path, {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"})
+    def __init__(self, path: Path, git: Git | None = None) -> None:
+        """`git` is for a repository of our own."""
+        self.git = git or Git(path, {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"})
         self.path = path
 
     def check(self) -> Self:

@@ -31,7 +31,7 @@ from bisectperf.journal.state import hold_spare
 from bisectperf.model import GuestChoice, Subject
 from bisectperf.planning import Request
 from bisectperf.system import files, host, signals
-from bisectperf.system.git import Git
+from bisectperf.system.git import PrivateGit
 from bisectperf.system.repository import Repository
 from bisectperf.trial import Rig
 
@@ -85,10 +85,11 @@ class Agent(Progress):
         leftovers.clear(self._state.folder / LEFTOVERS)
         self._sent: dict[Path, tuple[int, int]] = {}
         self._rigs: dict[str, Rig] = {}
+        self._contents: dict[str, list[Path]] = {}  # the files of each kernel that has arrived, by its hash
         self._covered = False
         self._timeout_s = 0.0
         self.trail = Trail()
-        self._store = Git(files.cache_folder("lab") / f"{assignment.object_format}.git")
+        self._store = PrivateGit(files.cache_folder("lab") / f"{assignment.object_format}.git", bare=True)
 
     def check(self, inputs: bytes, builds: bool, measures: bool) -> dict[str, dict[str, str]]:
         """Take in the inputs, and tell by variant what would decide this machine's kernels."""
@@ -129,10 +130,17 @@ class Agent(Progress):
     ) -> None:
         shelf = self._home / "kernels"
         for name, parcel in arrivals.items():
+            if not all(map(os.path.lexists, self._contents.get(name, ()))):
+                files.remove(shelf / name)
             parcels.unpack(parcel, shelf / name)
-        here = {subject: replace(kernel, folder=shelf / kernel.hash) for subject, kernel in kernels.items()}
         self._timeout_s, self.trail = timeout_s, Trail(guests=dict(choices))
-        InProcess(self._open_rigs(), self).measure(requests, here)
+        executor = InProcess(self._open_rigs(), self, has_tree=bool(self._assignment.tree))
+        for kernel in kernels.values():
+            folder = shelf / kernel.hash
+            if kernel.hash in arrivals or kernel.hash not in self._contents:
+                self._contents[kernel.hash] = [folder, *folder.rglob("*")]
+            executor.adopt(replace(kernel, folder=folder), self._contents[kernel.hash])
+        executor.measure(requests)
 
     def rest(self) -> None:
         """Nothing. When this task has run, the one before it has ended."""
@@ -161,10 +169,10 @@ class Agent(Progress):
     def _repository(self) -> Repository:
         assignment = self._assignment
         if not assignment.tree and not self._store.folder.exists():
-            draft = Git(files.renew(self._state.private / "draft.git"))
+            draft = PrivateGit(files.renew(self._state.private / "draft.git"), bare=True)
             draft.output("init", "--quiet", "--bare", f"--object-format={assignment.object_format}")
             files.publish(draft.folder, self._store.folder)
-        return Repository(assignment.tree or self._store.folder)
+        return Repository(assignment.tree) if assignment.tree else Repository(self._store.folder, self._store)
 
     def _open_rigs(self) -> dict[str, Rig]:
         for name, settings in () if self._rigs else self._assignment.variants.items():

@@ -39,7 +39,9 @@ class Cluster:
         self._accusers: dict[tuple[Kind, Subject], Member] = {}  # of failures that await a second opinion
         with contextlib.ExitStack() as stack:
             client = stack.enter_context(connection.connect(self._settings))
-            self._post = Post(client, self._lab, ledger, first.state, progress, self._settings.patience)
+            self._post = Post(
+                client, self._lab, ledger, first.state, progress, [rig.settings for rig in rigs.values()]
+            )
             stack.callback(self._post.close)
             self._roster = Roster(self._lab, self._post, rigs, ledger.trail, repository, progress)
             self._await_workers(self._settings.workers or 1)
@@ -233,6 +235,7 @@ class Cluster:
         if isinstance(error, UsageError) and member.admitted:
             raise error
         member.failures += 1
+        member.kernels.clear()  # its cache may have been emptied
         if isinstance(error, TransientError) and member.admitted and member.failures < _TRIES:
             self._progress.note(f"Trying again: {member.name}: {error}")
         else:

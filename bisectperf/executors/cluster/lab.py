@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -10,9 +9,10 @@ from typing import Any, Literal
 from distributed import Future
 
 from bisectperf.config.guest import GuestSettings
-from bisectperf.executors.cluster.agent import Assignment
+from bisectperf.executors.cluster.agent import Activity, Assignment
 from bisectperf.model import Subject
 from bisectperf.planning import Request
+from bisectperf.system import clock
 
 Kind = Literal["check", "build", "measure", "rest"]
 
@@ -39,7 +39,9 @@ class Trial:
     job: Job | None = None  # that is being measured
     attempt: str = ""
     delivered: int = 0
-    heard: float = field(default_factory=time.monotonic)
+    heard: float = field(default_factory=clock.now)
+    activity: Activity | None = None
+    moved: float = field(default_factory=clock.now)  # when it last told of progress, and not just of life
 
 
 @dataclass(eq=False)

@@ -5,21 +5,22 @@ from __future__ import annotations
 import contextlib
 import pickle
 import queue
-import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
 from distributed import Client
 
+from bisectperf.config import Settings
 from bisectperf.contracts import Progress
 from bisectperf.errors import HostError
 from bisectperf.executors.base import Ledger
-from bisectperf.executors.cluster import tasks
+from bisectperf.executors.cluster import limits, tasks
 from bisectperf.executors.cluster.agent import Activity, Answer, Delivery
 from bisectperf.executors.cluster.lab import Kind, Lab, Member, Trial
 from bisectperf.journal import State
+from bisectperf.system import clock
 from bisectperf.system.deadline import Deadline
 
 _ROLL_CALL_S = 1.0
@@ -32,10 +33,16 @@ class WorkerLost(HostError):
 
 class Post:
     def __init__(
-        self, client: Client, lab: Lab, ledger: Ledger, state: State, progress: Progress, patience_s: float
+        self,
+        client: Client,
+        lab: Lab,
+        ledger: Ledger,
+        state: State,
+        progress: Progress,
+        variants: Sequence[Settings],
     ) -> None:
         self._client, self._lab, self._ledger, self._state = client, lab, ledger, state
-        self._progress, self._patience_s = progress, patience_s
+        self._progress, self._variants, self._patience_s = progress, variants, variants[0].cluster.patience
         self._topic = f"bisectperf-{uuid.uuid4().hex}"
         self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # events; or empty, for a task's end
         self._seen: set[str] = set()
@@ -44,14 +51,14 @@ class Post:
         client.subscribe_topic(self._topic, lambda event: self._inbox.put(event[1]))
 
     def newcomers(self) -> list[Member]:
-        if time.monotonic() - self._called >= _ROLL_CALL_S:
+        if clock.now() - self._called >= _ROLL_CALL_S:
             try:
                 if self._client.status != "running":
                     raise OSError("the connection was closed")
                 self._present = self._client.scheduler_info(n_workers=-1)["workers"]
             except (OSError, KeyError) as error:
                 raise HostError(f"the cluster's scheduler is gone: {error}") from error
-            self._called = time.monotonic()
+            self._called = clock.now()
         new = [Member.from_dask(*entry) for entry in self._present.items() if entry[0] not in self._seen]
         self._seen.update(self._present)
         return new
@@ -129,16 +136,33 @@ class Post:
             return outcome.answer
         if not self.is_present(member):
             return Answer(error=WorkerLost("it has left the cluster"))
-        if time.monotonic() - trial.heard > self._patience_s:
+        if clock.now() - trial.heard > self._patience_s:
             return Answer(error=WorkerLost(f"it has been silent for {self._patience_s:.0f} s"))
+        if clock.now() - trial.moved > self._patience_s + self._limit_s(trial):
+            where = (
+                f"{trial.activity.phase} of {trial.activity.subject.commit[:12]}"
+                if trial.activity
+                else trial.kind
+            )
+            return Answer(
+                error=WorkerLost(f"it has been stuck in the {where} for {clock.now() - trial.moved:.0f} s")
+            )
         return None
+
+    def _limit_s(self, trial: Trial) -> float:
+        return max(
+            limits.phase_s(trial.activity, one, self._ledger.run_timeout_s(one)) for one in self._variants
+        )
 
     def _take(self, event: tasks.Event) -> None:
         member = next((one for one in self._lab if one.trial and one.trial.id == event.trial), None)
         if member is None or (trial := member.trial) is None:
             return
-        trial.heard, message = time.monotonic(), event.message
+        trial.heard, message = clock.now(), event.message
+        if isinstance(message, Activity | Delivery):
+            trial.moved = trial.heard
         if isinstance(message, Activity):
+            trial.activity = message
             self._progress.worker(member.name, message.subject, message.phase, message.detail)
         elif isinstance(message, str):
             self._progress.note(f"{member.name}: {message}")
