@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-import math
-import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import uploads
-from bisectperf.bench.base import UNNAMED, BadOutput, Metric, Reading
+from bisectperf.bench import printed, quantities, uploads
+from bisectperf.bench.base import UNNAMED, BadOutput, HostsToolRefuses, Metric, Reading
 from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.contracts import Requirements
+from bisectperf.errors import UsageError
+from bisectperf.system import process
 from bisectperf.system.capture import Result
-from bisectperf.system.runner import Machine
+from bisectperf.system.runner import CHORE_TIMEOUT_S, Machine
 
-_NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+# Beside a metric whose unit the pattern leaves open: the size of the unit that was printed.
+UNIT_SUFFIX = ".unit"
 
 
 class CommandBenchmark:
     requirements = Requirements()
     beyond_default_image = ""
     writes: tuple[str, ...] = ()
+    expected_s: float | None = None
 
     def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
         self._settings = settings
@@ -28,6 +30,17 @@ class CommandBenchmark:
             settings.metric or UNNAMED, settings.better or "higher", "", bool(settings.metric_command)
         )
         self.title = settings.command
+
+    def check(self) -> None:
+        for key in ("command", "metric_command"):
+            if not (text := getattr(self._settings, key)):
+                continue
+            result = process.run(["sh", "-n", "-c", "--", text], timeout_s=CHORE_TIMEOUT_S)
+            if not result.ok:
+                raise HostsToolRefuses(
+                    f"benchmark.{key} is no valid shell command: {result.all_text.strip()[:300]}",
+                    "It runs in `sh`. Check its quotes, and give what only bash knows to `bash -c`.",
+                )
 
     def inputs(self) -> dict[str, str]:
         return uploads.inputs(self._settings.files)
@@ -45,36 +58,26 @@ class CommandBenchmark:
     def read(self, machine: Machine, result: Result) -> Reading:
         name = "command" if self.metric.from_command else self.metric.name
         try:
-            return Reading({name: read_number(result, self._settings.pattern)})
-        except BadOutput:
+            number, unit = read_value(result, self._settings.pattern)
+        except (BadOutput, UsageError):
             if self.metric.from_command and not self._settings.pattern:
                 return Reading({})  # the command is only the load
             raise
+        if self.metric.from_command:  # it decides nothing, and is kept as it was printed
+            return Reading({name: quantities.rounded(number / unit)})
+        return Reading({name: number} | ({} if unit == 1 else {name + UNIT_SUFFIX: unit}))
 
     def cleanup(self, machine: Machine) -> str:
         return ""
 
 
-def read_number(result: Result, pattern: str = "") -> float:
-    """The last line of the output, or the first group of the pattern's last match."""
+def read_value(result: Result, pattern: str = "") -> printed.Value:
+    """The last line of the output, or the number at the first group of the pattern's last match."""
     if pattern:
-        found = [*re.finditer(pattern, result.text, re.M)] or [*re.finditer(pattern, result.all_text, re.M)]
-        if not found:
-            raise BadOutput(f"benchmark.pattern {pattern!r} matches nothing in the output")
-        text, hint = (found[-1][1] or "").strip(), "the group in benchmark.pattern must hold just the number"
-    else:
-        text, hint = result.text.strip().rpartition("\n")[2].strip(), "benchmark.pattern can pick one out"
-    if not _is_number(text):
-        raise BadOutput(f"the benchmark's result, {text[:80]!r}, is not a number; {hint}")
-    return float(text)
+        return printed.Pattern(pattern).read(result)
+    hint = "; benchmark.pattern can pick one out"
+    return printed.Value(printed.last_line(result, "the benchmark's result", hint))
 
 
 def read_metric_command(result: Result) -> float:
-    text = result.text.strip().rpartition("\n")[2].strip()
-    if not _is_number(text):
-        raise BadOutput(f"the last line of benchmark.metric_command, {text[:80]!r}, is not a number")
-    return float(text)
-
-
-def _is_number(text: str) -> bool:
-    return bool(_NUMBER.fullmatch(text)) and math.isfinite(float(text))
+    return printed.last_line(result, "the last line of benchmark.metric_command")

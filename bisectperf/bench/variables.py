@@ -11,6 +11,7 @@ from bisectperf.errors import UsageError
 _ANY = re.compile(r"\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)", re.ASCII)
 _BRACED = re.compile(r"\$\{([^}]*)\}()")  # in a job file, $ncpus and the like are fio's own
 _OF_THE_MACHINE = re.compile(r"BISECTPERF_(COMMIT|ARTIFACTS|SCRATCH|FILES|DISK_\w+)")
+LIMIT_BYTES = 128 << 10  # a script that sets them all is one argument, and Linux takes no longer one
 
 
 def expand(text: str, known: Mapping[str, str]) -> str:
@@ -24,16 +25,33 @@ def names_in(text: str) -> list[str]:
 
 def layered(env: Mapping[str, str], below: Mapping[str, str]) -> dict[str, str]:
     """A value may use the variables that come before it."""
-    known = dict(below)
+    known, size = dict(below), 0
     for name, value in env.items():
+        size += len(name) + _expanded_size(value, known)
+        if size > LIMIT_BYTES:
+            raise UsageError(
+                f"filled in, benchmark.env passes its limit of {LIMIT_BYTES >> 10} KiB at {name}",
+                "Do its values repeat each other? Long data belongs in `benchmark.files`.",
+            )
         known[name] = expand(value, known)
     return known
+
+
+def _expanded_size(text: str, known: Mapping[str, str]) -> int:
+    return len(text) + sum(
+        len(known.get(match[1] or match[2], match[0])) - len(match[0]) for match in _ANY.finditer(text)
+    )
 
 
 def before_boot(text: str, env: Mapping[str, str], place: str, *, braced_only: bool = False) -> str:
     """With `benchmark.env` filled in. The machine's own variables remain, as ${NAME}."""
     later = [name for name in names_in(" ".join([text, *env.values()])) if _OF_THE_MACHINE.fullmatch(name)]
     known = layered(env, {name: f"${{{name}}}" for name in later})
+    if _expanded_size(text, known) > len(text) + LIMIT_BYTES:
+        raise UsageError(
+            f"{place}: its variables add more than the limit of {LIMIT_BYTES >> 10} KiB",
+            "Long data belongs in `benchmark.files`.",
+        )
 
     def value(match: re.Match[str]) -> str:
         if (name := match[1] or match[2]) not in known:
@@ -53,6 +71,12 @@ def on_machine(text: str, env: Mapping[str, str]) -> str:
     if unset := [name for name in own if name not in env]:
         raise UsageError(f"the variable {unset[0]} is not set", "Is there such a disk under `guest.disks`?")
     return expand(text, {name: env[name] for name in own})
+
+
+def without_program(line: str, program: str) -> str:
+    """The arguments of a command line as it is pasted, with a prompt, sudo or a path to the program."""
+    prompt = r"(?:(?:\[[^]]*\]|\S*)[$#%>]\s+)?(?:(?:sudo|time)\s+)*"
+    return re.sub(rf"^\s*{prompt}(?:[^\s=]*/)?{program}(?:\s+|$)", "", line)
 
 
 def words(args: str, env: Mapping[str, str], place: str) -> list[str]:
