@@ -37,14 +37,19 @@ class PgbenchBenchmark:
         self.metric = deciding(settings, "pgbench", ["transactions", "latency.mean"])
         if {"-i", "--initialize"}.intersection(words):
             raise UsageError("benchmark.args has -i", "The arguments of `pgbench -i` go into `prepare`.")
+        time = re.search(r" (?:-[CdnNqrSv]*T ?|--time[= ])(\d{1,9})", self.title)
+        self.expected_s = float(time[1]) if time else None
         if settings.window:
-            time = re.search(r" (?:-[a-zA-Z]*T ?|--time[= ])(\d+)", self.title)
-            if not time or int(time[1]) < settings.window:
+            if (self.expected_s or 0) < settings.window:
                 raise UsageError(f"benchmark.window needs a run of at least {settings.window:g} s: give -T")
             if re.search(r" (-P|--progress)", self.title):
                 raise UsageError("benchmark.window sets pgbench's progress reports", "Take -P out of `args`.")
             words = ["--progress=1", *words]
         self._argv = ["pgbench", *words]
+
+    def check(self) -> None:
+        if self.expected_s and re.search(r" (?:-[CdnNqrSv]*t ?|--transactions[= ])\d", self.title):
+            raise UsageError("benchmark.args has both -t and -T, which pgbench refuses", "Keep one of them.")
 
     def inputs(self) -> dict[str, str]:
         return uploads.inputs(self._settings.files)
@@ -74,8 +79,7 @@ class PgbenchBenchmark:
 
 
 def _words(args: str, settings: BenchmarkSettings, key: str) -> list[str]:
-    words = variables.words(args, settings.env, key)
-    return words[1:] if words[:1] == ["pgbench"] else words
+    return variables.words(variables.without_program(args, "pgbench"), settings.env, key)
 
 
 def parse(text: str) -> dict[str, float]:

@@ -6,7 +6,7 @@ import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import sysbench_text, uploads, variables
+from bisectperf.bench import sysbench_check, sysbench_text, uploads, variables
 from bisectperf.bench.base import BadOutput, Reading, deciding
 from bisectperf.bench.sysbench_args import BUILT_IN, Arguments, read_arguments
 from bisectperf.config.benchmark import BenchmarkSettings
@@ -29,7 +29,8 @@ class SysbenchBenchmark:
 
     def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
         self._settings = settings
-        self._arguments = read_arguments(variables.words(settings.args, settings.env, "benchmark.args"))
+        args = variables.without_program(settings.args, "sysbench")
+        self._arguments = read_arguments(variables.words(args, settings.env, "benchmark.args"))
         test = self._arguments.test
         if test in [path.name for path in settings.files]:
             test = f"${{BISECTPERF_FILES}}/{test}"
@@ -37,7 +38,12 @@ class SysbenchBenchmark:
         self._run = _with_window(self._arguments, settings.window)
         self._major = 1  # of the version in the machine, once that is known
         self._database = bool(_DATABASE.fullmatch(Path(test).stem))
-        self.title = f"sysbench {' '.join(settings.args.split()).removeprefix('sysbench ')}"
+        self.title = f"sysbench {' '.join(args.split())}"
+        # `mutex` does not look at the time, and before 1.0 --events lifts its default.
+        untimed = test == "mutex" or (
+            self._arguments.number("events") and "time" not in self._arguments.options
+        )
+        self.expected_s = None if untimed else float(self._arguments.number("time") or 0) or None
         own = test in BUILT_IN or "/" in test
         self.beyond_default_image = (
             "" if own else f"sysbench's script {test} (built in: {', '.join(BUILT_IN)})"
@@ -49,6 +55,10 @@ class SysbenchBenchmark:
         ends = ["mean", "min", "max", *([] if percentile == 0 else [f"p{percentile or 95}"])]
         names = [*_RATES.get(test, rates), *(f"latency.{end}" for end in ends)]
         self.metric = deciding(settings, f"sysbench {Path(test).name}", names)
+
+    def check(self) -> None:
+        may_have_scripts = bool(self._settings.setup or self._settings.directory)
+        sysbench_check.check(self._arguments, may_have_scripts=may_have_scripts)
 
     def inputs(self) -> dict[str, str]:
         return uploads.inputs(self._settings.files)

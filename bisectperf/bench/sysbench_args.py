@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -15,9 +16,25 @@ _RENAMED = {
     "max-time": "time",
     "max-requests": "events",
     "tx-rate": "rate",
+    "seed-rng": "rand-seed",
     "oltp-table-size": "table-size",
     "oltp-tables-count": "tables",
 }
+# Gone in 1.0, which always seeds its random numbers and has --report-interval. They do not shape the load.
+_DROPPED = ("init-rng", "rand-init", "batch", "batch-delay")
+# Of the built-in test `oltp`, and of the scripts that replaced it.
+_OLTP_RENAMED = {
+    "oltp-dist-type": "rand-type",
+    "oltp-dist-iter": "rand-spec-iter",
+    "oltp-dist-pct": "rand-spec-pct",
+    "oltp-dist-res": "rand-spec-res",
+    "mysql-table-engine": "mysql-storage-engine",
+    **{f"oltp-{name}": name for name in ("auto-inc", "point-selects", "range-size", "secondary", "skip-trx")},
+    **{f"oltp-{name}-ranges": f"{name}-ranges" for name in ("simple", "sum", "order", "distinct")},
+    **{f"oltp-{name}-updates": f"{name}-updates" for name in ("index", "non-index")},
+}
+# What the scripts do anyway.
+_OLTP_IMPLIED = {"oltp-test-mode": "complex", "oltp-reconnect-mode": "session", "mysql-engine-trx": "yes"}
 _COMMANDS = ("prepare", "run", "cleanup")
 _DEFAULT_TIME = "10"  # since 1.0
 
@@ -34,12 +51,28 @@ class Arguments:
         value = self.options.get(name, _DEFAULT_TIME if name == "time" else None)
         return int(value) if value and value.isdecimal() else None
 
+    def since_1_0(self) -> tuple[str, dict[str, str | None]]:
+        """The test and the options. A script of the user's may have any options, so they stay."""
+        test, options = self.test, dict(self.options)
+        if test not in BUILT_IN and not re.fullmatch(r"oltp\w*", test):
+            return test, options
+        if test == "oltp":  # it became a set of scripts
+            read_only = options.pop("oltp-read-only", "off") in ("on", None)
+            test = "oltp_read_only" if read_only else "oltp_read_write"
+            if options.get("oltp-test-mode") == "simple":
+                test, options["oltp-test-mode"] = "oltp_point_select", "complex"
+        if options.get("file-io-mode") == "fastmmap":
+            options["file-io-mode"] = "mmap"
+        return test, {
+            _OLTP_RENAMED.get(name, name): value
+            for name, value in options.items()
+            if name not in _DROPPED and (name, value) not in _OLTP_IMPLIED.items()
+        }
+
     def argv(self, command: str, major: int = 1) -> list[str]:
         test, options = self.test, dict(self.options)
         if major >= 1:
-            if test == "oltp":  # it became a set of scripts
-                read_only = options.pop("oltp-read-only", "off") in ("on", None)
-                test = "oltp_read_only" if read_only else "oltp_read_write"
+            test, options = self.since_1_0()
         else:
             if test in ("oltp_read_only", "oltp_read_write"):
                 options["oltp-read-only"], test = "on" if test == "oltp_read_only" else "off", "oltp"
@@ -55,12 +88,13 @@ def read_arguments(words: Sequence[str]) -> Arguments:
     """A whole command line, as an article prints it, will do."""
     tests: list[str] = []
     options: dict[str, str | None] = {}
-    for word in words:
+    for pasted in words:
+        word = re.sub("^-?[\u2013\u2014]-?", "--", pasted)  # web pages make a dash of two hyphens
         if word.startswith("--"):
             name, equals, value = word[2:].partition("=")
             name = name.replace("_", "-")  # sysbench takes both
             options[_RENAMED.get(name, name)] = value if equals else None
-        elif word != "sysbench" and word not in _COMMANDS:
+        elif word.rpartition("/")[2] != "sysbench" and word not in _COMMANDS:
             tests.append(word)
     if test := options.pop("test", None):
         tests.append(test)

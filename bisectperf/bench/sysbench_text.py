@@ -13,6 +13,11 @@ _RATE = r"(\d{1,20}\.\d\d)"
 _MS = f"{_RATE}(?:ms)?"
 _END = re.compile(rf"^ *execution time \(avg/stddev\): +{_N}/\d+\.\d\d *$", re.MULTILINE | re.ASCII)
 _SHORT_END = re.compile(r"^ *sum: +\d+\.\d\d *$", re.MULTILINE | re.ASCII)  # of fileio in 1.1
+# Lines of a report, as opposed to prose that mentions them.
+_BEGUN = re.compile(r"Threads started!|^ *total time: +[\d.]*s? *$|^ *(read|write): +IOPS=", re.MULTILINE)
+_NEW_FILE_RATES = re.compile(r"(read|write|fsync): +IOPS=")
+_DEBUG = re.compile(r"^ *DEBUG: .*\n?", re.MULTILINE)
+_START = re.compile(r"^ *Threads started! *$", re.MULTILINE)
 _MIB = float(1 << 20)
 
 
@@ -24,16 +29,20 @@ def read(text: str, saved: bool = False) -> tuple[dict[str, float], float]:
     """The metrics, and the seconds that they cover: those since the last checkpoint, if it says."""
     if fatal := FATAL.search(text):
         raise BadOutput(f"sysbench failed: {fatal[0].strip()[:300]}")
-    short = "IOPS=" in text and "total number of events" not in text
+    text = _DEBUG.sub("", text)
+    short = bool(_NEW_FILE_RATES.search(text)) and not re.search(r"total number of events: ", text)
     ends = [0, *(match.end() for match in (_SHORT_END if short else _END).finditer(text))]
     checkpoints = text.count("Checkpoint report:")
-    if len(ends) - 1 <= checkpoints or re.search("Threads started|total time|IOPS=", text[ends[-1] :]):
+    if len(ends) - 1 <= checkpoints or _BEGUN.search(text, ends[-1]):
         raise BadOutput("sysbench's report is missing or cut short")
     if len(ends) - 2 > checkpoints:
         raise BadOutput(SEVERAL)
     # sysbench reads its clocks and counters one after the other, at a checkpoint even while its threads
     # go on. On a busy host they differ, and that must not cost a run of our own.
-    report = _Report(text[ends[-2] : ends[-1]], (0.05 if checkpoints else 0.0) if saved else None)
+    head = None if checkpoints else _START.search(text, 0, ends[-1])  # prose may come before it
+    report = _Report(
+        text[head.start() if head else ends[-2] : ends[-1]], (0.05 if checkpoints else 0.0) if saved else None
+    )
     if short:
         rates = _file_rates(report)
         if not rates.get("iops"):
@@ -95,7 +104,7 @@ def _file_rates(report: _Report) -> dict[str, float]:
             report.need(f"{name}/s: +{_RATE}")[0] for name in ("reads", "writes", "fsyncs")
         )
         read, written = (report.need(f"{name}, MiB/s: +{_RATE}")[0] * _MIB for name in ("read", "written"))
-    elif "IOPS=" in report.text:  # 1.1
+    elif _NEW_FILE_RATES.search(report.text):  # 1.1
         (reads, read), (writes, written) = (
             report.need(rf"{name}: +IOPS={_N} {_N} MiB/s \([\d.]+ MB/s\)") for name in ("read", "write")
         )

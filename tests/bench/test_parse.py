@@ -50,6 +50,9 @@ FORMS = {
     "as printed": lambda text: text,
     "quoted and wrapped": quoted,
     "quoted-printable": lambda text: quopri.encodestring(f"x=y\n{text}".encode()).decode(),
+    "among prose": lambda text: (
+        f"Are IOPS= or transactions: the same?\n\n{text}\nWhich counts, the total time or the IOPS?\n"
+    ),
     "from a web page": lambda text: "```\n" + text.replace("  ", "\xa0 ") + "```",
 }
 
@@ -164,6 +167,14 @@ def test_what_the_real_fio_prints(options):
     metrics = saved.parse(output)[1]
     assert 100 < metrics["iops"] < 1100
     assert metrics["bw"] == pytest.approx(4096 * metrics["iops"], rel=0.02)
+
+
+def test_what_the_real_sysbench_prints_with_debug():
+    argv = ["sysbench", "cpu", "--events=50", "--threads=2", "--debug", "--histogram", "run"]
+    output = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
+    assert "DEBUG" in output
+    seconds = float(output.partition("total time:")[2].partition("s")[0])
+    assert sysbench_text.read(output)[0]["events"] == pytest.approx(50 / seconds)
 
 
 def test_counters_that_a_busy_host_has_driven_apart_cost_no_run():

@@ -112,6 +112,67 @@ def test_a_slip_is_named_before_anything_is_built(bench, keys, message):
     assert message in f"{raised.value} {raised.value.hint}"
 
 
+@pytest.mark.parametrize(
+    "start", ["$ sysbench", "/usr/bin/sysbench", "ann@pc:~$ sudo ./sysbench", "[root@pc bin]# time sysbench"]
+)
+def test_a_pasted_command_line(bench, start):
+    args = f"{start} --test=cpu \u2013max-requests=20 --init-rng=on --seed-rng=7 --debug=on run"
+    sample = bench.measure(kind="sysbench", args=args)
+    assert printed(bench, sample, r"number of events: +(\d+)") == 20
+    assert printed(bench, sample, r"from seed \((\d+)") == 7
+    assert bench.benchmark.title.startswith("sysbench --test=cpu")
+
+
+@pytest.mark.parametrize(
+    ("args", "message"),
+    [
+        ("cpu --thread=4", "invalid option: --thread.* Did you mean --threads"),
+        ("cpu --time=1m", "Invalid value for the 'time' option"),
+        ("oltp_read_write --table-sise=5", "Did you mean --table-size"),
+        ("nosuch", "no test 'nosuch'"),
+        ("fileoi", "no test 'fileoi' Did you mean fileio"),
+        ("fileio --file-test-mode=randrw", "cannot be 'randrw' It takes seqwr"),
+        ("cpu --verbosity=0", "prints no report"),
+    ],
+)
+def test_sysbench_is_asked_about_its_arguments(bench, args, message):
+    bench.configure(kind="sysbench", args=args)
+    with pytest.raises(UsageError) as raised:
+        bench.benchmark.check()
+    assert re.search(message, f"{raised.value} {raised.value.hint}")
+
+
+@pytest.mark.parametrize(
+    "args",
+    [
+        f"{FILEIO} --file-extra-flags=direct,sync --file-io-mode=fastmmap --init-rng=on",
+        "--test=oltp --oltp-test-mode=complex --oltp-dist-type=uniform --mysql-table-engine=innodb "
+        "--oltp-point-selects=5 --oltp-skip-trx=on --rand-init=on --mysql-socket=$BISECTPERF_SCRATCH/s",
+        "--test=oltp --oltp-test-mode=simple",
+        "mine.lua --anything",
+    ],
+)
+def test_what_may_run_in_the_guest_is_not_refused(bench, args):
+    bench.configure(kind="sysbench", args=args)
+    assert bench.benchmark.check() is None
+
+
+@pytest.mark.parametrize(
+    ("kind", "args", "seconds"),
+    [
+        ("sysbench", "cpu", 10),
+        ("sysbench", "--test=cpu --max-time=60", 60),
+        ("sysbench", "cpu --time=0 --events=5", None),
+        ("sysbench", "mutex", None),
+        ("pgbench", "$ /usr/bin/pgbench -nT30", 30),
+        ("pgbench", "-t 30", None),
+    ],
+)
+def test_how_long_a_run_should_take(bench, kind, args, seconds):
+    bench.configure(kind=kind, args=args)
+    assert bench.benchmark.expected_s == seconds
+
+
 def test_pgbench_with_and_without_a_window(bench, postgres):
     sample = bench.measure(kind="pgbench", args="-c 2 -S -t 50", prepare="-s 1", env=postgres)
     assert sample.value == printed(bench, sample, r"tps = (\S+)")
