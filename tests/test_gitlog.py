@@ -2,6 +2,8 @@
 
 import quopri
 import textwrap
+import time
+from email.message import EmailMessage
 
 import pytest
 from hypothesis import given
@@ -36,6 +38,14 @@ def said(text):
         f"git bisect start {B} {A}\n# good: [{C}] c\n# git bisect good {C}\ngit bisect skip {C}",
         f"git bisect points at you:\n$ git bisect start {B} {A}\ngit bisect skip\n{C}\ngit bisect is slow.",
         f"> git bisect start {B} {A}\n\ngit bisect start {B} {A}\ngit bisect skip {C}",
+        f"git bisect start {B} {A} git bisect\nskip {C}",
+        f"git bisect start {B}\n{A}\n# skip: [{C}] undo git bisect good {A} git bisect skip {C} Thanks, Ann",
+        f"git bisect start {B} {A}\ngit bisect skip {C}\nBy mistake I also ran git bisect good {C}",
+        f"git bisect start\nbad: [{B}] b git bisect bad {B}\ngood: [{A}] a git bisect good {A}\n"
+        f"skip: [{C}] c git bisect skip {C}",
+        f"ann@pc:~/linux$ git bisect start {B} {A}\nBisecting: 3 revisions left to test after this\n"
+        f"[{C}] c\nann@pc:~/linux$ git bisect skip\nBisecting: 2 revisions left\n[{'d' * 40}] d\n"
+        "$ git checkout v1\n$ git bisect good",
     ],
 )
 def test_shapes(text):
@@ -54,6 +64,49 @@ def test_start_lines(start):
     log = parse(f"# slow: [{B}] b\n# fast: [{A}] a\ngit bisect start {start}\n", "log")
     assert (log.term_old, log.term_new, log.paths) == ("fast", "slow", ("drivers/md",))
     assert [verdict[:2] for verdict in log.verdicts] == [("slow", B), ("fast", A)]
+
+
+@pytest.mark.parametrize(
+    "advice",
+    [
+        "git bisect start\ngit bisect bad\ngit bisect good v6.1",
+        "git bisect start v6.2 v6.1 -- drivers/md",
+        "git bisect start -- drivers/md\ngit bisect good <commit>",
+        f"git bisect start\ngit bisect bad {'d' * 12}\ngit bisect good {'e' * 12}",
+    ],
+)
+def test_advice_beside_the_log_is_left_out(advice):
+    log = f"git bisect start\n# bad: [{B}] b\ngit bisect bad {B}\n# good: [{A}] a\ngit bisect good {A}\n"
+    quoted = f"Bob wrote:\n{textwrap.indent(advice, '>   ')}\n\n"
+    for text in (quoted + log, log + quoted):
+        assert said(text) == [("bad", B), ("good", A)]
+        assert not parse(text, "log").paths
+
+
+@pytest.mark.parametrize("quote", ["", "> "])
+def test_a_long_start_line_in_quoted_printable(quote):
+    goods = [f"{number:040x}" for number in range(1, 200)]
+    log = f"# bad: [{B}] b\n" + "".join(f"# good: [{one}] a\n" for one in goods)
+    log += f"git bisect start '{B}' " + " ".join(f"'{one}'" for one in goods) + " '--' 'mm'\n"
+    text = textwrap.indent(quopri.encodestring(log.encode()).decode(), quote)
+    assert said(text) == [("bad", B), *(("good", one) for one in goods)]
+    assert parse(text, "log").paths == ("mm",)
+
+
+def test_a_long_log_is_read_or_refused_quickly(tmp_path):
+    ids = make_repository(tmp_path / "tree", line(300), lambda number: {"file": str(number)})
+    log, began = tmp_path / "log", time.monotonic()
+    skips = "".join(f"git bisect skip {ids[number]}\n" for number in range(2, 300))
+    log.write_text(f"git bisect start {ids[300]} {ids[0]} {ids[1]}\n{skips * 57}")
+    marks = take_over(Repository(tmp_path / "tree"), log).marks(set())
+    assert marks == [
+        Mark((ids[1],), "old", "import"),
+        *(Mark((ids[n],), "skip", "import") for n in range(2, 300)),
+    ]
+    log.write_text("".join(f"git bisect skip {number:040x}\n" for number in range(17_000)))
+    with pytest.raises(UsageError, match="names 17000 commits, and the limit"):
+        take_over(Repository(tmp_path / "tree"), log)
+    assert time.monotonic() - began < 20
 
 
 def test_two_different_logs_are_refused():
@@ -82,7 +135,18 @@ def wrapped(text):
     )
 
 
+def mailed(text, encoding):
+    mail = EmailMessage()
+    mail.set_content(text, cte=encoding)
+    mail.add_alternative(f"<p>{text.replace(chr(10), '<br>')}</p>", subtype="html")
+    return mail.as_bytes()
+
+
 MANGLINGS = {
+    "reflowed": lambda text: textwrap.indent(wrapped(" ".join(text.split("\n"))), "> ").encode(),
+    "wrapped, with blank lines": lambda text: wrapped(text).replace("\n", "\n\n").encode(),
+    "a mail in base64": lambda text: mailed(text, "base64"),
+    "a mail in quoted-printable": lambda text: mailed(text, "quoted-printable"),
     "as it is": lambda text: text.encode(),
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "UTF-16": lambda text: text.encode("utf-16"),
@@ -95,7 +159,7 @@ MANGLINGS = {
     "quoted, then quoted-printable": lambda text: quopri.encodestring(textwrap.indent(text, ">> ").encode()),
 }
 commit_ids = st.binary(min_size=20, max_size=20).map(bytes.hex)
-subjects = st.text("abé :='\"[]#/-", max_size=120)
+subjects = st.text("abé :='\"[]#/-", max_size=120).map(lambda text: text.rstrip("# "))
 
 
 @given(

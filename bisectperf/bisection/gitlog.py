@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import itertools
 import re
 import shlex
 from dataclasses import dataclass, field
@@ -9,11 +11,20 @@ from typing import NamedTuple
 
 from bisectperf.bisection.terms import OTHER_COMMANDS
 from bisectperf.errors import UsageError
+from bisectperf.system import pasted
 
 _USUAL_TERMS = ("good", "bad", "old", "new")
 _ID = re.compile(r"[0-9a-f]{7,64}")
-_COMMENT = re.compile(r"#\s*'?([^\s:]+?)'?:\s*\[([0-9a-f]{7,64})\]")
-_COMMAND = re.compile(r"(?:\$\s*)?git[ -]bisect\s+(\S+)\s*(.*)")
+# A mail program may break a line at any space, and join it to the one before.
+_ITEM = re.compile(
+    r"(?:#\s*+|^ *+(?=(?:good|bad|skip): ))'?(?P<term>[^\s:#]{1,200}?)'?:\s*+\[(?P<id>[0-9a-f]{7,64})\]"
+    r"|\bBisecting: [^[]{0,200}\[(?P<head>[0-9a-f]{7,64})\]"
+    r"|\bgit\s+(?P<moves>checkout|switch|reset)\b"
+    r"|\bgit(?:\s++|-)bisect(?=\s++(?!git\b|#)(?P<word>\S++))",
+    re.MULTILINE,
+)
+_PROMPT = re.compile(r"(?:(?:\[[^]]*\]|\S*)[$%]|\S+@.*#)?")
+_OWN_WORDS = re.compile(r"(?:\s*+(?:--[\w=-]*+|[0-9a-f]{7,64}+|v\d[\w.-]*+)(?!\S))+")
 
 
 class Verdict(NamedTuple):
@@ -32,55 +43,91 @@ class BisectLog:
 
 
 def parse(text: str, name: str) -> BisectLog:
-    logs = [_Reader(name)]
-    for number, line in _mend(text):
-        if comment := _COMMENT.match(line):
-            logs[-1].comments.append(Verdict(comment[1], comment[2], number))
-        elif command := _COMMAND.fullmatch(line):
-            if command[1] == "start" and logs[-1].log.verdicts:
-                logs.append(_Reader(name, logs[-1].take_comments()))
-            logs[-1].command(command[1], command[2], number)
-    found = [log for log in (reader.finish() for reader in logs) if log.verdicts]
-    if not found:
+    readers = [reader for reader in _read(text, name) if reader.finish().verdicts]
+    if not readers:
         raise UsageError(f"{name} holds no verdict of `git bisect`", "Save the output of `git bisect log`.")
-    said = [[verdict[:2] for verdict in log.verdicts] for log in found]
-    longest = max(said, key=len)
-    if any(verdicts != longest[: len(verdicts)] for verdicts in said):  # a mail may quote part of its own log
-        lines = " and ".join(str(log.verdicts[0].line) for log in found)
-        raise UsageError(f"{name} holds different bisections, at lines {lines}", "Keep just one in the file.")
-    return found[said.index(longest)]
+    # A mail may quote part of its own log, or the commands that somebody advised.
+    weight = max(reader.weight for reader in readers)
+    logs = [reader.log for reader in readers if reader.weight == weight]
+    longest = max(logs, key=lambda log: len(log.verdicts))
+    if other := next((log for log in logs if not _begins(longest, log)), None):
+        first, second = sorted(log.verdicts[0].line for log in (longest, other))
+        raise UsageError(
+            f"{name} holds different bisections, at lines {first} and {second}", "Keep just one in the file."
+        )
+    return longest
 
 
-def _mend(text: str) -> list[tuple[int, str]]:
-    """The lines without quoting, and joined again where a mailer broke a command."""
-    lines: list[tuple[int, str]] = []
-    for number, line in enumerate(text.replace("\xa0", " ").split("\n"), 1):
-        unquoted = re.sub(r"^(\s*(>|&gt;|\|))+ ?", "", line).rstrip()
-        line, previous = unquoted.strip(), lines[-1][1] if lines else ""
-        fresh = line.startswith(("git bisect ", "# "))
-        if previous.endswith("=") and not fresh and len(previous) < 2000:  # quoted-printable
-            lines[-1] = (lines[-1][0], previous[:-1] + unquoted)
-        elif _continues(previous, line):
-            lines[-1] = (lines[-1][0], f"{previous} {line}")
+def _begins(log: BisectLog, start: BisectLog) -> bool:
+    return all(one[:2] == other[:2] for one, other in zip(log.verdicts, start.verdicts, strict=False))
+
+
+def _read(text: str, name: str) -> list[_Reader]:
+    """One reader for each bisection in the text."""
+    numbered = [(number, line.lstrip("|> ").rstrip()) for number, line in pasted.numbered_lines(text)]
+    numbered = [(number, line) for number, line in numbered if line]
+    starts = [*itertools.accumulate((len(line) + 1 for _, line in numbered), initial=0)]
+    text = "\n".join(line for _, line in numbered)
+    readers, items = [_Reader(name)], [*_ITEM.finditer(text)]
+    for item, following in itertools.zip_longest(items, items[1:]):
+        index, reader = bisect.bisect(starts, item.start()) - 1, readers[-1]
+        number = numbered[index][0]
+        if item["term"]:
+            reader.comments.append(Verdict(item["term"], item["id"], number))
+        elif not item["word"]:
+            reader.head = item["head"] or ""
         else:
-            lines.append((number, line))
-    return [(number, line.replace("=3D", "=").replace("=20", " ").strip()) for number, line in lines]
+            word, before = item["word"], text[max(starts[index], item.start() - 200) : item.start()].strip()
+            rest = _arguments(word, text[item.end("word") : following.start() if following else None])
+            if not _PROMPT.fullmatch(before) and not reader.expects(word, rest, before):
+                continue  # prose, or a command that was commented out
+            if word == "start":
+                readers.append(_Reader(name, reader.take_comments()))
+            readers[-1].command(word, rest, number)
+    return readers
 
 
-def _continues(previous: str, line: str) -> bool:
-    if re.fullmatch(r"git bisect \S+", previous) and _ID.fullmatch(line):
-        return True
-    if re.fullmatch(r"# \S+:", previous) and line.startswith("["):
-        return True
-    return previous.startswith("git bisect start") and line.startswith("'") and len(previous) < 20_000
+def _arguments(word: str, text: str) -> str:
+    """The rest of a command's line, and of the lines into which it was broken."""
+    rest, *lines = text.split("\n")
+    if word != "start":
+        return lines[0] if not rest and lines and _ID.fullmatch(lines[0].partition(" ")[0]) else rest
+    pieces, quotes = [rest], 0
+    for line in lines:
+        quotes += pieces[-1].replace("\\'", "").count("'")
+        if "#" in pieces[-1] or not (quotes % 2 or line.startswith("'") or _OWN_WORDS.fullmatch(line)):
+            break
+        pieces.append(line)
+    return " ".join(pieces)
 
 
 class _Reader:
     def __init__(self, name: str, comments: list[Verdict] | None = None) -> None:
         self.log = BisectLog()
         self.comments = comments or []  # since the last command
+        self.head = ""  # what git has checked out, in a copy of the terminal
         self._name = name
+        self._from_git = False
         self._started = False
+
+    @property
+    def weight(self) -> int:
+        """Advice has names, or at most the ids of the ends. A record has git's comments, or more ids."""
+        ids = sum(bool(_ID.fullmatch(verdict.revision)) for verdict in self.log.verdicts)
+        return 2 if self._from_git or ids > 2 else min(ids, 1)
+
+    def expects(self, word: str, rest: str, before: str) -> bool:
+        """Whether a command in the middle of a line belongs to the log."""
+        first = "".join(rest.split()[:1])
+        if before.endswith("#"):
+            return False
+        if word == "start":
+            return first.startswith("'") or (first in ("", "#") and not self.log.verdicts)
+        last = self.comments[-1] if self.comments else None
+        announced = last and last.word == word and last.revision.startswith(first)
+        # Without git's comments, commands that were joined follow each other directly.
+        joined = re.search(r"\b[0-9a-f]{7,64}'?$|bisect start$", before)
+        return bool(_ID.fullmatch(first) and (announced or joined))
 
     def take_comments(self) -> list[Verdict]:
         comments, self.comments = self.comments, []
@@ -91,24 +138,27 @@ class _Reader:
             self._start(rest, line)
             return
         revisions = [revision.strip("'") for revision in rest.partition("#")[0].split()]
+        head, self.head = self.head, self.head if word in ("log", "view", "visualize") else ""
+        revisions = revisions or ([head] if head and word in (*_USUAL_TERMS, "skip") else [])
         known = word in (*_USUAL_TERMS, "skip", self.log.term_old, self.log.term_new)
         if word in OTHER_COMMANDS or not revisions or not (known or _ID.fullmatch(revisions[0])):
             return  # prose
+        if revisions[0].startswith(("<", "[")):
+            return  # advice, such as `git bisect good <commit>`
         comments = self.take_comments()
         own = comments.pop() if comments and comments[-1].word == word else None
         if not self._started and not self.log.verdicts:
             self.log.verdicts += comments  # the start line is lost, and these were its ends
-        if (
-            own
-            and len(revisions) == 1
-            and (not _ID.fullmatch(revisions[0]) or own.revision.startswith(revisions[0]))
+        if own and (
+            own.revision.startswith(revisions[0]) or (len(revisions) == 1 and not _ID.fullmatch(revisions[0]))
         ):
-            revisions = [own.revision]
+            self._from_git = True
+            revisions = [own.revision, *itertools.takewhile(_ID.fullmatch, revisions[1:])]
         self.log.verdicts += [Verdict(word, revision, line) for revision in revisions]
 
     def _start(self, rest: str, line: int) -> None:
         try:
-            words = shlex.split(rest)
+            words = shlex.split(re.sub(r"(^| )#( .*|$)", "", rest))
         except ValueError as error:
             raise UsageError(f"{self._name}:{line}: the start line is cut short: {error}") from error
         log, revisions = self.log, []
@@ -126,12 +176,13 @@ class _Reader:
                 del words[: not value]
             elif word == "--first-parent":
                 log.first_parent = True
-            elif not word.startswith("--"):
+            elif not word.startswith(("--", "<", "[")):
                 revisions.append(word)
         # The comments hold the ids that the names had then. HEAD has moved since.
         comments = self.take_comments()[-len(revisions) :] if revisions else []
         self.comments = []
         if comments:
+            self._from_git = True
             log.verdicts += comments
             log.paths = log.paths or tuple(revisions[len(comments) :])  # git needs no `--` before a path
         else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ from bisectperf.errors import UsageError
 from bisectperf.model import Mark, Word
 from bisectperf.system import files
 from bisectperf.system.repository import Repository
+
+LIMIT_COMMITS = 5000  # `git bisect skip A..B` writes a line for each
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,13 @@ class Takeover:
 
 def take_over(repository: Repository, path: Path) -> Takeover:
     log = gitlog.parse(files.read_text(path, "bisect log"), str(path))
+    names = [*dict.fromkeys(verdict.revision for verdict in log.verdicts)]
+    if len(names) > LIMIT_COMMITS:
+        raise UsageError(
+            f"{path} names {len(names)} commits, and the limit for a bisect log is {LIMIT_COMMITS}",
+            "Take out its lines with `skip`. Commits that cannot be tested are found again.",
+        )
+    commits = _look_up(repository, names)
     first: dict[str, str] = {}
     said: dict[str, str] = {}
     for verdict in log.verdicts:
@@ -52,9 +62,10 @@ def take_over(repository: Repository, path: Path) -> Takeover:
                 raise UsageError(
                     f"the log does not say what {verdict.revision} was", "Put the commit's id there."
                 )
-            commit = repository.resolve(verdict.revision)
+            commit = commits.get(verdict.revision) or repository.resolve(verdict.revision)
         except UsageError as error:
             raise UsageError(f"{path}:{verdict.line}: {error}", error.hint) from error
+        commits[verdict.revision] = commit
         first.setdefault(verdict.word, commit)
         said[commit] = verdict.word
     old, new = _terms(
@@ -63,6 +74,20 @@ def take_over(repository: Repository, path: Path) -> Takeover:
     meaning: dict[str, Word] = {old: "old", new: "new", "skip": "skip"}
     words = {commit: meaning[word] for commit, word in said.items()}
     return Takeover(log, old, new, first.get(old, ""), first.get(new, ""), words)
+
+
+def _look_up(repository: Repository, names: list[str]) -> dict[str, str]:
+    """The ids of those that are plain names of commits, with few calls of git."""
+    plain = [name for name in names if re.fullmatch(r"\w[\w./~^-]{0,99}", name, re.ASCII)]
+    commits: dict[str, str] = {}
+    for start in range(0, len(plain), 250):  # what git prints for them fits into a pipe
+        some = plain[start : start + 250]
+        lines = "".join(f"{name}^{{commit}}\n" for name in some).encode()
+        answers = repository.git.run("cat-file", "--batch-check=%(objectname)", stdin=[lines]).text
+        commits |= {
+            name: answer for name, answer in zip(some, answers.splitlines(), strict=False) if answer.isalnum()
+        }
+    return commits
 
 
 def _terms(

@@ -8,7 +8,7 @@ import re
 
 from bisectperf.system import files
 
-_QUOTES = re.compile(r"(?:(?: *+(?:>|&gt;))++ ?)?")
+_QUOTES = re.compile(r"(?:(?: *+(?:>|&gt;))+ ?)?")
 _INVISIBLE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\u200b\ufeff]")
 # `iodepth=32` and `runtime=20` are valid quoted-printable too, so they are no sign of it.
 _ENCODED = re.compile(
