@@ -47,6 +47,7 @@ class Kernel:
     cached: bool = False
     banner: str = ""  # of a ready-built image, which has no vmlinux: what `uname -v` will say
     repairs: tuple[str, ...] = ()
+    patches_left_out: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def image(self) -> Path:

@@ -224,7 +224,7 @@ class Measurer:
     @contextlib.contextmanager
     def _watched(self, subject: Subject, timeout_s: float) -> Iterator[None]:
         """Tells of a run that takes far longer than it should, well before it is given up."""
-        usual_s, began = self._longest_s or getattr(self._benchmark, "expected_s", None), clock.now()
+        usual_s, began = self._longest_s or self._benchmark.expected_s, clock.now()
         patience_s = 2 * usual_s + _PATIENCE_S if usual_s else 10 * _PATIENCE_S
         name = subject.commit[:12] or subject.image
         should = f", where it should take about {usual_s:.0f} s" if usual_s else ""

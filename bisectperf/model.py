@@ -111,6 +111,7 @@ class Build:
     warnings: tuple[str, ...] = ()
     folder: str = ""  # holds the log and the .config; relative to the state folder
     repairs: tuple[str, ...] = ()  # what was changed so that an old kernel builds or boots
+    patches_left_out: dict[str, str] = field(default_factory=dict)  # of `build.patches`, with git's reason
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
@@ -17,7 +16,7 @@ from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.journal import State
 from bisectperf.measuring import Measurer
 from bisectperf.model import Build, GuestChoice, Subject
-from bisectperf.system import turns
+from bisectperf.system import clock, turns
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.repository import Repository
 
@@ -69,7 +68,7 @@ class Rig:
         return turns.take(alone=measuring, waiting=waiting, more_cpus=self.settings.guest.pin * measuring)
 
     def build(self, subject: Subject, *, reuse: bool = True) -> tuple[Kernel, Build]:
-        folder, began = self.state.new_folder("builds", subject), time.monotonic()
+        folder, began = self.state.new_folder("builds", subject), clock.now()
         if subject.image:
             kernel = ready.adopt(subject, self.state.private / "images")
         else:
@@ -77,7 +76,7 @@ class Rig:
         for file in (kernel.config, kernel.reads):
             if file.is_file():
                 shutil.copyfile(file, folder / file.name)
-        seconds, stored = time.monotonic() - began, self.state.stored(folder)
+        seconds, stored = clock.now() - began, self.state.stored(folder)
         return kernel, Build(
             subject,
             kernel.hash,
@@ -87,6 +86,7 @@ class Rig:
             kernel.warnings,
             stored,
             kernel.repairs,
+            dict(kernel.patches_left_out),
         )
 
     def choose(self, kernel: Kernel) -> GuestChoice:

@@ -7,6 +7,7 @@ import pytest
 from bisectperf.build import elf, repairs
 from bisectperf.errors import CommitError, UsageError
 from tests.support import toy_kernel
+from tests.support.program import bisectperf
 from tests.support.repos import git
 from tests.test_kbuild import GCC, Toy, speed
 
@@ -149,3 +150,33 @@ def test_git_replace_does_not_get_a_kernel_cached_under_another_tree(tmp_path):
     toy = Toy(tmp_path, speed(1), speed(2))
     git(tmp_path / "tree", "replace", toy.ids[1], toy.ids[2])
     assert (toy.speed(1), toy.speed(2)) == (1, 2)
+
+
+@pytest.fixture
+def patched(tmp_path):
+    """c1 makes the toy kernel faster, and the file `fix` is that commit. It does not fit c2."""
+    Toy(tmp_path, speed(200), speed(50))
+    (tmp_path / "fix").write_text(git(tmp_path / "tree", "format-patch", "-1", "--stdout", "c1") + "\n")
+    (tmp_path / "bisectperf.yaml").write_text(
+        "{tree: tree, build: {config: base, min_free: 1M}, guest: {kind: local}, compare: {runs: 2}}"
+    )
+    command = 'install "$BISECTPERF_ARTIFACTS/bzImage" kernel && ./kernel'
+    return lambda *args: bisectperf("compare", "--command", command, *args, cwd=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("revision", "status", "said"),
+    [
+        ("c0", 0, "2.000"),
+        ("c1", 2, "the patch fix is in c1 already"),
+        ("c2", 2, "the patch fix does not apply to c2: patch failed: speed.c:1"),
+    ],
+)
+def test_a_patch_that_is_compared_must_apply(patched, revision, status, said):
+    ended = patched(revision, "--each", "build.patches=[]", "--each", "build.patches=fix")
+    assert ended.status == status and said in ended.out + ended.err
+
+
+def test_a_patch_that_is_left_out_of_a_kernel_is_named_in_the_answer(patched):
+    ended = patched("c0", "c1", "c2", "--set", "build.patches=fix")
+    assert "The patch fix does not apply to c2, and was left out there" in " ".join(ended.out.split())

@@ -30,7 +30,7 @@ class FioBenchmark:
         directory = variables.before_boot(settings.directory, settings.env, "benchmark.directory")
         self.requirements = self._job.requirements(directory)
         self.writes = self._job.writes()
-        self.expected_s = self._job.expected_s()
+        self.expected_s = (io_s := self._job.expected_s()) and io_s + self._job.layout_s()
         self.title = (
             f"fio {settings.job.name}" if settings.job else "fio, the default job of 4 KiB random reads"
         )

@@ -27,6 +27,7 @@ _FREE_TEXT = ("description", "exec_prerun", "exec_postrun", "arguments")
 _LOGS = re.compile(r"write_(iops|bw|lat)_log")
 _SECONDS = {"us": 1e-6, "usec": 1e-6, "ms": 1e-3, "msec": 1e-3, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _INCLUDE_DEPTH = 10
+_LAYOUT_S_PER_GIB = 10.0
 _NUMBERED_AT_MOST = 32  # names that are made from one filename_format
 _SOME_FOLDER = "/folder"  # a guest's scratch folder lies right below the root
 
@@ -145,6 +146,16 @@ class Job:
                 for section, end_s in ends_s
             )
         return total_s if math.isfinite(total_s) else None
+
+    def layout_s(self) -> float:
+        """A generous time for laying out its files, which a first run does besides."""
+        gib = 0
+        for section in self.sections:
+            size = re.fullmatch(r"(\d{1,9})([mgt])(?:i?b)?", section.get("size").lower())
+            if size and not any(map(is_device, section.targets)):
+                copies = int(section.get("numjobs")) if section.get("numjobs").isdecimal() else 1
+                gib += copies * int(size[1]) * 1024 ** "mgt".index(size[2]) >> 10
+        return gib * _LAYOUT_S_PER_GIB
 
     def requirements(self, folder: str = "") -> Requirements:
         """`folder` is `benchmark.directory`."""

@@ -82,6 +82,7 @@ def examine(opening: Opening, listener: Listener) -> tuple[Start, Rig, History, 
     history = with_suspects(repository, history, first_parent, settings.search.suspects)
     goods = Goods(repository, history, first_parent)
     rig = opening.rig(settings)
+    rig.check()
     rig.builder.cover([old.commit, new.commit])
     start = opening.start(
         rig,

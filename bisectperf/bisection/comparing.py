@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from bisectperf.bisection.history import End
 from bisectperf.bisection.loop import Listener
 from bisectperf.bisection.opening import Opening, Order, assumes_direction
 from bisectperf.build import ready
+from bisectperf.build.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import Pardon, Subject
@@ -31,10 +33,12 @@ def compare(state: State, order: Order, listener: Listener | None = None) -> Tra
             if kernel.image
         }
         for variant, rig in rigs.items():
+            rig.check(built=bool(commits))
             if commits:
                 rig.builder.cover(commits, trace=False)
             suffix = f" of {variant}" if variant else ""
             gathered |= {name + suffix: value for name, value in inputs.gather(rig, bool(commits)).items()}
+        _check_patches(rigs, {name: kernel.commit for name, kernel in kernels.items() if kernel.commit})
         ends = [End(name, kernel.commit) for name, kernel in kernels.items()]
         start = opening.start(
             min(rigs.values(), key=assumes_direction),  # one variant may state it for all
@@ -63,6 +67,21 @@ def compare(state: State, order: Order, listener: Listener | None = None) -> Tra
         )
         loop.run(planner)
         return loop.trail
+
+
+def _check_patches(rigs: Mapping[str, Rig], commits: Mapping[str, str]) -> None:
+    """A patch that only some variants have is what is being measured, so without it there is no result."""
+    common = set.intersection(*(set(rig.settings.build.patches) for rig in rigs.values()))
+    for rig in rigs.values():
+        for patch in (patch for patch in rig.settings.build.patches if patch not in common):
+            reasons = {name: rig.builder.patches_left_out(one).get(patch) for name, one in commits.items()}
+            for name, why in reasons.items():
+                if why and why != ALREADY_THERE:
+                    hint = "Rebase it, or name a revision that it was made for."
+                    raise UsageError(f"the patch {patch} does not apply to {name}: {why}", hint)
+            if reasons and all(reasons.values()):
+                hint = "Name a revision from before it was merged."
+                raise UsageError(f"the patch {patch} is in {' and '.join(reasons)} already", hint)
 
 
 def _kernels(opening: Opening) -> dict[str, Subject]:

@@ -49,7 +49,7 @@ class Loop:
         self._skips: list[Failure] = []  # of this sitting
         self._host_failures = 0  # in a row
         self._rebuilt: set[Subject] = set()  # after a skip, in this sitting
-        self._expected_s = max(getattr(rig.benchmark, "expected_s", None) or math.inf for rig in rigs.values())
+        self._expected_s = max(rig.benchmark.expected_s or math.inf for rig in rigs.values())
         self._dossier = Dossier(repository, journal, listener)
         self._dossier.keep_inputs({variant: rig.settings for variant, rig in rigs.items()})
         builder = next(iter(rigs.values())).builder

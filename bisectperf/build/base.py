@@ -51,7 +51,7 @@ class Builder(Protocol):
         """The git trees that need no build."""
 
     def patches_left_out(self, commit: str) -> dict[str, str]:
-        """The user's patches that a build of the commit would not get, by name, each with the reason."""
+        """The entries of `build.patches` that a build of the commit would not get, with the reasons."""
 
     def is_self_contained(self, kernel: Kernel) -> bool:
         """Whether its folder holds all of it. If not, the next build of anything overwrites the rest."""

@@ -97,19 +97,17 @@ class KernelBuilder:
             Checkout.temporary(self._context.repository) as checkout,
             patches.patching(checkout.git, commit) as tree,
         ):
-            return {patch.name: tree.refused[patch] for patch in self._patches if not tree.apply(patch)}
+            named = zip(self._context.settings.patches, self._patches, strict=True)
+            return {name: tree.refused[patch] for name, patch in named if not tree.apply(patch)}
 
     def is_self_contained(self, kernel: Kernel) -> bool:
         return True
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         kernel = self._find_or_build(subject, log, reuse)
-        left_out = (
-            f"The patch {name} does not apply to {subject.commit[:12]} and was left out there: {why}"
-            for name, why in self.patches_left_out(subject.commit).items()
-            if why != patches.ALREADY_THERE
-        )
-        return replace(kernel, warnings=(*kernel.warnings, *left_out))
+        refused = self.patches_left_out(subject.commit).items()
+        left_out = {Path(name).name: why for name, why in refused if why != patches.ALREADY_THERE}
+        return replace(kernel, patches_left_out=left_out)
 
     def _find_or_build(self, subject: Subject, log: Path, reuse: bool) -> Kernel:
         context, recipe = self._context, files.digest(*self.inputs().values())
@@ -217,4 +215,5 @@ class KernelBuilder:
         else:
             return failure
         advice += "\nTo add a repair, list a commit or a patch under build.patches, or choose build.cc."
+        advice += " Once there are samples, that takes --restart."
         return CommitError("build", f"{failure}\n{advice}", failure.log)

@@ -28,7 +28,7 @@ def estimate(source: Path, arch: Arch, options: Mapping[str, str]) -> int:
             if name.endswith("/"):
                 from_top = name.startswith("arch/")
                 pending.append(posixpath.normpath(name if from_top else f"{folder}/{name}"))
-            elif name.endswith(".o") and (parts := lists.pop(name[:-2], None)):
+            elif parts := lists.pop(re.sub(r"^\$\((.*)-y\)$|\.o$", r"\1", name), None):
                 names += parts
             elif name.endswith(".o"):
                 objects.add(f"{folder}/{name}")

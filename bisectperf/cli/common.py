@@ -65,6 +65,8 @@ def absolute(path: str) -> Path:
 
 def _set_state(context: click.Context, _: click.Parameter, folder: str | None) -> None:
     if folder is not None:
+        if context.meta.setdefault("state", absolute(folder)) != absolute(folder):
+            raise click.UsageError("--state is given twice, with different folders")
         context.ensure_object(Session).state = State(absolute(folder))
 
 

@@ -85,6 +85,9 @@ class Messages(Listener):
                     self._once(f"Repair: {repair}.")
                 for warning in record.warnings:
                     self._once(f"Warning: {warning}.")
+                for patch, why in record.patches_left_out.items():
+                    name = record.subject.commit[:12]
+                    self._once(f"Warning: the patch {patch} does not apply to {name} ({why}).", key=patch)
             case Failure() if record.action != "stop":
                 then = {"retry": "trying again", "skip": "skipped", "slow": "counted as slow"}[record.action]
                 detail = faults.detail(record, self._session.state.folder)

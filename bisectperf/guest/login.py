@@ -41,8 +41,13 @@ def log_in(
 
 
 @contextlib.contextmanager
-def blame(stage: Stage, console: Console, check_host: Callable[[], None]) -> Iterator[None]:
-    """Replace a failure by its deeper cause. `check_host` raises if the hypervisor's side is at fault."""
+def blame(
+    stage: Stage, console: Console, check_host: Callable[[], None], foreseen: str = ""
+) -> Iterator[None]:
+    """Replace a failure by its deeper cause. `check_host` raises if the hypervisor's side is at fault.
+
+    `foreseen` is a reason, known beforehand, why the kernel may die without a word.
+    """
     try:
         yield
     except (ssh.ConnectionLost, CommitError) as error:
@@ -51,8 +56,20 @@ def blame(stage: Stage, console: Console, check_host: Callable[[], None]) -> Ite
             raise console.write_error from error
         check_host()
         if console.dead:
-            cause = console.crash_lines() or f"the guest reset itself after: {console.last_line()}"
+            cause = console.crash_lines() or _explain_reset(console, foreseen)
             raise CommitError(stage, cause, console.log) from error
         if isinstance(error, CommitError):
             raise CommitError(error.stage, str(error), error.log or console.log) from error
         raise CommitError(stage, f"the guest does not answer: {error}", console.log) from error
+
+
+def _explain_reset(console: Console, foreseen: str) -> str:
+    last = console.last_line()
+    if last and not foreseen:
+        return f"the guest reset itself after: {last}"
+    cause = foreseen or (
+        "it crashed before it had a console. The usual causes are too little guest.memory, a config for "
+        "another kind of machine, and a toolchain that is too new. With CONFIG_EARLY_PRINTK, "
+        "earlyprintk=serial in guest.cmdline shows more"
+    )
+    return f"the guest reset itself before its kernel had started: {cause}"

@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import shlex
 import socket
+import struct
 import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import tenacity
@@ -58,8 +59,12 @@ class QemuGuest:
         return {
             "hypervisor": host.version_of(self._qemu),
             **self._userland.inputs(),
-            **storage.inputs(settings),
+            **self._devices,
         }
+
+    @cached_property
+    def _devices(self) -> dict[str, str]:
+        return storage.inputs(self._settings)
 
     def describe(self) -> list[str]:
         settings = self._settings
@@ -147,7 +152,14 @@ class QemuGuest:
             settings, needs = self._settings, self._context.needs
             root, image = self._userland.root, self._userland.image(choice)
             drives = storage.make(
-                stack, settings, needs, choice.choices["backing"], kernel=kernel, root=root, image=image
+                stack,
+                settings,
+                needs,
+                choice.choices["backing"],
+                kernel=kernel,
+                root=root,
+                image=image,
+                seen=self._devices,
             )
             descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
             initrd = ramdisk.ramdisk_for(kernel, self._context.private / "ramdisks")
@@ -165,7 +177,7 @@ class QemuGuest:
                     argv = pinning.wrap(argv, settings.pin, int(choice.choices["cpus"]))
                     child, console = started.enter_context(_start(argv, descriptors, folder))
                     check_qemu = partial(_check_qemu, child, console)
-                    with login.blame("boot", console, check_qemu):
+                    with login.blame("boot", console, check_qemu, _too_large(kernel, settings.memory)):
                         way_in = partial(ssh.Login, "127.0.0.1", port, "root", self._key)
                         runner = login.log_in(console, way_in, Deadline(settings.boot_timeout), silence_s)
                     stack.push(started.pop_all())
@@ -204,6 +216,17 @@ def _check_qemu(child: subprocess.Popen[bytes], console: Console) -> None:
         raise TransientError(f"QEMU was killed from outside (console: {console.log})", "Is memory short?")
     if status > 0:
         raise HostError(f"QEMU failed: {causes.cause_of(console.text()[-1000:])}")
+
+
+def _too_large(kernel: Kernel, memory_bytes: int) -> str:
+    """An x86 kernel without the room to unpack itself resets the machine and prints nothing."""
+    with kernel.image.open("rb") as file:
+        header = file.read(0x264).ljust(0x264, b"\0")
+    magic, address, size = struct.unpack_from("<4s82xQI", header, 0x202)  # as in the boot protocol
+    if magic != b"HdrS" or address + size <= memory_bytes:
+        return ""
+    need_mib = (address + size >> 20) + 1
+    return f"it needs {need_mib} MiB to unpack itself, and guest.memory is {memory_bytes >> 20} MiB"
 
 
 def _free_port() -> int:

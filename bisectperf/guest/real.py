@@ -201,7 +201,7 @@ class RealMachine:
         if not errand.power_cycle:
             raise HostError(
                 f"{name} hangs with {self._commit or 'this kernel'}: {cause}",
-                f"Reset it. Then set guest.power_cycle, or `bisectperf mark skip {self._commit}`.",
+                "Reset it. With guest.power_cycle set, bisectperf does that itself and goes on.",
             )
         self._context.progress.note(f"{name} does not answer, so its power is cycled.")
         self._remote.close()

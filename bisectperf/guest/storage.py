@@ -40,10 +40,14 @@ def inputs(settings: GuestSettings) -> dict[str, str]:
                 f"guest.disks.{name}.folder: {disk.folder} is not a folder that you can write to"
             )
     return {
-        f"the device of disk {name}": host_device.identity(disk.device)
+        _device_key(name): host_device.identity(disk.device)
         for name, disk in settings.disks.items()
         if disk.device
     }
+
+
+def _device_key(name: str) -> str:
+    return f"the device of disk {name}"
 
 
 def automatic_backing(settings: GuestSettings, needs: Requirements) -> str:
@@ -75,14 +79,17 @@ def make(
     kernel: Kernel,
     root: Path,
     image: Path | None,
+    seen: Mapping[str, str],
 ) -> list[Disk]:
-    """Fresh disks that last as long as the stack. The first is the root."""
+    """Fresh disks that last as long as the stack. The first is the root. `seen` is what `inputs` gave."""
     scratch = _blank(stack, _scratch(settings), automatic)
     made = [Disk("root", str(root), "dropped"), replace(_with_ext4(scratch), role="scratch")]
     spares = stand_ins.of(settings, needs)
     made += [_blank(stack, _scratch(settings), automatic) for _ in spares.before]
     for name, disk in settings.disks.items():
-        made.append(replace(_blank(stack, disk, automatic), role="named", name=name))
+        made.append(
+            replace(_blank(stack, disk, automatic, seen.get(_device_key(name), "")), role="named", name=name)
+        )
     made += [_blank(stack, _scratch(settings), automatic) for _ in spares.after]
     if image:
         made.append(Disk("image", str(image), "dropped", "qcow2" if disks.is_qcow2(image) else "raw"))
@@ -120,9 +127,9 @@ def _backing(disk: DiskSettings, automatic: str) -> str:
     return "file" if disk.folder else automatic if disk.backing == "auto" else disk.backing
 
 
-def _blank(stack: contextlib.ExitStack, disk: DiskSettings, automatic: str) -> Disk:
+def _blank(stack: contextlib.ExitStack, disk: DiskSettings, automatic: str, identity: str = "") -> Disk:
     if disk.device:
-        descriptor = stack.enter_context(host_device.claim(disk.device))
+        descriptor = stack.enter_context(host_device.claim(disk.device, identity))
     else:
         assert disk.size is not None
         if disk.folder:  # a disk that fills up in mid-run would pass for the commit's fault

@@ -76,7 +76,7 @@ def caveats(trail: Trail) -> list[str]:
     if scaled := sides.levels(trail):
         factors = words.listing([f"{machine} by {factor:.3g}" for machine, factor in scaled.items()])
         found.append(f"To level the machines, the trail divides the values of {factors}.")
-    return [*filter(None, found), *_repairs(trail, principal)]
+    return [*filter(None, found), *_repairs(trail, principal), *_patches_left_out(trail)]
 
 
 def _repairs(trail: Trail, principal: list[sides.Side]) -> Iterator[str]:
@@ -92,3 +92,12 @@ def _repairs(trail: Trail, principal: list[sides.Side]) -> Iterator[str]:
         lacking = [label for label in known if label not in having]
         uneven = f" It is in {words.listing(having)} and not in {words.listing(lacking)}."
         yield f"A repair was applied to {which}: {repair.rstrip('.')}.{uneven if having and lacking else ''}"
+
+
+def _patches_left_out(trail: Trail) -> Iterator[str]:
+    for patch in dict.fromkeys(patch for build in trail.builds for patch in build.patches_left_out):
+        lacking = [build for build in trail.builds if patch in build.patches_left_out]
+        names = list(dict.fromkeys(words.name(trail, build.subject) for build in lacking))
+        which = words.listing(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} others"
+        why = lacking[0].patches_left_out[patch]
+        yield f"The patch {patch} does not apply to {which}, and was left out there ({why})."

@@ -123,6 +123,19 @@ def test_a_worker_that_fails_in_mid_build_costs_only_its_trial(project, cluster,
     wait_until(lambda: not is_alive(build))
 
 
+def test_an_agent_that_is_stuck_but_alive_is_given_up(project, cluster):
+    made = project(parents=line(6), culprit=4, config={"build": {"timeout": "8s"}})
+    # Nobody reads the pipe that has taken the place of its log, and no time-out covers that.
+    block = 'log=$(find "$XDG_CACHE_HOME" -name build.log); rm "$log"; mkfifo "$log"; echo built'
+    made.write("before-build", f'if [ "$BISECTPERF_MACHINE" = stuck ]; then {block}; fi')
+    cluster.add("stuck")
+    cluster.add("sound")
+    join(made, cluster, patience="12s")
+    ended = made.run(timeout_s=300)
+    made.assert_found(ended)
+    assert "worker stuck is lost: it has been stuck in the build of" in " ".join(ended.err.split())
+
+
 @pytest.mark.parametrize("flags", [[], ["--workers", "0"]], ids=["with the cluster", "without it"])
 def test_a_killed_coordinator_resumes(project, cluster, tmp_path, flags):
     made = project(parents=line(12))

@@ -6,7 +6,7 @@ import pytest
 
 from bisectperf import config
 from bisectperf.contracts import Progress
-from bisectperf.errors import CommitError
+from bisectperf.errors import CommitError, TransientError
 from bisectperf.journal import State
 from bisectperf.measuring import Measurement
 from bisectperf.model import Boot, Subject
@@ -21,9 +21,9 @@ pytestmark = pytest.mark.kernel
 def measure(demo, tmp_path):
     """Fills `measure.records` with the boot and its samples."""
 
-    def one_boot(runs, **keys):
+    def one_boot(runs, cmdline="", **keys):
         overrides = {"guest.clock": "host", "guest.accelerator": "tcg", "guest.disks.slow.size": "16M"}
-        overrides |= {"guest.disks.slow.iops": 100, "benchmark": keys}
+        overrides |= {"guest.disks.slow.iops": 100, "guest.cmdline": cmdline, "benchmark": keys}
         settings = config.load(demo.config_file, overrides)
         repository = Repository(settings.tree)
         with contextlib.closing(Rig(settings, repository, State(tmp_path), Progress())) as rig:
@@ -99,3 +99,11 @@ def test_an_oops_makes_a_run_no_sample(measure):
     assert "Oops" in raised.value.log.read_text()
     boot, sample = measure.records
     assert isinstance(boot, Boot) and sample.taint == 0
+
+
+def test_a_run_after_which_the_guest_counts_timer_ticks_is_no_sample(measure):
+    clock = "/sys/devices/system/clocksource/clocksource0/current_clocksource"
+    command = f"[ ! -e /tmp/ran ] || echo refined-jiffies > {clock}; touch /tmp/ran; echo 5"
+    with pytest.raises(TransientError, match="fallen back to refined-jiffies"):
+        measure(3, "highres=off nohz=off", kind="command", command=command)
+    assert [type(record).__name__ for record in measure.records] == ["Boot", "Sample"]

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import socket
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from bisectperf.build.repairs import Repairs
 from bisectperf.build.toolchain import Toolchain
 from bisectperf.contracts import Progress
 from bisectperf.errors import CommitError, TransientError
-from bisectperf.guest import qemu
+from bisectperf.guest import qemu, rootfs
 from bisectperf.journal import State
 from bisectperf.model import Subject
 from bisectperf.system import process
@@ -85,6 +86,23 @@ def test_a_panic_at_boot_ends_the_wait(boot):
     assert raised.value.stage == "boot"
 
 
+def test_a_kernel_that_has_no_room_to_unpack_itself(demo, tmp_path):
+    def enlarged(kernel):
+        """As a distribution's kernel is, by the address that it asks for."""
+        shutil.copytree(kernel.folder, tmp_path / "large")
+        with (tmp_path / "large/bzImage").open("r+b") as image:
+            image.seek(0x260)
+            image.write((200 << 20).to_bytes(4, "little"))
+        return replace(kernel, folder=tmp_path / "large")
+
+    settings = config.load(demo.config_file, QUICK | {"guest.memory": "64M"})
+    with (
+        pytest.raises(CommitError, match=r"needs 217 MiB to unpack itself, and guest.memory is 64 MiB"),
+        booted(settings, demo.old, tmp_path, enlarged),
+    ):
+        pass
+
+
 def test_a_guest_that_goes_silent_in_mid_command_times_out(boot):
     with boot() as machine:
         result = machine.run("echo 12345; ip link set eth0 down; sleep 1", timeout_s=3)
@@ -126,10 +144,12 @@ def test_a_job_file_written_for_another_machine(boot, tmp_path):
         ).ok
 
 
-def test_a_job_that_names_the_guests_own_disks_gets_blank_ones(boot, tmp_path):
+@pytest.mark.parametrize("with_image", [False, True])
+def test_a_job_that_names_the_guests_own_disks_gets_blank_ones(boot, tmp_path, with_image):
+    image = {"guest.image": str(rootfs.root_image(["fio"]))} if with_image else {}
     job = tmp_path / "job.fio"
     job.write_text("[a]\nrw=write\nsize=1m\nfilename=/dev/vda:/dev/vdb:/dev/vdc:/dev/vdd:/dev/vda1\n")
-    with boot({"benchmark.job": str(job), "guest.disks": {"data": {"size": "64M"}}}) as machine:
+    with boot({"benchmark.job": str(job), "guest.disks": {"data": {"size": "64M"}}} | image) as machine:
 
         def said(script):
             return machine.check(script, "a look").text.split()
