@@ -148,7 +148,7 @@ def test_a_job_file_written_for_another_machine(boot, tmp_path):
 def test_a_job_that_names_the_guests_own_disks_gets_blank_ones(boot, tmp_path, with_image):
     image = {"guest.image": str(rootfs.root_image(["fio"]))} if with_image else {}
     job = tmp_path / "job.fio"
-    job.write_text("[a]\nrw=write\nsize=1m\nfilename=/dev/vda:/dev/vdb:/dev/vdc:/dev/vdd:/dev/vda1\n")
+    job.write_text("[a]\nrw=rw\nsize=1m\nfilename=/dev/vda:/dev/vdb:/dev/vdc:/dev/vdd:/dev/vda1\n")
     with boot({"benchmark.job": str(job), "guest.disks": {"data": {"size": "64M"}}} | image) as machine:
 
         def said(script):

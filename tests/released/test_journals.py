@@ -1,4 +1,4 @@
-"""Journals and bundles as releases wrote them. Add to tests/journals, and never change what is there."""
+"""Journals and bundles as releases wrote them. Add to journals/, and never change what is there."""
 
 import contextlib
 import json

@@ -1,0 +1,7 @@
+"""Nothing that was released may go. Lines are added to interface.txt, and never taken out or changed."""
+
+from tests.released import interface
+
+
+def test_all_that_was_released_is_still_there():
+    assert sorted(set(interface.PINNED.read_text().splitlines()) - interface.facts()) == []
