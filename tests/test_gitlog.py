@@ -106,6 +106,8 @@ def test_a_long_log_is_read_or_refused_quickly(tmp_path):
     log.write_text("".join(f"git bisect skip {number:040x}\n" for number in range(17_000)))
     with pytest.raises(UsageError, match="names 17000 commits, and the limit"):
         take_over(Repository(tmp_path / "tree"), log)
+    with pytest.raises(UsageError, match="start line passes its limit"):
+        parse("git bisect start" + " a" * 500_000, "log")
     assert time.monotonic() - began < 20
 
 

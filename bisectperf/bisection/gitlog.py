@@ -14,6 +14,7 @@ from bisectperf.errors import UsageError
 from bisectperf.system import pasted
 
 _USUAL_TERMS = ("good", "bad", "old", "new")
+_START_LIMIT = 128 << 10
 _ID = re.compile(r"[0-9a-f]{7,64}")
 # A mail program may break a line at any space, and join it to the one before.
 _ITEM = re.compile(
@@ -157,6 +158,10 @@ class _Reader:
         self.log.verdicts += [Verdict(word, revision, line) for revision in revisions]
 
     def _start(self, rest: str, line: int) -> None:
+        if len(rest) > _START_LIMIT:
+            raise UsageError(
+                f"{self._name}:{line}: the start line passes its limit of {_START_LIMIT >> 10} KiB"
+            )
         try:
             words = shlex.split(re.sub(r"(^| )#( .*|$)", "", rest))
         except ValueError as error:

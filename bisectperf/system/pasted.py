@@ -6,6 +6,7 @@ import email
 import quopri
 import re
 
+from bisectperf.errors import UsageError
 from bisectperf.system import files
 
 _QUOTES = re.compile(r"(?:(?: *+(?:>|&gt;))+ ?)?")
@@ -24,7 +25,12 @@ def unquoted(text: str) -> str:
 
 def numbered_lines(text: str) -> list[tuple[int, str]]:
     """The lines of `unquoted`, each with the number of the line in which it began."""
-    mail = email.message_from_bytes(text.encode(errors="replace"))
+    try:
+        mail = email.message_from_bytes(text.encode(errors="replace"))
+    except RecursionError as error:
+        raise UsageError(
+            "the mail's parts are nested too deeply", "Save just the part that matters."
+        ) from error
     encoding = str(mail.get("Content-Transfer-Encoding", "")).strip().lower()
     if mail.is_multipart() or encoding == "base64":
         parts = [part for part in mail.walk() if part.get_content_type() != "text/html"]
