@@ -147,6 +147,7 @@ class Sample:
     dmesg: str = ""  # a file with the kernel's messages during the run, if there were any
     taint: int | None = None
     counters: dict[str, float] = field(default_factory=dict)  # their growth over the run: vmstat.*, disk.*
+    unit: float = 0.0  # the size of the unit of `value`, where benchmark.pattern leaves it open; else 1, or 0
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from bisectperf import executors
 from bisectperf.bisection import evidence, faults
 from bisectperf.bisection.dossier import Dossier
 from bisectperf.bisection.shortcuts import Shortcuts
+from bisectperf.bisection.units import in_first_unit
 from bisectperf.config import Settings
 from bisectperf.contracts import Progress
 from bisectperf.errors import HostError, TransientError
@@ -105,7 +106,9 @@ class Loop:
 
     def record(self, *records: Record) -> None:
         records = tuple(
-            replace(record, order=len(self.trail.samples)) if isinstance(record, Sample) else record
+            replace(in_first_unit(record, self.trail), order=len(self.trail.samples))
+            if isinstance(record, Sample)
+            else record
             for record in records
         )
         self._journal.append(*records)
