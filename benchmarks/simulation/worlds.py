@@ -30,6 +30,7 @@ class Scenario:
     unbuildable: float = 0.0  # share of the commits
     slow_builds: float = 0.0  # share of innocent builds that are as slow as a culprit makes them
     live: float = 1.0  # share of the commits that touch built code
+    changing: float = 1.0  # share of the other commits that change the kernel; the search is not told which
     series: bool = False  # the culprits are at most six commits apart
     better: Better = "higher"
     costs: Costs = field(default_factory=Costs)
@@ -92,6 +93,13 @@ SCENARIOS = {
     "sparse": Scenario(
         "as quarter, one commit in 32 touches built code", (0.75,), hosts.steady(0.03), live=1 / 32
     ),
+    "twins": Scenario(
+        "10% slower, 1% noise, and one commit in 50 changes the kernel, unknown to the search",
+        (0.9,),
+        hosts.steady(0.01),
+        changing=1 / 50,
+    ),
+    "alone": Scenario("as twins, and only the culprit changes it", (0.9,), hosts.steady(0.01), changing=0),
 }
 
 
@@ -105,6 +113,7 @@ class World:
     offsets: dict[int, float] = field(default_factory=dict)  # of single builds
     unbuildable: frozenset[int] = frozenset()
     inert: frozenset[int] = frozenset()  # they leave the kernel as it is
+    idle: frozenset[int] = frozenset()  # so do these, but only their kernels' hashes show it
     layout: float = 0.0
     boots: float = 0.0
     reverts_apply: float = 1.0
@@ -121,14 +130,14 @@ class World:
 
     def kernel(self, subject: Subject) -> str:
         """The hash of what the subject builds."""
-        if not self.inert:
+        if not self.inert and not self.idle:
             return " without ".join((subject.commit, *subject.reverts))
         contents = self.dag.ancestors(number(subject.commit))
-        contents[[*self.inert, *map(number, subject.reverts)]] = False
+        contents[[*self.inert, *self.idle, *self._reverted(subject)]] = False
         return hashlib.sha256(contents.tobytes()).hexdigest()
 
     def level(self, subject: Subject) -> float:
-        commit, reverted = number(subject.commit), set(map(number, subject.reverts))
+        commit, reverted = number(subject.commit), self._reverted(subject)
         level = 1000 * self._random("layout", self.kernel(subject)).lognormvariate(0, self.layout)
         for culprit, factor in self.effects.items():
             if self._affected[culprit][commit] and culprit not in reverted:
@@ -139,6 +148,18 @@ class World:
 
     def boot_offset(self, boot: int) -> float:
         return self._random("boot", boot).lognormvariate(0, self.boots) if self.boots else 1.0
+
+    def _reverted(self, subject: Subject) -> set[int]:
+        """A merge takes with it all that its first parent lacks."""
+        dag = self.dag
+        return {
+            gone
+            for commit in map(number, subject.reverts)
+            for gone in np.flatnonzero(
+                dag.ancestors(commit) & ~dag.ancestors(dag.parents[commit][0])
+            ).tolist()
+            if gone >= dag.outside
+        }
 
     def _random(self, *key: object) -> random.Random:
         return random.Random(f"{self.seed}/{key}")
@@ -157,6 +178,7 @@ def draw_world(name: str, dag: Dag, seed: int) -> World:
         offsets=dict.fromkeys(slow, math.prod(scenario.factors)),
         unbuildable=_break_stretches(dag, scenario.unbuildable, spared, rng),
         inert=_draw_inert(dag, scenario.live, culprits, rng),
+        idle=_draw_idle(dag, scenario.changing, culprits, rng),
         layout=scenario.layout,
         boots=scenario.boots,
         reverts_apply=REVERTS_APPLY,
@@ -183,6 +205,14 @@ def _draw_inert(dag: Dag, live: float, culprits: list[int], rng: random.Random) 
         return frozenset()
     ordinary = [c for c in range(dag.outside, dag.size) if len(dag.parents[c]) == 1 and c not in culprits]
     return frozenset(rng.sample(ordinary, round((len(ordinary) + len(culprits)) * (1 - live))))
+
+
+def _draw_idle(dag: Dag, changing: float, culprits: list[int], rng: random.Random) -> frozenset[int]:
+    """Merges and the commits before the range add nothing of their own."""
+    if changing == 1:
+        return frozenset()
+    ordinary = (commit for commit in range(dag.size) if len(dag.parents[commit]) == 1)
+    return frozenset(range(dag.size)).difference(culprits, (c for c in ordinary if rng.random() < changing))
 
 
 def _break_stretches(dag: Dag, share: float, spared: set[int], rng: random.Random) -> frozenset[int]:

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from itertools import permutations
 
 import numpy as np
 
 from bisectperf.search.arrays import Flags, Floats, Ints
+from bisectperf.search.changers import Changers, find_changers
 from bisectperf.search.classes import Classes
 from bisectperf.search.graph import Graph
-from bisectperf.search.observations import OLD
+from bisectperf.search.observations import NEW, OLD
 from bisectperf.search.study import Study
 
 STEP = 0  # a commit of one class changed the metric
@@ -24,7 +24,6 @@ FLUKE_ODDS = 0.003
 ODD_ONE_ODDS = 0.05
 LEGACY_ODDS = 0.03  # shared among its forms
 RAMP_ODDS = 0.01
-NO_TRACE = 1e-6  # for a step between a commit and a descendant with the same kernel
 IMPORT_ERROR = 0.01  # the chance that an imported verdict is wrong
 SERIES = 0.4  # the chance that two steps belong to one series
 SERIES_LENGTH = 6
@@ -47,6 +46,7 @@ class Causes:
     log_one_commit: float  # the prior of a commit like the new end
     smallest: float  # size that counts
     whole: float  # the change between the ends
+    changers: Changers
 
 
 def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
@@ -57,14 +57,7 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
     flukes = np.arange(seen.kernels.max() + 1)[:, None] == seen.kernels
     legacies, sources = _legacies(graph, commits)
 
-    odd = np.array([bool(subject.reverts) for subject in subjects])
-    odd[OLD] = bool(graph.bases)
-    fluke_odds = np.where((flukes & ~odd).any(axis=1), FLUKE_ODDS, ODD_ONE_ODDS)
-    legacy_odds = np.full(len(legacies), LEGACY_ODDS / max(len(legacies), 1))
-    step_odds = classes.mass * np.where(_leave_no_trace(steps, flukes), NO_TRACE, 1.0)
-    with np.errstate(divide="ignore"):
-        log_odds = np.log(np.concatenate([step_odds, fluke_odds, legacy_odds, [RAMP_ODDS]]))
-    kind = np.repeat([STEP, FLUKE, LEGACY, RAMP], [len(steps), len(flukes), len(legacies), 1])
+    changers = find_changers(graph, classes, seen)
 
     # Sizes are expected to be like the differences in sight; steps can be larger than the whole change.
     whole = study.whole.value
@@ -72,6 +65,21 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
     errors = np.sqrt(study.fit.weights @ np.diagonal(study.fit.covariance, axis1=1, axis2=2))
     sure = errors < 10
     typical = max(abs(whole), study.min_change, float(np.ptp(levels[sure])) / 2)
+    smallest = min(max(study.min_change, MINOR_SHARE * abs(whole)), max(abs(whole), study.min_change) * 0.7)
+
+    odd = np.array([bool(subject.reverts) for subject in subjects])
+    odd[OLD] = bool(graph.bases)
+    fluke_odds = np.where((flukes & ~odd).any(axis=1), FLUKE_ODDS, ODD_ONE_ODDS)
+    # Among few kernels, an end's level or one like no end's is the work of a commit. The fluke of another
+    # kernel that measures like an end keeps its odds: it decides which commit is to blame for the whole.
+    apart = np.minimum(np.abs(levels - levels[OLD]), np.abs(levels - levels[NEW])) > abs(whole) / 5
+    apart[[OLD, NEW]] = True
+    fluke_odds[(flukes & apart & ~odd).any(axis=1)] *= changers.plenty
+    legacy_odds = np.full(len(legacies), LEGACY_ODDS / max(len(legacies), 1))
+    step_odds = classes.mass * changers.factor
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(np.concatenate([step_odds, fluke_odds, legacy_odds, [RAMP_ODDS * changers.plenty]]))
+    kind = np.repeat([STEP, FLUKE, LEGACY, RAMP], [len(steps), len(flukes), len(legacies), 1])
     spread = np.full(len(kind), typical)
     spread[kind == FLUKE] = np.maximum(typical, (flukes * sure * np.abs(levels - whole / 2)).max(axis=1))
 
@@ -81,36 +89,22 @@ def list_causes(graph: Graph, classes: Classes, study: Study) -> Causes:
     accident[kind == FLUKE] = (flukes & ~odd).any(axis=1)
     lasting[kind == FLUKE] = flukes @ (stints * ~odd) > 1
     agreement = np.full(len(kind), -np.inf)
-    agreement[: len(steps)] = _agreement(graph, classes)
+    agreement[: len(steps)] = _agreement(graph, classes, step_odds)
     return Causes(
         kind=kind,
         pattern=np.vstack([steps, flukes, legacies, graph.progress(commits)[twin]]),
         log_odds=log_odds,
         log_agreement=agreement,
-        log_closeness=_closeness(classes),
+        log_closeness=_closeness(classes, changers),
         accident=accident,
         lasting=lasting,
         spread=spread,
         sources=dict(zip(np.flatnonzero(kind == LEGACY).tolist(), sources, strict=True)),
         log_one_commit=math.log(classes.scope.at_new_end),
-        smallest=min(
-            max(study.min_change, MINOR_SHARE * abs(whole)), max(abs(whole), study.min_change) * 0.7
-        ),
+        smallest=smallest,
         whole=whole,
+        changers=changers,
     )
-
-
-def _leave_no_trace(steps: Flags, kernels: Flags) -> Flags:
-    """The classes that one subject has on top of another with the same kernel.
-
-    Where each of the two has commits that the other lacks, nothing follows: those may do the same thing.
-    """
-    found = np.zeros(len(steps), np.bool_)
-    for twins in kernels[kernels.sum(axis=1) > 1]:
-        for lesser, greater in permutations(steps[:, twins].T, 2):
-            if not (lesser & ~greater).any():
-                found |= greater & ~lesser
-    return found
 
 
 def _legacies(graph: Graph, commits: list[int]) -> tuple[Flags, list[Ints]]:
@@ -127,17 +121,18 @@ def _legacies(graph: Graph, commits: list[int]) -> tuple[Flags, list[Ints]]:
     return patterns, [sources for _, sources in found.values()]
 
 
-def _closeness(classes: Classes) -> Floats:
+def _closeness(classes: Classes, changers: Changers) -> Floats:
     """A change often comes as a series of patches, so a second step is likelier near the first."""
     first, last = classes.bounds
     distance = (np.maximum.outer(last, last) - np.minimum.outer(first, first)) / 2
     nearby = SERIES_LENGTH / 2 / (SERIES_LENGTH + distance) ** 2
+    nearby /= np.maximum(np.maximum.outer(changers.factor, changers.factor), 1)  # they have that gain already
     closeness: Floats = np.log(1 - SERIES + SERIES * np.maximum(nearby * len(classes.label), 0.5))
     np.fill_diagonal(closeness, -np.inf)
     return closeness
 
 
-def _agreement(graph: Graph, classes: Classes) -> Floats:
+def _agreement(graph: Graph, classes: Classes, odds: Floats) -> Floats:
     marks = classes.scope.imported
     if not marks:
         return np.zeros(len(classes.mass))
@@ -145,4 +140,4 @@ def _agreement(graph: Graph, classes: Classes) -> Floats:
     wrong = (classes.within[:, places] != [side == "new" for side in marks.values()]).sum(axis=1)
     # Errors come in runs, as when the host was busy for an hour, so each further one costs less.
     log_chance: Floats = math.log(IMPORT_ERROR) * wrong**0.8
-    return log_chance - math.log(classes.mass @ np.exp(log_chance) + 1e-300)
+    return log_chance - math.log(odds @ np.exp(log_chance) + 1e-300)

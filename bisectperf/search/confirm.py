@@ -25,7 +25,7 @@ PROOF = 3.0  # log likelihood ratio at which a check is decided
 PAIR_LIMIT = 1.2  # what one pair can add, so that it takes three
 FRUGAL_PAIR_LIMIT = 1.6  # two
 MOST_ROUNDS = 150
-WITNESS_RANKS = (0, 1, 2, 4, 8, 16, 32)  # among the nearest descendants; wider, as neighbours build alike
+MOST_WITNESSES = 7
 
 
 @dataclass(frozen=True)
@@ -173,21 +173,34 @@ class Confirmation:
     def _witnesses(self) -> Iterator[tuple[Check, bool]]:
         """Each one's check, and whether it tells of the suspect: not if its control has the change too."""
         study, graph = self.study, self.graph
-        built = study.evidence.built
-        kernels = {built.get(self.subject)}
-        near = graph.near_descendants(self.suspect, 2 * WITNESS_RANKS[-1], self.belief.classes.scope.inert)
-        near = [commit for commit in near if study.usable(graph.subject(commit))]
-        for commit in (near[rank] for rank in WITNESS_RANKS if rank < len(near)):
+        kernels = {study.built.get(self.subject)}
+        others = (commit for commit in self._descendants() if not self._builds_one_of(commit, kernels))
+        for commit in islice(others, MOST_WITNESSES):
             witness = graph.subject(commit)
-            if witness in built and built[witness] in kernels:
-                continue
             control = self._control(commit)
             known = witness in study.seen.subjects and control in study.seen.subjects
             expected = self._expected(witness, control) if known else self.size
             telling = expected / self.size >= 0.5
             yield self._check_gap(witness, control, expected, expected - self.size, "witness"), telling
             if telling:
-                kernels.add(built.get(witness))
+                kernels.add(study.built.get(witness))
+
+    def _descendants(self) -> Iterator[int]:
+        """The nearest ones that work, then at doubling distances, as neighbours build alike."""
+        near = self.graph.near_descendants(self.suspect, self.belief.classes.scope.inert)
+        usable = (commit for commit in near if self.study.usable(self.graph.subject(commit)))
+        return (commit for rank, commit in enumerate(usable) if rank.bit_count() <= 1)
+
+    def _builds_one_of(self, commit: int, kernels: set[str | None]) -> bool:
+        """Whether its kernel is among these. It need not be built if it lies between two with one of them."""
+        graph, built = self.graph, self.study.built
+        if graph.subject(commit) in built:
+            return built[graph.subject(commit)] in kernels
+        for kernel in kernels:
+            twins = [graph.index[one.commit] for one in built if one.plain and built[one] == kernel]
+            if any(graph.ancestors(twin)[commit] for twin in twins) and graph.ancestors(commit)[twins].any():
+                return True
+        return False
 
     def _control(self, witness: int) -> Subject:
         """A build without the suspect. For a merge, its other side, which could bring the change as well."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 
@@ -9,10 +10,11 @@ import numpy as np
 
 from bisectperf.search.arrays import Flags, Floats, Ints
 from bisectperf.search.belief import Belief
-from bisectperf.search.causes import LEGACY, RAMP, STEP
+from bisectperf.search.causes import FLUKE, LEGACY, RAMP, STEP
+from bisectperf.search.changers import NO_TRACE
 from bisectperf.search.graph import unpack
 from bisectperf.search.scope import BLAMABLE
-from bisectperf.search.shortlist import failed_commits, shortlist
+from bisectperf.search.shortlist import failed_commits, plain_commits, shortlist
 
 DRAWS = 128
 DRAWS_AMID_FAILURES = 384  # where only short branches may be left to try
@@ -105,9 +107,28 @@ def predict_unmeasured(belief: Belief, draws: Draws, hunted: Flags) -> tuple[lis
             seeds[commit] |= 1 << bit
     masks = graph.spread(seeds)
 
-    commits = shortlist(graph, belief.study, masks, open_bits, list(needed))
+    # The test of a fluke takes another kernel, which the commits next to it may not build.
+    doubtful = math.isfinite(causes.changers.rate) and (kinds == FLUKE).any()
+    novel = np.flatnonzero((causes.changers.factor > NO_TRACE)[classes.label]).tolist() if doubtful else []
+    commits = shortlist(graph, belief.study, masks, open_bits, list(needed), novel)
     effects = np.zeros((len(cause), len(draws.weight)))
     effects[np.arange(len(cause)), row] = draws.sizes[row, slot]
     levels = unpack([masks[commit] for commit in commits], len(cause)) @ effects
     levels += graph.progress(commits)[:, None] * (draws.sizes * (kinds == RAMP)).sum(axis=1)
+    levels += _shared_flukes(belief, draws, commits, kinds == FLUKE)
     return commits, levels, np.minimum([needed.get(commit, 0.0) for commit in commits], 1.0)
+
+
+def _shared_flukes(belief: Belief, draws: Draws, commits: list[int], flukes: Flags) -> Floats | float:
+    """Commit by draw. Where most commits build alike, a neighbour of a fluke may well share it."""
+    graph, causes = belief.graph, belief.posterior.causes
+    if math.isinf(causes.changers.rate) or not commits:
+        return 0.0
+    subjects = belief.study.seen.subjects
+    places = [place for subject, place in subjects.items() if subject.plain]
+    alike = np.exp(-causes.changers.rate * graph.distances(commits, plain_commits(graph, subjects)))
+    levels = np.zeros((len(commits), len(draws.weight)))
+    for cause in np.unique(draws.members[flukes]).tolist():
+        share = (alike * causes.pattern[cause, places]).max(axis=1)
+        levels += share[:, None] * (draws.sizes * (draws.members == cause)).sum(axis=1)
+    return levels

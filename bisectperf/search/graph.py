@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
 
@@ -61,7 +61,11 @@ class Graph:
         flags = self.ancestors(self.index[subject.commit])
         if subject.reverts:
             flags = flags.copy()
-            flags[[self.index[commit] for commit in subject.reverts]] = False
+            for commit in map(self.index.__getitem__, subject.reverts):
+                flags[commit] = False
+                if len(self.parents[commit]) > 1:  # all that the merge brought goes with it
+                    brought = self.ancestors(commit) & ~self.ancestors(self.parents[commit][0])
+                    flags[self.outside :] &= ~brought[self.outside :]
         return flags
 
     def knows(self, subject: Subject) -> bool:
@@ -83,20 +87,18 @@ class Graph:
             masks[commit] = mask
         return masks
 
-    def near_descendants(self, commit: int, count: int, passing: Flags) -> list[int]:
+    def near_descendants(self, commit: int, passing: Flags) -> Iterator[int]:
         """Descendants in the order of how little else they contain, but for those flagged as `passing`."""
         children = self._children
-        found: list[int] = []
         queue, seen = [(0, commit)], {commit}
-        while queue and len(found) < count:
+        while queue:
             _, nearest = heapq.heappop(queue)
             if nearest != commit and not passing[nearest]:
-                found.append(nearest)
+                yield nearest
             for child in children.indices[children.indptr[nearest] : children.indptr[nearest + 1]].tolist():
                 if child not in seen:
                     seen.add(child)
                     heapq.heappush(queue, (self._sketches[child].bit_count(), child))
-        return found
 
     def progress(self, commits: Sequence[int]) -> Floats:
         """About which share of the range each commit contains."""

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import ndtr
 
 from bisectperf.search.arrays import Flags, Floats, Ints, normalised
-from bisectperf.search.causes import FLUKE, STEP, Causes
+from bisectperf.search.causes import FLUKE, MINOR_SHARE, STEP, Causes
 from bisectperf.search.noise import Fit
 
 # In σ: prior. With a coarser grid, false steps would make up for the misfit.
@@ -53,7 +53,7 @@ class Cells:
     same_kernel: Floats  # subject by subject
 
 
-def make_cells(fit: Fit, kernels: Ints, whole: float) -> Cells:
+def make_cells(fit: Fit, kernels: Ints, causes: Causes) -> Cells:
     membership = (kernels[:, None] == np.arange(kernels.max() + 1)).astype(np.float64)
     by_kernel = fit.products[:, :, :-1] @ membership
     roots, vectors = np.linalg.eigh(membership.T @ by_kernel[:, :-1])
@@ -64,11 +64,12 @@ def make_cells(fit: Fit, kernels: Ints, whole: float) -> Cells:
     products = fit.products[:, None] - shrunk @ turned.swapaxes(2, 3)
 
     # Beside a large change, a real history's many tiny ones must not look significant.
-    floor = 0.01 * abs(whole)
+    floor = 0.01 * abs(causes.whole)
     products[:, :, -1, -1] += fit.freedom * floor**2
     sigma = np.hypot(fit.sigma, floor)
-    usual = max(USUAL_OFFSET, 0.05 * abs(whole))
+    usual = max(USUAL_OFFSET, 0.05 * abs(causes.whole))
     prior = np.array(list(BUILD_OFFSETS.values())) / (1 + (offsets * sigma[:, None] / usual) ** 2)
+    prior[offsets * sigma[:, None] > MINOR_SHARE * abs(causes.whole)] *= causes.changers.plenty
     log_prior = np.log(prior / prior.sum(axis=1, keepdims=True))
     setting = np.repeat(np.arange(len(sigma)), len(offsets))
     return Cells(
@@ -128,7 +129,7 @@ class Posterior:
 
 
 def explain(fit: Fit, kernels: Ints, causes: Causes) -> Posterior:
-    explorer = _Explorer(make_cells(fit, kernels, causes.whole), causes, fit.freedom)
+    explorer = _Explorer(make_cells(fit, kernels, causes), causes, fit.freedom)
     explorer.descend((), patient=True)
     # A rival to one of the steps may need several flukes before it fits, which no single swap would find.
     steps = [cause for cause in explorer.leader if causes.kind[cause] == STEP]

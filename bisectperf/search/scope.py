@@ -27,6 +27,7 @@ class Scope:
     standing: Ints  # of each commit: BLAMABLE, OFF_PATH, ...
     prior: Floats
     inert: Flags
+    bulk: Floats  # how much of an ordinary commit each is, whatever the user suspects or rules out
     at_new_end: float  # the prior of an ordinary commit; of an ordinary merge, if the new end is a merge
     user: dict[int, Side]
     imported: dict[int, Side]
@@ -67,12 +68,14 @@ def make_scope(graph: Graph, marks: Sequence[Mark], inert: frozenset[str] = froz
     standing = np.where(allowed, np.where(prior > 0, BLAMABLE, OFF_PATH), MARKED_OUT)
     standing[: graph.outside] = OUTSIDE
     prior[standing != BLAMABLE] = 1
+    bulk = np.where(graph.parent_counts > 1, MERGE_WEIGHT, 1.0) * (standing != OUTSIDE)
     prior[graph.parent_counts > 1] *= MERGE_WEIGHT
     idle = np.zeros(graph.size, np.bool_)
     idle[[graph.index[commit] for commit in inert if commit in graph.index]] = True
     live_mass, idle_mass = (float(prior[(standing == BLAMABLE) & flags].sum()) for flags in (~idle, idle))
     if live_mass and idle_mass:
-        prior[idle] *= min(INERT_WEIGHT, INERT_SHARE * live_mass / idle_mass)
+        for weights in (prior, bulk):
+            weights[idle] *= min(INERT_WEIGHT, INERT_SHARE * live_mass / idle_mass)
     at_new_end = (MERGE_WEIGHT if graph.parent_counts[graph.new] > 1 else 1) / max(live_mass or idle_mass, 1)
     for kind, share in SHARES.items():
         members = standing == kind
@@ -80,7 +83,7 @@ def make_scope(graph: Graph, marks: Sequence[Mark], inert: frozenset[str] = froz
             prior[members] *= share / prior[members].sum()
     prior[: graph.outside] = 0
     imported = {commit: side for commit, side in imported.items() if commit not in user}
-    return Scope(standing, prior, idle, at_new_end, user, imported, known_old, known_new, allowed)
+    return Scope(standing, prior, idle, bulk, at_new_end, user, imported, known_old, known_new, allowed)
 
 
 def still_inert(graph: Graph, evidence: Evidence) -> frozenset[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import islice
 
 from bisectperf.search.arrays import Flags
 from bisectperf.search.ends import Ends
@@ -19,7 +20,7 @@ def second_look(graph: Graph, study: Study, inert: Flags) -> Ends:
     built = study.evidence.built
     if study.long_runs or study.goal.threshold is not None or built.get(study.old) == built.get(study.new):
         return Ends("equal")
-    after_old = graph.near_descendants((graph.bases or [graph.old])[0], 1, inert)
+    after_old = islice(graph.near_descendants((graph.bases or [graph.old])[0], inert), 1)
     last = graph.new
     while inert[last] and graph.parents[last]:
         last = graph.parents[last][0]
@@ -42,7 +43,8 @@ def second_look(graph: Graph, study: Study, inert: Flags) -> Ends:
         note = (
             f"The ends measure the same, but their neighbours {old} and {new} differ by "
             f"{study.change(pair[1], pair[0]).value:+.1%}. Offsets between builds may hide a change at the "
-            f"ends.\nBisect the neighbours instead: run again with `--restart --old {old} --new {new}`."
+            f"ends.\nBisect the neighbours instead: run again with `--restart --old {old} --new {new}` "
+            "in place of the ends."
         )
         return Ends("differ", notes=(note,))
     if done >= MOST_ROUNDS:

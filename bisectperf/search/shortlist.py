@@ -15,14 +15,21 @@ from bisectperf.search.graph import Graph
 from bisectperf.search.study import Study
 
 
-def shortlist(graph: Graph, study: Study, masks: list[int], open_bits: int, needed: list[int]) -> list[int]:
-    """The pending commits, the best at splitting the draws, free ones, and some that may be needed anyway."""
+def shortlist(
+    graph: Graph, study: Study, masks: list[int], open_bits: int, needed: list[int], novel: list[int]
+) -> list[int]:
+    """The pending commits, the best at splitting the draws, free ones, and some that may be needed anyway.
+
+    Some of the `novel` ones are added, wherever they lie, for the sake of their kernels.
+    """
     evidence = study.evidence
     taken = {subject.commit for subject in (*study.seen.subjects, *evidence.unusable) if subject.plain}
     pending = [commit for commit in plain_commits(graph, study.pending) if graph.ids[commit] not in taken]
     groups = split(open_bits, (masks[commit] for commit in pending))
     commits = [*pending, *best_splitters(earliest(masks), masks, groups, 12)]
     commits += study.random.sample(needed, min(len(needed), 48))
+    novel = [commit for commit in novel if 0 != masks[commit] & open_bits != open_bits]
+    commits += study.random.sample(novel, min(len(novel), 32))
 
     free = {*evidence.cached, *(subject.commit for subject in evidence.built if subject.plain)} - taken
     ready = sorted(graph.index[commit] for commit in free if commit in graph.index)
