@@ -54,7 +54,8 @@ def compare_ends(study: Study, searching: bool) -> Ends:
     if tired:
         note = (
             f"After {runs} runs the noise still hides changes below {detectable(study):.1%}.\n"
-            "A quieter host or a longer benchmark would show smaller ones."
+            "A quieter host or a longer benchmark would show smaller ones. Another benchmark takes a new "
+            "`bisectperf run` with `--restart`."
         )
         return Ends("equal", notes=(note,))
     count = max(least - done, 1 if study.long_runs else math.ceil(done / 6))
@@ -72,7 +73,8 @@ def _why_equal(study: Study, doubt: float) -> tuple[str, ...]:
         old, new = (seen.scale.value(seen.medians[end]) for end in (OLD, NEW))
         return (
             f"The threshold of {study.goal.threshold:g} does not separate the ends, which measure about "
-            f"{old:.4g} and {new:.4g}.\nChoose one between them, or leave it out.",
+            f"{old:.4g} and {new:.4g}.\n"
+            "Set search.threshold to a value between them, or to null, and resume.",
         )
     if doubt < START_DOUBT:
         return (

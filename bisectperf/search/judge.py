@@ -47,7 +47,7 @@ class Judge:
             return _give_up(
                 summary,
                 f"{commit[:12]} is clearly like neither end. The change may have come in several steps.\n"
-                "`bisectperf run` can take them apart.",
+                "`bisectperf resume` can take them apart.",
             )
         return Plan(replace(summary, outcome="found", verdicts={commit: side}))
 

@@ -9,11 +9,17 @@ import numpy as np
 from bisectperf.model import Culprit, Side
 from bisectperf.search.belief import Belief
 from bisectperf.search.causes import FLUKE, LEGACY
+from bisectperf.search.graph import Graph
 from bisectperf.search.hunt import Hunt
+from bisectperf.search.posterior import HUGE_FLUKE
 from bisectperf.search.scope import MARKED_OUT, OFF_PATH
 
 UNEXPLAINED = 0.15  # of the whole change
 CURVE_POINTS = 7
+MOST_REVISIONS = 12  # in one command
+
+WITHDRAW_MARK = "If a mark is wrong, withdraw it with `bisectperf mark unknown REV` and resume."
+DROP_PATHS = "`bisectperf resume --set 'search.paths=[]'` searches all commits."
 
 
 def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Iterator[str]:
@@ -40,6 +46,11 @@ def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Itera
                 f"Reverting {name} on the new end takes back only {max(culprit.revert.value, 0):.0%} of the "
                 "whole change. Later commits may have the same effect, or build on it."
             )
+    if belief.posterior.causes.changers.plenty < 0.8 and any(abs(f.size) < HUGE_FLUKE for f in hunt.culprits):
+        yield (
+            "Few commits between the ends change what is built, so there were too few kernels to tell "
+            "whether the change comes from what the code does or from how it is laid out."
+        )
     for merge in hunt.overlaps:
         yield (
             f"The branches that {graph.short(merge)} merges each have the change, and it does not add up. "
@@ -48,7 +59,7 @@ def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Itera
     if blamed and not hunt.culprits:
         yield (
             f"The marks leave only {graph.short(next(iter(blamed)))}, and the measurements do not confirm it."
-            "\nCheck the marks."
+            f"\n{WITHDRAW_MARK}"
         )
 
 
@@ -69,7 +80,8 @@ def on_ending(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Iterato
     rest = 1 - sum(culprit.share for culprit in blamed.values())
     if blamed and abs(rest) > UNEXPLAINED and not hunt.overlaps:
         full = len(blamed) >= belief.study.goal.max_culprits and belief.study.goal.threshold is None
-        advice = "\nRaise search.max_culprits and resume to search for the rest." if full else ""
+        command = f"bisectperf resume --set search.max_culprits={len(blamed) + 2}"
+        advice = f"\n`{command}` searches for the rest." if full else ""
         yield f"What was found explains {1 - rest:.0%} of the whole change; the rest is unexplained.{advice}"
     reasons = list(_obstacles(belief, hunt, "Part of the change" if blamed else "The change"))
     yield from reasons
@@ -85,10 +97,14 @@ def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
     graph, posterior = belief.graph, belief.posterior
     for step in hunt.hidden:
         members = belief.classes.members(step)
+        failed = [commit for commit in members.tolist() if not belief.study.usable(graph.subject(commit))]
         yield (
             f"{what} lies among {len(members)} commits, from {graph.short(members[0])} to "
             f"{graph.short(members[-1])}, which cannot be told apart because commits there do not build or "
-            "run, or were skipped.\nA patch in build.patches that mends them would let the search go on."
+            "run, or were skipped.\n"
+            f"To try them again, run `bisectperf mark unknown {_revisions(graph, failed)}` and resume.\n"
+            "If they need a fix, apply it in build.command if you have one, or else list it in "
+            "build.patches. That takes a new `bisectperf run` with `--restart`."
         )
     for commit in hunt.refuted:
         yield (
@@ -96,21 +112,39 @@ def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
             "bear that out. Its build may differ by an accident of code layout, or the host is unsteady."
         )
     if posterior.chance_of_any(belief.steps(OFF_PATH)) > 0.5:
-        yield f"{what} lies in a commit that touches none of the given paths.\nSearch again without them."
+        yield f"{what} lies in a commit that touches none of the given paths.\n{DROP_PATHS}"
     if posterior.chance_of_any(belief.steps(MARKED_OUT)) > 0.5:
-        yield (
-            f"{what} lies, by the measurements, among commits that the marks rule out.\n"
-            "If a mark may be wrong, withdraw it with `bisectperf mark unknown` and resume."
-        )
+        yield f"{what} lies, by the measurements, among commits that the marks rule out.\n{WITHDRAW_MARK}"
     elif belief.classes.scope.user and (hunt.refuted or hunt.stalled):
-        yield "A wrong mark could cause this.\n`bisectperf mark unknown` withdraws one."
+        yield f"The marks could cause this.\n{WITHDRAW_MARK}"
     if hunt.gradual:
         yield f"{what} is gradual: many commits each add a little. Against the old end: {_curve(belief)}."
     if hunt.stalled:
         yield (
             "More measurements would not tell the remaining commits apart.\nA quieter host, a longer "
-            "benchmark or a metric that shows the change more strongly would help."
+            "benchmark or a benchmark.metric that shows the change more strongly would help. Another "
+            "benchmark or metric takes a new `bisectperf run` with `--restart`."
         )
+
+
+def _revisions(graph: Graph, commits: list[int]) -> str:
+    """Arguments for `mark` that name just these commits: a wider range would withdraw good samples."""
+    rows: list[list[int]] = []
+    for commit in commits:
+        if rows and list(graph.parents[commit]) == rows[-1][-1:]:
+            rows[-1].append(commit)
+        else:
+            rows.append([commit])
+    words = []
+    for first, *rest in rows:
+        if rest and len(graph.parents[first]) == 1:
+            words.append(f"{graph.short(graph.parents[first][0])}..{graph.short(rest[-1])}")
+        else:
+            words += [
+                graph.short(first),
+                *(f"{graph.short(first)}..{graph.short(last)}" for last in rest[-1:]),
+            ]
+    return " ".join(words) if len(words) <= MOST_REVISIONS else "REV..."
 
 
 def _oddities(belief: Belief) -> Iterator[str]:

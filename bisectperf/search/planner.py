@@ -17,6 +17,7 @@ from bisectperf.search.ends import compare_ends, describe_ends, place
 from bisectperf.search.findings import MOST_CANDIDATES, candidates, forecast, summarise
 from bisectperf.search.graph import Graph
 from bisectperf.search.hunt import pursue
+from bisectperf.search.notes import DROP_PATHS, WITHDRAW_MARK
 from bisectperf.search.scope import BLAMABLE, Scope, make_scope, overruled, still_inert
 from bisectperf.search.scouts import scout
 from bisectperf.search.second_look import second_look
@@ -87,11 +88,10 @@ class Search:
             marks = ", ".join(f"{self._graph.short(commit)} as {side}" for commit, side in latest)
             return (
                 "The marks contradict each other or the ends, and leave no commit to blame. "
-                f"The latest: {marks}.\n"
-                "Withdraw the wrong one with `bisectperf mark unknown` and resume."
+                f"The latest: {marks}.\n{WITHDRAW_MARK}"
             )
         if not (scope.standing == BLAMABLE).any():
-            return "None of the commits that remain touches the given paths.\nSearch again without them."
+            return f"None of the commits that remain touches the given paths.\n{DROP_PATHS}"
         return ""
 
     def _check_bases(self, study: Study, summary: Summary) -> Plan | None:
@@ -114,7 +114,8 @@ class Search:
         name, old = self._graph.short(base), self._graph.short(self._graph.old)
         return (
             f"The merge base {name} already behaves like the new end, so the difference arose on the old "
-            f"end's own branch.\nBisect that next: run again with `--restart --old {name} --new {old}`."
+            f"end's own branch.\nBisect that next: run again with `--restart --old {name} --new {old}` "
+            "in place of the ends."
         )
 
     def _before_hunt(self, study: Study, summary: Summary, requests: Sequence[Request]) -> Plan:
