@@ -16,6 +16,7 @@ from bisectperf.search.scale import Scale, rescale
 
 OLD, NEW = 0, 1  # the ends' places among the subjects
 VERDICT_NOISE = 0.15  # granted to runs that are reduced to a side of the threshold
+FARTHEST = 30.0  # from its kernel's median; a run beyond would swamp the noise even with the least weight
 
 
 @dataclass(frozen=True)
@@ -75,6 +76,7 @@ def observe(
 
     group = np.unique(spell * len(subjects) + kernels[subject], return_inverse=True)[1]
     middles = medians(values, kernels[subject])[kernels]
+    values = np.clip(values, middles[subject] - FARTHEST, middles[subject] + FARTHEST)
     harmless = abs(middles[NEW] - middles[OLD]) / 10
     weights = run_weights(values, group, harmless) if sift else np.ones(len(values))
     kept = weights > 0.01

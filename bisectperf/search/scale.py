@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from statistics import median
+from statistics import median_high, median_low
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from bisectperf.model import Better
 from bisectperf.search.arrays import Floats
 
 TIMEOUT_GAP = math.log(4)  # how far beyond all finite values an end that only times out is put
+MOST_UNITS = 1e4  # plain values are cut off here, so that their squares leave room for the noise
 
 
 @dataclass(frozen=True)
@@ -32,27 +33,33 @@ class Scale:
 
     def value(self, level: float) -> float:
         """A level in the metric's own unit."""
-        return math.exp(min(level, 700.0)) if self.unit is None else level * self.unit
+        return math.exp(min(level, 700.0)) if self.unit is None else float(level) * self.unit
 
 
 def rescale(values: Floats, ends: tuple[Floats, Floats], better: Better) -> tuple[Scale, Floats]:
     """Choose the scale by the values of the two ends, and put all values on it, time-outs included."""
     finite = np.isfinite(values)
-    middles = [median(end.tolist()) for end in ends]
+    middles = [_middle(end) for end in ends]
     known = [middle for middle in middles if math.isfinite(middle)]
     if all(middle > 0 for middle in known):
         scale = Scale()
         positive = values[finite & (values > 0)]
         smallest = positive.min() if len(positive) else 1.0
-        levels = np.log(np.where(finite, np.where(values > 0, values, smallest / 2), 1.0))
+        levels = np.log(np.where(finite, np.maximum(values, smallest), 1.0)) - math.log(2) * (values <= 0)
         known = [math.log(middle) for middle in known]
     else:
         unit = max(map(abs, known)) or float(np.abs(values[finite]).max()) or 1.0
-        scale, levels = Scale(unit), values / unit
+        scale, levels = Scale(unit), np.clip(values, -MOST_UNITS * unit, MOST_UNITS * unit) / unit
         known = [middle / unit for middle in known]
     if not finite.all():
         levels[~finite] = _timeout_level(levels[finite], known, better)
     return scale, levels
+
+
+def _middle(values: Floats) -> float:
+    """The median, also of numbers whose sum would overflow."""
+    low, high = median_low(numbers := values.tolist()), median_high(numbers)
+    return float(low if low == high else low / 2 + high / 2)
 
 
 def _timeout_level(finite: Floats, ends: list[float], better: Better) -> float:

@@ -86,7 +86,32 @@ def test_one_bad_sample_never_decides(order: int, factor: float, noise: float) -
     assert len(lab.samples) < 70
 
 
-@pytest.mark.parametrize("scenario", ["two", "broken", "emulated"])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("metric", ["lower is better", "to zero", "through zero"])
+@pytest.mark.parametrize("absurd", [1.79769e308, -1.79769e308, 5e-324])
+@pytest.mark.parametrize("order", [0, 9])
+def test_an_absurd_sample_neither_decides_nor_passes_for_noise(
+    metric: str, absurd: float, order: int
+) -> None:
+    distort, better, _ = METRICS[metric]
+    lab = lab_for(line(30), {12: 0.7})
+    summary = lab.finish(Distorted(lab, lambda value, at: absurd if at == order else distort(value), better))
+    assert blamed(summary) == [12]
+    assert summary.noise and summary.noise < (0.07 if metric == "through zero" else 0.013)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("old", "new"), [(1000.0, 1.79769e308), (0.0, 1.79769e308), (0.0, 5e-324), (1.79769e308, 5e-324)]
+)
+def test_ends_at_the_limits_of_a_float(old: float, new: float) -> None:
+    lab = lab_for(line(30), {12: 0.7})
+    stray = {9: 0.0, 11: 1.79769e308}
+    summary = lab.finish(Distorted(lab, lambda value, at: stray.get(at, old if value > 850 else new)))
+    assert blamed(summary) == [12]
+
+
+@pytest.mark.parametrize("scenario", ["two", "twins", "broken", "emulated"])
 def test_a_new_search_decides_like_one_under_way(scenario: str) -> None:
     dag = kernel_like(60, seed=2)
     lab = Lab(draw_world(scenario, dag, seed=1), Costs(20, 5, 3, runs_per_boot=2))
