@@ -20,15 +20,16 @@ from pathlib import Path
 
 from bisectperf import config
 from bisectperf.build import elf
-from bisectperf.contracts import Kernel, Progress
-from bisectperf.demo import source
+from bisectperf.built_kernel import Kernel
+from bisectperf.demo import import_source
 from bisectperf.journal import State
-from bisectperf.measuring import Measurement
-from bisectperf.model import GuestChoice, Sample, Subject
+from bisectperf.model import GuestSetup, Sample, Subject
 from bisectperf.planning import Request
+from bisectperf.progress import Progress
 from bisectperf.system import files, process
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.measure import Measurement
+from bisectperf.testbed.testbed import Testbed
 
 BUILT = ["block/blk-timeout.c", "fs/filesystems.c", "mm/mmzone.c", "lib/ctype.c", "kernel/range.c"]
 HEADERS = ["include/linux/blk-mq.h", "include/linux/jbd2.h", "include/linux/virtio_config.h"]
@@ -76,13 +77,13 @@ def make_history(tree: Path, commits: int, seed: int) -> str:
 class Script:
     """At each step: incremental make, one boot, and the median of five runs against the ends' midpoint."""
 
-    def __init__(self, folder: Path, rig: Rig, first: Kernel, choice: GuestChoice) -> None:
-        self._folder, self._rig, self._first, self._choice = folder, rig, first, choice
+    def __init__(self, folder: Path, testbed: Testbed, first: Kernel, choice: GuestSetup) -> None:
+        self._folder, self._rig, self._first, self._choice = folder, testbed, first, choice
         self._checkout = folder / "source"
         (checkout,) = files.cache_folder("work").glob("*/source")
         subprocess.run(["cp", "-a", checkout, files.cache_folder("ccache"), folder], check=True)
         git(self._checkout, "update-index", "-q", "--refresh")
-        command = shlex.split(rig.builder.describe(first.subject.commit)[-1])[:-1]
+        command = shlex.split(testbed.builder.describe(first.subject.commit)[-1])[:-1]
         self._make = [word.replace("SOURCE", str(self._checkout)) for word in command]
         self._build()  # in another folder, make builds objtool and so every object again; that is not timed
 
@@ -141,18 +142,18 @@ def main() -> None:
     if (folder / "first").exists():
         parser.error(f"{folder} has been used, so its cache is not cold")
     os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
-    source.import_source(source.find(None), tree, print)
+    import_source.import_source(import_source.find(None), tree, print)
     culprit = make_history(tree, options.commits, options.seed)
     (folder / "job.fio").write_text(JOB)
     (folder / "bisectperf.yaml").write_text(CONFIG)
     repository, own = Repository(tree), files.renew(folder / "script")
     old, new = repository.resolve("source"), repository.resolve("new")
-    rig = Rig(config.load(folder / "bisectperf.yaml"), repository, State(own), Progress())
-    with contextlib.closing(rig):
-        rig.builder.cover([old, new])
-        first = rig.build(Subject(old))[0]
-        script = Script(own, rig, first, rig.choose(first))
-        rig.builder.close()
+    testbed = Testbed(config.load(folder / "bisectperf.yaml"), repository, State(own), Progress())
+    with contextlib.closing(testbed):
+        testbed.builder.cover([old, new])
+        first = testbed.build(Subject(old))[0]
+        script = Script(own, testbed, first, testbed.choose(first))
+        testbed.builder.close()
         ours = run_bisectperf(folder, "first", culprit)
         began = time.monotonic()
         right = script.bisect(new) == culprit

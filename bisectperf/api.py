@@ -12,13 +12,14 @@ from pathlib import Path
 from typing import Any
 
 from bisectperf import report as reports
-from bisectperf.bisection import bisecting, comparing
-from bisectperf.bisection.loop import Listener
-from bisectperf.bisection.opening import Order
 from bisectperf.errors import BisectperfError, HostError, UsageError
 from bisectperf.journal import State, Trail
-from bisectperf.journal.state import DEFAULT_FOLDER
+from bisectperf.journal.state_folder import DEFAULT_FOLDER
 from bisectperf.model import Better
+from bisectperf.session.bisect import bisect as run_bisection
+from bisectperf.session.compare import compare as run_comparison
+from bisectperf.session.loop import Listener
+from bisectperf.session.open import RunRequest
 
 __all__ = [
     "BisectperfError",
@@ -54,7 +55,7 @@ def bisect(
         raise UsageError("a bisection has one bad commit, though it may have several good ones")
     goods = (good,) if isinstance(good, str) else tuple(good)
     order = replace(_order(config, settings, restart, better, pattern), good=goods, bad=bad)
-    return bisecting.bisect(_state(state), order, listener)
+    return run_bisection(_state(state), order, listener)
 
 
 def compare(
@@ -75,7 +76,7 @@ def compare(
     if until_decided:
         settings = {**(settings or {}), "compare.until_decided": True}
     order = replace(_order(config, settings, restart, better, pattern), revisions=tuple(revisions))
-    return comparing.compare(_state(state), order, listener)
+    return run_comparison(_state(state), order, listener)
 
 
 def read(state: AnyPath = DEFAULT_FOLDER) -> Trail:
@@ -102,11 +103,13 @@ def _order(
     restart: bool,
     better: Better | None,
     pattern: str,
-) -> Order:
+) -> RunRequest:
     keys = {
         key: str(value) if isinstance(value, PathLike) else value for key, value in (settings or {}).items()
     }
     keys |= {
         key: value for key, value in (("benchmark.better", better), ("benchmark.pattern", pattern)) if value
     }
-    return Order(config_file=Path(config).expanduser() if config else None, overrides=keys, restart=restart)
+    return RunRequest(
+        config_file=Path(config).expanduser() if config else None, overrides=keys, restart=restart
+    )

@@ -68,6 +68,11 @@ class Start:
     assumed: bool | None = None
     swapped: bool = False  # the user called the newer end good
     also_old: dict[str, str] = field(default_factory=dict)  # the further good commits, with their names
+    units: dict[str, str] = field(default_factory=dict)  # of each metric that the benchmark declares
+
+    @property
+    def is_comparison(self) -> bool:
+        return bool(self.subjects)
 
     @property
     def given(self) -> tuple[Subject, ...]:
@@ -76,7 +81,7 @@ class Start:
 
 
 @dataclass(frozen=True)
-class Sitting:
+class Invocation:
     """One process's turn at a bisection: the first `run`, or a `resume`."""
 
     time: float
@@ -92,7 +97,7 @@ class Sitting:
 
 
 @dataclass(frozen=True)
-class GuestChoice:
+class GuestSetup:
     """What was decided about the guest by trying it. It holds for the whole bisection."""
 
     choices: dict[str, str]
@@ -167,7 +172,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Pardon:
+class FailuresWithdrawn:
     """The failures of these subjects so far were the host's doing, and count for nothing."""
 
     subjects: tuple[Subject, ...]
@@ -264,14 +269,14 @@ class Inputs:
 
 
 @dataclass(frozen=True)
-class Lineup:
+class CommitOrder:
     """The commits that were tried, oldest first."""
 
     commits: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class Background:
+class CulpritInfo:
     """What the repository says about a culprit."""
 
     commit: str
@@ -281,3 +286,11 @@ class Background:
     follow_ups: dict[str, str] = field(default_factory=dict)  # subjects of commits that fix or revert it
     maintainers: tuple[str, ...] = ()  # people and lists, from get_maintainer.pl
     addresses: dict[str, str] = field(default_factory=dict)  # today's, for those in it that .mailmap replaces
+
+
+# The names under which these were first released.
+Sitting = Invocation
+GuestChoice = GuestSetup
+Pardon = FailuresWithdrawn
+Lineup = CommitOrder
+Background = CulpritInfo

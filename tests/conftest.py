@@ -1,9 +1,15 @@
+import getpass
 import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
 from bisectperf import demo as demos
+from tests.support.bench import Bench
 from tests.support.kernels import kept_folder
 from tests.support.project import Project
 
@@ -43,3 +49,28 @@ def linux(demo):
 def project(tmp_path):
     """Makes a repository with a planted change, a build command, a benchmark and a config."""
     return lambda **options: Project(tmp_path / "my projéct", **options)
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path / "my bench")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    """A server of our own, on a socket. Yields the variables that lead to it."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    user = getpass.getuser() if os.geteuid() else "postgres"  # it refuses to run as root
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.chown(folder, user)
+
+        def run(program, *args):
+            argv = [programs / program, "-D", f"{folder}/data", *args]
+            subprocess.run(argv, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+
+        run("initdb", "--no-sync", "--no-locale", "--auth=trust", "--username=test")
+        run("pg_ctl", "-l", f"{folder}/log", "-o", f"-F -k {folder} -c listen_addresses=''", "start")
+        try:
+            yield {"PGHOST": folder, "PGUSER": "test", "PGDATABASE": "postgres"}
+        finally:
+            run("pg_ctl", "-m", "immediate", "stop")

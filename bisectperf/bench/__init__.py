@@ -6,10 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bisectperf.bench.base import BadOutput, Benchmark, Metric, Reading
-from bisectperf.bench.command import CommandBenchmark
-from bisectperf.bench.fio import FioBenchmark
+from bisectperf.bench.command.benchmark import CommandBenchmark
+from bisectperf.bench.fio.benchmark import FioBenchmark
 from bisectperf.bench.pgbench import PgbenchBenchmark
-from bisectperf.bench.sysbench import SysbenchBenchmark
+from bisectperf.bench.sysbench.benchmark import SysbenchBenchmark
 from bisectperf.config.benchmark import BenchmarkSettings
 
 BENCHMARKS: dict[str, Callable[[BenchmarkSettings, Path], Benchmark]] = {

@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from bisectperf.config.benchmark import BenchmarkSettings
-from bisectperf.contracts import Requirements
 from bisectperf.errors import UsageError
 from bisectperf.model import Better
+from bisectperf.requirements import Requirements
 from bisectperf.system.capture import Result
-from bisectperf.system.runner import Machine
+from bisectperf.system.machine import Machine
 
 UNNAMED = "value"  # the metric of a command that the config gives no name
 SEVERAL = "the output holds the reports of several runs; give one at a time"

@@ -9,10 +9,10 @@ from pathlib import Path
 from bisectperf.bench import uploads, variables
 from bisectperf.bench.base import SEVERAL, BadOutput, Reading, deciding
 from bisectperf.config.benchmark import BenchmarkSettings
-from bisectperf.contracts import Requirements
 from bisectperf.errors import UsageError
+from bisectperf.requirements import Requirements
 from bisectperf.system.capture import Result
-from bisectperf.system.runner import Machine
+from bisectperf.system.machine import Machine
 
 _N = r"(\d{1,20}(?:\.\d+)?)"
 _TROUBLE = re.compile(

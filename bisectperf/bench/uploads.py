@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import shlex
 import tarfile
@@ -10,8 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bisectperf.errors import UsageError
-from bisectperf.system import files
-from bisectperf.system.runner import Machine
+from bisectperf.system import archive, files
+from bisectperf.system.machine import Machine
 
 _LIMIT_BYTES = 256 << 20  # they lie in a guest's memory
 
@@ -19,27 +18,25 @@ _LIMIT_BYTES = 256 << 20  # they lie in a guest's memory
 def inputs(paths: Sequence[Path]) -> dict[str, str]:
     return {
         f"file {top.name}": files.digest(
-            *(f"{name} {_mode(path)} {files.digest_file(path)}" for name, path in _walk([top]))
+            *(f"{name} {_mode(path.stat().st_mode)} {files.digest_file(path)}" for name, path in _walk([top]))
         )
         for top in paths
     }
 
 
 def send(paths: Sequence[Path], machine: Machine, folder: str, timeout_s: float) -> None:
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT) as archive:
-        for name, path in _walk(paths):
-            entry = tarfile.TarInfo(name)
-            entry.size, entry.mode = path.stat().st_size, _mode(path)
-            with path.open("rb") as file:
-                archive.addfile(entry, file)
+    def readable(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        entry.mode, entry.uid, entry.gid, entry.uname, entry.gname = _mode(entry.mode), 0, 0, "", ""
+        return entry
+
+    data = archive.pack(dict(_walk(paths)), follow_links=True, adjust=readable)
     script = f"mkdir -p {shlex.quote(folder)} && tar -xf - -C {shlex.quote(folder)}"
-    machine.check(script, "uploading benchmark.files", stdin=buffer.getvalue(), timeout_s=timeout_s)
+    machine.check(script, "uploading benchmark.files", stdin=data, timeout_s=timeout_s)
 
 
-def _mode(path: Path) -> int:
+def _mode(mode: int) -> int:
     """Readable by all, since a database runs as a user of its own."""
-    return 0o755 if path.stat().st_mode & 0o100 else 0o644
+    return 0o755 if mode & 0o100 else 0o644
 
 
 def _walk(paths: Sequence[Path]) -> Iterator[tuple[str, Path]]:

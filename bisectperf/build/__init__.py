@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from bisectperf.build.base import BuildContext, Builder
 from bisectperf.build.command import CommandBuilder
-from bisectperf.build.kbuild import KernelBuilder
+from bisectperf.build.kbuild.builder import KernelBuilder
 
 BUILDERS: dict[str, Callable[[BuildContext], Builder]] = {"kbuild": KernelBuilder, "command": CommandBuilder}
 

@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from bisectperf.built_kernel import Kernel
 from bisectperf.config.build import BuildSettings
-from bisectperf.contracts import Kernel, Progress, Requirements
 from bisectperf.model import Subject
+from bisectperf.progress import Progress
+from bisectperf.requirements import Requirements
 from bisectperf.system.arch import X86_64, Arch
-from bisectperf.system.repository import Repository
+from bisectperf.system.git.repository import Repository
 
 
 @dataclass(frozen=True)

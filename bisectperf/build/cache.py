@@ -8,7 +8,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
-from bisectperf.contracts import Kernel
+from bisectperf.built_kernel import Kernel
 from bisectperf.model import Subject
 from bisectperf.system import files, lock
 

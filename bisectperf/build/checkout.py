@@ -12,9 +12,9 @@ from pathlib import Path
 
 from bisectperf.errors import CommitError, HostError
 from bisectperf.model import Subject
-from bisectperf.system import causes, files
-from bisectperf.system.git import PrivateGit
-from bisectperf.system.repository import Repository
+from bisectperf.system import error_lines, files
+from bisectperf.system.git.command import PrivateGit
+from bisectperf.system.git.repository import Repository
 
 _NEEDED = ("HEAD", "config", "refs", "objects/info/alternates")
 
@@ -71,9 +71,9 @@ class Checkout:
         result = self.git.run("checkout", "--quiet", "--force", "--detach", commit)
         # git reports a file that it cannot read or write, and exits with 0 all the same.
         if not result.ok or b"error:" in result.stderr:
-            causes.raise_if_hosts_fault(result, "git checkout")
+            error_lines.raise_if_hosts_fault(result, "git checkout")
             raise HostError(
-                f"cannot check out {commit[:12]}: {causes.explain(result)}",
+                f"cannot check out {commit[:12]}: {error_lines.explain(result)}",
                 f"If {self._repository.path} is a partial clone, use a full one: nothing is fetched into it.",
             )
 
@@ -112,7 +112,7 @@ class Checkout:
         result = self.git.run("revert", "--no-commit", *(["--mainline=1"] if is_merge else []), commit)
         self.git.run("revert", "--quit")
         if not result.ok:
-            causes.raise_if_hosts_fault(result, "git revert")
+            error_lines.raise_if_hosts_fault(result, "git revert")
             self.git.output("reset", "--quiet", "--hard")
             raise CommitError("patch", f"{commit[:12]} does not revert cleanly")
         if self.git.run("diff", "--cached", "--quiet").ok:

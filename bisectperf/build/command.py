@@ -9,11 +9,12 @@ from bisectperf.build import artifacts, elf
 from bisectperf.build.base import BuildContext
 from bisectperf.build.cache import BuildCache
 from bisectperf.build.workspace import Workspace
-from bisectperf.contracts import Kernel
+from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.model import Subject
-from bisectperf.system import causes, files, git, process
+from bisectperf.system import error_lines, files, process
 from bisectperf.system.capture import Result
+from bisectperf.system.git import command as git
 
 _MIN_FREE_BYTES = 16 << 20
 _REBUILT = (
@@ -85,7 +86,7 @@ class CommandBuilder:
             if result.timed_out:
                 raise CommitError("build", f"the build took over {context.settings.timeout:.0f} s", log)
             if not result.ok:
-                raise CommitError("build", causes.explain(result), log)
+                raise CommitError("build", error_lines.explain(result), log)
             artifacts.detach(folder, checkout.folder)
             why_not = artifacts.why_not_self_contained(folder, checkout.folder)
             vmlinux = folder / "vmlinux"
@@ -120,7 +121,7 @@ class CommandBuilder:
             log=log,
         )
         if not result.ok:
-            causes.raise_if_hosts_fault(result, "the build")
+            error_lines.raise_if_hosts_fault(result, "the build")
             workspace.require_space(1 << 20, "a build")
         return result
 

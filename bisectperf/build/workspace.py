@@ -11,7 +11,7 @@ from pathlib import Path
 from bisectperf.build.checkout import Checkout
 from bisectperf.errors import CommitError, Interrupted, TransientError
 from bisectperf.system import files, lock
-from bisectperf.system.repository import Repository
+from bisectperf.system.git.repository import Repository
 
 
 class Workspace:

@@ -18,7 +18,7 @@ from bisectperf.cli import parsing, preparing, reading, running
 from bisectperf.cli.common import STEP_ABORT, Session, debug_option, say, state_option
 from bisectperf.errors import BisectperfError, Interrupted
 from bisectperf.journal.store import StateDeleted
-from bisectperf.system import causes, files, signals
+from bisectperf.system import error_lines, files, signals
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -85,7 +85,7 @@ def _explain(error: Exception, session: Session) -> int:
             f"internal error: {error!r}",
             "Please report it, with the traceback that --debug shows.",
         )
-    if causes.DISK_FULL.search(message):
+    if error_lines.DISK_FULL.search(message):
         message, hint = f"{message}{_full_disks(session)}", hint or "Free some space."
     way_on = _way_on(session) if status == 1 and not isinstance(error, StateDeleted) else ""
     say("\n".join(filter(None, (f"bisectperf: {message}", hint, way_on))))

@@ -13,9 +13,9 @@ from pathlib import Path
 import click
 
 from bisectperf.journal import Trail
-from bisectperf.journal.state import DEFAULT_FOLDER, State
-from bisectperf.report.text import WIDTH
-from bisectperf.report.words import harmless
+from bisectperf.journal.state_folder import DEFAULT_FOLDER, State
+from bisectperf.report.formats.text import WIDTH
+from bisectperf.report.formatting import harmless
 
 EXIT_CODES = {"found": 0, "compared": 0, "no-difference": 3, "inconclusive": 4}
 STEP_ABORT = 128

@@ -4,31 +4,34 @@ from __future__ import annotations
 
 import shlex
 
-from bisectperf.bisection.previewing import Preview
-from bisectperf.report import text, words
+from bisectperf.report import formatting
+from bisectperf.report.formats import text
+from bisectperf.session.preview import Preview
 
 
 def describe(preview: Preview) -> str:
     start = preview.start
     lines = [
-        text.shorten(f"{side} end  {commit.id[:12]}  {name}: {words.one_line(commit.subject)}")
+        text.shorten(f"{side} end  {commit.id[:12]}  {name}: {formatting.one_line(commit.subject)}")
         for side, name, commit in zip(
             ("Old", "New"), (start.old_name, start.new_name), preview.ends, strict=True
         )
     ]
     for commit in preview.also_old:
         name = start.also_old[commit.id]
-        lines.append(text.shorten(f"Also old {commit.id[:12]}  {name}: {words.one_line(commit.subject)}"))
+        lines.append(
+            text.shorten(f"Also old {commit.id[:12]}  {name}: {formatting.one_line(commit.subject)}")
+        )
     if preview.bases:
-        bases = words.listing([base[:12] for base in preview.bases])
+        bases = formatting.listing([base[:12] for base in preview.bases])
         lines.append(f"The ends have parted at {bases}, which will be measured too.")
     else:
         lines.append("The old end is an ancestor of the new end.")
-    commits, merges = words.count(start.commits, "commit"), words.count(preview.merges, "merge")
+    commits, merges = formatting.count(start.commits, "commit"), formatting.count(preview.merges, "merge")
     lines += [
         f"{commits} could be the culprit; the range has {merges}.",
-        f"Expect about {words.count(preview.steps, 'step')}, besides the ends, confirmation and revert.",
-        f"{start.metric} decides, and {words.direction_of(start)}.",
+        f"Expect about {formatting.count(preview.steps, 'step')}, besides the ends, confirmation and revert.",
+        f"{start.metric} decides, and {formatting.direction_of(start)}.",
         *["State the direction with --better higher or --better lower."] * bool(start.assumed),
     ]
     for heading, commands in (
@@ -37,7 +40,7 @@ def describe(preview: Preview) -> str:
         ("Benchmark", preview.benchmark),
     ):
         lines += ["", f"{heading}:", *(f"  {line}" for command in commands for line in fold(command))]
-    return words.harmless("\n".join(lines))
+    return formatting.harmless("\n".join(lines))
 
 
 def fold(command: str) -> list[str]:

@@ -13,7 +13,7 @@ import click
 from bisectperf.cli.common import absolute
 
 if TYPE_CHECKING:
-    from bisectperf.bisection.opening import Order
+    from bisectperf.session.open import RunRequest
 
 _PATH = click.Path(readable=False)  # only for completion; the readers say what is wrong with it
 
@@ -59,7 +59,7 @@ def _is_bundled(config: str | None) -> bool:
 
 
 def complete_revision(context: click.Context, _: click.Parameter, start: str) -> list[str]:
-    from bisectperf.system.git import Git
+    from bisectperf.system.git.command import Git
 
     git = Git(absolute(context.params.get("tree") or "."))
     return [
@@ -137,7 +137,7 @@ config_options = _together(
     measurement_options,
     click.option("--variant", "use", metavar="NAME", multiple=True, help="Apply this variant of the config."),
 )
-sitting_options = _together(
+invocation_options = _together(
     click.option(
         "--workers",
         type=click.IntRange(min=0),
@@ -148,10 +148,10 @@ sitting_options = _together(
 )
 
 
-def order(flags: dict[str, Any]) -> Order:
-    from bisectperf.bisection.opening import Order
+def order(flags: dict[str, Any]) -> RunRequest:
+    from bisectperf.session.open import RunRequest
 
-    return Order(
+    return RunRequest(
         good=flags["good"] if any(flags.get("good", ())) else (),
         bad=flags.get("bad", ""),
         config_file=config_file(flags),

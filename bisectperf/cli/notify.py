@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from bisectperf.cli.common import Session, say
 from bisectperf.errors import BisectperfError
-from bisectperf.report import text
-from bisectperf.system import causes, process
+from bisectperf.report.formats import text
+from bisectperf.system import error_lines, process
 
 _NOTIFY_TIMEOUT_S = 600
 
@@ -27,7 +27,7 @@ def notifying(session: Session) -> Iterator[None]:
 
 def _notify(session: Session, failure: str) -> None:
     trail = session.trail
-    if not (trail and (settings := trail.sittings[-1].settings).get("notify")):
+    if not (trail and (settings := trail.invocations[-1].settings).get("notify")):
         return
     variables = {
         "BISECTPERF_OUTCOME": "failed" if failure else trail.summary.outcome,
@@ -42,6 +42,6 @@ def _notify(session: Session, failure: str) -> None:
             timeout_s=_NOTIFY_TIMEOUT_S,
         )
         if not result.ok:
-            say(f"The notify command failed: {causes.explain(result)}")
+            say(f"The notify command failed: {error_lines.explain(result)}")
     except (BisectperfError, OSError) as error:
         say(f"The notify command failed: {error}")

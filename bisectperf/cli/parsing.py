@@ -27,11 +27,11 @@ def parse(file: str) -> None:
     Example:
       fio job.fio | bisectperf parse -
     """
-    from bisectperf.bench import BadOutput, saved
+    from bisectperf.bench import BadOutput, saved_output
 
     path = Path(file).expanduser()
     try:
-        tool, metrics = saved.parse(files.read_text(path, "benchmark output", _LIMIT_BYTES), path.name)
+        tool, metrics = saved_output.parse(files.read_text(path, "benchmark output", _LIMIT_BYTES), path.name)
     except BadOutput as error:
         raise BisectperfError(f"{'standard input' if file == '-' else file}: {error}") from error
     rounded = {name: float(f"{value:.12g}") for name, value in metrics.items()}

@@ -22,7 +22,7 @@ from bisectperf.cli.common import (
     wrap,
 )
 from bisectperf.errors import CommitError, HostError, UsageError
-from bisectperf.report import words
+from bisectperf.report import formatting
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -50,15 +50,15 @@ def init(example: str, output: str, schema: bool, **flags: Any) -> None:
       bisectperf init --tree ~/src/linux --fio job.fio
       bisectperf init --example lvmcache
     """
-    from bisectperf.cli import starter
+    from bisectperf.cli import init_files
     from bisectperf.config.schema import json_schema
 
     if schema:
         click.echo(json.dumps(json_schema(), indent=1))
         return
-    written = starter.write(absolute(output), example, config_flags.overrides(flags))
+    written = init_files.write(absolute(output), example, config_flags.overrides(flags))
     choice = "" if output == "bisectperf.yaml" else f" -c {output}"
-    say(f"Wrote {words.listing([path.name for path in written])}.")
+    say(f"Wrote {formatting.listing([path.name for path in written])}.")
     say(f"Next: bisectperf doctor{choice}")
 
 
@@ -73,15 +73,16 @@ def doctor(**flags: Any) -> int:
       bisectperf doctor --fio job.fio
     """
     from bisectperf import config
-    from bisectperf.cli import checkup
+    from bisectperf.cli import doctor_checks
 
     problems = 0
-    for finding in checkup.examine(
+    for finding in doctor_checks.examine(
         config.load(config_flags.config_file(flags), config_flags.overrides(flags))
     ):
         problems += finding.level == "problem"
         text = "\n".join(
-            wrap(line, " " * 9) for line in words.harmless(f"{finding.text}\n{finding.mend}").splitlines()
+            wrap(line, " " * 9)
+            for line in formatting.harmless(f"{finding.text}\n{finding.mend}").splitlines()
         )
         label = f"{finding.level:<9}"
         click.echo((click.style(label, fg=_COLOURS[finding.level]) if wants_colour() else label) + text[9:])
@@ -105,23 +106,23 @@ def shell(session: Session, /, revision: str, **flags: Any) -> int:
       bisectperf shell v6.1
       bisectperf shell v6.1 -- cat /proc/mounts
     """
-    from bisectperf.bisection import faults, previewing
     from bisectperf.cli.progress import Steps
+    from bisectperf.session import failure_policy, preview
 
     command = " ".join(flags.pop("words"))
     order = replace(config_flags.order(flags), revisions=(revision,))
     ends: list[str] = []
     if session.state.journal_file.exists() and not flags["config"]:
         trail = session.state.read()
-        last, ends = trail.sittings[-1], [] if flags["tree"] else [trail.start.old, trail.start.new]
+        last, ends = trail.invocations[-1], [] if flags["tree"] else [trail.start.old, trail.start.new]
         file = Path(last.config_file) if last.config_file else None
         order = replace(order, config_file=file, overrides={**last.overrides, **order.overrides})
     try:
-        return previewing.shell(order, command, [*filter(None, ends)], Steps(session))
+        return preview.shell(order, command, [*filter(None, ends)], Steps(session))
     except CommitError as error:
         log = f"The whole log: {error.log}" if error.log else ""
         raise HostError(
-            f"{revision} {faults.VERBS[error.stage]}:\n{textwrap.indent(str(error), '  ')}", log
+            f"{revision} {failure_policy.VERBS[error.stage]}:\n{textwrap.indent(str(error), '  ')}", log
         ) from error
 
 
@@ -138,14 +139,14 @@ def clean(session: Session, /, keep: str | None, dry_run: bool) -> None:
     Example:
       bisectperf clean --keep 2G
     """
-    from bisectperf.bisection import cleaning
     from bisectperf.config.units import parse_size
+    from bisectperf.session.clean import clean as free_space
 
     try:
         keep_bytes = parse_size(keep or "0M")
     except ValueError as error:
         raise UsageError(f"--keep is {keep!r}: {error}") from error
-    freed, in_use = cleaning.clean(session.state, keep_bytes, dry_run)
+    freed, in_use = free_space(session.state, keep_bytes, dry_run)
     for kind, size in freed.most_common():
         click.echo(f"{size / 2**20:>9,.0f} MiB  {kind}")
     click.echo(f"{freed.total() / 2**20:>9,.0f} MiB  {'would be freed' if dry_run else 'freed'}")

@@ -13,13 +13,14 @@ from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.text import Text
 
-from bisectperf.bisection import faults
-from bisectperf.bisection.loop import Listener
 from bisectperf.cli.common import Session, say, wrap
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Build, Failure, GuestChoice, Subject, Summary
-from bisectperf.report import text, words
-from bisectperf.report.rows import trail_rows
+from bisectperf.model import Build, Failure, GuestSetup, Subject, Summary
+from bisectperf.report import formatting
+from bisectperf.report.content.trail_table import trail_rows
+from bisectperf.report.formats import text
+from bisectperf.session import failure_policy
+from bisectperf.session.loop import Listener
 
 _REMINDER_S = 60.0
 
@@ -59,26 +60,26 @@ class Messages(Listener):
 
     def opened(self, trail: Trail, resumed: bool) -> None:
         self._session.trail = self.trail = trail
-        start, sitting = trail.start, trail.sittings[-1]
+        start, invocation = trail.start, trail.invocations[-1]
         if start.subjects:
             question = (
-                f"{'Resuming' if resumed else 'Comparing'} {words.count(len(start.subjects), 'subject')}"
+                f"{'Resuming' if resumed else 'Comparing'} {formatting.count(len(start.subjects), 'subject')}"
             )
         else:
-            question = f"{'Resuming' if resumed else 'Bisecting'} {words.span(trail)}: "
-            question += words.count(start.commits, "commit")
-        self.note(f"{question}, by {start.metric} ({words.direction(trail)}).")
-        if not sitting.config_file and not resumed:
+            question = f"{'Resuming' if resumed else 'Bisecting'} {formatting.span(trail)}: "
+            question += formatting.count(start.commits, "commit")
+        self.note(f"{question}, by {start.metric} ({formatting.direction(trail)}).")
+        if not invocation.config_file and not resumed:
             self.note(
-                f"No config file, so: {sitting.facts.get('kernel config', 'your build command')}, "
-                f"guest {sitting.settings['guest']['kind']}, {sitting.facts['benchmark']}."
+                f"No config file, so: {invocation.facts.get('kernel config', 'your build command')}, "
+                f"guest {invocation.settings['guest']['kind']}, {invocation.facts['benchmark']}."
             )
         if trail.guest:
             self.recorded(trail.guest, trail)
 
     def recorded(self, record: Record, trail: Trail) -> None:
         match record:
-            case GuestChoice() if record.caveats:
+            case GuestSetup() if record.caveats:
                 self._once(" ".join(record.caveats))
             case Build():
                 for repair in record.repairs:
@@ -90,10 +91,10 @@ class Messages(Listener):
                     self._once(f"Warning: the patch {patch} does not apply to {name} ({why}).", key=patch)
             case Failure() if record.action != "stop":
                 then = {"retry": "trying again", "skip": "skipped", "slow": "counted as slow"}[record.action]
-                detail = faults.detail(record, self._session.state.folder)
+                detail = failure_policy.detail(record, self._session.state.folder)
                 self.print(
                     f"{record.subject.commit[:12]}{' with the revert' if record.subject.reverts else ''} "
-                    f"{faults.VERBS[record.stage]}; {then}:{detail}"
+                    f"{failure_policy.VERBS[record.stage]}; {then}:{detail}"
                 )
             case Summary():
                 self._announce(record, trail)
@@ -105,12 +106,12 @@ class Messages(Listener):
             self._ends_known = True
             noise = "" if summary.noise is None else f", and runs vary by {summary.noise:.1%}"
             self.note(
-                f"The ends differ by {words.change(summary.change.value)}{noise}: "
-                f"{trail.terms.old} then {trail.terms.new}. {words.outlook(trail)}."
+                f"The ends differ by {formatting.change(summary.change.value)}{noise}: "
+                f"{trail.terms.old} then {trail.terms.new}. {formatting.outlook(trail)}."
             )
         for culprit in summary.culprits:
-            effect = words.change(culprit.change.value)
-            self._once(f"Confirmed: {words.cite(trail, culprit.commit)}, {effect}.", key=culprit.commit)
+            effect = formatting.change(culprit.change.value)
+            self._once(f"Confirmed: {formatting.cite(trail, culprit.commit)}, {effect}.", key=culprit.commit)
 
     def _once(self, sentence: str, key: str = "") -> None:
         if (key or sentence) not in self._said:
@@ -155,7 +156,7 @@ class Lines(Messages):
                     _REMINDER_S, (now - max(one[2] for one in doing)) / 5
                 ):
                     for phase, detail, since in doing:
-                        self.print(f"{phase} {detail}".strip() + f", {words.duration(now - since)}")
+                        self.print(f"{phase} {detail}".strip() + f", {formatting.duration(now - since)}")
 
         threading.Thread(target=remind, daemon=True).start()
         try:
@@ -177,7 +178,9 @@ class Lines(Messages):
             self._once(f"Waiting {detail}.")
         elif phase == "checkout" and subject and self.trail:
             doing = f"building on {name}" if name else "building"
-            self.print(text.shorten(f"{subject.commit[:12]} {doing}: {words.title(self.trail, subject)}"))
+            self.print(
+                text.shorten(f"{subject.commit[:12]} {doing}: {formatting.title(self.trail, subject)}")
+            )
 
     def recorded(self, record: Record, trail: Trail) -> None:
         if isinstance(record, Summary):
@@ -186,9 +189,11 @@ class Lines(Messages):
                 if (row.values or row.slow_runs) and self._verdicts.get(row.subject) != verdict:
                     self._verdicts[row.subject] = verdict
                     name = "the revert  " if row.subject.reverts else row.subject.commit[:12]
-                    name = words.name(trail, row.subject) if trail.start.subjects else name
-                    runs = words.count(len(row.values) + row.slow_runs, "run")
-                    left = f"; {words.outlook(trail)}" if verdict and record.outcome == "unfinished" else ""
+                    name = formatting.name(trail, row.subject) if trail.start.subjects else name
+                    runs = formatting.count(len(row.values) + row.slow_runs, "run")
+                    left = (
+                        f"; {formatting.outlook(trail)}" if verdict and record.outcome == "unfinished" else ""
+                    )
                     self.print(f"{name} {verdict or 'measured'}: {row.result(trail)}, {runs}{left}")
         super().recorded(record, trail)
 
@@ -207,14 +212,14 @@ class Screen(Messages):
 
     def print(self, line: str) -> None:
         with contextlib.suppress(OSError):
-            self._console.print(Text(words.harmless(line)), soft_wrap=True)
+            self._console.print(Text(formatting.harmless(line)), soft_wrap=True)
 
     def opened(self, trail: Trail, resumed: bool) -> None:
         super().opened(trail, resumed)
         self._update(trail)
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
-        name = f"{subject.commit[:12]} {words.title(self.trail, subject) if self.trail else ''}"
+        name = f"{subject.commit[:12]} {formatting.title(self.trail, subject) if self.trail else ''}"
         if self._doing is None or self._doing[:2] != (name, phase):
             self._since = time.monotonic()
         self._doing = (name, phase, detail)
@@ -222,7 +227,8 @@ class Screen(Messages):
     def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
         doing = phase or "idle"
         if subject and self.trail:
-            doing = f"{subject.commit[:12]} {f'{phase} {detail}'.strip()}: {words.title(self.trail, subject)}"
+            title = formatting.title(self.trail, subject)
+            doing = f"{subject.commit[:12]} {f'{phase} {detail}'.strip()}: {title}"
         self._workers = {**self._workers, name: doing}
 
     def recorded(self, record: Record, trail: Trail) -> None:
@@ -231,7 +237,7 @@ class Screen(Messages):
 
     def _update(self, trail: Trail) -> None:
         self._table = text.table(trail).splitlines()
-        self._outlook = f"{trail.summary.phase}: {words.outlook(trail)}"
+        self._outlook = f"{trail.summary.phase}: {formatting.outlook(trail)}"
 
     def finish(self) -> None:
         self._doing, self._workers = None, {}
@@ -243,12 +249,12 @@ class Screen(Messages):
         lines = [(line, "" if index else "dim") for index, line in enumerate(table)]
         if doing:
             name, phase, detail = doing
-            elapsed = words.duration(time.monotonic() - self._since)
+            elapsed = formatting.duration(time.monotonic() - self._since)
             lines += [("", ""), (name, "bold"), (f"  {f'{phase} {detail}'.strip()}, {elapsed}", "cyan")]
         if workers:
             lines += [
                 ("", ""),
-                *((words.one_line(f"{name}: {what}"), "cyan") for name, what in sorted(workers.items())),
+                *((formatting.one_line(f"{name}: {what}"), "cyan") for name, what in sorted(workers.items())),
             ]
         if doing or workers:
             lines.append((self._outlook, ""))

@@ -10,7 +10,8 @@ from bisectperf import report as reports
 from bisectperf.cli import flags as config_flags
 from bisectperf.cli.common import Session, absolute, debug_option, pass_session, say, state_option
 from bisectperf.model import Better
-from bisectperf.report import gitlog, text, words
+from bisectperf.report import formatting
+from bisectperf.report.formats import bisect_log, text
 
 
 @click.command(cls=config_flags.Command)
@@ -31,11 +32,11 @@ def status(session: Session, /) -> None:
     else:
         where = f"stopped; `bisectperf resume{session.state.flag}` goes on" if unfinished else "finished"
     if start.subjects:  # its answer is the table
-        parts = [f"Comparing {words.count(len(start.subjects), 'subject')}: {where}", text.answer(trail)]
+        parts = [f"Comparing {formatting.count(len(start.subjects), 'subject')}: {where}", text.answer(trail)]
     else:
-        heading = f"{words.span(trail)}, {words.count(start.commits, 'commit')}: {where}"
+        heading = f"{formatting.span(trail)}, {formatting.count(start.commits, 'commit')}: {where}"
         parts = [heading, text.answer(trail), text.table(trail)]
-    click.echo(words.harmless("\n\n".join(parts)))
+    click.echo(formatting.harmless("\n\n".join(parts)))
 
 
 @click.command(cls=config_flags.Command)
@@ -55,16 +56,16 @@ def mark(session: Session, /, word: str, revisions: tuple[str, ...], tree: str |
     Example:
       bisectperf mark skip 4d44ec5ab751..6cf4cc8f8b3b
     """
-    from bisectperf.bisection import marking
+    from bisectperf.session.mark import mark as add_mark
 
-    marked = marking.mark(session.state, word, revisions, absolute(tree) if tree else None)
+    marked = add_mark(session.state, word, revisions, absolute(tree) if tree else None)
     stopped = session.state.running_pid() is None
     then = (
         f"`bisectperf resume{session.state.flag}` goes on from there."
         if stopped
         else "The run will take it up."
     )
-    say(f"Marked {words.count(len(marked.commits), 'commit')} as {word}. {then}")
+    say(f"Marked {formatting.count(len(marked.commits), 'commit')} as {word}. {then}")
 
 
 @click.command(cls=config_flags.Command)
@@ -78,7 +79,7 @@ def log(session: Session, /) -> None:
     Example:
       bisectperf log > trail.log && git bisect replay trail.log
     """
-    click.echo(gitlog.render(session.state.read()), nl=False)
+    click.echo(bisect_log.render(session.state.read()), nl=False)
 
 
 @click.command(cls=config_flags.Command)

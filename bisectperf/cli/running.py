@@ -22,11 +22,13 @@ from bisectperf.cli.common import (
 from bisectperf.cli.notify import notifying
 from bisectperf.errors import HostError
 from bisectperf.journal import State, Trail
-from bisectperf.report import comparison, text, words
+from bisectperf.report import formatting
+from bisectperf.report.content import compare_table
+from bisectperf.report.formats import text
 
 if TYPE_CHECKING:
-    from bisectperf.bisection.loop import Listener
-    from bisectperf.bisection.opening import Order
+    from bisectperf.session.loop import Listener
+    from bisectperf.session.open import RunRequest
 
 
 class _PathsAfterDashes(config_flags.Command):
@@ -54,7 +56,7 @@ class _PathsAfterDashes(config_flags.Command):
 @click.option("--first-parent", is_flag=True, help="Follow only the first parent of each merge.")
 @click.option("--restart", is_flag=True, help="Begin anew. The old journal is kept.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and build nothing.")
-@config_flags.sitting_options
+@config_flags.invocation_options
 @click.argument("paths", metavar="[-- PATH...]", nargs=-1)
 @state_option
 @debug_option
@@ -69,11 +71,11 @@ def run(session: Session, /, **flags: Any) -> int:
     if not (any(flags["good"]) or flags["bad"] or flags["from_log"]):
         raise click.UsageError("name the ends with --good and --bad, or a log with --from-log")
     if flags["dry_run"]:
-        from bisectperf.bisection import previewing
         from bisectperf.cli import dry_run
         from bisectperf.cli.progress import Messages
+        from bisectperf.session import preview
 
-        click.echo(dry_run.describe(previewing.preview(config_flags.order(flags), Messages(session))))
+        click.echo(dry_run.describe(preview.preview(config_flags.order(flags), Messages(session))))
         return 0
     return EXIT_CODES[_bisect(session, config_flags.order(flags)).summary.outcome]
 
@@ -83,7 +85,7 @@ def run(session: Session, /, **flags: Any) -> int:
 @config_flags.better_option
 @config_flags.round_options
 @config_flags.set_option
-@config_flags.sitting_options
+@config_flags.invocation_options
 @click.option("--restart", is_flag=True, help="Begin the same question anew. The old journal is kept.")
 @state_option
 @debug_option
@@ -122,11 +124,11 @@ def step(session: Session, /, **flags: Any) -> int:
     session.stepping = True
     if not (any(flags["good"]) and flags["bad"]):
         raise click.UsageError("name the ends with --good and --bad")
-    from bisectperf.bisection import bisecting
     from bisectperf.cli.progress import display
+    from bisectperf.session import bisect
 
     with display(session) as listener:
-        verdict, trail = bisecting.step(session.state, config_flags.order(flags), listener)
+        verdict, trail = bisect.step(session.state, config_flags.order(flags), listener)
     if verdict == "abort":
         say(text.answer(trail))
         return STEP_ABORT
@@ -143,7 +145,7 @@ def step(session: Session, /, **flags: Any) -> int:
 )
 @config_flags.round_options
 @config_flags.config_options
-@config_flags.sitting_options
+@config_flags.invocation_options
 @click.option("--restart", is_flag=True, help="Begin anew. The old journal is kept.")
 @state_option
 @debug_option
@@ -181,7 +183,7 @@ def demo(session: Session, /, tree: str | None, folder: str, seed: int, restart:
     if session.state == Session().state:
         session.state = State(made.state_folder)
     say(
-        f"Made {words.count(made.commits, 'commit')}: some are merges, {made.broken} do not compile,\n"
+        f"Made {formatting.count(made.commits, 'commit')}: some are merges, {made.broken} do not compile,\n"
         "and one is a planted slowdown in the block layer. The search is not told where."
     )
     order = config_flags.order(
@@ -196,23 +198,25 @@ def demo(session: Session, /, tree: str | None, folder: str, seed: int, restart:
     return EXIT_CODES[summary.outcome]
 
 
-def _bisect(session: Session, order: Order) -> Trail:
-    from bisectperf.bisection.bisecting import bisect
+def _bisect(session: Session, order: RunRequest) -> Trail:
+    from bisectperf.session.bisect import bisect
 
     return _carry_out(bisect, session, order)
 
 
-def _compare(session: Session, order: Order) -> int:
-    from bisectperf.bisection.comparing import compare
+def _compare(session: Session, order: RunRequest) -> int:
+    from bisectperf.session.compare import compare
 
     trail = _carry_out(compare, session, order)
     if any(failure.action == "skip" for failure in trail.failures):
         return 1
-    undecided = any(entry.verdict == "undecided" for entry in comparison.entries(trail))
-    return EXIT_CODES["inconclusive" if undecided and comparison.until_decided(trail) else "compared"]
+    undecided = any(entry.verdict == "undecided" for entry in compare_table.entries(trail))
+    return EXIT_CODES["inconclusive" if undecided and compare_table.until_decided(trail) else "compared"]
 
 
-def _carry_out(work: Callable[[State, Order, Listener], Trail], session: Session, order: Order) -> Trail:
+def _carry_out(
+    work: Callable[[State, RunRequest, Listener], Trail], session: Session, order: RunRequest
+) -> Trail:
     from bisectperf.cli.progress import display
 
     with notifying(session):

@@ -12,8 +12,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from bisectperf.config.document import Document, Key, parse
 from bisectperf.config.settings import Settings
+from bisectperf.config.yaml_reader import Document, Key, parse
 from bisectperf.errors import UsageError
 from bisectperf.system import files
 

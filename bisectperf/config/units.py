@@ -27,8 +27,12 @@ def parse_size(value: Any) -> Any:
     return int(float(match[1]) * 1024 ** (1 + "kmgt".index(match[2].lower())))
 
 
-def size_text(size: int) -> str:
-    return f"{size / 2**30:g} GiB" if size % 2**30 == 0 else f"{size / 2**20:g} MiB"
+def size_text(size_bytes: int) -> str:
+    """As `parse_size` reads it, and without rounding."""
+    for shift, unit in ((30, "GiB"), (20, "MiB"), (10, "KiB")):
+        if not size_bytes % (1 << shift):
+            return f"{size_bytes >> shift} {unit}"
+    return f"{size_bytes / 1024:.10f} KiB"
 
 
 def _duration(value: Any) -> Any:

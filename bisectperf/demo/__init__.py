@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bisectperf.demo import history, source
+from bisectperf.demo import fake_history, import_source
 from bisectperf.errors import UsageError
 from bisectperf.system import files
 
@@ -30,12 +30,12 @@ def prepare(folder: Path, tree: Path | None, seed: int, say: Callable[[str], Non
     config_file = folder / _FILES["demo.yaml"]
     if folder.exists() and any(folder.iterdir()) and not (folder / "demo.fio").exists():
         raise UsageError(f"{folder} holds other files", "Give --folder a new or empty folder.")
-    origin = source.find(tree)
+    origin = import_source.find(tree)
     folder.mkdir(parents=True, exist_ok=True)
     for name, copy in reversed(_FILES.items()):
         if not (folder / copy).exists():
             shutil.copyfile(files.shipped("configs") / name, folder / copy)
-    repository = source.import_source(origin, folder / "linux.git", say)
+    repository = import_source.import_source(origin, folder / "linux.git", say)
     old, new = "demo-old", f"demo-new-{seed}" if seed else "demo-new"
-    made = history.write(repository, source.BASE, old, new, seed)
+    made = fake_history.write(repository, import_source.BASE, old, new, seed)
     return Demo(config_file, folder / ".bisectperf", old, new, made.commits, made.broken, made.planted)

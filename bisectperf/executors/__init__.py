@@ -6,12 +6,12 @@ import importlib.util
 from collections.abc import Mapping
 
 from bisectperf.config import Settings
-from bisectperf.contracts import Progress
 from bisectperf.errors import UsageError
 from bisectperf.executors.base import Executor, Ledger, TrialFailed
-from bisectperf.executors.inprocess import InProcess
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.executors.local import LocalExecutor
+from bisectperf.progress import Progress
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
 
 
 def check(settings: Settings) -> None:
@@ -22,12 +22,14 @@ def check(settings: Settings) -> None:
         )
 
 
-def start(rigs: Mapping[str, Rig], ledger: Ledger, repository: Repository, progress: Progress) -> Executor:
-    if not next(iter(rigs.values())).settings.cluster.wanted:
-        return InProcess(rigs, ledger)
+def start(
+    testbeds: Mapping[str, Testbed], ledger: Ledger, repository: Repository, progress: Progress
+) -> Executor:
+    if not next(iter(testbeds.values())).settings.cluster.wanted:
+        return LocalExecutor(testbeds, ledger)
     from bisectperf.executors.cluster.coordinator import Cluster
 
-    return Cluster(rigs, ledger, repository, progress)
+    return Cluster(testbeds, ledger, repository, progress)
 
 
-__all__ = ["Executor", "InProcess", "Ledger", "TrialFailed", "check", "start"]
+__all__ = ["Executor", "Ledger", "LocalExecutor", "TrialFailed", "check", "start"]

@@ -6,17 +6,17 @@ from collections.abc import Callable
 
 from bisectperf.guest.base import Guest, GuestContext
 from bisectperf.guest.local import LocalGuest
-from bisectperf.guest.real import RealMachine
+from bisectperf.guest.ssh.guest import RealMachine
 
 
 def _qemu(context: GuestContext) -> Guest:
-    from bisectperf.guest.qemu import QemuGuest  # fabric is slow to import
+    from bisectperf.guest.qemu.guest import QemuGuest  # fabric is slow to import
 
     return QemuGuest(context)
 
 
 def _xen(context: GuestContext) -> Guest:
-    from bisectperf.guest.xen import XenGuest
+    from bisectperf.guest.xen.guest import XenGuest
 
     return XenGuest(context)
 

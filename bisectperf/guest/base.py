@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
+from bisectperf.built_kernel import Kernel
 from bisectperf.config.guest import GuestSettings
-from bisectperf.contracts import Kernel, Progress, Requirements
-from bisectperf.model import GuestChoice
+from bisectperf.model import GuestSetup
+from bisectperf.progress import Progress
+from bisectperf.requirements import Requirements
 from bisectperf.system.arch import X86_64, Arch
-from bisectperf.system.runner import Machine
+from bisectperf.system.machine import Machine
 
 LEFTOVERS = "leftovers"
 
@@ -35,6 +37,7 @@ class GuestContext:
 class Guest(Protocol):
     requirements: Requirements
     boots: bool  # whether runs that share a boot have something in common
+    is_virtual: bool  # whether its disks are thrown away after each boot
     on_this_host: bool  # whether a build here would disturb it
 
     def inputs(self) -> dict[str, str]:
@@ -43,10 +46,10 @@ class Guest(Protocol):
     def describe(self) -> list[str]:
         """How it would be started."""
 
-    def choose(self, kernel: Kernel, folder: Path) -> GuestChoice:
+    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
         """Settle what only a try can tell. Called once a bisection; logs go into the folder."""
 
-    def boot(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> AbstractContextManager[Machine]:
+    def boot(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> AbstractContextManager[Machine]:
         """Start from fresh disks, prove which kernel answers, and leave nothing running afterwards.
 
         A crash, during the boot or in the block, comes out as CommitError.

@@ -6,16 +6,18 @@ import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 
-from bisectperf.contracts import Kernel, Requirements
+from bisectperf.built_kernel import Kernel
 from bisectperf.guest.base import GuestContext, variables
-from bisectperf.model import GuestChoice
+from bisectperf.model import GuestSetup
+from bisectperf.requirements import Requirements
 from bisectperf.system import files, host
-from bisectperf.system.runner import LocalRunner, Machine
+from bisectperf.system.machine import LocalRunner, Machine
 
 
 class LocalGuest:
     requirements = Requirements()
     boots = False
+    is_virtual = False
     on_this_host = True
 
     def __init__(self, context: GuestContext) -> None:
@@ -30,11 +32,11 @@ class LocalGuest:
     def close(self) -> None:
         pass
 
-    def choose(self, kernel: Kernel, folder: Path) -> GuestChoice:
-        return GuestChoice({}, {"guest": "none: the benchmark ran on the host"})
+    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
+        return GuestSetup({}, {"guest": "none: the benchmark ran on the host"})
 
     @contextlib.contextmanager
-    def boot(self, kernel: Kernel, choice: GuestChoice, folder: Path) -> Iterator[Machine]:
+    def boot(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> Iterator[Machine]:
         area = self._context.private / "local"
         scratch, own_files = files.renew(area / "scratch"), files.renew(area / "files")
         env = variables(str(kernel.folder), str(scratch), {})

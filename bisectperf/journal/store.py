@@ -21,19 +21,19 @@ FORMAT = 1
 
 KINDS: dict[str, type[Record]] = {
     "start": model.Start,
-    "sitting": model.Sitting,
-    "guest": model.GuestChoice,
+    "sitting": model.Invocation,
+    "guest": model.GuestSetup,
     "commit": model.Commit,
     "build": model.Build,
     "boot": model.Boot,
     "sample": model.Sample,
     "failure": model.Failure,
-    "pardon": model.Pardon,
+    "pardon": model.FailuresWithdrawn,
     "mark": model.Mark,
     "summary": model.Summary,
     "inputs": model.Inputs,
-    "lineup": model.Lineup,
-    "background": model.Background,
+    "lineup": model.CommitOrder,
+    "background": model.CulpritInfo,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}
 _CREATE = f"""

@@ -7,29 +7,41 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from bisectperf.journal import earlier
+from bisectperf.journal import upgrade
 from bisectperf.model import (
-    Background,
     Better,
     Boot,
     Build,
     Commit,
+    CommitOrder,
+    CulpritInfo,
     Failure,
-    GuestChoice,
+    FailuresWithdrawn,
+    GuestSetup,
     Inputs,
-    Lineup,
+    Invocation,
     Mark,
-    Pardon,
     Sample,
     Side,
-    Sitting,
     Start,
     Subject,
     Summary,
 )
 
-Gathered = Commit | Inputs | Lineup | Background
-Record = Start | Sitting | GuestChoice | Build | Boot | Sample | Failure | Pardon | Mark | Summary | Gathered
+Gathered = Commit | Inputs | CommitOrder | CulpritInfo
+Record = (
+    Start
+    | Invocation
+    | GuestSetup
+    | Build
+    | Boot
+    | Sample
+    | Failure
+    | FailuresWithdrawn
+    | Mark
+    | Summary
+    | Gathered
+)
 
 
 class Terms(NamedTuple):
@@ -43,8 +55,8 @@ class Terms(NamedTuple):
 @dataclass
 class Trail:
     starts: list[Start] = field(default_factory=list)
-    sittings: list[Sitting] = field(default_factory=list)
-    guests: dict[str, GuestChoice] = field(default_factory=dict)  # by variant
+    sittings: list[Invocation] = field(default_factory=list)
+    guests: dict[str, GuestSetup] = field(default_factory=dict)  # by variant
     commits: dict[str, Commit] = field(default_factory=dict)
     builds: list[Build] = field(default_factory=list)
     boots: list[Boot] = field(default_factory=list)
@@ -56,16 +68,29 @@ class Trail:
     mark_count: int = 0
     ever_marked: set[str] = field(default_factory=set)
     inputs: Inputs | None = None
-    lineup: Lineup = field(default_factory=Lineup)
-    backgrounds: dict[str, Background] = field(default_factory=dict)
+    lineup: CommitOrder = field(default_factory=CommitOrder)
+    backgrounds: dict[str, CulpritInfo] = field(default_factory=dict)
     folder: Path | None = None  # holds the files that the records name
+
+    # The released names of three fields stay, and these are what the code calls them.
+    @property
+    def invocations(self) -> list[Invocation]:
+        return self.sittings
+
+    @property
+    def commit_order(self) -> CommitOrder:
+        return self.lineup
+
+    @property
+    def culprit_info(self) -> dict[str, CulpritInfo]:
+        return self.backgrounds
 
     @property
     def start(self) -> Start:
         return self.starts[-1]
 
     @property
-    def guest(self) -> GuestChoice | None:
+    def guest(self) -> GuestSetup | None:
         return next(iter(self.guests.values()), None)
 
     @property
@@ -74,7 +99,7 @@ class Trail:
             usual = Terms("old", "new") if self.start.swapped else Terms("good", "bad")
         else:
             usual = Terms("broken", "fixed") if self.summary.improved else Terms("good", "bad")
-        old, new = self.sittings[-1].term_old, self.sittings[-1].term_new
+        old, new = self.invocations[-1].term_old, self.invocations[-1].term_new
         return Terms(
             old or (usual.old if usual.old != new else "old"),
             new or (usual.new if usual.new != old else "new"),
@@ -114,18 +139,18 @@ class Trail:
                 self.summary = self._summary_by(record.better)
                 self.starts.append(record)
                 self._reopen()
-            case Sitting():
-                self.sittings.append(record)
-                self.starts[-1:] = [earlier.complete_start(start, record) for start in self.starts[-1:]]
-            case GuestChoice():
+            case Invocation():
+                self.invocations.append(record)
+                self.starts[-1:] = [upgrade.complete_start(start, record) for start in self.starts[-1:]]
+            case GuestSetup():
                 self.guests[record.variant] = record
             case Commit():
                 self.commits[record.id] = record
             case Inputs():
                 self.inputs = record
-            case Lineup():
+            case CommitOrder():
                 self.lineup = record
-            case Background():
+            case CulpritInfo():
                 self.backgrounds[record.commit] = record
             case Boot():
                 self.boots.append(record)
@@ -137,14 +162,14 @@ class Trail:
                 self.standing.append(record)
             case Failure():
                 self.standing.append(record)
-            case Pardon():
+            case FailuresWithdrawn():
                 self._withdraw(Failure, lambda subject: subject in record.subjects)
                 self._reopen()
             case Mark():
                 self._mark(record)
             case Summary():
                 self.summary = (
-                    earlier.complete_summary(record, self.sittings[-1]) if self.sittings else record
+                    upgrade.complete_summary(record, self.invocations[-1]) if self.invocations else record
                 )
                 self.summaries.append(self.summary)
                 self.runs_at_summary.append(len(self.samples))

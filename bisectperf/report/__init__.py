@@ -7,16 +7,16 @@ import importlib
 from bisectperf.errors import UsageError
 from bisectperf.journal import Trail
 from bisectperf.model import Better
-from bisectperf.report.secrets import Censor
+from bisectperf.report.redaction import Redactor
 
-# Each module has `render(trail, censor)`. They are imported on demand, since some are slow to import.
+# Each module has `render(trail, redactor)`. They are imported on demand, since some are slow to import.
 FORMATS = {
     "text": "text",
     "markdown": "markdown",
     "email": "mail",
-    "html": "as_html",
-    "json": "as_json",
-    "csv": "as_csv",
+    "html": "html",
+    "json": "json",
+    "csv": "csv",
     "bundle": "bundle",
 }
 
@@ -30,11 +30,13 @@ def render(name: str, trail: Trail, better: Better | None = None) -> bytes:
                 f"`bisectperf resume --better {better}` weighs them anew, and keeps every sample.",
             )
         trail = trail.directed(better)
-    censor = Censor(trail)
-    return render_censored(name, censor.data(trail), censor)
+    redactor = Redactor(trail)
+    return render_redacted(name, redactor.data(trail), redactor)
 
 
-def render_censored(name: str, trail: Trail, censor: Censor) -> bytes:
-    """`censor` has been through the trail, and is for the files beside it."""
-    document: str | bytes = importlib.import_module(f"{__name__}.{FORMATS[name]}").render(trail, censor)
+def render_redacted(name: str, trail: Trail, redactor: Redactor) -> bytes:
+    """`redactor` has been through the trail, and is for the files beside it."""
+    document: str | bytes = importlib.import_module(f"{__name__}.formats.{FORMATS[name]}").render(
+        trail, redactor
+    )
     return document if isinstance(document, bytes) else document.encode(errors="replace")

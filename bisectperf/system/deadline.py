@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from bisectperf.system import clock
+
+T = TypeVar("T")
 
 
 class Deadline:
@@ -17,3 +22,14 @@ class Deadline:
     @property
     def expired(self) -> bool:
         return self.remaining_s == 0
+
+    def wait_for(self, look: Callable[[], T], every_s: float = 0.05) -> T:
+        """The first result of `look` that is true, or else the last one when the time is up."""
+        import tenacity
+
+        return tenacity.Retrying(
+            retry=tenacity.retry_if_result(lambda result: not result),
+            stop=lambda _: self.expired,
+            wait=tenacity.wait_fixed(every_s),
+            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+        )(look)

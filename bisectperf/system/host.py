@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bisectperf.errors import MissingPrograms
-from bisectperf.system import packages, process
+from bisectperf.system import package_names, process
 
 MACHINE_VARIABLE = "BISECTPERF_MACHINE"  # replaces the host name, which containers get wrong both ways
 
@@ -23,7 +23,7 @@ def find_program(name: str) -> Path | None:
 def require_programs(names: Iterable[str]) -> dict[str, Path]:
     found = {name: find_program(name) for name in names}
     if missing := [name for name, path in found.items() if path is None]:
-        command = packages.install_command(missing, packages.family_of_this_host())
+        command = package_names.install_command(missing, package_names.family_of_this_host())
         raise MissingPrograms(missing, command or "Check the path.")
     return {name: path for name, path in found.items() if path}
 

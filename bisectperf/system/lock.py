@@ -6,7 +6,6 @@ import contextlib
 import fcntl
 import json
 import os
-import time
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -39,11 +38,8 @@ def hold(path: Path, patience_s: float = 0.0) -> Iterator[Holder | None]:
     """Take the lock or raise Busy. Yields the holder that died, if any, after ending its processes."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
-        deadline = Deadline(patience_s)
-        while not _try_lock(descriptor, fcntl.LOCK_EX):
-            if deadline.expired:
-                raise Busy(_read(descriptor) or Holder())
-            time.sleep(0.02)
+        if not Deadline(patience_s).wait_for(lambda: _try_lock(descriptor, fcntl.LOCK_EX), every_s=0.02):
+            raise Busy(_read(descriptor) or Holder())
         dead, inode = _read(descriptor), os.fstat(descriptor).st_ino
         if dead and dead.owner and dead.owner != process.OWNER and dead.inode in (0, inode):
             process.end_leftovers(dead.owner)

@@ -9,7 +9,6 @@ import shlex
 import signal
 import subprocess
 import tempfile
-import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -193,16 +192,19 @@ def _signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-def end_leftovers(owner: str) -> int:
-    """Kill every process that carries this owner's mark, and return how many there were."""
+def end_leftovers(owner: str, variable: str = OWNER_VARIABLE) -> int:
+    """Kill every process whose environment has this value of the variable, and return how many there were."""
     killed: set[int] = set()
-    deadline = Deadline(10)
-    while (found := _marked(owner)) and not deadline.expired:
+
+    def none_is_left() -> bool:
+        found = _marked(f"{variable}={owner}".encode())
         for pid in found:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
         killed.update(found)
-        time.sleep(0.05)
+        return not found
+
+    Deadline(10).wait_for(none_is_left)
     return len(killed)
 
 
@@ -218,8 +220,7 @@ def ending_leftovers() -> Iterator[None]:
             end_leftovers(OWNER)
 
 
-def _marked(owner: str) -> list[int]:
-    mark = f"{OWNER_VARIABLE}={owner}".encode()
+def _marked(mark: bytes) -> list[int]:
     found = []
     for entry in Path("/proc").iterdir():
         if entry.name.isdigit() and int(entry.name) != os.getpid():

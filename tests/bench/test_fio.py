@@ -6,10 +6,11 @@ import subprocess
 
 import pytest
 
-from bisectperf.bench import BadOutput, fio_logs, saved
+from bisectperf.bench import BadOutput, saved_output
 from bisectperf.bench.base import Metric
-from bisectperf.bench.fio_job import read_job
-from bisectperf.bench.fio_totals import Flow
+from bisectperf.bench.fio import time_logs
+from bisectperf.bench.fio.job_file import read_job
+from bisectperf.bench.fio.totals import Flow
 from bisectperf.errors import CommitError, UsageError
 
 IDLE = "ioengine=null\nsize=1g\ntime_based\ndisk_util=0\n"
@@ -46,7 +47,7 @@ def test_syncs_in_a_saved_report(tmp_path):
     start, end = both.index("{\n"), both.index("\n}\n") + 3
     table = json.loads(both[start:end])["jobs"][0]["sync"]["lat_ns"]
     for text in (both[start:end], both[:start] + both[end:]):
-        _, metrics = saved.parse(text)
+        _, metrics = saved_output.parse(text)
         assert metrics["sync.lat.mean"] == pytest.approx(table["mean"], rel=0.01)
         assert metrics["sync.lat.p99"] == pytest.approx(table["percentile"]["99.000000"], rel=0.02)
 
@@ -58,7 +59,7 @@ def test_syncs_in_a_saved_report(tmp_path):
 def test_a_negative_error_is_named(tmp_path, form, fine, failed):
     argv = ["fio", "--name=a", "--ioengine=null", "--size=1m", f"--output-format={form}"]
     with pytest.raises(BadOutput, match="had error -512"):
-        saved.parse(subprocess.check_output(argv, cwd=tmp_path, text=True).replace(fine, failed))
+        saved_output.parse(subprocess.check_output(argv, cwd=tmp_path, text=True).replace(fine, failed))
 
 
 def test_groups_stay_apart(bench):
@@ -143,7 +144,7 @@ def test_a_run_that_is_shorter_than_the_window_is_no_sample(bench):
 )
 def test_a_gap_in_the_log(bench, times_s, total, expected):
     job = read_job(bench.write("job", "log_avg_msec=2000"))
-    logs = fio_logs.Logs(job, Metric("iops", "higher"), 10)
+    logs = time_logs.Logs(job, Metric("iops", "higher"), 10)
     rows = "".join(f"{time * 2000 - back}, 100, 0, 0, 0\n" for time in times_s for back in (1000, 0))
     listing = f"==> 0_iops.1.log <==\n{rows}\n==> 0_bw.1.log <==\n{rows}"
     _, (flow,) = logs.read(listing, [Flow(0, "read", total / 10, 1, 20)])

@@ -11,7 +11,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bisectperf.bench import BadOutput, saved, sysbench_text
+from bisectperf.bench import BadOutput, saved_output
+from bisectperf.bench.sysbench import text_output
 from tests.support.program import bisectperf
 
 OUTPUTS = Path(__file__).with_name("outputs")
@@ -60,7 +61,7 @@ FORMS = {
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("name", EXPECTED)
 def test_the_figures(name, form):
-    tool, metrics = saved.parse(FORMS[form](TEXTS[name]))
+    tool, metrics = saved_output.parse(FORMS[form](TEXTS[name]))
     assert tool in name
     assert {key: metrics[key] for key in EXPECTED[name]} == pytest.approx(EXPECTED[name], rel=1e-4)
 
@@ -92,11 +93,11 @@ def damaged(draw):
 def test_damage_gives_an_error_or_right_figures(case):
     name, text = case
     try:
-        metrics = saved.parse(text)[1]
+        metrics = saved_output.parse(text)[1]
     except BadOutput as error:
         assert 15 < len(str(error)) < 400
         return
-    whole = saved.parse(TEXTS[name])[1]
+    whole = saved_output.parse(TEXTS[name])[1]
     assert metrics == pytest.approx({key: whole.get(key) for key in metrics}, rel=0.01)
 
 
@@ -107,7 +108,7 @@ def test_a_cut_before_the_last_line_is_always_refused(name):
         0, max(text.rstrip().rfind("\n"), len(text) - 200 if name == "fio-terse.txt" else 0), 13
     ):
         with pytest.raises(BadOutput):
-            saved.parse(text[:end])
+            saved_output.parse(text[:end])
 
 
 @pytest.mark.parametrize(
@@ -128,7 +129,7 @@ def test_a_cut_before_the_last_line_is_always_refused(name):
 )
 def test_a_failed_run_or_a_changed_figure_is_named(name, old, new, cause):
     with pytest.raises(BadOutput, match=cause):
-        saved.parse(TEXTS[name].replace(old, new, 1))
+        saved_output.parse(TEXTS[name].replace(old, new, 1))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +145,7 @@ def test_a_failed_run_or_a_changed_figure_is_named(name, old, new, cause):
 )
 def test_of_two_runs_neither_is_picked(first, second):
     with pytest.raises(BadOutput, match="one at a time"):
-        saved.parse(TEXTS[first] + TEXTS[second])
+        saved_output.parse(TEXTS[first] + TEXTS[second])
 
 
 @pytest.mark.parametrize(
@@ -164,7 +165,7 @@ def test_of_two_runs_neither_is_picked(first, second):
 def test_what_the_real_fio_prints(options):
     job = "--name=a --ioengine=null --size=1g --bs=4096 --rw=randrw --rate_iops=500 --runtime=200ms"
     output = subprocess.run(f"fio {job} {options}".split(), capture_output=True, text=True, check=True).stdout
-    metrics = saved.parse(output)[1]
+    metrics = saved_output.parse(output)[1]
     assert 100 < metrics["iops"] < 1100
     assert metrics["bw"] == pytest.approx(4096 * metrics["iops"], rel=0.02)
 
@@ -174,27 +175,27 @@ def test_what_the_real_sysbench_prints_with_debug():
     output = subprocess.run(argv, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True).stdout
     assert "DEBUG" in output
     seconds = float(output.partition("total time:")[2].partition("s")[0])
-    assert sysbench_text.read(output)[0]["events"] == pytest.approx(50 / seconds)
+    assert text_output.read(output)[0]["events"] == pytest.approx(50 / seconds)
 
 
 def test_counters_that_a_busy_host_has_driven_apart_cost_no_run():
     text = TEXTS["sysbench-oltp-checkpoint.txt"]
-    assert saved.parse(text.replace("518.0000/", "510.0000/")) == saved.parse(text)
-    assert sysbench_text.read(text.replace("518.0000/", "400.0000/"))[0] == saved.parse(text)[1]
+    assert saved_output.parse(text.replace("518.0000/", "510.0000/")) == saved_output.parse(text)
+    assert text_output.read(text.replace("518.0000/", "400.0000/"))[0] == saved_output.parse(text)[1]
 
 
 def test_json_with_sorted_keys():
     text = json.dumps({"disk_util": [], **json.loads(TEXTS["fio.json"])}, sort_keys=True)
-    assert saved.parse(text) == saved.parse(TEXTS["fio.json"])
+    assert saved_output.parse(text) == saved_output.parse(TEXTS["fio.json"])
 
 
 def test_a_log_of_fio():
     rows = "500, 100, 0, 0\n500, 10, 1, 0\n1000, 200, 0, 0\n"
-    assert saved.parse(rows, "a_iops.1.log")[1] == {"iops": 160, "read.iops": 150, "write.iops": 10}
-    assert saved.parse(rows, "iops-test_bw.1.log")[1]["read.bw"] == 150 * 1024
+    assert saved_output.parse(rows, "a_iops.1.log")[1] == {"iops": 160, "read.iops": 150, "write.iops": 10}
+    assert saved_output.parse(rows, "iops-test_bw.1.log")[1]["read.bw"] == 150 * 1024
     for text, name in ((rows, "-"), (rows * 2, "a_iops.log"), (rows + "1500, 2", "a_iops.log")):
         with pytest.raises(BadOutput):
-            saved.parse(text, name)
+            saved_output.parse(text, name)
 
 
 def test_the_command(tmp_path):

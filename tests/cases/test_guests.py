@@ -8,15 +8,15 @@ from pathlib import Path
 import pytest
 
 from bisectperf import config
-from bisectperf.contracts import Progress
 from bisectperf.errors import CommitError
-from bisectperf.guest import debian
+from bisectperf.guest.images import debian
 from bisectperf.journal import State
 from bisectperf.model import Subject
+from bisectperf.progress import Progress
 from bisectperf.system import files
 from bisectperf.system.arch import X86_64
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
 from tests.support.program import bisectperf
 
 pytestmark = pytest.mark.cases
@@ -30,10 +30,10 @@ def boot(linux, tmp_path):
     def booted(**guest):
         keys = {"build.fragments": ["tiny", "cases"], "guest": {"accelerator": "tcg", **guest}}
         settings, repository = config.load(None, keys, tmp_path), Repository(linux)
-        with contextlib.closing(Rig(settings, repository, State(tmp_path), Progress())) as rig:
-            rig.guest.inputs()
-            booted.kernel = kernel = rig.build(Subject(repository.resolve("source")))[0]
-            with rig.guest.boot(kernel, rig.choose(kernel), tmp_path) as machine:
+        with contextlib.closing(Testbed(settings, repository, State(tmp_path), Progress())) as testbed:
+            testbed.guest.inputs()
+            booted.kernel = kernel = testbed.build(Subject(repository.resolve("source")))[0]
+            with testbed.guest.boot(kernel, testbed.choose(kernel), tmp_path) as machine:
                 yield lambda script: machine.check(script, script).text.strip()
 
     return booted

@@ -12,16 +12,16 @@ from functools import partial
 import distributed
 import pytest
 
-from bisectperf.executors.cluster.lab import Lab, Member
+from bisectperf.executors.cluster.workers import Lab, Member
 from bisectperf.journal import State
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Plan, Request
-from bisectperf.report.rows import trail_rows
+from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.search import Search
+from tests.build.test_kbuild import Toy, replace_gcc, speed
 from tests.support.cluster import Cluster, make_certificates
 from tests.support.program import bisectperf, is_alive, wait_until
 from tests.support.repos import line
-from tests.test_kbuild import Toy, replace_gcc, speed
 
 pytestmark = pytest.mark.cluster
 

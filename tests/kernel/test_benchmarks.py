@@ -5,14 +5,14 @@ import contextlib
 import pytest
 
 from bisectperf import config
-from bisectperf.contracts import Progress
 from bisectperf.errors import CommitError, TransientError
 from bisectperf.journal import State
-from bisectperf.measuring import Measurement
 from bisectperf.model import Boot, Subject
 from bisectperf.planning import Request
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.progress import Progress
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.measure import Measurement
+from bisectperf.testbed.testbed import Testbed
 
 pytestmark = pytest.mark.kernel
 
@@ -26,14 +26,14 @@ def measure(demo, tmp_path):
         overrides |= {"guest.disks.slow.iops": 100, "guest.cmdline": cmdline, "benchmark": keys}
         settings = config.load(demo.config_file, overrides)
         repository = Repository(settings.tree)
-        with contextlib.closing(Rig(settings, repository, State(tmp_path), Progress())) as rig:
+        with contextlib.closing(Testbed(settings, repository, State(tmp_path), Progress())) as testbed:
             # The demo's kernel will do. A build for other needs would take minutes.
             with contextlib.closing(
-                Rig(config.load(demo.config_file), repository, rig.state, Progress())
+                Testbed(config.load(demo.config_file), repository, testbed.state, Progress())
             ) as own:
                 kernel = own.build(Subject(repository.resolve(demo.old)))[0]
-            task = Measurement(Request(kernel.subject, runs, "ends"), kernel, rig.choose(kernel), 120)
-            rig.measurer.measure(task, one_boot.records.append)
+            task = Measurement(Request(kernel.subject, runs, "ends"), kernel, testbed.choose(kernel), 120)
+            testbed.measurer.measure(task, one_boot.records.append)
         return one_boot.records
 
     one_boot.records = []

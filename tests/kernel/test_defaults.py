@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from bisectperf.demo import source
+from bisectperf.demo import import_source
 from bisectperf.journal import State
 from tests.support.kernels import kept_folder
 from tests.support.program import bisectperf
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.defaults
 
 def tree_of(version):
     tarball = Path(f"/usr/src/linux-source-{version}.tar.xz")
-    return source.import_source(tarball, kept_folder() / f"linux-{version}.git", print).folder
+    return import_source.import_source(tarball, kept_folder() / f"linux-{version}.git", print).folder
 
 
 @pytest.mark.parametrize(("version", "arch"), [("6.1", "x86_64"), ("6.12", "x86_64"), ("6.1", "arm64")])

@@ -12,20 +12,21 @@ from pathlib import Path
 import pytest
 
 from bisectperf import config
-from bisectperf.build.repairs import Repairs
-from bisectperf.build.toolchain import Toolchain
-from bisectperf.contracts import Progress
+from bisectperf.build.kbuild.repairs import Repairs
+from bisectperf.build.kbuild.toolchain import Toolchain
 from bisectperf.errors import CommitError, TransientError
-from bisectperf.guest import qemu, rootfs
+from bisectperf.guest.images import rootfs
+from bisectperf.guest.qemu import guest as qemu
 from bisectperf.journal import State
 from bisectperf.model import Subject
+from bisectperf.progress import Progress
 from bisectperf.system import process
 from bisectperf.system.arch import X86_64
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
+from tests.session.test_resume import die_at_write
 from tests.support.contract import GuestContract, booted
 from tests.support.program import Running, bisectperf, wait_until
-from tests.test_resume import die_at_write
 
 pytestmark = pytest.mark.kernel
 
@@ -117,7 +118,7 @@ def test_a_killed_qemu_is_the_hosts_fault(boot):
 
 def test_a_port_that_is_taken(boot, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as squatter:
-        ports = [qemu._free_port(), squatter.getsockname()[1]]
+        ports = [guest._free_port(), squatter.getsockname()[1]]
         monkeypatch.setattr(qemu, "_free_port", ports.pop)
         with boot() as machine:
             assert machine.run("echo here", timeout_s=60).text == "here\n"
@@ -182,9 +183,9 @@ def test_killed_during_a_boot_and_resumed_leaves_no_qemu(demo, tmp_path):
 def test_compare_takes_ready_built_images(demo, tmp_path):
     settings = config.load(demo.config_file)
     repository = Repository(settings.tree)
-    with contextlib.closing(Rig(settings, repository, State(tmp_path), Progress())) as rig:
+    with contextlib.closing(Testbed(settings, repository, State(tmp_path), Progress())) as testbed:
         for name in (demo.old, demo.new):
-            shutil.copy(rig.build(Subject(repository.resolve(name)))[0].image, tmp_path / name)
+            shutil.copy(testbed.build(Subject(repository.resolve(name)))[0].image, tmp_path / name)
     flags = ["-c", demo.config_file, "--tree", tmp_path, "--runs", "2"]
     ended = bisectperf("compare", f"./{demo.old}", f"./{demo.new}", *flags, cwd=tmp_path, timeout_s=600)
     assert ended.status == 0, ended.err

@@ -8,10 +8,10 @@ import socket
 import subprocess
 import sys
 
-from bisectperf.guest import debian
+from bisectperf.guest.images import debian
 from bisectperf.system import process
 from bisectperf.system.arch import X86_64
-from bisectperf.system.remote import Remote
+from bisectperf.system.ssh.openssh import Remote
 
 PACKAGES = """
     xen-hypervisor-amd64 xen-utils-4.17 linux-image-amd64 iproute2 lvm2

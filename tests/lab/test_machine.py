@@ -6,11 +6,11 @@ import contextlib
 import pytest
 
 from bisectperf import config
-from bisectperf.contracts import Progress
 from bisectperf.journal import State
 from bisectperf.model import Subject
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.progress import Progress
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
 from tests.support.contract import GuestContract
 from tests.support.program import Running, bisectperf
 
@@ -31,8 +31,10 @@ STATE = "find /boot /lib/modules /var/lib -maxdepth 1 | sort; cat /boot/grub/cus
 @pytest.fixture(scope="module")
 def machine(host, configure, history):
     settings = config.load(configure(host.folder, kind="ssh", host="lab"))
-    with contextlib.closing(Rig(settings, Repository(settings.tree), State(host.folder), Progress())) as rig:
-        own_kernel = rig.build(Subject(history["first"]))[0].image  # it boots in a tenth of Debian's time
+    with contextlib.closing(
+        Testbed(settings, Repository(settings.tree), State(host.folder), Progress())
+    ) as testbed:
+        own_kernel = testbed.build(Subject(history["first"]))[0].image  # it boots in a tenth of Debian's time
     host.put(own_kernel, "/boot/vmlinuz-99")
     with host.running("-kernel", own_kernel, "-append", "console=ttyS0 root=/dev/vda"):
         (host.folder / "grub").write_bytes(base64.b64decode(host.run(INSTALL_GRUB)))

@@ -16,7 +16,7 @@ import click
 from bisectperf import api, errors, model
 from bisectperf.cli.app import cli
 from bisectperf.config import Settings
-from tests.reports.journals import Story, around
+from tests.support.journals import Story, around
 
 PINNED = Path(__file__).with_name("interface.txt")
 
@@ -108,7 +108,7 @@ def reports():
 def _stories(folder):
     """Between them, they fill every list of the JSON report."""
     found = Story(folder / "found").bisect()
-    (background,) = found.trail.backgrounds.values()
+    (background,) = found.trail.culprit_info.values()
     found.add(dataclasses.replace(background, follow_ups={found.ids[-1]: "a fix"}))
     unfinished, compared = Story(folder / "unfinished"), Story(folder / "compared")
     unfinished.measure(0)

@@ -57,7 +57,7 @@ def test_a_stored_journal_opens_whole(name, tmp_path):
     found = json.loads(documents["json"])
     culprits = [one["commit"] for one in found["culprits"]]
     assert (found["outcome"], len(found["samples"]), culprits) == EXPECTED[name]
-    stored = trail.sittings[-1].settings
+    stored = trail.invocations[-1].settings
     assert config.restore(stored).benchmark.kind == stored["benchmark"]["kind"]
 
 

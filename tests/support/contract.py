@@ -5,21 +5,21 @@ from dataclasses import replace
 
 import pytest
 
-from bisectperf.contracts import Progress
 from bisectperf.errors import CommitError, HostError
 from bisectperf.journal import State
 from bisectperf.model import Subject
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.progress import Progress
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
 
 
 @contextlib.contextmanager
 def booted(settings, commit, folder, alter=lambda kernel: kernel):
     repository = Repository(settings.tree)
-    with contextlib.closing(Rig(settings, repository, State(folder), Progress())) as rig:
-        assert rig.guest.inputs() and rig.guest.describe()
-        kernel = alter(rig.build(Subject(repository.resolve(commit)))[0])
-        with rig.guest.boot(kernel, rig.choose(kernel), folder) as machine:
+    with contextlib.closing(Testbed(settings, repository, State(folder), Progress())) as testbed:
+        assert testbed.guest.inputs() and testbed.guest.describe()
+        kernel = alter(testbed.build(Subject(repository.resolve(commit)))[0])
+        with testbed.guest.boot(kernel, testbed.choose(kernel), folder) as machine:
             yield machine
 
 

@@ -20,7 +20,7 @@ _CONTEXT.set_forkserver_preload(
         "git",
         "bisectperf.cli",
         "bisectperf.cli.progress",
-        "bisectperf.bisection.bisecting",
+        "bisectperf.session.bisect",
         "bisectperf.search",
     ]
 )

@@ -18,22 +18,23 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
-from bisectperf.contracts import Kernel, Progress
 from bisectperf.errors import BisectperfError, HostError, Interrupted
 from bisectperf.executors.base import TrialFailed
-from bisectperf.executors.cluster import parcels
-from bisectperf.executors.inprocess import InProcess
-from bisectperf.guest import leftovers
+from bisectperf.executors.cluster import transfer
+from bisectperf.executors.local import LocalExecutor
+from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import LEFTOVERS
 from bisectperf.journal import Record, Trail
-from bisectperf.journal.state import hold_spare
-from bisectperf.model import GuestChoice, Subject
+from bisectperf.journal.state_folder import hold_spare
+from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request
-from bisectperf.system import files, host, signals
-from bisectperf.system.git import PrivateGit
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.progress import Progress
+from bisectperf.system import archive, files, host, signals
+from bisectperf.system.git.command import PrivateGit
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
 
 _BEAT_S = 2.0
 _IDLE_S = 900.0  # then its coordinator is taken to be gone; another task would start a new agent
@@ -82,9 +83,9 @@ class Agent(Progress):
         self._stack, self._assignment, self._send = stack, assignment, send
         self._home = files.cache_folder("lab") / assignment.bisection
         self._state = hold_spare(stack, self._home / "worker", tag=uuid.uuid4().hex[:6])
-        leftovers.clear(self._state.folder / LEFTOVERS)
+        remote_cleanup.clear(self._state.folder / LEFTOVERS)
         self._sent: dict[Path, tuple[int, int]] = {}
-        self._rigs: dict[str, Rig] = {}
+        self._testbeds: dict[str, Testbed] = {}
         self._contents: dict[str, list[Path]] = {}  # the files of each kernel that has arrived, by its hash
         self._covered = False
         self._timeout_s = 0.0
@@ -94,11 +95,11 @@ class Agent(Progress):
     def check(self, inputs: bytes, builds: bool, measures: bool) -> dict[str, dict[str, str]]:
         """Take in the inputs, and tell by variant what would decide this machine's kernels."""
         if inputs and not self._inputs.exists():
-            parcels.unpack(inputs, self._inputs)
-        rigs = self._open_rigs()
-        for rig in rigs.values() if measures else ():
-            rig.guest.inputs()
-        return {name: rig.builder.toolchain() for name, rig in rigs.items()} if builds else {}
+            transfer.unpack(inputs, self._inputs)
+        testbeds = self._open_testbeds()
+        for testbed in testbeds.values() if measures else ():
+            testbed.guest.inputs()
+        return {name: testbed.builder.toolchain() for name, testbed in testbeds.items()} if builds else {}
 
     def lacks(self, commits: Sequence[str]) -> tuple[list[str], list[str]]:
         """Those that it needs to be sent, and some that it has."""
@@ -113,28 +114,28 @@ class Agent(Progress):
             self._store.output("index-pack", "--stdin", stdin=[pack])
             with (self._store.folder / "received").open("a") as log:
                 log.write("".join(f"{commit}\n" for commit in commits))
-        rigs = self._open_rigs()
-        for rig in rigs.values() if self._assignment.ends and not self._covered else ():
-            rig.builder.cover(self._assignment.ends)
+        testbeds = self._open_testbeds()
+        for testbed in testbeds.values() if self._assignment.ends and not self._covered else ():
+            testbed.builder.cover(self._assignment.ends)
         self._covered, self.trail = True, Trail()
-        kernel = InProcess(rigs, self).build(request, reuse=reuse)
-        return kernel, parcels.pack({".": kernel.folder}, follow_links=False)
+        kernel = LocalExecutor(testbeds, self).build(request, reuse=reuse)
+        return kernel, archive.pack({".": kernel.folder})
 
     def measure(
         self,
         requests: Sequence[Request],
         kernels: Mapping[Subject, Kernel],
         arrivals: Mapping[str, bytes],
-        choices: Mapping[str, GuestChoice],
+        choices: Mapping[str, GuestSetup],
         timeout_s: float,
     ) -> None:
         shelf = self._home / "kernels"
         for name, parcel in arrivals.items():
             if not all(map(os.path.lexists, self._contents.get(name, ()))):
                 files.remove(shelf / name)
-            parcels.unpack(parcel, shelf / name)
+            transfer.unpack(parcel, shelf / name)
         self._timeout_s, self.trail = timeout_s, Trail(guests=dict(choices))
-        executor = InProcess(self._open_rigs(), self, has_tree=bool(self._assignment.tree))
+        executor = LocalExecutor(self._open_testbeds(), self, has_tree=bool(self._assignment.tree))
         for kernel in kernels.values():
             folder = shelf / kernel.hash
             if kernel.hash in arrivals or kernel.hash not in self._contents:
@@ -174,12 +175,12 @@ class Agent(Progress):
             files.publish(draft.folder, self._store.folder)
         return Repository(assignment.tree) if assignment.tree else Repository(self._store.folder, self._store)
 
-    def _open_rigs(self) -> dict[str, Rig]:
-        for name, settings in () if self._rigs else self._assignment.variants.items():
-            here = settings if self._assignment.tree else parcels.relocate(settings, self._inputs)
-            rig = Rig(here, self._repository(), self._state, self)
-            self._rigs[name] = self._stack.enter_context(contextlib.closing(rig))
-        return self._rigs
+    def _open_testbeds(self) -> dict[str, Testbed]:
+        for name, settings in () if self._testbeds else self._assignment.variants.items():
+            here = settings if self._assignment.tree else transfer.relocate(settings, self._inputs)
+            testbed = Testbed(here, self._repository(), self._state, self)
+            self._testbeds[name] = self._stack.enter_context(contextlib.closing(testbed))
+        return self._testbeds
 
     def _new_files(self) -> dict[str, bytes]:
         found = {}

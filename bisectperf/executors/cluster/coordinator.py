@@ -6,29 +6,37 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from bisectperf.contracts import Kernel, Progress
+from bisectperf.built_kernel import Kernel
 from bisectperf.errors import HostError, TransientError, UsageError
 from bisectperf.executors.base import Ledger, TrialFailed
-from bisectperf.executors.cluster import connection, parcels
-from bisectperf.executors.cluster.lab import Job, Kind, Lab, Member, Trial
-from bisectperf.executors.cluster.post import Post
-from bisectperf.executors.cluster.roster import Roster
-from bisectperf.executors.inprocess import InProcess
+from bisectperf.executors.cluster import connection, transfer
+from bisectperf.executors.cluster.admission import Roster
+from bisectperf.executors.cluster.rpc import Post
+from bisectperf.executors.cluster.workers import Job, Kind, Lab, Member, Trial
+from bisectperf.executors.local import LocalExecutor
 from bisectperf.model import Failure, Subject
 from bisectperf.planning import Plan, Request
-from bisectperf.system import files
+from bisectperf.progress import Progress
+from bisectperf.system import archive, files
 from bisectperf.system.deadline import Deadline
-from bisectperf.system.repository import Repository
-from bisectperf.trial import Rig
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
 
 _TRIES = 3  # of a worker, in a row
 _REFUTALS = 2
 
 
 class Cluster:
-    def __init__(self, rigs: Mapping[str, Rig], ledger: Ledger, repository: Repository, progress: Progress):
-        self._rigs, self._ledger, self._repository, self._progress = rigs, ledger, repository, progress
-        first = next(iter(rigs.values()))
+    def __init__(
+        self, testbeds: Mapping[str, Testbed], ledger: Ledger, repository: Repository, progress: Progress
+    ):
+        self._testbeds, self._ledger, self._repository, self._progress = (
+            testbeds,
+            ledger,
+            repository,
+            progress,
+        )
+        first = next(iter(testbeds.values()))
         self._settings = first.settings.cluster
         self._shelf = files.renew(first.state.private / "kernels")
         self._lab = Lab()
@@ -40,10 +48,15 @@ class Cluster:
         with contextlib.ExitStack() as stack:
             client = stack.enter_context(connection.connect(self._settings))
             self._post = Post(
-                client, self._lab, ledger, first.state, progress, [rig.settings for rig in rigs.values()]
+                client,
+                self._lab,
+                ledger,
+                first.state,
+                progress,
+                [testbed.settings for testbed in testbeds.values()],
             )
             stack.callback(self._post.close)
-            self._roster = Roster(self._lab, self._post, rigs, ledger.trail, repository, progress)
+            self._roster = Roster(self._lab, self._post, testbeds, ledger.trail, repository, progress)
             self._await_workers(self._settings.workers or 1)
             self._stack = stack.pop_all()
         self.slots = len(self._lab.admitted)
@@ -106,7 +119,7 @@ class Cluster:
         measuring = [trial.job for trial in self._lab.trials if trial.job]
         ready = [job for job in self._jobs if job.reuse and job not in measuring]
         ready = [job for job in ready if all(subject in self._kernels for subject in job.subjects)]
-        if len(self._ledger.trail.guests) < len(self._rigs):  # one machine chooses the guest for all
+        if len(self._ledger.trail.guests) < len(self._testbeds):  # one machine chooses the guest for all
             return [] if measuring else ready[:1]
         return ready
 
@@ -143,8 +156,8 @@ class Cluster:
             if request.subject in building or (job.reuse and request.subject in self._kernels):
                 continue
             if request.subject.image:
-                kernel = InProcess(self._rigs, self._ledger).build(request, reuse=True)
-                self._shelve(job, (kernel, parcels.pack({".": kernel.folder}, follow_links=False)))
+                kernel = LocalExecutor(self._testbeds, self._ledger).build(request, reuse=True)
+                self._shelve(job, (kernel, archive.pack({".": kernel.folder})))
                 continue
             if free := [
                 one for one in self._able("build", [request.subject]) if lab.may_start(one, "build", reserved)
@@ -158,14 +171,14 @@ class Cluster:
         def start(answer: tuple[list[str], list[str]]) -> None:
             missing, had = answer
             known = [*filter(repository.find, had)]
-            pack = parcels.pack_commits(repository, missing, known) if missing else b""
+            pack = transfer.pack_commits(repository, missing, known) if missing else b""
             order = (request, job.reuse, pack, missing)
             self._post.send(member, "build", partial(self._shelve, job), "build", *order).subject = subject
 
         if not self._settings.address:
             start(([], []))
             return
-        changes = [*subject.reverts, *self._rigs[subject.variant].builder.borrowed(subject.commit)]
+        changes = [*subject.reverts, *self._testbeds[subject.variant].builder.borrowed(subject.commit)]
         parents = [parent for commit in repository.describe(changes) for parent in commit.parents]
         needed = [*dict.fromkeys([subject.commit, *self._roster.ends, *changes, *parents])]
         self._post.send(member, "build", start, "lacks", needed).subject = subject
@@ -183,7 +196,7 @@ class Cluster:
         kernels = {subject: self._kernels[subject] for subject in job.subjects}
         lacking = {kernel.hash for kernel in kernels.values()} - member.kernels
         arrivals = {name: (self._shelf / name).read_bytes() for name in lacking}
-        timeout_s = max(self._ledger.run_timeout_s(rig.settings) for rig in self._rigs.values())
+        timeout_s = max(self._ledger.run_timeout_s(testbed.settings) for testbed in self._testbeds.values())
 
         def done(_: None) -> None:
             member.kernels |= lacking

@@ -1,0 +1,1 @@
+"""Any command that prints a number, as a benchmark."""

@@ -1,0 +1,130 @@
+"""`benchmark.kind: fio`."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import shlex
+from pathlib import Path
+
+from bisectperf.bench import uploads, variables
+from bisectperf.bench.base import BadOutput, Reading, deciding
+from bisectperf.bench.fio import checks, job_file, json_output, time_logs, totals
+from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.contracts import ANY_DEVICE
+from bisectperf.errors import CommitError
+from bisectperf.system import files
+from bisectperf.system.capture import Result
+from bisectperf.system.machine import Machine
+
+_COMMAND = "fio --output-format=json+ --eta=never"
+_PERCENTILES = "1:5:10:20:30:40:50:60:70:80:90:95:99:99.5:99.9:99.95:99.99"  # fio's default
+
+
+class FioBenchmark:
+    beyond_default_image = ""
+
+    def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
+        self._settings = settings
+        self._path = job_file.path_of(settings)
+        self._job = job_file.read_job(self._path, settings.env)
+        directory = variables.before_boot(settings.directory, settings.env, "benchmark.directory")
+        self.requirements = self._job.requirements(directory)
+        self.writes = self._job.writes()
+        self.expected_s = (io_s := self._job.expected_s()) and io_s + self._job.layout_s()
+        self.title = (
+            f"fio {settings.job.name}" if settings.job else "fio, the default job of 4 KiB random reads"
+        )
+        tool = "this fio job"
+        if "sync." in settings.metric and not any(section.syncs for section in self._job.sections):
+            tool += ", which does not write with fsync=, fdatasync= or sync_file_range=,"
+        self.metric = deciding(settings, tool, _metric_names(self._job, bool(settings.window)))
+        self._logs = time_logs.Logs(self._job, self.metric, settings.window)
+
+    def check(self) -> None:
+        settings = self._settings
+        if not self.metric.from_command:
+            checks.check_metric(self._job, self.metric.name, bool(settings.window))
+        checks.ask_fio(self._job, self._path)
+        starts_empty = not (settings.setup or settings.before_run or settings.directory)
+        checks.check_sections(self._job, self._path, starts_empty)
+
+    def inputs(self) -> dict[str, str]:
+        return {"job file": files.digest(self._job.text()), **uploads.inputs(self._settings.files)}
+
+    def describe(self) -> str:
+        return f"{_COMMAND} {shlex.quote(self._path.name)}"
+
+    def prepare(self, machine: Machine) -> dict[str, str]:
+        text = self._logs.job().text()
+        variables.on_machine(text, machine.env)  # fio expands them itself, but takes an unset one as empty
+        folders = [variables.on_machine(path, machine.env) for path in self._job.folders_to_make()]
+        named = [variables.on_machine(path, machine.env) for path in self._job.paths("filename")]
+        named += [path for path in self.requirements.devices if _is_plain_device(path) and path not in named]
+        steps = [
+            f"cat > {shlex.quote(f'{machine.files}/job.fio')}",
+            f"cd {shlex.quote(machine.scratch)}",
+            f"mkdir -p -- {shlex.join([f'{machine.files}/logs', *folders])}",
+            "fio --version",
+            # fio would make a plain file of that name, and measure the wrong thing without a word.
+            *(
+                f"([ -e {path} ] || echo {path})"
+                for path in map(shlex.quote, filter(job_file.is_device, named))
+            ),
+        ]
+        answer = machine.check(" && ".join(steps), "preparing fio", stdin=text.encode())
+        version, *missing = answer.text.splitlines() or [""]
+        if missing:
+            raise CommitError("benchmark", f"the job file names {missing[0]}, and there is no such device")
+        return {"fio": version}
+
+    def command(self, machine: Machine) -> str:
+        job, logs = shlex.quote(f"{machine.files}/job.fio"), shlex.quote(f"{machine.files}/logs")
+        place = f"cd {shlex.quote(machine.scratch)} && export {time_logs.FOLDER_VARIABLE}={logs}"
+        return f"{place} && exec {_COMMAND} {job}"
+
+    def read(self, machine: Machine, result: Result) -> Reading:
+        flows, groups = json_output.read(result.all_text)
+        whole = totals.metrics(flows, groups)
+        # With /dev/null, tail prints the names even if there is just one log.
+        script = f"cd {shlex.quote(machine.files)}/logs && {{ tail -n +1 /dev/null *.log; rm -f *.log; }}"
+        listing = machine.check(script, "fetching fio's logs").text
+        try:
+            series, windowed = self._logs.read(listing, flows)
+        except BadOutput:
+            if self._settings.window:
+                raise
+            return Reading(whole)  # the logs were only for a plot
+        if not self._settings.window:
+            return Reading(whole, series)
+        beside = {f"whole.{name}": value for name, value in whole.items()}
+        return Reading(totals.metrics(windowed, groups) | beside, series)
+
+    def cleanup(self, machine: Machine) -> str:
+        return ""
+
+
+def _is_plain_device(path: str) -> bool:
+    """In a folder such as /dev/hugepages, fio may make files."""
+    return posixpath.dirname(path) == "/dev" and path != ANY_DEVICE
+
+
+def _metric_names(job: job_file.Job, windowed: bool) -> list[str]:
+    names = ["iops", "bw"]
+    for section in job.sections:
+        group = f"group{section.group}." if job.sections[-1].group else ""
+        listed = re.findall(r"\d+(?:\.\d+)?", section.get("percentile_list") or _PERCENTILES)
+        kinds = ["clat", *(kind for kind in ("slat", "lat") if section.has(f"{kind}_percentiles"))]
+        ends = ["iops", "bw", *(f"{kind}.mean" for kind in totals.LATENCIES)]
+        # fio logs a histogram over time only for clat.
+        ends += [
+            f"{kind}.p{float(percent):g}" for kind in kinds[: 1 if windowed else 3] for percent in listed
+        ]
+        mixed = section.get("unified_rw_reporting") in ("1", "mixed") and not windowed
+        names += [f"{group}iops", f"{group}bw"]
+        names += [
+            f"{group}{side}.{end}" for side in (("mixed",) if mixed else section.directions) for end in ends
+        ]
+        if section.syncs and not mixed:
+            names += [f"{group}sync.lat.{end}" for end in ("mean", *(f"p{float(one):g}" for one in listed))]
+    return list(dict.fromkeys(names))

@@ -1,0 +1,119 @@
+"""`benchmark.kind: sysbench`."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import Path
+
+from bisectperf.bench import uploads, variables
+from bisectperf.bench.base import BadOutput, Reading, deciding
+from bisectperf.bench.sysbench import checks, text_output
+from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments, read_arguments
+from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.errors import CommitError, UsageError
+from bisectperf.requirements import Requirements
+from bisectperf.system.capture import Result
+from bisectperf.system.machine import Machine
+
+_RATES = {
+    "fileio": ("bw", "events", "iops", "read.bw", "write.bw", "read.iops", "write.iops", "fsyncs"),
+    "memory": ("bw", "events"),
+    **dict.fromkeys(("cpu", "threads", "mutex"), ("events",)),
+}
+_DATABASE = re.compile(r"oltp\w*|bulk_insert|select_random\w*|tpcc")
+
+
+class SysbenchBenchmark:
+    requirements = Requirements(programs=("sysbench",))
+    writes: tuple[str, ...] = ()
+
+    def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
+        self._settings = settings
+        args = variables.without_program(settings.args, "sysbench")
+        self._arguments = read_arguments(variables.words(args, settings.env, "benchmark.args"))
+        test = self._arguments.test
+        if test in [path.name for path in settings.files]:
+            test = f"${{BISECTPERF_FILES}}/{test}"
+            self._arguments = Arguments(test, self._arguments.options)
+        self._run = _with_window(self._arguments, settings.window)
+        self._major = 1  # of the version in the machine, once that is known
+        self._database = bool(_DATABASE.fullmatch(Path(test).stem))
+        self.title = f"sysbench {' '.join(args.split())}"
+        # `mutex` does not look at the time, and before 1.0 --events lifts its default.
+        untimed = test == "mutex" or (
+            self._arguments.number("events") and "time" not in self._arguments.options
+        )
+        self.expected_s = None if untimed else float(self._arguments.number("time") or 0) or None
+        own = test in BUILT_IN or "/" in test
+        self.beyond_default_image = (
+            "" if own else f"sysbench's script {test} (built in: {', '.join(BUILT_IN)})"
+        )
+        rates = (
+            ("transactions", "queries", "events") if self._database else ("events", "transactions", "queries")
+        )
+        percentile = self._arguments.number("percentile")
+        ends = ["mean", "min", "max", *([] if percentile == 0 else [f"p{percentile or 95}"])]
+        names = [*_RATES.get(test, rates), *(f"latency.{end}" for end in ends)]
+        self.metric = deciding(settings, f"sysbench {Path(test).name}", names)
+
+    def check(self) -> None:
+        may_have_scripts = bool(self._settings.setup or self._settings.directory)
+        checks.check(self._arguments, may_have_scripts=may_have_scripts)
+
+    def inputs(self) -> dict[str, str]:
+        return uploads.inputs(self._settings.files)
+
+    def describe(self) -> str:
+        return shlex.join(self._run.argv("run"))
+
+    def prepare(self, machine: Machine) -> dict[str, str]:
+        version = machine.check("sysbench --version", "starting sysbench").text.strip()
+        self._major = 0 if version.startswith("sysbench 0.") else 1
+        if script := self._chore("prepare", machine):
+            result = machine.run(script, timeout_s=self._settings.setup_timeout)
+            # It can print FATAL and exit with 0. A script need not have this command.
+            fatal = text_output.FATAL.search(result.all_text)
+            if (fatal or not result.ok) and "does not implement" not in result.all_text:
+                cause = "it passed benchmark.setup_timeout" if result.timed_out else result.all_text[-300:]
+                raise CommitError(
+                    "benchmark", f"sysbench's prepare failed: {fatal[0] if fatal else cause.strip()}"
+                )
+        return {"sysbench": version}
+
+    def command(self, machine: Machine) -> str:
+        return variables.script(self._run.argv("run", self._major), machine.scratch, machine.env)
+
+    def read(self, machine: Machine, result: Result) -> Reading:
+        metrics, length_s = text_output.read(result.all_text)
+        window_s = self._settings.window or 0.0
+        missed = self._run is not self._arguments and "Checkpoint report" not in result.text
+        if missed or length_s < window_s / 2:
+            raise BadOutput("sysbench ended before its --time, so the run has no window")
+        return Reading(metrics)
+
+    def cleanup(self, machine: Machine) -> str:
+        return self._chore("cleanup", machine) if self._database or self._arguments.test == "fileio" else ""
+
+    def _chore(self, command: str, machine: Machine) -> str:
+        if self._arguments.test in BUILT_IN and self._arguments.test != "fileio":
+            return ""
+        return variables.script(self._arguments.argv(command, self._major), machine.scratch, machine.env)
+
+
+def _with_window(arguments: Arguments, window_s: float | None) -> Arguments:
+    """At a checkpoint sysbench resets all its figures, so its last report covers just the window."""
+    if not window_s:
+        return arguments
+    time_s = arguments.number("time")
+    if not time_s or arguments.number("events") or arguments.test == "mutex":
+        raise UsageError("benchmark.window needs a run of sysbench that only --time ends")
+    if window_s > time_s or window_s % 1:
+        raise UsageError(
+            f"benchmark.window is {window_s:g} s; it must be whole seconds, at most --time={time_s}"
+        )
+    return (
+        arguments
+        if window_s == time_s
+        else arguments.adding("report-checkpoints", f"{time_s - window_s:.0f}")
+    )

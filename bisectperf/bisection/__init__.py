@@ -1,1 +1,0 @@
-"""The loop, and what opens a bisection for it."""

@@ -1,0 +1,1 @@
+"""Builds Linux with its own makefiles."""

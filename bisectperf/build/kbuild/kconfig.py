@@ -1,0 +1,201 @@
+"""The kernel config that every commit starts from, and what `make oldconfig` leaves of it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bisectperf.config.build import BuildSettings
+from bisectperf.config.units import resolve_path
+from bisectperf.errors import UsageError
+from bisectperf.system import files
+from bisectperf.system.arch import ARCHES, Arch
+from bisectperf.system.git.repository import Repository
+
+Options = Mapping[str, str]  # by name without CONFIG_; "n" for an option that is not set
+
+# Anything else would make two builds of the same code differ, or needs files that only a distribution has.
+_ALWAYS = {
+    "LOCALVERSION_AUTO": "n",
+    "MODULE_SIG": "n",
+    "MODULE_SIG_ALL": "n",
+    "MODULE_SIG_FORCE": "n",
+    "SECURITY_LOCKDOWN_LSM": "n",  # selects MODULE_SIG
+    "MODULE_COMPRESS": "n",
+    "MODULE_COMPRESS_NONE": "y",
+    "DEBUG_INFO_BTF": "n",
+    "WERROR": "n",
+    "SYSTEM_TRUSTED_KEYS": '""',
+    "SYSTEM_REVOCATION_KEYS": '""',
+}
+_TARGET = re.compile(
+    r"[\w.+][\w.+-]*(def|tiny|allno|allyes|allmod)config|(def|tiny|allno|allyes|allmod)config"
+)
+_LINE = re.compile(r"CONFIG_(\w+)\s*=\s*(.*)|#\s*CONFIG_(\w+) is not set")
+_NAMED_AT_MOST = 12
+# The option that each architecture sets. User-mode Linux sets X86_64 too, so it comes first.
+_ARCH_OPTIONS = {
+    **{"UML": "um", "X86_64": "x86_64", "X86_32": "i386", "PPC": "powerpc", "SUPERH": "sh"},
+    **{name.upper(): name for name in ("arm64", "arm", "riscv", "s390", "mips", "loongarch", "sparc")},
+    **{name.upper(): name for name in ("alpha", "arc", "csky", "ia64", "m68k", "parisc", "xtensa")},
+}
+# What `make savedefconfig` writes lacks that option, but has several that begin like this.
+_ARCH_PREFIXES = {
+    "x86_64": ("X86_",),
+    "arm64": ("ARM64_", "ARM_"),
+    "powerpc": ("PPC_",),
+    "riscv": ("RISCV_",),
+    "s390": ("S390_",),
+}
+
+
+@dataclass(frozen=True)
+class ConfigLayers:
+    """Layers of options; a later one wins."""
+
+    name: str
+    target: str  # a make target whose result, made anew for each commit, replaces `base`
+    base: Options
+    shipped: Options  # from kconfigs/; written for many kernel versions, as is `forced`
+    wanted: Options  # from the user's own fragments and `build.options`
+    forced: Options
+    repaired: Options = field(default_factory=dict)
+
+    def options(self, made: Options | None = None) -> Options:
+        base = made or self.base
+        # Debug information changes no code, but doubles a build's time and puts its folder into the kernel.
+        plain = {name: "n" for name in base if name.startswith("DEBUG_INFO") and base[name] == "y"}
+        plain |= {"DEBUG_INFO_NONE": "y"} if plain else {}
+        options: dict[str, str] = {}
+        for layer in (base, plain, _ALWAYS, self.shipped, self.wanted, self.forced, self.repaired):
+            for name, value in layer.items():
+                options.pop(name, None)  # within a choice the last line wins, so order matters
+                options[name] = value
+        return options
+
+    def text(self, made: Options | None = None) -> str:
+        return "".join(_line(name, value) + "\n" for name, value in self.options(made).items())
+
+    def losses(self, final: Options, defined: Callable[[], set[str]]) -> tuple[str, ...]:
+        """A sentence for each requested option that is not in the final config."""
+        asked, meant = {**self.forced, **self.wanted, **self.repaired}, self.options()
+        requested = {**self.shipped, **asked}
+        lost = {
+            name: value
+            for name, value in requested.items()
+            # Some kernels insist on what kconfigs/ leaves out to save time, which is no loss to the user.
+            if final.get(name, "n") != value and (name in asked or value != "n")
+        }
+        dropped = [
+            name
+            for name, value in self.base.items()
+            if value in ("y", "m") and final.get(name, "n") == "n" != meant[name] and name not in requested
+        ]
+        known = defined() if lost or dropped else set()
+        warnings = []
+        for name, value in lost.items():
+            if name in self.wanted and self.forced.get(name, value) != value:
+                why = f"the guest needs it to be {self.forced[name]}"
+            elif name in known:
+                why = f"its dependencies make it {final.get(name, 'n')}"
+            elif name in self.wanted:
+                why = "this kernel has no such option"
+            else:
+                continue
+            warnings.append(f"CONFIG_{name}={value} did not survive oldconfig: {why}")
+        if dropped := [f"CONFIG_{name}" for name in dropped if name in known]:
+            more = f" and {len(dropped) - _NAMED_AT_MOST} more" if len(dropped) > _NAMED_AT_MOST else ""
+            warnings.append(
+                f"From {self.name}, oldconfig dropped {', '.join(dropped[:_NAMED_AT_MOST])}{more}"
+            )
+        return tuple(warnings)
+
+
+def read_layers(settings: BuildSettings, folder: Path, forced: Options) -> ConfigLayers:
+    target, base = "", {}
+    shipped: dict[str, str] = {}
+    wanted: dict[str, str] = {}
+    if not settings.config:
+        shipped |= read(files.shipped("kconfigs") / "default.config")
+    elif _TARGET.fullmatch(settings.config) and not (folder / settings.config).is_file():
+        target = settings.config
+    else:
+        base = read(_existing(settings.config, folder, "build.config", "a make target such as defconfig"))
+    names = sorted(path.stem for path in files.shipped("kconfigs").glob("*.config"))
+    for fragment in settings.fragments:
+        if fragment in names and not (folder / fragment).is_file():
+            options = read(files.shipped("kconfigs") / f"{fragment}.config")
+            shipped |= options
+            wanted = {name: value for name, value in wanted.items() if name not in options}
+        else:
+            wanted |= read(_existing(fragment, folder, "build.fragments", f"one of {', '.join(names)}"))
+    wanted |= {name.removeprefix("CONFIG_"): _spell(value) for name, value in settings.options.items()}
+    name = Path(settings.config).name or "the default config"
+    return ConfigLayers(name, target, base, shipped, wanted, forced)
+
+
+def check_arch(recipe: ConfigLayers, arch: Arch, repository: Repository) -> None:
+    """`make oldconfig` would drop another architecture's options and build some other kernel."""
+    # A fragment may be written for several architectures, so it counts only if the base names none.
+    named = _arches_in(recipe.base) or _arches_in(recipe.wanted)
+    if recipe.target.endswith("_defconfig"):
+        listing = repository.git.run("ls-tree", "-r", "--name-only", "--full-tree", "HEAD", "arch").text
+        folders = re.findall(rf"^arch/(\w+)/configs/{re.escape(recipe.target)}$", listing, re.MULTILINE)
+        x86 = "i386" if recipe.target == "i386_defconfig" else "x86_64"
+        named = [x86 if folder == "x86" else folder for folder in folders]
+    elif not named:
+        counts = {
+            name: sum(value == "y" and option.startswith(starts) for option, value in recipe.base.items())
+            for name, starts in _ARCH_PREFIXES.items()
+        }
+        named = [] if counts[arch.name] else [name for name, count in counts.items() if count > 2]
+    if named and (arch.name not in named or named[0] == "um"):
+        other = f"Set `arch: {named[0]}`, or give" if named[0] in ARCHES else "Give"
+        raise UsageError(
+            f"the kernel config ({recipe.name}) is for {named[0]}, and the kernel is built for {arch.name}",
+            f"{other} a config for {arch.name}.",
+        )
+
+
+def _arches_in(options: Options) -> list[str]:
+    return [name for option, name in _ARCH_OPTIONS.items() if options.get(option) == "y"]
+
+
+def read(path: Path) -> dict[str, str]:
+    options = {}
+    for number, line in enumerate(files.read_text(path, "kernel config", 4 << 20).splitlines(), 1):
+        line = line.strip()
+        if match := _LINE.fullmatch(line):
+            options[match[1] or match[3]] = "n" if match[3] else match[2]
+        elif line and not line.startswith("#"):
+            raise UsageError(
+                f"{path}:{number}: not a kernel option: {line[:60]!r}", "Write it as CONFIG_NAME=value."
+            )
+    if not options:
+        raise UsageError(f"{path} sets no kernel option", "Is it the right file?")
+    return options
+
+
+def _existing(name: str, folder: Path, key: str, alternative: str) -> Path:
+    try:
+        path = resolve_path(name, folder)
+    except ValueError as error:
+        raise UsageError(f"{key}: {name}: {error}") from error
+    if not path.is_file():
+        raise UsageError(f"{key}: there is no file {path}", f"Give a file, or {alternative}.")
+    return path
+
+
+def _spell(value: str) -> str:
+    """A value from YAML as kconfig writes it."""
+    switch = {"yes": "y", "on": "y", "true": "y", "no": "n", "off": "n", "false": "n"}
+    value = switch.get(value.lower(), value)
+    if re.fullmatch(r'[ymn]|-?\d+|0x[0-9a-fA-F]+|".*"', value):
+        return value
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+
+def _line(name: str, value: str) -> str:
+    return f"# CONFIG_{name} is not set" if value == "n" else f"CONFIG_{name}={value}"

@@ -1,0 +1,45 @@
+"""A finished build, as a builder hands it to a guest."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from bisectperf.model import Subject
+
+ANY_DEVICE = "/dev/*"  # among `Requirements.devices`: it may open some whose names cannot be told beforehand
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A finished build. `folder` is what commands see as $BISECTPERF_ARTIFACTS."""
+
+    subject: Subject
+    folder: Path
+    hash: str
+    release: str = ""
+    build_id: str = ""  # in hex; a guest proves with it which kernel is running
+    warnings: tuple[str, ...] = ()
+    cached: bool = False
+    banner: str = ""  # of a ready-built image, which has no vmlinux: what `uname -v` will say
+    repairs: tuple[str, ...] = ()
+    patches_left_out: Mapping[str, str] = field(default_factory=dict)
+
+    @property
+    def image(self) -> Path:
+        return self.folder / ("Image" if (self.folder / "Image").exists() else "bzImage")
+
+    @property
+    def reads(self) -> Path:
+        """The list of the source files that went into it. Only the kernel of an end has one."""
+        return self.folder.with_name("reads")
+
+    @property
+    def config(self) -> Path:
+        return self.folder / "config"
+
+    @property
+    def modules(self) -> Path:
+        """The contents of /lib/modules. Absent if the kernel has none."""
+        return self.folder / "modules"

@@ -1,0 +1,1 @@
+"""What is gathered beside a run."""

@@ -1,0 +1,1 @@
+"""Root images and initramfs files for virtual machines."""

@@ -1,0 +1,1 @@
+"""Guests under QEMU, with KVM or emulated."""

@@ -1,0 +1,238 @@
+"""`guest.kind: qemu`: direct kernel boot on fresh disks, reached over SSH on loopback."""
+
+from __future__ import annotations
+
+import contextlib
+import shlex
+import socket
+import struct
+import subprocess
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import tenacity
+
+from bisectperf.built_kernel import Kernel
+from bisectperf.errors import BisectperfError, HostError, TransientError
+from bisectperf.guest.base import GuestContext
+from bisectperf.guest.images import initramfs
+from bisectperf.guest.images.userland import Userland
+from bisectperf.guest.qemu import pinning
+from bisectperf.guest.qemu.command_line import command_line, device_name, program
+from bisectperf.guest.vm import blank_disks, login, setup, storage
+from bisectperf.guest.vm.console import Console
+from bisectperf.model import GuestSetup
+from bisectperf.requirements import Requirements, enabled
+from bisectperf.system import error_lines, files, host, process
+from bisectperf.system.deadline import Deadline
+from bisectperf.system.machine import Machine
+from bisectperf.system.ssh import fabric_client
+
+_HARDWARE = {
+    "x86_64": "SERIAL_8250 SERIAL_8250_CONSOLE",
+    "arm64": "SERIAL_AMBA_PL011 SERIAL_AMBA_PL011_CONSOLE PCI_HOST_GENERIC",
+}
+_VIRTIO = "PCI VIRTIO_MENU VIRTIO_PCI VIRTIO_BLK VIRTIO_NET HW_RANDOM HW_RANDOM_VIRTIO"
+_KVM_SILENCE_S = 20.0
+
+
+class PortTaken(TransientError):
+    pass
+
+
+class QemuGuest:
+    boots = True
+    is_virtual = True
+    on_this_host = True
+
+    def __init__(self, context: GuestContext) -> None:
+        self._context = context
+        self._settings = context.settings
+        hardware = enabled(f"{_HARDWARE[context.arch.name]} {_VIRTIO}")
+        self.requirements = Requirements(kconfig={**setup.USER_SPACE, **hardware})
+        self._qemu = program(context.settings, context.arch)
+        self._key = fabric_client.make_key()
+        self._userland = Userland(context)
+        self._stand_ins = blank_disks.of(context.settings, context.needs)
+
+    def inputs(self) -> dict[str, str]:
+        settings = self._settings
+        host.require_programs([self._qemu])
+        pinning.check(settings.pin)
+        return {
+            "hypervisor": host.version_of(self._qemu),
+            **self._userland.inputs(),
+            **self._devices,
+        }
+
+    @cached_property
+    def _devices(self) -> dict[str, str]:
+        return storage.inputs(self._settings)
+
+    def describe(self) -> list[str]:
+        settings = self._settings
+        emulated = self._bound_to_emulate()
+        choices = {"accelerator": "tcg" if emulated else "kvm", "cpus": str(self._cpus())}
+        drives = [storage.Disk("root", "ROOT", "dropped"), storage.Disk("scratch", "SCRATCH")]
+        drives += [storage.Disk("spare", "BLANK") for _ in self._stand_ins.before]
+        drives += [storage.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
+        drives += [storage.Disk("spare", "BLANK") for _ in self._stand_ins.after]
+        argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, 2222, "KEY")
+        remark = [] if emulated else ["# with -accel tcg, if a first boot shows that KVM does not work"]
+        remark += [f"# {caveat}" for caveat in self._stand_ins.caveats]
+        return [shlex.join(pinning.wrap(argv, settings.pin, self._cpus())), *remark]
+
+    def close(self) -> None:
+        pass
+
+    def _cpus(self) -> int:
+        """One of the host's CPUs is left to QEMU's own I/O."""
+        settings = self._settings
+        host_cpus = len(settings.pin) or host.cpu_count()
+        return settings.cpus or (1 if settings.clock == "instructions" or host_cpus < 3 else 2)
+
+    def _bound_to_emulate(self) -> str:
+        if not self._context.arch.native:
+            return "the host has another architecture"
+        chosen = self._settings.clock == "instructions" or self._settings.accelerator == "tcg"
+        return "as configured" if chosen else ""
+
+    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
+        settings = self._settings
+        userland = self._userland.choose()  # first: a failure to make an image must not pass for one of KVM
+        backing = storage.automatic_backing(settings, self._context.needs)
+        cpus = self._cpus()
+        choice = GuestSetup({"accelerator": "kvm", "backing": backing, "cpus": str(cpus), **userland.choices})
+        why_not_kvm = self._why_not_kvm(kernel, choice, folder)
+        caveats = []
+        if why_not_kvm:
+            caveats.append(f"The guest is emulated ({why_not_kvm}), so its speeds are not those of hardware.")
+        if settings.clock == "instructions":
+            caveats.append(
+                "Its clock counts instructions: that shows extra work in the kernel, but not cache misses, "
+                "contention between CPUs or the speed of devices."
+            )
+        caveats += self._stand_ins.caveats
+        facts = {
+            "guest": f"QEMU, {cpus} vCPU, {settings.memory >> 20} MiB",
+            "accelerator": "tcg (emulation)" if why_not_kvm else "kvm",
+            "clock": settings.clock,
+            **storage.facts(settings, backing),
+            **userland.facts,
+        }
+        return GuestSetup(
+            {**choice.choices, "accelerator": "tcg" if why_not_kvm else "kvm"}, facts, tuple(caveats)
+        )
+
+    def _why_not_kvm(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> str:
+        """Only a boot proves KVM: /dev/kvm can open and QEMU can start, and the guest never prints a byte."""
+        if reason := self._bound_to_emulate():
+            return reason
+        try:
+            with self.boot(kernel, choice, files.renew(folder / "kvm"), silence_s=_KVM_SILENCE_S):
+                return ""
+        except TransientError:
+            raise
+        except BisectperfError as error:
+            # If emulation fails too, that raises, and the fault was not KVM's.
+            emulated = replace(choice, choices={**choice.choices, "accelerator": "tcg"})
+            with self.boot(kernel, emulated, folder):
+                pass
+            if self._settings.accelerator == "kvm":
+                raise HostError(
+                    f"KVM does not work: {error}", "`guest.accelerator: auto` emulates."
+                ) from error
+            return "KVM is not available" if isinstance(error, HostError) else "it did not boot under KVM"
+
+    @contextlib.contextmanager
+    def boot(
+        self, kernel: Kernel, choice: GuestSetup, folder: Path, silence_s: float | None = None
+    ) -> Iterator[Machine]:
+        setup.require_image(kernel)
+        with contextlib.ExitStack() as stack:
+            settings, needs = self._settings, self._context.needs
+            root, image = self._userland.root, self._userland.image(choice)
+            drives = storage.make(
+                stack,
+                settings,
+                needs,
+                choice.choices["backing"],
+                kernel=kernel,
+                root=root,
+                image=image,
+                seen=self._devices,
+            )
+            descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
+            initrd = initramfs.initramfs_for(kernel, self._context.private / "ramdisks")
+            images, key = [kernel.image, *filter(None, [initrd])], self._key.get_base64()
+            for attempt in tenacity.Retrying(
+                retry=tenacity.retry_if_exception_type(PortTaken),
+                stop=tenacity.stop_after_attempt(5),
+                reraise=True,
+            ):
+                with attempt, contextlib.ExitStack() as started:
+                    port = _free_port()
+                    argv = command_line(
+                        settings, self._context.arch, choice.choices, images, drives, port, key
+                    )
+                    argv = pinning.wrap(argv, settings.pin, int(choice.choices["cpus"]))
+                    child, console = started.enter_context(_start(argv, descriptors, folder))
+                    check_qemu = partial(_check_qemu, child, console)
+                    with login.blame("boot", console, check_qemu, _too_large(kernel, settings.memory)):
+                        way_in = partial(fabric_client.Login, "127.0.0.1", port, "root", self._key)
+                        runner = login.log_in(console, way_in, Deadline(settings.boot_timeout), silence_s)
+                    stack.push(started.pop_all())
+            stack.callback(runner.close)
+            pinning.place_vcpus(child.pid, settings.pin)
+            with login.blame("boot", console, check_qemu):
+                devices = storage.devices(drives, device_name, self._stand_ins)
+                machine = setup.set_up(runner, kernel, needs, devices, settings.sysctls)
+            with login.blame("benchmark", console, check_qemu):
+                yield machine
+
+
+@contextlib.contextmanager
+def _start(
+    argv: list[str], descriptors: list[int], folder: Path
+) -> Iterator[tuple[subprocess.Popen[bytes], Console]]:
+    (folder / "qemu-command.txt").write_text(shlex.join(argv) + "\n")
+    with process.spawn(argv, merge_stderr=True, pass_fds=descriptors) as child:
+        assert child.stdout is not None
+        console = Console(child.stdout, folder / "console.log")
+        try:
+            yield child, console
+        finally:
+            child.kill()  # its disks are thrown away, so there is nothing to shut down
+            console.wait_for_end(5)
+
+
+def _check_qemu(child: subprocess.Popen[bytes], console: Console) -> None:
+    files.require_space(files.cache_folder("disks"), 16 << 20, "the guest")
+    if console.panicked or not console.dead:
+        return
+    status, last = child.wait(), console.last_line()
+    if "host forwarding rule" in last:
+        raise PortTaken(f"QEMU found no free port: {last}")
+    if status < 0 or "terminating on signal" in last:
+        raise TransientError(f"QEMU was killed from outside (console: {console.log})", "Is memory short?")
+    if status > 0:
+        raise HostError(f"QEMU failed: {error_lines.cause_of(console.text()[-1000:])}")
+
+
+def _too_large(kernel: Kernel, memory_bytes: int) -> str:
+    """An x86 kernel without the room to unpack itself resets the machine and prints nothing."""
+    with kernel.image.open("rb") as file:
+        header = file.read(0x264).ljust(0x264, b"\0")
+    magic, address, size = struct.unpack_from("<4s82xQI", header, 0x202)  # as in the boot protocol
+    if magic != b"HdrS" or address + size <= memory_bytes:
+        return ""
+    need_mib = (address + size >> 20) + 1
+    return f"it needs {need_mib} MiB to unpack itself, and guest.memory is {memory_bytes >> 20} MiB"
+
+
+def _free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])

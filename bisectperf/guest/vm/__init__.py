@@ -1,0 +1,1 @@
+"""What the guests of all hypervisors share once they boot."""

@@ -1,0 +1,52 @@
+"""Which devices in a job file get a blank disk, since they are disks of the machine it was written for."""
+
+from __future__ import annotations
+
+import re
+import string
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from bisectperf.config.guest import GuestSettings
+from bisectperf.errors import UsageError
+from bisectperf.requirements import Requirements
+
+_DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|vd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
+_OWN_PREFIXES = {"qemu": "/dev/vd", "xen": "/dev/xvd"}
+_FIRST = 2  # the root and the scratch disk come before all others
+_ROOM = len(string.ascii_lowercase) - _FIRST - 2  # an image and the modules come last
+
+
+@dataclass(frozen=True)
+class StandIns:
+    """By their place beside `guest.disks`. A job may name those by their letters, which must not move."""
+
+    before: tuple[str, ...]  # names that this kind of guest never gives a disk
+    after: tuple[str, ...]  # names that its own disks may have
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return self.before + self.after
+
+    @property
+    def caveats(self) -> list[str]:
+        return [f"In the guest, {device} is a blank virtual disk." for device in self.all]
+
+    def placed_on(self, blanks: Sequence[str]) -> dict[str, str]:
+        """A blank disk that has one of the names already keeps it, so no link replaces another's target."""
+        free = iter(blank for blank in blanks if blank not in self.all)
+        return {device: device if device in blanks else next(free) for device in self.all}
+
+
+def of(settings: GuestSettings, needs: Requirements) -> StandIns:
+    prefix = _OWN_PREFIXES[settings.kind]
+    disks = [device for device in needs.devices if _DISK.fullmatch(device)]
+    before = [device for device in disks if not device.startswith(prefix)]
+    letters = string.ascii_lowercase[_FIRST + len(before) :][: len(settings.disks)]
+    declared = {prefix + letter for letter in letters}
+    after = [one for one in disks if one.startswith(prefix) and one.rstrip(string.digits) not in declared]
+    if (count := len(before) + len(settings.disks) + len(after)) > _ROOM:
+        raise UsageError(
+            f"the job and `guest.disks` need {count} disks, and a guest has room for {_ROOM}", "Name fewer."
+        )
+    return StandIns(tuple(before), tuple(after))

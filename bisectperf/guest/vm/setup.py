@@ -1,0 +1,141 @@
+"""What is done in any freshly booted guest before a benchmark may use it."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from bisectperf.built_kernel import Kernel
+from bisectperf.contracts import ANY_DEVICE
+from bisectperf.errors import CommitError, HostError
+from bisectperf.guest.base import variables
+from bisectperf.guest.vm import chroot
+from bisectperf.requirements import Requirements, enabled
+from bisectperf.system import archive
+from bisectperf.system.machine import Machine, Runner
+
+# What any root image needs of the kernel, with the system calls that benchmarks commonly use.
+USER_SPACE = enabled("""
+    64BIT PRINTK TTY UNIX98_PTYS MULTIUSER BINFMT_ELF BINFMT_SCRIPT PROC_FS PROC_SYSCTL SYSFS SHMEM TMPFS
+    DEVTMPFS DEVTMPFS_MOUNT BLOCK BLK_DEV EXT4_FS NET INET UNIX NETDEVICES NET_CORE FUTEX POSIX_TIMERS
+    FILE_LOCKING AIO EPOLL EVENTFD TIMERFD SIGNALFD SYSVIPC ADVISE_SYSCALLS HIGH_RES_TIMERS
+""")
+SCRATCH = "/scratch"
+_FILES = "/run/bisectperf"
+_ARTIFACTS = "/run/artifacts"
+# A guest loses timer ticks whenever its host is busy. If it counts them for time, all looks faster.
+_CHECK_CLOCK = """\
+if grep -qs jiffies /sys/devices/system/clocksource/*/current_clocksource &&
+    ! grep -q clocksource= /proc/cmdline; then
+    echo "its only clock is the timer tick, which is not fit to measure by; CONFIG_ACPI gives it others" >&2
+    exit 1
+fi"""
+_SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|usr)|/(dev|proc|sys|scratch)(/.*)?")
+
+
+@dataclass(frozen=True)
+class Devices:
+    """The guest's own names for its disks. One that it does not have is empty."""
+
+    root: str
+    scratch: str
+    stand_ins: Mapping[str, str]  # by the name in the job file
+    named: Mapping[str, str]  # those of `guest.disks`
+    image: str
+    modules: str
+
+
+def require_image(kernel: Kernel) -> None:
+    if not kernel.image.is_file():
+        raise CommitError(
+            "boot", "the build left no bzImage in $BISECTPERF_ARTIFACTS; `guest.kind: local` needs none"
+        )
+
+
+def set_up(
+    runner: Runner, kernel: Kernel, needs: Requirements, devices: Devices, sysctls: Mapping[str, str]
+) -> Machine:
+    bare = Machine(runner, SCRATCH, _FILES, "/")
+    prove_identity(bare, kernel)
+    steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {devices.scratch} {SCRATCH}"]
+    if devices.modules:
+        steps.append(f"mount -t ext4 -o ro {devices.modules} /lib/modules")
+    bound = [name for name in sorted(needs.directories) if not _SYSTEM_FOLDER.fullmatch(name)]
+    for number, directory in enumerate(bound):
+        source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)
+        steps += [f"mkdir -p {source} {target}", f"mount -o bind {source} {target}"]
+    steps += [f"tar -xf - -C {_ARTIFACTS}", _CHECK_CLOCK]
+    try:
+        bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
+        set_sysctls(bare, sysctls)
+        if devices.image:
+            chroot.mount(bare, devices.image)
+        if script := redirection(needs, devices):  # last, since it takes the names of mounted disks
+            bare.check(script, "putting blank disks in the place of the job's")
+        if devices.image:
+            chroot.enter(bare, [SCRATCH, *bound], needs.programs)
+    except CommitError as error:
+        raise CommitError("boot", str(error)) from error
+    return Machine(runner, SCRATCH, _FILES, SCRATCH, variables(_ARTIFACTS, SCRATCH, devices.named))
+
+
+def redirection(needs: Requirements, devices: Devices) -> str:
+    """The script after which no name that the job may open leads to a disk that the guest itself needs."""
+    steps = []
+    if ANY_DEVICE in needs.devices:
+        # A link to nowhere, since fio would make a plain file of a name that is missing.
+        for disk in filter(None, (devices.root, devices.scratch, devices.image, devices.modules)):
+            hide = '[ ! -e "$node" ] || ln -sf /dev/null/hidden "$node" || exit'
+            steps.append(f"for node in {disk} {disk}[0-9]*; do {hide}; done")
+    for device, blank in devices.stand_ins.items():
+        if device != blank:
+            link = shlex.quote(device)
+            steps += [
+                f"mkdir -p {shlex.quote(posixpath.dirname(device))}",
+                f"rm -f {link}",
+                f"ln -s {blank} {link}",
+            ]
+    return " && ".join(steps)
+
+
+def set_sysctls(machine: Machine, sysctls: Mapping[str, str]) -> None:
+    for name, value in sysctls.items():
+        _set_sysctl(machine, name, value)
+
+
+def _set_sysctl(machine: Machine, name: str, value: str) -> None:
+    path = "/proc/sys/" + (name if "/" in name else name.replace(".", "/"))
+    script = f"""
+        [ -f {path} ] || {{ echo "this kernel has no such sysctl" >&2; exit 1; }}
+        echo {shlex.quote(value)} > {path} || exit
+        cat {path} 2> /dev/null || :
+    """
+    held = machine.check(script, f"setting {name} to {value}").text.strip()
+    # The kernel takes any vm.nr_hugepages without an error, and reserves as many as it can.
+    if value.isdigit() and held.isdigit() and int(held) != int(value):
+        raise CommitError("boot", f"{name} was set to {value}, but the kernel made it {held}")
+
+
+def prove_identity(machine: Machine, kernel: Kernel) -> None:
+    """The release string will not do: it is the same for thousands of commits."""
+    if kernel.banner:
+        said = machine.check("uname -r; uname -v", "asking the kernel's version").text.splitlines()
+        if [line.strip() for line in said] != [kernel.release, kernel.banner[:64].strip()]:
+            raise HostError(f"the kernel that answers is {' '.join(said)}, not {kernel.subject.image}")
+        return
+    if not kernel.build_id:
+        raise HostError(
+            "the kernel has no build id, so nothing can prove that it is the one running",
+            "A build command must leave vmlinux beside bzImage in $BISECTPERF_ARTIFACTS.",
+        )
+    notes = machine.check("cat /sys/kernel/notes", "reading the kernel's build id").stdout
+    if bytes.fromhex(kernel.build_id) not in notes:
+        raise HostError(f"the kernel that answers is not the one just built (build id {kernel.build_id})")
+
+
+def _pack_artifacts(kernel: Kernel) -> bytes:
+    left_out = (f"./{kernel.image.name}", f"./{kernel.modules.name}", "./vmlinux")
+    return archive.pack({".": kernel.folder}, adjust=lambda entry: None if entry.name in left_out else entry)

@@ -1,0 +1,256 @@
+"""`guest.kind: xen`: a PV or PVH domain, started with `xl` in a dom0 that is this machine or another."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import re
+import shlex
+import string
+from collections.abc import Iterator, Mapping
+from functools import cached_property, partial
+from pathlib import Path
+
+from bisectperf.built_kernel import Kernel
+from bisectperf.config.guest import DiskSettings
+from bisectperf.config.units import size_text
+from bisectperf.errors import CommitError, HostError, TransientError, UsageError
+from bisectperf.guest import remote_cleanup
+from bisectperf.guest.base import GuestContext
+from bisectperf.guest.images import disk_files, initramfs
+from bisectperf.guest.images.userland import Userland
+from bisectperf.guest.vm import blank_disks, login, setup, storage
+from bisectperf.guest.vm.console import Console
+from bisectperf.guest.vm.storage import Disk
+from bisectperf.guest.xen import dom0
+from bisectperf.model import GuestSetup
+from bisectperf.requirements import Requirements, enabled
+from bisectperf.system import files, host, process
+from bisectperf.system.capture import Result
+from bisectperf.system.deadline import Deadline
+from bisectperf.system.machine import Machine
+from bisectperf.system.ssh import fabric_client
+from bisectperf.system.ssh.openssh import Remote, Unreachable
+
+# Until 4.11, XEN alone meant PV. Xen's loader cannot unpack bzip2 or LZO.
+_HARDWARE = "HYPERVISOR_GUEST PARAVIRT XEN XEN_BLKDEV_FRONTEND XEN_NETDEV_FRONTEND HVC_XEN KERNEL_GZIP"
+_BY_MODE = {"pv": "XEN_PV", "pvh": "PCI ACPI XEN_PVHVM XEN_PVH"}
+_UNLOADABLE = re.compile(r"xc_dom_(parse|find_loader|probe)|elf_xen|[Ii]nvalid kernel|xc_try_\w+_decode")
+_XL_TIMEOUT_S = 900.0
+
+
+class XenGuest:
+    boots = True
+    is_virtual = True
+
+    def __init__(self, context: GuestContext) -> None:
+        self._context = context
+        self._settings = settings = context.settings
+        self.requirements = Requirements(
+            {**setup.USER_SPACE, **enabled(f"{_HARDWARE} {_BY_MODE[settings.mode]}")}
+        )
+        self.on_this_host = not settings.host
+        self._key = fabric_client.make_key()
+        self._userland = Userland(context)
+        self._stand_ins = blank_disks.of(settings, context.needs)
+        self._remote = Remote(settings.host, settings.ssh_config)
+        self._dom0 = dom0.Dom0(self._remote, settings.folder)
+
+    def inputs(self) -> dict[str, str]:
+        return {**self._userland.inputs(), "hypervisor": self._hypervisor}
+
+    @cached_property
+    def _hypervisor(self) -> str:
+        remote, wishes = self._remote, self._settings.disks.values()
+        remote.connect()
+        programs = [*dom0.PROGRAMS, *(["lvcreate"] if any(disk.volume_group for disk in wishes) else [])]
+        if missing := remote.missing(programs):
+            raise UsageError(f"not installed on {remote.name}: {', '.join(missing)}", "Is it a Xen dom0?")
+        return f"Xen {remote.check('xl info xen_version', '`xl info`').strip()}"
+
+    def describe(self) -> list[str]:
+        domain = dom0.DomainResources(self._settings.folder)
+        paths = [Disk("root", f"{domain.own}/root"), Disk("scratch", f"{domain.own}/scratch")]
+        paths += [Disk("spare", "BLANK") for _ in self._stand_ins.before]
+        paths += [Disk("named", domain.blank(disk, name)[0]) for name, disk in self._settings.disks.items()]
+        paths += [Disk("spare", "BLANK") for _ in self._stand_ins.after]
+        config = self._config(domain, {"kernel": "KERNEL"}, paths, "KEY")
+        remarks = [f"# {caveat}" for caveat in self._stand_ins.caveats]
+        return [f"xl create CONFIG  # on {self._remote.name}, with:", *config.splitlines(), *remarks]
+
+    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
+        settings, userland = self._settings, self._userland.choose()
+        self._remote.connect(remote_cleanup.PATIENCE_S)
+        model = self._remote.check("sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo", "a look").strip()
+        facts = {
+            "guest": f"Xen {settings.mode.upper()}, {settings.cpus or 1} vCPU, {settings.memory >> 20} MiB",
+            "dom0": model,
+            "scratch disk": f"ext4 on a sparse file of {size_text(settings.scratch.size)} in dom0",
+            **{f"disk {name}": _describe(disk) for name, disk in settings.disks.items()},
+            **userland.facts,
+        }
+        caveats = ["Xen itself runs in QEMU, so its speeds are not those of hardware."] * ("QEMU" in model)
+        return GuestSetup(userland.choices, facts, (*caveats, *self._stand_ins.caveats))
+
+    @contextlib.contextmanager
+    def boot(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> Iterator[Machine]:
+        setup.require_image(kernel)
+        settings, remote, notes = self._settings, self._remote, self._context.notes
+        remote_cleanup.clear(notes)  # of a boot whose connection was dropped
+        remote.connect(remote_cleanup.PATIENCE_S)
+        domain = dom0.DomainResources(settings.folder)
+        cleanup = remote_cleanup.PendingCleanup(
+            domain.name, domain.removal(), settings.host, str(settings.ssh_config or "")
+        )
+        cleanup.note(notes)
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._remove, cleanup)
+            made = self._create(domain, kernel, choice, folder)
+            # Paused until the console is attached, since a domain that crashes takes its output with it.
+            script = f"xl console {domain.name} & sleep 1; xl unpause {domain.name}; wait"
+            child = stack.enter_context(remote.spawn(script))
+            stack.callback(self._remove, cleanup)  # this ends the console too, which under sudo we could not
+            assert child.stdout is not None
+            console = Console(child.stdout, folder / "console.log")
+            address = (settings.address or domain.address).partition("/")[0]
+
+            def through_dom0(host_key: str) -> fabric_client.Login:
+                dial = partial(remote.tunnel, address, 22)
+                return fabric_client.Login(address, 22, "root", self._key, host_key, dial)
+
+            with login.blame("boot", console, partial(self._check_dom0, domain, console)):
+                runner = login.log_in(console, through_dom0, Deadline(settings.boot_timeout))
+                stack.callback(runner.close)
+                devices = storage.devices(made, _device_name, self._stand_ins)
+                machine = setup.set_up(runner, kernel, self._context.needs, devices, settings.sysctls)
+            with login.blame("benchmark", console, partial(self._check_dom0, domain, console)):
+                yield machine
+
+    def close(self) -> None:
+        self._remote.close()
+
+    def _remove(self, cleanup: remote_cleanup.PendingCleanup) -> None:
+        with contextlib.suppress(Unreachable):  # the note stays, for the next boot or the next run
+            if cleanup.is_noted(self._context.notes):
+                self._remote.connect()
+                cleanup.run(self._remote, self._context.notes)
+
+    def _check_dom0(self, domain: dom0.DomainResources, console: Console) -> None:
+        script = f"df -Pk {shlex.quote(domain.own)} | tail -n 1; xl list {domain.name} 2> /dev/null || :"
+        disk, *listed = self._remote.check(script, "a look", timeout_s=120).splitlines()
+        if int(disk.split()[3]) < 16 << 10:
+            raise HostError(f"the disk of {self._settings.folder} on {self._remote.name} is full")
+        running = listed and re.search(r" [r-][b-]---- ", listed[-1])
+        if running and console.dead and not console.panicked:
+            raise Unreachable(f"the console of {domain.name} was lost")
+
+    def _create(
+        self, domain: dom0.DomainResources, kernel: Kernel, choice: GuestSetup, folder: Path
+    ) -> list[Disk]:
+        provide, name = self._dom0.provide, kernel.hash[:32]
+        images = {"kernel": provide(f"kernel-{name}", lambda _: kernel.image)}
+        if initrd := initramfs.initramfs_for(kernel, self._context.private / "ramdisks"):
+            images["ramdisk"] = provide(f"ramdisk-{files.digest_file(initrd)[:32]}", lambda _: initrd)
+        made, steps = self._disks(domain, kernel, choice)
+        steps += [] if self._settings.bridge else [domain.private_bridge()]
+        config, own = self._config(domain, images, made, self._key.get_base64()), shlex.quote(domain.own)
+        (folder / "xl.cfg").write_text(config)
+        script = "\n".join([domain.beginning(), f"cat > {own}/config", *steps])
+        self._remote.check(script, "making the guest's disks", stdin=config.encode())
+        result = self._remote.run(f"flock -o {own} xl create -q -p {own}/config", timeout_s=_XL_TIMEOUT_S)
+        if not result.ok:
+            (folder / "xl.log").write_text(result.all_text)
+            raise _refusal(result, folder / "xl.log")
+        return made
+
+    def _disks(
+        self, domain: dom0.DomainResources, kernel: Kernel, choice: GuestSetup
+    ) -> tuple[list[Disk], list[str]]:
+        """In the guest's order, with the script that makes them. No writable one serves two boots."""
+        settings, provide, root = self._settings, self._dom0.provide, self._userland.root
+        blank = DiskSettings(size=settings.scratch.size)
+        made, steps = [], []
+
+        def add(disk: Disk, recipe: tuple[str, str]) -> None:
+            made.append(Disk(disk.role, recipe[0], disk.writes, name=disk.name))
+            steps.append(recipe[1])
+
+        add(Disk("root", ""), domain.copy(provide(root.name, lambda _: root), "root"))
+        add(Disk("scratch", ""), domain.blank(blank, "scratch"))
+        steps.append(domain.with_ext4(made[-1].file))
+        for number in range(len(self._stand_ins.before)):
+            add(Disk("spare", ""), domain.blank(blank, f"spare{number}"))
+        for name, disk in settings.disks.items():
+            add(Disk("named", "", name=name), domain.blank(disk, f"disk-{name}"))
+        for number in range(len(self._stand_ins.before), len(self._stand_ins.all)):
+            add(Disk("spare", ""), domain.blank(blank, f"spare{number}"))
+        if image := self._userland.image(choice):
+            stamp = files.digest(str(image), str(image.stat().st_size), str(image.stat().st_mtime_ns))
+            add(Disk("image", ""), domain.copy(provide(f"image-{stamp[:32]}", partial(_raw, image)), "image"))
+        if kernel.modules.is_dir():
+            modules = provide(f"modules-{kernel.hash[:32]}", partial(_modules_image, kernel))
+            made.append(Disk("modules", modules, "refused"))
+        return made, steps
+
+    def _config(
+        self, domain: dom0.DomainResources, images: Mapping[str, str], made: list[Disk], key: str
+    ) -> str:
+        settings = self._settings
+        words = login.kernel_words("hvc0", _device_name(0), settings.address or domain.address, key)
+        values = {
+            "name": domain.name,
+            "type": settings.mode,
+            **images,
+            "extra": f"{words} bisectperf.stir={_device_name(0)} {settings.cmdline}".strip(),
+            "memory": settings.memory >> 20,
+            "vcpus": settings.cpus or 1,
+            **({"cpus": [str(cpu) for cpu in settings.pin[: settings.cpus or 1]]} if settings.pin else {}),
+            "disk": [
+                f"format=raw,vdev={Path(_device_name(index)).name},backendtype=phy,"
+                f"access={'ro' if disk.writes == 'refused' else 'rw'},target={disk.file}"
+                for index, disk in enumerate(made)
+            ],
+            "vif": [f"bridge={settings.bridge or domain.bridge}"],
+            **dict.fromkeys(("on_poweroff", "on_reboot", "on_crash"), "destroy"),
+        }
+        return "".join(
+            f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items()
+        )
+
+
+def _device_name(index: int) -> str:
+    return f"/dev/xvd{string.ascii_lowercase[index]}"
+
+
+def _refusal(result: Result, log: Path) -> Exception:
+    """The first error of a failed `xl create` is its cause. Those of the clean-up that follows mislead."""
+    lines = [line.strip() for line in result.all_text.splitlines() if line.strip()]
+    errors = [line for line in lines if re.search(r"error|fail|cannot|unable", line, re.IGNORECASE)] or lines
+    if result.timed_out or not errors:
+        return HostError(f"xl create {'timed out' if result.timed_out else 'failed'} (log: {log})")
+    # "Script exited with an error" is followed by what the script said.
+    first = next(line for line in errors if "child_exitstatus" not in line or line == errors[-1])
+    cause = re.sub(r"^\w+: error: (\w+\.c:\d+:\s*)?", "", first)
+    if _UNLOADABLE.search(first):
+        return CommitError("boot", f"Xen cannot load this kernel: {cause}", log)
+    kind = TransientError if "because of timeout" in cause else HostError  # a hotplug script on a busy dom0
+    return kind(f"xl create failed: {cause}", f"Its output is in {log}.")
+
+
+def _raw(image: Path, folder: Path) -> Path:
+    if not disk_files.is_qcow2(image):
+        return image
+    host.require_programs(["qemu-img"])
+    process.output(["qemu-img", "convert", "-O", "raw", image, folder / "image"], timeout_s=3600)
+    return folder / "image"
+
+
+def _modules_image(kernel: Kernel, folder: Path) -> Path:
+    return disk_files.image_of(kernel.modules, folder / "modules")
+
+
+def _describe(disk: DiskSettings) -> str:
+    if not disk.size:
+        return f"dom0's {disk.device}"
+    place = f"a volume in {disk.volume_group}" if disk.volume_group else "a sparse file in dom0"
+    return f"{size_text(disk.size)}, {place}"

@@ -1,0 +1,1 @@
+"""What is bisected, and what git knows about it."""

@@ -1,0 +1,1 @@
+"""What a report says, in blocks that any format can lay out."""

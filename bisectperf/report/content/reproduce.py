@@ -1,0 +1,111 @@
+"""What someone else needs to repeat the measurements: the config, the job files and the commands."""
+
+from __future__ import annotations
+
+import posixpath
+import shlex
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from bisectperf.journal import Trail
+from bisectperf.report import formatting, run_groups, stored_files
+from bisectperf.report.blocks import Block, Paragraph, Verbatim
+from bisectperf.report.content.compare_table import until_decided
+from bisectperf.report.redaction import Redactor
+
+# The reader's /dev/sdb is not the reporter's, and nor is the machine that answers to the name "lab".
+_CONSENTS = ("destroy", "may_destroy")
+_GUESTS_PLACE = ("host", "ssh_config", "power_cycle", "folder", "bridge", "address")
+_LEAST_RUNS, _MOST_RUNS = 5, 20
+_QUOTED_LINES_AT_MOST = 60
+
+
+def config(trail: Trail, redactor: Redactor) -> str | None:
+    """The stored config, fit to be handed on."""
+    if (text := stored_files.text(trail, trail.inputs.config if trail.inputs else "")) is None:
+        return None
+    try:
+        settings = redactor.data(_portable(yaml.safe_load(text)))
+    except yaml.YAMLError:
+        return None
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Writes a script of several lines as a person would."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def _portable(value: Any, section: str = "") -> Any:
+    if not isinstance(value, dict):
+        return value
+    dropped = _CONSENTS + (_GUESTS_PLACE if section == "guest" else ())
+    return {key: _portable(inner, key) for key, inner in value.items() if key not in dropped}
+
+
+def comparison(trail: Trail) -> list[str]:
+    """The arguments with which `compare` repeats what the report is about."""
+    principal = run_groups.principal(trail)
+    kernels = dict.fromkeys(
+        _revision(trail, side.subject.commit) or f"./{posixpath.basename(side.subject.image)}"
+        for side in principal
+    )
+    if trail.start.subjects:
+        runs = trail.invocations[-1].settings.get("compare", {}).get("runs", _LEAST_RUNS)
+    else:
+        runs = min(max(min(len(side.samples) for side in principal), _LEAST_RUNS), _MOST_RUNS)
+    decided = ["--until-decided"] if trail.start.subjects and until_decided(trail) else []
+    return [*kernels, "--runs", str(runs), *decided, *_direction(trail)]
+
+
+def _direction(trail: Trail) -> list[str]:
+    """The stored config is that of the first invocation, and the direction may have been stated since."""
+    start = trail.start
+    first = next(one for one in trail.starts if one.id == start.id)
+    said = {invocation.settings.get("benchmark", {}).get("better") for invocation in trail.invocations}
+    known = (first.better, first.assumed) == (start.better, False) and len(said) == 1
+    return [] if start.assumed or known else ["--better", start.better]
+
+
+def commands(trail: Trail) -> list[str]:
+    """For a folder with the config and its files, and $TREE as the repository."""
+    start = trail.start
+    found = [f'bisectperf compare --tree "$TREE" {shlex.join(comparison(trail))}']
+    if not start.subjects:
+        goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
+        ends = shlex.join([*goods, "--bad", _revision(trail, start.new), *_direction(trail)])
+        found.append(f'bisectperf run --tree "$TREE" {ends}')
+    return found
+
+
+def _revision(trail: Trail, commit: str) -> str:
+    """A release's tag means the same in every tree. HEAD or a branch does not."""
+    start = trail.start
+    names = start.names or {**start.also_old, start.old: start.old_name, start.new: start.new_name}
+    name = names.get(commit, "")
+    return name if formatting.is_release(name) else commit[:12]
+
+
+def blocks(trail: Trail, redactor: Redactor) -> Iterator[Block]:
+    inputs, text = trail.inputs, config(trail, redactor)
+    if not inputs or text is None:
+        if command := trail.invocations[0].command:
+            yield Verbatim((shlex.join(command),))
+        return
+    home = posixpath.dirname(inputs.config) + "/"
+    quoted = {inputs.config: text}
+    quoted |= {job: redactor.text(found) for job in inputs.jobs if (found := stored_files.text(trail, job))}
+    quoted = {name: text for name, text in quoted.items() if text.count("\n") <= _QUOTED_LINES_AT_MOST}
+    which = "this measures again" if trail.start.subjects else "the first compares, and the second bisects"
+    yield Verbatim(tuple(commands(trail)), f"With the files below, and the repository in $TREE, {which}:")
+    for name, text in quoted.items():
+        yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(home)}:")
+    if rest := [name.removeprefix(home) for name in (inputs.config, *inputs.files) if name not in quoted]:
+        yield Paragraph(f"In the report's bundle, and not shown here: {formatting.listing(rest)}.")
+    if inputs.left_out:
+        names = [posixpath.basename(name) for name in redactor.data(inputs.left_out)]
+        yield Paragraph(f"You need your own {formatting.listing(names)}.")

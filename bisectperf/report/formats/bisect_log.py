@@ -1,0 +1,59 @@
+"""The trail as `git bisect log` writes it, so that `git bisect replay` accepts it."""
+
+from __future__ import annotations
+
+from bisectperf.journal import Trail
+from bisectperf.model import Subject
+from bisectperf.report import formatting
+from bisectperf.report.content.trail_table import Row, trail_rows
+
+
+def render(trail: Trail) -> str:
+    start, terms, summary = trail.start, trail.terms, trail.summary
+    culprit = summary.culprits[0].commit if summary.culprits else ""
+
+    def comment(label: str, commit: str) -> str:
+        return f"# {label}: [{commit}] {formatting.title(trail, Subject(commit))}".rstrip()
+
+    def verdict(word: str, commit: str) -> list[str]:
+        return [comment(word, commit), f"git bisect {word} {commit}"]
+
+    arguments = [] if terms == ("good", "bad") else [f"--term-old={terms.old}", f"--term-new={terms.new}"]
+    arguments += ["--first-parent"] if start.first_parent else []
+    arguments += ["--", *start.paths] if start.paths else []
+    # With the ends on the start line, `replay` would stop there if a merge base wants testing.
+    lines = [" ".join(["git bisect start", *map(_quote, arguments)])]
+    lines += [*verdict(terms.new, start.new), *verdict(terms.old, start.old)]
+    also_old = trail.also_old
+    lines += [line for commit in also_old for line in verdict(terms.old, commit)]
+
+    # git ends on the last commit called new, once all of its parents are called old.
+    parents = trail.commits[culprit].parents[: 1 if start.first_parent else None] if culprit else ()
+    rows = [row for row in trail_rows(trail) if row.subject.plain]
+    for row in rows:
+        commit = row.subject.commit
+        if _overturned(row):
+            lines.append(f"# later evidence overturned the imported verdict on {commit}")
+        if commit in (start.old, start.new, culprit, *parents, *also_old):
+            continue
+        # Once there is a culprit, only the search knows whether a marked commit descends from it.
+        if row.skipped or (row.side and (not culprit or commit in summary.verdicts)):
+            lines += verdict(row.verdict(trail), commit)
+    for parent in parents:
+        lines += verdict(terms.old, parent) if parent not in (start.old, *also_old) else []
+    if culprit:
+        lines += verdict(terms.new, culprit) if culprit != start.new else []
+        lines.append(comment(f"first {terms.new} commit", culprit))
+        lines += [comment("another part of the change", other.commit) for other in summary.culprits[1:]]
+    elif summary.outcome == "inconclusive":
+        lines += [comment(f"possible first {terms.new} commit", left.commit) for left in summary.candidates]
+    return "".join(line + "\n" for line in lines)
+
+
+def _overturned(row: Row) -> bool:
+    return bool(row.mark and row.side and row.mark.word in ("old", "new") and row.mark.word != row.side)
+
+
+def _quote(argument: str) -> str:
+    """git's own way, which is the only one that `replay` reads."""
+    return "'" + argument.replace("'", "'\\''").replace("!", "'\\!'") + "'"

@@ -1,0 +1,179 @@
+"""A tar.gz with the reports, the evidence, and a script that repeats the comparison."""
+
+from __future__ import annotations
+
+import gzip
+import posixpath
+import re
+import shlex
+import tarfile
+from collections.abc import Iterator
+
+from bisectperf import report
+from bisectperf.journal import Trail
+from bisectperf.report import formatting, redaction, run_groups, stored_files
+from bisectperf.report.blocks import Block, Facts, Lead, Paragraph, Verbatim
+from bisectperf.report.content import answer, reproduce
+from bisectperf.report.formats import bisect_log, html
+from bisectperf.report.formats.text_layout import Page
+from bisectperf.report.plots import canvas, drawing
+from bisectperf.report.redaction import Redactor
+from bisectperf.report.run_groups import Side
+from bisectperf.system import archive
+
+_REPORTS = {
+    "report.txt": "text",
+    "report.md": "markdown",
+    "report.eml": "email",
+    "report.json": "json",
+    "samples.csv": "csv",
+}
+_RAW_LIMIT_BYTES = 48 << 20
+_LOG_TAIL_BYTES = 64 << 10
+_SCRIPT = """\
+#!/bin/sh
+# Repeats the comparison in the report. Further arguments go to `bisectperf compare`.
+set -eu
+[ $# -ge 1 ] || {{ echo "usage: $0 TREE [FLAG...]" >&2; exit 2; }}
+here=$(dirname -- "$0") tree=$1
+shift
+exec bisectperf compare -c "$here"/{config} --state "$here/state" --tree "$tree" {arguments} "$@"
+"""
+_CONTENTS = {
+    "report.html": "the report with its plots; report.txt, .md, .eml and .json say the same",
+    "samples.csv": "a row for each run",
+    "bisect.log": "for `git bisect replay`",
+    "plots/": "the plots as PNG",
+    "sides/": "the kernel's config and messages, for each side",
+    "inputs/": "the bisectperf config, and the files that it names",
+    "boots/": "raw outputs, under the names that report.json gives",
+    "builds/": "the ends of the logs of failed builds",
+}
+
+
+def render(trail: Trail, redactor: Redactor) -> bytes:
+    bundle = _Bundle(trail, redactor)
+    bundle.add_reports()
+    bundle.add_inputs()
+    principal = run_groups.principal(trail)
+    bundle.add_sides(principal)
+    bundle.add_raw(principal)
+    bundle.files["README.txt"] = (Page(79).blocks(bundle.readme()) + "\n").encode()
+    return bundle.packed()
+
+
+class _Bundle:
+    def __init__(self, trail: Trail, redactor: Redactor) -> None:
+        self._trail, self._redactor = trail, redactor
+        self.files: dict[str, bytes] = {}
+        self._programs = {"repeat.sh"}
+        self._redacted: list[str] = []
+        self._over_limit = 0
+
+    def add_reports(self) -> None:
+        trail, redactor = self._trail, self._redactor
+        self.files |= {name: report.render_redacted(kind, trail, redactor) for name, kind in _REPORTS.items()}
+        with canvas.style():
+            drawn = list(drawing.draw(trail))
+            self.files["report.html"] = html.page(trail, redactor, drawn).encode()
+            self.files |= {f"plots/{plot.name}.png": plot.png() for plot in drawn}
+        if not trail.start.subjects:
+            self.files["bisect.log"] = bisect_log.render(trail).encode(errors="replace")
+
+    def add_inputs(self) -> None:
+        inputs, config = self._trail.inputs, reproduce.config(self._trail, self._redactor)
+        if not inputs or config is None or not _is_inside(inputs.config):
+            return
+        self.files[inputs.config] = config.encode(errors="replace")
+        for name in inputs.files:
+            if (
+                self._copy(name)
+                and (path := stored_files.path(self._trail, name))
+                and path.stat().st_mode & 0o100
+            ):
+                self._programs.add(name)
+        copies = [name for name in (inputs.config, *inputs.files) if name in self.files]
+        self._redacted = [name for name in copies if redaction.WITHHELD.encode() in self.files[name]]
+        arguments = shlex.join(reproduce.comparison(self._trail))
+        script = _SCRIPT.format(config=shlex.quote(inputs.config), arguments=arguments)
+        self.files["repeat.sh"] = script.encode(errors="replace")
+
+    def add_sides(self, principal: list[Side]) -> None:
+        for number, side in enumerate(principal, 1):
+            folder = f"sides/{number}-" + re.sub(r"[^\w.=+-]+", "_", side.label, flags=re.ASCII)[-60:]
+            self._copy(side.config_file, f"{folder}/config")
+            for boot in side.boots[-1:]:
+                parts = [boot.dmesg, *(sample.dmesg for sample in side.samples if sample.boot == boot.id)]
+                if text := "".join(stored_files.text(self._trail, name) or "" for name in parts):
+                    self.files[f"{folder}/dmesg.txt"] = self._redactor.text(text).encode()
+
+    def add_raw(self, principal: list[Side]) -> None:
+        """Those of the sides come first, in case there is no room for all."""
+        for failure in self._trail.failures:
+            self._copy(failure.log, tail_bytes=_LOG_TAIL_BYTES)
+        samples = [*(sample for side in principal for sample in side.samples), *self._trail.samples]
+        names = [
+            name for sample in samples for name in (sample.output, sample.dmesg, *sample.series.values())
+        ]
+        room = _RAW_LIMIT_BYTES
+        for name in dict.fromkeys(names):
+            if not (path := stored_files.path(self._trail, name)):
+                continue
+            if (size := path.stat().st_size) > room:
+                self._over_limit += 1
+            elif self._copy(name):
+                room -= size
+
+    def _copy(self, name: str, target: str = "", tail_bytes: int = 0) -> bool:
+        path, target = stored_files.path(self._trail, name), target or name
+        if not path or not _is_inside(target) or target in self.files:
+            return False
+        data = path.read_bytes()
+        # A program would not survive an edit. Bytes that are not UTF-8 survive this one.
+        if not data.startswith(b"\x7fELF"):
+            data = self._redactor.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        self.files[target] = data[-tail_bytes:]
+        return True
+
+    def readme(self) -> Iterator[Block]:
+        inputs = self._trail.inputs
+        yield Lead(answer.headline(self._trail))
+        if inputs and "repeat.sh" in self.files:
+            yield Verbatim(("./repeat.sh /path/to/tree",), "With bisectperf installed, this measures again:")
+            yield Paragraph(
+                f"It runs the commands in {inputs.config} on your machine, so read that file first. "
+                "Keys that name another machine or allow a device to be overwritten were taken out."
+            )
+            images = [subject.image for subject in self._trail.start.subjects if subject.image]
+            if lacking := [posixpath.basename(name) for name in dict.fromkeys([*inputs.left_out, *images])]:
+                yield Paragraph(f"The bundle lacks {formatting.listing(lacking)}. Supply your own.")
+        else:
+            yield Paragraph(
+                "The state folder has no copy of the config, so there is no script to repeat this."
+            )
+        if self._redacted:
+            yield Paragraph(
+                f"Put your own secrets for {redaction.WITHHELD} in {formatting.listing(self._redacted)}."
+            )
+        present = [name for name in _CONTENTS if any(file.startswith(name) for file in self.files)]
+        yield Facts(tuple((name, _CONTENTS[name]) for name in present))
+        if self._over_limit:
+            yield Paragraph(f"There was no room for {formatting.count(self._over_limit, 'raw file')}.")
+
+    def packed(self) -> bytes:
+        """It has no owner and no time of packing, so the same journal gives the same bytes."""
+        trail = self._trail
+        about = trail.summary.culprits[0].commit if trail.summary.culprits else trail.start.id
+        top = "bisectperf-" + re.sub(r"\W", "", about)[:12]
+
+        def stamped(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+            entry.mtime = int(trail.invocations[-1].time)
+            entry.mode = 0o755 if entry.name.partition("/")[2] in self._programs else 0o644
+            return entry
+
+        contents = {f"{top}/{name}": data for name, data in sorted(self.files.items())}
+        return gzip.compress(archive.pack(contents, adjust=stamped), compresslevel=6, mtime=0)
+
+
+def _is_inside(name: str) -> bool:
+    return not name.startswith("/") and ".." not in name.split("/")

@@ -1,0 +1,56 @@
+"""A row for each sample, for a spreadsheet."""
+
+from __future__ import annotations
+
+import csv
+import io
+from typing import Any
+
+from bisectperf.journal import Trail
+from bisectperf.model import Sample
+from bisectperf.report import formatting
+from bisectperf.report.content import compare_table
+from bisectperf.report.content.trail_table import trail_rows
+from bisectperf.report.redaction import Redactor
+
+COLUMNS = (
+    *("order", "commit", "subject", "reverts", "variant", "image", "verdict", "kernel", "machine", "boot"),
+    *("purpose", "time", "seconds", "taint", "withdrawn", "value"),
+)
+
+
+def render(trail: Trail, redactor: Redactor) -> str:
+    standing = {record.order for record in trail.standing if isinstance(record, Sample)}
+    verdicts = {row.subject: row.verdict(trail) for row in trail_rows(trail)}
+    compared = {entry.row.subject: entry.verdict for entry in compare_table.entries(trail)}
+    rows = [
+        {
+            **vars(sample),
+            **vars(sample.subject),
+            "subject": known.subject if (known := trail.commits.get(sample.subject.commit)) else "",
+            "reverts": " ".join(sample.subject.reverts),
+            "verdict": verdicts.get(sample.subject, ""),
+            "comparison": compared.get(sample.subject),
+            "withdrawn": int(sample.order not in standing),
+            **{f"metrics.{name}": value for name, value in sample.metrics.items()},
+            **{f"counters.{name}": value for name, value in sample.counters.items()},
+        }
+        for sample in trail.samples
+    ]
+    columns = [*COLUMNS]
+    for prefix in ("metrics.", "counters."):
+        columns += dict.fromkeys(name for row in rows for name in row if name.startswith(prefix))
+    columns += ["comparison"] if trail.start.subjects else []
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(map(_cell, columns))
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    text = formatting.one_line(value)
+    # A spreadsheet would run it as a formula.
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

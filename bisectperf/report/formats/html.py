@@ -1,0 +1,50 @@
+"""The report as one page that needs no network: its style and its plots are inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from importlib import resources
+
+import jinja2
+from markupsafe import Markup
+
+from bisectperf.journal import Trail
+from bisectperf.report import formatting
+from bisectperf.report.blocks import Section
+from bisectperf.report.content import answer, outline
+from bisectperf.report.plots import canvas, drawing
+from bisectperf.report.plots.canvas import Plot
+from bisectperf.report.redaction import Redactor
+
+
+def render(trail: Trail, redactor: Redactor) -> str:
+    with canvas.style():
+        return page(trail, redactor, list(drawing.draw(trail)))
+
+
+def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
+    sections = outline.sections(trail, redactor)
+    place = next(index for index, section in enumerate(sections) if section.key in ("trail", "setup"))
+    sections.insert(place, Section("curves", "Inside a run", ()))
+    environment = jinja2.Environment(
+        autoescape=True,
+        finalize=lambda value: value if isinstance(value, Markup) else formatting.one_line(str(value)),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
+    return template.render(
+        headline=answer.headline(trail),
+        badge=_badge(trail),
+        sections=sections,
+        plots=[(plot, Markup(plot.svg())) for plot in drawn],
+        kind=lambda block: type(block).__name__,
+    )
+
+
+def _badge(trail: Trail) -> str:
+    summary = trail.summary
+    if summary.outcome == "found" and not trail.start.assumed:
+        return "improvement" if summary.improved else "regression"
+    return "comparison" if summary.outcome == "compared" else summary.outcome.replace("-", " ")

@@ -1,0 +1,153 @@
+"""The report for programs. docs/reports.md has the schema."""
+
+from __future__ import annotations
+
+import json
+import math
+from dataclasses import asdict
+from typing import Any
+
+from bisectperf.journal import Trail
+from bisectperf.model import Boot, Build, Culprit, CulpritInfo, Estimate, Sample
+from bisectperf.report import formatting, run_groups
+from bisectperf.report.content import (
+    answer,
+    compare_table,
+    environment,
+    metric_table,
+    reproduce,
+    system_differences,
+)
+from bisectperf.report.content.trail_table import trail_rows
+from bisectperf.report.redaction import Redactor
+
+FORMAT = 1
+
+
+def render(trail: Trail, redactor: Redactor) -> str:
+    return json.dumps(_strict(document(trail, redactor)), indent=2) + "\n"
+
+
+def _strict(value: Any) -> Any:
+    """Without what Python writes and other parsers refuse: infinity, and bytes that were not UTF-8."""
+    if isinstance(value, dict):
+        return {_strict(key): _strict(inner) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(inner) for inner in value]
+    if isinstance(value, str):
+        return value.encode(errors="replace").decode()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
+    start, summary = trail.start, trail.summary
+    found = redactor.data(system_differences.find(trail, run_groups.principal(trail)))
+    standing = {record.order for record in trail.standing if isinstance(record, Sample)}
+    return {
+        "format": FORMAT,
+        "outcome": summary.outcome,
+        "headline": answer.headline(trail),
+        "terms": trail.terms._asdict(),
+        "ends": {
+            "old": {**_commit(trail, start.old), "name": start.old_name},
+            "new": {**_commit(trail, start.new), "name": start.new_name},
+        },
+        "also_old": [{**_commit(trail, commit), "name": start.also_old[commit]} for commit in trail.also_old],
+        "metric": {
+            "name": start.metric,
+            "unit": start.unit,
+            "better": formatting.better(start),
+            "assumed": bool(start.assumed),
+        },
+        **_estimate("change", summary.change),
+        "noise": summary.noise,
+        "detectable": summary.detectable,
+        "culprits": [_culprit(trail, culprit) for culprit in summary.culprits],
+        "candidates": [
+            {**_commit(trail, left.commit), "probability": left.probability}
+            for left in (() if summary.outcome == "found" else summary.candidates)
+        ],
+        "subjects": _subjects(trail),
+        "notes": [note.replace("\n", " ") for note in summary.notes],
+        "caveats": environment.caveats(trail),
+        "environment": environment.facts(trail),
+        "differences": [asdict(difference) for difference in found.differences],
+        "repeat": reproduce.commands(trail),
+        "trail": [
+            {
+                **_commit(trail, row.subject.commit),
+                "reverts": row.subject.reverts,
+                "verdict": row.verdict(trail) or None,
+                "runs": len(row.values),
+                "median": row.median,
+                "cause": row.failure.cause if row.failure else None,
+            }
+            for row in trail_rows(trail)
+        ],
+        "builds": [_flat(build) for build in trail.builds],
+        "boots": [_flat(boot) for boot in trail.boots],
+        "samples": [{**_flat(sample), "withdrawn": sample.order not in standing} for sample in trail.samples],
+    }
+
+
+def _subjects(trail: Trail) -> list[dict[str, Any]]:
+    return [
+        {
+            **_commit(trail, entry.row.subject.commit),
+            "name": entry.name,
+            "variant": entry.row.subject.variant,
+            "image": entry.row.subject.image,
+            "runs": len(entry.row.values),
+            "median": entry.row.median,
+            "spread": entry.row.spread,
+            "baseline": entry.is_baseline,
+            **_estimate("change", entry.against.change if entry.against else None),
+            "real": entry.against.real if entry.against else None,
+            "verdict": entry.verdict,
+            "within": entry.against.within if entry.against else None,
+            "same_binary": entry.against.same_binary if entry.against else None,
+            "cause": entry.row.failure.cause if entry.row.failure else None,
+        }
+        for entry in compare_table.entries(trail)
+    ]
+
+
+def _commit(trail: Trail, commit: str) -> dict[str, str]:
+    return {"commit": commit, "subject": trail.commits[commit].subject if commit in trail.commits else ""}
+
+
+def _estimate(name: str, estimate: Estimate | None) -> dict[str, Any]:
+    return {
+        name: estimate.value if estimate else None,
+        f"{name}_interval": (estimate.low, estimate.high) if estimate else None,
+    }
+
+
+def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
+    background = trail.culprit_info.get(culprit.commit, CulpritInfo(culprit.commit))
+    figures, counters = metric_table.moved(trail, *run_groups.across(trail, culprit))
+    return {
+        **_commit(trail, culprit.commit),
+        "probability": culprit.probability,
+        **_estimate("change", culprit.change),
+        "share": culprit.share,
+        **_estimate("revert", culprit.revert),
+        "interaction": culprit.interaction,
+        "parents": [
+            {"commit": parent, **_estimate("change", change)} for parent, change in culprit.parents.items()
+        ],
+        "moved": [
+            {"name": pair.name, "before": pair.medians[0], "after": pair.medians[1], "change": pair.change}
+            for pair in (*figures, *counters)
+        ],
+        "author": trail.commits[culprit.commit].author,
+        "release": background.release or None,
+        "files": background.files,
+        "maintainers": background.maintainers,
+        "follow_ups": [{"commit": one, "subject": subject} for one, subject in background.follow_ups.items()],
+    }
+
+
+def _flat(record: Build | Boot | Sample) -> dict[str, Any]:
+    fields = dict(vars(record))
+    return {**vars(fields.pop("subject")), **fields}

@@ -1,0 +1,1 @@
+"""One bisection or comparison: opening its journal, the loop, and what the commands do to it."""

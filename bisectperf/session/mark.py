@@ -1,0 +1,73 @@
+"""The user steps in: `mark WORD REV...`."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from bisectperf.errors import UsageError
+from bisectperf.journal import State, Trail
+from bisectperf.model import Mark, Word
+from bisectperf.ranges.commit_graph import check_moved
+from bisectperf.system.git.repository import Repository
+
+_DESCRIBED_AT_MOST = 200
+
+
+def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = None) -> Mark:
+    """Works while a run is going on, which takes the mark up at its next step."""
+    with state.open() as journal:
+        trail, start = journal.trail, journal.trail.start
+        if start.subjects:
+            raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")
+        meaning = _meaning(trail, word)
+        repository = Repository(tree or Path(start.tree))
+        check_moved(
+            repository, shlex.join(["bisectperf", "mark", word, *revisions]) + f"{state.flag} --tree DIR"
+        )
+        repository.check()
+        ends: dict[str, Word] = {start.old: "old", start.new: "new"}
+        commits: list[str] = []
+        for revision in revisions:
+            if ".." in revision:
+                commits += [commit for commit in _range(repository, revision) if commit not in ends]
+                continue
+            commit = repository.resolve(revision)
+            if commit in ends and meaning not in ("unknown", ends[commit]):
+                raise UsageError(
+                    f"{revision} is the {ends[commit]} end, so it cannot be marked {word}",
+                    "For other ends, use `run --restart`.",
+                )
+            if not any(repository.is_ancestor(commit, end) for end in ends):
+                raise UsageError(f"{revision} is not in the history of {start.old_name} or {start.new_name}")
+            commits.append(commit)
+        if not commits:
+            raise UsageError(
+                f"no commit between the ends is in {' '.join(revisions)}", "A range is OLDER..NEWER."
+            )
+        record = Mark(tuple(dict.fromkeys(commits)), meaning)
+        unknown = [commit for commit in record.commits[:_DESCRIBED_AT_MOST] if commit not in trail.commits]
+        journal.append(*repository.describe(unknown), record)
+        return record
+
+
+def _meaning(trail: Trail, word: str) -> Word:
+    words: dict[str, Word] = {"old": "old", "new": "new", "skip": "skip", "unknown": "unknown"}
+    words |= {trail.terms.old: "old", trail.terms.new: "new"}
+    if trail.start.assumed and word in ("broken", "fixed"):  # the user may know what a report cannot say
+        words.setdefault(word, "old" if word == "broken" else "new")
+    if word not in words:
+        raise UsageError(f"{word!r} is not a term of this bisection", f"Use one of: {', '.join(words)}.")
+    invocation = trail.invocations[-1]
+    chosen = word in ("old", "new", "skip", "unknown", invocation.term_old, invocation.term_new)
+    if not (chosen or trail.start.assumed) and trail.summary.improved is None:
+        raise UsageError(
+            f"until the ends are measured, it is not known which of them is {word}", "Use `old` or `new`."
+        )
+    return words[word]
+
+
+def _range(repository: Repository, text: str) -> list[str]:
+    older, _, newer = text.partition("..")
+    return [row[0] for row in repository.rev_list(repository.resolve(older), repository.resolve(newer))]

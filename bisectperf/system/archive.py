@@ -1,0 +1,38 @@
+"""Makes tar archives."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import tarfile
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from bisectperf.system import process
+
+
+def pack(
+    contents: Mapping[str, Path | bytes],
+    *,
+    follow_links: bool = False,
+    adjust: Callable[[tarfile.TarInfo], tarfile.TarInfo | None] = lambda entry: entry,
+) -> bytes:
+    """In memory, and in the format that busybox reads. `adjust` may change an entry, or leave it out."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, dereference=follow_links) as tar:
+        for name, source in contents.items():
+            if isinstance(source, Path):
+                tar.add(source, name, filter=adjust)
+            elif entry := adjust(tarfile.TarInfo(name)):
+                entry.size = len(source)
+                tar.addfile(entry, io.BytesIO(source))
+    return buffer.getvalue()
+
+
+@contextlib.contextmanager
+def packed_file(folder: Path, *arguments: str) -> Iterator[Path]:
+    """In a temporary file, for what is too large for memory. Only the program keeps sparse files sparse."""
+    with tempfile.NamedTemporaryFile(prefix="bisectperf-") as file:
+        process.output(["tar", "--sparse", "-cf", file.name, "-C", folder, *arguments], timeout_s=3600)
+        yield Path(file.name)

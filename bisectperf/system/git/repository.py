@@ -1,0 +1,119 @@
+"""The user's repository. Nothing here writes to it."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from bisectperf.errors import HostError, UsageError
+from bisectperf.model import Commit
+from bisectperf.system import error_lines
+from bisectperf.system.git.command import Git
+
+_MESSAGE_LIMIT = 64 << 10
+UNSHALLOW = "This is a shallow clone. `git fetch --unshallow` brings the whole history."
+
+
+class Repository:
+    def __init__(self, path: Path, git: Git | None = None) -> None:
+        """`git` is for a repository of our own."""
+        self.git = git or Git(path, {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"})
+        self.path = path
+
+    def check(self) -> Self:
+        result = self.git.run("rev-parse", "--git-dir")
+        if not result.ok:
+            raise UsageError(
+                f"{self.path} is not a usable git repository: {error_lines.explain(result)}",
+                f"If you trust its owner: git config --global --add safe.directory {self.path}"
+                if "safe.directory" in result.all_text
+                else "Run inside the kernel tree, or name it with --tree or `tree:` in the config.",
+            )
+        return self
+
+    def git_path(self, name: str) -> Path:
+        """Where a file of the git folder is, in a bare repository or a linked worktree too."""
+        return (self.path / self.git.output("rev-parse", "--git-path", name)).resolve()
+
+    @cached_property
+    def shallow(self) -> bool:
+        return self.git.output("rev-parse", "--is-shallow-repository") == "true"
+
+    @property
+    def object_format(self) -> str:
+        return self.git.output("rev-parse", "--show-object-format")
+
+    def find(self, revision: str) -> str | None:
+        """The full id of a commit, if there is one by that name."""
+        if not revision or revision.startswith(("-", "^")) or "\0" in revision:
+            return None
+        result = self.git.run("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
+        return result.text.strip() if result.ok else None
+
+    def resolve(self, revision: str) -> str:
+        if commit := self.find(revision):
+            return commit
+        names = self.git.output("for-each-ref", "--format=%(refname:short)").splitlines()
+        near = [f"v{revision}"] if f"v{revision}" in names else difflib.get_close_matches(revision, names)
+        hints = [f"Did you mean {' or '.join(near)}?"] if near else []
+        if self.shallow:
+            hints.append(UNSHALLOW)
+        raise UsageError(
+            f"{self.path} has no commit named {revision!r}",
+            " ".join(hints) or "Check the spelling, or `git fetch --tags` if it is new.",
+        )
+
+    def is_ancestor(self, ancestor: str, commit: str) -> bool:
+        result = self.git.run("merge-base", "--is-ancestor", ancestor, commit)
+        if result.status not in (0, 1):
+            raise HostError(f"git merge-base failed in {self.path}: {error_lines.explain(result)}")
+        return result.ok
+
+    def merge_bases(self, one: str, other: str) -> list[str]:
+        return self.git.run("merge-base", "--all", one, other).text.split()
+
+    def rev_list(self, old: str, new: str, *options: str) -> list[list[str]]:
+        """The words of each line of `git rev-list old..new`. Both ends are full ids."""
+        text = self.git.output("rev-list", *options, new, f"^{old}", "--")
+        return [line.split() for line in text.splitlines()]
+
+    def tree_of(self, commit: str) -> str:
+        """As our own checkout sees it, which has no `git replace`."""
+        return self.git.output("--no-replace-objects", "rev-parse", f"{commit}^{{tree}}")
+
+    def has_file(self, commit: str, path: str) -> bool:
+        return self.git.run("cat-file", "-e", f"{commit}:{path}").ok
+
+    def read_files(self, commit: str, paths: Sequence[str]) -> dict[str, str]:
+        """Those of a few files that the commit has."""
+        names = "".join(f"{commit}:{path}\n" for path in paths).encode()
+        rest, texts = self.git.run("--no-replace-objects", "cat-file", "--batch", stdin=[names]).stdout, {}
+        for path in paths:
+            header, _, rest = rest.partition(b"\n")
+            if (size := header.rpartition(b" ")[2]).isdigit():
+                texts[path], rest = rest[: int(size)].decode("latin-1"), rest[int(size) + 1 :]
+        return texts
+
+    def describe(self, commits: Sequence[str]) -> list[Commit]:
+        described = []
+        for start in range(0, len(commits), 500):
+            result = self.git.run(
+                *("log", "--no-walk=unsorted", "--no-show-signature", "--encoding=UTF-8", "-z"),
+                "--format=%H%x00%s%x00%P%x00%an <%ae>%x00%cI%x00%B",
+                *commits[start : start + 500],
+                "--",
+            )
+            if not result.ok:
+                raise HostError(f"git log failed in {self.path}: {error_lines.explain(result)}")
+            fields = result.text.split("\0")[:-1]
+            for index in range(0, len(fields), 6):
+                commit, subject, parents, author, date, message = fields[index : index + 6]
+                described.append(
+                    Commit(
+                        commit, subject[:1000], tuple(parents.split()), author, date, message[:_MESSAGE_LIMIT]
+                    )
+                )
+        return described

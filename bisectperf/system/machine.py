@@ -1,0 +1,70 @@
+"""One interface for commands on this host and in a guest."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from bisectperf.errors import CommitError
+from bisectperf.system import error_lines, process
+from bisectperf.system.capture import Result
+
+CHORE_TIMEOUT_S = 120.0
+
+
+class Runner(Protocol):
+    def run(self, script: str, *, timeout_s: float, stdin: bytes = b"") -> Result:
+        """Run a script with `sh`. A time-out is in the result; losing the machine raises."""
+
+    def interact(self, script: str) -> int:
+        """Run a script on the user's terminal, and return its status."""
+
+
+class LocalRunner:
+    def run(self, script: str, *, timeout_s: float, stdin: bytes = b"") -> Result:
+        result = process.run(
+            ["sh", "-c", script], timeout_s=timeout_s, stdin=stdin, env=process.user_environment()
+        )
+        if not result.ok:
+            error_lines.raise_if_hosts_fault(result, "the benchmark")
+        return result
+
+    def interact(self, script: str) -> int:
+        return process.interact(["sh", "-c", script])
+
+
+@dataclass(frozen=True)
+class Machine:
+    """Where a benchmark runs: a booted guest, or this host."""
+
+    runner: Runner
+    scratch: str  # an empty folder on the disk to be measured
+    files: str  # a folder elsewhere, for job files and logs
+    home: str  # where the user's own commands start
+    env: Mapping[str, str] = field(default_factory=dict)
+
+    def run(self, script: str, *, timeout_s: float, cwd: str | None = None, stdin: bytes = b"") -> Result:
+        return self.runner.run(self._in_place(script, cwd), timeout_s=timeout_s, stdin=stdin)
+
+    def interact(self, script: str, cwd: str | None = None) -> int:
+        return self.runner.interact(self._in_place(script, cwd))
+
+    def _in_place(self, script: str, cwd: str | None) -> str:
+        exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in self.env.items())
+        return f"cd {shlex.quote(cwd or self.home)} || exit; {exports}{script}"
+
+    def check(
+        self, script: str, what: str, *, stdin: bytes = b"", timeout_s: float = CHORE_TIMEOUT_S
+    ) -> Result:
+        """Run a step that a measurement depends on."""
+        result = self.run(script, timeout_s=timeout_s, stdin=stdin)
+        if not result.ok:
+            cause = f"no answer in {timeout_s:.0f} s" if result.timed_out else error_lines.explain(result)
+            raise CommitError("benchmark", f"{what} failed: {cause}")
+        return result
+
+    def put(self, path: str, data: bytes) -> None:
+        # Through a command, since dropbear has no SFTP.
+        self.check(f"cat > {shlex.quote(path)}", f"writing {path}", stdin=data)

@@ -1,0 +1,194 @@
+"""A machine of the user's on which commands run as root: this one, or one reached as their `ssh` would.
+
+OpenSSH itself makes the connection, since nothing else reads all of ~/.ssh/config.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import socket
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from bisectperf.errors import HostError, TransientError
+from bisectperf.system import error_lines, host, process
+from bisectperf.system.capture import Result
+from bisectperf.system.deadline import Deadline
+
+# In a file, since options on the command line do not reach jump hosts. The first value of an option wins.
+_CONFIG = """\
+BatchMode yes
+StrictHostKeyChecking yes
+NoHostAuthenticationForLocalhost no
+UpdateHostKeys no
+ControlMaster no
+ControlPersist no
+ClearAllForwardings yes
+ForwardAgent no
+RemoteCommand none
+RequestTTY no
+LogLevel ERROR
+ConnectTimeout 20
+ServerAliveInterval 15
+ServerAliveCountMax 8
+Include "{user}"
+Include /etc/ssh/ssh_config
+"""
+_REFUSALS = {
+    r"IDENTIFICATION HAS CHANGED|[Hh]ost key for \S+ has changed": "a host key has changed",
+    r"Host key verification failed": "a host key is not in known_hosts",
+    r"Permission denied \(|Too many authentication failures": "the login was refused",
+    r"[Bb]ad configuration option|Bad owner or permissions": "the ssh config is not usable",
+}
+_SSH_FAILED = 255
+_ATTEMPT_S = 90.0
+_CHORE_TIMEOUT_S = 1800.0
+
+
+class Unreachable(TransientError):
+    """No answer, or the connection was dropped."""
+
+
+class Remote:
+    def __init__(self, destination: str, ssh_config: Path | None = None) -> None:
+        """An empty destination is this machine."""
+        self.destination, self.ssh_config = destination, ssh_config
+        self.name = destination or "this machine"
+        self._stack = contextlib.ExitStack()
+        self._master: subprocess.Popen[bytes] | None = None
+        self._ssh: list[str] = []
+        self._sudo: list[str] | None = None
+
+    @property
+    def dropped(self) -> bool:
+        return bool(self.destination) and (self._master is None or self._master.poll() is not None)
+
+    def connect(self, patience_s: float = 0.0) -> None:
+        """Unless connected. A refusal raises HostError at once, and silence raises Unreachable in the end."""
+        deadline = Deadline(patience_s)
+
+        def attempt() -> bool:
+            try:
+                if self.dropped:
+                    self._open()
+                self._find_way_to_root()
+            except Unreachable:
+                self.close()
+                if deadline.expired:
+                    raise
+                return False
+            return True
+
+        if not deadline.wait_for(attempt, every_s=1):
+            attempt()
+
+    def close(self) -> None:
+        self._stack.close()
+        self._master = None
+
+    def run(self, script: str, *, timeout_s: float, stdin: bytes | Path = b"") -> Result:
+        argv = self._argv(script)
+        result = process.run(argv, timeout_s=timeout_s, stdin=stdin, env=process.user_environment())
+        if self.destination and result.status == _SSH_FAILED and not result.timed_out:
+            self.close()
+            raise Unreachable(f"the connection to {self.name} was dropped")
+        return result
+
+    def check(
+        self, script: str, what: str, *, stdin: bytes | Path = b"", timeout_s: float = _CHORE_TIMEOUT_S
+    ) -> str:
+        """A chore of the machine's own, so that its failure is never a commit's fault."""
+        result = self.run(f"set -e\n{script}", timeout_s=timeout_s, stdin=stdin)
+        if result.timed_out:
+            self.close()
+            raise Unreachable(f"{what} on {self.name} did not end within {timeout_s:.0f} s")
+        if not result.ok:
+            cause = error_lines.cause_of(result.stderr.decode(errors="replace")) or error_lines.explain(
+                result
+            )
+            raise HostError(f"{what} on {self.name} failed: {cause}")
+        return result.text
+
+    def missing(self, programs: list[str]) -> list[str]:
+        script = (
+            f'for name in {shlex.join(programs)}; do command -v "$name" > /dev/null || echo "$name"; done'
+        )
+        return self.check(script, "looking for programs").split()
+
+    def spawn(self, script: str) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
+        return process.spawn(self._argv(script), env=process.user_environment(), merge_stderr=True)
+
+    def interact(self, script: str) -> int:
+        return process.interact(self._argv(script, "-t"))
+
+    @contextlib.contextmanager
+    def tunnel(self, address: str, port: int) -> Iterator[socket.socket]:
+        """A connection to a place that this machine can reach."""
+        if not self.destination:
+            with socket.create_connection((address, port), timeout=10) as direct:
+                yield direct
+            return
+        ours, theirs = socket.socketpair()
+        argv = [*self._ssh, "-W", f"{address}:{port}", "--", self.destination]
+        with ours, theirs, process.spawn(argv, env=process.user_environment(), talk=theirs.fileno()):
+            theirs.close()
+            yield ours
+
+    def _argv(self, script: str, *options: str) -> list[str]:
+        script = f'export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin" LC_ALL=C; cd /\n{script}'
+        argv = [*(self._sudo or []), "sh", "-c", script]
+        if not self.destination:
+            return argv
+        if self.dropped:
+            raise Unreachable(f"the connection to {self.name} was dropped")
+        # The command's own 255 must not pass for ssh's.
+        line = f'{shlex.join(argv)}; status=$?; exit "$((status == {_SSH_FAILED} ? 254 : status))"'
+        return [*self._ssh, *options, "--", self.destination, line]
+
+    def _open(self) -> None:
+        self.close()
+        ssh = str(host.require_programs(["ssh"])["ssh"])
+        folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="bisectperf-")))
+        (folder / "config").write_text(_CONFIG.format(user=self.ssh_config or Path.home() / ".ssh/config"))
+        shared = [ssh, "-F", str(folder / "config")]
+        (folder / "ssh").write_text(f'#!/bin/sh\nexec {shlex.join(shared)} "$@"\n')  # for a ProxyCommand
+        (folder / "ssh").chmod(0o700)
+        env = process.user_environment() | {"PATH": f"{folder}:{process.search_path()}"}
+        control = folder / "control"
+        argv = [*shared, "-S", str(control), "-o", "ControlMaster=yes", "-N", "--", self.destination]
+        master = self._stack.enter_context(process.spawn(argv, env=env, merge_stderr=True))
+        Deadline(_ATTEMPT_S).wait_for(lambda: control.exists() or master.poll() is not None, every_s=0.02)
+        if not control.exists():
+            process.stop(master)
+            raise self._explain(master.communicate()[0].decode(errors="replace"))
+        # With ProxyCommand=false, ssh cannot connect anew behind our back once the master is gone.
+        self._master, self._ssh = master, [*shared, "-S", str(control), "-o", "ProxyCommand=false"]
+
+    def _explain(self, said: str) -> HostError:
+        lines = [line.strip() for line in said.splitlines() if line.strip()]
+        for pattern, cause in _REFUSALS.items():
+            if re.search(pattern, said):
+                telling = [line for line in lines if re.search(r"key (is known )?for|denied|[Bb]ad ", line)]
+                return HostError(
+                    f"cannot log in to {self.name}: {cause}: {(telling or lines)[-1]}",
+                    f"`ssh {self.destination} true` must work without asking anything.",
+                )
+        return Unreachable(f"cannot reach {self.name}: {lines[0] if lines else 'no answer'}")
+
+    def _find_way_to_root(self) -> None:
+        if self._sudo is not None:
+            return
+        if self.check("id -u", "asking who we are", timeout_s=_ATTEMPT_S).split()[-1:] == ["0"]:
+            self._sudo = []
+            return
+        result = self.run("sudo -n true", timeout_s=_ATTEMPT_S)
+        if not result.ok:
+            raise HostError(
+                f"sudo does not work on {self.name}: {error_lines.explain(result)}",
+                "Log in as root, or let this user run commands through sudo without a password.",
+            )
+        self._sudo = ["sudo", "-n"]

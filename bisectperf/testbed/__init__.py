@@ -1,0 +1,1 @@
+"""Builds one subject, boots it and measures it."""

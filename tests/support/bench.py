@@ -1,0 +1,55 @@
+"""Measures on this host, as a bisection would, with nothing built."""
+
+from bisectperf import config
+from bisectperf.bench import BENCHMARKS
+from bisectperf.built_kernel import Kernel
+from bisectperf.guest import GUESTS, GuestContext
+from bisectperf.journal import State
+from bisectperf.model import GuestSetup, Subject
+from bisectperf.planning import Request
+from bisectperf.progress import Progress
+from bisectperf.testbed.measure import Measurement, Measurer
+
+SUBJECT = Subject("c0ffee" * 6 + "abcd")
+
+
+class Bench(Progress):
+    def __init__(self, folder):
+        folder.mkdir()
+        self.folder, self.state = folder, State(folder / "state")
+        self.state.folder.mkdir()
+        self.notes, self.samples = [], []
+
+    def note(self, text):
+        self.notes.append(text)
+
+    def write(self, name, text):
+        (self.folder / name).parent.mkdir(exist_ok=True)
+        (self.folder / name).write_text(text)
+        return self.folder / name
+
+    def text(self, stored):
+        return (self.state.folder / stored).read_text()
+
+    def series(self, sample, name):
+        header, *rows = self.text(sample.series[name]).split()
+        assert header == "time_s,value"
+        return [tuple(map(float, row.split(","))) for row in rows]
+
+    def configure(self, guest="local", **keys):
+        """All that happens before anything is built. `job` is the text of the job file."""
+        if "job" in keys:
+            keys["job"] = str(self.write("mine.fio", keys["job"]))
+        overrides = {"build.command": "true", "guest.kind": guest, "benchmark": keys}
+        settings = config.load(None, overrides, self.folder)
+        self.benchmark = BENCHMARKS[settings.benchmark.kind](settings.benchmark, self.folder)
+        context = GuestContext(settings.guest, self.folder, self.benchmark.requirements, self.state.private)
+        return Measurer(settings, self.benchmark, GUESTS["local"](context), self.state, self)
+
+    def measure(self, runs=1, **keys):
+        """The last sample of one boot."""
+        task = Measurement(
+            Request(SUBJECT, runs, "ends"), Kernel(SUBJECT, self.folder, ""), GuestSetup({}), 60
+        )
+        self.configure(**keys).measure(task, self.samples.append)
+        return self.samples[-1]
