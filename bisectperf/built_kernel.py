@@ -8,8 +8,6 @@ from pathlib import Path
 
 from bisectperf.model import Subject
 
-ANY_DEVICE = "/dev/*"  # among `Requirements.devices`: it may open some whose names cannot be told beforehand
-
 
 @dataclass(frozen=True)
 class Kernel:

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from bisectperf.model import Subject
 
-ANY_DEVICE = "/dev/*"  # among `Requirements.devices`: it may open some whose names cannot be told beforehand
-
 
 class Progress:
     """Hears what is going on. This one does nothing with it."""

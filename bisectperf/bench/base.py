@@ -48,6 +48,7 @@ class Benchmark(Protocol):
     requirements: Requirements
     metric: Metric  # the one that decides
     title: str
+    is_long: bool  # false if a run may be so short that reading the host's counters would double its cost
     beyond_default_image: str  # what it needs that a few programs of the host cannot give; or empty
     writes: tuple[str, ...]  # paths that it overwrites and that may be devices; they may hold variables
     expected_s: float | None  # how long one run should take by its own settings; None if they do not say

@@ -24,6 +24,7 @@ _PROGRESS = re.compile(rf"^progress: {_N} s, {_N} tps, lat {_N} ms", re.MULTILIN
 
 
 class PgbenchBenchmark:
+    is_long = True
     # Not among the programs to copy from the host: it needs a server, and Debian's is a Perl wrapper.
     requirements = Requirements()
     beyond_default_image = "PostgreSQL"

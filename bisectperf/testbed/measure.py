@@ -136,7 +136,7 @@ class Measurer:
                 versions = self._benchmark.prepare(machine)
                 undo += filter(None, [self._benchmark.cleanup(machine)])
                 # The host's own kernel is not on trial, and a plain command may run thousands of times.
-                counted = not (self._local and shape.kind == "command")
+                counted = self._guest.boots or self._benchmark.is_long
                 yield _Ready(
                     kernel.subject, machine, steps, Witness(machine, not self._local, counted), versions
                 )

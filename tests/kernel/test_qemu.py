@@ -118,7 +118,7 @@ def test_a_killed_qemu_is_the_hosts_fault(boot):
 
 def test_a_port_that_is_taken(boot, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as squatter:
-        ports = [guest._free_port(), squatter.getsockname()[1]]
+        ports = [qemu._free_port(), squatter.getsockname()[1]]
         monkeypatch.setattr(qemu, "_free_port", ports.pop)
         with boot() as machine:
             assert machine.run("echo here", timeout_s=60).text == "here\n"

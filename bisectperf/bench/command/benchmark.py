@@ -20,6 +20,7 @@ UNIT_SUFFIX = ".unit"
 
 
 class CommandBenchmark:
+    is_long = False
     requirements = Requirements()
     beyond_default_image = ""
     writes: tuple[str, ...] = ()

@@ -11,8 +11,8 @@ from bisectperf.bench import uploads, variables
 from bisectperf.bench.base import BadOutput, Reading, deciding
 from bisectperf.bench.fio import checks, job_file, json_output, time_logs, totals
 from bisectperf.config.benchmark import BenchmarkSettings
-from bisectperf.contracts import ANY_DEVICE
 from bisectperf.errors import CommitError
+from bisectperf.requirements import ANY_DEVICE
 from bisectperf.system import files
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
@@ -22,6 +22,7 @@ _PERCENTILES = "1:5:10:20:30:40:50:60:70:80:90:95:99:99.5:99.9:99.95:99.99"  # f
 
 
 class FioBenchmark:
+    is_long = True
     beyond_default_image = ""
 
     def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:

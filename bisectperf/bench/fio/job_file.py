@@ -14,9 +14,8 @@ from pathlib import Path
 from bisectperf.bench import variables
 from bisectperf.bench.fio import pasted_job
 from bisectperf.config.benchmark import BenchmarkSettings
-from bisectperf.contracts import ANY_DEVICE
 from bisectperf.errors import UsageError
-from bisectperf.requirements import Requirements, enabled
+from bisectperf.requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import files
 
 DIRECTIONS = ("read", "write", "trim")

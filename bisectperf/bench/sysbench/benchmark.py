@@ -25,6 +25,7 @@ _DATABASE = re.compile(r"oltp\w*|bulk_insert|select_random\w*|tpcc")
 
 
 class SysbenchBenchmark:
+    is_long = True
     requirements = Requirements(programs=("sysbench",))
     writes: tuple[str, ...] = ()
 

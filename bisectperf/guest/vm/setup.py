@@ -9,11 +9,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.contracts import ANY_DEVICE
 from bisectperf.errors import CommitError, HostError
 from bisectperf.guest.base import variables
 from bisectperf.guest.vm import chroot
-from bisectperf.requirements import Requirements, enabled
+from bisectperf.requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import archive
 from bisectperf.system.machine import Machine, Runner
 
