@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 from bisectperf.config.benchmark import BenchmarkSettings
@@ -15,6 +15,7 @@ from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 
 UNNAMED = "value"  # the metric of a command that the config gives no name
+WHOLE_RUN = "whole."  # the prefix of a metric that ignores `benchmark.window`
 SEVERAL = "the output holds the reports of several runs; give one at a time"
 
 Series = Sequence[tuple[float, float]]  # seconds since the start of the run, and a value
@@ -53,6 +54,9 @@ class Benchmark(Protocol):
     writes: tuple[str, ...]  # paths that it overwrites and that may be devices; they may hold variables
     expected_s: float | None  # how long one run should take by its own settings; None if they do not say
 
+    def metrics(self) -> Sequence[Metric]:
+        """The name, unit and direction of each metric that a run may report. `metric` is the first."""
+
     def check(self) -> None:
         """Raises UsageError for a mistake that would otherwise show only in the first run."""
 
@@ -75,19 +79,34 @@ class Benchmark(Protocol):
         """The script that undoes `prepare`, if one is needed."""
 
 
-def deciding(settings: BenchmarkSettings, tool: str, names: Sequence[str]) -> Metric:
-    """The metric that the settings ask for. `names` are those that the tool gives, the default first."""
-    if settings.metric_command and settings.metric not in names:
+def rate(name: str, unit: str) -> Metric:
+    return Metric(name, "higher", unit)
+
+
+def latency(name: str) -> Metric:
+    return Metric(name, "lower", "ns")
+
+
+def select_metric(settings: BenchmarkSettings, tool: str, offered: Sequence[Metric]) -> Metric:
+    """The metric that the settings ask for. `offered` are those that can decide, with the default first."""
+    by_name = {metric.name: metric for metric in offered}
+    if settings.metric_command and settings.metric not in by_name:
         return Metric(settings.metric or UNNAMED, settings.better or "higher", from_command=True)
-    name = settings.metric or names[0]
-    if name not in names:
-        near = "".join(f"Did you mean {one}? " for one in difflib.get_close_matches(name.lower(), names, 1))
-        raise UsageError(f"{tool} has no metric {name!r}", f"{near}It has: {', '.join(names)}.")
-    words = name.split(".")
-    if {"slat", "clat", "lat", "latency"}.intersection(words):
-        return Metric(name, settings.better or "lower", "ns")
-    unit = {"iops": "IOPS", "bw": "B/s"}.get(words[-1], f"{words[-1]}/s")
-    return Metric(name, settings.better or "higher", unit)
+    name = settings.metric or offered[0].name
+    if name not in by_name:
+        near = difflib.get_close_matches(name.lower(), by_name, 1)
+        suggestion = f"Did you mean {near[0]}? " if near else ""
+        raise UsageError(f"{tool} has no metric {name!r}", f"{suggestion}It has: {', '.join(by_name)}.")
+    return replace(by_name[name], better=settings.better or by_name[name].better)
+
+
+def selected_first(selected: Metric, metrics: Sequence[Metric]) -> list[Metric]:
+    return [selected, *(metric for metric in metrics if metric.name != selected.name)]
+
+
+def of_whole_run(metrics: Sequence[Metric]) -> list[Metric]:
+    """With `benchmark.window`, the figures of the whole run are reported too, under these names."""
+    return [replace(metric, name=WHOLE_RUN + metric.name) for metric in metrics]
 
 
 def must_agree(what: str, stated: float, implied: float, slack: float = 0.0) -> None:

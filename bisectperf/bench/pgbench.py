@@ -6,8 +6,8 @@ import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import uploads, variables
-from bisectperf.bench.base import SEVERAL, BadOutput, Reading, deciding
+from bisectperf.bench import base, uploads, variables
+from bisectperf.bench.base import SEVERAL, WHOLE_RUN, BadOutput, Metric, Reading
 from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.errors import UsageError
 from bisectperf.requirements import Requirements
@@ -21,6 +21,7 @@ _TROUBLE = re.compile(
     re.MULTILINE,
 )
 _PROGRESS = re.compile(rf"^progress: {_N} s, {_N} tps, lat {_N} ms", re.MULTILINE | re.ASCII)
+_METRICS = (base.rate("transactions", "transactions/s"), base.latency("latency.mean"))
 
 
 class PgbenchBenchmark:
@@ -35,7 +36,7 @@ class PgbenchBenchmark:
         words = _words(settings.args, settings, "benchmark.args")
         self._init = _words(settings.prepare or "", settings, "benchmark.prepare")
         self.title = shlex.join(["pgbench", *words])
-        self.metric = deciding(settings, "pgbench", ["transactions", "latency.mean"])
+        self.metric = base.select_metric(settings, "pgbench", _METRICS)
         if {"-i", "--initialize"}.intersection(words):
             raise UsageError("benchmark.args has -i", "The arguments of `pgbench -i` go into `prepare`.")
         time = re.search(r" (?:-[CdnNqrSv]*T ?|--time[= ])(\d{1,9})", self.title)
@@ -47,6 +48,11 @@ class PgbenchBenchmark:
                 raise UsageError("benchmark.window sets pgbench's progress reports", "Take -P out of `args`.")
             words = ["--progress=1", *words]
         self._argv = ["pgbench", *words]
+
+    def metrics(self) -> list[Metric]:
+        printed = [*_METRICS, base.latency("latency.stddev")]
+        reported = [*_METRICS, *base.of_whole_run(printed)] if self._settings.window else printed
+        return base.selected_first(self.metric, reported)
 
     def check(self) -> None:
         if self.expected_s and re.search(r" (?:-[CdnNqrSv]*t ?|--transactions[= ])\d", self.title):
@@ -72,7 +78,7 @@ class PgbenchBenchmark:
         whole = parse(result.all_text)
         if not self._settings.window:
             return Reading(whole)
-        beside = {f"whole.{name}": value for name, value in whole.items()}
+        beside = {WHOLE_RUN + name: value for name, value in whole.items()}
         return Reading(_within(result.all_text, self._settings.window) | beside)
 
     def cleanup(self, machine: Machine) -> str:

@@ -33,6 +33,9 @@ class CommandBenchmark:
         )
         self.title = settings.command
 
+    def metrics(self) -> list[Metric]:
+        return [self.metric]
+
     def check(self) -> None:
         for key in ("command", "metric_command"):
             if not (text := getattr(self._settings, key)):

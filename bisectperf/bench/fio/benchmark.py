@@ -7,8 +7,8 @@ import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import uploads, variables
-from bisectperf.bench.base import BadOutput, Reading, deciding
+from bisectperf.bench import base, uploads, variables
+from bisectperf.bench.base import WHOLE_RUN, BadOutput, Metric, Reading
 from bisectperf.bench.fio import checks, job_file, json_output, time_logs, totals
 from bisectperf.config.benchmark import BenchmarkSettings
 from bisectperf.errors import CommitError
@@ -39,8 +39,14 @@ class FioBenchmark:
         tool = "this fio job"
         if "sync." in settings.metric and not any(section.syncs for section in self._job.sections):
             tool += ", which does not write with fsync=, fdatasync= or sync_file_range=,"
-        self.metric = deciding(settings, tool, _metric_names(self._job, bool(settings.window)))
+        self.metric = base.select_metric(settings, tool, _metrics_of(self._job, bool(settings.window)))
         self._logs = time_logs.Logs(self._job, self.metric, settings.window)
+
+    def metrics(self) -> list[Metric]:
+        reported = _metrics_of(self._job, windowed=False)
+        if self._settings.window:
+            reported = [*_metrics_of(self._job, windowed=True), *base.of_whole_run(reported)]
+        return base.selected_first(self.metric, reported)
 
     def check(self) -> None:
         settings = self._settings
@@ -98,7 +104,7 @@ class FioBenchmark:
             return Reading(whole)  # the logs were only for a plot
         if not self._settings.window:
             return Reading(whole, series)
-        beside = {f"whole.{name}": value for name, value in whole.items()}
+        beside = {WHOLE_RUN + name: value for name, value in whole.items()}
         return Reading(totals.metrics(windowed, groups) | beside, series)
 
     def cleanup(self, machine: Machine) -> str:
@@ -110,22 +116,27 @@ def _is_plain_device(path: str) -> bool:
     return posixpath.dirname(path) == "/dev" and path != ANY_DEVICE
 
 
-def _metric_names(job: job_file.Job, windowed: bool) -> list[str]:
-    names = ["iops", "bw"]
+def _metrics_of(job: job_file.Job, windowed: bool) -> list[Metric]:
+    """All that the job can report, with the default metric first."""
+    metrics = _rates("")
     for section in job.sections:
         group = f"group{section.group}." if job.sections[-1].group else ""
         listed = re.findall(r"\d+(?:\.\d+)?", section.get("percentile_list") or _PERCENTILES)
-        kinds = ["clat", *(kind for kind in ("slat", "lat") if section.has(f"{kind}_percentiles"))]
-        ends = ["iops", "bw", *(f"{kind}.mean" for kind in totals.LATENCIES)]
-        # fio logs a histogram over time only for clat.
-        ends += [
-            f"{kind}.p{float(percent):g}" for kind in kinds[: 1 if windowed else 3] for percent in listed
-        ]
+        percentiles = [f"p{float(percent):g}" for percent in listed]
+        with_percentiles = ["clat"]
+        if not windowed:  # fio logs a histogram over time only for clat
+            with_percentiles += [kind for kind in ("slat", "lat") if section.has(f"{kind}_percentiles")]
+        latencies = [f"{kind}.mean" for kind in totals.LATENCIES]
+        latencies += [f"{kind}.{percentile}" for kind in with_percentiles for percentile in percentiles]
         mixed = section.get("unified_rw_reporting") in ("1", "mixed") and not windowed
-        names += [f"{group}iops", f"{group}bw"]
-        names += [
-            f"{group}{side}.{end}" for side in (("mixed",) if mixed else section.directions) for end in ends
-        ]
+        metrics += _rates(group)
+        for direction in ("mixed",) if mixed else section.directions:
+            metrics += _rates(f"{group}{direction}.")
+            metrics += [base.latency(f"{group}{direction}.{name}") for name in latencies]
         if section.syncs and not mixed:
-            names += [f"{group}sync.lat.{end}" for end in ("mean", *(f"p{float(one):g}" for one in listed))]
-    return list(dict.fromkeys(names))
+            metrics += [base.latency(f"{group}sync.lat.{name}") for name in ("mean", *percentiles)]
+    return list(dict.fromkeys(metrics))
+
+
+def _rates(prefix: str) -> list[Metric]:
+    return [base.rate(f"{prefix}iops", "IOPS"), base.rate(f"{prefix}bw", "B/s")]

@@ -6,8 +6,8 @@ import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import uploads, variables
-from bisectperf.bench.base import BadOutput, Reading, deciding
+from bisectperf.bench import base, uploads, variables
+from bisectperf.bench.base import BadOutput, Metric, Reading
 from bisectperf.bench.sysbench import checks, text_output
 from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments, read_arguments
 from bisectperf.config.benchmark import BenchmarkSettings
@@ -16,6 +16,15 @@ from bisectperf.requirements import Requirements
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 
+_UNITS = {
+    **dict.fromkeys(("bw", "read.bw", "write.bw"), "B/s"),
+    **dict.fromkeys(("iops", "read.iops", "write.iops"), "IOPS"),
+    "events": "events/s",
+    "fsyncs": "fsyncs/s",
+    "queries": "queries/s",
+    "transactions": "transactions/s",
+}
+# The rates that each built-in test reports, with the default metric first.
 _RATES = {
     "fileio": ("bw", "events", "iops", "read.bw", "write.bw", "read.iops", "write.iops", "fsyncs"),
     "memory": ("bw", "events"),
@@ -55,8 +64,12 @@ class SysbenchBenchmark:
         )
         percentile = self._arguments.number("percentile")
         ends = ["mean", "min", "max", *([] if percentile == 0 else [f"p{percentile or 95}"])]
-        names = [*_RATES.get(test, rates), *(f"latency.{end}" for end in ends)]
-        self.metric = deciding(settings, f"sysbench {Path(test).name}", names)
+        self._metrics = [base.rate(name, _UNITS[name]) for name in _RATES.get(test, rates)]
+        self._metrics += [base.latency(f"latency.{end}") for end in ends]
+        self.metric = base.select_metric(settings, f"sysbench {Path(test).name}", self._metrics)
+
+    def metrics(self) -> list[Metric]:
+        return base.selected_first(self.metric, self._metrics)
 
     def check(self) -> None:
         may_have_scripts = bool(self._settings.setup or self._settings.directory)
