@@ -7,20 +7,20 @@ from statistics import median
 
 import numpy as np
 
+from benchmarks.simulation.executor import SimulatedExecutor
 from benchmarks.simulation.graphs import Dag, name
-from benchmarks.simulation.lab import Lab
 from bisectperf.model import Subject
 from bisectperf.planning import Request
 
 MOST_BUILDS = 300
 
 
-def git_bisect(lab: Lab, runs: int, rng: random.Random) -> int | None:
+def git_bisect(executor: SimulatedExecutor, runs: int, rng: random.Random) -> int | None:
     """The commit that gets the blame; None if only skipped commits are left."""
-    dag = lab.world.dag
+    dag = executor.world.dag
 
     def measure(commit: int) -> float | None:
-        values = lab.measure(Request(Subject(name(commit)), runs, "git"))
+        values = executor.measure(Request(Subject(name(commit)), runs, "git"))
         return median(values) if values else None
 
     old, new = measure(dag.old), measure(dag.new)
@@ -30,7 +30,7 @@ def git_bisect(lab: Lab, runs: int, rng: random.Random) -> int | None:
     bad = dag.new
     skipped: set[int] = set()
     ranked = _by_halving(dag, np.flatnonzero(suspects).tolist())
-    while lab.builds < MOST_BUILDS:
+    while executor.builds < MOST_BUILDS:
         untested = [commit for commit in ranked if commit != bad and commit not in skipped]
         if not untested:
             return bad if len(ranked) == 1 else None

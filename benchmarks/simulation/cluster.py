@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from benchmarks.simulation.lab import Lab, Machine
+from benchmarks.simulation.executor import Machine, SimulatedExecutor
 from bisectperf.model import Summary
 from bisectperf.planning import Planner, Request
 
@@ -21,8 +21,8 @@ class _Job:
 
 
 class Cluster:
-    def __init__(self, lab: Lab, machines: Sequence[Machine]) -> None:
-        self.lab = lab
+    def __init__(self, executor: SimulatedExecutor, machines: Sequence[Machine]) -> None:
+        self.executor = executor
         self.machines = machines
         self.clock_s = 0.0
         self._jobs: dict[int, _Job] = {}  # by machine
@@ -36,7 +36,7 @@ class Cluster:
         """Hand out plans until all machines are busy, or the planner has none."""
         while True:
             pending = [request for job in self._jobs.values() for request in job.requests]
-            plan = planner.plan(self.lab.evidence(pending))
+            plan = planner.plan(self.executor.evidence(pending))
             for place, job in list(self._jobs.items()):
                 if all(request in plan.useless for request in job.requests):
                     del self._jobs[place]
@@ -44,10 +44,10 @@ class Cluster:
                 if plan.summary.outcome == "unfinished" and not self._jobs:
                     raise ValueError("the planner waits, but nothing is pending")
                 return plan.summary
-            if self.lab.unusable.intersection(request.subject for request in plan.requests):
+            if self.executor.unusable.intersection(request.subject for request in plan.requests):
                 raise ValueError("the planner asks for a subject that is known to be unusable")
             place = min(set(range(len(self.machines))) - self._jobs.keys())
-            steps = self.lab.carry_out(plan.requests, self.machines[place])
+            steps = self.executor.carry_out(plan.requests, self.machines[place])
             self._jobs[place] = _Job(plan.requests, steps, self.clock_s)
             if len(self._jobs) == len(self.machines):
                 return plan.summary

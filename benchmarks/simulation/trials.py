@@ -10,8 +10,8 @@ from typing import Literal
 
 from benchmarks.simulation.baseline import git_bisect
 from benchmarks.simulation.cluster import Cluster
+from benchmarks.simulation.executor import Machine, SimulatedExecutor
 from benchmarks.simulation.graphs import Dag, number
-from benchmarks.simulation.lab import Lab, Machine
 from benchmarks.simulation.worlds import SCENARIOS, draw_world
 from bisectperf.model import Summary
 from bisectperf.planning import Goal
@@ -32,47 +32,47 @@ class Trial:
 
 
 def try_search(scenario: str, dag: Dag, seed: int) -> Trial:
-    lab = Lab(draw_world(scenario, dag, seed), SCENARIOS[scenario].costs)
+    executor = SimulatedExecutor(draw_world(scenario, dag, seed), SCENARIOS[scenario].costs)
     start = time.process_time()
-    summary = lab.finish(Search(dag.history, Goal(better=SCENARIOS[scenario].better, seed=seed)))
-    return _score_summary(lab, summary, start)
+    summary = executor.finish(Search(dag.history, Goal(better=SCENARIOS[scenario].better, seed=seed)))
+    return _score_summary(executor, summary, start)
 
 
 def try_cluster(scenario: str, dag: Dag, seed: int, speeds: Sequence[float]) -> Trial:
     """The search with one machine for each speed. Each machine has its own noise."""
     case = SCENARIOS[scenario]
-    lab = Lab(draw_world(scenario, dag, seed), case.costs)
+    executor = SimulatedExecutor(draw_world(scenario, dag, seed), case.costs)
     machines = [
         Machine(f"machine {place}", case.host(random.Random(f"host/{scenario}/{seed}/{place}")), speed)
         for place, speed in enumerate(speeds)
     ]
-    cluster, start = Cluster(lab, machines), time.process_time()
+    cluster, start = Cluster(executor, machines), time.process_time()
     summary = cluster.finish(Search(dag.history, Goal(better=case.better, seed=seed, slots=len(speeds))))
-    return replace(_score_summary(lab, summary, start), cost=cluster.clock_s / case.costs.run_s)
+    return replace(_score_summary(executor, summary, start), cost=cluster.clock_s / case.costs.run_s)
 
 
 def try_git(scenario: str, dag: Dag, seed: int, runs: int) -> Trial:
-    lab = Lab(draw_world(scenario, dag, seed), SCENARIOS[scenario].costs)
+    executor = SimulatedExecutor(draw_world(scenario, dag, seed), SCENARIOS[scenario].costs)
     start = time.process_time()
-    blamed = git_bisect(lab, runs, random.Random(seed))
-    return _score(lab, set() if blamed is None else {blamed}, blamed is not None, start)
+    blamed = git_bisect(executor, runs, random.Random(seed))
+    return _score(executor, set() if blamed is None else {blamed}, blamed is not None, start)
 
 
-def _score_summary(lab: Lab, summary: Summary, start: float) -> Trial:
+def _score_summary(executor: SimulatedExecutor, summary: Summary, start: float) -> Trial:
     blamed = {number(culprit.commit) for culprit in summary.culprits}
-    return _score(lab, blamed, summary.outcome != "inconclusive", start)
+    return _score(executor, blamed, summary.outcome != "inconclusive", start)
 
 
-def _score(lab: Lab, blamed: set[int], answered: bool, start: float) -> Trial:
-    culprits = set(lab.world.effects)
+def _score(executor: SimulatedExecutor, blamed: set[int], answered: bool, start: float) -> Trial:
+    culprits = set(executor.world.effects)
     return Trial(
         verdict="wrong" if blamed - culprits else "right" if answered and blamed == culprits else "unsure",
         blamed=len(blamed),
         innocent=len(blamed - culprits),
         overlooked=answered and bool(culprits) and not blamed,
-        builds=lab.builds,
-        kernels=len({sample.kernel for sample in lab.samples}),
-        runs=len(lab.samples),
-        cost=lab.spent_s / lab.costs.run_s,
+        builds=executor.builds,
+        kernels=len({sample.kernel for sample in executor.samples}),
+        runs=len(executor.samples),
+        cost=executor.spent_s / executor.costs.run_s,
         cpu_s=time.process_time() - start,
     )

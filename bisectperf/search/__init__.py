@@ -1,6 +1,6 @@
 """What to measure next, and what the measurements mean. No I/O. docs/search.md explains the method."""
 
-from bisectperf.search.judge import Judge
-from bisectperf.search.planner import Search
+from bisectperf.search.planners.bisect import Search
+from bisectperf.search.planners.step import StepPlanner
 
-__all__ = ["Judge", "Search"]
+__all__ = ["Search", "StepPlanner"]

@@ -36,7 +36,7 @@ def step(
 ) -> tuple[Literal["old", "new", "skip", "abort"], Trail]:
     """Judge the commit that `git bisect` has checked out. `run` can take the journal over at any time."""
     with _open(state, order, listener or Listener()) as (loop, _):
-        from bisectperf.search import Judge
+        from bisectperf.search import StepPlanner
 
         repository, trail = loop.repository, loop.trail
         commit = repository.find("BISECT_HEAD") or repository.resolve("HEAD")
@@ -48,7 +48,7 @@ def step(
             outcome = summary.outcome if summary.outcome == "no-difference" else "unfinished"
             return replace(summary, outcome=outcome, verdicts={**trail.summary.verdicts, **summary.verdicts})
 
-        judge = Judge(trail.start.old, trail.start.new, commit, goal_of(loop.settings, trail.start))
+        judge = StepPlanner(trail.start.old, trail.start.new, commit, goal_of(loop.settings, trail.start))
         summary = loop.run(judge, publish)
         if summary.outcome == "found":
             return summary.verdicts[commit], trail

@@ -57,9 +57,9 @@ def compare(state: State, order: RunRequest, listener: Listener | None = None) -
         failed = tuple(failure.subject for failure in opening.continued.failures) if opening.continued else ()
         loop = opening.begin(start, testbeds, [FailuresWithdrawn(failed, "tried again")] if failed else [])
 
-        from bisectperf.search.side_by_side import SideBySide
+        from bisectperf.search.planners.compare import ComparePlanner
 
-        planner = SideBySide(
+        planner = ComparePlanner(
             subjects,
             settings.compare.runs,
             settings.search.min_change,

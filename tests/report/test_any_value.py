@@ -14,7 +14,7 @@ from bisectperf.journal import Trail
 from bisectperf.planning import Evidence
 from bisectperf.report import averages
 from bisectperf.report.formats import text
-from bisectperf.search.side_by_side import SideBySide
+from bisectperf.search.planners.compare import SideBySide
 from tests.support.journals import Story
 from tests.support.repos import line
 

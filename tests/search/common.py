@@ -6,8 +6,8 @@ import random
 from typing import Any
 
 from benchmarks.simulation import hosts
+from benchmarks.simulation.executor import SimulatedExecutor
 from benchmarks.simulation.graphs import Dag, name, number
-from benchmarks.simulation.lab import Lab
 from benchmarks.simulation.worlds import World
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Goal, Plan
@@ -17,24 +17,24 @@ from bisectperf.search import Search
 DIAMOND = Dag([[], [0], [1], [2], [0], [4], [5], [3, 6], [7], [8]], outside=1)
 
 
-def lab_for(dag: Dag, effects: dict[int, float], noise: float = 0.01, **world: Any) -> Lab:
-    return Lab(World(dag, effects, hosts.steady(noise)(random.Random(1)), **world))
+def lab_for(dag: Dag, effects: dict[int, float], noise: float = 0.01, **world: Any) -> SimulatedExecutor:
+    return SimulatedExecutor(World(dag, effects, hosts.steady(noise)(random.Random(1)), **world))
 
 
-def shaped(dag: Dag, levels: dict[int, float]) -> Lab:
+def shaped(dag: Dag, levels: dict[int, float]) -> SimulatedExecutor:
     """A world given commit by commit, as factors. Reverts do not apply."""
     return lab_for(dag, {}, offsets=levels, reverts_apply=0)
 
 
-def search(lab: Lab, **goal: Any) -> Summary:
-    return lab.finish(Search(lab.world.dag.history, Goal(**goal)))
+def search(executor: SimulatedExecutor, **goal: Any) -> Summary:
+    return executor.finish(Search(executor.world.dag.history, Goal(**goal)))
 
 
-def after_the_ends(lab: Lab, planner: Search) -> Plan:
+def after_the_ends(executor: SimulatedExecutor, planner: Search) -> Plan:
     """Measures the ends, and gives the first plan of the hunt."""
-    while (plan := planner.plan(lab.evidence())).summary.phase == "ends":
+    while (plan := planner.plan(executor.evidence())).summary.phase == "ends":
         for request in plan.requests:
-            lab.measure(request)
+            executor.measure(request)
     return plan
 
 

@@ -57,6 +57,6 @@ def test_only_the_failed_commits_are_named(
 
 
 def test_the_limit_on_culprits_is_raised() -> None:
-    lab = lab_for(line(200), {30: 0.8, 150: 0.8})
-    assert told(search(lab, max_culprits=1), "`bisectperf resume --set search.max_culprits=3`")
-    assert len(search(lab, max_culprits=3).culprits) == 2
+    executor = lab_for(line(200), {30: 0.8, 150: 0.8})
+    assert told(search(executor, max_culprits=1), "`bisectperf resume --set search.max_culprits=3`")
+    assert len(search(executor, max_culprits=3).culprits) == 2

@@ -25,8 +25,8 @@ def test_a_merge_at_the_new_end() -> None:
 
 
 def test_figures_of_a_culprit() -> None:
-    lab = lab_for(line(30), {12: 0.75})
-    summary = search(lab)
+    executor = lab_for(line(30), {12: 0.75})
+    summary = search(executor)
     (culprit,) = summary.culprits
     assert culprit.probability >= 0.99
     assert culprit.change.low < -0.25 < culprit.change.high < -0.2
@@ -35,17 +35,17 @@ def test_figures_of_a_culprit() -> None:
     assert (culprit.share, culprit.interaction, summary.improved) == (1, False, False)
     assert summary.noise == pytest.approx(0.01, rel=0.5)
     assert summary.candidates == ()
-    fresh = [sample.subject for sample in lab.samples if sample.purpose == "confirm"]
+    fresh = [sample.subject for sample in executor.samples if sample.purpose == "confirm"]
     assert fresh.count(subject(12)) >= 3 <= fresh.count(subject(11))
 
 
 def test_verdicts_follow_the_largest_culprit() -> None:
     dag = kernel_like(80, seed=1)
-    lab = lab_for(dag, {20: 0.9, 50: 0.7})
-    summary = search(lab)
+    executor = lab_for(dag, {20: 0.9, 50: 0.7})
+    summary = search(executor)
     assert blamed(summary) == [50, 20]
     assert [culprit.share for culprit in summary.culprits] == pytest.approx([0.77, 0.23], abs=0.05)
-    assert set(summary.verdicts) == {sample.subject.commit for sample in lab.samples}
+    assert set(summary.verdicts) == {sample.subject.commit for sample in executor.samples}
     for commit, side in summary.verdicts.items():
         assert (side == "new") == dag.descendants(50)[number(commit)]
 
@@ -60,11 +60,11 @@ def test_several_culprits(effects: dict[int, float]) -> None:
 
 
 def test_a_culprit_is_announced_before_the_search_ends() -> None:
-    lab = lab_for(line(200), {30: 0.8, 150: 0.8})
-    planner = Search(lab.world.dag.history, Goal())
-    while not (plan := planner.plan(lab.evidence())).summary.culprits:
+    executor = lab_for(line(200), {30: 0.8, 150: 0.8})
+    planner = Search(executor.world.dag.history, Goal())
+    while not (plan := planner.plan(executor.evidence())).summary.culprits:
         for request in plan.requests:
-            lab.measure(request)
+            executor.measure(request)
     assert plan.requests
     assert (plan.summary.outcome, len(plan.summary.culprits)) == ("unfinished", 1)
 
@@ -97,21 +97,27 @@ def test_same_patch_on_two_branches_does_not_blame_their_merge() -> None:
 
 
 def test_without_a_revert_other_builds_bear_witness() -> None:
-    lab = lab_for(line(30), {12: 0.8}, reverts_apply=0)
-    summary = search(lab)
+    executor = lab_for(line(30), {12: 0.8}, reverts_apply=0)
+    summary = search(executor)
     assert blamed(summary) == [12]
     assert summary.culprits[0].revert is None
-    assert Subject(name(30), reverts=(name(12),)) in lab.unusable
-    assert {subject(13), subject(14)} <= set(lab.built)
+    assert Subject(name(30), reverts=(name(12),)) in executor.unusable
+    assert {subject(13), subject(14)} <= set(executor.built)
     assert told(summary, short(12), "could not be reverted")
 
 
 def test_witnesses_have_other_kernels_than_the_suspect() -> None:
-    lab = lab_for(line(30), {12: 0.8}, reverts_apply=0)
-    lab.built.update({subject(commit): "same" for commit in (12, 13, 14)})
-    assert blamed(search(lab)) == [12]
+    executor = lab_for(line(30), {12: 0.8}, reverts_apply=0)
+    executor.built.update({subject(commit): "same" for commit in (12, 13, 14)})
+    assert blamed(search(executor)) == [12]
     assert (
-        len({lab.built[sample.subject] for sample in lab.samples if 12 < number(sample.subject.commit) < 22})
+        len(
+            {
+                executor.built[sample.subject]
+                for sample in executor.samples
+                if 12 < number(sample.subject.commit) < 22
+            }
+        )
         >= 2
     )
 
@@ -141,11 +147,11 @@ STABLE = Dag([[], [], [0], *([commit] for commit in range(2, 20))], outside=2)
 
 @pytest.mark.parametrize("changed", [range(9, 21), [0, *range(2, 21)]], ids=["on mainline", "at the base"])
 def test_old_end_on_a_stable_branch(changed: range | list[int]) -> None:
-    lab = shaped(STABLE, dict.fromkeys(changed, 0.8))
-    summary = lab.finish(Search(replace(STABLE.history, bases=[name(0)]), Goal()))
-    assert subject(0) in lab.built
+    executor = shaped(STABLE, dict.fromkeys(changed, 0.8))
+    summary = executor.finish(Search(replace(STABLE.history, bases=[name(0)]), Goal()))
+    assert subject(0) in executor.built
     if 0 in changed:
-        assert (summary.outcome, len(lab.built)) == ("inconclusive", 3)
+        assert (summary.outcome, len(executor.built)) == ("inconclusive", 3)
         assert told(summary, "merge base", f"--old {short(0)} --new {short(1)}")
     else:
         assert blamed(summary) == [9]

@@ -30,12 +30,12 @@ def test_no_difference_says_what_it_could_have_seen() -> None:
 
 
 def test_noise_that_hides_small_changes_is_named() -> None:
-    lab = lab_for(line(50), {}, noise=0.3)
-    summary = search(lab)
+    executor = lab_for(line(50), {}, noise=0.3)
+    summary = search(executor)
     assert summary.outcome == "no-difference"
     assert summary.detectable and summary.detectable > 0.05
     assert told(summary, "noise still hides")
-    assert len(lab.samples) < 500
+    assert len(executor.samples) < 500
 
 
 @pytest.mark.parametrize(
@@ -70,11 +70,11 @@ def test_unbuildable_parent_leaves_two_commits() -> None:
 
 
 def test_a_long_unbuildable_stretch_is_not_tried_to_its_end() -> None:
-    lab = lab_for(line(500), {250: 0.8}, unbuildable=frozenset(range(50, 450)))
-    summary = search(lab)
+    executor = lab_for(line(500), {250: 0.8}, unbuildable=frozenset(range(50, 450)))
+    summary = search(executor)
     assert summary.outcome == "inconclusive"
     assert told(summary, "do not build")
-    assert lab.builds < 75
+    assert executor.builds < 75
 
 
 def test_gradual_change() -> None:
@@ -94,15 +94,15 @@ def test_paths(culprit: int, found: list[int]) -> None:
 
 @pytest.mark.parametrize("goal", [{"max_builds": 5}, {"max_runs": 13}, {"max_runs": 3}, {"max_seconds": 60}])
 def test_budget_ends_the_search_and_a_larger_one_resumes_it(goal: dict[str, Any]) -> None:
-    lab = lab_for(line(100), {37: 0.8})
-    summary = search(lab, **goal)
+    executor = lab_for(line(100), {37: 0.8})
+    summary = search(executor, **goal)
     assert summary.outcome == "inconclusive"
     assert told(summary, "budget")
     assert 37 in remaining(summary)
-    assert lab.builds <= goal.get("max_builds", 100)
-    assert len(lab.samples) <= goal.get("max_runs", 2000)
-    assert lab.spent_s <= goal.get("max_seconds", 1e6) + 15
-    assert blamed(search(lab)) == [37]
+    assert executor.builds <= goal.get("max_builds", 100)
+    assert len(executor.samples) <= goal.get("max_runs", 2000)
+    assert executor.spent_s <= goal.get("max_seconds", 1e6) + 15
+    assert blamed(search(executor)) == [37]
 
 
 @pytest.mark.parametrize("confidence", [0.6, 0.9999])
@@ -113,13 +113,13 @@ def test_confidence(confidence: float) -> None:
 
 
 def test_forecast_after_the_ends() -> None:
-    lab = lab_for(line(500), {123: 0.8})
-    lab.costs = Costs(build_s=300, boot_s=20, run_s=30)
-    planner = Search(lab.world.dag.history, Goal())
-    forecast, spent_s = after_the_ends(lab, planner).summary, lab.spent_s
-    assert set(lab.built) == {subject(0), subject(500)}
+    executor = lab_for(line(500), {123: 0.8})
+    executor.costs = Costs(build_s=300, boot_s=20, run_s=30)
+    planner = Search(executor.world.dag.history, Goal())
+    forecast, spent_s = after_the_ends(executor, planner).summary, executor.spent_s
+    assert set(executor.built) == {subject(0), subject(500)}
     assert forecast.change and forecast.change.low < -0.2 < forecast.change.high
     assert forecast.commits_left == pytest.approx(500, abs=25)
-    lab.finish(planner)
-    assert forecast.builds_left == pytest.approx(lab.builds - 2, abs=2)
-    assert forecast.seconds_left == pytest.approx(lab.spent_s - spent_s, rel=0.3)
+    executor.finish(planner)
+    assert forecast.builds_left == pytest.approx(executor.builds - 2, abs=2)
+    assert forecast.seconds_left == pytest.approx(executor.spent_s - spent_s, rel=0.3)

@@ -10,8 +10,8 @@ from typing import Any
 
 import pytest
 
+from benchmarks.simulation.executor import SimulatedExecutor
 from benchmarks.simulation.graphs import kernel_like, line
-from benchmarks.simulation.lab import Lab
 from benchmarks.simulation.worlds import draw_world
 from bisectperf.model import Better, Summary
 from bisectperf.planning import Costs, Evidence, Goal, Plan
@@ -30,8 +30,10 @@ def numbers(value: Any) -> Iterator[float]:
 class Distorted:
     """A search that sees each value through a function of it and its order, and whose figures stay finite."""
 
-    def __init__(self, lab: Lab, distort: Callable[[float, int], float], better: Better = "higher") -> None:
-        self.search = Search(lab.world.dag.history, Goal(better=better))
+    def __init__(
+        self, executor: SimulatedExecutor, distort: Callable[[float, int], float], better: Better = "higher"
+    ) -> None:
+        self.search = Search(executor.world.dag.history, Goal(better=better))
         self.distort = distort
 
     def plan(self, evidence: Evidence) -> Plan:
@@ -61,18 +63,18 @@ METRICS: dict[str, tuple[Callable[[float], float], Better, bool]] = {
 @pytest.mark.parametrize("metric", METRICS)
 def test_metrics(metric: str) -> None:
     distort, better, improved = METRICS[metric]
-    lab = lab_for(line(30), {12: 0.7})
-    summary = lab.finish(Distorted(lab, lambda value, _: distort(value), better))
+    executor = lab_for(line(30), {12: 0.7})
+    summary = executor.finish(Distorted(executor, lambda value, _: distort(value), better))
     assert (blamed(summary), summary.improved) == ([12], improved)
     assert told(summary, "timed out") == ("time" in metric)
-    assert len(lab.samples) < 60
+    assert len(executor.samples) < 60
 
 
 @pytest.mark.parametrize("value", [0.0, 5.0, -5.0, -math.inf])
 def test_one_value_throughout(value: float) -> None:
-    lab = lab_for(line(30), {})
-    assert lab.finish(Distorted(lab, lambda *_: value)).outcome == "no-difference"
-    assert len(lab.samples) < 30
+    executor = lab_for(line(30), {})
+    assert executor.finish(Distorted(executor, lambda *_: value)).outcome == "no-difference"
+    assert len(executor.samples) < 30
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])
@@ -80,10 +82,10 @@ def test_one_value_throughout(value: float) -> None:
     ("order", "factor"), [(1, 0.1), (4, 9), (6, 0.9), (9, 0), (12, 1.1), (16, 0.9), (19, 5)]
 )
 def test_one_bad_sample_never_decides(order: int, factor: float, noise: float) -> None:
-    lab = lab_for(line(30), {12: 0.9}, noise)
-    summary = lab.finish(Distorted(lab, lambda value, at: value * factor if at == order else value))
+    executor = lab_for(line(30), {12: 0.9}, noise)
+    summary = executor.finish(Distorted(executor, lambda value, at: value * factor if at == order else value))
     assert blamed(summary) == [12]
-    assert len(lab.samples) < 70
+    assert len(executor.samples) < 70
 
 
 @pytest.mark.filterwarnings("error")
@@ -94,8 +96,10 @@ def test_an_absurd_sample_neither_decides_nor_passes_for_noise(
     metric: str, absurd: float, order: int
 ) -> None:
     distort, better, _ = METRICS[metric]
-    lab = lab_for(line(30), {12: 0.7})
-    summary = lab.finish(Distorted(lab, lambda value, at: absurd if at == order else distort(value), better))
+    executor = lab_for(line(30), {12: 0.7})
+    summary = executor.finish(
+        Distorted(executor, lambda value, at: absurd if at == order else distort(value), better)
+    )
     assert blamed(summary) == [12]
     assert summary.noise and summary.noise < (0.07 if metric == "through zero" else 0.013)
 
@@ -105,31 +109,35 @@ def test_an_absurd_sample_neither_decides_nor_passes_for_noise(
     ("old", "new"), [(1000.0, 1.79769e308), (0.0, 1.79769e308), (0.0, 5e-324), (1.79769e308, 5e-324)]
 )
 def test_ends_at_the_limits_of_a_float(old: float, new: float) -> None:
-    lab = lab_for(line(30), {12: 0.7})
+    executor = lab_for(line(30), {12: 0.7})
     stray = {9: 0.0, 11: 1.79769e308}
-    summary = lab.finish(Distorted(lab, lambda value, at: stray.get(at, old if value > 850 else new)))
+    summary = executor.finish(
+        Distorted(executor, lambda value, at: stray.get(at, old if value > 850 else new))
+    )
     assert blamed(summary) == [12]
 
 
 @pytest.mark.parametrize("scenario", ["two", "twins", "broken", "emulated"])
 def test_a_new_search_decides_like_one_under_way(scenario: str) -> None:
     dag = kernel_like(60, seed=2)
-    lab = Lab(draw_world(scenario, dag, seed=1), Costs(20, 5, 3, runs_per_boot=2))
+    executor = SimulatedExecutor(draw_world(scenario, dag, seed=1), Costs(20, 5, 3, runs_per_boot=2))
     running = Search(dag.history, Goal())
-    while (plan := running.plan(lab.evidence())).requests:
-        assert Search(dag.history, Goal()).plan(lab.evidence()) == plan
+    while (plan := running.plan(executor.evidence())).requests:
+        assert Search(dag.history, Goal()).plan(executor.evidence()) == plan
         for request in plan.requests:
-            if not lab.measure(request):
+            if not executor.measure(request):
                 break
-    assert set(blamed(plan.summary)) == set(lab.world.effects)
+    assert set(blamed(plan.summary)) == set(executor.world.effects)
 
 
-def finish_with(lab: Lab, between: Callable[[], None], rng: random.Random | None = None) -> Summary:
+def finish_with(
+    executor: SimulatedExecutor, between: Callable[[], None], rng: random.Random | None = None
+) -> Summary:
     """With `rng`, requests are dropped and cut short at random."""
-    planner = Search(lab.world.dag.history, Goal())
-    while (plan := planner.plan(lab.evidence())).requests:
+    planner = Search(executor.world.dag.history, Goal())
+    while (plan := planner.plan(executor.evidence())).requests:
         for request in plan.requests[: rng.randint(1, len(plan.requests)) if rng else None]:
-            lab.measure(replace(request, runs=rng.randint(1, request.runs)) if rng else request)
+            executor.measure(replace(request, runs=rng.randint(1, request.runs)) if rng else request)
         between()
     return plan.summary
 
@@ -137,22 +145,22 @@ def finish_with(lab: Lab, between: Callable[[], None], rng: random.Random | None
 @pytest.mark.parametrize("boot_s", [0, 5])
 @pytest.mark.parametrize("seed", range(2))
 def test_interrupted_plans(seed: int, boot_s: float) -> None:
-    lab = lab_for(line(30), {12: 0.9})
-    lab.costs = Costs(boot_s=boot_s)
-    assert blamed(finish_with(lab, lambda: None, random.Random(seed))) == [12]
+    executor = lab_for(line(30), {12: 0.9})
+    executor.costs = Costs(boot_s=boot_s)
+    assert blamed(finish_with(executor, lambda: None, random.Random(seed))) == [12]
 
 
 @pytest.mark.parametrize("moved_at", [4, 10, 16])
 @pytest.mark.parametrize("how", ["another machine", "a day later"])
 def test_a_resume_elsewhere_or_later_gets_its_own_level(how: str, moved_at: int) -> None:
-    lab = lab_for(line(30), {12: 0.9})
+    executor = lab_for(line(30), {12: 0.9})
 
     def move() -> None:
-        for place, run in enumerate(lab.samples):
+        for place, run in enumerate(executor.samples):
             if place >= moved_at and run.machine == "lab" and not run.time:
                 moved = replace(run, machine="fast") if how == "another machine" else replace(run, time=86400)
-                lab.samples[place] = replace(moved, value=2 * run.value)
+                executor.samples[place] = replace(moved, value=2 * run.value)
 
-    summary = finish_with(lab, move)
+    summary = finish_with(executor, move)
     assert blamed(summary) == [12]
     assert summary.noise == pytest.approx(0.01, rel=0.6)

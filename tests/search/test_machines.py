@@ -11,13 +11,13 @@ import pytest
 
 from benchmarks.simulation import hosts
 from benchmarks.simulation.cluster import Cluster
+from benchmarks.simulation.executor import Machine, SimulatedExecutor
 from benchmarks.simulation.graphs import Dag, kernel_like, line, name, number
-from benchmarks.simulation.lab import Lab, Machine
 from benchmarks.simulation.trials import try_cluster, try_search
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Planner, Request
-from bisectperf.search import Judge, Search
-from bisectperf.search.side_by_side import SideBySide
+from bisectperf.search import Search, StepPlanner
+from bisectperf.search.planners.compare import ComparePlanner
 from tests.search.common import after_the_ends, blamed, lab_for, remaining, shaped, subject, told
 
 
@@ -26,15 +26,17 @@ def machines(*speeds: float, host: str = "") -> list[Machine]:
     return [Machine(host or f"m{n}", noise(random.Random(n)), speed) for n, speed in enumerate(speeds)]
 
 
-def together(lab: Lab, crew: list[Machine], **goal: Any) -> Summary:
-    return Cluster(lab, crew).finish(Search(lab.world.dag.history, Goal(slots=len(crew), **goal)))
+def together(executor: SimulatedExecutor, crew: list[Machine], **goal: Any) -> Summary:
+    return Cluster(executor, crew).finish(Search(executor.world.dag.history, Goal(slots=len(crew), **goal)))
 
 
-def fill(lab: Lab, planner: Planner, slots: int) -> list[Plan]:
+def fill(executor: SimulatedExecutor, planner: Planner, slots: int) -> list[Plan]:
     """The plans for that many idle machines."""
     plans: list[Plan] = []
     for _ in range(slots):
-        plans.append(planner.plan(lab.evidence([request for plan in plans for request in plan.requests])))
+        plans.append(
+            planner.plan(executor.evidence([request for plan in plans for request in plan.requests]))
+        )
     return plans
 
 
@@ -59,8 +61,8 @@ def test_workers_that_share_a_machine() -> None:
 
 
 def test_the_ends_and_the_first_probes_are_built_side_by_side() -> None:
-    lab = lab_for(line(400), {123: 0.8})
-    *plans, fifth = fill(lab, Search(lab.world.dag.history, Goal(slots=4)), 5)
+    executor = lab_for(line(400), {123: 0.8})
+    *plans, fifth = fill(executor, Search(executor.world.dag.history, Goal(slots=4)), 5)
     assert [len(plan.requests) for plan in plans] == [1] * 4
     assert {probe(plan) for plan in plans[:2]} == {0, 400}
     assert [abs(probe(plan) - 200) for plan in plans[2:]] == pytest.approx([0, 100], abs=3)
@@ -68,10 +70,10 @@ def test_the_ends_and_the_first_probes_are_built_side_by_side() -> None:
 
 
 def test_probes_divide_the_range_evenly_and_bring_an_anchor() -> None:
-    lab = lab_for(line(400), {123: 0.8})
-    planner = Search(lab.world.dag.history, Goal(slots=3))
-    after_the_ends(lab, planner)
-    plans = fill(lab, planner, 3)
+    executor = lab_for(line(400), {123: 0.8})
+    planner = Search(executor.world.dag.history, Goal(slots=3))
+    after_the_ends(executor, planner)
+    plans = fill(executor, planner, 3)
     assert sorted(map(probe, plans)) == pytest.approx([100, 200, 300], abs=20)
     assert {(plan.requests[0].subject, plan.requests[0].purpose) for plan in plans} == {
         (subject(0), "anchor")
@@ -81,34 +83,34 @@ def test_probes_divide_the_range_evenly_and_bring_an_anchor() -> None:
 
 
 def test_a_probe_that_can_teach_nothing_any_more_is_useless() -> None:
-    lab = lab_for(line(400), {123: 0.8})
-    planner = Search(lab.world.dag.history, Goal(slots=3))
-    after_the_ends(lab, planner)
+    executor = lab_for(line(400), {123: 0.8})
+    planner = Search(executor.world.dag.history, Goal(slots=3))
+    after_the_ends(executor, planner)
     middle, early, late = sorted(
-        fill(lab, planner, 3), key=lambda plan: (abs(probe(plan) - 200) > 50, probe(plan))
+        fill(executor, planner, 3), key=lambda plan: (abs(probe(plan) - 200) > 50, probe(plan))
     )
     for request in middle.requests:
-        lab.measure(request)
-    plan = planner.plan(lab.evidence([*early.requests, *late.requests]))
+        executor.measure(request)
+    plan = planner.plan(executor.evidence([*early.requests, *late.requests]))
     assert list(plan.useless) == list(late.requests)
     assert probe(plan) < probe(middle)
 
 
 def test_the_checks_run_side_by_side() -> None:
-    lab = lab_for(line(30), {12: 0.8})
-    planner = Search(lab.world.dag.history, Goal(slots=8))
-    after_the_ends(lab, planner)
+    executor = lab_for(line(30), {12: 0.8})
+    planner = Search(executor.world.dag.history, Goal(slots=8))
+    after_the_ends(executor, planner)
     for commit in (11, 12):
-        lab.measure(Request(subject(commit), 3, "search"))
-    plans = fill(lab, planner, 8)
+        executor.measure(Request(subject(commit), 3, "search"))
+    plans = fill(executor, planner, 8)
     purposes = [plan.requests[0].purpose for plan in plans if plan.requests]
     assert purposes == ["confirm"] * 3 + ["revert"] + ["witness"] * 2
     assert all({ask.subject for ask in plan.requests} == {subject(11), subject(12)} for plan in plans[:3])
 
 
 def test_a_new_search_decides_like_one_under_way() -> None:
-    lab = lab_for(kernel_like(60, seed=2), {30: 0.8})
-    history, goal = lab.world.dag.history, Goal(slots=3)
+    executor = lab_for(kernel_like(60, seed=2), {30: 0.8})
+    history, goal = executor.world.dag.history, Goal(slots=3)
     running = Search(history, goal)
 
     class Both:
@@ -117,22 +119,22 @@ def test_a_new_search_decides_like_one_under_way() -> None:
             assert Search(history, goal).plan(evidence) == plan
             return plan
 
-    assert blamed(Cluster(lab, machines(1, 2, 1)).finish(Both())) == [30]
+    assert blamed(Cluster(executor, machines(1, 2, 1)).finish(Both())) == [30]
 
 
 @pytest.mark.parametrize("goal", [{"max_builds": 7}, {"max_runs": 20}])
 def test_pending_work_counts_against_the_budget(goal: dict[str, int]) -> None:
-    lab = lab_for(line(1000), {377: 0.8})
-    summary = together(lab, machines(1, 1, 1, 1), **goal)
+    executor = lab_for(line(1000), {377: 0.8})
+    summary = together(executor, machines(1, 1, 1, 1), **goal)
     assert summary.outcome == "inconclusive"
     assert told(summary, "budget")
-    assert lab.builds <= goal.get("max_builds", 100)
-    assert len(lab.samples) <= goal.get("max_runs", 2000)
+    assert executor.builds <= goal.get("max_builds", 100)
+    assert len(executor.samples) <= goal.get("max_runs", 2000)
 
 
 def test_culprit_among_unbuildable_commits() -> None:
-    lab = lab_for(line(60), {25: 0.8}, unbuildable=frozenset(range(20, 30)))
-    summary = together(lab, machines(1, 2, 1))
+    executor = lab_for(line(60), {25: 0.8}, unbuildable=frozenset(range(20, 30)))
+    summary = together(executor, machines(1, 2, 1))
     assert (summary.outcome, remaining(summary)) == ("inconclusive", set(range(20, 31)))
 
 
@@ -146,8 +148,8 @@ def test_a_changed_merge_base() -> None:
 @pytest.mark.parametrize(
     "planner",
     [
-        Judge(name(0), name(20), name(10), Goal(slots=2)),
-        SideBySide([Subject(name(0)), Subject(name(20))], runs=3, min_change=0.01),
+        StepPlanner(name(0), name(20), name(10), Goal(slots=2)),
+        ComparePlanner([Subject(name(0)), Subject(name(20))], runs=3, min_change=0.01),
     ],
     ids=["judge", "compare"],
 )

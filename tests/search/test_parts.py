@@ -7,11 +7,11 @@ import pytest
 
 from benchmarks.simulation.graphs import kernel_like
 from bisectperf.model import Sample
-from bisectperf.search.classes import classify
-from bisectperf.search.graph import Graph
-from bisectperf.search.noise import fit_noise
-from bisectperf.search.observations import NEW, OLD, observe
-from bisectperf.search.scope import make_scope
+from bisectperf.search.belief.ancestry import Graph
+from bisectperf.search.belief.commit_groups import group_commits
+from bisectperf.search.belief.priors import make_priors
+from bisectperf.search.noise.fit import fit_noise
+from bisectperf.search.noise.observations import NEW, OLD, observe
 from tests.search.common import subject
 
 DAG = kernel_like(150, seed=4)
@@ -36,12 +36,12 @@ def test_ancestry() -> None:
 
 def test_classes_are_the_commits_that_the_same_probes_contain() -> None:
     probes = (120, 33, 77, 78)
-    classes = classify(GRAPH, make_scope(GRAPH, ()), tuple(map(subject, probes)), None)
+    commit_groups = group_commits(GRAPH, make_priors(GRAPH, ()), tuple(map(subject, probes)), None)
     rows = [tuple(commit in contained(probe) for probe in probes) for commit in range(DAG.outside, DAG.size)]
-    labels = classes.label[DAG.outside :]
-    assert list(map(tuple, classes.within[labels])) == rows
+    labels = commit_groups.label[DAG.outside :]
+    assert list(map(tuple, commit_groups.within[labels])) == rows
     assert len(set(labels)) == len(set(rows))
-    assert classes.mass.sum() == pytest.approx(1)
+    assert commit_groups.mass.sum() == pytest.approx(1)
 
 
 def test_levels_are_those_of_generalised_least_squares() -> None:
@@ -54,20 +54,20 @@ def test_levels_are_those_of_generalised_least_squares() -> None:
     ]
     fit = fit_noise(observe(samples, (subject(0), subject(1)), "higher", pause_s=1), guess=0.01)
     design, time = np.eye(4)[which], np.arange(len(which))
-    assert len(fit.wander) > 1
-    for wander, levels in zip(fit.wander, fit.levels, strict=True):
-        precision = np.linalg.inv(np.eye(len(which)) + wander**2 * np.minimum.outer(time, time))
+    assert len(fit.drift) > 1
+    for drift, levels in zip(fit.drift, fit.levels, strict=True):
+        precision = np.linalg.inv(np.eye(len(which)) + drift**2 * np.minimum.outer(time, time))
         expected = np.linalg.solve(design.T @ precision @ design, design.T @ precision @ values)
         assert levels - levels[0] == pytest.approx(expected - expected[0], abs=1e-7)
 
 
 @pytest.mark.parametrize(("wander", "boots"), [(0, 0), (0.02, 0), (0, 0.04)])
-def test_intervals_cover_the_truth(wander: float, boots: float) -> None:
+def test_intervals_cover_the_truth(drift: float, boots: float) -> None:
     rng = np.random.default_rng(1)
     covered = 0
     for _ in range(200):
         boot = np.repeat(np.arange(12), 3)
-        noise = rng.normal(0, 0.02, 36) + rng.normal(0, wander, 36).cumsum() + rng.normal(0, boots, 12)[boot]
+        noise = rng.normal(0, 0.02, 36) + rng.normal(0, drift, 36).cumsum() + rng.normal(0, boots, 12)[boot]
         samples = [
             Sample(subject(int(one % 2)), "", str(one), "host", order, "ends", float(np.exp(one % 2 + error)))
             for order, (one, error) in enumerate(zip(boot, noise, strict=True))

@@ -9,7 +9,7 @@ import pytest
 from bisectperf.journal import State
 from bisectperf.model import Sample, Subject
 from bisectperf.planning import Evidence
-from bisectperf.search.side_by_side import SideBySide
+from bisectperf.search.planners.compare import ComparePlanner
 from tests.session.test_resume import die_at_write
 from tests.support.repos import line
 
@@ -95,7 +95,7 @@ def test_on_a_drifting_host_intervals_cover_and_false_alarms_are_rare():
     rng, subjects = random.Random(0), [Subject(name) for name in "abcd"]
     covered = alarms = 0
     for seed in range(300):
-        planner, samples, level = SideBySide(subjects, 5, 0.01, seed), [], 0.0
+        planner, samples, level = ComparePlanner(subjects, 5, 0.01, seed), [], 0.0
         while (plan := planner.plan(Evidence(samples))).requests:
             for request in plan.requests:
                 level += rng.gauss(0, 0.02)
@@ -163,7 +163,7 @@ def test_a_variant_without_a_name_takes_a_list(project):
 def until_decided(rng, change, noise, max_runs):
     """The last comparison of a simulated run."""
     subjects, samples = [Subject("a"), Subject("b")], []
-    planner = SideBySide(subjects, 3, 0.01, until_decided=True, max_runs=max_runs)
+    planner = ComparePlanner(subjects, 3, 0.01, until_decided=True, max_runs=max_runs)
     while (plan := planner.plan(Evidence(samples))).requests:
         for request in plan.requests:
             value = math.exp(rng.gauss(0, noise)) * (1 + change * (request.subject == subjects[1]))

@@ -6,25 +6,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisectperf.planning import Request
-from bisectperf.search.study import Study
+from bisectperf.search.noise.analysis import Analysis
 
 SIDE_WORK = 0.7  # of each budget; the rest is kept for what the search cannot do without
 
 
-def afford(study: Study, requests: Sequence[Request]) -> tuple[list[Request], str]:
+def afford(analysis: Analysis, requests: Sequence[Request]) -> tuple[list[Request], str]:
     """The requests as far as the budgets reach. Where that is nowhere, a note on the one that is spent.
 
     Pending builds and runs count as spent.
     """
-    goal, evidence = study.goal, study.evidence
+    goal, evidence = analysis.goal, analysis.evidence
     if goal.max_seconds is not None and evidence.spent_s >= goal.max_seconds:
         return [], _spent(f"{goal.max_seconds:g} seconds", "max_time")
-    runs = goal.max_runs - _runs(study)
+    runs = goal.max_runs - _runs(analysis)
     if runs <= 0:
         return [], _spent(f"{goal.max_runs} runs", "max_runs")
     # A comparison is worth nothing with one side missing, so it gets all its builds or none.
     unbuilt = {request.subject for request in requests if request.subject not in evidence.built}
-    if unbuilt and _builds(study) + len(unbuilt) > goal.max_builds:
+    if unbuilt and _builds(analysis) + len(unbuilt) > goal.max_builds:
         return [], _spent(f"{goal.max_builds} builds", "max_builds")
     seconds = float("inf") if goal.max_seconds is None else goal.max_seconds - evidence.spent_s
     granted = []
@@ -33,26 +33,26 @@ def afford(study: Study, requests: Sequence[Request]) -> tuple[list[Request], st
             break
         granted.append(replace(request, runs=runs) if request.runs > runs else request)
         runs -= request.runs
-        seconds -= study.costs.boot_s + request.runs * study.costs.run_s
+        seconds -= analysis.costs.boot_s + request.runs * analysis.costs.run_s
     return granted, ""
 
 
-def roomy(study: Study) -> bool:
+def has_spare_budget(analysis: Analysis) -> bool:
     """Whether the budgets allow work that only saves waiting."""
-    goal = study.goal
+    goal = analysis.goal
     return (
-        _builds(study) < SIDE_WORK * goal.max_builds
-        and _runs(study) < SIDE_WORK * goal.max_runs
-        and (goal.max_seconds is None or study.evidence.spent_s < SIDE_WORK * goal.max_seconds)
+        _builds(analysis) < SIDE_WORK * goal.max_builds
+        and _runs(analysis) < SIDE_WORK * goal.max_runs
+        and (goal.max_seconds is None or analysis.evidence.spent_s < SIDE_WORK * goal.max_seconds)
     )
 
 
-def _builds(study: Study) -> int:
-    return study.evidence.spent_builds + len(study.pending.keys() - study.evidence.built.keys())
+def _builds(analysis: Analysis) -> int:
+    return analysis.evidence.spent_builds + len(analysis.pending.keys() - analysis.evidence.built.keys())
 
 
-def _runs(study: Study) -> int:
-    return len(study.evidence.samples) + sum(request.runs for request in study.evidence.pending)
+def _runs(analysis: Analysis) -> int:
+    return len(analysis.evidence.samples) + sum(request.runs for request in analysis.evidence.pending)
 
 
 def _spent(budget: str, key: str) -> str:

@@ -4,37 +4,37 @@ from __future__ import annotations
 
 import pytest
 
+from benchmarks.simulation.executor import SimulatedExecutor
 from benchmarks.simulation.graphs import line, name
-from benchmarks.simulation.lab import Lab
 from benchmarks.simulation.worlds import draw_world
 from bisectperf.model import Summary
 from bisectperf.planning import Goal
-from bisectperf.search import Judge
+from bisectperf.search import StepPlanner
 from tests.search.common import lab_for
 
 
-def judge(lab: Lab, commit: int, goal: Goal | None = None) -> Summary:
-    return lab.finish(Judge(name(0), name(lab.world.dag.new), name(commit), goal or Goal()))
+def judge(executor: SimulatedExecutor, commit: int, goal: Goal | None = None) -> Summary:
+    return executor.finish(StepPlanner(name(0), name(executor.world.dag.new), name(commit), goal or Goal()))
 
 
 @pytest.mark.parametrize("scenario", ["fix", "subtle", "spikes", "drift", "busy", "zero"])
 def test_steps_lead_to_the_culprit(scenario: str) -> None:
-    lab = Lab(draw_world(scenario, line(64), seed=0))
+    executor = SimulatedExecutor(draw_world(scenario, line(64), seed=0))
     good, bad = 0, 64
     while bad - good > 1:
         middle = (good + bad) // 2
-        summary = judge(lab, middle)
+        summary = judge(executor, middle)
         assert summary.outcome == "found"
         good, bad = (good, middle) if summary.verdicts[name(middle)] == "new" else (middle, bad)
-    assert [bad] == list(lab.world.effects)
+    assert [bad] == list(executor.world.effects)
 
 
 def test_the_ends_are_tested_once() -> None:
-    lab = lab_for(line(20), {7: 0.8})
-    judge(lab, 10)
-    before = len(lab.samples)
-    assert judge(lab, 5).verdicts == {name(5): "old"}
-    assert {sample.purpose for sample in lab.samples[before:]} == {"judge"}
+    executor = lab_for(line(20), {7: 0.8})
+    judge(executor, 10)
+    before = len(executor.samples)
+    assert judge(executor, 5).verdicts == {name(5): "old"}
+    assert {sample.purpose for sample in executor.samples[before:]} == {"judge"}
 
 
 @pytest.mark.parametrize(

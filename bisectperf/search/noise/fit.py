@@ -1,6 +1,6 @@
-"""The noise model: value = the subject's level + the host's wander + the boot's offset + the run's noise.
+"""The noise model: value = the subject's level + the host's drift + the boot's offset + the run's noise.
 
-Wander and boot offsets are multiples of the run noise σ, taken from a small grid. Each point of the grid is
+Drift and boot offsets are multiples of the run noise σ, taken from a small grid. Each point of the grid is
 a *setting*, and every result is an average over the settings by how well they fit.
 """
 
@@ -14,9 +14,9 @@ from scipy.linalg.lapack import dptsv
 from scipy.special import stdtr, stdtrit
 
 from bisectperf.search.arrays import Floats, normalised
-from bisectperf.search.observations import Observations
+from bisectperf.search.noise.observations import Observations
 
-WANDERS = {0.0: 0.6, 0.2: 0.17, 0.7: 0.14, 2.5: 0.09}  # the random walk's step per run, in σ: prior
+DRIFTS = {0.0: 0.6, 0.2: 0.17, 0.7: 0.14, 2.5: 0.09}  # the random walk's step per run, in σ: prior
 BOOT_OFFSETS = {0.0: 0.45, 1.0: 0.35, 3.5: 0.2}  # in σ: prior
 NEGLIGIBLE = 1e-4
 TIE = 1e4  # in runs: how firmly the subjects of one kernel are held to one level
@@ -55,7 +55,7 @@ class Fit:
     Arrays run over the settings first. Variances are in σ².
     """
 
-    wander: Floats
+    drift: Floats
     boot: Floats
     log_weight: Floats  # the prior, and the likelihood's determinant
     products: Floats  # [Z y]' V⁻¹ [Z y], where Z says which subject each visit was to
@@ -81,7 +81,7 @@ class Fit:
 
     def visit_variance(self, runs: float) -> float:
         """What one visit adds to the variance of a comparison with the visit next to it."""
-        return float(self.weights @ (self.sigma**2 * (1 / runs + self.boot**2 + self.wander**2 * runs / 2)))
+        return float(self.weights @ (self.sigma**2 * (1 / runs + self.boot**2 + self.drift**2 * runs / 2)))
 
 
 def fit_noise(seen: Observations, guess: float) -> Fit:
@@ -93,24 +93,24 @@ def fit_noise(seen: Observations, guess: float) -> Fit:
     design = np.zeros((len(seen.value), count + 1))
     design[np.arange(len(seen.value)), seen.subject] = 1
     design[:, count] = seen.value
-    later = np.flatnonzero(np.diff(seen.spell) == 0) + 1
+    later = np.flatnonzero(np.diff(seen.period) == 0) + 1
     elapsed = (seen.runs[later] + seen.runs[later - 1]) / 2
     adjoining = np.diff(later) == 1
     latest = (later[:, None] == seen.latest).astype(np.float64)
     differences = np.column_stack([design[later] - design[later - 1], latest])
 
     boots = BOOT_OFFSETS if seen.runs.max() > 1 else {0.0: 1.0}  # else they are part of σ
-    settings = [(wander, boot) for wander in WANDERS for boot in boots]
+    settings = [(drift, boot) for drift in DRIFTS for boot in boots]
     products = np.empty((len(settings), differences.shape[1], differences.shape[1]))
     log_weight = np.empty(len(settings))
-    for place, (wander, boot) in enumerate(settings):
+    for place, (drift, boot) in enumerate(settings):
         own = 1 / seen.weight + boot**2
-        diagonal = own[later] + own[later - 1] + wander**2 * elapsed
+        diagonal = own[later] + own[later - 1] + drift**2 * elapsed
         solved, log_determinant = _solve(diagonal, -own[later[:-1]] * adjoining, differences)
         products[place] = differences.T @ solved
-        log_weight[place] = math.log(WANDERS[wander] * boots[boot]) - log_determinant / 2
+        log_weight[place] = math.log(DRIFTS[drift] * boots[boot]) - log_determinant / 2
 
-    wanders, offsets = np.array(settings).T
+    drifts, offsets = np.array(settings).T
     own = 1 / seen.weight[seen.latest] + offsets[:, None] ** 2
     host = design[seen.latest] - own[:, :, None] * products[:, count + 1 :, : count + 1]
     host_variance = np.maximum(own - own**2 * np.diagonal(products, axis1=1, axis2=2)[:, count + 1 :], 0)
@@ -118,7 +118,7 @@ def fit_noise(seen: Observations, guess: float) -> Fit:
     products[:, count, count] += seen.within_squares + guess**2 + max(seen.freedom, 0) * seen.rounding**2
 
     # Levels are known only up to a constant, so the first is pinned at zero. The faint ridge leaves a
-    # subject that shares no spell with the others with a huge variance.
+    # subject that shares no period with the others with a huge variance.
     precision = products[:, :count, :count] + 1e-9 * np.eye(count)
     precision[:, 0, 0] += 1
     same = seen.kernels[:, None] == seen.kernels
@@ -131,7 +131,7 @@ def fit_noise(seen: Observations, guess: float) -> Fit:
     weights = normalised(log_weight - np.linalg.slogdet(precision)[1] / 2 - spare / 2 * np.log(squares))
     keep = weights > NEGLIGIBLE
     return Fit(
-        wander=wanders[keep],
+        drift=drifts[keep],
         boot=offsets[keep],
         log_weight=log_weight[keep],
         products=products[keep],

@@ -21,7 +21,7 @@ _LARGEST = 1e100  # of a difference, so that its square is finite
 
 
 @dataclass(frozen=True)
-class SideBySide:
+class ComparePlanner:
     subjects: Sequence[Subject]  # the baseline first
     runs: int
     min_change: float

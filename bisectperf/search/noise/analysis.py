@@ -9,15 +9,15 @@ from functools import cached_property
 
 from bisectperf.model import Estimate, Sample, Subject
 from bisectperf.planning import Evidence, Goal, Request
-from bisectperf.search.noise import Contrast, Fit, fit_noise
-from bisectperf.search.observations import NEW, OLD, Observations, observe
+from bisectperf.search.noise.fit import Contrast, Fit, fit_noise
+from bisectperf.search.noise.observations import NEW, OLD, Observations, observe
 
 PAUSE_S = 3600.0  # after a break of this length the host's level is learnt anew
-DEAR = 1 / 6  # of a build: a run that costs more is not made lightly
+EXPENSIVE = 1 / 6  # of a build: a run that costs more is not made lightly
 PLAIN = 15.0  # in standard deviations of a visit: a change that one run shows beyond doubt
 
 
-class Study:
+class Analysis:
     """Decisions rest on `seen` and `fit`. Figures for the user rest on `measured`."""
 
     def __init__(
@@ -27,9 +27,9 @@ class Study:
         evidence: Evidence,
         samples: Sequence[Sample],
         built: Mapping[Subject, str],
-        sift: bool = True,
+        drop_outliers: bool = True,
     ) -> None:
-        """`samples` and `built` are the parts of the evidence that count. `sift` sets outliers aside."""
+        """`samples` and `built` are the parts of the evidence that count."""
         self.old, self.new = ends
         self.goal = goal
         self.evidence = evidence
@@ -38,7 +38,7 @@ class Study:
         self.random = random.Random(f"{goal.seed}/{len(evidence.samples)}/{len(evidence.unusable)}")
         self.min_change = max(math.log1p(goal.min_change), 1e-6)
         self.built = built
-        self.sift = sift
+        self.drop_outliers = drop_outliers
         machines = [{sample.machine for sample in self.samples if sample.subject == end} for end in ends]
         self.has_ends = not machines[0].isdisjoint(machines[1])
         self.pending = dict.fromkeys(request.subject for request in evidence.pending)
@@ -70,15 +70,17 @@ class Study:
         """Whether a run costs more than a build, so that no run is made just to be safe."""
         return self.costs.run_s > self.costs.build_s
 
-    def frugal(self, size: float) -> bool:
-        """Whether few runs will do: they are dear, none has been off, and a change of this size is plain."""
-        if self.costs.run_s <= DEAR * self.costs.build_s or self.seen.outliers:
+    def few_runs_suffice(self, size: float) -> bool:
+        """Whether runs are expensive, none has been an outlier, and one shows a change of this size."""
+        if self.costs.run_s <= EXPENSIVE * self.costs.build_s or self.seen.outliers:
             return False
         return size**2 > PLAIN**2 * self.fit.visit_variance(self.runs_per_visit)
 
-    def unsifted(self) -> Study:
+    def with_outliers(self) -> Analysis:
         """The same, with outliers taken as the noise itself."""
-        return Study((self.old, self.new), self.goal, self.evidence, self.samples, self.built, sift=False)
+        return Analysis(
+            (self.old, self.new), self.goal, self.evidence, self.samples, self.built, drop_outliers=False
+        )
 
     def same_kernel(self, one: Subject, other: Subject) -> bool:
         built = self.evidence.built
@@ -115,7 +117,13 @@ class Study:
     def _observe(self, threshold: float | None) -> Observations:
         pause_s = PAUSE_S + 3 * (self.costs.build_s + self.costs.boot_s + self.costs.run_s)
         return observe(
-            self.samples, (self.old, self.new), self.goal.better, pause_s, threshold, self.built, self.sift
+            self.samples,
+            (self.old, self.new),
+            self.goal.better,
+            pause_s,
+            threshold,
+            self.built,
+            self.drop_outliers,
         )
 
     def _fit(self, seen: Observations) -> Fit:

@@ -11,8 +11,8 @@ import numpy as np
 
 from bisectperf.model import Better, Sample, Subject
 from bisectperf.search.arrays import Floats, Ints
-from bisectperf.search.outliers import medians, run_weights, successive_gaps
-from bisectperf.search.scale import Scale, rescale
+from bisectperf.search.noise.outliers import medians, run_weights, successive_gaps
+from bisectperf.search.noise.scale import Scale, rescale
 
 OLD, NEW = 0, 1  # the ends' places among the subjects
 VERDICT_NOISE = 0.15  # granted to runs that are reduced to a side of the threshold
@@ -23,22 +23,22 @@ FARTHEST = 30.0  # from its kernel's median; a run beyond would swamp the noise 
 class Observations:
     """A visit is the runs of one boot, or a single run where nothing is booted.
 
-    A spell is an unbroken stretch of time on one machine. Values compare only within a spell.
+    A period is an unbroken stretch of time on one machine. Values compare only within a period.
     """
 
     scale: Scale
     subjects: dict[Subject, int]
     kernels: Ints  # of each subject; equal hashes have equal numbers
     medians: Floats  # of each subject, over all runs of its kernel
-    visits: Sequence[Sample]  # the first run of each, spell by spell; the latest is last
+    visits: Sequence[Sample]  # the first run of each, period by period; the latest is last
     subject: Ints  # this and the next four: of each visit
-    spell: Ints
+    period: Ints
     value: Floats
     weight: Floats  # how many runs its value is worth
     runs: Floats
     latest: Ints  # each machine's latest visit; that of all is last
     within_squares: float  # of runs about the mean of their visit
-    freedom: float  # runs that count, less one for each spell
+    freedom: float  # runs that count, less one for each period
     rounding: float  # noise that the values cannot show
     timeouts: int
     outliers: int  # runs that have all but lost their weight
@@ -58,15 +58,15 @@ def observe(
     pause_s: float,
     threshold: float | None = None,
     built: Mapping[Subject, str] | None = None,
-    sift: bool = True,
+    drop_outliers: bool = True,
 ) -> Observations:
     """Both ends must have samples. With a threshold, only a run's side of it is kept, as 0 or 1.
 
     A subject in `built` that has no samples counts as measured if its kernel has some.
-    Without `sift`, outliers keep their weight.
+    Without `drop_outliers`, outliers keep their weight.
     """
     subjects, kernels = _number(samples, ends, built or {})
-    samples, spell = _by_spell(samples, pause_s)
+    samples, period = _by_period(samples, pause_s)
     subject = np.array([subjects[sample.subject] for sample in samples])
     raw = np.array([sample.value for sample in samples], np.float64)
     if threshold is None:
@@ -74,11 +74,11 @@ def observe(
     else:
         scale, values = Scale(1.0), (raw > threshold).astype(np.float64)
 
-    group = np.unique(spell * len(subjects) + kernels[subject], return_inverse=True)[1]
+    group = np.unique(period * len(subjects) + kernels[subject], return_inverse=True)[1]
     middles = medians(values, kernels[subject])[kernels]
     values = np.clip(values, middles[subject] - FARTHEST, middles[subject] + FARTHEST)
     harmless = abs(middles[NEW] - middles[OLD]) / 10
-    weights = run_weights(values, group, harmless) if sift else np.ones(len(values))
+    weights = run_weights(values, group, harmless) if drop_outliers else np.ones(len(values))
     kept = weights > 0.01
 
     opens = [True] + [not b.boot or b.boot != a.boot or b.subject != a.subject for a, b in pairwise(samples)]
@@ -95,13 +95,13 @@ def observe(
         medians=middles,
         visits=visits,
         subject=subject[first],
-        spell=spell[first],
+        period=period[first],
         value=value,
         weight=weight,
         runs=np.bincount(visit).astype(np.float64),
         latest=np.array(sorted({run.machine: place for place, run in enumerate(visits)}.values())),
         within_squares=float(weights @ (values - value[visit]) ** 2),
-        freedom=float(kept.sum() - spell[-1] - 1),
+        freedom=float(kept.sum() - period[-1] - 1),
         rounding=_rounding(values[kept], group[kept]) if threshold is None else VERDICT_NOISE,
         outliers=int(np.sum(weights < 0.1)),
         timeouts=int(np.isinf(raw).sum()),
@@ -122,18 +122,18 @@ def _number(
     return {subject: place for place, subject in enumerate(hashes)}, np.array(kernels)
 
 
-def _by_spell(samples: Sequence[Sample], pause_s: float) -> tuple[list[Sample], Ints]:
-    spells: list[list[Sample]] = []
+def _by_period(samples: Sequence[Sample], pause_s: float) -> tuple[list[Sample], Ints]:
+    periods: list[list[Sample]] = []
     current: dict[str, list[Sample]] = {}
     for sample in samples:
-        spell = current.get(sample.machine)
-        if spell is None or sample.time - spell[-1].time > pause_s:
-            spell = current[sample.machine] = []
-            spells.append(spell)
-        spell.append(sample)
-    spells.sort(key=lambda spell: spell[-1] is samples[-1])
-    numbers = np.repeat(np.arange(len(spells)), [len(spell) for spell in spells])
-    return [sample for spell in spells for sample in spell], numbers
+        period = current.get(sample.machine)
+        if period is None or sample.time - period[-1].time > pause_s:
+            period = current[sample.machine] = []
+            periods.append(period)
+        period.append(sample)
+    periods.sort(key=lambda period: period[-1] is samples[-1])
+    numbers = np.repeat(np.arange(len(periods)), [len(period) for period in periods])
+    return [sample for period in periods for sample in period], numbers
 
 
 def _rounding(values: Floats, groups: Ints) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from bisectperf.model import Mark, Sample, Side, Subject
 from bisectperf.planning import Evidence
 from bisectperf.search.arrays import Flags, Floats, Ints
-from bisectperf.search.graph import Graph
+from bisectperf.search.belief.ancestry import Graph
 
 MERGE_WEIGHT = 0.2
 INERT_WEIGHT = 0.01  # at most; less where it takes that to keep all inert commits within their share
@@ -23,8 +23,8 @@ SHARES = {BLAMABLE: 1.0, OFF_PATH: 0.01, MARKED_OUT: 0.005}
 
 
 @dataclass(frozen=True)
-class Scope:
-    standing: Ints  # of each commit: BLAMABLE, OFF_PATH, ...
+class Priors:
+    eligibility: Ints  # of each commit: BLAMABLE, OFF_PATH, ...
     prior: Floats
     inert: Flags
     bulk: Floats  # how much of an ordinary commit each is, whatever the user suspects or rules out
@@ -49,7 +49,7 @@ class Scope:
         return int(self.allowed.argmax()) if self.user and self.allowed.sum() == 1 else None
 
 
-def make_scope(graph: Graph, marks: Sequence[Mark], inert: frozenset[str] = frozenset()) -> Scope:
+def make_priors(graph: Graph, marks: Sequence[Mark], inert: frozenset[str] = frozenset()) -> Priors:
     user, imported = (_latest(graph, marks, source) for source in ("user", "import"))
     # A marked range can hold thousands of commits. Only those at its edge are followed through the graph.
     known_old, known_new = np.zeros((2, graph.size), np.bool_)
@@ -65,25 +65,25 @@ def make_scope(graph: Graph, marks: Sequence[Mark], inert: frozenset[str] = froz
 
     given = graph.history.priors
     prior = np.ones(graph.size) if given is None else np.array(given, np.float64)
-    standing = np.where(allowed, np.where(prior > 0, BLAMABLE, OFF_PATH), MARKED_OUT)
-    standing[: graph.outside] = OUTSIDE
-    prior[standing != BLAMABLE] = 1
-    bulk = np.where(graph.parent_counts > 1, MERGE_WEIGHT, 1.0) * (standing != OUTSIDE)
+    eligibility = np.where(allowed, np.where(prior > 0, BLAMABLE, OFF_PATH), MARKED_OUT)
+    eligibility[: graph.outside] = OUTSIDE
+    prior[eligibility != BLAMABLE] = 1
+    bulk = np.where(graph.parent_counts > 1, MERGE_WEIGHT, 1.0) * (eligibility != OUTSIDE)
     prior[graph.parent_counts > 1] *= MERGE_WEIGHT
     idle = np.zeros(graph.size, np.bool_)
     idle[[graph.index[commit] for commit in inert if commit in graph.index]] = True
-    live_mass, idle_mass = (float(prior[(standing == BLAMABLE) & flags].sum()) for flags in (~idle, idle))
+    live_mass, idle_mass = (float(prior[(eligibility == BLAMABLE) & flags].sum()) for flags in (~idle, idle))
     if live_mass and idle_mass:
         for weights in (prior, bulk):
             weights[idle] *= min(INERT_WEIGHT, INERT_SHARE * live_mass / idle_mass)
     at_new_end = (MERGE_WEIGHT if graph.parent_counts[graph.new] > 1 else 1) / max(live_mass or idle_mass, 1)
     for kind, share in SHARES.items():
-        members = standing == kind
+        members = eligibility == kind
         if members.any():
             prior[members] *= share / prior[members].sum()
     prior[: graph.outside] = 0
     imported = {commit: side for commit, side in imported.items() if commit not in user}
-    return Scope(standing, prior, idle, bulk, at_new_end, user, imported, known_old, known_new, allowed)
+    return Priors(eligibility, prior, idle, bulk, at_new_end, user, imported, known_old, known_new, allowed)
 
 
 def still_inert(graph: Graph, evidence: Evidence) -> frozenset[str]:
@@ -108,9 +108,9 @@ def _latest(graph: Graph, marks: Sequence[Mark], source: str) -> dict[int, Side]
     return sides
 
 
-def overruled(graph: Graph, scope: Scope, samples: Sequence[Sample]) -> set[Subject]:
+def overruled(graph: Graph, priors: Priors, samples: Sequence[Sample]) -> set[Subject]:
     """The commits whose runs in the search resemble one end, while the user's marks say the other."""
-    if not scope.user:
+    if not priors.user:
         return set()
     values: dict[Subject, list[float]] = {}
     for sample in samples:
@@ -124,6 +124,6 @@ def overruled(graph: Graph, scope: Scope, samples: Sequence[Sample]) -> set[Subj
     for subject, runs in values.items():
         middle = median(runs)
         side = "new" if middle == new or abs(middle - new) < abs(middle - old) else "old"
-        if scope.side(graph.index[subject.commit]) not in (None, side):
+        if priors.side(graph.index[subject.commit]) not in (None, side):
             wrong.add(subject)
     return wrong

@@ -1,6 +1,6 @@
 """How likely each explanation of the evidence is.
 
-An explanation is a set of causes under one *cell*: a noise setting with a size for the offsets between
+An explanation is a set of causes at one point of a grid: a noise setting, and a size for the offsets between
 builds. The sizes of the causes and σ are integrated out. Sets are too many to list, so they are explored
 from the best ones, by adding, dropping or swapping one cause.
 """
@@ -15,8 +15,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from bisectperf.search.arrays import Flags, Floats, Ints, normalised
-from bisectperf.search.causes import FLUKE, MINOR_SHARE, STEP, Causes
-from bisectperf.search.noise import Fit
+from bisectperf.search.belief.causes import MINOR_SHARE, ODD_BUILD, STEP, Causes
+from bisectperf.search.noise.fit import Fit
 
 # In σ: prior. With a coarser grid, false steps would make up for the misfit.
 BUILD_OFFSETS = {
@@ -33,8 +33,8 @@ BUILD_OFFSETS = {
 USUAL_OFFSET = 0.02  # larger offsets between builds are less likely, however large σ is
 STEP_COUNTS = (0.3, 1.0, 0.1, 0.03, 0.01, 0.004, 0.002)  # prior weights of no step, one, two, ...
 SAME_DIRECTION = 0.9  # the chance that a step goes the way of the whole change
-FLUKE_CONTAGION = 25.0  # where one build was a fluke, others are likelier to be
-HUGE_FLUKE = 0.3  # code layout rarely does more than this
+FURTHER_ODD_BUILD = 25.0  # where one build was an odd build, others are likelier to be
+HUGE_ODD_BUILD = 0.3  # code layout rarely does more than this
 MOST_CAUSES = 14
 MOST_SWAPS = 12  # sets that are extended after the descents
 RIVALS = 4
@@ -42,8 +42,8 @@ NEGLIGIBLE = 14.0  # in log probability below the best
 
 
 @dataclass(frozen=True)
-class Cells:
-    """Arrays run over the cells first."""
+class NoiseGrid:
+    """Arrays run over the points first."""
 
     setting: Ints  # place in the `Fit`
     offset: Floats  # between builds, in σ
@@ -53,7 +53,7 @@ class Cells:
     same_kernel: Floats  # subject by subject
 
 
-def make_cells(fit: Fit, kernels: Ints, causes: Causes) -> Cells:
+def make_grid(fit: Fit, kernels: Ints, causes: Causes) -> NoiseGrid:
     membership = (kernels[:, None] == np.arange(kernels.max() + 1)).astype(np.float64)
     by_kernel = fit.products[:, :, :-1] @ membership
     roots, vectors = np.linalg.eigh(membership.T @ by_kernel[:, :-1])
@@ -69,10 +69,10 @@ def make_cells(fit: Fit, kernels: Ints, causes: Causes) -> Cells:
     sigma = np.hypot(fit.sigma, floor)
     usual = max(USUAL_OFFSET, 0.05 * abs(causes.whole))
     prior = np.array(list(BUILD_OFFSETS.values())) / (1 + (offsets * sigma[:, None] / usual) ** 2)
-    prior[offsets * sigma[:, None] > MINOR_SHARE * abs(causes.whole)] *= causes.changers.plenty
+    prior[offsets * sigma[:, None] > MINOR_SHARE * abs(causes.whole)] *= causes.kernel_changes.accident_weight
     log_prior = np.log(prior / prior.sum(axis=1, keepdims=True))
     setting = np.repeat(np.arange(len(sigma)), len(offsets))
-    return Cells(
+    return NoiseGrid(
         setting=setting,
         offset=np.tile(offsets, len(sigma)),
         sigma=sigma[setting],
@@ -87,9 +87,9 @@ class Posterior:
     """Arrays run over the explanations first. Short sets are padded with the cause -1, of size 0."""
 
     causes: Causes
-    cells: Cells
+    grid: NoiseGrid
     probability: Floats
-    cell: Ints
+    point: Ints
     members: Ints
     sizes: Floats
 
@@ -106,7 +106,7 @@ class Posterior:
     @property
     def build_offset(self) -> float:
         """The spread of the offsets between builds."""
-        return float(self.probability @ (self.cells.offset * self.cells.sigma)[self.cell])
+        return float(self.probability @ (self.grid.offset * self.grid.sigma)[self.point])
 
     def holds(self, causes: Flags) -> Flags:
         """Which members of each explanation are among the flagged causes."""
@@ -117,10 +117,10 @@ class Posterior:
         return float(self.probability @ hits.any(axis=1))
 
     def levels_given(self, cause: int) -> Floats:
-        """The level of each subject, flukes aside, if the cause is real."""
+        """The level of each subject, odd builds aside, if the cause is real."""
         weights = self.probability * (self.members == cause).any(axis=1)
         sizes = self._total(self.sizes, weights / max(weights.sum(), 1e-300))
-        return np.asarray((sizes * (self.causes.kind != FLUKE)) @ self.causes.pattern)
+        return np.asarray((sizes * (self.causes.kind != ODD_BUILD)) @ self.causes.pattern)
 
     def _total(self, values: Floats, weights: Floats | None = None) -> Floats:
         weighted = values * (self.probability if weights is None else weights)[:, None]
@@ -129,26 +129,26 @@ class Posterior:
 
 
 def explain(fit: Fit, kernels: Ints, causes: Causes) -> Posterior:
-    explorer = _Explorer(make_cells(fit, kernels, causes), causes, fit.freedom)
-    explorer.descend((), patient=True)
-    # A rival to one of the steps may need several flukes before it fits, which no single swap would find.
-    steps = [cause for cause in explorer.leader if causes.kind[cause] == STEP]
+    search = _SetSearch(make_grid(fit, kernels, causes), causes, fit.freedom)
+    search.descend((), patient=True)
+    # A rival to one of the steps may need several odd builds before it fits, which no single swap would find.
+    steps = [cause for cause in search.leader if causes.kind[cause] == STEP]
     for others in [tuple(other for other in steps if other != step) for step in steps] or [()]:
-        for rival in explorer.extend(others).rivals:
-            explorer.descend(tuple(sorted((*others, rival))), patient=False)
-    limit = len(explorer.extended) + MOST_SWAPS
-    while len(explorer.extended) < limit and (lead := explorer.next_lead()) is not None:
+        for rival in search.extend(others).rivals:
+            search.descend(tuple(sorted((*others, rival))), patient=False)
+    limit = len(search.extended) + MOST_SWAPS
+    while len(search.extended) < limit and (lead := search.next_lead()) is not None:
         for base in (*(lead[:place] + lead[place + 1 :] for place in range(len(lead))), lead):
-            explorer.extend(base)
-    return explorer.result()
+            search.extend(base)
+    return search.result()
 
 
 @dataclass(frozen=True)
-class _Outlook:
+class _NextMoves:
     """Where to go on from a set.
 
     Large offsets between builds explain anything. That hides the gain from each single cause, so `helpful`
-    goes by the cells without offsets; and it forgives flukes, so `rivals` go by all cells.
+    goes by the points without offsets; and it forgives odd builds, so `rivals` go by all cells.
     """
 
     helpful: int | None  # the cause to add
@@ -156,51 +156,51 @@ class _Outlook:
     rivals: list[int]  # the best steps to add
 
 
-class _Explorer:
-    def __init__(self, cells: Cells, causes: Causes, freedom: float) -> None:
-        self.cells, self.causes, self.freedom = cells, causes, freedom
-        self.weighted = causes.pattern @ cells.products[:, :-1, :]  # cell, cause, subject or value
-        self.ridge = (cells.sigma[:, None] / causes.spread) ** 2
+class _SetSearch:
+    def __init__(self, grid: NoiseGrid, causes: Causes, freedom: float) -> None:
+        self.grid, self.causes, self.freedom = grid, causes, freedom
+        self.weighted = causes.pattern @ grid.products[:, :-1, :]  # point, cause, subject or value
+        self.ridge = (grid.sigma[:, None] / causes.spread) ** 2
         self.own = np.einsum("gcs,cs->gc", self.weighted[:, :, :-1], causes.pattern) + self.ridge
         self.shown = self.weighted[:, :, -1]
-        self.squares = cells.products[:, -1, -1]
-        self.is_step, self.is_fluke = causes.kind == STEP, causes.kind == FLUKE
+        self.squares = grid.products[:, -1, -1]
+        self.is_step, self.is_odd_build = causes.kind == STEP, causes.kind == ODD_BUILD
 
         self.onward = np.where(self.is_step, 2 * SAME_DIRECTION, 1.0)
-        self.plain = np.flatnonzero(cells.offset == 0)
+        self.plain = np.flatnonzero(grid.offset == 0)
         self.steps = int(self.is_step.sum())
-        self.extended: dict[tuple[int, ...], _Outlook] = {}
+        self.extended: dict[tuple[int, ...], _NextMoves] = {}
         self.leader: tuple[int, ...] = ()
         self.leads: dict[tuple[int, ...], float] = {}
         self.followed = 0
 
-        score = cells.log_weight - freedom / 2 * np.log(self.squares) + math.log(STEP_COUNTS[0])
+        score = grid.log_weight - freedom / 2 * np.log(self.squares) + math.log(STEP_COUNTS[0])
         self.best = float(score.max())
         nothing = np.zeros((len(score), 0))
         self.found = [(score, np.arange(len(score)), nothing.astype(np.intp), nothing)]
 
     def descend(self, base: tuple[int, ...], patient: bool) -> None:
         """Add causes while that helps. Unless patient, stop once the set is larger than the best."""
-        while (outlook := self.extend(base)).helpful is not None:
-            if not patient and len(base) >= len(self.leader) + (outlook.score < self.best - NEGLIGIBLE):
+        while (moves := self.extend(base)).helpful is not None:
+            if not patient and len(base) >= len(self.leader) + (moves.score < self.best - NEGLIGIBLE):
                 return
-            base = tuple(sorted((*base, outlook.helpful)))
+            base = tuple(sorted((*base, moves.helpful)))
 
-    def extend(self, base: tuple[int, ...]) -> _Outlook:
+    def extend(self, base: tuple[int, ...]) -> _NextMoves:
         """Score the base with each other cause."""
         if base not in self.extended:
-            self.extended[base] = self._extend(base) if len(base) < MOST_CAUSES else _Outlook(None, 0.0, [])
+            self.extended[base] = self._extend(base) if len(base) < MOST_CAUSES else _NextMoves(None, 0.0, [])
         return self.extended[base]
 
-    def _extend(self, base: tuple[int, ...]) -> _Outlook:
+    def _extend(self, base: tuple[int, ...]) -> _NextMoves:
         held = np.array(base, np.intp)
-        cross = self.weighted[:, held, :-1] @ self.causes.pattern.T  # cell, member, cause
+        cross = self.weighted[:, held, :-1] @ self.causes.pattern.T  # point, member, cause
         block = cross[:, :, held] + self.ridge[:, held, None] * np.eye(len(held))
         inverse = np.linalg.inv(block)
         base_sizes = (inverse @ self.shown[:, held, None])[:, :, 0]
         base_squares = np.maximum(self.squares - (base_sizes * self.shown[:, held]).sum(axis=1), 1e-300)
         log_volume = np.log(self.ridge[:, held]).sum(axis=1) - np.linalg.slogdet(block)[1]
-        base_score = self.cells.log_weight + log_volume / 2
+        base_score = self.grid.log_weight + log_volume / 2
 
         overlap = inverse @ cross
         precision = np.maximum(self.own - np.einsum("gkc,gkc->gc", cross, overlap), self.ridge)
@@ -221,24 +221,26 @@ class _Explorer:
         rivals = list(dict.fromkeys([*fittest.tolist(), *likeliest.tolist()]))
 
         score[:, self._scored_before(base)] = -np.inf
-        cell, cause = np.nonzero(score > max(self.best, score.max() - 5) - NEGLIGIBLE)
-        if len(cell):
-            shift = overlap[cell, :, cause]
-            added, added_variance = sizes[cell, cause, None], 1 / precision[cell, cause, None]
+        point, cause = np.nonzero(score > max(self.best, score.max() - 5) - NEGLIGIBLE)
+        if len(point):
+            shift = overlap[point, :, cause]
+            added, added_variance = sizes[point, cause, None], 1 / precision[point, cause, None]
             members = np.hstack([np.broadcast_to(held, shift.shape), cause[:, None]])
-            all_sizes = np.hstack([base_sizes[cell] - shift * added, added])
-            variances = np.diagonal(inverse, axis1=1, axis2=2)[cell] + shift**2 * added_variance
-            variances = np.hstack([variances, added_variance]) * (squares[cell, cause, None] / self.freedom)
-            scores = score[cell, cause] + self._log_size_priors(cell, members, all_sizes, np.sqrt(variances))
-            self._keep(base, scores, cell, members, all_sizes)
-        return _Outlook(helpful, float(after.max()), rivals)
+            all_sizes = np.hstack([base_sizes[point] - shift * added, added])
+            variances = np.diagonal(inverse, axis1=1, axis2=2)[point] + shift**2 * added_variance
+            variances = np.hstack([variances, added_variance]) * (squares[point, cause, None] / self.freedom)
+            scores = score[point, cause] + self._log_size_priors(
+                point, members, all_sizes, np.sqrt(variances)
+            )
+            self._keep(base, scores, point, members, all_sizes)
+        return _NextMoves(helpful, float(after.max()), rivals)
 
     def _log_priors(self, held: Ints) -> tuple[float, Floats]:
         """Of the base, and of the base with each cause. The imported marks go by the step that suits them."""
         causes = self.causes
-        steps, flukes = int(self.is_step[held].sum()), int(causes.accident[held].sum())
+        steps, odd_builds = int(self.is_step[held].sum()), int(causes.accident[held].sum())
         agreement = causes.log_agreement[held].max(initial=-np.inf)
-        common = causes.log_odds[held].sum() + max(flukes - 1, 0) * math.log(FLUKE_CONTAGION)
+        common = causes.log_odds[held].sum() + max(odd_builds - 1, 0) * math.log(FURTHER_ODD_BUILD)
         base = common + _log_count_prior(steps) + (agreement if steps else 0.0)
         as_step = common + _log_count_prior(steps + 1) + np.maximum(agreement, causes.log_agreement)
         if steps:
@@ -246,26 +248,26 @@ class _Explorer:
             closest = closeness[:, held[:steps]].max()
             base += closest if steps > 1 else 0.0
             as_step[: closeness.shape[1]] += np.maximum(closeness.max(axis=0), closest)
-        as_other = base + causes.accident * (math.log(FLUKE_CONTAGION) if flukes else 0.0)
+        as_other = base + causes.accident * (math.log(FURTHER_ODD_BUILD) if odd_builds else 0.0)
         if not steps:
-            # Nothing can tell a fluke of the new end from a step at it. Left at its odds, that fluke would
+            # Nothing can tell an odd build of the new end from a step at it. Left at its odds, it would
             # outweigh the last commit of any long range.
-            base += causes.log_one_commit * bool(flukes)
-            as_other += causes.log_one_commit * (causes.accident | bool(flukes))
+            base += causes.log_one_commit * bool(odd_builds)
+            as_other += causes.log_one_commit * (causes.accident | bool(odd_builds))
         prior = causes.log_odds + np.where(self.is_step, as_step, as_other)
         prior[held] = -np.inf
         return float(base), prior
 
-    def _log_size_priors(self, cell: Ints, members: Ints, sizes: Floats, errors: Floats) -> Floats:
-        """The normal prior on sizes, mended: no cause is tiny, and most steps go the way of the whole."""
+    def _log_size_priors(self, point: Ints, members: Ints, sizes: Floats, errors: Floats) -> Floats:
+        """The normal prior on sizes, corrected: no cause is tiny, and most steps go the way of the whole."""
         sizes = sizes if self.causes.whole >= 0 else -sizes
         onward = self.onward[members]
-        ordinary = 3 * (self.cells.offset * self.cells.sigma)[cell, None]  # no fluke, but an offset
-        smallest = np.maximum(self.causes.smallest, ordinary * self.is_fluke[members])
+        ordinary = 3 * (self.grid.offset * self.grid.sigma)[point, None]  # no odd build, but an offset
+        smallest = np.maximum(self.causes.smallest, ordinary * self.is_odd_build[members])
         factors = onward * ndtr((sizes - smallest) / errors) + (2 - onward) * ndtr(
             (-sizes - smallest) / errors
         )
-        factors /= 1 + self.causes.lasting[members] * np.square(np.square(sizes / HUGE_FLUKE))
+        factors /= 1 + self.causes.lasting[members] * np.square(np.square(sizes / HUGE_ODD_BUILD))
         return np.asarray(np.log(factors + 1e-12).sum(axis=1))
 
     def _scored_before(self, base: tuple[int, ...]) -> list[int]:
@@ -274,8 +276,8 @@ class _Explorer:
         others = [set(other) - members for other in self.extended if len(other) == len(members)]
         return [min(extra) for extra in others if len(extra) == 1]
 
-    def _keep(self, base: tuple[int, ...], scores: Floats, cell: Ints, members: Ints, sizes: Floats) -> None:
-        self.found.append((scores, cell, members, sizes))
+    def _keep(self, base: tuple[int, ...], scores: Floats, point: Ints, members: Ints, sizes: Floats) -> None:
+        self.found.append((scores, point, members, sizes))
         top = float(scores.max())
         if top > self.best:
             self.best, self.leader = top, tuple(sorted(members[scores.argmax()].tolist()))
@@ -304,9 +306,9 @@ class _Explorer:
             sizes[start : start + count, :used] = some_sizes
             start += count
         keep = scores > self.best - NEGLIGIBLE
-        cell = np.concatenate([part[1] for part in self.found])
+        point = np.concatenate([part[1] for part in self.found])
         return Posterior(
-            self.causes, self.cells, normalised(scores[keep]), cell[keep], members[keep], sizes[keep]
+            self.causes, self.grid, normalised(scores[keep]), point[keep], members[keep], sizes[keep]
         )
 
 

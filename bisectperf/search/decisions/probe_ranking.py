@@ -17,9 +17,9 @@ from scipy.special import entr
 from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.search.arrays import Flags, Floats
-from bisectperf.search.belief import Belief
-from bisectperf.search.draws import draw, pooling, predict_measured, predict_unmeasured
-from bisectperf.search.shortlist import chance_to_work, plain_commits
+from bisectperf.search.belief.commit_probability import Belief
+from bisectperf.search.decisions.posterior_draws import draw, pooling, predict_measured, predict_unmeasured
+from bisectperf.search.decisions.shortlist import chance_to_work, plain_commits
 
 RUN_COUNTS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 NEARNESS = 0.03  # what it is worth to be next to the latest build, whose objects can be reused
@@ -28,52 +28,52 @@ VIEWPOINTS = 96  # draws from which the outcome of pending work is imagined
 
 
 @dataclass(frozen=True)
-class Choice:
+class Probe:
     requests: tuple[Request, ...]  # the probe is the last
     gain: float  # nats
 
 
-class Menu:
-    """The measurements that could come next. `hunted` flags the steps that are still to be located.
+class ProbeRanker:
+    """The measurements that could come next. `open_steps` flags the steps that are still to be located.
 
     Arrays run over the subjects first: the measured ones, then a shortlist of fresh ones.
     """
 
-    def __init__(self, belief: Belief, hunted: Flags, suspect: int | None) -> None:
-        self.belief, self.study = belief, belief.study
-        self.draws = draws = draw(belief, hunted, suspect)
+    def __init__(self, belief: Belief, open_steps: Flags, suspect: int | None) -> None:
+        self.belief, self.analysis = belief, belief.analysis
+        self.draws = draws = draw(belief, open_steps, suspect)
         known, hosts = predict_measured(belief, draws)
-        self.commits, unknown, needed = predict_unmeasured(belief, draws, hunted)
-        self.subjects = [*self.study.seen.subjects, *map(belief.graph.subject, self.commits)]
+        self.commits, unknown, needed = predict_unmeasured(belief, draws, open_steps)
+        self.subjects = [*self.analysis.seen.subjects, *map(belief.graph.subject, self.commits)]
         self.places = {subject: place for place, subject in enumerate(self.subjects)}
         self.fresh = np.arange(len(self.subjects)) >= len(known)
         self.needed = np.concatenate([np.zeros(len(known)), needed])
-        works = chance_to_work(belief.graph, self.study, self.commits)
+        works = chance_to_work(belief.graph, self.analysis, self.commits)
         self.works = np.concatenate([np.ones(len(known)), works])
-        self.boots = np.ceil(RUN_COUNTS / (self.study.costs.runs_per_boot or RUN_COUNTS[-1]))
+        self.boots = np.ceil(RUN_COUNTS / (self.analysis.costs.runs_per_boot or RUN_COUNTS[-1]))
 
-        self.anchor = self._anchor(hosts, hunted)
+        self.anchor = self._anchor(hosts, open_steps)
         host = hosts[-1] if self.anchor is None else -known[self.places[self.anchor]]
         # Only disagreement that goes with the open question counts. The rest is as good as noise.
         predicted = np.vstack([known + host, host])
-        relevant = predicted @ pooling(draws, hunted)
+        relevant = predicted @ pooling(draws, open_steps)
         aside = (predicted - relevant) ** 2 @ draws.weight
         self.predicted = np.vstack([relevant[:-1], unknown + relevant[-1]])
         self.variance = self._variance(np.concatenate([aside[:-1], np.full(len(unknown), aside[-1])]))
 
-    def best(self, beside: Sequence[Request] = (), least: float = 0.0) -> Choice | None:
+    def best(self, beside: Sequence[Request] = (), least: float = 0.0) -> Probe | None:
         """The best of those that could teach at least so many nats beside the other requests."""
-        study = self.study
+        analysis = self.analysis
         gain = self.works[:, None] * self._information(beside) if beside else self._gain
         rate = gain / self._cost
         rate[gain.max(axis=1) < least] = -1
-        building = {request.subject for request in beside} - study.evidence.built.keys()
+        building = {request.subject for request in beside} - analysis.evidence.built.keys()
         for place in np.argsort(-rate.max(axis=1), kind="stable").tolist():
             subject, count = self.subjects[place], int(rate[place].argmax())
             if rate[place, count] < 0:
                 break
-            if study.usable(subject) and subject not in building and not self._marked(subject):
-                return Choice(self._requests(place, int(RUN_COUNTS[count])), float(gain[place, count]))
+            if analysis.usable(subject) and subject not in building and not self._marked(subject):
+                return Probe(self._requests(place, int(RUN_COUNTS[count])), float(gain[place, count]))
         return None
 
     def worth(self, subject: Subject) -> float:
@@ -83,54 +83,58 @@ class Menu:
 
     def _requests(self, place: int, runs: int) -> tuple[Request, ...]:
         subject = self.subjects[place]
-        if self.fresh[place] and not self.study.long_runs:
+        if self.fresh[place] and not self.analysis.long_runs:
             # The rest can follow if the first leave doubt.
-            runs = max(1 if self.study.frugal(self.study.whole.value) else 2, round(runs * 0.6))
+            runs = max(
+                1 if self.analysis.few_runs_suffice(self.analysis.whole.value) else 2, round(runs * 0.6)
+            )
         probe = Request(subject, runs, "search")
         if self.anchor is None or self.anchor == subject:
             return (probe,)
         return (Request(self.anchor, runs, "anchor", subject.commit), probe)
 
     def _marked(self, subject: Subject) -> bool:
-        scope = self.belief.classes.scope
-        if not scope.user or subject in (self.study.old, self.study.new) or subject.reverts:
+        priors = self.belief.commit_groups.priors
+        if not priors.user or subject in (self.analysis.old, self.analysis.new) or subject.reverts:
             return False
-        return scope.side(self.belief.graph.index[subject.commit]) is not None
+        return priors.side(self.belief.graph.index[subject.commit]) is not None
 
-    def _anchor(self, hosts: Floats, hunted: Flags) -> Subject | None:
+    def _anchor(self, hosts: Floats, open_steps: Flags) -> Subject | None:
         """A plan may go to any machine. Unless the levels of all are known, it brings a kernel to compare."""
-        study, draws, cells = self.study, self.draws, self.belief.posterior.cells
-        if study.goal.slots == 1:
+        analysis, draws, grid = self.analysis, self.draws, self.belief.posterior.grid
+        if analysis.goal.slots == 1:
             return None
-        scaled, setting = draws.weight * cells.sigma[draws.cell] ** 2, cells.setting[draws.cell]
+        scaled, setting = draws.weight * grid.sigma[draws.point] ** 2, grid.setting[draws.point]
         doubts = (hosts - (hosts @ draws.weight)[:, None]) ** 2 @ draws.weight
-        doubts += scaled @ study.fit.host_variance[setting]
-        step = draws.weight @ (np.abs(draws.sizes) * np.append(hunted, False)[draws.members]).max(axis=1)
-        if len(hosts) >= study.goal.slots and doubts.max() < max((STEADY * step) ** 2, scaled.sum() / 4):
+        doubts += scaled @ analysis.fit.host_variance[setting]
+        step = draws.weight @ (np.abs(draws.sizes) * np.append(open_steps, False)[draws.members]).max(axis=1)
+        if len(hosts) >= analysis.goal.slots and doubts.max() < max((STEADY * step) ** 2, scaled.sum() / 4):
             return None
         # The better end, as the other may time out.
-        return study.new if (study.whole.value > 0) == (study.goal.better == "higher") else study.old
+        return (
+            analysis.new if (analysis.whole.value > 0) == (analysis.goal.better == "higher") else analysis.old
+        )
 
     def _variance(self, aside: Floats) -> Floats:
         """Of a measurement, by subject and number of runs."""
-        seen, fit, draws, cells = self.study.seen, self.study.fit, self.draws, self.belief.posterior.cells
-        scaled, setting = draws.weight * cells.sigma[draws.cell] ** 2, cells.setting[draws.cell]
+        seen, fit, draws, grid = self.analysis.seen, self.analysis.fit, self.draws, self.belief.posterior.grid
+        scaled, setting = draws.weight * grid.sigma[draws.point] ** 2, grid.setting[draws.point]
         variance = (
             scaled.sum() / RUN_COUNTS
             + scaled @ fit.boot[setting] ** 2 / self.boots
-            + scaled @ fit.wander[setting] ** 2 * (2 + RUN_COUNTS) / 3
+            + scaled @ fit.drift[setting] ** 2 * (2 + RUN_COUNTS) / 3
         )
         variance += scaled @ fit.host_variance[setting, -1] if self.anchor is None else variance
         # A new build brings an unknown offset; that of a measured one is partly known.
         visits = np.zeros(len(self.subjects))
         visits[~self.fresh] = np.bincount(seen.kernels[seen.subject], seen.weight)[seen.kernels]
-        offsets = cells.offset[draws.cell] ** 2
+        offsets = grid.offset[draws.point] ** 2
         return np.asarray(variance + ((offsets / (1 + visits[:, None] * offsets)) @ scaled + aside)[:, None])
 
     @cached_property
     def _cost(self) -> Floats:
         """Seconds, by subject and number of runs."""
-        costs, evidence, graph = self.study.costs, self.study.evidence, self.belief.graph
+        costs, evidence, graph = self.analysis.costs, self.analysis.evidence, self.belief.graph
         free = [s in evidence.built or (s.plain and s.commit in evidence.cached) for s in self.subjects]
         building_s = np.where(free, 0.0, costs.build_s)
         latest = plain_commits(graph, evidence.built)[-1:]

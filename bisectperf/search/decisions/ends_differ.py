@@ -8,8 +8,8 @@ from typing import Literal
 
 from bisectperf.model import Side, Subject, Summary
 from bisectperf.planning import Request
-from bisectperf.search.observations import NEW, OLD
-from bisectperf.search.study import Study
+from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.observations import NEW, OLD
 
 START_DOUBT = 0.0003  # that the difference has the other sign; strict, as it is tested after every round
 KEEP_DOUBT = 0.005  # once other commits are being measured
@@ -20,97 +20,97 @@ MOST_ROUNDS = 60  # for placing one commit
 
 
 @dataclass(frozen=True)
-class Ends:
+class EndsVerdict:
     state: Literal["open", "differ", "equal"]
     requests: tuple[Request, ...] = ()
     notes: tuple[str, ...] = ()
 
 
-def compare_ends(study: Study, searching: bool) -> Ends:
-    pair = (study.old, study.new)
-    if not study.has_ends:  # nor are the costs known
-        return Ends("open", tuple(study.rounds(pair, 2, "ends")))
-    if study.same_kernel(*pair):
+def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
+    pair = (analysis.old, analysis.new)
+    if not analysis.has_ends:  # nor are the costs known
+        return EndsVerdict("open", tuple(analysis.rounds(pair, 2, "ends")))
+    if analysis.same_kernel(*pair):
         note = "Both ends build the very same kernel, so no commit between them changes it with this config."
-        return Ends("equal", notes=(note,))
-    least = 2 if study.long_runs or study.frugal(study.whole.value) else 3
-    done = min(study.seen.count(end) for end in pair)
-    runs = sum(sample.purpose == "ends" for sample in study.samples)
-    tired = runs >= MOST_RUNS or (runs >= 20 and runs * study.costs.run_s >= MOST_S)
-    whole = study.whole
+        return EndsVerdict("equal", notes=(note,))
+    least = 2 if analysis.long_runs or analysis.few_runs_suffice(analysis.whole.value) else 3
+    done = min(analysis.seen.count(end) for end in pair)
+    runs = sum(sample.purpose == "ends" for sample in analysis.samples)
+    exhausted = runs >= MOST_RUNS or (runs >= 20 and runs * analysis.costs.run_s >= MOST_S)
+    whole = analysis.whole
     doubt = min(whole.below(0), 1 - whole.below(0))
     if done >= least or searching:
-        smallest = _smallest(study)
+        smallest = _smallest(analysis)
         if searching:
             differ = doubt < KEEP_DOUBT and abs(whole.value) > 0.7 * smallest
         else:
             # A search for a change that is not there is long, so a marginal one gets more runs first.
             marginal = whole.below(smallest / 2) - whole.below(-smallest / 2) > KEEP_DOUBT
-            differ = doubt < START_DOUBT and abs(whole.value) > 0.8 * smallest and (tired or not marginal)
+            differ = doubt < START_DOUBT and abs(whole.value) > 0.8 * smallest and (exhausted or not marginal)
         if differ:
-            return Ends("differ")
+            return EndsVerdict("differ")
         if max(whole.below(-smallest), 1 - whole.below(smallest)) < MISS:
-            return Ends("equal", notes=_why_equal(study, doubt))
-    if tired:
+            return EndsVerdict("equal", notes=_why_equal(analysis, doubt))
+    if exhausted:
         note = (
-            f"After {runs} runs the noise still hides changes below {detectable(study):.1%}.\n"
+            f"After {runs} runs the noise still hides changes below {detectable(analysis):.1%}.\n"
             "A quieter host or a longer benchmark would show smaller ones. Another benchmark takes a new "
             "`bisectperf run` with `--restart`."
         )
-        return Ends("equal", notes=(note,))
-    count = max(least - done, 1 if study.long_runs else math.ceil(done / 6))
-    return Ends("open", tuple(study.rounds(pair, count, "ends")))
+        return EndsVerdict("equal", notes=(note,))
+    count = max(least - done, 1 if analysis.long_runs else math.ceil(done / 6))
+    return EndsVerdict("open", tuple(analysis.rounds(pair, count, "ends")))
 
 
-def _smallest(study: Study) -> float:
+def _smallest(analysis: Analysis) -> float:
     """With a threshold, levels are the shares of runs above it, and the ends must lie on different sides."""
-    return study.min_change if study.goal.threshold is None else 0.4
+    return analysis.min_change if analysis.goal.threshold is None else 0.4
 
 
-def _why_equal(study: Study, doubt: float) -> tuple[str, ...]:
-    if study.goal.threshold is not None:
-        seen, _ = study.measured
+def _why_equal(analysis: Analysis, doubt: float) -> tuple[str, ...]:
+    if analysis.goal.threshold is not None:
+        seen, _ = analysis.measured
         old, new = (seen.scale.value(seen.medians[end]) for end in (OLD, NEW))
         return (
-            f"The threshold of {study.goal.threshold:g} does not separate the ends, which measure about "
+            f"The threshold of {analysis.goal.threshold:g} does not separate the ends, which measure about "
             f"{old:.4g} and {new:.4g}.\n"
             "Set search.threshold to a value between them, or to null, and resume.",
         )
     if doubt < START_DOUBT:
         return (
-            f"The ends differ by {study.change(study.new, study.old).value:+.2%}, which is less than the "
-            f"smallest change that matters ({study.goal.min_change:.2%}).",
+            f"The ends differ by {analysis.change(analysis.new, analysis.old).value:+.2%}, which is less "
+            f"than the smallest change that matters ({analysis.goal.min_change:.2%}).",
         )
     return ()
 
 
-def detectable(study: Study) -> float:
+def detectable(analysis: Analysis) -> float:
     """The smallest change that the runs of the ends rule out."""
-    seen, fit = study.measured
+    seen, fit = analysis.measured
     whole = fit.difference(NEW, OLD)
     return abs(seen.scale.relative(abs(whole.value) + whole.margin(1 - 2 * MISS), seen.medians[OLD]))
 
 
-def describe_ends(study: Study, differ: bool) -> Summary:
+def describe_ends(analysis: Analysis, differ: bool) -> Summary:
     """The part of a summary that needs no commit graph."""
-    if not study.has_ends:
+    if not analysis.has_ends:
         return Summary()
-    _, fit = study.measured
-    summary = Summary(notes=_caveats(study))
+    _, fit = analysis.measured
+    summary = Summary(notes=_caveats(analysis))
     if fit.spare_freedom < 3:
         return summary
-    change = study.change(study.new, study.old)
+    change = analysis.change(analysis.new, analysis.old)
     return replace(
         summary,
-        improved=(change.value > 0) == (study.goal.better == "higher") if differ else None,
+        improved=(change.value > 0) == (analysis.goal.better == "higher") if differ else None,
         change=change,
         noise=math.sqrt(fit.visit_variance(1)),
-        detectable=None if differ else detectable(study),
+        detectable=None if differ else detectable(analysis),
     )
 
 
-def _caveats(study: Study) -> tuple[str, ...]:
-    seen, _ = study.measured
+def _caveats(analysis: Analysis) -> tuple[str, ...]:
+    seen, _ = analysis.measured
     notes = []
     if seen.timeouts:
         notes.append(
@@ -122,23 +122,23 @@ def _caveats(study: Study) -> tuple[str, ...]:
     return tuple(notes)
 
 
-def place(study: Study, subject: Subject, purpose: str) -> tuple[Side | None, list[Request]]:
+def place(analysis: Analysis, subject: Subject, purpose: str) -> tuple[Side | None, list[Request]]:
     """The end that the subject resembles, or the runs that are needed to tell. Neither: it lies between."""
-    trio = (subject, study.old, study.new)
-    done = study.seen.count(subject)
-    least = 2 if study.long_runs else 3
+    trio = (subject, analysis.old, analysis.new)
+    done = analysis.seen.count(subject)
+    least = 2 if analysis.long_runs else 3
     if done < least:
         # The ends have been run before; each round needs only one of them to show where the host stands.
         pairs = [(subject, trio[1 + turn % 2]) for turn in range(done, least)]
-        if sum(sample.subject == subject for sample in study.samples) < MOST_ROUNDS:
-            return None, [ask for pair in pairs for ask in study.rounds(pair, 1, purpose, subject.commit)]
+        if sum(sample.subject == subject for sample in analysis.samples) < MOST_ROUNDS:
+            return None, [ask for pair in pairs for ask in analysis.rounds(pair, 1, purpose, subject.commit)]
         return None, []
-    offset = study.fit.contrast({study.seen.subjects[subject]: 1.0, OLD: -0.5, NEW: -0.5})
-    towards_new = offset.value / study.whole.value
+    offset = analysis.fit.contrast({analysis.seen.subjects[subject]: 1.0, OLD: -0.5, NEW: -0.5})
+    towards_new = offset.value / analysis.whole.value
     doubt = min(offset.below(0), 1 - offset.below(0))
     # A bisection takes about ten verdicts, and each of them must be right.
-    if doubt < (1 - study.goal.confidence) / 10 and abs(towards_new) > 0.15:
+    if doubt < (1 - analysis.goal.confidence) / 10 and abs(towards_new) > 0.15:
         return ("new" if towards_new > 0 else "old"), []
-    if done >= MOST_ROUNDS or abs(offset.value) + offset.margin() < 0.2 * abs(study.whole.value):
+    if done >= MOST_ROUNDS or abs(offset.value) + offset.margin() < 0.2 * abs(analysis.whole.value):
         return None, []
-    return None, study.rounds(trio, math.ceil(done / 6), purpose, subject.commit)
+    return None, analysis.rounds(trio, math.ceil(done / 6), purpose, subject.commit)

@@ -1,4 +1,4 @@
-"""The state of a hunt as a summary for the user: figures, verdicts and notes."""
+"""The state of a search as a summary for the user: figures, verdicts and notes."""
 
 from __future__ import annotations
 
@@ -8,48 +8,48 @@ from dataclasses import replace
 import numpy as np
 
 from bisectperf.model import Candidate, Culprit, Estimate, Side, Summary
-from bisectperf.search import notes
 from bisectperf.search.arrays import Floats
-from bisectperf.search.belief import Belief, effective_count
-from bisectperf.search.confirm import Confirmation
-from bisectperf.search.graph import Graph
-from bisectperf.search.hunt import Hunt
-from bisectperf.search.observations import NEW, OLD
-from bisectperf.search.scope import BLAMABLE
-from bisectperf.search.study import Study
+from bisectperf.search.belief.ancestry import Graph
+from bisectperf.search.belief.commit_probability import Belief, effective_count
+from bisectperf.search.belief.priors import BLAMABLE
+from bisectperf.search.decisions import notes
+from bisectperf.search.decisions.confirm import Confirmation
+from bisectperf.search.decisions.decide import Decision
+from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.observations import NEW, OLD
 
 CLEAR = 0.95
 MOST_CANDIDATES = 200
 RUNNING_CANDIDATES = 10  # a summary is stored at every decision
 
 
-def summarise(ends: Summary, belief: Belief, hunt: Hunt, over: bool) -> Summary:
+def summarise(ends: Summary, belief: Belief, decision: Decision, over: bool) -> Summary:
     """`ends` is the summary of the ends alone."""
-    graph, study, scope = belief.graph, belief.study, belief.classes.scope
-    blamed = {found.suspect: _culprit(belief, found) for found in hunt.culprits}
-    if over and not blamed and scope.pinned is not None and not _changes_nothing(belief, scope.pinned):
-        blamed = {scope.pinned: _marked_culprit(belief, scope.pinned)}
+    graph, analysis, priors = belief.graph, belief.analysis, belief.commit_groups.priors
+    blamed = {found.suspect: _culprit(belief, found) for found in decision.culprits}
+    if over and not blamed and priors.pinned is not None and not _changes_nothing(belief, priors.pinned):
+        blamed = {priors.pinned: _marked_culprit(belief, priors.pinned)}
     verdicts = _verdicts(belief, next(iter(blamed), None))
 
-    chance = belief.chance * (scope.standing == BLAMABLE)
-    chance[[*blamed, *hunt.overlaps]] = 0
-    if over and blamed and not (hunt.hidden or hunt.stalled or hunt.requests):
+    chance = belief.chance * (priors.eligibility == BLAMABLE)
+    chance[[*blamed, *decision.overlaps]] = 0
+    if over and blamed and not (decision.hidden or decision.stalled or decision.requests):
         chance[:] = 0
-    elif over and hunt.hidden and not (hunt.stalled or hunt.requests or hunt.refuted):
-        chance *= np.isin(belief.classes.label, hunt.hidden)
-    left = effective_count(scope.without_inert(chance)) if chance.sum() > 0.01 else 0
+    elif over and decision.hidden and not (decision.stalled or decision.requests or decision.refuted):
+        chance *= np.isin(belief.commit_groups.label, decision.hidden)
+    left = effective_count(priors.without_inert(chance)) if chance.sum() > 0.01 else 0
     summary = replace(
         ends,
-        phase=hunt.requests[-1].purpose if hunt.requests else "search",
+        phase=decision.requests[-1].purpose if decision.requests else "search",
         culprits=tuple(blamed.values()),
         candidates=candidates(graph, chance, MOST_CANDIDATES if over else RUNNING_CANDIDATES),
         commits_left=left,
         verdicts=verdicts,
     )
-    told = [*ends.notes, *notes.on_culprits(belief, hunt, blamed), *notes.on_imports(belief, verdicts)]
+    told = [*ends.notes, *notes.on_culprits(belief, decision, blamed), *notes.on_imports(belief, verdicts)]
     if not over:
-        return replace(forecast(summary, study), notes=tuple(told))
-    told += notes.on_ending(belief, hunt, blamed)
+        return replace(forecast(summary, analysis), notes=tuple(told))
+    told += notes.on_ending(belief, decision, blamed)
     return replace(summary, outcome="found" if blamed else "inconclusive", phase="done", notes=tuple(told))
 
 
@@ -59,46 +59,46 @@ def candidates(graph: Graph, chance: Floats, most: int) -> tuple[Candidate, ...]
     return tuple(Candidate(graph.ids[commit], float(chance[commit])) for commit in best.tolist())
 
 
-def forecast(summary: Summary, study: Study) -> Summary:
+def forecast(summary: Summary, analysis: Analysis) -> Summary:
     """Add the builds and the time that the commits left should take, the confirmation included."""
     halvings = math.log2(max(summary.commits_left, 1))
     builds = math.ceil(1.1 * halvings) + 1
     if summary.improved is None:
         return replace(summary, builds_left=builds)
-    costs = study.costs
-    noise = study.fit.visit_variance(1) / max(study.whole.value**2, 1e-12)
-    least = 1 if study.long_runs or study.frugal(study.whole.value) else 2
+    costs = analysis.costs
+    noise = analysis.fit.visit_variance(1) / max(analysis.whole.value**2, 1e-12)
+    least = 1 if analysis.long_runs or analysis.few_runs_suffice(analysis.whole.value) else 2
     runs = halvings * max(least, 16 * noise) + 4 * max(1.3 * least, 12 * noise)
-    runs = min(runs, max(study.goal.max_runs - len(study.samples), 0))
-    boots = builds + runs / max(study.runs_per_visit, 3)
+    runs = min(runs, max(analysis.goal.max_runs - len(analysis.samples), 0))
+    boots = builds + runs / max(analysis.runs_per_visit, 3)
     seconds = builds * costs.build_s + boots * costs.boot_s + runs * costs.run_s
     return replace(summary, builds_left=builds, seconds_left=seconds)
 
 
 def _culprit(belief: Belief, found: Confirmation) -> Culprit:
-    study = belief.study
+    analysis = belief.analysis
     differing = found.differing()
-    if study.goal.threshold is None:
+    if analysis.goal.threshold is None:
         # By the model, which pools all builds. What is within noise of the whole change is all of it.
         share = found.size / (found.levels[NEW] - found.levels[OLD] or found.size)
         share = 1.0 if abs(share - 1) < 0.05 else share
     else:
-        seen, fit = study.measured
+        seen, fit = analysis.measured
         step = fit.difference(seen.subjects[found.subject], seen.subjects[differing[0]])
         share = step.value / (fit.difference(NEW, OLD).value or 1.0)
     return Culprit(
         commit=found.id,
         probability=float(belief.chance[found.suspect]),
-        change=study.change(found.subject, differing[0]),
+        change=analysis.change(found.subject, differing[0]),
         share=float(share),
-        parents={parent.commit: study.change(found.subject, parent) for parent in found.baselines},
-        revert=_taken_back(study, found),
+        parents={parent.commit: analysis.change(found.subject, parent) for parent in found.baselines},
+        revert=_taken_back(analysis, found),
         interaction=len(differing) == len(belief.graph.parents[found.suspect]) > 1,
     )
 
 
-def _taken_back(study: Study, found: Confirmation) -> Estimate | None:
-    seen, fit = study.measured
+def _taken_back(analysis: Analysis, found: Confirmation) -> Estimate | None:
+    seen, fit = analysis.measured
     if found.reverted not in seen.subjects:
         return None
     place = seen.subjects[found.reverted]
@@ -112,35 +112,35 @@ def _taken_back(study: Study, found: Confirmation) -> Estimate | None:
 def _changes_nothing(belief: Belief, commit: int) -> bool:
     graph = belief.graph
     parents = map(graph.subject, graph.parents[commit])
-    return any(belief.study.same_kernel(graph.subject(commit), parent) for parent in parents)
+    return any(belief.analysis.same_kernel(graph.subject(commit), parent) for parent in parents)
 
 
 def _marked_culprit(belief: Belief, commit: int) -> Culprit:
     """The one commit that the user's marks leave, with whatever was measured of it."""
-    study, graph = belief.study, belief.graph
-    subject, measured = graph.subject(commit), study.seen.subjects
+    analysis, graph = belief.analysis, belief.graph
+    subject, measured = graph.subject(commit), analysis.seen.subjects
     parents = {
-        parent.commit: study.change(subject, parent)
+        parent.commit: analysis.change(subject, parent)
         for parent in map(graph.subject, graph.parents[commit])
         if subject in measured and parent in measured
     }
-    change = next(iter(parents.values()), study.change(study.new, study.old))
+    change = next(iter(parents.values()), analysis.change(analysis.new, analysis.old))
     return Culprit(subject.commit, 1.0, change, parents=parents)
 
 
 def _verdicts(belief: Belief, culprit: int | None) -> dict[str, Side]:
-    graph, classes = belief.graph, belief.classes
+    graph, commit_groups = belief.graph, belief.commit_groups
     if culprit is None:
         chances = belief.main_step_chances()
-        having, lacking = chances @ classes.within, chances @ ~classes.within
+        having, lacking = chances @ commit_groups.within, chances @ ~commit_groups.within
     else:
-        having = classes.within[belief.step(culprit)].astype(np.float64)
+        having = commit_groups.within[belief.step(culprit)].astype(np.float64)
         lacking = 1 - having
-    marks = list(classes.scope.user.items())[-MOST_CANDIDATES:]
+    marks = list(commit_groups.priors.user.items())[-MOST_CANDIDATES:]
     verdicts = {graph.ids[commit]: side for commit, side in marks}
-    for probe, has, lacks in zip(classes.probes, having.tolist(), lacking.tolist(), strict=True):
+    for probe, has, lacks in zip(commit_groups.probes, having.tolist(), lacking.tolist(), strict=True):
         if probe.plain:
-            side = classes.scope.side(graph.index[probe.commit])
+            side = commit_groups.priors.side(graph.index[probe.commit])
             if side is None and max(has, lacks) >= CLEAR:
                 side = "new" if has > lacks else "old"
             if side:

@@ -35,7 +35,7 @@ def run_weights(values: Floats, groups: Ints, harmless: float) -> Floats:
     ties, gaps = bool((gaps == 0).any()), gaps[gaps > 0]  # from rounding, or a metric that rests at zero
     residuals = plain = values - medians(values, groups)[groups]
     if len(gaps) < 3 or np.mean(plain == 0) > 0.85:
-        return _strays(values, plain, harmless) if ties else np.ones(len(values))
+        return _lone_values(values, plain, harmless) if ties else np.ones(len(values))
     if len(values) > 2 * WINDOW:
         detrended = values - _running_median(residuals)
         residuals = detrended - medians(detrended, groups)[groups]
@@ -48,7 +48,7 @@ def run_weights(values: Floats, groups: Ints, harmless: float) -> Floats:
     return weights if np.mean(weights < 0.5) <= MOST_REJECTED else np.ones(len(values))
 
 
-def _strays(values: Floats, residuals: Floats, harmless: float) -> Floats:
+def _lone_values(values: Floats, residuals: Floats, harmless: float) -> Floats:
     """Without noise, an outlier is a value that occurs once and is unlike the rest of its group."""
     _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.where((counts[which] == 1) & (np.abs(residuals) > harmless), LEAST_WEIGHT, 1.0)

@@ -1,4 +1,4 @@
-"""What a hunt has to tell the user beyond its figures."""
+"""What a search has to tell the user beyond its figures."""
 
 from __future__ import annotations
 
@@ -7,12 +7,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from bisectperf.model import Culprit, Side
-from bisectperf.search.belief import Belief
-from bisectperf.search.causes import FLUKE, LEGACY
-from bisectperf.search.graph import Graph
-from bisectperf.search.hunt import Hunt
-from bisectperf.search.posterior import HUGE_FLUKE
-from bisectperf.search.scope import MARKED_OUT, OFF_PATH
+from bisectperf.search.belief.ancestry import Graph
+from bisectperf.search.belief.causes import ODD_BUILD, OLDER_CHANGE
+from bisectperf.search.belief.commit_probability import Belief
+from bisectperf.search.belief.posterior import HUGE_ODD_BUILD
+from bisectperf.search.belief.priors import MARKED_OUT, OFF_PATH
+from bisectperf.search.decisions.decide import Decision
 
 UNEXPLAINED = 0.15  # of the whole change
 CURVE_POINTS = 7
@@ -22,9 +22,9 @@ WITHDRAW_MARK = "If a mark is wrong, withdraw it with `bisectperf mark unknown R
 DROP_PATHS = "`bisectperf resume --set 'search.paths=[]'` searches all commits."
 
 
-def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Iterator[str]:
+def on_culprits(belief: Belief, decision: Decision, blamed: dict[int, Culprit]) -> Iterator[str]:
     graph = belief.graph
-    for found in hunt.culprits:
+    for found in decision.culprits:
         culprit, name = blamed[found.suspect], graph.short(found.suspect)
         alike = [parent.commit[:12] for parent in found.baselines if parent not in found.differing()]
         if culprit.interaction:
@@ -39,24 +39,26 @@ def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Itera
             )
         if found.suspect == graph.new:
             yield f"{name} is the new end itself, so neither a revert nor a later build could back it up."
-        elif not belief.study.usable(found.reverted):
+        elif not belief.analysis.usable(found.reverted):
             yield f"{name} could not be reverted on the new end, so no revert was measured."
         elif culprit.revert and culprit.revert.high / culprit.share < 0.7:
             yield (
                 f"Reverting {name} on the new end takes back only {max(culprit.revert.value, 0):.0%} of the "
                 "whole change. Later commits may have the same effect, or build on it."
             )
-    if belief.posterior.causes.changers.plenty < 0.8 and any(abs(f.size) < HUGE_FLUKE for f in hunt.culprits):
+    if belief.posterior.causes.kernel_changes.accident_weight < 0.8 and any(
+        abs(f.size) < HUGE_ODD_BUILD for f in decision.culprits
+    ):
         yield (
             "Few commits between the ends change what is built, so there were too few kernels to tell "
             "whether the change comes from what the code does or from how it is laid out."
         )
-    for merge in hunt.overlaps:
+    for merge in decision.overlaps:
         yield (
             f"The branches that {graph.short(merge)} merges each have the change, and it does not add up. "
             "They may carry the same patch."
         )
-    if blamed and not hunt.culprits:
+    if blamed and not decision.culprits:
         yield (
             f"The marks leave only {graph.short(next(iter(blamed)))}, and the measurements do not confirm it."
             f"\n{WITHDRAW_MARK}"
@@ -64,7 +66,7 @@ def on_culprits(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Itera
 
 
 def on_imports(belief: Belief, verdicts: dict[str, Side]) -> Iterator[str]:
-    for commit, side in belief.classes.scope.imported.items():
+    for commit, side in belief.commit_groups.priors.imported.items():
         verdict = verdicts.get(belief.graph.ids[commit], side)
         if verdict != side:
             yield (
@@ -73,31 +75,31 @@ def on_imports(belief: Belief, verdicts: dict[str, Side]) -> Iterator[str]:
             )
 
 
-def on_ending(belief: Belief, hunt: Hunt, blamed: dict[int, Culprit]) -> Iterator[str]:
-    """Why the hunt ends with less than a full answer, and what would help."""
-    if blamed and not hunt.culprits:
+def on_ending(belief: Belief, decision: Decision, blamed: dict[int, Culprit]) -> Iterator[str]:
+    """Why the search ends with less than a full answer, and what would help."""
+    if blamed and not decision.culprits:
         return
     rest = 1 - sum(culprit.share for culprit in blamed.values())
-    if blamed and abs(rest) > UNEXPLAINED and not hunt.overlaps:
-        full = len(blamed) >= belief.study.goal.max_culprits and belief.study.goal.threshold is None
+    if blamed and abs(rest) > UNEXPLAINED and not decision.overlaps:
+        full = len(blamed) >= belief.analysis.goal.max_culprits and belief.analysis.goal.threshold is None
         command = f"bisectperf resume --set search.max_culprits={len(blamed) + 2}"
         advice = f"\n`{command}` searches for the rest." if full else ""
         yield f"What was found explains {1 - rest:.0%} of the whole change; the rest is unexplained.{advice}"
-    reasons = list(_obstacles(belief, hunt, "Part of the change" if blamed else "The change"))
+    reasons = list(_obstacles(belief, decision, "Part of the change" if blamed else "The change"))
     yield from reasons
-    if not (blamed or reasons or hunt.requests):
+    if not (blamed or reasons or decision.requests):
         yield (
             "The ends differ, but no more than other builds differ from each other, so no commit is to "
             "blame. Accidents of code layout can do that."
         )
-    yield from _oddities(belief)
+    yield from _set_aside(belief)
 
 
-def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
+def _obstacles(belief: Belief, decision: Decision, what: str) -> Iterator[str]:
     graph, posterior = belief.graph, belief.posterior
-    for step in hunt.hidden:
-        members = belief.classes.members(step)
-        failed = [commit for commit in members.tolist() if not belief.study.usable(graph.subject(commit))]
+    for step in decision.hidden:
+        members = belief.commit_groups.members(step)
+        failed = [commit for commit in members.tolist() if not belief.analysis.usable(graph.subject(commit))]
         yield (
             f"{what} lies among {len(members)} commits, from {graph.short(members[0])} to "
             f"{graph.short(members[-1])}, which cannot be told apart because commits there do not build or "
@@ -106,7 +108,7 @@ def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
             "If they need a fix, apply it in build.command if you have one, or else list it in "
             "build.patches. That takes a new `bisectperf run` with `--restart`."
         )
-    for commit in hunt.refuted:
+    for commit in decision.refuted:
         yield (
             f"The search points to {graph.short(commit)}, but fresh runs of it and of its neighbours do not "
             "bear that out. Its build may differ by an accident of code layout, or the host is unsteady."
@@ -115,11 +117,11 @@ def _obstacles(belief: Belief, hunt: Hunt, what: str) -> Iterator[str]:
         yield f"{what} lies in a commit that touches none of the given paths.\n{DROP_PATHS}"
     if posterior.chance_of_any(belief.steps(MARKED_OUT)) > 0.5:
         yield f"{what} lies, by the measurements, among commits that the marks rule out.\n{WITHDRAW_MARK}"
-    elif belief.classes.scope.user and (hunt.refuted or hunt.stalled):
+    elif belief.commit_groups.priors.user and (decision.refuted or decision.stalled):
         yield f"The marks could cause this.\n{WITHDRAW_MARK}"
-    if hunt.gradual:
+    if decision.gradual:
         yield f"{what} is gradual: many commits each add a little. Against the old end: {_curve(belief)}."
-    if hunt.stalled:
+    if decision.stalled:
         yield (
             "More measurements would not tell the remaining commits apart.\nA quieter host, a longer "
             "benchmark or a benchmark.metric that shows the change more strongly would help. Another "
@@ -147,17 +149,17 @@ def _revisions(graph: Graph, commits: list[int]) -> str:
     return " ".join(words) if len(words) <= MOST_REVISIONS else "REV..."
 
 
-def _oddities(belief: Belief) -> Iterator[str]:
-    posterior, study = belief.posterior, belief.study
-    causes, subjects = posterior.causes, list(study.seen.subjects)
+def _set_aside(belief: Belief) -> Iterator[str]:
+    posterior, analysis = belief.posterior, belief.analysis
+    causes, subjects = posterior.causes, list(analysis.seen.subjects)
     odd = [
         subjects[int(causes.pattern[cause].argmax())]
-        for cause in np.flatnonzero((causes.kind == FLUKE) & (posterior.chance > 0.9))
+        for cause in np.flatnonzero((causes.kind == ODD_BUILD) & (posterior.chance > 0.9))
     ]
     names = [subject.commit[:12] for subject in odd if subject.plain]
     if names:
         yield f"These builds measure unlike their neighbours, and were set aside: {', '.join(names)}."
-    if posterior.chance_of_any(causes.kind == LEGACY) > 0.9:
+    if posterior.chance_of_any(causes.kind == OLDER_CHANGE) > 0.9:
         yield (
             "Some side branches differ from the old end because they forked before an earlier change. "
             "They were not blamed for that."
@@ -165,12 +167,12 @@ def _oddities(belief: Belief) -> Iterator[str]:
 
 
 def _curve(belief: Belief) -> str:
-    study, graph = belief.study, belief.graph
-    commits = [graph.index[s.commit] for s in study.seen.subjects if s.plain and s != study.old]
+    analysis, graph = belief.analysis, belief.graph
+    commits = [graph.index[s.commit] for s in analysis.seen.subjects if s.plain and s != analysis.old]
     progress = graph.progress(commits)
     wanted = np.linspace(0, 1, CURVE_POINTS + 1)[1:]
     places = dict.fromkeys(np.abs(progress - wanted[:, None]).argmin(axis=1).tolist())
     points = [graph.subject(commits[place]) for place in places]
     return ", ".join(
-        f"{study.change(point, study.old).value:+.1%} at {point.commit[:12]}" for point in points
+        f"{analysis.change(point, analysis.old).value:+.1%} at {point.commit[:12]}" for point in points
     )

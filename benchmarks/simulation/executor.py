@@ -19,7 +19,7 @@ class Machine:
 
 
 @dataclass
-class Lab:
+class SimulatedExecutor:
     world: World
     costs: Costs = field(default_factory=Costs)
     marks: Sequence[Mark] = ()

@@ -1,0 +1,1 @@
+"""The probability of each explanation of the measurements, and so of each commit."""

@@ -1,0 +1,157 @@
+"""All that could move a subject's level. An explanation of the evidence is a set of these causes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bisectperf.search.arrays import Flags, Floats, Ints
+from bisectperf.search.belief.ancestry import Graph
+from bisectperf.search.belief.commit_groups import CommitGroups
+from bisectperf.search.belief.kernel_changes import KernelChanges, find_kernel_changes
+from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.observations import NEW, OLD
+
+STEP = 0  # a commit of one group changed the metric
+ODD_BUILD = 1  # one build is off on its own: by an accident of code layout, or because its only runs were bad
+OLDER_CHANGE = 2  # a change from before the range, which branches that forked early do not have
+SLOPE = 3  # many commits each changed the metric a little
+
+ODD_BUILD_ODDS = 0.003
+# For a revert, which may undo too much or too little, and for an old end on a stable branch.
+UNUSUAL_SUBJECT_ODDS = 0.05
+OLDER_CHANGE_ODDS = 0.03  # shared among its forms
+SLOPE_ODDS = 0.01
+IMPORT_ERROR = 0.01  # the chance that an imported verdict is wrong
+SERIES = 0.4  # the chance that two steps belong to one series
+SERIES_LENGTH = 6
+MINOR_SHARE = 0.1  # of the whole change; smaller steps are not searched for
+
+
+@dataclass(frozen=True)
+class Causes:
+    """Arrays run over the causes. The steps come first, numbered like their groups."""
+
+    kind: Ints
+    pattern: Floats  # cause by subject: how much of the cause's size the subject shows
+    log_odds: Floats
+    log_agreement: Floats  # of a step with the imported marks; -inf for other causes
+    log_closeness: Floats  # step by step: how much likelier they are together than apart
+    accident: Flags  # odd builds of ordinary builds
+    lasting: Flags  # odd builds of builds that were run at different times, so that bad runs are no excuse
+    spread: Floats  # of the prior on its size
+    sources: dict[int, Ints]  # for each older change, the commits outside the range that have it
+    log_one_commit: float  # the prior of a commit like the new end
+    smallest: float  # size that counts
+    whole: float  # the change between the ends
+    kernel_changes: KernelChanges
+
+
+def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -> Causes:
+    seen = analysis.seen
+    subjects = list(seen.subjects)
+    commits = [graph.index[subject.commit] for subject in subjects]
+    steps = commit_groups.within[:, [commit_groups.place[subject] for subject in subjects]]
+    odd_builds = np.arange(seen.kernels.max() + 1)[:, None] == seen.kernels
+    older_changes, sources = _older_changes(graph, commits)
+
+    kernel_changes = find_kernel_changes(graph, commit_groups, seen)
+
+    # Sizes are expected to be like the differences in sight; steps can be larger than the whole change.
+    whole = analysis.whole.value
+    levels = analysis.fit.weights @ analysis.fit.levels
+    errors = np.sqrt(analysis.fit.weights @ np.diagonal(analysis.fit.covariance, axis1=1, axis2=2))
+    sure = errors < 10
+    typical = max(abs(whole), analysis.min_change, float(np.ptp(levels[sure])) / 2)
+    smallest = min(
+        max(analysis.min_change, MINOR_SHARE * abs(whole)), max(abs(whole), analysis.min_change) * 0.7
+    )
+
+    odd = np.array([bool(subject.reverts) for subject in subjects])
+    odd[OLD] = bool(graph.bases)
+    odd_build_odds = np.where((odd_builds & ~odd).any(axis=1), ODD_BUILD_ODDS, UNUSUAL_SUBJECT_ODDS)
+    # Among few kernels, an end's level or one like no end's is the work of a commit. The odd build of another
+    # kernel that measures like an end keeps its odds: it decides which commit is to blame for the whole.
+    apart = np.minimum(np.abs(levels - levels[OLD]), np.abs(levels - levels[NEW])) > abs(whole) / 5
+    apart[[OLD, NEW]] = True
+    odd_build_odds[(odd_builds & apart & ~odd).any(axis=1)] *= kernel_changes.accident_weight
+    older_change_odds = np.full(len(older_changes), OLDER_CHANGE_ODDS / max(len(older_changes), 1))
+    step_odds = commit_groups.mass * kernel_changes.factor
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(
+            np.concatenate(
+                [step_odds, odd_build_odds, older_change_odds, [SLOPE_ODDS * kernel_changes.accident_weight]]
+            )
+        )
+    kind = np.repeat(
+        [STEP, ODD_BUILD, OLDER_CHANGE, SLOPE], [len(steps), len(odd_builds), len(older_changes), 1]
+    )
+    spread = np.full(len(kind), typical)
+    spread[kind == ODD_BUILD] = np.maximum(
+        typical, (odd_builds * sure * np.abs(levels - whole / 2)).max(axis=1)
+    )
+
+    twin = odd_builds.argmax(axis=1)[seen.kernels]  # the first subject with the same kernel
+    separate_times = np.bincount(
+        seen.subject[np.diff(seen.subject, prepend=-1) != 0], minlength=len(subjects)
+    )
+    accident, lasting = np.zeros((2, len(kind)), np.bool_)
+    accident[kind == ODD_BUILD] = (odd_builds & ~odd).any(axis=1)
+    lasting[kind == ODD_BUILD] = odd_builds @ (separate_times * ~odd) > 1
+    agreement = np.full(len(kind), -np.inf)
+    agreement[: len(steps)] = _agreement(graph, commit_groups, step_odds)
+    return Causes(
+        kind=kind,
+        pattern=np.vstack([steps, odd_builds, older_changes, graph.progress(commits)[twin]]),
+        log_odds=log_odds,
+        log_agreement=agreement,
+        log_closeness=_closeness(commit_groups, kernel_changes),
+        accident=accident,
+        lasting=lasting,
+        spread=spread,
+        sources=dict(zip(np.flatnonzero(kind == OLDER_CHANGE).tolist(), sources, strict=True)),
+        log_one_commit=math.log(commit_groups.priors.at_new_end),
+        smallest=smallest,
+        whole=whole,
+        kernel_changes=kernel_changes,
+    )
+
+
+def _older_changes(graph: Graph, commits: list[int]) -> tuple[Flags, list[Ints]]:
+    """One older change for each set of fork points that a measured side branch stands on, and one for all."""
+    roots = np.array([graph.ancestors(commit)[: graph.outside] for commit in commits])
+    anchors = np.zeros(graph.outside, np.bool_)
+    anchors[[graph.old, *graph.bases]] = True
+    found: dict[bytes, tuple[Flags, Ints]] = {}
+    for having in [anchors, *~roots[~(roots & anchors).any(axis=1)]]:
+        pattern = np.asarray((roots & having).any(axis=1))
+        if not pattern.all():
+            found.setdefault(pattern.tobytes(), (pattern, np.flatnonzero(having)))
+    patterns = np.array([pattern for pattern, _ in found.values()], np.bool_).reshape(-1, len(commits))
+    return patterns, [sources for _, sources in found.values()]
+
+
+def _closeness(commit_groups: CommitGroups, kernel_changes: KernelChanges) -> Floats:
+    """A change often comes as a series of patches, so a second step is likelier near the first."""
+    first, last = commit_groups.bounds
+    distance = (np.maximum.outer(last, last) - np.minimum.outer(first, first)) / 2
+    nearby = SERIES_LENGTH / 2 / (SERIES_LENGTH + distance) ** 2
+    nearby /= np.maximum(
+        np.maximum.outer(kernel_changes.factor, kernel_changes.factor), 1
+    )  # they have that gain already
+    closeness: Floats = np.log(1 - SERIES + SERIES * np.maximum(nearby * len(commit_groups.label), 0.5))
+    np.fill_diagonal(closeness, -np.inf)
+    return closeness
+
+
+def _agreement(graph: Graph, commit_groups: CommitGroups, odds: Floats) -> Floats:
+    marks = commit_groups.priors.imported
+    if not marks:
+        return np.zeros(len(commit_groups.mass))
+    places = [commit_groups.place[graph.subject(commit)] for commit in marks]
+    wrong = (commit_groups.within[:, places] != [side == "new" for side in marks.values()]).sum(axis=1)
+    # Errors come in runs, as when the host was busy for an hour, so each further one costs less.
+    log_chance: Floats = math.log(IMPORT_ERROR) * wrong**0.8
+    return log_chance - math.log(odds @ np.exp(log_chance) + 1e-300)

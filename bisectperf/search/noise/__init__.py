@@ -1,0 +1,1 @@
+"""From samples to levels and their errors."""
