@@ -1,1 +1,1 @@
-"""The only code that touches processes, SSH, git and locks."""
+"""What the rest needs of the operating system: processes, files, locks, time, SSH and git."""

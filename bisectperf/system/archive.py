@@ -18,7 +18,7 @@ def pack(
     follow_links: bool = False,
     adjust: Callable[[tarfile.TarInfo], tarfile.TarInfo | None] = lambda entry: entry,
 ) -> bytes:
-    """In memory, and in the format that busybox reads. `adjust` may change an entry, or leave it out."""
+    """Packs in memory, in a format that busybox reads. `adjust` may change an entry or leave it out."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w", format=tarfile.GNU_FORMAT, dereference=follow_links) as tar:
         for name, source in contents.items():
@@ -32,7 +32,7 @@ def pack(
 
 @contextlib.contextmanager
 def packed_file(folder: Path, *arguments: str) -> Iterator[Path]:
-    """In a temporary file, for what is too large for memory. Only the program keeps sparse files sparse."""
+    """Packs into a temporary file. It runs tar, because Python's tarfile does not keep files sparse."""
     with tempfile.NamedTemporaryFile(prefix="bisectperf-") as file:
         process.output(["tar", "--sparse", "-cf", file.name, "-C", folder, *arguments], timeout_s=3600)
         yield Path(file.name)

@@ -1,4 +1,4 @@
-"""A program's output, bounded in memory and on disk however much it prints."""
+"""Collects a program's output, with a limit on memory and disk space however much it prints."""
 
 from __future__ import annotations
 
@@ -48,7 +48,7 @@ class Capture:
 
 @dataclass(frozen=True)
 class Result:
-    """How a command ended. A negative status is the signal that killed it."""
+    """Says how a command ended. A negative status is the number of the signal that killed it."""
 
     status: int
     stdout: bytes = b""

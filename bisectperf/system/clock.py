@@ -1,4 +1,4 @@
-"""A clock that stands still while this process is suspended, so that such time counts against nothing."""
+"""A clock that stands still while this process is suspended, so that no time-out runs out meanwhile."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ class _Clock:
 
     def read(self) -> tuple[float, float]:
         with self._lock:
-            moment = time.clock_gettime(time.CLOCK_BOOTTIME)  # it goes on while the host sleeps
+            moment = time.clock_gettime(time.CLOCK_BOOTTIME)  # this keeps running while the host sleeps
             last, self._last = self._last, moment
             if last is None:
                 threading.Thread(target=self._tick, daemon=True).start()
@@ -42,10 +42,10 @@ os.register_at_fork(after_in_child=_CLOCK.forget_thread)
 
 
 def now() -> float:
-    """Seconds from an arbitrary start."""
+    """Returns the seconds since an arbitrary start."""
     return _CLOCK.read()[0]
 
 
 def suspended_s() -> float:
-    """How long this process has been stopped, or its host asleep, in all."""
+    """Returns the total time for which this process has been stopped or its host has been asleep."""
     return _CLOCK.read()[1]

@@ -1,4 +1,4 @@
-"""Bisections on one host take turns: many may build at once, but one that measures has its CPUs alone."""
+"""A lock on each CPU of the host. Many bisections may build at once, but one that measures is alone."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from bisectperf.system import files
 
 @contextlib.contextmanager
 def take(*, alone: bool, waiting: Callable[[], None], more_cpus: Iterable[int] = ()) -> Iterator[None]:
-    """`waiting` is called once if somebody else has the turn."""
+    """Locks the CPUs of this process. `waiting` is called once if another process holds one of them."""
     folder, waited = files.cache_folder("turns"), False
+    cpu_mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
     with contextlib.ExitStack() as stack:
-        for cpu in sorted({*os.sched_getaffinity(0), *more_cpus}):  # in order, so that none waits for ever
-            turn = stack.enter_context((folder / f"{cpu}").open("a"))
-            # Whoever waits holds the door, or builds that overlap would keep a measurement out for good.
-            with (folder / f"{cpu}.door").open("a") as door:
-                for file, mode in ((door, fcntl.LOCK_EX), (turn, fcntl.LOCK_EX if alone else fcntl.LOCK_SH)):
+        for cpu in sorted({*os.sched_getaffinity(0), *more_cpus}):  # one order prevents a deadlock
+            cpu_file = stack.enter_context((folder / f"{cpu}").open("a"))
+            # A process holds this second lock while it waits. Otherwise, builds that overlap could
+            # starve a measurement.
+            with (folder / f"{cpu}.door").open("a") as queue_file:
+                for file, mode in ((queue_file, fcntl.LOCK_EX), (cpu_file, cpu_mode)):
                     try:
                         fcntl.flock(file, mode | fcntl.LOCK_NB)
                     except BlockingIOError:

@@ -1,4 +1,4 @@
-"""One point in time that a chain of operations shares. Time spent suspended does not count."""
+"""A time limit that several operations share. Time spent suspended does not count."""
 
 from __future__ import annotations
 
@@ -23,8 +23,8 @@ class Deadline:
     def expired(self) -> bool:
         return self.remaining_s == 0
 
-    def wait_for(self, look: Callable[[], T], every_s: float = 0.05) -> T:
-        """The first result of `look` that is true, or else the last one when the time is up."""
+    def wait_for(self, poll: Callable[[], T], every_s: float = 0.05) -> T:
+        """Calls `poll` until its result is true or the time is up, and returns its last result."""
         import tenacity
 
         return tenacity.Retrying(
@@ -32,4 +32,4 @@ class Deadline:
             stop=lambda _: self.expired,
             wait=tenacity.wait_fixed(every_s),
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-        )(look)
+        )(poll)

@@ -1,4 +1,4 @@
-"""The few lines of a long log that say why something failed, and whose fault that is."""
+"""Finds the few lines of a long log that say why a command failed, and whether the host is at fault."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from bisectperf.errors import HostError, TransientError
 from bisectperf.system.capture import Result
 
 _LINE_LIMIT = 300
-_TELLING = re.compile(
+_ERROR = re.compile(
     r"(?<![\w/-])(error(?! \d+( \(ignored\))?$)|fatal|failed)(?![\w/-]|\.\w)"  # not in a file's name
     r"|undefined reference|multiple definition|No rule to make|missing separator|not found",
     re.IGNORECASE,
@@ -21,14 +21,14 @@ _KILLED = re.compile(
     r"|terminated with signal 9|virtual memory exhausted|out of memory allocating"
     r"|fork: (Cannot allocate memory|Resource temporarily unavailable)"
 )
-_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
+_SIGNALS_FROM_OUTSIDE = (signal.SIGKILL, signal.SIGTERM, signal.SIGHUP, signal.SIGINT)
 
 
 def cause_of(text: str, most: int = 4) -> str:
-    """The first lines that read like an error; failing that, the last lines."""
+    """Returns the first lines that read like an error, or the last lines if none does."""
     lines = [line.strip()[:_LINE_LIMIT] for line in text.splitlines() if line.strip()]
-    telling = list(dict.fromkeys(line for line in lines if _TELLING.search(line)))
-    return "\n".join(telling[:most] or lines[-most:])
+    errors = list(dict.fromkeys(line for line in lines if _ERROR.search(line)))
+    return "\n".join(errors[:most] or lines[-most:])
 
 
 def explain(result: Result) -> str:
@@ -37,18 +37,20 @@ def explain(result: Result) -> str:
 
 
 def signature(cause: str) -> str:
-    """Equal for failures that happened in the same way."""
+    """Returns a text that is equal for failures that happened in the same way."""
     return re.sub(r"\b[0-9a-f]{7,}\b|\d+", "N", cause.partition("\n")[0])
 
 
 def raise_if_hosts_fault(result: Result, what: str, hint: str = "Is the host short of memory?") -> None:
-    """For a command that failed on this host: a full disk or a kill says nothing about the commit."""
+    """Raises if a command on this host ran out of disk space or was killed, which no commit causes."""
     text = result.all_text
     if found := DISK_FULL.search(text):
         raise HostError(f"{what} ran out of disk space: {_line_at(found)}", "Free some space.")
     if found := _KILLED.search(text):
         raise TransientError(f"{what} was killed: {_line_at(found)}", hint)
-    if not result.timed_out and any(result.status in (-number, 128 + number) for number in _FROM_OUTSIDE):
+    if not result.timed_out and any(
+        result.status in (-number, 128 + number) for number in _SIGNALS_FROM_OUTSIDE
+    ):
         raise TransientError(f"{what} was killed by signal {abs(result.status) % 128}", hint)
 
 

@@ -19,7 +19,7 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 
 
 def read_text(path: Path, what: str, limit_bytes: int = TEXT_LIMIT_BYTES) -> str:
-    """A file that a person saved, with plain line ends. The path `-` is standard input."""
+    """Reads a file that a person saved, in any common encoding. The path `-` is standard input."""
     try:
         if str(path) == "-":
             data = sys.stdin.buffer.read(limit_bytes + 1)
@@ -34,20 +34,21 @@ def read_text(path: Path, what: str, limit_bytes: int = TEXT_LIMIT_BYTES) -> str
         )
     text = decode(data)
     if "\0" in text:
-        raise UsageError(f"{path} is not text, so it is no {what}", "Unpack it, or save it as UTF-8.")
+        raise UsageError(f"{path} is not text, so it cannot be a {what}", "Unpack it, or save it as UTF-8.")
     return text
 
 
 def decode(data: bytes) -> str:
+    """Turns bytes into text in which every line ends with a plain newline."""
     import chardet
 
     found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
-    text = data.decode(found["encoding"] or "utf-8", errors="replace")
+    text = data.decode(found["encoding"] or "cp1252", errors="replace")
     return text.replace("\r\n", "\n").replace("\r", "\n").removesuffix("\x1a")
 
 
 def shipped(name: str) -> Path:
-    """`configs` or `kconfigs`: inside the package when installed, beside it in a checkout."""
+    """Finds `configs` or `kconfigs`, which are inside the installed package and beside it in a checkout."""
     package = Path(__file__).resolve().parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
 
@@ -70,7 +71,7 @@ def digest_file(path: Path) -> str:
 
 
 def digest_folder(folder: Path, leave_out: tuple[str, ...] = ()) -> str:
-    """A hash of the names and contents of all files below the folder."""
+    """Hashes the names and contents of all files below the folder."""
     parts = []
     for path in sorted(folder.rglob("*")):
         name = str(path.relative_to(folder))
@@ -82,7 +83,7 @@ def digest_folder(folder: Path, leave_out: tuple[str, ...] = ()) -> str:
 
 
 def size_of(path: Path) -> int:
-    """The bytes that a file or a tree takes on its disk."""
+    """Returns the bytes that a file or a tree takes on its disk."""
     total = path.lstat().st_blocks
     for folder, folders, names in os.walk(path):
         for name in (*folders, *names):
@@ -92,7 +93,7 @@ def size_of(path: Path) -> int:
 
 
 def remove(path: Path) -> None:
-    """Remove a file or a tree if it is there, read-only folders included, but nothing that is mounted."""
+    """Removes a file or a tree if it exists, including read-only folders. It refuses to enter a mount."""
     if path.is_symlink() or not path.is_dir():
         path.unlink(missing_ok=True)
         return
@@ -111,7 +112,7 @@ def remove(path: Path) -> None:
 
 
 def _mounts_under(folder: Path) -> list[Path]:
-    """A bind mount looks like any folder, so only the kernel's table tells."""
+    """A bind mount looks like any folder, so only the kernel's mount table shows it."""
     rows = Path("/proc/self/mounts").read_bytes().splitlines()
     points = (row.split()[1].decode("unicode_escape").encode("latin-1") for row in rows)
     top = bytes(folder.resolve()) + b"/"
@@ -119,14 +120,14 @@ def _mounts_under(folder: Path) -> list[Path]:
 
 
 def renew(folder: Path) -> Path:
-    """Make the folder exist and be empty."""
+    """Creates the folder, or empties it if it exists."""
     remove(folder)
     folder.mkdir(parents=True)
     return folder
 
 
 def publish(draft: Path, final: Path) -> None:
-    """Move a finished file or folder into place, so that it is whole or absent even after a power cut."""
+    """Moves a finished file or folder into place, so that it is whole or absent even after a power cut."""
     for path in [*draft.rglob("*"), draft]:
         if not path.is_symlink() and (path.is_file() or path.is_dir()):
             descriptor = os.open(path, os.O_RDONLY)
@@ -152,17 +153,15 @@ def require_space(folder: Path, need_bytes: int, purpose: str) -> None:
 
 
 def nearly_full(folders: Iterable[Path]) -> dict[Path, str]:
-    """One folder for each disk that is about full, or else for the fullest, with what is left there."""
+    """Returns a folder on each disk that is nearly full, or else on the fullest, with what is left there."""
     disks: dict[int, tuple[int, Path, str]] = {}
     for folder in folders:
         with contextlib.suppress(OSError):
             usage = os.statvfs(folder)
             free = usage.f_bavail * usage.f_frsize
-            left = (
-                (0, "no inodes left")
-                if usage.f_files and not usage.f_favail
-                else (free, f"{free >> 20} MiB free")
-            )
-            disks.setdefault(folder.stat().st_dev, (left[0], folder, left[1]))
+            left = f"{free >> 20} MiB free"
+            if usage.f_files and not usage.f_favail:
+                free, left = 0, "no inodes left"
+            disks.setdefault(folder.stat().st_dev, (free, folder, left))
     ranked = sorted(disks.values())
     return {folder: left for free, folder, left in ranked if free <= max(16 << 20, ranked[0][0])}

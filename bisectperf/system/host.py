@@ -1,4 +1,4 @@
-"""What this host has: programs, memory, and the facts that a report states."""
+"""Finds out what this host has: its programs, CPUs, memory and name."""
 
 from __future__ import annotations
 
@@ -12,7 +12,9 @@ from pathlib import Path
 from bisectperf.errors import MissingPrograms
 from bisectperf.system import package_names, process
 
-MACHINE_VARIABLE = "BISECTPERF_MACHINE"  # replaces the host name, which containers get wrong both ways
+# This overrides the host name. Containers on one machine may have different names, and containers on
+# different machines may have the same name.
+MACHINE_VARIABLE = "BISECTPERF_MACHINE"
 
 
 def find_program(name: str) -> Path | None:
@@ -29,7 +31,7 @@ def require_programs(names: Iterable[str]) -> dict[str, Path]:
 
 
 def version_of(*argv: str) -> str:
-    """The first line of a program's `--version`."""
+    """Returns the first line of a program's `--version`."""
     return process.output([*argv, "--version"]).strip().partition("\n")[0]
 
 
@@ -38,13 +40,13 @@ def cpu_count() -> int:
 
 
 def memory_bytes(field: str) -> int:
-    """A figure from /proc/meminfo, such as MemAvailable."""
+    """Returns a figure from /proc/meminfo, such as MemAvailable."""
     match = re.search(rf"^{field}:\s*(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE)
     return int(match[1]) << 10 if match else 0
 
 
 def tsc_khz() -> int:
-    """The rate of an x86 host's time stamp counter, from which its kernel derives BogoMIPS."""
+    """Returns the rate of an x86 host's time stamp counter, from which its kernel derives BogoMIPS."""
     match = re.search(r"^bogomips\s*:\s*([\d.]+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return round(float(match[1]) * 500) if match else 0
 
@@ -55,7 +57,8 @@ def machine_name() -> str:
 
 def describe() -> str:
     model = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    cpus = "1 CPU" if cpu_count() == 1 else f"{cpu_count()} CPUs"
     return (
-        f"{model[1] if model else platform.machine()}, {cpu_count()} CPU{'s' * (cpu_count() > 1)}, "
+        f"{model[1] if model else platform.machine()}, {cpus}, "
         f"{memory_bytes('MemTotal') / 2**30:.0f} GiB, Linux {platform.release()}"
     )

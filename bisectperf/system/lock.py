@@ -1,4 +1,4 @@
-"""An exclusive lock that tells its next holder whether the last one died holding it."""
+"""File locks. The one that `hold` takes tells its next holder whether the last one died holding it."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ class Holder:
     pid: int = 0
     owner: str = ""
     host_boot: str = ""
-    inode: int = 0  # of the lock; a copy of a running bisection's folder has another
+    inode: int = 0  # of the lock file; in a copy of a running bisection's folder it differs
 
     @property
     def rebooted(self) -> bool:
-        """Whether the host went down since, so that files it had not flushed may be damaged."""
-        return self.host_boot != _host_boot()
+        """If the host has gone down since, the files that it had not flushed may be damaged."""
+        return self.host_boot != _boot_id()
 
 
 class Busy(Exception):
@@ -35,7 +35,7 @@ class Busy(Exception):
 
 @contextlib.contextmanager
 def hold(path: Path, patience_s: float = 0.0) -> Iterator[Holder | None]:
-    """Take the lock or raise Busy. Yields the holder that died, if any, after ending its processes."""
+    """Takes the lock or raises Busy. If the last holder died, this ends its processes and yields it."""
     descriptor = os.open(path, os.O_RDWR | os.O_CREAT, 0o666)
     try:
         if not Deadline(patience_s).wait_for(lambda: _try_lock(descriptor, fcntl.LOCK_EX), every_s=0.02):
@@ -43,7 +43,8 @@ def hold(path: Path, patience_s: float = 0.0) -> Iterator[Holder | None]:
         dead, inode = _read(descriptor), os.fstat(descriptor).st_ino
         if dead and dead.owner and dead.owner != process.OWNER and dead.inode in (0, inode):
             process.end_leftovers(dead.owner)
-        record = json.dumps(asdict(Holder(os.getpid(), process.OWNER, _host_boot(), inode))).encode()
+        ourselves = Holder(pid=os.getpid(), owner=process.OWNER, host_boot=_boot_id(), inode=inode)
+        record = json.dumps(asdict(ourselves)).encode()
         os.pwrite(descriptor, record.ljust(256), 0)
         os.fsync(descriptor)
         try:
@@ -56,7 +57,7 @@ def hold(path: Path, patience_s: float = 0.0) -> Iterator[Holder | None]:
 
 @contextlib.contextmanager
 def share(path: Path) -> Iterator[None]:
-    """Keep a file or a folder from being seized. Waits for one who has it."""
+    """Takes a shared lock on a file or a folder, and waits while another process has an exclusive one."""
     with _opened(path) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_SH)
         yield
@@ -64,7 +65,7 @@ def share(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def seize(path: Path) -> Iterator[None]:
-    """Have a file or a folder alone, or raise Busy."""
+    """Takes an exclusive lock on a file or a folder, or raises Busy."""
     with _opened(path) as descriptor:
         if not _try_lock(descriptor, fcntl.LOCK_EX):
             raise Busy(Holder())
@@ -81,7 +82,7 @@ def _opened(path: Path) -> Iterator[int]:
 
 
 def holder(path: Path) -> Holder | None:
-    """Who holds the lock right now."""
+    """Returns who holds the lock right now, if anybody does."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except OSError:
@@ -108,7 +109,7 @@ def _read(descriptor: int) -> Holder | None:
         return Holder()
 
 
-def _host_boot() -> str:
+def _boot_id() -> str:
     with contextlib.suppress(OSError):
         return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
     return "unknown"

@@ -1,4 +1,4 @@
-"""One interface for commands on this host and in a guest."""
+"""Runs commands where the benchmark runs, in the same way on this host and in a guest."""
 
 from __future__ import annotations
 
@@ -16,10 +16,10 @@ CHORE_TIMEOUT_S = 120.0
 
 class Runner(Protocol):
     def run(self, script: str, *, timeout_s: float, stdin: bytes = b"") -> Result:
-        """Run a script with `sh`. A time-out is in the result; losing the machine raises."""
+        """Runs a script with `sh`. A time-out is reported in the result, and losing the machine raises."""
 
     def interact(self, script: str) -> int:
-        """Run a script on the user's terminal, and return its status."""
+        """Runs a script on the user's terminal, and returns its exit status."""
 
 
 class LocalRunner:
@@ -37,7 +37,7 @@ class LocalRunner:
 
 @dataclass(frozen=True)
 class Machine:
-    """Where a benchmark runs: a booted guest, or this host."""
+    """The place where a benchmark runs, which is a booted guest or this host."""
 
     runner: Runner
     scratch: str  # an empty folder on the disk to be measured
@@ -46,19 +46,19 @@ class Machine:
     env: Mapping[str, str] = field(default_factory=dict)
 
     def run(self, script: str, *, timeout_s: float, cwd: str | None = None, stdin: bytes = b"") -> Result:
-        return self.runner.run(self._in_place(script, cwd), timeout_s=timeout_s, stdin=stdin)
+        return self.runner.run(self._with_cwd_and_env(script, cwd), timeout_s=timeout_s, stdin=stdin)
 
     def interact(self, script: str, cwd: str | None = None) -> int:
-        return self.runner.interact(self._in_place(script, cwd))
+        return self.runner.interact(self._with_cwd_and_env(script, cwd))
 
-    def _in_place(self, script: str, cwd: str | None) -> str:
+    def _with_cwd_and_env(self, script: str, cwd: str | None) -> str:
         exports = "".join(f"export {name}={shlex.quote(value)}; " for name, value in self.env.items())
         return f"cd {shlex.quote(cwd or self.home)} || exit; {exports}{script}"
 
     def check(
         self, script: str, what: str, *, stdin: bytes = b"", timeout_s: float = CHORE_TIMEOUT_S
     ) -> Result:
-        """Run a step that a measurement depends on."""
+        """Runs a step that a measurement depends on, and raises CommitError if it fails."""
         result = self.run(script, timeout_s=timeout_s, stdin=stdin)
         if not result.ok:
             cause = f"no answer in {timeout_s:.0f} s" if result.timed_out else error_lines.explain(result)
@@ -66,5 +66,5 @@ class Machine:
         return result
 
     def put(self, path: str, data: bytes) -> None:
-        # Through a command, since dropbear has no SFTP.
+        # This uses a command, because dropbear has no SFTP.
         self.check(f"cat > {shlex.quote(path)}", f"writing {path}", stdin=data)

@@ -1,4 +1,4 @@
-"""The package that holds each program, on the distributions that we know."""
+"""Names the package that holds each program, on the distributions that we know."""
 
 from __future__ import annotations
 
@@ -9,7 +9,8 @@ from collections.abc import Iterable
 INSTALLERS = {"Debian": "sudo apt install", "Fedora": "sudo dnf install", "Arch": "sudo pacman -S"}
 _FAMILIES = {"fedora": "Fedora", "rhel": "Fedora", "arch": "Arch"}
 
-# In the order of INSTALLERS, or one name for all. Any other program is in a package of its own name.
+# The names are in the order of INSTALLERS, unless one name serves for all. A program that is not listed is
+# in a package of its own name.
 _PACKAGES = {
     "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc",
     "aarch64-linux-gnu-ld": "gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc",
@@ -42,7 +43,7 @@ def package_of(program: str, family: str = "Debian") -> str:
 
 
 def install_command(programs: Iterable[str], family: str) -> str:
-    """Empty if all of them are paths, which no package stands for."""
+    """Returns an empty string if all of the programs are given as paths, since those name no package."""
     names = dict.fromkeys(
         package_of(name, family) for name in programs if name in _PACKAGES or "/" not in name
     )

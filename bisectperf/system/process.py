@@ -19,12 +19,12 @@ from bisectperf.system.deadline import Deadline
 
 Argv = Sequence[str | Path]
 
-# Every child and its descendants carry this mark. Whoever finds our lock abandoned can so end exactly
-# what we started, which a stored pid cannot promise.
+# Every child and its descendants have this variable in their environment. A process that finds our lock
+# abandoned can then end exactly what we started. A stored pid would not do, because pids are reused.
 OWNER_VARIABLE = "BISECTPERF_OWNER"
 OWNER = uuid.uuid4().hex
 
-# Set by git around hooks and `git bisect run`; they would point our commands at the user's repository.
+# git sets these for hooks and `git bisect run`. They would point our commands at the user's repository.
 GIT_LOCATION_VARIABLES = (
     "GIT_ALTERNATE_OBJECT_DIRECTORIES",
     "GIT_COMMON_DIR",
@@ -35,31 +35,31 @@ GIT_LOCATION_VARIABLES = (
     "GIT_WORK_TREE",
 )
 _GRACE_S = 3.0
-_BLOCKS: list[object] = []
+_OPEN_BLOCKS: list[object] = []
 
 
 def _become_new_owner() -> None:
     global OWNER
     OWNER = uuid.uuid4().hex
-    _BLOCKS.clear()
+    _OPEN_BLOCKS.clear()
 
 
 os.register_at_fork(after_in_child=_become_new_owner)
 
 
 def search_path() -> str:
-    """$PATH with the sbin folders, where Debian keeps mkfs.ext4, depmod and dropbear."""
+    """Returns $PATH with the sbin folders, where Debian keeps mkfs.ext4, depmod and dropbear."""
     return os.pathsep.join([os.environ.get("PATH", os.defpath), "/usr/sbin", "/sbin"])
 
 
 def clean_environment() -> dict[str, str]:
-    """For our own tools: a stray KCFLAGS or MAKEFLAGS must not change what gets built."""
+    """Our own tools get this environment, so that a stray KCFLAGS or MAKEFLAGS cannot change a build."""
     kept = {name: os.environ[name] for name in ("HOME", "TMPDIR", "LD_LIBRARY_PATH") if name in os.environ}
     return {**kept, "PATH": search_path(), "LC_ALL": "C"}
 
 
 def user_environment() -> dict[str, str]:
-    """For the user's own commands."""
+    """The user's own commands get this environment."""
     return {name: value for name, value in os.environ.items() if name not in GIT_LOCATION_VARIABLES}
 
 
@@ -75,9 +75,9 @@ def spawn(
     pass_fds: Sequence[int] = (),
     grace_s: float = _GRACE_S,
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """Start a program in a process group of its own. The group does not outlive the block.
+    """Starts a program in a process group of its own. The group does not outlive the block.
 
-    `talk` is a socket to serve as both its input and its output.
+    `talk` is the descriptor of a socket that serves as both its input and its output.
     """
     with contextlib.ExitStack() as stack:
         source = subprocess.DEVNULL if talk is None else talk
@@ -119,7 +119,7 @@ def run(
     watch: Callable[[bytes], None] | None = None,
     pass_fds: Sequence[int] = (),
 ) -> Result:
-    """Run a program to its end. With a log, the command and both of its streams are appended there."""
+    """Runs a program to its end. With a log, the command and both of its streams are appended there."""
     if log:
         with log.open("a", errors="replace") as file:
             file.write(f"$ {shlex.join(map(str, argv))}\n")
@@ -150,13 +150,13 @@ def run(
             with contextlib.suppress(subprocess.TimeoutExpired):
                 child.wait(deadline.remaining_s)
         timed_out = child.returncode is None
-    return Result(child.returncode, out.finish(), err.finish(), timed_out)
+    return Result(child.returncode, out.finish(), err.finish(), timed_out=timed_out)
 
 
 def output(
     argv: Argv, *, timeout_s: float = 60, env: Mapping[str, str] | None = None, pass_fds: Sequence[int] = ()
 ) -> str:
-    """What a tool of the host prints. Its failure is the host's fault."""
+    """Returns what a tool of the host prints, and raises HostError if it fails."""
     result = run(argv, timeout_s=timeout_s, env=env, pass_fds=pass_fds)
     if not result.ok:
         cause = "timed out" if result.timed_out else result.all_text.strip()[-500:]
@@ -165,7 +165,7 @@ def output(
 
 
 def interact(argv: Argv) -> int:
-    """Hand the terminal to a program, and Ctrl-C with it."""
+    """Runs a program on the user's terminal, where Ctrl-C goes to that program alone."""
     before = signal.signal(signal.SIGINT, lambda *_: None)
     try:
         return subprocess.run(argv, env={**user_environment(), OWNER_VARIABLE: OWNER}, check=False).returncode
@@ -174,9 +174,9 @@ def interact(argv: Argv) -> int:
 
 
 def stop(child: subprocess.Popen[bytes], grace_s: float = _GRACE_S) -> None:
-    """End a child's process group. SIGTERM comes first, so that make and git remove half-written files."""
+    """Ends a child's process group. SIGTERM comes first, so that make and git remove half-written files."""
     if child.returncode is not None and Path(f"/proc/{child.pid}").exists():
-        return  # it ended long ago, and its number has gone to somebody else's process
+        return  # it ended long ago, and its pid now belongs to another process
     try:
         if child.poll() is None:
             _signal_group(child.pid, signal.SIGTERM)
@@ -193,11 +193,11 @@ def _signal_group(group: int, number: int) -> None:
 
 
 def end_leftovers(owner: str, variable: str = OWNER_VARIABLE) -> int:
-    """Kill every process whose environment has this value of the variable, and return how many there were."""
+    """Kills every process that has this value of the variable, and returns how many there were."""
     killed: set[int] = set()
 
     def none_is_left() -> bool:
-        found = _marked(f"{variable}={owner}".encode())
+        found = _pids_with(f"{variable}={owner}".encode())
         for pid in found:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(pid, signal.SIGKILL)
@@ -210,21 +210,21 @@ def end_leftovers(owner: str, variable: str = OWNER_VARIABLE) -> int:
 
 @contextlib.contextmanager
 def ending_leftovers() -> Iterator[None]:
-    """Nothing that this process has started outlives the last of these blocks. Threads may have several."""
-    _BLOCKS.append(block := object())
+    """Kills all that this process has started when the last such block ends. Each thread may have one."""
+    _OPEN_BLOCKS.append(block := object())
     try:
         yield
     finally:
-        _BLOCKS.remove(block)
-        if not _BLOCKS:
+        _OPEN_BLOCKS.remove(block)
+        if not _OPEN_BLOCKS:
             end_leftovers(OWNER)
 
 
-def _marked(mark: bytes) -> list[int]:
+def _pids_with(assignment: bytes) -> list[int]:
     found = []
     for entry in Path("/proc").iterdir():
         if entry.name.isdigit() and int(entry.name) != os.getpid():
             with contextlib.suppress(OSError):
-                if mark in (entry / "environ").read_bytes().split(b"\0"):
+                if assignment in (entry / "environ").read_bytes().split(b"\0"):
                     found.append(int(entry.name))
     return found

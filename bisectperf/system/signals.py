@@ -18,7 +18,7 @@ def interrupt_on(numbers: Sequence[int]) -> None:
         raise Interrupted(number)
 
     def unraisable(event: sys.UnraisableHookArgs) -> None:
-        """Python drops an exception that strikes inside a finalizer, so the signal has to come again."""
+        """Python drops an exception that is raised in a finalizer, so the signal is sent again."""
         if not isinstance(event.exc_value, Interrupted):
             sys.__unraisablehook__(event)
             return

@@ -1,4 +1,4 @@
-"""The one git wrapper, on GitPython's command wrapper. Its object API leaves processes behind.
+"""Runs git through GitPython's command wrapper. Its object API is not used, as it leaves processes behind.
 
 git looks for a repository in the folders above the one that it is given, and one of those may be the user's.
 So `Git`, which lets it look, runs only commands that read, and `PrivateGit` always names its repository.
@@ -18,11 +18,11 @@ from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
 
 _TIMEOUT_S = 3600
-_READING = frozenset(
+_READ_ONLY = frozenset(
     {"cat-file", "check-mailmap", "check-ref-format", "diff-tree", "for-each-ref", "log", "ls-tree"}
     | {"merge-base", "rev-list", "rev-parse"}
 )
-_READING_WITH = {"pack-objects": "--stdout", "tag": "--contains"}
+_READ_ONLY_WITH_FLAG = {"pack-objects": "--stdout", "tag": "--contains"}
 # The user's git config could rewrite line ends, run hooks or start daemons.
 _PRIVATE_ENV = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -35,7 +35,7 @@ _PRIVATE_ENV = {
 
 
 class Git:
-    """Dependencies the repository that the folder is in."""
+    """Reads the repository that the folder is in."""
 
     def __init__(self, folder: Path, env: Mapping[str, str] | None = None) -> None:
         host.require_programs(["git"])
@@ -47,7 +47,7 @@ class Git:
 
     def _location(self, args: Sequence[str]) -> list[str]:
         command = _command_in(args)
-        if command not in _READING and _READING_WITH.get(command) not in args:
+        if command not in _READ_ONLY and _READ_ONLY_WITH_FLAG.get(command) not in args:
             raise ValueError(f"`git {command}` may write, so it needs a PrivateGit")
         return ["-C", str(self.folder)]
 
@@ -56,8 +56,9 @@ class Git:
         # GitPython can add to the environment but not take from it.
         stray = (name for name in process.GIT_LOCATION_VARIABLES if name not in self._env)
         unset = [f"--unset={name}" for name in stray if name in os.environ]
+        prefix = ["env", *unset] if unset else []
         handle = self._wrapper.execute(  # type: ignore[call-overload,unused-ignore]
-            [*(["env", *unset] if unset else []), "git", *self._location(args), *args],
+            [*prefix, "git", *self._location(args), *args],
             istream=subprocess.PIPE,
             as_process=True,
             env=self._env,
@@ -78,7 +79,7 @@ class Git:
             process.stop(child)
 
     def output(self, *args: str, stdin: Iterable[bytes] = ()) -> str:
-        """What a command prints that has no reason to fail."""
+        """Returns what a command prints, and raises HostError if it fails."""
         result = self.run(*args, stdin=stdin)
         if not result.ok:
             error_lines.raise_if_hosts_fault(result, f"git {_command_in(args)}")
@@ -87,7 +88,7 @@ class Git:
 
 
 class PrivateGit(Git):
-    """Dependencies and writes a repository of our own. If that is gone, every command but `init` fails."""
+    """Reads and writes a repository of our own. If that is gone, every command but `init` fails."""
 
     def __init__(self, folder: Path, *, bare: bool = False, env: Mapping[str, str] | None = None) -> None:
         super().__init__(folder.absolute(), {**_PRIVATE_ENV, **(env or {})})
@@ -99,7 +100,7 @@ class PrivateGit(Git):
 
     @property
     def is_redirected(self) -> bool:
-        """Whether git would follow a link or a `gitdir:` file from here to some other repository."""
+        """Tells whether git would follow a link or a `gitdir:` file from here to some other repository."""
         links = self.folder.is_symlink() or self.git_dir.is_symlink()
         return links or self.git_dir.is_file() or (self.git_dir / "commondir").exists()
 
@@ -111,11 +112,11 @@ class PrivateGit(Git):
 
 
 def confined_to(folder: Path) -> dict[str, str]:
-    """The environment that keeps a build's own git commands from looking above its checkout."""
+    """Returns the environment that keeps a build's own git commands from looking above its checkout."""
     return {"GIT_CEILING_DIRECTORIES": str(folder.parent)}
 
 
 def _command_in(args: Sequence[str]) -> str:
-    """The first word that is neither one of git's own options nor the value of `-c`."""
+    """Returns the first word that is neither one of git's own options nor the value of `-c`."""
     pairs = zip(["", *args], args, strict=False)
     return next((word for before, word in pairs if before != "-c" and not word.startswith("-")), "")

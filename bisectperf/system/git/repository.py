@@ -1,4 +1,4 @@
-"""The user's repository. Nothing here writes to it."""
+"""Reads the user's repository. Nothing here writes to it."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ UNSHALLOW = "This is a shallow clone. `git fetch --unshallow` brings the whole h
 
 class Repository:
     def __init__(self, path: Path, git: Git | None = None) -> None:
-        """`git` is for a repository of our own."""
+        """Pass `git` only for a repository of our own."""
         self.git = git or Git(path, {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"})
         self.path = path
 
@@ -35,7 +35,7 @@ class Repository:
         return self
 
     def git_path(self, name: str) -> Path:
-        """Where a file of the git folder is, in a bare repository or a linked worktree too."""
+        """Finds a file of the git folder, also in a bare repository or a linked worktree."""
         return (self.path / self.git.output("rev-parse", "--git-path", name)).resolve()
 
     @cached_property
@@ -47,7 +47,7 @@ class Repository:
         return self.git.output("rev-parse", "--show-object-format")
 
     def find(self, revision: str) -> str | None:
-        """The full id of a commit, if there is one by that name."""
+        """Returns the full id of a commit, if there is one by that name."""
         if not revision or revision.startswith(("-", "^")) or "\0" in revision:
             return None
         result = self.git.run("rev-parse", "--verify", "--quiet", f"{revision}^{{commit}}")
@@ -76,19 +76,19 @@ class Repository:
         return self.git.run("merge-base", "--all", one, other).text.split()
 
     def rev_list(self, old: str, new: str, *options: str) -> list[list[str]]:
-        """The words of each line of `git rev-list old..new`. Both ends are full ids."""
+        """Returns the words of each line of `git rev-list old..new`. Both ends are full ids."""
         text = self.git.output("rev-list", *options, new, f"^{old}", "--")
         return [line.split() for line in text.splitlines()]
 
     def tree_of(self, commit: str) -> str:
-        """As our own checkout sees it, which has no `git replace`."""
+        """Returns the id of the commit's tree. It ignores `git replace`, as our own checkout does."""
         return self.git.output("--no-replace-objects", "rev-parse", f"{commit}^{{tree}}")
 
     def has_file(self, commit: str, path: str) -> bool:
         return self.git.run("cat-file", "-e", f"{commit}:{path}").ok
 
     def read_files(self, commit: str, paths: Sequence[str]) -> dict[str, str]:
-        """Those of a few files that the commit has."""
+        """Returns the text of each of these files that the commit has. It is meant for a few files only."""
         names = "".join(f"{commit}:{path}\n" for path in paths).encode()
         rest, texts = self.git.run("--no-replace-objects", "cat-file", "--batch", stdin=[names]).stdout, {}
         for path in paths:
@@ -101,7 +101,11 @@ class Repository:
         described = []
         for start in range(0, len(commits), 500):
             result = self.git.run(
-                *("log", "--no-walk=unsorted", "--no-show-signature", "--encoding=UTF-8", "-z"),
+                "log",
+                "--no-walk=unsorted",
+                "--no-show-signature",
+                "--encoding=UTF-8",
+                "-z",
                 "--format=%H%x00%s%x00%P%x00%an <%ae>%x00%cI%x00%B",
                 *commits[start : start + 500],
                 "--",
@@ -113,7 +117,12 @@ class Repository:
                 commit, subject, parents, author, date, message = fields[index : index + 6]
                 described.append(
                     Commit(
-                        commit, subject[:1000], tuple(parents.split()), author, date, message[:_MESSAGE_LIMIT]
+                        id=commit,
+                        subject=subject[:1000],
+                        parents=tuple(parents.split()),
+                        author=author,
+                        date=date,
+                        message=message[:_MESSAGE_LIMIT],
                     )
                 )
         return described

@@ -1,4 +1,4 @@
-"""The one SSH wrapper. Every operation has a deadline, and nothing reconnects unseen."""
+"""The SSH client for our own guests. Every operation has a deadline, and it never reconnects by itself."""
 
 from __future__ import annotations
 
@@ -34,11 +34,11 @@ Key = paramiko.PKey
 
 
 class ConnectionLost(Exception):
-    """The peer went away. Whose fault that is, the owner of the peer must say."""
+    """The server went away. The code that started the server has to decide whose fault that is."""
 
 
 def make_key() -> Key:
-    """A throw-away ed25519 key that exists in memory only."""
+    """Makes a temporary ed25519 key that exists in memory only."""
     text = Ed25519PrivateKey.generate().private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
     )
@@ -52,7 +52,8 @@ class Login:
     user: str
     key: Key
     host_key: str  # the server's ed25519 public key in base64; no other is accepted
-    dial: Callable[[], contextlib.AbstractContextManager[socket.socket]] | None = None  # a way to it
+    # This opens a tunnel to a server that cannot be reached directly.
+    dial: Callable[[], contextlib.AbstractContextManager[socket.socket]] | None = None
 
 
 class SshRunner:
@@ -61,7 +62,7 @@ class SshRunner:
     def __init__(self, login: Login, peer_is_gone: Callable[[], bool] = lambda: False) -> None:
         self._login = login
         self._peer_is_gone = peer_is_gone
-        self._line = contextlib.ExitStack()
+        self._tunnel = contextlib.ExitStack()
         self._connection = fabric.Connection(
             login.host,
             user=login.user,
@@ -84,7 +85,7 @@ class SshRunner:
         )
 
     def connect(self, deadline: Deadline) -> None:
-        """Try until the server answers. A forwarded port accepts connections before the guest listens."""
+        """Tries until the server answers. A forwarded port accepts connections before the guest listens."""
         for attempt in tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(ConnectionLost),
             stop=lambda _: deadline.expired or self._peer_is_gone(),
@@ -98,8 +99,8 @@ class SshRunner:
         where = f"{self._login.user}@{self._login.host}:{self._login.port}"
         try:
             if self._login.dial:
-                self._connection.connect_kwargs["sock"] = self._line.enter_context(self._login.dial())
-            with self._cut_off_at(deadline):
+                self._connection.connect_kwargs["sock"] = self._tunnel.enter_context(self._login.dial())
+            with self._disconnecting_at(deadline):
                 self._connection.open()
         except paramiko.BadHostKeyException as error:
             raise HostError(f"{where} answered with a host key that is not the guest's") from error
@@ -117,8 +118,8 @@ class SshRunner:
         status, cause = -1, "the connection was dropped"
         try:
             if transport is not None:
-                with self._cut_off_at(deadline), transport.open_session(timeout=timeout_s) as channel:
-                    status = _exchange(channel, script, stdin, out, err)
+                with self._disconnecting_at(deadline), transport.open_session(timeout=timeout_s) as channel:
+                    status = _run_on_channel(channel, script, stdin, out, err)
         except _DROPPED as error:
             cause = str(error) or cause
         if status == -1 and not deadline.expired:
@@ -133,17 +134,17 @@ class SshRunner:
                 channel.get_pty(os.environ.get("TERM", "vt100"), *terminal.size())
             channel.exec_command(script)
             with terminal.raw():
-                _relay(channel)
+                _connect_to_terminal(channel)
             if (status := int(channel.recv_exit_status())) == -1:
                 raise ConnectionLost("the connection was dropped")
             return status
 
     def close(self) -> None:
         self._connection.client.close()
-        self._line.close()
+        self._tunnel.close()
 
     @contextlib.contextmanager
-    def _cut_off_at(self, deadline: Deadline) -> Iterator[None]:
+    def _disconnecting_at(self, deadline: Deadline) -> Iterator[None]:
         """paramiko waits for ever on a silent peer. Closing the transport from a thread releases it."""
         done = threading.Event()
 
@@ -163,7 +164,7 @@ class SshRunner:
             thread.join()
 
 
-def _relay(channel: paramiko.Channel) -> None:
+def _connect_to_terminal(channel: paramiko.Channel) -> None:
     sources, size = [0], terminal.size()
     while True:
         ended = channel.closed or channel.eof_received
@@ -183,7 +184,7 @@ def _relay(channel: paramiko.Channel) -> None:
             channel.resize_pty(*size)
 
 
-def _exchange(channel: paramiko.Channel, script: str, stdin: bytes, out: Capture, err: Capture) -> int:
+def _run_on_channel(channel: paramiko.Channel, script: str, stdin: bytes, out: Capture, err: Capture) -> int:
     channel.exec_command(script)
     with contextlib.suppress(OSError):  # the command may end without reading its input
         channel.sendall(stdin)

@@ -1,4 +1,4 @@
-"""A machine of the user's on which commands run as root: this one, or one reached as their `ssh` would.
+"""Runs commands as root on one of the user's machines: this one, or one that their `ssh` can reach.
 
 OpenSSH itself makes the connection, since nothing else reads all of ~/.ssh/config.
 """
@@ -19,7 +19,8 @@ from bisectperf.system import error_lines, host, process
 from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
 
-# In a file, since options on the command line do not reach jump hosts. The first value of an option wins.
+# These options go into a file, because those on the command line do not reach jump hosts. The first value
+# of an option wins.
 _CONFIG = """\
 BatchMode yes
 StrictHostKeyChecking yes
@@ -46,11 +47,11 @@ _REFUSALS = {
 }
 _SSH_FAILED = 255
 _ATTEMPT_S = 90.0
-_CHORE_TIMEOUT_S = 1800.0
+_SETUP_TIMEOUT_S = 1800.0
 
 
 class Unreachable(TransientError):
-    """No answer, or the connection was dropped."""
+    """The machine did not answer, or the connection was dropped."""
 
 
 class Remote:
@@ -68,14 +69,14 @@ class Remote:
         return bool(self.destination) and (self._master is None or self._master.poll() is not None)
 
     def connect(self, patience_s: float = 0.0) -> None:
-        """Unless connected. A refusal raises HostError at once, and silence raises Unreachable in the end."""
+        """Connects if need be. A refusal raises HostError at once, and silence ends in Unreachable."""
         deadline = Deadline(patience_s)
 
         def attempt() -> bool:
             try:
                 if self.dropped:
                     self._open()
-                self._find_way_to_root()
+                self._check_for_root_or_sudo()
             except Unreachable:
                 self.close()
                 if deadline.expired:
@@ -99,17 +100,16 @@ class Remote:
         return result
 
     def check(
-        self, script: str, what: str, *, stdin: bytes | Path = b"", timeout_s: float = _CHORE_TIMEOUT_S
+        self, script: str, what: str, *, stdin: bytes | Path = b"", timeout_s: float = _SETUP_TIMEOUT_S
     ) -> str:
-        """A chore of the machine's own, so that its failure is never a commit's fault."""
+        """Runs a script that sets the machine up. A failure raises HostError, since no commit causes it."""
         result = self.run(f"set -e\n{script}", timeout_s=timeout_s, stdin=stdin)
         if result.timed_out:
             self.close()
             raise Unreachable(f"{what} on {self.name} did not end within {timeout_s:.0f} s")
         if not result.ok:
-            cause = error_lines.cause_of(result.stderr.decode(errors="replace")) or error_lines.explain(
-                result
-            )
+            stderr = result.stderr.decode(errors="replace")
+            cause = error_lines.cause_of(stderr) or error_lines.explain(result)
             raise HostError(f"{what} on {self.name} failed: {cause}")
         return result.text
 
@@ -127,7 +127,7 @@ class Remote:
 
     @contextlib.contextmanager
     def tunnel(self, address: str, port: int) -> Iterator[socket.socket]:
-        """A connection to a place that this machine can reach."""
+        """Opens a TCP connection from the remote machine, and yields a local socket for it."""
         if not self.destination:
             with socket.create_connection((address, port), timeout=10) as direct:
                 yield direct
@@ -145,7 +145,7 @@ class Remote:
             return argv
         if self.dropped:
             raise Unreachable(f"the connection to {self.name} was dropped")
-        # The command's own 255 must not pass for ssh's.
+        # ssh exits with 255 when it fails, so the command's own 255 becomes 254.
         line = f'{shlex.join(argv)}; status=$?; exit "$((status == {_SSH_FAILED} ? 254 : status))"'
         return [*self._ssh, *options, "--", self.destination, line]
 
@@ -165,21 +165,21 @@ class Remote:
         if not control.exists():
             process.stop(master)
             raise self._explain(master.communicate()[0].decode(errors="replace"))
-        # With ProxyCommand=false, ssh cannot connect anew behind our back once the master is gone.
+        # With ProxyCommand=false, ssh cannot silently connect again once the master is gone.
         self._master, self._ssh = master, [*shared, "-S", str(control), "-o", "ProxyCommand=false"]
 
-    def _explain(self, said: str) -> HostError:
-        lines = [line.strip() for line in said.splitlines() if line.strip()]
+    def _explain(self, output: str) -> HostError:
+        lines = [line.strip() for line in output.splitlines() if line.strip()]
         for pattern, cause in _REFUSALS.items():
-            if re.search(pattern, said):
-                telling = [line for line in lines if re.search(r"key (is known )?for|denied|[Bb]ad ", line)]
+            if re.search(pattern, output):
+                relevant = [line for line in lines if re.search(r"key (is known )?for|denied|[Bb]ad ", line)]
                 return HostError(
-                    f"cannot log in to {self.name}: {cause}: {(telling or lines)[-1]}",
+                    f"cannot log in to {self.name}: {cause}: {(relevant or lines)[-1]}",
                     f"`ssh {self.destination} true` must work without asking anything.",
                 )
         return Unreachable(f"cannot reach {self.name}: {lines[0] if lines else 'no answer'}")
 
-    def _find_way_to_root(self) -> None:
+    def _check_for_root_or_sudo(self) -> None:
         if self._sudo is not None:
             return
         if self.check("id -u", "asking who we are", timeout_s=_ATTEMPT_S).split()[-1:] == ["0"]:

@@ -1,4 +1,4 @@
-"""The user's terminal, while a shell in a guest has it."""
+"""Controls the user's terminal while a shell in a guest uses it."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def size() -> tuple[int, int]:
 
 @contextlib.contextmanager
 def raw() -> Iterator[None]:
-    """Pass every key on as it is, Ctrl-C too."""
+    """Passes every key on as it is, including Ctrl-C."""
     if not os.isatty(0):
         yield
         return
