@@ -1,4 +1,4 @@
-"""Journal in, document out. Nothing here needs the repository or the statistics."""
+"""Turns a journal into a report. Nothing here needs the repository or the search."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from bisectperf.journal import Trail
 from bisectperf.model import Better
 from bisectperf.report.redaction import Redactor
 
-# Each module has `render(trail, redactor)`. They are imported on demand, since some are slow to import.
+# Each module has `render(trail, redactor)`. It is imported on demand, since some are slow to import.
 FORMATS = {
     "text": "text",
     "markdown": "markdown",
@@ -22,7 +22,7 @@ FORMATS = {
 
 
 def render(name: str, trail: Trail, better: Better | None = None) -> bytes:
-    """`better` states the direction for this one report."""
+    """`better` states the direction of the metric for this one report."""
     if better:
         if better != trail.start.better and any(failure.action == "slow" for failure in trail.failures):
             raise UsageError(
@@ -35,8 +35,7 @@ def render(name: str, trail: Trail, better: Better | None = None) -> bytes:
 
 
 def render_redacted(name: str, trail: Trail, redactor: Redactor) -> bytes:
-    """`redactor` has been through the trail, and is for the files beside it."""
-    document: str | bytes = importlib.import_module(f"{__name__}.formats.{FORMATS[name]}").render(
-        trail, redactor
-    )
+    """The trail must be redacted already. `redactor` is for the files beside the journal."""
+    module = importlib.import_module(f"{__name__}.formats.{FORMATS[name]}")
+    document: str | bytes = module.render(trail, redactor)
     return document if isinstance(document, bytes) else document.encode(errors="replace")

@@ -1,4 +1,4 @@
-"""Averages of any values that a benchmark can print. Those of `statistics` overflow on the largest."""
+"""Medians and spreads that work for any float. Those of `statistics` overflow on the largest values."""
 
 from __future__ import annotations
 
@@ -13,15 +13,15 @@ def median(values: Iterable[float]) -> float:
     return (low + high) / 2 if math.isfinite(low + high) else low / 2 + high / 2
 
 
-def shrunk(values: Sequence[float], among: Sequence[float] = ()) -> list[float]:
-    """In a unit in which neither they nor the others pass 1, so that sums and squares stay finite."""
-    _, exponent = math.frexp(max(map(abs, (*values, *among))))
+def scaled_down(values: Sequence[float], along_with: Sequence[float] = ()) -> list[float]:
+    """Scales the values so that none of them or the others exceeds 1, which keeps their squares finite."""
+    _, exponent = math.frexp(max(map(abs, (*values, *along_with))))
     return [math.ldexp(value, -exponent) for value in values]
 
 
 def spread(values: Sequence[float]) -> float | None:
-    """The standard deviation, relative to the mean."""
+    """Returns the standard deviation divided by the mean."""
     if len(values) < 2 or not all(map(math.isfinite, values)):
         return None
-    values = shrunk(values)
+    values = scaled_down(values)
     return statistics.stdev(values) / abs(mean) if (mean := statistics.fmean(values)) else None

@@ -1,4 +1,4 @@
-"""What a report is made of. Blocks hold plain text, and each format lays it out and escapes it."""
+"""The blocks that a report is made of. They hold plain text, which each format lays out and escapes."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Lead:
-    """An answer, on a line that is never wrapped."""
+class AnswerLine:
+    """A line that states an answer. It is never wrapped, so scripts can look for it."""
 
     text: str
     detail: str = ""
@@ -20,37 +20,37 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
-class Facts:
-    pairs: tuple[tuple[str, str], ...]
+class FieldList:
+    fields: tuple[tuple[str, str], ...]  # each is a name and a value
 
 
 @dataclass(frozen=True)
-class Line:
+class TableRow:
     cells: tuple[str, ...]
-    notes: tuple[str, ...] = ()  # shown below the cells
-    strong: bool = False
+    notes: tuple[str, ...] = ()  # these are shown below the cells
+    bold: bool = False
 
 
 @dataclass(frozen=True)
 class Table:
     header: tuple[str, ...]
-    align: str  # a letter for each column: l or r, or c for code, which is on the left too
-    lines: tuple[Line, ...]
+    align: str  # one letter for each column: l for left, r for right, or c for code, which is on the left
+    rows: tuple[TableRow, ...]
 
 
 @dataclass(frozen=True)
 class Verbatim:
-    """Commands and quotations, which are never wrapped or cut."""
+    """Commands and quotations, which are never wrapped."""
 
     lines: tuple[str, ...]
     caption: str = ""
 
 
-Block = Lead | Paragraph | Facts | Table | Verbatim
+Block = AnswerLine | Paragraph | FieldList | Table | Verbatim
 
 
 @dataclass(frozen=True)
-class Section:
-    key: str  # by which a format leaves it out, or puts a plot into it
+class ReportSection:
+    key: str  # the HTML report uses this as an id, and to put each plot into its section
     title: str
     blocks: tuple[Block, ...]

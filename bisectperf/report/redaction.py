@@ -12,11 +12,11 @@ from bisectperf.model import Commit, CulpritInfo
 
 T = TypeVar("T")
 
-WITHHELD = "WITHHELD"  # needs no quoting in a shell, in YAML or in a URL
+WITHHELD = "WITHHELD"  # this needs no quoting in a shell, in YAML or in a URL
 
 _NAME = r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|(?<=[_-])(?:pass|pwd|key)|apikey)"
 _VALUE = r"""(?:"(?P<double>[^"\n]*)"|'(?P<single>[^'\n]*)'|(?P<bare>[^\s"',;&|]+))"""
-_TELLTALES = tuple(
+_NAMED_SECRETS = tuple(
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         rf"{_NAME}={_VALUE}",
@@ -29,46 +29,49 @@ _TELLTALES = tuple(
     )
 )
 _SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
-_RANDOM = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w+=-]{24,}", re.ASCII)
-_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(-----END [A-Z ]*-----|\Z)", re.DOTALL)
+_RANDOM_TOKEN = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w+=-]{24,}", re.ASCII)
+_PRIVATE_KEY = re.compile(
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(-----END [A-Z ]*-----|\Z)", re.DOTALL
+)
 _ASSIGNMENTS = re.compile(r"(?:^(?:export |declare -x )?[A-Za-z_]\w*=.*(?:\n|\Z)){4,}", re.MULTILINE)
-_OF_ANY_SHELL = re.compile(r"^(?:export |declare -x )?(PATH|HOME|PWD|SHLVL)=", re.MULTILINE)
+_SET_BY_EVERY_SHELL = re.compile(r"^(?:export |declare -x )?(PATH|HOME|PWD|SHLVL)=", re.MULTILINE)
 _SECRET_FILE = re.compile(
     r".*\.(env|key|p12|pfx)|\.(netrc|pgpass|my\.cnf)|id_[a-z0-9]+|.*_host_key"
     r"|(.*[._-])?(passw(or)?d|secret|token|credential)s?(\.\w+)?",
     re.IGNORECASE,
 )
-_DISTINCTIVE = 6  # a shorter secret is withheld only where it is named, since it would match by chance
+# A shorter secret would match other text by chance, so it is withheld only where its name stands beside it.
+_DISTINCTIVE_LENGTH = 6
 
 
 def is_secret_file(name: str, data: bytes) -> bool:
-    return bool(_SECRET_FILE.fullmatch(name) or _KEY.search(data.decode("latin-1")))
+    return bool(_SECRET_FILE.fullmatch(name) or _PRIVATE_KEY.search(data.decode("latin-1")))
 
 
 class Redactor:
-    """Goes by names such as PASSWORD, and then withholds the values that the settings give them anywhere."""
+    """Recognises secrets by names such as PASSWORD. Those of the settings are withheld wherever they are."""
 
     def __init__(self, trail: Trail) -> None:
-        told = [
+        settings = [
             (invocation.settings, invocation.overrides, " ".join(invocation.command))
             for invocation in trail.invocations
         ]
-        values = {value for value in _secrets_in(told, "") if len(value) >= _DISTINCTIVE}
-        self._known = sorted(values, key=len, reverse=True)
+        values = {value for value in _secrets_in(settings, "") if len(value) >= _DISTINCTIVE_LENGTH}
+        self._secrets = sorted(values, key=len, reverse=True)
         self._commits = set(trail.commits)
-        self._seen: dict[str, str] = {}
+        self._redacted: dict[str, str] = {}
 
     def text(self, text: str) -> str:
-        for value in self._known:
+        for value in self._secrets:
             text = text.replace(value, WITHHELD)
-        text = _KEY.sub(f"[a private key: {WITHHELD}]", text)
-        text = _ASSIGNMENTS.sub(_unless_environment, text)
-        for telltale in _TELLTALES:
-            text = telltale.sub(_withhold, text)
+        text = _PRIVATE_KEY.sub(f"[a private key: {WITHHELD}]", text)
+        text = _ASSIGNMENTS.sub(_withhold_if_environment, text)
+        for pattern in _NAMED_SECRETS:
+            text = pattern.sub(_withhold, text)
         return text
 
     def data(self, value: T) -> T:
-        """A copy of records or settings, with every text in them redacted."""
+        """Returns a copy of records or settings in which every string is redacted."""
         copy: T = self._copy(value, "")
         return copy
 
@@ -78,16 +81,16 @@ class Redactor:
                 return WITHHELD
             if value in self._commits:  # a password of digits can be part of an id by chance
                 return value
-            if value not in self._seen:
-                self._seen[value] = self.text(value)
-            return self._seen[value]
+            if value not in self._redacted:
+                self._redacted[value] = self.text(value)
+            return self._redacted[value]
         if isinstance(value, float | int):
             return value
         if isinstance(value, dict):
             return {self._copy(name, ""): self._copy(inner, f"{key}.{name}") for name, inner in value.items()}
         if isinstance(value, list | tuple | set):
             return type(value)(self._copy(inner, key) for inner in value)
-        # What is in the history is public, and must be cited as it stands.
+        # The git history is public, and a report must quote it exactly.
         if dataclasses.is_dataclass(value) and not isinstance(value, type | Commit | CulpritInfo):
             fields = (field.name for field in dataclasses.fields(value))
             return dataclasses.replace(
@@ -99,7 +102,7 @@ class Redactor:
 def _is_secret(key: str, value: str) -> bool:
     if not value or value.startswith("$") or ".options." in key:
         return False
-    return bool(_SECRET_NAME.search(key) or (".env." in key and _RANDOM.fullmatch(value)))
+    return bool(_SECRET_NAME.search(key) or (".env." in key and _RANDOM_TOKEN.fullmatch(value)))
 
 
 def _secrets_in(value: Any, key: str) -> Iterator[str]:
@@ -112,7 +115,7 @@ def _secrets_in(value: Any, key: str) -> Iterator[str]:
     elif isinstance(value, str):
         if _is_secret(key, value):
             yield value
-        for match in (match for telltale in _TELLTALES for match in telltale.finditer(value)):
+        for match in (match for pattern in _NAMED_SECRETS for match in pattern.finditer(value)):
             if _withhold(match) != match[0]:
                 yield match[match.lastgroup or 0]
 
@@ -125,7 +128,7 @@ def _withhold(match: re.Match[str]) -> str:
     return text[match.start() : match.start(group)] + WITHHELD + text[match.end(group) : match.end()]
 
 
-def _unless_environment(match: re.Match[str]) -> str:
+def _withhold_if_environment(match: re.Match[str]) -> str:
     """A script may set PATH among other variables. A dump has more of those that every shell has."""
-    is_dump = len(set(_OF_ANY_SHELL.findall(match[0]))) >= 2
+    is_dump = len(set(_SET_BY_EVERY_SHELL.findall(match[0]))) >= 2
     return f"[the environment: {WITHHELD}]\n" if is_dump else match[0]

@@ -1,4 +1,4 @@
-"""The subjects that a report sets against each other."""
+"""Gathers the runs of each subject, and picks the subjects that a report sets against each other."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
-from bisectperf.model import Boot, Build, Culprit, Estimate, Sample, Subject
-from bisectperf.report import averages, formatting
+from bisectperf.model import Boot, Build, Culprit, Sample, Subject
+from bisectperf.report import averages, labels
 
 
 @dataclass(frozen=True)
-class Side:
+class SubjectRuns:
     label: str
     subject: Subject
     samples: tuple[Sample, ...]
-    boots: tuple[Boot, ...]  # that gave samples
+    boots: tuple[Boot, ...]  # only those that gave samples
     build: Build | None
 
     @property
@@ -33,95 +33,89 @@ class Side:
 
     @property
     def taint(self) -> int | None:
+        """All taint flags that any run had, or None if no run recorded them."""
         known = {sample.taint for sample in self.samples if sample.taint is not None}
         return sum({1 << bit for taint in known for bit in range(64) if taint >> bit & 1}) if known else None
 
 
-def side(trail: Trail, subject: Subject, label: str = "") -> Side:
-    standing = [one for one in trail.standing if isinstance(one, Sample)]
+def runs_of(trail: Trail, subject: Subject, label: str = "") -> SubjectRuns:
+    standing = [record for record in trail.standing if isinstance(record, Sample)]
     builds = [build for build in trail.builds if build.subject == subject]
-    samples = tuple(one for one in standing if one.subject == subject)
-    if not samples and builds and not trail.start.subjects:  # the search does not measure a kernel twice
-        samples = tuple(one for one in standing if one.kernel and one.kernel == builds[-1].kernel)
+    samples = tuple(sample for sample in standing if sample.subject == subject)
+    if not samples and builds and not trail.start.is_comparison:
+        # A bisection does not measure a commit whose binary it has already measured.
+        samples = tuple(sample for sample in standing if sample.kernel and sample.kernel == builds[-1].kernel)
     booted = {sample.boot for sample in samples}
     # Variants that differ only in the guest or the benchmark share a build.
     kernels = {sample.kernel for sample in samples}
     builds = builds or [build for build in trail.builds if build.kernel in kernels]
-    return Side(
-        label or formatting.name(trail, subject),
-        subject,
-        samples,
-        tuple(boot for boot in trail.boots if boot.id in booted),
-        builds[-1] if builds else None,
+    return SubjectRuns(
+        label=label or labels.name(trail, subject),
+        subject=subject,
+        samples=samples,
+        boots=tuple(boot for boot in trail.boots if boot.id in booted),
+        build=builds[-1] if builds else None,
     )
 
 
-def across(trail: Trail, culprit: Culprit) -> list[Side]:
-    """The parent and the culprit. Of a merge's parents, that is the one that differs most."""
-    parents = sorted(culprit.parents, key=lambda parent: -abs(culprit.parents[parent].value))
-    parents = parents or list(trail.commits[culprit.commit].parents)
-    before = parents[0] if parents else trail.start.old
-    after = side(trail, Subject(culprit.commit), "fix" if helps(trail, culprit) else "culprit")
-    # Where the parent does not work, the nearest commit before it stands in.
-    label = "parent" if before in trail.commits[culprit.commit].parents else "ancestor"
-    return on_one_machine([side(trail, Subject(before), label), after])
+def principal(trail: Trail) -> list[SubjectRuns]:
+    """A report is about all subjects of a comparison, or the main culprit and its parent, or the two ends."""
+    if trail.start.is_comparison:
+        return [runs_of(trail, subject) for subject in trail.start.subjects]
+    return parent_and_culprit(trail, trail.summary.culprits[0]) if trail.summary.culprits else ends(trail)
 
 
-def helps(trail: Trail, culprit: Culprit) -> bool:
-    """Whether it is known to make things better."""
+def ends(trail: Trail) -> list[SubjectRuns]:
+    return on_one_machine([runs_of(trail, Subject(commit)) for commit in (trail.start.old, trail.start.new)])
+
+
+def parent_and_culprit(trail: Trail, culprit: Culprit) -> list[SubjectRuns]:
+    """Of a merge's parents, this takes the one against which the search states the culprit's change."""
+    measured = sorted(culprit.parents, key=lambda parent: culprit.parents[parent] != culprit.change)
+    parents = trail.commits[culprit.commit].parents
+    before = next(iter([*measured, *parents]), trail.start.old)
+    # If the parent does not build or run, the search measures the nearest commit before it.
+    old = runs_of(trail, Subject(before), "parent" if before in parents else "ancestor")
+    new = runs_of(trail, Subject(culprit.commit), "fix" if is_improvement(trail, culprit) else "culprit")
+    return on_one_machine([old, new])
+
+
+def is_improvement(trail: Trail, culprit: Culprit) -> bool:
+    """This is never true while the direction of the metric is only assumed."""
     return not trail.start.assumed and (culprit.change.value > 0) == (trail.start.better == "higher")
 
 
-def movement(trail: Trail, pair: Sequence[Side], change: Estimate) -> str:
-    """How the metric goes from one side to the other. A percentage says nothing of a move from or to zero."""
-    if all(one.samples for one in pair) and min(one.median for one in pair) <= 0:
-        before, after = (formatting.quantity(one.median, trail.start.unit) for one in pair)
-        return f"{'rises' if change.value > 0 else 'falls'} from {before} to {after}"
-    return formatting.movement(change.value)
+def on_one_machine(subjects: Sequence[SubjectRuns]) -> list[SubjectRuns]:
+    """Keeps only the runs of the machine that ran all of the subjects most often, if any ran them all.
+
+    Machines differ more than kernels do, so medians over several machines would mislead.
+    """
+
+    def fewest_runs(machine: str) -> int:
+        return min(sum(sample.machine == machine for sample in runs.samples) for runs in subjects)
+
+    best = max(sorted({sample.machine for sample in subjects[0].samples}), key=fewest_runs, default="")
+    return [_only_on(best, runs) for runs in subjects] if fewest_runs(best) else list(subjects)
 
 
-def on_one_machine(sides: Sequence[Side]) -> list[Side]:
-    """Machines differ more than kernels do. This keeps to the one that ran all sides most, if one did."""
-
-    def runs(machine: str) -> int:
-        return min(sum(sample.machine == machine for sample in one.samples) for one in sides)
-
-    best = max(sorted({sample.machine for sample in sides[0].samples}), key=runs, default="")
-    if not runs(best):
-        return list(sides)
-    return [
-        replace(
-            one,
-            samples=(own := tuple(sample for sample in one.samples if sample.machine == best)),
-            boots=tuple(boot for boot in one.boots if any(sample.boot == boot.id for sample in own)),
-        )
-        for one in sides
-    ]
+def _only_on(machine: str, runs: SubjectRuns) -> SubjectRuns:
+    samples = tuple(sample for sample in runs.samples if sample.machine == machine)
+    booted = {sample.boot for sample in samples}
+    return replace(runs, samples=samples, boots=tuple(boot for boot in runs.boots if boot.id in booted))
 
 
-def levels(trail: Trail) -> dict[str, float]:
-    """How much higher each machine measures than the first, by the kernels that both have run."""
-    runs: dict[str, dict[tuple[str, str], list[float]]] = {}
-    for one in trail.standing:
-        if isinstance(one, Sample):
-            kernel = (one.kernel, one.subject.variant)
-            runs.setdefault(one.machine, {}).setdefault(kernel, []).append(one.value)
-    medians = [{kernel: averages.median(own[kernel]) for kernel in own} for own in runs.values()]
-    found: dict[str, float] = {}
-    for machine, own in list(zip(runs, medians, strict=True))[1:]:
+def machine_factors(trail: Trail) -> dict[str, float]:
+    """Returns how much higher each machine measures than the first, by the kernels that both have run."""
+    values: dict[str, dict[tuple[str, str], list[float]]] = {}
+    for sample in trail.standing:
+        if isinstance(sample, Sample):
+            kernel = (sample.kernel, sample.subject.variant)
+            values.setdefault(sample.machine, {}).setdefault(kernel, []).append(sample.value)
+    medians = [{kernel: averages.median(own[kernel]) for kernel in own} for own in values.values()]
+    factors: dict[str, float] = {}
+    for machine, own in list(zip(values, medians, strict=True))[1:]:
         pairs = ((own.get(kernel, 0), first) for kernel, first in medians[0].items())
         ratios = [here / first for here, first in pairs if min(here, first) > 0]
-        ratios = [ratio for ratio in ratios if 0 < ratio < math.inf]
-        found |= {machine: averages.median(ratios)} if ratios else {}
-    return found
-
-
-def ends(trail: Trail) -> list[Side]:
-    return on_one_machine([side(trail, Subject(commit)) for commit in (trail.start.old, trail.start.new)])
-
-
-def principal(trail: Trail) -> list[Side]:
-    """What the report is about: all that `compare` measures, or the main culprit, or else the ends."""
-    if trail.start.subjects:
-        return [side(trail, subject) for subject in trail.start.subjects]
-    return across(trail, trail.summary.culprits[0]) if trail.summary.culprits else ends(trail)
+        if ratios := [ratio for ratio in ratios if 0 < ratio < math.inf]:
+            factors[machine] = averages.median(ratios)
+    return factors

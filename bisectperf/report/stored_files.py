@@ -1,4 +1,4 @@
-"""The files beside the journal. Any of them may be missing, and a report then does without."""
+"""Reads the files beside the journal. If one is missing, a report leaves out the part that needs it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ _TEXT_LIMIT_BYTES = 16 << 20
 
 
 def path(trail: Trail, name: str) -> Path | None:
-    """A state folder may have come from someone else, so a name or a link that leads out of it is void."""
+    """A state folder may come from someone else, so a name or a link that leads out of it is ignored."""
     if not (name and trail.folder):
         return None
     found = (trail.folder / name).resolve()

@@ -55,6 +55,25 @@ def test_only_what_moved_is_listed(tmp_path):
     assert moved[0]["change"] == pytest.approx(-0.25, abs=0.02)
 
 
+def test_units_are_those_that_the_benchmark_declared(tmp_path):
+    story = Story(tmp_path).bisect()
+    story.set_metrics(lambda sample: {"wait": 1e10 / sample.value, "disk.lat": 1e6 / sample.value})
+    assert re.search(r"wait [\d,]+ [\d.]+% .* disk.lat [\d.]+ ns ", story.flowing())
+    story.trail.starts[-1] = replace(story.trail.start, units={"wait": "ns", "disk.lat": "ticks"})
+    assert re.search(r"wait [\d.]+ [mu]s .* disk.lat [\d.]+ ticks ", story.flowing())
+
+
+@pytest.mark.parametrize(
+    ("metric", "unit", "name"),
+    [("ops", "ops/s", "newtool ops"), ("elapsed", "", "elapsed"), ("value", "", "the benchmark's result")],
+)
+def test_only_a_metric_of_the_tool_is_named_after_the_tool(tmp_path, metric, unit, name):
+    story = Story(tmp_path)
+    story.add(replace(story.trail.start, metric=metric, unit=unit))
+    story.add(replace(story.trail.invocations[-1], settings={"benchmark": {"kind": "newtool"}}))
+    assert json.loads(story.bisect()("json"))["headline"].startswith(f"{name} falls by")
+
+
 def test_parent_and_culprit_are_compared_on_one_machine(tmp_path):
     story = Story(tmp_path)
     story.measure(3, runs=9, machine="fast", speed=10)
@@ -119,7 +138,7 @@ def test_a_culprit_that_rests_on_marks_claims_no_measurement(tmp_path):
     story = Story(tmp_path)
     story.summarise("found", culprits=(model.Culprit(story.ids[4], 1.0, around(-0.25)),))
     text = story.flowing("email")
-    assert "-24.0%), between the ends" in text and "marks alone" in text and "99.9%" not in text
+    assert "-24.0%), between good and bad" in text and "marks alone" in text and "99.9%" not in text
 
 
 def test_several_culprits_have_their_shares(tmp_path):

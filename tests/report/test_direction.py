@@ -10,9 +10,9 @@ import pytest
 from bisectperf import api, report
 from bisectperf.journal import State, Trail, metric_direction
 from bisectperf.model import Invocation, Start, Summary
+from tests.released.test_journals import restore
 from tests.session.test_bisect import replay
 from tests.support.repos import line
-from tests.test_journals import restore
 
 CLAIM = re.compile(
     r"regress|regzbot|backport|improvement|\bfix(es|ed)?\b|broken|worse|stable@|er is better", re.I

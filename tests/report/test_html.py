@@ -8,7 +8,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 from bisectperf import model
-from bisectperf.report.plots import canvas, curves, drawing
+from bisectperf.report.plots import appearance, canvas, drawing
 from tests.report.test_foreign_text import MARKUP
 from tests.support.journals import Story
 
@@ -64,7 +64,7 @@ def test_forty_kernels_stay_readable(tmp_path):
 
 def test_the_history_is_in_the_order_of_the_commits(tmp_path):
     story = Story(tmp_path).bisect(between=[6, 1])
-    order = [story.ids.index(row.subject.commit) for row in curves.along_history(story.trail)]
+    order = [story.ids.index(row.subject.commit) for row in appearance.appearance_of(story.trail).rows]
     assert order == [0, 1, 3, 4, 6, 7, 7]
 
 

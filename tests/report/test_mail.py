@@ -43,6 +43,7 @@ def test_a_regression(tmp_path):
     body = message.get_content()
     assert f"\n\n#regzbot introduced: {culprit}\n\n" in body and f"\nFixes: {cited}\n" in body
     assert f"\n# first bad commit: [{culprit}] {story.trail.commits[culprit].subject}\n" in body
+    assert "the ends" not in story.flowing("email").lower()
     assert "the .config, the dmesg and the raw outputs" in story.flowing("email")
     assert dry_run(story) == {"author@example.org", *specs(message["Cc"])}
 

@@ -1,4 +1,4 @@
-"""Journals as a run with a real guest leaves them, without the run."""
+"""Makes up journals like those that a run with a real guest leaves."""
 
 import hashlib
 import math
@@ -16,7 +16,7 @@ Fixes: 0123456789ab ("dm: an earlier change")
 Cc: stable@vger.kernel.org # 4.9+
 Reviewed-by: "Viewer, Re" <review@example.org>
 Signed-off-by: Zoë Author <author@old.example.org>
-Signed-off-by: Main Tainer <maintainer@example.org> [mended a typo]
+Signed-off-by: Main Tainer <maintainer@example.org> [fixed a typo]
 """
 CONFIG = "guest:\n  memory: 256M\nbenchmark:\n  job: job.fio\n"
 PERCENTS = (1, 50, 90, 99, 99.9)
@@ -31,15 +31,16 @@ def around(value):
 
 
 class Story:
-    """Commits 0 to `last` in a line. From `culprit` on, they run at `factor` times the speed."""
+    """Has the commits 0 to `last` in a line. From `culprit` on, they run at `factor` times the speed."""
 
     def __init__(self, folder, last=7, culprit=4, factor=0.75, subject="dm: change {number}"):
         self.trail, self.records = Trail(folder=folder), []
         self.ids = [commit_id(number) for number in range(last + 1)]
         self.culprit, self.factor = culprit, factor
         self._rng = random.Random(0)
-        ends = self.ids[0], self.ids[-1], "v4.11", "v4.13-rc1"
-        self.add(model.Start("0" * 32, "/tree", *ends, last, "read.iops", "higher", "IOPS"))
+        ends = {"old": self.ids[0], "new": self.ids[-1], "old_name": "v4.11", "new_name": "v4.13-rc1"}
+        metric = {"metric": "read.iops", "better": "higher", "unit": "IOPS"}
+        self.add(model.Start(id="0" * 32, tree="/tree", commits=last, **ends, **metric))
         settings = {"benchmark": {"kind": "fio"}}
         facts = {"host": "a host", "compiler": "gcc 12.2.0"}
         self.add(model.Invocation(1.7e9, "0.1", "one", ("bisectperf", "run"), "", {}, settings, facts=facts))
@@ -64,7 +65,7 @@ class Story:
         return name
 
     def measure(self, number, runs=3, machine="one", speed=1, says="", repairs=(), taint=0, **more):
-        """One build and one boot."""
+        """Adds one build and one boot with its runs."""
         subject = Subject(self.ids[number], **more)
         changed = number >= self.culprit and not subject.reverts
         name = f"{subject.commit[:12]}-{len(self.trail.boots)}"
@@ -94,6 +95,12 @@ class Story:
             }
             self.add(replace(sample, metrics=metrics, taint=taint, **evidence))
 
+    def set_metrics(self, metrics_of):
+        """Replaces the metrics of every sample so far with what the function returns for it."""
+        records, self.records, self.trail = self.records, [], Trail(folder=self.trail.folder)
+        for one in records:
+            self.add(replace(one, metrics=metrics_of(one)) if isinstance(one, model.Sample) else one)
+
     def skip(self, number, cause):
         log = self.write(f"builds/{self.ids[number][:12]}/build.log", cause)
         self.add(model.Failure(Subject(self.ids[number]), "build", "skip", cause, log))
@@ -114,7 +121,7 @@ class Story:
         change = around(self.factor - 1)
         culprit = model.Culprit(commit, 0.995, change, parents={parent: change}, revert=around(1))
         self.summarise("found", culprits=(culprit,))
-        background = model.CulpritInfo(
+        info = model.CulpritInfo(
             commit,
             files=("drivers/md/dm.c",),
             file_count=1,
@@ -122,7 +129,7 @@ class Story:
             maintainers=("Main Tainer <MAINTAINER@example.org>", "list@example.org"),
             addresses={"author@old.example.org": "author@example.org"},
         )
-        self.add(background)
+        self.add(info)
 
     def bisect(self, between=(), **options):
         last = len(self.ids) - 1
@@ -137,5 +144,5 @@ class Story:
         return report.render(name, self.trail).decode()
 
     def flowing(self, name="text"):
-        """A report without its line breaks."""
+        """Returns a report without its line breaks."""
         return " ".join(self(name).split())

@@ -1,1 +1,1 @@
-"""What a report says, in blocks that any format can lay out."""
+"""What a report says. It is written in blocks, which any format can lay out."""

@@ -1,4 +1,4 @@
-"""What the measurements were taken on, and what limits their meaning."""
+"""The set-up on which the measurements were taken, and the caveats that limit their meaning."""
 
 from __future__ import annotations
 
@@ -6,22 +6,24 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Sample, Subject
-from bisectperf.report import formatting, run_groups
+from bisectperf.report import labels, number_format, run_groups
 
-_NOISY = 0.1
-_TAINT_LETTERS = "PFSRMBUDAWCIOELKXTNJ"  # by bit
+_NOISY_FROM = 0.1
+_TAINT_LETTERS = "PFSRMBUDAWCIOELKXTNJ"  # in the order of their bits
 
 
 def facts(trail: Trail) -> dict[str, str]:
-    invocation, principal = trail.invocations[-1], run_groups.principal(trail)
+    invocation, main_subjects = trail.invocations[-1], run_groups.principal(trail)
     found = dict(invocation.facts)
     found |= _merged({variant: guest.facts for variant, guest in trail.guests.items()})
-    told = _merged({side.label: side.boots[-1].facts for side in principal if side.boots})
-    found |= {
-        name if found.get(name, value) == value else f"{name} (guest)": value for name, value in told.items()
+    in_guest = _merged({runs.label: runs.boots[-1].facts for runs in main_subjects if runs.boots})
+    for name, value in in_guest.items():
+        differs_from_host = found.get(name, value) != value
+        found[f"{name} (guest)" if differs_from_host else name] = value
+    releases = {runs.label: {"release": runs.build.release} for runs in main_subjects if runs.build}
+    taints = {
+        runs.label: {"taint": _taint_text(runs.taint)} for runs in main_subjects if runs.taint is not None
     }
-    releases = {side.label: {"release": side.build.release} for side in principal if side.build}
-    taints = {side.label: {"taint": taint(side.taint)} for side in principal if side.taint is not None}
     found |= _merged(releases) | _merged(taints)
     if len(names := machines(trail)) > 1:
         found["machines"] = ", ".join(names)
@@ -30,18 +32,18 @@ def facts(trail: Trail) -> dict[str, str]:
 
 
 def _merged(by_label: dict[str, dict[str, str]]) -> dict[str, str]:
-    """One value where all agree, and otherwise each with those that have it."""
+    """Gives one value for a fact on which all agree, and otherwise each value with those that have it."""
     merged = {}
     for name in dict.fromkeys(name for own in by_label.values() for name in own):
         having: dict[str, list[str]] = {}
         for label, own in by_label.items():
             having.setdefault(own.get(name, ""), []).append(label)
-        told = (f"{value} ({', '.join(labels)})" for value, labels in having.items() if value)
-        merged[name] = next(iter(having)) if len(having) == 1 else "; ".join(told)
+        values = (f"{value} ({', '.join(owners)})" for value, owners in having.items() if value)
+        merged[name] = next(iter(having)) if len(having) == 1 else "; ".join(values)
     return merged
 
 
-def taint(bits: int) -> str:
+def _taint_text(bits: int) -> str:
     letters = " ".join(letter for bit, letter in enumerate(_TAINT_LETTERS) if bits >> bit & 1)
     return f"tainted: {letters or '?'} [{bits}]" if bits else "not tainted"
 
@@ -50,54 +52,54 @@ def machines(trail: Trail) -> list[str]:
     return sorted({record.machine for record in trail.standing if isinstance(record, Sample)})
 
 
-def warnings(trail: Trail) -> list[str]:
+def build_warnings(trail: Trail) -> list[str]:
     return list(dict.fromkeys(warning for build in trail.builds for warning in build.warnings))
 
 
 def caveats(trail: Trail) -> list[str]:
-    # A guest's caveats are written to be read in a row.
+    # A guest's caveats are written to be read as one paragraph.
     found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
-    if (noise := trail.summary.noise) and noise > _NOISY:
-        spread = formatting.percent(noise, 0)
+    if (noise := trail.summary.noise) and noise > _NOISY_FROM:
+        spread = number_format.percent(noise, 0)
         found.append(f"The host or the benchmark is noisy: the intervals allow for {spread} between runs.")
     if trail.start.assumed:
         found.append(
             f"Which way of {trail.start.metric} is better is only assumed, so this report says how it "
             "changes and does not judge that."
         )
-    principal = run_groups.principal(trail)
-    if tainted := [side.label for side in principal if side.taint]:
-        found.append(f"Runs of {formatting.listing(tainted)} had a tainted kernel.")
-    if len({sample.machine for side in principal for sample in side.samples}) > 1:
+    main_subjects = run_groups.principal(trail)
+    if tainted := [runs.label for runs in main_subjects if runs.taint]:
+        found.append(f"Runs of {labels.listing(tainted)} had a tainted kernel.")
+    if len({sample.machine for runs in main_subjects for sample in runs.samples}) > 1:
         found.append(
-            f"The runs of {formatting.listing([side.label for side in principal])} come from several "
+            f"The runs of {labels.listing([runs.label for runs in main_subjects])} come from several "
             "machines, so their medians may differ for that reason."
         )
-    if scaled := run_groups.levels(trail):
-        factors = formatting.listing([f"{machine} by {factor:.3g}" for machine, factor in scaled.items()])
-        found.append(f"To level the machines, the trail divides the values of {factors}.")
-    return [*filter(None, found), *_repairs(trail, principal), *_patches_left_out(trail)]
+    if factors := run_groups.machine_factors(trail):
+        divided = labels.listing([f"{machine} by {factor:.3g}" for machine, factor in factors.items()])
+        found.append(f"To level the machines, the trail divides the values of {divided}.")
+    return [*filter(None, found), *_repairs(trail, main_subjects), *_patches_left_out(trail)]
 
 
-def _repairs(trail: Trail, principal: list[run_groups.Side]) -> Iterator[str]:
+def _repairs(trail: Trail, main_subjects: list[run_groups.SubjectRuns]) -> Iterator[str]:
     built = {build.subject for build in trail.builds}
     repaired: dict[str, set[Subject]] = {}
     for build in trail.builds:
         for repair in build.repairs:
             repaired.setdefault(repair, set()).add(build.subject)
-    known = {side.label: side.build.repairs for side in principal if side.build}
+    known = {runs.label: runs.build.repairs for runs in main_subjects if runs.build}
     for repair, subjects in repaired.items():
         which = "every kernel" if subjects == built else f"{len(subjects)} of {len(built)} kernels"
         having = [label for label, repairs in known.items() if repair in repairs]
         lacking = [label for label in known if label not in having]
-        uneven = f" It is in {formatting.listing(having)} and not in {formatting.listing(lacking)}."
+        uneven = f" It is in {labels.listing(having)} and not in {labels.listing(lacking)}."
         yield f"A repair was applied to {which}: {repair.rstrip('.')}.{uneven if having and lacking else ''}"
 
 
 def _patches_left_out(trail: Trail) -> Iterator[str]:
     for patch in dict.fromkeys(patch for build in trail.builds for patch in build.patches_left_out):
         lacking = [build for build in trail.builds if patch in build.patches_left_out]
-        names = list(dict.fromkeys(formatting.name(trail, build.subject) for build in lacking))
-        which = formatting.listing(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} others"
+        names = list(dict.fromkeys(labels.name(trail, build.subject) for build in lacking))
+        which = labels.short_listing(names)
         why = lacking[0].patches_left_out[patch]
         yield f"The patch {patch} does not apply to {which}, and was left out there ({why})."

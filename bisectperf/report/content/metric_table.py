@@ -1,126 +1,182 @@
-"""One side against another, for every metric and counter that moved."""
+"""The table of all metrics and counters that moved between two subjects."""
 
 from __future__ import annotations
 
 import math
 import re
 import statistics
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
-from bisectperf.report import averages, formatting
-from bisectperf.report.blocks import Block, Line, Paragraph, Table
-from bisectperf.report.run_groups import Side
+from bisectperf.journal.metric_units import unit_of
+from bisectperf.report import averages, number_format
+from bisectperf.report.blocks import Block, Paragraph, Table, TableRow
+from bisectperf.report.content import change_figure
+from bisectperf.report.run_groups import SubjectRuns
 
 PERCENTILE = re.compile(r"(.*(?:lat|latency))\.p(\d+(?:\.\d+)?)")
 
 _USUAL_PERCENTILES = ("50", "99", "99.9")
 _LEAST_CHANGE = 0.01
 _LEAST_COUNTER_CHANGE = 0.1
-_LEAST_COUNT = 100  # fewer events in a whole run explain no change in speed
+_LEAST_COUNT = 100  # fewer events than this in a whole run cannot explain a change in speed
 _RUNS_TO_TRUST_RANGES = 6
+_ROUNDING = 1e-3  # how far a tool's rounding may move the ratio of two figures that it prints
 
 
 @dataclass(frozen=True)
-class Pair:
+class MetricChange:
+    """The values of one metric or counter in each run of two subjects."""
+
     name: str
     before: tuple[float, ...]
     after: tuple[float, ...]
+    change: float | None = None  # a ratio minus 1, or None if there is no figure for it
 
     @property
     def medians(self) -> tuple[float, float]:
         return averages.median(self.before), averages.median(self.after)
 
     @property
-    def change(self) -> float | None:
-        before, after = self.medians
-        return (after - before) / abs(before) if before else None
-
-    @property
     def size(self) -> float:
-        """The change against the larger side, so that a rise and a fall rank alike."""
-        before, after = averages.shrunk(self.medians)
+        """The difference relative to the larger median, so that a rise and a fall rank alike."""
+        before, after = averages.scaled_down(self.medians)
         return abs(after - before) / (max(abs(before), abs(after)) or 1)
 
     @property
-    def beyond_noise(self) -> bool:
-        """A filter for what is worth a line. The verdict never rests on it."""
+    def is_beyond_noise(self) -> bool:
+        """This only decides what is worth a row in the table. No verdict rests on it."""
         runs = min(len(self.before), len(self.after))
         if runs < 2 or not all(map(math.isfinite, self.before + self.after)):
             return False
         apart = max(self.before) < min(self.after) or max(self.after) < min(self.before)
-        before, after = averages.shrunk(self.before, self.after), averages.shrunk(self.after, self.before)
-        error = math.sqrt(sum(statistics.variance(own) / len(own) for own in (before, after)))
+        before = averages.scaled_down(self.before, along_with=self.after)
+        after = averages.scaled_down(self.after, along_with=self.before)
+        error = math.sqrt(sum(statistics.variance(values) / len(values) for values in (before, after)))
         distance = abs(statistics.fmean(after) - statistics.fmean(before))
-        # A spread from few runs is itself unsure, so they need more standard errors.
+        # The spread of a few runs is itself uncertain, so they need more standard errors.
         return distance > (3 + 6 / (runs - 1)) * error or (apart and runs >= _RUNS_TO_TRUST_RANGES)
 
+    def is_multiple_of(self, other: MetricChange) -> bool:
+        """Tells whether this is the other metric in another unit, as bandwidth is IOPS at one block size."""
+        own, others = self.before + self.after, other.before + other.after
+        if len(own) != len(others) or not all(others):
+            return False
+        factors = [value / other_value for value, other_value in zip(own, others, strict=True)]
+        return all(math.isclose(factor, factors[0], rel_tol=_ROUNDING) for factor in factors)
 
-def unit(trail: Trail, name: str) -> str:
-    if name == trail.start.metric:
-        return trail.start.unit
-    if re.search(r"(^|\.)([sc]?lat|latency)(\.|$)", name):
-        return "ns"
-    return {"bw": "B/s", "iops": "IOPS"}.get(name.rpartition(".")[2], "")
+
+@dataclass(frozen=True)
+class MetricChanges:
+    before: SubjectRuns
+    after: SubjectRuns
+    deciding: MetricChange  # this is listed whether it moved or not
+    metrics: list[MetricChange]  # the other metrics that moved
+    counters: list[MetricChange]  # the counters that moved, with the largest change first
+
+    @property
+    def every(self) -> list[MetricChange]:
+        return [self.deciding, *self.metrics, *self.counters]
+
+    def shown(self, brief: bool) -> list[MetricChange]:
+        if not brief:
+            return [self.deciding, *self.metrics, *self.counters[:15]]
+        usual = [metric for metric in self.metrics if not _is_unusual_percentile(metric.name)]
+        return [self.deciding, *usual, *self.counters[:5]]
 
 
-def moved(trail: Trail, before: Side, after: Side) -> tuple[list[Pair], list[Pair]]:
-    """The metrics, with the deciding one first whether it moved or not, and the counters, largest first."""
+def changes(trail: Trail, before: SubjectRuns, after: SubjectRuns) -> MetricChanges | None:
+    """Returns None unless both subjects have runs."""
     if not (before.samples and after.samples):
-        return [], []
-    deciding = Pair(trail.start.metric, tuple(before.values), tuple(after.values))
-    others = [pair for pair in _pairs(before, after, "metrics") if pair.size >= _LEAST_CHANGE]
-    counters = [
-        pair
-        for pair in _pairs(before, after, "counters")
-        if pair.size >= _LEAST_COUNTER_CHANGE and max(map(abs, pair.medians)) >= _LEAST_COUNT
-    ]
-    # Where a job only reads, `iops` repeats `read.iops`.
-    metrics = {_essence(deciding): deciding}
-    for pair in others:
-        metrics.setdefault(_essence(pair), pair)
-    return list(metrics.values()), sorted(
-        counters, key=lambda pair: (-round(pair.size, 2), -max(pair.medians))
+        return None
+    estimate = change_figure.between(trail, before.subject, after.subject)
+    deciding = MetricChange(
+        trail.start.metric,
+        before=tuple(before.values),
+        after=tuple(after.values),
+        change=estimate.value if estimate and before.median else None,
+    )
+    return MetricChanges(
+        before,
+        after,
+        deciding=deciding,
+        metrics=_moved_metrics(before, after, deciding),
+        counters=_moved_counters(before, after),
     )
 
 
-def _essence(pair: Pair) -> object:
-    return re.sub(r".*\.(?=iops$|bw$)", "", pair.name), pair.before, pair.after
+def _moved_metrics(before: SubjectRuns, after: SubjectRuns, deciding: MetricChange) -> list[MetricChange]:
+    def key(metric: MetricChange) -> object:
+        """If a job only reads, `iops` repeats `read.iops`, and the two get the same key."""
+        return re.sub(r".*\.(?=iops$|bw$)", "", metric.name), metric.before, metric.after
+
+    old, new = ([sample.metrics for sample in runs.samples] for runs in (before, after))
+    distinct = {key(deciding): deciding}
+    for metric in _beyond_noise(old, new):
+        if metric.size >= _LEAST_CHANGE:
+            change = deciding.change if metric.is_multiple_of(deciding) else metric.change
+            distinct.setdefault(key(metric), replace(metric, change=change))
+    return list(distinct.values())[1:]
 
 
-def _pairs(before: Side, after: Side, field: str) -> Iterator[Pair]:
-    tables = [[getattr(sample, field) for sample in side.samples] for side in (before, after)]
-    names = dict.fromkeys((name for table in tables for run in table for name in run), 0.0)
-    if field == "counters":  # one that stood still is not stored
-        tables = [[names | run for run in table if run] for table in tables]
-    for name in names:
-        old, new = (tuple(run[name] for run in table if name in run) for table in tables)
-        if (pair := Pair(name, old, new)).beyond_noise:
-            yield pair
+def _moved_counters(before: SubjectRuns, after: SubjectRuns) -> list[MetricChange]:
+    # A counter that did not grow during a run is not stored.
+    zeros = {name: 0.0 for sample in (*before.samples, *after.samples) for name in sample.counters}
+    old, new = ([zeros | one.counters for one in runs.samples if one.counters] for runs in (before, after))
+    moved = [
+        counter
+        for counter in _beyond_noise(old, new)
+        if counter.size >= _LEAST_COUNTER_CHANGE and max(map(abs, counter.medians)) >= _LEAST_COUNT
+    ]
+    return sorted(moved, key=lambda counter: (-round(counter.size, 2), -max(counter.medians)))
 
 
-def blocks(trail: Trail, before: Side, after: Side, brief: bool) -> Iterator[Block]:
-    metrics, counters = moved(trail, before, after)
-    if not metrics:
-        return
-    shown = [pair for pair in metrics if pair is metrics[0] or not (brief and _is_unusual(pair.name))]
-    shown += counters[: 5 if brief else 15]
-    heads = (f"{side.label} (n={len(side.samples)})" for side in (before, after))
-    header = ("median of", next(heads), "spread", next(heads), "spread", "change")
-    yield Table(header, "lrrrrr", tuple(_line(trail, pair, pair is metrics[0]) for pair in shown))
-    if more := len(metrics) + len(counters) - len(shown):
-        yield Paragraph(f"The JSON report has {formatting.count(more, 'more figure')} that moved.")
+def _beyond_noise(
+    old_runs: Sequence[Mapping[str, float]], new_runs: Sequence[Mapping[str, float]]
+) -> Iterator[MetricChange]:
+    for name in dict.fromkeys(name for run in (*old_runs, *new_runs) for name in run):
+        old, new = (tuple(run[name] for run in runs if name in run) for runs in (old_runs, new_runs))
+        if (metric := MetricChange(name, old, new)).is_beyond_noise:
+            before, after = metric.medians
+            yield replace(metric, change=(after - before) / abs(before) if before else None)
 
 
-def _is_unusual(name: str) -> bool:
+def _is_unusual_percentile(name: str) -> bool:
     return bool((match := PERCENTILE.fullmatch(name)) and match[2] not in _USUAL_PERCENTILES)
 
 
-def _line(trail: Trail, pair: Pair, strong: bool) -> Line:
-    def cells(values: Sequence[float]) -> tuple[str, str]:
-        median = formatting.quantity(averages.median(values), unit(trail, pair.name))
-        return median, formatting.percent(averages.spread(values))
+def table(trail: Trail, changes: MetricChanges, brief: bool) -> Table:
+    old, new = (f"{runs.label} (n={len(runs.samples)})" for runs in (changes.before, changes.after))
+    rows = (_row(trail, metric, bold=metric is changes.deciding) for metric in changes.shown(brief))
+    return Table(("median of", old, "spread", new, "spread", "change"), "lrrrrr", tuple(rows))
 
-    change = "from 0" if pair.change is None else formatting.change(pair.change, factor_from=10)
-    return Line((pair.name, *cells(pair.before), *cells(pair.after), change), strong=strong)
+
+def _row(trail: Trail, metric: MetricChange, bold: bool) -> TableRow:
+    def cells(values: Sequence[float]) -> tuple[str, str]:
+        median = number_format.quantity(averages.median(values), unit_of(trail.start, metric.name))
+        return median, number_format.percent(averages.spread(values))
+
+    if metric.change is None:
+        change = "" if metric.medians[0] else "from 0"
+    else:
+        change = number_format.change(metric.change)
+    return TableRow((metric.name, *cells(metric.before), *cells(metric.after), change), bold=bold)
+
+
+def footnote(
+    trail: Trail, tables: Sequence[MetricChanges], brief: bool, in_json: bool = True
+) -> Iterator[Block]:
+    """`in_json` says whether the JSON report lists the rows that the tables leave out."""
+    sentences = []
+    if any(changes.deciding.change is not None for changes in tables):
+        sentences.append(
+            f"The change of {trail.start.metric} is the estimate that is given above. It allows for drift "
+            "between the runs, so it need not equal the change of the medians."
+        )
+    if more := sum(len(changes.every) - len(changes.shown(brief)) for changes in tables):
+        figures = number_format.count(more, "more figure")
+        where = "The JSON report has" if in_json else "The samples in the JSON report have"
+        sentences.append(f"{where} {figures} that moved.")
+    if sentences:
+        yield Paragraph(" ".join(sentences))

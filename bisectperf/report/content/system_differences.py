@@ -1,4 +1,4 @@
-"""Config options, kernel messages and mount options that only some sides have."""
+"""Finds the config options, dmesg lines and mount options that only some of the subjects have."""
 
 from __future__ import annotations
 
@@ -8,16 +8,17 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bisectperf.journal import Trail
-from bisectperf.report import formatting, stored_files
+from bisectperf.report import labels, stored_files
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
-from bisectperf.report.run_groups import Side
+from bisectperf.report.redaction import Redactor
+from bisectperf.report.run_groups import SubjectRuns
 
-CONFIG, MESSAGES, MOUNTS = "config options", "kernel messages", "mount options"
+CONFIG, DMESG, MOUNTS = "config options", "kernel messages", "mount options"
 
-_PREFIX = re.compile(r"^(<\d+>)?(\[ *\d+\.\d+\] ?)?(\[ *[TC]\d+\] ?)?")
-# Our own lines, and those that differ between any two builds or repeat what the user asked for.
-_BESIDE_THE_POINT = re.compile(r"bisectperf:|^Linux version |^(Kernel c|C)ommand line: ")
-_ACCIDENT = re.compile(
+_DMESG_PREFIX = re.compile(r"^(<\d+>)?(\[ *\d+\.\d+\] ?)?(\[ *[TC]\d+\] ?)?")
+# These lines are our own, differ between any two builds, or repeat what the user asked for.
+_IGNORED = re.compile(r"bisectperf:|^Linux version |^(Kernel c|C)ommand line: ")
+_VARIES_BY_BOOT = re.compile(
     r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"  # a UUID
     r"|([0-9a-f]{2}:){5}[0-9a-f]{2}"  # a MAC address
     r"|\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d"
@@ -30,70 +31,79 @@ _ACCIDENT = re.compile(
 _NUMBER = re.compile(r"#?\d+|#")
 _BOOTS_TO_TRUST_NUMBERS = 3
 
-Items = Mapping[str, str]  # from what is compared to what is shown
+Items = Mapping[str, str]  # maps the text that is compared to the text that is shown
 
 
 @dataclass(frozen=True)
 class Difference:
     kind: str
-    only_in: tuple[str, ...]  # labels of sides
+    only_in: tuple[str, ...]  # the labels of the subjects that have these lines
     lines: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Findings:
+class SystemDifferences:
     differences: tuple[Difference, ...]
     alike: tuple[str, ...]  # the kinds that were looked at and do not differ
 
 
-def find(trail: Trail, sides: Sequence[Side], kinds: Sequence[str] = (CONFIG, MESSAGES, MOUNTS)) -> Findings:
+def find(
+    trail: Trail, subjects: Sequence[SubjectRuns], kinds: Sequence[str] = (CONFIG, DMESG, MOUNTS)
+) -> SystemDifferences:
     differences: list[Difference] = []
     alike = []
     for kind in kinds:
-        found = _FINDERS[kind](trail, sides)
-        differences += [Difference(kind, labels, tuple(lines)) for labels, lines in (found or {}).items()]
-        alike += [kind] if found == {} else []
-    return Findings(tuple(differences), tuple(alike))
+        found = _FINDERS[kind](trail, subjects)
+        differences += [Difference(kind, owners, tuple(lines)) for owners, lines in (found or {}).items()]
+        if found == {}:
+            alike.append(kind)
+    return SystemDifferences(tuple(differences), tuple(alike))
 
 
-def blocks(findings: Findings, lines_at_most: int) -> Iterator[Block]:
-    for one in findings.differences:
+def redacted_blocks(
+    trail: Trail, subjects: Sequence[SubjectRuns], redactor: Redactor, brief: bool
+) -> Iterator[Block]:
+    return blocks(redactor.data(find(trail, subjects)), lines_at_most=8 if brief else 25)
+
+
+def blocks(found: SystemDifferences, lines_at_most: int) -> Iterator[Block]:
+    for one in found.differences:
         more = len(one.lines) - lines_at_most
         lines = one.lines if more <= 1 else (*one.lines[:lines_at_most], f"(and {more:,} more)")
-        yield Verbatim(lines, f"{one.kind.capitalize()} only with {formatting.listing(one.only_in)}:")
-    if findings.alike:
-        yield Paragraph(f"The {formatting.listing(findings.alike)} do not differ.")
+        yield Verbatim(lines, f"{one.kind.capitalize()} only with {labels.listing(one.only_in)}:")
+    if found.alike:
+        yield Paragraph(f"The {labels.listing(found.alike)} do not differ.")
 
 
-Groups = dict[tuple[str, ...], list[str]]
+LinesByOwners = dict[tuple[str, ...], list[str]]
 
 
-def _exclusive(items: Mapping[str, Items | None]) -> Groups | None:
-    """What is not common to all, by the sides that have it. None if fewer than two sides are known."""
+def _not_in_all(items: Mapping[str, Items | None]) -> LinesByOwners | None:
+    """Groups the items that some subjects lack by those that have them. That takes two known subjects."""
     known = {label: own for label, own in items.items() if own is not None}
     if len(known) < 2:
         return None
-    groups: Groups = {}
+    groups: LinesByOwners = {}
     for key, shown in {key: shown for own in known.values() for key, shown in own.items()}.items():
-        labels = tuple(label for label, own in known.items() if key in own)
-        if len(labels) < len(known):
-            groups.setdefault(labels, []).append(shown)
+        owners = tuple(label for label, own in known.items() if key in own)
+        if len(owners) < len(known):
+            groups.setdefault(owners, []).append(shown)
     return groups
 
 
-def _config(trail: Trail, sides: Sequence[Side]) -> Groups | None:
-    def options(side: Side) -> Items | None:
-        text = stored_files.text(trail, side.config_file)
+def _config(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | None:
+    def options(runs: SubjectRuns) -> Items | None:
+        text = stored_files.text(trail, runs.config_file)
         return None if text is None else {line: line for line in re.findall(r"^CONFIG_\w+=.*", text, re.M)}
 
-    return _exclusive({side.label: options(side) for side in sides})
+    return _not_in_all({runs.label: options(runs) for runs in subjects})
 
 
-def _mounts(trail: Trail, sides: Sequence[Side]) -> Groups | None:
-    def options(side: Side) -> Items | None:
+def _mounts(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | None:
+    def options(runs: SubjectRuns) -> Items | None:
         lines = [
             f"{point}: {option}"
-            for boot in side.boots
+            for boot in runs.boots
             for point, mount in boot.mounts.items()
             for option in re.split(r"[,\s]+", mount.strip())
             # The size of a tmpfs follows the free memory, and so the size of the kernel.
@@ -101,12 +111,12 @@ def _mounts(trail: Trail, sides: Sequence[Side]) -> Groups | None:
         ]
         return {line: line for line in lines} or None
 
-    return _exclusive({side.label: options(side) for side in sides})
+    return _not_in_all({runs.label: options(runs) for runs in subjects})
 
 
-def _messages(trail: Trail, sides: Sequence[Side]) -> Groups | None:
-    """A message counts if most boots of a side have it and no boot of another side does."""
-    logs = {side.label: boots for side in sides if (boots := _logs(trail, side))}
+def _dmesg(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | None:
+    """A line counts if most boots of one subject have it and no boot of another subject does."""
+    logs = {runs.label: boots for runs in subjects if (boots := _dmesg_by_boot(trail, runs))}
     if len(logs) < 2:
         return None
     # Small numbers, such as a queue's depth, matter. But it takes a few boots to know that one is steady.
@@ -115,9 +125,9 @@ def _messages(trail: Trail, sides: Sequence[Side]) -> Groups | None:
     counts: dict[str, Counter[str]] = {label: Counter() for label in logs}
     for label, boots in logs.items():
         for lines in boots:
-            keyed = {_ACCIDENT.sub("#", " ".join(line.split())): line for line in lines}
-            vague = {_NUMBER.sub("#", key): line for key, line in keyed.items()}
-            own = vague | (keyed if exact else {})
+            keyed = {_VARIES_BY_BOOT.sub("#", " ".join(line.split())): line for line in lines}
+            without_numbers = {_NUMBER.sub("#", key): line for key, line in keyed.items()}
+            own = without_numbers | (keyed if exact else {})
             counts[label].update(own.keys())
             shown = own | shown
 
@@ -125,25 +135,25 @@ def _messages(trail: Trail, sides: Sequence[Side]) -> Groups | None:
         shares = [counts[label][key] / len(boots) for label, boots in logs.items()]
         return all(share in (0, 1) if re.search(r"\d", key) else not 0 < share <= 0.5 for share in shares)
 
-    groups = _exclusive(
+    groups = _not_in_all(
         {label: {key: shown[key] for key in own if steady(key)} for label, own in counts.items()}
     )
-    return {labels: list(dict.fromkeys(lines)) for labels, lines in (groups or {}).items()}
+    return {owners: list(dict.fromkeys(lines)) for owners, lines in (groups or {}).items()}
 
 
-def _logs(trail: Trail, side: Side) -> list[list[str]]:
-    """The messages of each boot, those during its runs included."""
+def _dmesg_by_boot(trail: Trail, runs: SubjectRuns) -> list[list[str]]:
+    """Returns the dmesg lines of each boot, including those that were printed during its runs."""
     logs = []
-    for boot in side.boots:
+    for boot in runs.boots:
         if (text := stored_files.text(trail, boot.dmesg)) is not None:
-            later = (stored_files.text(trail, one.dmesg) or "" for one in side.samples if one.boot == boot.id)
-            lines = (_PREFIX.sub("", line).strip() for line in "\n".join([text, *later]).split("\n"))
-            logs.append([line for line in lines if line and not _BESIDE_THE_POINT.search(line)])
+            later = (stored_files.text(trail, one.dmesg) or "" for one in runs.samples if one.boot == boot.id)
+            lines = (_DMESG_PREFIX.sub("", line).strip() for line in "\n".join([text, *later]).split("\n"))
+            logs.append([line for line in lines if line and not _IGNORED.search(line)])
     return logs
 
 
-_FINDERS: dict[str, Callable[[Trail, Sequence[Side]], Groups | None]] = {
+_FINDERS: dict[str, Callable[[Trail, Sequence[SubjectRuns]], LinesByOwners | None]] = {
     CONFIG: _config,
-    MESSAGES: _messages,
+    DMESG: _dmesg,
     MOUNTS: _mounts,
 }

@@ -1,4 +1,4 @@
-"""The trail: one row for each subject, in the order in which they came up."""
+"""The table of everything that was tried, with a row for each subject in the order of the journal."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ from dataclasses import dataclass, field
 
 from bisectperf.journal import Trail
 from bisectperf.model import Failure, Mark, Sample, Side, Subject
-from bisectperf.report import averages, formatting, run_groups
-from bisectperf.report.blocks import Line, Table
+from bisectperf.report import averages, labels, number_format, run_groups
+from bisectperf.report.blocks import Table, TableRow
 
 
 @dataclass
-class Row:
+class TrailRow:
     subject: Subject
     values: list[float] = field(default_factory=list)
-    slow_runs: int = 0  # that ended without a value, and count as slow
-    failure: Failure | None = None  # why it is skipped, or stopped the run
+    slow_runs: int = 0  # these ended without a value, and count as slow
+    failure: Failure | None = None  # the reason why it was skipped or stopped the run
     mark: Mark | None = None
     side: Side | None = None
 
@@ -45,9 +45,9 @@ class Row:
         return trail.terms.of(self.side) if self.side else ""
 
     def result(self, trail: Trail) -> str:
-        """The value, or what stands in its place."""
+        """Returns the median, or the reason why there is none."""
         if self.median is not None:
-            return formatting.quantity(self.median, trail.start.unit)
+            return number_format.quantity(self.median, trail.start.unit)
         if self.slow_runs:
             return "too slow"
         if self.mark:
@@ -55,52 +55,54 @@ class Row:
         return f"{self.failure.stage} failed" if self.failure else ""
 
 
-def trail_rows(trail: Trail) -> list[Row]:
+def trail_rows(trail: Trail) -> list[TrailRow]:
     start = trail.start
-    rows = {subject: Row(subject) for subject in start.given}
-    levels = run_groups.levels(trail)
+    rows = {subject: TrailRow(subject) for subject in start.given}
+    factors = run_groups.machine_factors(trail)
     for record in trail.standing:
         if isinstance(record, Mark):
             for subject in map(Subject, record.commits):
-                rows.setdefault(subject, Row(subject)).mark = record
+                rows.setdefault(subject, TrailRow(subject)).mark = record
         elif isinstance(record, Sample):
-            row = rows.setdefault(record.subject, Row(record.subject))
-            row.values.append(record.value / levels.get(record.machine, 1.0))
+            row = rows.setdefault(record.subject, TrailRow(record.subject))
+            row.values.append(record.value / factors.get(record.machine, 1.0))
             row.failure = None
         elif isinstance(record, Failure) and record.action != "retry":
-            row = rows.setdefault(record.subject, Row(record.subject))
+            row = rows.setdefault(record.subject, TrailRow(record.subject))
             row.slow_runs += record.action == "slow"
             row.failure = None if record.action == "slow" else record
     for subject, row in rows.items():
-        row.side = _side(trail, row) if subject.plain and not start.subjects else None
+        row.side = _side(trail, row) if subject.plain and not start.is_comparison else None
     return list(rows.values())
 
 
 def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
-    blamed = {Subject(culprit.commit) for culprit in trail.summary.culprits}
-    lines = (
-        Line(
+    culprits = {Subject(culprit.commit) for culprit in trail.summary.culprits}
+    rows = (
+        TableRow(
             (
                 row.subject.commit[:12],
                 row.verdict(trail),
                 row.result(trail),
                 str(len(row.values) or ""),
-                formatting.percent(row.spread),
-                formatting.title(trail, row.subject),
+                number_format.percent(row.spread),
+                labels.title(trail, row.subject),
             ),
-            row.reasons(logs) if reasons else (),
-            row.subject in blamed,
+            notes=row.reasons(logs) if reasons else (),
+            bold=row.subject in culprits,
         )
         for row in trail_rows(trail)
         if row.subject.commit in trail.commits
     )
-    return Table(("commit", "verdict", "median", "n", "spread", ""), "clrrrl", tuple(lines))
+    return Table(("commit", "verdict", "median", "n", "spread", ""), "clrrrl", tuple(rows))
 
 
-def _side(trail: Trail, row: Row) -> Side | None:
+def _side(trail: Trail, row: TrailRow) -> Side | None:
     commit, summary = row.subject.commit, trail.summary
     if commit in (trail.start.old, trail.start.new):
-        return None if summary.improved is None else "old" if commit == trail.start.old else "new"
+        if summary.improved is None:
+            return None
+        return "old" if commit == trail.start.old else "new"
     if commit in summary.verdicts:
         return summary.verdicts[commit]
     if row.mark and row.mark.word in ("old", "new") and (row.mark.source == "user" or not row.values):

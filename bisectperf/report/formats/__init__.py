@@ -1,1 +1,1 @@
-"""One module for each format of `bisectperf report`."""
+"""The formats of `bisectperf report`, each in its own module."""

@@ -1,11 +1,11 @@
-"""The trail as `git bisect log` writes it, so that `git bisect replay` accepts it."""
+"""Writes the verdicts as `git bisect log` does, so that `git bisect replay` accepts it."""
 
 from __future__ import annotations
 
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
-from bisectperf.report import formatting
-from bisectperf.report.content.trail_table import Row, trail_rows
+from bisectperf.report import labels
+from bisectperf.report.content.trail_table import TrailRow, trail_rows
 
 
 def render(trail: Trail) -> str:
@@ -13,15 +13,17 @@ def render(trail: Trail) -> str:
     culprit = summary.culprits[0].commit if summary.culprits else ""
 
     def comment(label: str, commit: str) -> str:
-        return f"# {label}: [{commit}] {formatting.title(trail, Subject(commit))}".rstrip()
+        return f"# {label}: [{commit}] {labels.title(trail, Subject(commit))}".rstrip()
 
     def verdict(word: str, commit: str) -> list[str]:
         return [comment(word, commit), f"git bisect {word} {commit}"]
 
     arguments = [] if terms == ("good", "bad") else [f"--term-old={terms.old}", f"--term-new={terms.new}"]
-    arguments += ["--first-parent"] if start.first_parent else []
-    arguments += ["--", *start.paths] if start.paths else []
-    # With the ends on the start line, `replay` would stop there if a merge base wants testing.
+    if start.first_parent:
+        arguments.append("--first-parent")
+    if start.paths:
+        arguments += ["--", *start.paths]
+    # With the ends on the start line, `replay` would stop there if a merge base has to be tested.
     lines = [" ".join(["git bisect start", *map(_quote, arguments)])]
     lines += [*verdict(terms.new, start.new), *verdict(terms.old, start.old)]
     also_old = trail.also_old
@@ -40,9 +42,11 @@ def render(trail: Trail) -> str:
         if row.skipped or (row.side and (not culprit or commit in summary.verdicts)):
             lines += verdict(row.verdict(trail), commit)
     for parent in parents:
-        lines += verdict(terms.old, parent) if parent not in (start.old, *also_old) else []
+        if parent not in (start.old, *also_old):
+            lines += verdict(terms.old, parent)
     if culprit:
-        lines += verdict(terms.new, culprit) if culprit != start.new else []
+        if culprit != start.new:
+            lines += verdict(terms.new, culprit)
         lines.append(comment(f"first {terms.new} commit", culprit))
         lines += [comment("another part of the change", other.commit) for other in summary.culprits[1:]]
     elif summary.outcome == "inconclusive":
@@ -50,10 +54,10 @@ def render(trail: Trail) -> str:
     return "".join(line + "\n" for line in lines)
 
 
-def _overturned(row: Row) -> bool:
+def _overturned(row: TrailRow) -> bool:
     return bool(row.mark and row.side and row.mark.word in ("old", "new") and row.mark.word != row.side)
 
 
 def _quote(argument: str) -> str:
-    """git's own way, which is the only one that `replay` reads."""
+    """Quotes in git's own way, which is the only one that `git bisect replay` reads."""
     return "'" + argument.replace("'", "'\\''").replace("!", "'\\!'") + "'"

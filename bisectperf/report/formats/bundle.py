@@ -1,4 +1,4 @@
-"""A tar.gz with the reports, the evidence, and a script that repeats the comparison."""
+"""Packs a tar.gz with the reports, the evidence, and a script that repeats the comparison."""
 
 from __future__ import annotations
 
@@ -6,19 +6,20 @@ import gzip
 import posixpath
 import re
 import shlex
+import stat
 import tarfile
 from collections.abc import Iterator
 
 from bisectperf import report
 from bisectperf.journal import Trail
-from bisectperf.report import formatting, redaction, run_groups, stored_files
-from bisectperf.report.blocks import Block, Facts, Lead, Paragraph, Verbatim
+from bisectperf.report import labels, number_format, redaction, run_groups, stored_files
+from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
 from bisectperf.report.content import answer, reproduce
 from bisectperf.report.formats import bisect_log, html
-from bisectperf.report.formats.text_layout import Page
+from bisectperf.report.formats.text_layout import TextLayout
 from bisectperf.report.plots import canvas, drawing
 from bisectperf.report.redaction import Redactor
-from bisectperf.report.run_groups import Side
+from bisectperf.report.run_groups import SubjectRuns
 from bisectperf.system import archive
 
 _REPORTS = {
@@ -44,10 +45,10 @@ _CONTENTS = {
     "samples.csv": "a row for each run",
     "bisect.log": "for `git bisect replay`",
     "plots/": "the plots as PNG",
-    "sides/": "the kernel's config and messages, for each side",
+    "sides/": "the .config and the dmesg of each kernel that is compared",
     "inputs/": "the bisectperf config, and the files that it names",
     "boots/": "raw outputs, under the names that report.json gives",
-    "builds/": "the ends of the logs of failed builds",
+    "builds/": "the last part of the log of each failed build",
 }
 
 
@@ -55,10 +56,10 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     bundle = _Bundle(trail, redactor)
     bundle.add_reports()
     bundle.add_inputs()
-    principal = run_groups.principal(trail)
-    bundle.add_sides(principal)
-    bundle.add_raw(principal)
-    bundle.files["README.txt"] = (Page(79).blocks(bundle.readme()) + "\n").encode()
+    main_subjects = run_groups.principal(trail)
+    bundle.add_configs_and_dmesg(main_subjects)
+    bundle.add_raw_outputs(main_subjects)
+    bundle.files["README.txt"] = (TextLayout(79).blocks(bundle.readme()) + "\n").encode()
     return bundle.packed()
 
 
@@ -66,7 +67,7 @@ class _Bundle:
     def __init__(self, trail: Trail, redactor: Redactor) -> None:
         self._trail, self._redactor = trail, redactor
         self.files: dict[str, bytes] = {}
-        self._programs = {"repeat.sh"}
+        self._executables = {"repeat.sh"}
         self._redacted: list[str] = []
         self._over_limit = 0
 
@@ -77,7 +78,7 @@ class _Bundle:
             drawn = list(drawing.draw(trail))
             self.files["report.html"] = html.page(trail, redactor, drawn).encode()
             self.files |= {f"plots/{plot.name}.png": plot.png() for plot in drawn}
-        if not trail.start.subjects:
+        if not trail.start.is_comparison:
             self.files["bisect.log"] = bisect_log.render(trail).encode(errors="replace")
 
     def add_inputs(self) -> None:
@@ -86,32 +87,29 @@ class _Bundle:
             return
         self.files[inputs.config] = config.encode(errors="replace")
         for name in inputs.files:
-            if (
-                self._copy(name)
-                and (path := stored_files.path(self._trail, name))
-                and path.stat().st_mode & 0o100
-            ):
-                self._programs.add(name)
+            path = stored_files.path(self._trail, name)
+            if self._copy(name) and path and path.stat().st_mode & stat.S_IXUSR:
+                self._executables.add(name)
         copies = [name for name in (inputs.config, *inputs.files) if name in self.files]
         self._redacted = [name for name in copies if redaction.WITHHELD.encode() in self.files[name]]
         arguments = shlex.join(reproduce.comparison(self._trail))
         script = _SCRIPT.format(config=shlex.quote(inputs.config), arguments=arguments)
         self.files["repeat.sh"] = script.encode(errors="replace")
 
-    def add_sides(self, principal: list[Side]) -> None:
-        for number, side in enumerate(principal, 1):
-            folder = f"sides/{number}-" + re.sub(r"[^\w.=+-]+", "_", side.label, flags=re.ASCII)[-60:]
-            self._copy(side.config_file, f"{folder}/config")
-            for boot in side.boots[-1:]:
-                parts = [boot.dmesg, *(sample.dmesg for sample in side.samples if sample.boot == boot.id)]
+    def add_configs_and_dmesg(self, main_subjects: list[SubjectRuns]) -> None:
+        for number, runs in enumerate(main_subjects, 1):
+            folder = f"sides/{number}-" + re.sub(r"[^\w.=+-]+", "_", runs.label, flags=re.ASCII)[-60:]
+            self._copy(runs.config_file, f"{folder}/config")
+            for boot in runs.boots[-1:]:
+                parts = [boot.dmesg, *(sample.dmesg for sample in runs.samples if sample.boot == boot.id)]
                 if text := "".join(stored_files.text(self._trail, name) or "" for name in parts):
                     self.files[f"{folder}/dmesg.txt"] = self._redactor.text(text).encode()
 
-    def add_raw(self, principal: list[Side]) -> None:
-        """Those of the sides come first, in case there is no room for all."""
+    def add_raw_outputs(self, main_subjects: list[SubjectRuns]) -> None:
+        """The outputs of the main subjects come first, in case there is no room for all."""
         for failure in self._trail.failures:
             self._copy(failure.log, tail_bytes=_LOG_TAIL_BYTES)
-        samples = [*(sample for side in principal for sample in side.samples), *self._trail.samples]
+        samples = [*(sample for runs in main_subjects for sample in runs.samples), *self._trail.samples]
         names = [
             name for sample in samples for name in (sample.output, sample.dmesg, *sample.series.values())
         ]
@@ -129,7 +127,7 @@ class _Bundle:
         if not path or not _is_inside(target) or target in self.files:
             return False
         data = path.read_bytes()
-        # A program would not survive an edit. Bytes that are not UTF-8 survive this one.
+        # Redacting would break a compiled program. In other files, bytes that are not UTF-8 are kept.
         if not data.startswith(b"\x7fELF"):
             data = self._redactor.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
         self.files[target] = data[-tail_bytes:]
@@ -137,7 +135,7 @@ class _Bundle:
 
     def readme(self) -> Iterator[Block]:
         inputs = self._trail.inputs
-        yield Lead(answer.headline(self._trail))
+        yield AnswerLine(answer.headline(self._trail))
         if inputs and "repeat.sh" in self.files:
             yield Verbatim(("./repeat.sh /path/to/tree",), "With bisectperf installed, this measures again:")
             yield Paragraph(
@@ -146,33 +144,33 @@ class _Bundle:
             )
             images = [subject.image for subject in self._trail.start.subjects if subject.image]
             if lacking := [posixpath.basename(name) for name in dict.fromkeys([*inputs.left_out, *images])]:
-                yield Paragraph(f"The bundle lacks {formatting.listing(lacking)}. Supply your own.")
+                yield Paragraph(f"The bundle lacks {labels.listing(lacking)}. Supply your own.")
         else:
             yield Paragraph(
                 "The state folder has no copy of the config, so there is no script to repeat this."
             )
         if self._redacted:
             yield Paragraph(
-                f"Put your own secrets for {redaction.WITHHELD} in {formatting.listing(self._redacted)}."
+                f"Replace {redaction.WITHHELD} with your own secrets in {labels.listing(self._redacted)}."
             )
         present = [name for name in _CONTENTS if any(file.startswith(name) for file in self.files)]
-        yield Facts(tuple((name, _CONTENTS[name]) for name in present))
+        yield FieldList(tuple((name, _CONTENTS[name]) for name in present))
         if self._over_limit:
-            yield Paragraph(f"There was no room for {formatting.count(self._over_limit, 'raw file')}.")
+            yield Paragraph(f"There was no room for {number_format.count(self._over_limit, 'raw file')}.")
 
     def packed(self) -> bytes:
-        """It has no owner and no time of packing, so the same journal gives the same bytes."""
+        """The archive records no owner and no time of packing, so the same journal gives the same bytes."""
         trail = self._trail
         about = trail.summary.culprits[0].commit if trail.summary.culprits else trail.start.id
         top = "bisectperf-" + re.sub(r"\W", "", about)[:12]
 
-        def stamped(entry: tarfile.TarInfo) -> tarfile.TarInfo:
+        def set_time_and_mode(entry: tarfile.TarInfo) -> tarfile.TarInfo:
             entry.mtime = int(trail.invocations[-1].time)
-            entry.mode = 0o755 if entry.name.partition("/")[2] in self._programs else 0o644
+            entry.mode = 0o755 if entry.name.partition("/")[2] in self._executables else 0o644
             return entry
 
         contents = {f"{top}/{name}": data for name, data in sorted(self.files.items())}
-        return gzip.compress(archive.pack(contents, adjust=stamped), compresslevel=6, mtime=0)
+        return gzip.compress(archive.pack(contents, adjust=set_time_and_mode), compresslevel=6, mtime=0)
 
 
 def _is_inside(name: str) -> bool:

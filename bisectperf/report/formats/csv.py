@@ -1,4 +1,4 @@
-"""A row for each sample, for a spreadsheet."""
+"""Writes the samples as CSV for a spreadsheet, with one row for each run."""
 
 from __future__ import annotations
 
@@ -8,14 +8,28 @@ from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Sample
-from bisectperf.report import formatting
+from bisectperf.report import sanitize
 from bisectperf.report.content import compare_table
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.redaction import Redactor
 
 COLUMNS = (
-    *("order", "commit", "subject", "reverts", "variant", "image", "verdict", "kernel", "machine", "boot"),
-    *("purpose", "time", "seconds", "taint", "withdrawn", "value"),
+    "order",
+    "commit",
+    "subject",
+    "reverts",
+    "variant",
+    "image",
+    "verdict",
+    "kernel",
+    "machine",
+    "boot",
+    "purpose",
+    "time",
+    "seconds",
+    "taint",
+    "withdrawn",
+    "value",
 )
 
 
@@ -40,7 +54,8 @@ def render(trail: Trail, redactor: Redactor) -> str:
     columns = [*COLUMNS]
     for prefix in ("metrics.", "counters."):
         columns += dict.fromkeys(name for row in rows for name in row if name.startswith(prefix))
-    columns += ["comparison"] if trail.start.subjects else []
+    if trail.start.is_comparison:
+        columns.append("comparison")
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))
@@ -51,6 +66,6 @@ def render(trail: Trail, redactor: Redactor) -> str:
 def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    text = formatting.one_line(value)
-    # A spreadsheet would run it as a formula.
+    text = sanitize.one_line(value)
+    # A spreadsheet would take a cell that starts like this for a formula.
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,4 +1,4 @@
-"""The report as one page that needs no network: its style and its plots are inside it."""
+"""Writes the report as one HTML page. Its style and its plots are inside it, so it needs no network."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import jinja2
 from markupsafe import Markup
 
 from bisectperf.journal import Trail
-from bisectperf.report import formatting
-from bisectperf.report.blocks import Section
+from bisectperf.report import sanitize
+from bisectperf.report.blocks import ReportSection
 from bisectperf.report.content import answer, outline
 from bisectperf.report.plots import canvas, drawing
 from bisectperf.report.plots.canvas import Plot
@@ -25,10 +25,10 @@ def render(trail: Trail, redactor: Redactor) -> str:
 def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
     sections = outline.sections(trail, redactor)
     place = next(index for index, section in enumerate(sections) if section.key in ("trail", "setup"))
-    sections.insert(place, Section("curves", "Inside a run", ()))
+    sections.insert(place, ReportSection("curves", "Inside a run", ()))
     environment = jinja2.Environment(
         autoescape=True,
-        finalize=lambda value: value if isinstance(value, Markup) else formatting.one_line(str(value)),
+        finalize=lambda value: value if isinstance(value, Markup) else sanitize.one_line(str(value)),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -1,4 +1,4 @@
-"""The report for programs. docs/reports.md has the schema."""
+"""Writes the report as JSON, for programs. docs/reports.md describes the keys."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Boot, Build, Culprit, CulpritInfo, Estimate, Sample
-from bisectperf.report import formatting, run_groups
+from bisectperf.report import labels, run_groups
 from bisectperf.report.content import (
     answer,
     compare_table,
@@ -25,15 +25,15 @@ FORMAT = 1
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
-    return json.dumps(_strict(document(trail, redactor)), indent=2) + "\n"
+    return json.dumps(_as_strict_json(document(trail, redactor)), indent=2) + "\n"
 
 
-def _strict(value: Any) -> Any:
-    """Without what Python writes and other parsers refuse: infinity, and bytes that were not UTF-8."""
+def _as_strict_json(value: Any) -> Any:
+    """Replaces what Python would write and other parsers refuse: infinity, and bytes that were not UTF-8."""
     if isinstance(value, dict):
-        return {_strict(key): _strict(inner) for key, inner in value.items()}
+        return {_as_strict_json(key): _as_strict_json(inner) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [_strict(inner) for inner in value]
+        return [_as_strict_json(inner) for inner in value]
     if isinstance(value, str):
         return value.encode(errors="replace").decode()
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -56,7 +56,7 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "metric": {
             "name": start.metric,
             "unit": start.unit,
-            "better": formatting.better(start),
+            "better": labels.better(start),
             "assumed": bool(start.assumed),
         },
         **_estimate("change", summary.change),
@@ -64,8 +64,8 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "detectable": summary.detectable,
         "culprits": [_culprit(trail, culprit) for culprit in summary.culprits],
         "candidates": [
-            {**_commit(trail, left.commit), "probability": left.probability}
-            for left in (() if summary.outcome == "found" else summary.candidates)
+            {**_commit(trail, candidate.commit), "probability": candidate.probability}
+            for candidate in (() if summary.outcome == "found" else summary.candidates)
         ],
         "subjects": _subjects(trail),
         "notes": [note.replace("\n", " ") for note in summary.notes],
@@ -84,9 +84,11 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
             }
             for row in trail_rows(trail)
         ],
-        "builds": [_flat(build) for build in trail.builds],
-        "boots": [_flat(boot) for boot in trail.boots],
-        "samples": [{**_flat(sample), "withdrawn": sample.order not in standing} for sample in trail.samples],
+        "builds": [_record_fields(build) for build in trail.builds],
+        "boots": [_record_fields(boot) for boot in trail.boots],
+        "samples": [
+            {**_record_fields(sample), "withdrawn": sample.order not in standing} for sample in trail.samples
+        ],
     }
 
 
@@ -101,11 +103,11 @@ def _subjects(trail: Trail) -> list[dict[str, Any]]:
             "median": entry.row.median,
             "spread": entry.row.spread,
             "baseline": entry.is_baseline,
-            **_estimate("change", entry.against.change if entry.against else None),
-            "real": entry.against.real if entry.against else None,
+            **_estimate("change", entry.comparison.change if entry.comparison else None),
+            "real": entry.comparison.real if entry.comparison else None,
             "verdict": entry.verdict,
-            "within": entry.against.within if entry.against else None,
-            "same_binary": entry.against.same_binary if entry.against else None,
+            "within": entry.comparison.within if entry.comparison else None,
+            "same_binary": entry.comparison.same_binary if entry.comparison else None,
             "cause": entry.row.failure.cause if entry.row.failure else None,
         }
         for entry in compare_table.entries(trail)
@@ -124,8 +126,8 @@ def _estimate(name: str, estimate: Estimate | None) -> dict[str, Any]:
 
 
 def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
-    background = trail.culprit_info.get(culprit.commit, CulpritInfo(culprit.commit))
-    figures, counters = metric_table.moved(trail, *run_groups.across(trail, culprit))
+    info = trail.culprit_info.get(culprit.commit, CulpritInfo(culprit.commit))
+    changes = metric_table.changes(trail, *run_groups.parent_and_culprit(trail, culprit))
     return {
         **_commit(trail, culprit.commit),
         "probability": culprit.probability,
@@ -137,17 +139,17 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
             {"commit": parent, **_estimate("change", change)} for parent, change in culprit.parents.items()
         ],
         "moved": [
-            {"name": pair.name, "before": pair.medians[0], "after": pair.medians[1], "change": pair.change}
-            for pair in (*figures, *counters)
+            {"name": one.name, "before": one.medians[0], "after": one.medians[1], "change": one.change}
+            for one in (changes.every if changes else ())
         ],
         "author": trail.commits[culprit.commit].author,
-        "release": background.release or None,
-        "files": background.files,
-        "maintainers": background.maintainers,
-        "follow_ups": [{"commit": one, "subject": subject} for one, subject in background.follow_ups.items()],
+        "release": info.release or None,
+        "files": info.files,
+        "maintainers": info.maintainers,
+        "follow_ups": [{"commit": one, "subject": subject} for one, subject in info.follow_ups.items()],
     }
 
 
-def _flat(record: Build | Boot | Sample) -> dict[str, Any]:
+def _record_fields(record: Build | Boot | Sample) -> dict[str, Any]:
     fields = dict(vars(record))
     return {**vars(fields.pop("subject")), **fields}

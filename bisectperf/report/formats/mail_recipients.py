@@ -1,4 +1,4 @@
-"""Whom a mail about a commit goes to."""
+"""Finds the people and lists to whom a mail about a commit goes."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from email.headerregistry import Address
 
 from bisectperf.journal import Trail
-from bisectperf.report import formatting
+from bisectperf.report import sanitize
 
 REGRESSIONS = Address(addr_spec="regressions@lists.linux.dev")
 STABLE = Address(addr_spec="stable@vger.kernel.org")
@@ -15,7 +15,7 @@ STABLE = Address(addr_spec="stable@vger.kernel.org")
 _TRAILER = re.compile(r"^(?:[A-Za-z-]+-by|Cc):[ \t]*(.+)", re.MULTILINE | re.IGNORECASE)
 _SPEC = r"[\w+=%-]+(?:\.[\w+=%-]+)*@[\w-]+(?:\.[\w-]+)+"  # git refuses a mail to root@localhost
 _NAMED = re.compile(rf"(?P<name>[^<>]*)<(?P<spec>{_SPEC})>|(?P<bare>{_SPEC})(?=\s|$)", re.ASCII)
-# A patch names these so that it gets backported or credits a robot. They want no discussion.
+# A commit names these addresses to get backported or to credit a robot, so a report is not for them.
 _NOT_PEOPLE = re.compile(r"stable(\+\w+)?@(vger\.)?kernel\.org|syzbot\+.*", re.IGNORECASE)
 
 
@@ -25,11 +25,11 @@ def authors(trail: Trail, commits: Sequence[str]) -> Iterator[Address]:
 
 
 def involved(trail: Trail, commits: Sequence[str]) -> Iterator[Address]:
-    """Those in the commits' trailers, then the maintainers and their lists."""
+    """Yields the addresses in the commits' trailers, and then the maintainers and their lists."""
     for commit in commits:
-        background = trail.culprit_info.get(commit)
+        info = trail.culprit_info.get(commit)
         yield from _addresses(trail, commit, _TRAILER.findall(trail.commits[commit].message))
-        yield from _addresses(trail, commit, background.maintainers if background else ())
+        yield from _addresses(trail, commit, info.maintainers if info else ())
 
 
 def distinct(addresses: Iterable[Address], known: Iterable[Address] = ()) -> list[Address]:
@@ -42,12 +42,12 @@ def distinct(addresses: Iterable[Address], known: Iterable[Address] = ()) -> lis
 
 
 def _addresses(trail: Trail, commit: str, lines: Iterable[str]) -> Iterator[Address]:
-    current = trail.culprit_info[commit].addresses if commit in trail.culprit_info else {}
+    mailmap = trail.culprit_info[commit].addresses if commit in trail.culprit_info else {}
     for line in lines:
-        match = _NAMED.match(formatting.one_line(line).strip())
+        match = _NAMED.match(sanitize.one_line(line).strip())
         if not match or _NOT_PEOPLE.fullmatch(spec := match["spec"] or match["bare"]):
             continue
-        spec = current[spec] if re.fullmatch(_SPEC, current.get(spec, ""), re.ASCII) else spec
-        # What could be read as another address, or as an encoded line break, has no place in a name.
+        spec = mailmap[spec] if re.fullmatch(_SPEC, mailmap.get(spec, ""), re.ASCII) else spec
+        # A name must hold nothing that could be read as another address or as an encoded line break.
         name = " ".join(re.sub(r'["\\,;:@]|=\?', " ", match["name"] or "").split())[:70]
         yield Address(name, *spec.split("@"))

@@ -1,4 +1,4 @@
-"""The report for GitHub and other trackers that take markdown."""
+"""Writes the report as markdown, for GitHub and other trackers."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 
 from bisectperf.journal import Trail
-from bisectperf.report import formatting
-from bisectperf.report.blocks import Block, Facts, Lead, Paragraph, Table, Verbatim
+from bisectperf.report import sanitize
+from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Table, Verbatim
 from bisectperf.report.content import answer, outline
 from bisectperf.report.redaction import Redactor
 
@@ -19,45 +19,48 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
-    parts = [f"# {_text(answer.headline(trail))}"]
+    parts = [f"# {_escaped(answer.headline(trail))}"]
     for section in outline.sections(trail, redactor):
-        parts += [f"## {_text(section.title)}"] if section.title and section.blocks else []
+        if section.title and section.blocks:
+            parts.append(f"## {_escaped(section.title)}")
         parts += ["\n".join(_lines(block)) for block in section.blocks]
     return "\n\n".join(parts) + "\n"
 
 
 def _lines(block: Block) -> Iterator[str]:
     match block:
-        case Lead():
-            yield f"**{_text(block.text)}**" + (f": {_text(block.detail)}" if block.detail else "")
+        case AnswerLine():
+            yield f"**{_escaped(block.text)}**" + (f": {_escaped(block.detail)}" if block.detail else "")
         case Paragraph():
-            yield ("> **Caveat:** " if block.caveat else "") + _text(block.text)
-        case Facts():
-            yield from (f"- **{_text(name)}:** {_text(value)}" for name, value in block.pairs)
+            yield ("> **Caveat:** " if block.caveat else "") + _escaped(block.text)
+        case FieldList():
+            yield from (f"- **{_escaped(name)}:** {_escaped(value)}" for name, value in block.fields)
         case Table():
             yield from _table(block)
         case Verbatim():
-            lines = [formatting.one_line(line) for line in block.lines]
-            fence = _ticks(" ".join(lines), 3)
-            yield from [_text(block.caption), ""] if block.caption else []
+            lines = [sanitize.one_line(line) for line in block.lines]
+            fence = _backticks(" ".join(lines), 3)
+            if block.caption:
+                yield from (_escaped(block.caption), "")
             yield from (fence, *lines, fence)
 
 
 def _table(table: Table) -> Iterator[str]:
-    def row(cells: list[str]) -> str:
+    def line(cells: list[str]) -> str:
         return f"| {' | '.join(cells)} |"
 
-    yield row([_text(cell, in_table=True) for cell in table.header])
-    yield row(["--:" if side == "r" else "---" for side in table.align])
-    for line in table.lines:
-        cells = [_text(cell, in_table=True) for cell in line.cells]
-        cells = [f"**{cell}**" if cell and line.strong else cell for cell in cells]
-        cells[-1] = "<br>".join(filter(None, [cells[-1], *(_code(note, True) for note in line.notes)]))
-        yield row(cells)
+    yield line([_escaped(cell, in_table=True) for cell in table.header])
+    yield line(["--:" if letter == "r" else "---" for letter in table.align])
+    for row in table.rows:
+        cells = [_escaped(cell, in_table=True) for cell in row.cells]
+        cells = [f"**{cell}**" if cell and row.bold else cell for cell in cells]
+        notes = [_code(note, in_table=True) for note in row.notes]
+        cells[-1] = "<br>".join(filter(None, [cells[-1], *notes]))
+        yield line(cells)
 
 
-def _text(text: str, in_table: bool = False) -> str:
-    parts = _LINKED.split(formatting.one_line(text).strip())
+def _escaped(text: str, in_table: bool = False) -> str:
+    parts = _LINKED.split(sanitize.one_line(text).strip())
     escaped = "".join(
         _code(part, in_table) if index % 2 else _MARKUP.sub(r"\\\g<0>", part).translate(_ENTITIES)
         for index, part in enumerate(parts)
@@ -66,11 +69,11 @@ def _text(text: str, in_table: bool = False) -> str:
 
 
 def _code(text: str, in_table: bool) -> str:
-    text = formatting.one_line(text).strip()
-    ticks, pad = _ticks(text, 1), " " if "`" in text else ""
+    text = sanitize.one_line(text).strip()
+    ticks, pad = _backticks(text, 1), " " if "`" in text else ""
     inner = text.replace("|", "\\|") if in_table else text
     return f"{ticks}{pad}{inner}{pad}{ticks}" if text else ""
 
 
-def _ticks(text: str, least: int) -> str:
+def _backticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])

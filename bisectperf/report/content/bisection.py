@@ -1,0 +1,151 @@
+"""What the report of a bisection says: the culprits, the two ends, and the evidence for them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bisectperf.journal import Trail
+from bisectperf.model import Culprit, Subject
+from bisectperf.report import labels, number_format, run_groups
+from bisectperf.report.blocks import (
+    AnswerLine,
+    Block,
+    FieldList,
+    Paragraph,
+    ReportSection,
+    Table,
+    TableRow,
+    Verbatim,
+)
+from bisectperf.report.content import before_and_after, change_figure
+from bisectperf.report.content.trail_table import TrailRow, trail_rows, trail_table
+from bisectperf.report.number_format import change_with_interval, count, percent
+from bisectperf.report.redaction import Redactor
+
+_CANDIDATES_AT_MOST = 25
+
+
+def headline(trail: Trail) -> str:
+    summary, metric = trail.summary, labels.metric(trail)
+    if summary.culprits:
+        main, *others = summary.culprits
+        moves = change_figure.in_words(trail, run_groups.parent_and_culprit(trail, main), main.change)
+        more = f", and moves with {count(len(others), 'other commit')}" if others else ""
+        return f"{metric} {moves} with {labels.cite(trail, main.commit)}{more}"
+    old, new = run_groups.ends(trail)
+    between = f"between {labels.listing([old.label, new.label])}"
+    unfinished = " (unfinished)" if summary.outcome == "unfinished" else ""
+    if summary.outcome == "no-difference":
+        return f"No change in {metric} {between}"
+    if summary.improved is None or not summary.change:
+        return f"A bisection of {metric} {between}{unfinished or ' (inconclusive)'}"
+    return f"{metric} {change_figure.in_words(trail, [old, new], summary.change)} {between}{unfinished}"
+
+
+def outcome(trail: Trail) -> Iterator[Block]:
+    summary = trail.summary
+    for index, culprit in enumerate(summary.culprits):
+        heading = "Part of the change comes from" if index else f"The first {trail.terms.new} commit is"
+        yield AnswerLine(f"{heading} {culprit.commit}", labels.title(trail, Subject(culprit.commit)))
+        yield from culprit_figures(trail, culprit)
+    if summary.outcome == "no-difference":
+        limit = f" A change of {percent(summary.detectable)} would have shown." if summary.detectable else ""
+        yield AnswerLine(f"The ends do not differ.{limit}")
+    elif summary.outcome == "inconclusive":
+        yield AnswerLine("Inconclusive. These commits remain:" if summary.candidates else "Inconclusive.")
+        yield from _candidates(trail)
+    yield from results_of_ends(trail)
+
+
+def culprit_figures(trail: Trail, culprit: Culprit) -> Iterator[Block]:
+    yield FieldList(tuple(_culprit_fields(trail, culprit)))
+    if culprit.interaction:
+        yield Paragraph("This is an interaction: the merge's parents are each fine on their own.")
+    if (info := trail.culprit_info.get(culprit.commit)) and info.follow_ups:
+        later = tuple(f'{commit[:12]} ("{subject}")' for commit, subject in info.follow_ups.items())
+        yield Verbatim(later, "Later commits say that they fix or revert it:")
+
+
+def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]:
+    metric, change = trail.start.metric, change_with_interval(culprit.change)
+    explains_all = change_figure.one_culprit_explains_all(trail)
+    if culprit.parents:
+        yield metric, change if explains_all else f"{change}, from this commit alone"
+        yield "probability", number_format.probability(culprit.probability)
+    else:
+        yield metric, f"{change}, between {trail.terms.old} and {trail.terms.new}"
+        yield "evidence", "marks alone; it was not measured against its parent"
+    if not change_figure.has_whole_share(trail, culprit):
+        yield "share", f"{percent(culprit.share, 0)} of the whole change"
+    if len(culprit.parents) > 1:
+        for parent, estimate in culprit.parents.items():
+            yield "against", f"{parent[:12]}: {change_with_interval(estimate)}"
+    if revert := culprit.revert:
+        part = f"{percent(revert.value, 0)} of the {'change' if explains_all else 'whole change'}"
+        yield "revert", f"takes back {part} ({percent(revert.low)} to {percent(revert.high)})"
+    if (info := trail.culprit_info.get(culprit.commit)) and info.release:
+        yield "first release" if labels.is_release(info.release) else "first tag", info.release
+
+
+def results_of_ends(trail: Trail) -> Iterator[Block]:
+    start, summary = trail.start, trail.summary
+    rows = trail_rows(trail)[:2]
+    if not all(row.values or row.slow_runs for row in rows):
+        return
+    old, new = (_result_of_end(trail, row) for row in rows)
+    sentences = [f"By {start.metric} ({labels.direction(start)}), {old}, and {new}."]
+    if summary.change and not change_figure.one_culprit_explains_all(trail):
+        which = "whole change" if summary.culprits else "change"
+        sentences.append(f"The {which} between them is {change_with_interval(summary.change)}.")
+    if summary.noise is not None:
+        sentences.append(f"Runs vary by {percent(summary.noise)}.")
+    yield Paragraph(" ".join(sentences))
+
+
+def _result_of_end(trail: Trail, row: TrailRow) -> str:
+    name = labels.name(trail, row.subject)
+    if row.side:
+        name += f" ({trail.terms.of(row.side)})"
+    runs = count(len(row.values) + row.slow_runs, "run")
+    return f"{name} {'gives' if row.values else 'is'} {row.result(trail)} in {runs}"
+
+
+def _candidates(trail: Trail) -> Iterator[Block]:
+    summary = trail.summary
+    listed = summary.candidates[:_CANDIDATES_AT_MOST]
+    if not listed:
+        return
+    rows = (
+        TableRow((one.commit[:12], percent(one.probability), labels.title(trail, Subject(one.commit))))
+        for one in listed
+    )
+    yield Table(("commit", "probability", ""), "crl", tuple(rows))
+    if (more := max(summary.commits_left, len(summary.candidates)) - len(listed)) > 0:
+        yield Paragraph(f"And {more:,} more.")
+
+
+def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSection]:
+    for index, culprit in enumerate(trail.summary.culprits):
+        blocks = tuple(before_and_after.of_culprit(trail, culprit, redactor, brief))
+        yield ReportSection("other" if index else "sides", f"Before and after {culprit.commit[:12]}", blocks)
+    if not trail.summary.culprits:
+        old, new = run_groups.ends(trail)
+        blocks = tuple(before_and_after.of_pair(trail, old, new, redactor, brief))
+        yield ReportSection("sides", f"{old.label} and {new.label} side by side", blocks)
+    yield ReportSection("trail", "Trail", tuple(_trail(trail, brief)))
+
+
+def _trail(trail: Trail, brief: bool) -> Iterator[Block]:
+    kernels = count(len({sample.subject for sample in trail.samples}), "kernel")
+    yield Paragraph(
+        f"The search made {count(len(trail.samples), 'run')} on {kernels}, in a range of "
+        f"{count(trail.start.commits, 'commit')}. The spread is the standard deviation divided by the mean."
+    )
+    yield trail_table(trail, reasons=True, logs=not brief)
+    if trail.summary.outcome == "unfinished" and trail.summary.candidates:
+        yield Paragraph("These commits are the likeliest so far:")
+        yield from _candidates(trail)
+
+
+def status_table(trail: Trail) -> Table:
+    return trail_table(trail, reasons=False)

@@ -1,0 +1,43 @@
+"""What the report of `compare` says: each subject against the baseline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from bisectperf.journal import Trail
+from bisectperf.report import labels, run_groups
+from bisectperf.report.blocks import Block, Paragraph, ReportSection, Table
+from bisectperf.report.content import compare_table, metric_table, system_differences
+from bisectperf.report.redaction import Redactor
+
+
+def headline(trail: Trail) -> str:
+    names = labels.short_listing([labels.name(trail, subject) for subject in trail.start.subjects])
+    unfinished = " (unfinished)" if trail.summary.outcome == "unfinished" else ""
+    return f"A comparison of {names} by {labels.metric(trail)}{unfinished}"
+
+
+def outcome(trail: Trail) -> Iterator[Block]:
+    yield Paragraph(f"Compared by {trail.start.metric} ({labels.direction(trail.start)}):")
+    yield compare_table.table(trail, reasons=True)
+    yield from compare_table.explanations(trail)
+
+
+def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSection]:
+    yield ReportSection("sides", "Side by side", tuple(_side_by_side(trail, redactor, brief)))
+
+
+def _side_by_side(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[Block]:
+    yield from compare_table.grid(trail)
+    measured = [runs for runs in run_groups.principal(trail) if runs.samples]
+    short_tables = brief or len(measured) > 2
+    against_baseline = [metric_table.changes(trail, measured[0], runs) for runs in measured[1:]]
+    # The table at the top of the report already shows the deciding metric.
+    shown = [changes for changes in against_baseline if changes and (changes.metrics or changes.counters)]
+    yield from (metric_table.table(trail, changes, short_tables) for changes in shown)
+    yield from metric_table.footnote(trail, shown, short_tables, in_json=False)
+    yield from system_differences.redacted_blocks(trail, measured, redactor, brief)
+
+
+def status_table(trail: Trail) -> Table:
+    return compare_table.table(trail, reasons=False)

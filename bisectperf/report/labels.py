@@ -1,0 +1,89 @@
+"""The names by which reports and progress messages refer to commits, subjects and the metric."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from bisectperf.journal import Trail, metric_direction
+from bisectperf.model import Better, Start, Subject
+from bisectperf.report.number_format import count, duration
+from bisectperf.report.sanitize import one_line
+
+_UNNAMED_METRIC = "value"
+
+
+def listing(names: Sequence[str]) -> str:
+    """Gives "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+
+
+def short_listing(names: Sequence[str]) -> str:
+    return listing(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} others"
+
+
+def is_release(name: str) -> bool:
+    return bool(re.fullmatch(r"v\d+(\.\d+)+(-rc\d+)?", name))
+
+
+def metric(trail: Trail) -> str:
+    """Names the deciding metric for a reader who has not seen the set-up yet, as in "fio read.iops"."""
+    start = trail.start
+    if start.unit:  # a tool declares a unit for each of its metrics, and a user's command declares none
+        tool = trail.invocations[-1].settings.get("benchmark", {}).get("kind", "")
+        return f"{tool} {start.metric}".strip()
+    return "the benchmark's result" if start.metric == _UNNAMED_METRIC else start.metric
+
+
+def direction(start: Start) -> str:
+    """Says which way is better, in a phrase that goes in brackets after the metric."""
+    return f"{better(start)} is {'assumed to be ' if start.assumed else ''}better"
+
+
+def better(start: Start) -> Better:
+    """An assumed direction is guessed again, because earlier releases assumed `higher` even for a time."""
+    return metric_direction.guess(start.metric) if start.assumed else start.better
+
+
+def title(trail: Trail, subject: Subject) -> str:
+    """Returns the first line of the commit's message, or says what is reverted."""
+    if subject.reverts:
+        return f"with {' and '.join(commit[:12] for commit in subject.reverts)} reverted"
+    commit = trail.commits.get(subject.commit)
+    return one_line(commit.subject) if commit else ""
+
+
+def name(trail: Trail, subject: Subject) -> str:
+    """Returns the user's name for a subject, or else its abbreviated commit id."""
+    start = trail.start
+    names = start.names or {start.old: start.old_name, start.new: start.new_name}
+    if subject.variant and len(names) == 1:
+        return one_line(subject.variant)
+    kernel = names.get(subject.commit or subject.image, subject.image or subject.commit)
+    words = [
+        kernel[:12] if kernel == subject.commit else kernel,
+        subject.variant,
+        "with the revert" if subject.reverts else "",
+    ]
+    return one_line(" ".join(filter(None, words)))
+
+
+def revision_range(trail: Trail) -> str:
+    return "..".join(name(trail, Subject(end)) for end in (trail.start.old, trail.start.new))
+
+
+def cite(trail: Trail, commit: str) -> str:
+    """Cites a commit in the kernel's style, as a Fixes: tag does."""
+    return f'{commit[:12]} ("{title(trail, Subject(commit))}")'
+
+
+def work_left(trail: Trail) -> str:
+    start, summary = trail.start, trail.summary
+    time_left = duration(summary.seconds_left) if summary.seconds_left else ""
+    if start.is_comparison:
+        done = f"{count(len(trail.samples), 'run')} of {count(len(start.subjects), 'subject')} so far"
+        return f"{done}, about {time_left} left" if time_left else done
+    if summary.improved is None:
+        return f"{count(start.commits, 'commit')} left; measuring the ends"
+    steps_left = f"{count(summary.commits_left, 'commit')} left, about {count(summary.builds_left, 'step')}"
+    return f"{steps_left}, {time_left}" if time_left else steps_left
