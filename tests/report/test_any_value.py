@@ -14,7 +14,7 @@ from bisectperf.journal import Trail
 from bisectperf.planning import Evidence
 from bisectperf.report import averages
 from bisectperf.report.formats import text
-from bisectperf.search.planners.compare import SideBySide
+from bisectperf.search.planners.compare import ComparePlanner
 from tests.support.journals import Story
 from tests.support.repos import line
 
@@ -56,7 +56,7 @@ def spoilt(folder, seed):
             record = replace(record, subjects=subjects)
         trail.add(record)
     if seed % 2:
-        trail.add(SideBySide(subjects, 1, 0.01).plan(Evidence(trail.samples)).summary)
+        trail.add(ComparePlanner(subjects, 1, 0.01).plan(Evidence(trail.samples)).summary)
     return trail
 
 
