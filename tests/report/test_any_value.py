@@ -81,7 +81,14 @@ def test_averages_of_the_largest_and_smallest_values_are_right():
 
 def test_a_run_with_a_huge_value_can_be_reported(project):
     planted = project(parents=line(4), culprit=3)
-    planted.write("before-run", '[ "$(wc -l < runs)" != 9 ] || { echo 1.79769e+308; exit; }')
+    planted.write("before-run", '[ "$(wc -l < runs)" != 9 ] || { echo 8e+18; exit; }')
     planted.assert_found(planted.run())
     assert planted("status").status == 0
-    assert "cut off at" in planted("report", "--format", "html").out
+    assert 8e18 in [sample["value"] for sample in planted.report()["samples"]]
+    assert "logarithmic" in planted("report", "--format", "html").out
+
+
+def test_a_plot_says_that_it_cuts_off_a_huge_value_of_an_older_journal(tmp_path):
+    story = Story(tmp_path).bisect(runs=1)
+    story.add(replace(story.trail.samples[0], value=LARGEST))
+    assert "cut off at" in story("html")
