@@ -93,7 +93,7 @@ def results_of_ends(trail: Trail) -> Iterator[Block]:
     if not all(row.values or row.slow_runs for row in rows):
         return
     old, new = (_result_of_end(trail, row) for row in rows)
-    sentences = [f"By {start.metric} ({labels.direction(start)}), {old}, and {new}."]
+    sentences = [f"The metric {start.metric} ({labels.direction(start)}) is {old} and {new}."]
     if summary.change and not change_figure.one_culprit_explains_all(trail):
         which = "whole change" if summary.culprits else "change"
         sentences.append(f"The {which} between them is {change_with_interval(summary.change)}.")
@@ -103,11 +103,9 @@ def results_of_ends(trail: Trail) -> Iterator[Block]:
 
 
 def _result_of_end(trail: Trail, row: TrailRow) -> str:
-    name = labels.name(trail, row.subject)
-    if row.side:
-        name += f" ({trail.terms.of(row.side)})"
     runs = count(len(row.values) + row.slow_runs, "run")
-    return f"{name} {'gives' if row.values else 'is'} {row.result(trail)} in {runs}"
+    details = f"{trail.terms.of(row.side)}, {runs}" if row.side else runs
+    return f"{row.result(trail)} at {labels.name(trail, row.subject)} ({details})"
 
 
 def _candidates(trail: Trail) -> Iterator[Block]:
