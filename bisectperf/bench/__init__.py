@@ -1,22 +1,17 @@
-"""Benchmarks: each makes a command line and reads the output."""
+"""Benchmarks. Each makes the command for a run, and reads the run's output."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from pathlib import Path
+from typing import Any
 
-from bisectperf.bench.base import BadOutput, Benchmark, Metric, Reading
-from bisectperf.bench.command.benchmark import CommandBenchmark
-from bisectperf.bench.fio.benchmark import FioBenchmark
-from bisectperf.bench.pgbench import PgbenchBenchmark
-from bisectperf.bench.sysbench.benchmark import SysbenchBenchmark
-from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.bench import command, fio, pgbench, sysbench
+from bisectperf.bench.base import BadOutput, Benchmark, BenchmarkKind, Metric, Reading
 
-BENCHMARKS: dict[str, Callable[[BenchmarkSettings, Path], Benchmark]] = {
-    "fio": FioBenchmark,
-    "sysbench": SysbenchBenchmark,
-    "pgbench": PgbenchBenchmark,
-    "command": CommandBenchmark,
+BENCHMARKS: dict[str, BenchmarkKind[Any]] = {
+    "fio": fio.KIND,
+    "sysbench": sysbench.KIND,
+    "pgbench": pgbench.KIND,
+    "command": command.KIND,
 }
 
 __all__ = ["BENCHMARKS", "BadOutput", "Benchmark", "Metric", "Reading"]

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Protocol
+from pathlib import Path
+from typing import Generic, Protocol, TypeVar
 
-from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.errors import UsageError
 from bisectperf.model import Better
 from bisectperf.requirements import Requirements
@@ -77,6 +79,30 @@ class Benchmark(Protocol):
 
     def cleanup(self, machine: Machine) -> str:
         """The script that undoes `prepare`, if one is needed."""
+
+
+@dataclass(frozen=True)
+class SavedOutputReader:
+    """Lets `bisectperf parse` read a tool's output."""
+
+    sign: re.Pattern[str]  # is found in the output of this tool, and of no other
+    parse: Callable[[str, str], dict[str, float]]  # from the text and the name of its file to the metrics
+
+
+_Settings = TypeVar("_Settings", bound=BenchmarkSettings)
+
+
+@dataclass(frozen=True)
+class BenchmarkKind(Generic[_Settings]):
+    """An entry of BENCHMARKS. Reports import it, so slow imports belong inside its functions."""
+
+    settings: type[_Settings]
+    create: Callable[[_Settings, Path], Benchmark]
+    saved_output: SavedOutputReader | None = None
+
+    def __call__(self, settings: _Settings, folder: Path) -> Benchmark:
+        """`folder` is that of the config."""
+        return self.create(settings, folder)
 
 
 def rate(name: str, unit: str) -> Metric:

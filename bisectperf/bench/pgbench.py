@@ -7,14 +7,24 @@ import shlex
 from pathlib import Path
 
 from bisectperf.bench import base, uploads, variables
-from bisectperf.bench.base import SEVERAL, WHOLE_RUN, BadOutput, Metric, Reading
-from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.bench.base import (
+    SEVERAL,
+    WHOLE_RUN,
+    BadOutput,
+    BenchmarkKind,
+    Metric,
+    Reading,
+    SavedOutputReader,
+)
+from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.config_fields.units import Seconds
 from bisectperf.errors import UsageError
 from bisectperf.requirements import Requirements
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 
 _N = r"(\d{1,20}(?:\.\d+)?)"
+_SIGN = re.compile(r"^ *pgbench(:| \()|transaction type:|transactions actually|^ *tps = ", re.MULTILINE)
 _TROUBLE = re.compile(
     r"^.*(Run was aborted|[Cc]lient \d+ (script \d+ )?aborted|pgbench: (error|fatal):|FATAL: "
     r"|[Cc]onnection to database .* failed).*",
@@ -24,6 +34,12 @@ _PROGRESS = re.compile(rf"^progress: {_N} s, {_N} tps, lat {_N} ms", re.MULTILIN
 _METRICS = (base.rate("transactions", "transactions/s"), base.latency("latency.mean"))
 
 
+class PgbenchSettings(BenchmarkSettings):
+    args: str = ""
+    prepare: str | None = None  # the arguments of `pgbench -i`, which is not run if this is None
+    window: Seconds | None = None
+
+
 class PgbenchBenchmark:
     is_long = True
     # Not among the programs to copy from the host: it needs a server, and Debian's is a Perl wrapper.
@@ -31,7 +47,7 @@ class PgbenchBenchmark:
     beyond_default_image = "PostgreSQL"
     writes: tuple[str, ...] = ()
 
-    def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
+    def __init__(self, settings: PgbenchSettings, folder: Path) -> None:
         self._settings = settings
         words = _words(settings.args, settings, "benchmark.args")
         self._init = _words(settings.prepare or "", settings, "benchmark.prepare")
@@ -85,7 +101,7 @@ class PgbenchBenchmark:
         return ""  # the next `pgbench -i` drops the tables
 
 
-def _words(args: str, settings: BenchmarkSettings, key: str) -> list[str]:
+def _words(args: str, settings: PgbenchSettings, key: str) -> list[str]:
     return variables.words(variables.without_program(args, "pgbench"), settings.env, key)
 
 
@@ -136,3 +152,6 @@ def _within(text: str, window_s: float) -> dict[str, float]:
     if not count:
         raise BadOutput("pgbench finished no transaction within the window")
     return {"transactions": count / (before_s - start_s), "latency.mean": waited_ms / count * 1e6}
+
+
+KIND = BenchmarkKind(PgbenchSettings, PgbenchBenchmark, SavedOutputReader(_SIGN, lambda text, _: parse(text)))

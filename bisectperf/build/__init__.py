@@ -1,13 +1,15 @@
-"""From a subject to something that can be booted or run."""
+"""Builders. Each turns a subject into something that can be booted or run."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
-from bisectperf.build.base import BuildContext, Builder
-from bisectperf.build.command import CommandBuilder
-from bisectperf.build.kbuild.builder import KernelBuilder
+from bisectperf.build import command, kbuild
+from bisectperf.build.base import BuildContext, Builder, BuilderKind
 
-BUILDERS: dict[str, Callable[[BuildContext], Builder]] = {"kbuild": KernelBuilder, "command": CommandBuilder}
+BUILDERS: dict[str, BuilderKind[Any]] = {
+    "kbuild": kbuild.KIND,
+    "command": command.KIND,
+}
 
 __all__ = ["BUILDERS", "BuildContext", "Builder"]

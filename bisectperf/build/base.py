@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
+from bisectperf.build.settings import BuildSettings
 from bisectperf.built_kernel import Kernel
-from bisectperf.config.build import BuildSettings
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
 from bisectperf.requirements import Requirements
 from bisectperf.system.arch import X86_64, Arch
-from bisectperf.system.git.repository import Repository
+
+if TYPE_CHECKING:
+    from bisectperf.system.git.repository import Repository
 
 
 @dataclass(frozen=True)
@@ -62,3 +64,18 @@ class Builder(Protocol):
         """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is passed by."""
 
     def close(self) -> None: ...
+
+
+_Settings = TypeVar("_Settings", bound=BuildSettings)
+
+
+@dataclass(frozen=True)
+class BuilderKind(Generic[_Settings]):
+    """An entry of BUILDERS. Reports import it, so slow imports belong inside `create`."""
+
+    settings: type[_Settings]
+    create: Callable[[_Settings, BuildContext], Builder]
+
+    def __call__(self, context: BuildContext) -> Builder:
+        settings: Any = context.settings
+        return self.create(settings, context)

@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from bisectperf import config
+from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config.schema import json_schema
 from bisectperf.errors import UsageError
 from bisectperf.system import files
@@ -19,18 +20,7 @@ from bisectperf.system import files
 SCHEMA_FILE = "bisectperf.schema.json"
 _MODELINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
 _HEAD = "# Paths start from this file. `bisectperf doctor` checks it.\n"
-_PATHS = ("tree", "benchmark.job")
-# Each with an example and a remark. One that no flag sets is written as a comment.
-_SUGGESTED = {
-    "tree": ("~/src/linux", "the default is the current folder"),
-    "build.config": ("defconfig", "a file or a make target; the default is small"),
-    "build.fragments": (["dm-cache"], "more options, by name or path"),
-    "guest.memory": ("1G", ""),
-    "guest.clock": ("instructions", "steady results without KVM"),
-    "benchmark.job": ("job.fio", "the default is 4 KiB random reads"),
-    "benchmark.metric": ("read.iops", "what decides"),
-    "search.max_time": ("10h", "then stop, and list the commits that remain"),
-}
+_PATHS = ("tree", "benchmark.job")  # flags give these as absolute paths
 
 
 def examples() -> list[str]:
@@ -38,14 +28,18 @@ def examples() -> list[str]:
 
 
 def write(target: Path, example: str, overrides: Mapping[str, Any]) -> list[Path]:
-    """Nothing is written unless all of it can be. Returns the new files."""
+    """Writes either all the files or none, and returns those that are new."""
     if os.path.lexists(target):
         raise UsageError(f"{target} exists, and is left as it is", "Name another file with --output.")
     if example and example not in examples():
         raise UsageError(f"there is no example {example!r}", f"There are: {', '.join(examples())}.")
-    config.load(files.shipped("configs") / f"{example}.yaml" if example else None, overrides, target.parent)
-    keys = {key: _near(value, target.parent) if key in _PATHS else value for key, value in overrides.items()}
-    texts = _from_example(example, keys, target) if example else {target: _HEAD + _from_flags(keys)}
+    source = files.shipped("configs") / f"{example}.yaml" if example else None
+    settings = config.load(source, overrides, target.parent)
+    keys = {
+        key: _relative_if_inside(value, target.parent) if key in _PATHS else value
+        for key, value in overrides.items()
+    }
+    texts = _from_example(example, keys, target) if example else {target: _HEAD + _from_flags(keys, settings)}
     texts[target] = _MODELINE + texts[target]
     texts[target.with_name(SCHEMA_FILE)] = json.dumps(json_schema(), indent=1) + "\n"
     for path, text in texts.items():
@@ -59,7 +53,7 @@ def write(target: Path, example: str, overrides: Mapping[str, Any]) -> list[Path
     return new
 
 
-def _near(path: str, folder: Path) -> str:
+def _relative_if_inside(path: str, folder: Path) -> str:
     return os.path.relpath(path, folder) if Path(path).is_relative_to(folder) else path
 
 
@@ -74,16 +68,21 @@ def _from_example(name: str, keys: Mapping[str, Any], target: Path) -> dict[Path
     return {target: text, **{target.with_name(path.name): path.read_text() for path in named}}
 
 
-def _from_flags(keys: Mapping[str, Any]) -> str:
-    is_fio = keys.get("benchmark.kind", "fio") == "fio"
-    suggested = {
-        key: entry for key, entry in _SUGGESTED.items() if is_fio or not key.startswith("benchmark.")
-    }
-    if keys.get("benchmark.kind") == "command":
-        suggested["benchmark.better"] = ("lower", "or higher; until then no report judges a change")
+def _suggested(settings: config.Settings) -> dict[str, tuple[Any, str]]:
+    """Keys that are worth knowing, each with an example and a remark."""
+    suggested: dict[str, tuple[Any, str]] = {"tree": ("~/src/linux", "the default is the current folder")}
+    for section in ("build", "guest", "benchmark"):
+        own = getattr(settings, section).suggested
+        suggested |= {f"{section}.{key}": entry for key, entry in own.items()}
+    return suggested | {"search.max_time": ("10h", "then stop, and list the commits that remain")}
+
+
+def _from_flags(keys: Mapping[str, Any], settings: config.Settings) -> str:
+    """A suggested key that no flag sets is written as a comment."""
+    suggested = _suggested(settings)
     sections: dict[str, list[str]] = {}
     for key in {**suggested, **keys}:
-        if key == "benchmark.kind" and is_fio:
+        if key == "benchmark.kind" and keys[key] == BenchmarkSettings.model_fields["kind"].default:
             continue
         section, _, name = key.partition(".")
         example, remark = suggested.get(key, (None, ""))

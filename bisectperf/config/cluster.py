@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import ipaddress
 import os
-from typing import Self
+from typing import Annotated, Self
 from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from bisectperf.config.section import Section
-from bisectperf.config.units import FilePath, Many, Seconds
+from bisectperf.config_fields.roles import InputFile
+from bisectperf.config_fields.section import Section
+from bisectperf.config_fields.units import FilePath, Many, Seconds
 
 
 def is_loopback(address: str) -> bool:
@@ -27,7 +28,7 @@ class ClusterSettings(Section):
     ca: FilePath | None = None
     cert: FilePath | None = None
     key: FilePath | None = None
-    files: Many[FilePath] = ()
+    files: Annotated[Many[FilePath], InputFile(in_reports=False)] = ()
     split_cpus: bool = False
     patience: Seconds = 120
 
@@ -36,7 +37,7 @@ class ClusterSettings(Section):
         return bool(self.address if self.workers is None else self.workers)
 
     @model_validator(mode="after")
-    def _fits(self) -> Self:
+    def _check(self) -> Self:
         if not self.wanted:
             return self
         if self.split_cpus and (self.address or (self.workers or 0) > len(os.sched_getaffinity(0))):

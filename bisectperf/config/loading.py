@@ -4,45 +4,37 @@ from __future__ import annotations
 
 import copy
 import difflib
-import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.config import all_keys, kinds
 from bisectperf.config.settings import Settings
 from bisectperf.config.yaml_reader import Document, Key, parse
+from bisectperf.config_fields.section import Section, section_in
 from bisectperf.errors import UsageError
 from bisectperf.system import files
 
 DEFAULT_FILE = "bisectperf.yaml"
 
-# What a flag that picks another kind of benchmark takes away from the file's.
-_BENCHMARK_KEYS = (
-    "job",
-    "args",
-    "prepare",
-    "command",
-    "pattern",
-    "window",
-    "metric",
-    "better",
-    "metric_command",
-)
+# They describe one tool's output, so a flag that selects another kind of benchmark drops them.
+_METRIC_KEYS = ("metric", "better", "metric_command")
 
 
 def load(
     path: Path | None, overrides: Mapping[str, Any] | None = None, folder: Path | None = None
 ) -> Settings:
-    """Overrides are by dotted key and win over the file. `folder` stands in for a missing file's."""
+    """Overrides are by dotted key and win over the file. Without a file, paths start from `folder`."""
     document = parse(files.read_text(path, "config"), str(path)) if path else Document("the defaults")
     return _validate(document, overrides or {}, path.absolute().parent if path else folder or Path.cwd())
 
 
 def read_assignment(text: str) -> tuple[str, str | list[str]] | None:
-    """KEY=VALUE, as `--set` and a variant without a name have it. None if the text is not one."""
+    """Reads KEY=VALUE, from `--set` or as a variant without a name. Returns None for any other text."""
     key, equals, value = text.partition("=")
     if not (key and equals):
         return None
@@ -58,17 +50,17 @@ def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) ->
     for name in names:
         _merge(data, _variant(document, name))
     _merge(data, flags)
-    if isinstance(variants := data.get("variants"), dict):
-        for name, variant in variants.items():  # a slip in one that is not in use shows now, not hours later
-            _check_keys(_nest(variant) if isinstance(variant, dict) else {}, document, name)
+    if isinstance(variants := data.get("variants"), dict) and variants:
+        _check_variants(variants, document)
     if "folder" in data:
         raise UsageError(f"{document.place(('folder',))}: unknown key `folder`", _known_keys(("folder",)))
     try:
         return Settings.model_validate({**data, "folder": folder}, context={"folder": folder})
     except ValidationError as error:
-        problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+        # A misspelt key is named first, since it is often the cause of the other errors.
+        problem = _unknown_key(data, all_keys.model()) or error.errors()[0]
         assigned = dict(filter(None, map(read_assignment, names if "use" in flags else ())))
-        raise _explain(problems[0], document, {**assigned, **overrides}) from error
+        raise _explain(problem, document, {**assigned, **overrides}) from error
 
 
 def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Settings:
@@ -112,14 +104,17 @@ def _nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _merge(data: dict[str, Any], changes: dict[str, Any]) -> None:
+    """A change of the benchmark's kind drops the keys that were meant for the earlier kind."""
     old, new = data.get("benchmark"), changes.get("benchmark")
-    if isinstance(old, dict) and isinstance(new, dict) and "kind" in new and new["kind"] != _kind_of(old):
-        data["benchmark"] = {key: value for key, value in old.items() if key not in _BENCHMARK_KEYS}
+    if isinstance(old, dict) and isinstance(new, dict):
+        kind = kinds.kind_of(BenchmarkSettings, old)
+        if new.get("kind", kind) != kind:
+            of_any_kind = {
+                key for own in kinds.classes_of(BenchmarkSettings).values() for key in own.config_keys()
+            }
+            dropped = of_any_kind.difference(BenchmarkSettings.config_keys()).union(_METRIC_KEYS)
+            data["benchmark"] = {key: value for key, value in old.items() if key not in dropped}
     _merge_mappings(data, changes)
-
-
-def _kind_of(benchmark: dict[str, Any]) -> Any:
-    return benchmark.get("kind", "command" if "command" in benchmark else "fio")
 
 
 def _merge_mappings(data: dict[str, Any], changes: dict[str, Any]) -> None:
@@ -130,22 +125,27 @@ def _merge_mappings(data: dict[str, Any], changes: dict[str, Any]) -> None:
             data[key] = value
 
 
-def _check_keys(variant: dict[str, Any], document: Document, name: str) -> None:
+def _check_variants(variants: Mapping[str, Any], document: Document) -> None:
+    """A misspelt key shows at once, even in a variant that will be used only hours later.
+
+    The values are not checked here, since they may depend on the rest of the config.
+    """
+    model = all_keys.model()
+    for name, variant in variants.items():
+        if isinstance(variant, dict) and (problem := _unknown_key(_nest(variant), model)):
+            key = problem["loc"]
+            dotted = ".".join(map(str, key))
+            as_written = (dotted,) if ("variants", name, dotted) in document.lines else key
+            place = document.place(("variants", name, *as_written))
+            raise UsageError(f"{place}: unknown key `{dotted}`", _known_keys(key))
+
+
+def _unknown_key(data: dict[str, Any], model: type[Section]) -> ErrorDetails | None:
     try:
-        Settings.model_validate(variant)
+        model.model_validate(data)
     except ValidationError as error:
-        for problem in error.errors():
-            if problem["type"] == "extra_forbidden":  # anything else may depend on the rest of the config
-                key = problem["loc"]
-                dotted = ".".join(map(str, key))
-                where = (
-                    "variants",
-                    name,
-                    *((dotted,) if ("variants", name, dotted) in document.lines else key),
-                )
-                raise UsageError(
-                    f"{document.place(where)}: unknown key `{dotted}`", _known_keys(key)
-                ) from error
+        return next((problem for problem in error.errors() if problem["type"] == "extra_forbidden"), None)
+    return None
 
 
 def _explain(problem: ErrorDetails, document: Document, overrides: Mapping[str, Any]) -> UsageError:
@@ -171,17 +171,11 @@ def _explain(problem: ErrorDetails, document: Document, overrides: Mapping[str, 
 
 
 def _known_keys(key: Key) -> str:
-    model: type[BaseModel] = Settings
+    model = all_keys.model()
     for name in key[:-1]:
         if isinstance(name, str) and name in model.model_fields:
-            model = _section_in(model.model_fields[name].annotation) or model
+            model = section_in(model.model_fields[name].annotation) or model
     names = [name for name in model.model_fields if name != "folder"]
     if near := difflib.get_close_matches(str(key[-1]).lower().replace("-", "_"), names, 1, 0.7):
         return f"Did you mean `{near[0]}`?"
     return f"The keys here are: {', '.join(names)}."
-
-
-def _section_in(annotation: Any) -> type[BaseModel] | None:
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        return annotation
-    return next(filter(None, map(_section_in, typing.get_args(annotation))), None)

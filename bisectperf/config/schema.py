@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from bisectperf.config.settings import Settings
+from bisectperf.config import all_keys
 
 _SCALAR = ["string", "number", "boolean"]
 
 
 def json_schema() -> dict[str, Any]:
-    schema: dict[str, Any] = _as_written(Settings.model_json_schema())
-    del schema["properties"]["folder"]
+    schema: dict[str, Any] = _as_written(all_keys.model().model_json_schema())
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "bisectperf.yaml"}
 
 
@@ -25,7 +24,7 @@ def _as_written(node: Any) -> Any:
     if "$ref" in node:
         node.pop("default", None)
     kind = node.get("type")
-    if kind == "string" and "enum" not in node:  # 6.10 and `off` are text to us, but not to an editor
+    if kind == "string" and "enum" not in node:  # an editor reads 6.10 and `off` as no text
         node.pop("format", None)
         return node | {"type": _SCALAR}
     if kind == "object":  # a section may be empty

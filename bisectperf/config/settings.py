@@ -1,18 +1,20 @@
-"""The whole config, and its smaller sections. docs/config.md describes the keys."""
+"""The whole config, and the sections that belong to no back end. docs/config.md describes the keys."""
 
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from bisectperf.config.benchmark import BenchmarkSettings
-from bisectperf.config.build import BuildSettings
+from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.build.settings import BuildSettings
+from bisectperf.config import kinds
 from bisectperf.config.cluster import ClusterSettings
-from bisectperf.config.guest import GuestSettings
-from bisectperf.config.section import Section
-from bisectperf.config.units import FilePath, Fraction, Many, Seconds
+from bisectperf.config_fields.roles import Role
+from bisectperf.config_fields.section import Section
+from bisectperf.config_fields.units import FilePath, Fraction, Many, Seconds
+from bisectperf.guest.settings import GuestSettings
 
 
 class SearchSettings(Section):
@@ -51,13 +53,13 @@ class TermSettings(Section):
 
 
 class Settings(Section):
-    folder: Path = Field(default_factory=Path.cwd)  # of the config file; not a key
+    folder: Annotated[Path, Role.NOT_A_KEY] = Field(default_factory=Path.cwd)  # of the config file
     tree: FilePath | None = None
     arch: Literal["x86_64", "arm64"] = "x86_64"
     terms: TermSettings = TermSettings()
-    build: BuildSettings = BuildSettings()
-    guest: GuestSettings = GuestSettings()
-    benchmark: BenchmarkSettings = BenchmarkSettings()
+    build: SerializeAsAny[BuildSettings] = Field(default={}, validate_default=True)
+    guest: SerializeAsAny[GuestSettings] = Field(default={}, validate_default=True)
+    benchmark: SerializeAsAny[BenchmarkSettings] = Field(default={}, validate_default=True)
     search: SearchSettings = SearchSettings()
     faults: FaultSettings = FaultSettings()
     compare: CompareSettings = CompareSettings()
@@ -66,12 +68,19 @@ class Settings(Section):
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     use: Many[str] = ()  # the variants that are applied
 
+    @field_validator("build", "guest", "benchmark", mode="before")
+    @classmethod
+    def _by_kind(cls, data: Any, info: ValidationInfo) -> Any:
+        base: Any = cls.model_fields[str(info.field_name)].annotation
+        return kinds.validate(base, data, info)
+
     @model_validator(mode="after")
-    def _fits(self) -> Self:
-        if self.arch != "x86_64" and self.guest.kind == "xen":
-            raise ValueError("`guest.kind: xen` is for `arch: x86_64` only")
-        if (self.build.kind, self.guest.kind) == ("kbuild", "local") and self.benchmark.kind != "command":
+    def _check(self) -> Self:
+        guest = self.guest
+        if guest.only_arch not in ("", self.arch):
+            raise ValueError(f"`guest.kind: {guest.kind}` is for `arch: {guest.only_arch}` only")
+        if self.build.makes_kernels and not guest.boots and not self.benchmark.is_users_command:
             raise ValueError(
-                "`guest.kind: local` boots nothing, so the built kernels would never be measured"
+                f"`guest.kind: {guest.kind}` boots nothing, so the built kernels would never be measured"
             )
         return self

@@ -1,31 +1,17 @@
-"""Where a built kernel runs."""
+"""Guests. Each is a place where a built kernel runs."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from typing import Any
 
-from bisectperf.guest.base import Guest, GuestContext
-from bisectperf.guest.local import LocalGuest
-from bisectperf.guest.ssh.guest import RealMachine
+from bisectperf.guest import local, qemu, ssh, xen
+from bisectperf.guest.base import Guest, GuestContext, GuestKind
 
-
-def _qemu(context: GuestContext) -> Guest:
-    from bisectperf.guest.qemu.guest import QemuGuest  # fabric is slow to import
-
-    return QemuGuest(context)
-
-
-def _xen(context: GuestContext) -> Guest:
-    from bisectperf.guest.xen.guest import XenGuest
-
-    return XenGuest(context)
-
-
-GUESTS: dict[str, Callable[[GuestContext], Guest]] = {
-    "qemu": _qemu,
-    "xen": _xen,
-    "ssh": RealMachine,
-    "local": LocalGuest,
+GUESTS: dict[str, GuestKind[Any]] = {
+    "qemu": qemu.KIND,
+    "xen": xen.KIND,
+    "ssh": ssh.KIND,
+    "local": local.KIND,
 }
 
 __all__ = ["GUESTS", "Guest", "GuestContext"]

@@ -3,24 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.guest.base import GuestContext, variables
+from bisectperf.guest.base import GuestContext, GuestKind, variables
+from bisectperf.guest.settings import GuestSettings
 from bisectperf.model import GuestSetup
 from bisectperf.requirements import Requirements
 from bisectperf.system import files, host
+from bisectperf.system.arch import Arch
 from bisectperf.system.machine import LocalRunner, Machine
+
+
+class LocalSettings(GuestSettings):
+    boots = False
+    has_host_noise = True
+
+    def runs_hosts_copy(self, programs: Sequence[str], arch: Arch) -> bool:
+        return True
 
 
 class LocalGuest:
     requirements = Requirements()
-    boots = False
+    boots = LocalSettings.boots
     is_virtual = False
     on_this_host = True
 
-    def __init__(self, context: GuestContext) -> None:
+    def __init__(self, settings: LocalSettings, context: GuestContext) -> None:
         self._context = context
 
     def inputs(self) -> dict[str, str]:
@@ -44,3 +54,6 @@ class LocalGuest:
             yield Machine(LocalRunner(), str(scratch), str(own_files), str(self._context.folder), env)
         finally:
             files.remove(area)
+
+
+KIND = GuestKind(LocalSettings, LocalGuest)

@@ -1,4 +1,4 @@
-"""What must stay the same for samples to be comparable."""
+"""The fingerprint: all that must stay the same for samples to be comparable."""
 
 from __future__ import annotations
 
@@ -7,37 +7,30 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from bisectperf.config_fields.roles import Role
+from bisectperf.config_fields.section import Section
 from bisectperf.testbed.testbed import Testbed
 
-# Limits change no result. Files count by their contents, which their readers report.
-_FREE = {
-    "build": {"timeout", "jobs", "min_free", "incremental", "ccache", "cache_size"}
-    | {"config", "fragments", "options", "patches"},
-    "guest": {"boot_timeout", "qemu", "ssh_config", "power_cycle"},
-    "benchmark": {"timeout", "setup_timeout", "may_destroy", "job", "files"},
-}
+_SECTIONS = {"arch", "build", "guest", "benchmark"}  # the others affect no sample
 
 
 def gather(testbed: Testbed, built: bool = True) -> dict[str, str]:
     """Settings at their defaults are left out, so that a release with new keys can resume an old journal."""
-    inputs: dict[str, str] = testbed.settings.model_dump(include={"arch"}, exclude_defaults=True)
-    for name, free in _FREE.items():
-        section = getattr(testbed.settings, name).model_dump(mode="json", exclude=free, exclude_defaults=True)
-        _flatten(name, section, inputs)
-    for key in ("benchmark.metric", "benchmark.better"):
-        inputs.pop(key, None)
-    metric = testbed.benchmark.metric
-    inputs["metric"] = f"{metric.name} ({metric.better} is better)"
-    return (
-        inputs
-        | (testbed.builder.inputs() if built else {})
-        | testbed.guest.inputs()
-        | testbed.benchmark.inputs()
-    )
+    settings, metric = testbed.settings, testbed.benchmark.metric
+    fingerprint: dict[str, str] = {}
+    for name, value in settings.model_dump(mode="json", include=_SECTIONS, exclude_defaults=True).items():
+        if isinstance(section := getattr(settings, name), Section):
+            for role in (Role.CHANGES_NO_RESULT, Role.COUNTS_BY_CONTENT):
+                value = section.without(role, value)
+        _flatten(name, value, fingerprint)
+    fingerprint["metric"] = f"{metric.name} ({metric.better} is better)"
+    if built:
+        fingerprint |= testbed.builder.inputs()
+    return fingerprint | testbed.guest.inputs() | testbed.benchmark.inputs()
 
 
 def conditions(testbed: Testbed) -> str:
-    """All but the build: where this and the kernel are equal, the same thing is measured."""
+    """The fingerprint without the build. Where this and the kernel are equal, the same is measured."""
     found = {
         name: value for name, value in gather(testbed, built=False).items() if not name.startswith("build.")
     }
@@ -45,6 +38,7 @@ def conditions(testbed: Testbed) -> str:
 
 
 def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """A phrase for each difference between two fingerprints."""
     found = []
     for name in dict.fromkeys([*before, *now]):
         old, new = before.get(name, "the default"), now.get(name, "the default")

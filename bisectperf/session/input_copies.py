@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import posixpath
 import re
-import typing
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,8 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from bisectperf.bench.fio import job_file
-from bisectperf.config import DEFAULT_FILE, Settings
-from bisectperf.config.units import Bytes, resolve_path, size_text
+from bisectperf.config import DEFAULT_FILE, Settings, input_files
+from bisectperf.config_fields.units import is_size, size_text
 from bisectperf.model import Inputs
 from bisectperf.report import redaction
 from bisectperf.system import files
@@ -25,7 +23,6 @@ _COPY_LIMIT_BYTES = 16 << 20
 _SCRIPT_LIMIT_BYTES = 64 << 10
 # The other sections describe a place, such as the tree or a cluster, and not the measurement.
 _MEASUREMENT = ("arch", "build", "guest", "benchmark", "search", "faults")
-_COMMANDS = ("command", "metric_command", "setup", "before_run", "teardown")
 
 
 class Copier:
@@ -33,7 +30,7 @@ class Copier:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._home = Path()  # of the user's config
+        self._config_folder = Path()  # the folder of the user's config
         self._names: dict[Path, str] = {}
         self._left_out: list[str] = []
         self._jobs: list[str] = []
@@ -59,51 +56,47 @@ class Copier:
         )
 
     def _sections(self, settings: Settings) -> dict[str, Any]:
-        self._home = Path(os.path.normpath(settings.folder))
-        # The guest's files are disk images, devices and keys: too large, or not for others.
-        found = {name: self._plain(getattr(settings, name), copy=name != "guest") for name in _MEASUREMENT}
-        if found["arch"] == Settings.model_fields["arch"].default:
-            found["arch"] = ""
-        build, benchmark = found["build"], found["benchmark"]
-        if "config" in build:
-            build["config"] = self._keep_if_file(build["config"])
-        for key in sorted(build.keys() & {"fragments", "patches"}):
-            build[key] = [self._keep_if_file(name) for name in build[key]]
-        if settings.benchmark.kind == "fio":
-            job = job_file.path_of(settings.benchmark)
-            benchmark["job"] = self._keep_job(job)
-        for section in (build, benchmark):
-            self._keep_scripts(" ".join(str(section.get(key, "")) for key in _COMMANDS))
-        return found
+        """Copies the files of one variant, and returns its sections with the names of the copies."""
+        self._config_folder = Path(os.path.normpath(settings.folder))
+        copied = input_files.rewrite(settings, self._keep_entry)
+        sections = {name: self._as_written(getattr(copied, name)) for name in _MEASUREMENT}
+        if sections["arch"] == Settings.model_fields["arch"].default:
+            sections["arch"] = ""
+        for section in (settings.build, settings.guest, settings.benchmark):
+            self._keep_scripts(" ".join(command for _, command in section.shell_commands()))
+        return sections
 
-    def _plain(self, value: Any, copy: bool) -> Any:
+    def _as_written(self, value: Any) -> Any:
         """A setting as the config file would spell it, without the keys that are at their defaults."""
         if isinstance(value, BaseModel):
-            hints = typing.get_type_hints(type(value), include_extras=True)
             return {
-                key: size_text(inner) if _is_size(hints[key], inner) else self._plain(inner, copy)
+                key: size_text(inner) if is_size(field, inner) else self._as_written(inner)
                 for key, field in type(value).model_fields.items()
                 if (inner := getattr(value, key)) != field.get_default(call_default_factory=True)
             }
         if isinstance(value, dict):
-            return {key: self._plain(inner, copy) for key, inner in value.items()}
+            return {key: self._as_written(inner) for key, inner in value.items()}
         if isinstance(value, tuple | list):
-            return [self._plain(inner, copy) for inner in value]
-        if isinstance(value, Path):
-            return self._keep(value) if copy else self._leave_out(value)
+            return [self._as_written(inner) for inner in value]
+        if isinstance(value, Path):  # no input file, but a disk image, a device or the like
+            return self._leave_out(value)
         return value
 
-    def _keep_if_file(self, name: str) -> str:
-        """Anything else is a make target, a commit, or one of our own fragments."""
-        return self._keep(path) if (path := resolve_path(name, self._home)).is_file() else name
+    def _keep_entry(self, entry: input_files.Entry) -> str | Path | None:
+        if not (entry.role.in_reports and entry.names_file):
+            return entry.value
+        if include := entry.role.include:
+            for path in entry.with_includes(follow=lambda path: self._keep(path) in self._names.values()):
+                self._keep_job(path, include)
+        return self._keep(entry.path)
 
     def _keep_scripts(self, commands: str, direct: bool = True) -> None:
         """Files beside the config that a command names, and those that its scripts name in turn."""
         for word in re.findall(r"[\w.+/-]+", re.sub(r"\$\{?BISECTPERF_CONFIG_DIR\}?\"?/", "", commands)):
-            path = Path(os.path.normpath(self._home / word))
-            if len(word) >= 200 or path in self._names or not path.is_relative_to(self._home):
+            path = Path(os.path.normpath(self._config_folder / word))
+            if len(word) >= 200 or path in self._names or not path.is_relative_to(self._config_folder):
                 continue
-            if path.is_file() and path != self._home / DEFAULT_FILE:
+            if path.is_file() and path != self._config_folder / DEFAULT_FILE:
                 self._keep(path)
             if path in self._names:  # it is neither secret nor too large
                 data = path.read_bytes()
@@ -111,23 +104,22 @@ class Copier:
                 if is_script and len(data) <= _SCRIPT_LIMIT_BYTES and b"\0" not in data:
                     self._keep_scripts(data.decode(errors="replace"), direct=False)
 
-    def _keep_job(self, path: Path) -> str:
+    def _keep_job(self, path: Path, include: re.Pattern[str]) -> None:
+        """Copies a job file, and points its includes at the copies of their files."""
         name = self._keep(path)
-        if name in self._jobs or name not in self._names.values():
-            return name
         self._jobs.append(name)
 
-        def include(match: re.Match[str]) -> str:
+        def redirected(match: re.Match[str]) -> str:
             if not (included := path.parent / match[1]).is_file():
                 return match[0]
-            return f"include {posixpath.relpath(self._keep_job(included), posixpath.dirname(name) or '.')}"
+            copy = posixpath.relpath(self._keep(included), posixpath.dirname(name) or ".")
+            text = match.string
+            return text[match.start() : match.start(1)] + copy + text[match.end(1) : match.end()]
 
-        text = files.read_text(path, "job file")
-        (self._folder / name).write_text(job_file.INCLUDE.sub(include, text))
-        return name
+        (self._folder / name).write_text(include.sub(redirected, files.read_text(path, "job file")))
 
     def _keep(self, path: Path) -> str:
-        """Copy a file. Returns what the new config is to call it."""
+        """Copies a file, and returns what the new config is to call it."""
         path = Path(os.path.normpath(path))
         if path in self._names:
             return self._names[path]
@@ -145,18 +137,16 @@ class Copier:
 
     def _name_for(self, path: Path) -> str:
         """A file from another folder goes beside the config, unless that place is another file's."""
-        if path.is_relative_to(self._home) and path != self._home / DEFAULT_FILE:
-            return str(path.relative_to(self._home))
-        taken = path.name in (DEFAULT_FILE, *self._names.values())
-        if taken or os.path.lexists(self._home / path.name) or not path.suffix:  # that could be a make target
+        folder = self._config_folder
+        if path.is_relative_to(folder) and path != folder / DEFAULT_FILE:
+            return str(path.relative_to(folder))
+        taken = path.name in (DEFAULT_FILE, *self._names.values()) or os.path.lexists(folder / path.name)
+        if taken or not path.suffix:  # a name without a suffix could be taken for a make target
             return f"{_ELSEWHERE}/{len(self._names)}/{path.name}"
         return path.name
 
     def _leave_out(self, path: Path) -> str:
-        name = str(path.relative_to(self._home) if path.is_relative_to(self._home) else path)
+        folder = self._config_folder
+        name = str(path.relative_to(folder) if path.is_relative_to(folder) else path)
         self._left_out.append(name)
         return name
-
-
-def _is_size(hint: Any, value: Any) -> bool:
-    return isinstance(value, int) and Bytes in (hint, *typing.get_args(hint))

@@ -13,11 +13,10 @@ from pathlib import Path
 
 from bisectperf.bench import Benchmark, variables
 from bisectperf.bench.base import HostsToolRefuses
-from bisectperf.build.kbuild import kconfig
+from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config import Settings
 from bisectperf.errors import MissingPrograms, UsageError
 from bisectperf.guest import GuestContext
-from bisectperf.guest.images.userland import Userland
 from bisectperf.system import package_names, process, script
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.git.repository import Repository
@@ -37,19 +36,18 @@ class Problem:
 
 
 def of_the_build(settings: Settings, repository: Repository) -> Iterator[Problem]:
-    if settings.build.kind == "kbuild":
-        try:
-            recipe = kconfig.read_layers(settings.build, settings.folder, {})
-            kconfig.check_arch(recipe, ARCHES[settings.arch], repository)
-        except UsageError as error:
-            yield Problem(error)
-        return
-    for name in _names(settings.build.command, {}):
-        if name.startswith(_CONFIG_DIR):
-            name = str(settings.folder / name.removeprefix(_CONFIG_DIR))
-        # A relative path is in the checkout, and so may differ from commit to commit.
-        if "$" not in name and (name.startswith("/") or "/" not in name) and not _on_host(name):
-            yield Problem(_not_on_host("build.command", name), _ON_WORKERS * _has_other_hosts(settings))
+    try:
+        settings.build.check(settings.folder, ARCHES[settings.arch], repository)
+    except UsageError as error:
+        yield Problem(error)
+    unless = _ON_WORKERS if _has_other_hosts(settings) else ""
+    for key, command in settings.build.shell_commands():
+        for name in _programs_in(command, {}):
+            if name.startswith(_CONFIG_DIR):
+                name = str(settings.folder / name.removeprefix(_CONFIG_DIR))
+            # A relative path is in the checkout, and so may differ from commit to commit.
+            if "$" not in name and (name.startswith("/") or "/" not in name) and not _on_host(name):
+                yield Problem(_not_on_host(f"build.{key}", name), unless)
 
 
 def of_the_benchmark(settings: Settings, benchmark: Benchmark, guest: GuestContext) -> Iterator[Problem]:
@@ -59,35 +57,29 @@ def of_the_benchmark(settings: Settings, benchmark: Benchmark, guest: GuestConte
         yield Problem(error, "" if _runs_hosts_tool(settings, guest) else "the guest's own version may not")
     except UsageError as error:
         yield Problem(error)
-    shape = settings.benchmark
-    steps = [("setup", one) for one in shape.setup] + [("before_run", one) for one in shape.before_run]
-    steps += [("command", shape.command), ("metric_command", shape.metric_command)]
     earlier = ""
-    for key, text in filter(lambda step: step[1], steps):
-        for name in _names(text, shape.env):
-            if Path(name).name in earlier:  # that step makes it, or has been looked at for it
+    for key, command in settings.benchmark.commands_of_first_run():
+        for name in _programs_in(command, settings.benchmark.env):
+            if Path(name).name in earlier:  # that command makes it, or it has been looked for already
                 continue
             if problem := _missing(settings, guest, f"benchmark.{key}", name):
-                yield Problem(
-                    problem.error, problem.unless or "an earlier step may provide it" * bool(earlier)
-                )
-        earlier += f"{text}\n"
+                provided = "an earlier step may provide it" if earlier else ""
+                yield Problem(problem.error, problem.unless or provided)
+        earlier += f"{command}\n"
 
 
 def _runs_hosts_tool(settings: Settings, guest: GuestContext) -> bool:
-    own = settings.guest
-    if own.kind == "ssh" or own.packages or own.image or "PATH" in settings.benchmark.env:
+    if "PATH" in settings.benchmark.env or _has_other_hosts(settings):
         return False
-    replaced = any(Path(name).name in guest.needs.programs for name in own.programs if "/" in name)
-    return (own.kind == "local" or guest.arch.native) and not (replaced or _has_other_hosts(settings))
+    return settings.guest.runs_hosts_copy(guest.needs.programs, guest.arch)
 
 
 def _has_other_hosts(settings: Settings) -> bool:
     return settings.cluster.wanted and bool(settings.cluster.address)
 
 
-def _names(text: str, env: dict[str, str]) -> Iterator[str]:
-    """Without quotes, with `benchmark.env` filled in, and with any other variable as ${NAME}."""
+def _programs_in(text: str, env: dict[str, str]) -> Iterator[str]:
+    """The programs that a script starts with. `env` is filled in, and other variables become ${NAME}."""
     for word in script.first_programs(text):
         name = variables.expand("".join(shlex.split(word)), variables.layered(env, {}))
         name = re.sub(r"\$(\w+)", r"${\1}", name)
@@ -96,23 +88,23 @@ def _names(text: str, env: dict[str, str]) -> Iterator[str]:
 
 
 def _missing(settings: Settings, guest: GuestContext, key: str, name: str) -> Problem | None:
-    shape = settings.benchmark
+    benchmark = settings.benchmark
     if name.startswith(_FILES) and "$" not in (below := name.removeprefix(_FILES)):
         top = posixpath.normpath(below).partition("/")[0]
-        if any(path.name == top and os.access(path.parent / below, os.F_OK) for path in shape.files):
+        if any(path.name == top and os.access(path.parent / below, os.F_OK) for path in benchmark.files):
             return None
         return Problem(
             UsageError(f"{key} runs {name}, which is not among `benchmark.files`", "List it there.")
         )
     is_relative = "/" in name and not name.startswith("/")
-    if "$" in name or ("PATH" in shape.env and "/" not in name) or (is_relative and shape.directory):
+    if "$" in name or ("PATH" in benchmark.env and "/" not in name) or (is_relative and benchmark.directory):
         return None
-    if settings.guest.kind == "local":
+    if not settings.guest.boots:
         return _missing_on_host(settings, key, name)
-    if settings.guest.kind == "ssh" or name.startswith(("/run/", "/lib", "/usr/lib", "../")):
+    if name.startswith(("/run/", "/lib", "/usr/lib", "../")):
         return None
     try:
-        present = Userland(guest).program_names()
+        present = settings.guest.program_names(guest)
     except MissingPrograms:  # the guest reports these itself
         return None
     if present is None or (posixpath.basename(name) in present and not is_relative):
@@ -120,7 +112,7 @@ def _missing(settings: Settings, guest: GuestContext, key: str, name: str) -> Pr
     program = posixpath.basename(name)
     if program in present:
         hint = f"Call it {program} there."
-    elif is_relative or any(path.name == program for path in shape.files):
+    elif is_relative or any(path.name == program for path in benchmark.files):
         hint = f"List it in `benchmark.files`, and call it $BISECTPERF_FILES/{program}."
     else:
         hint = f"`guest.programs: [{name}]` adds this host's, and `guest.packages` installs from Debian."
@@ -129,14 +121,15 @@ def _missing(settings: Settings, guest: GuestContext, key: str, name: str) -> Pr
 
 def _missing_on_host(settings: Settings, key: str, name: str) -> Problem | None:
     path = os.path.normpath(settings.folder / name) if "/" in name else name
-    build = settings.build.command
+    build = "\n".join(command for _, command in settings.build.shell_commands())
     if _on_host(path) or Path(name).name in build:
         return None
     # Here the build and the benchmark share their files, and a build may put a program anywhere.
-    reaches = "install" in build or (
+    build_may_install = "install" in build or (
         "/" in name and ("CONFIG_DIR" in build or str(Path(path).parent) in build)
     )
-    unless = "the build may provide it" * (reaches or key != "benchmark.command")
+    is_hook = key.removeprefix("benchmark.") in BenchmarkSettings.config_keys()
+    unless = "the build may provide it" if build_may_install or is_hook else ""
     return Problem(_not_on_host(key, path), _ON_WORKERS if _has_other_hosts(settings) else unless)
 
 

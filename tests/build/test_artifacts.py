@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from bisectperf.build import artifacts
+from bisectperf.build.command import artifacts
 from tests.support.repos import line
 
 INSTALL = 'rm -rf "$BISECTPERF_CONFIG_DIR/installed"; cp -r speed "$BISECTPERF_CONFIG_DIR/installed"'

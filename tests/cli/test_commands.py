@@ -48,7 +48,8 @@ def test_an_example_comes_with_its_files_and_fits_the_schema(tmp_path, name):
         settings = config.load(tmp_path / "my.yaml", {"use": variant})
         assert str(settings.tree) == "/linux"
         assert all(
-            path.is_file() for path in filter(None, [settings.benchmark.job, *settings.benchmark.files])
+            path.is_file()
+            for path in filter(None, [getattr(settings.benchmark, "job", None), *settings.benchmark.files])
         )
     jsonschema.validate(yaml.safe_load((shipped("configs") / f"{name}.yaml").read_text()), json_schema())
 

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel
 
 from bisectperf import config
+from bisectperf.config import all_keys
 from bisectperf.errors import UsageError
 
 ROOT = Path(__file__).parents[2]
@@ -83,7 +84,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9
     ],
     ids=lambda value: str(value)[:30],
 )
-def test_bad_configs_name_the_place_and_the_mend(load, text, message):
+def test_bad_configs_name_the_place_and_the_fix(load, text, message):
     with pytest.raises(UsageError) as raised:
         load(text)
     assert re.search(message, f"{raised.value} {raised.value.hint}")
@@ -100,7 +101,8 @@ def test_paths_start_from_the_file(load):
 def test_flags_win_and_replace_another_kind_of_benchmark(load):
     text = "benchmark: {command: x, better: lower, timeout: 1m}"
     benchmark = load(text, {"benchmark.kind": "fio", "benchmark.job": "/a.fio"}).benchmark
-    assert (benchmark.kind, benchmark.command, benchmark.better, benchmark.timeout) == ("fio", "", None, 60)
+    assert (benchmark.kind, benchmark.better, benchmark.timeout) == ("fio", None, 60)
+    assert not benchmark.shell_commands()
     with pytest.raises(UsageError, match=r"command line: guest\.cpus"):
         load(text, {"guest.cpus": "0"})
 
@@ -139,11 +141,11 @@ def keys_of(model, prefix=""):
     for name, field in model.model_fields.items():
         if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
             yield from keys_of(field.annotation, f"{prefix}{name}.")
-        elif name != "folder":
+        else:
             yield prefix + name
 
 
-KEYS = list(keys_of(config.Settings))
+KEYS = list(keys_of(all_keys.model()))
 junk = st.recursive(
     st.text(max_size=8) | st.floats() | st.none(),
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(words, inner, max_size=2),
@@ -174,5 +176,5 @@ def test_every_key_is_documented():
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
 def test_shipped_configs_load(path):
-    job = config.load(path).benchmark.job
+    job = getattr(config.load(path).benchmark, "job", None)
     assert job is None or job.is_file()

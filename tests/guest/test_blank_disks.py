@@ -10,7 +10,9 @@ from bisectperf import config
 from bisectperf.bench import BENCHMARKS
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
-from bisectperf.guest.vm import blank_disks, setup, storage
+from bisectperf.guest.qemu import disks as qemu_disks
+from bisectperf.guest.vm import blank_disks, setup
+from bisectperf.guest.vm.disks import devices_of
 from bisectperf.model import Subject
 
 PREFIXES = {"qemu": "vd", "xen": "xvd"}
@@ -19,17 +21,19 @@ PREFIXES = {"qemu": "vd", "xen": "xvd"}
 def reached(folder, job, kind="qemu", disks=(), **benchmark):
     """Sets up a folder as the guest's /dev. Returns, for each name there, the disk that it leads to."""
     (folder / "job").write_text(job)
-    guest = {"kind": kind, "scratch": {"size": "64M"}, "disks": {name: {"size": "1M"} for name in disks}}
+    guest = {"scratch": {"size": "64M"}, "disks": {name: {"size": "1M"} for name in disks}}
     settings = config.load(None, {"guest": guest, "benchmark": {"job": "job", **benchmark}}, folder)
     needs = BENCHMARKS["fio"](settings.benchmark, folder).requirements
     kernel = Kernel(Subject("c0ffee"), folder, "")
     kernel.modules.mkdir()
+    blanks = blank_disks.for_job(needs, f"/dev/{PREFIXES[kind]}", len(disks))
+    images = {"root": folder / "job", "image": folder / "job"}
     with contextlib.ExitStack() as stack:
-        made = storage.make(
-            stack, settings.guest, needs, "memory", kernel=kernel, root=folder / "job", image=folder / "job"
+        made = qemu_disks.make(
+            stack, settings.guest, blanks, "memory", kernel=kernel, identities={}, **images
         )
     names = [f"/dev/{PREFIXES[kind]}{letter}" for letter in string.ascii_lowercase]
-    devices = storage.devices(made, names.__getitem__, blank_disks.of(settings.guest, needs))
+    devices = devices_of(made, names.__getitem__, blanks)
     (folder / "dev").mkdir()
     for number, disk in enumerate(made):
         (folder / names[number][1:]).write_text(f"{disk.name or disk.role} {number}")

@@ -15,7 +15,7 @@ import click
 
 from bisectperf import api, errors, model
 from bisectperf.cli.app import cli
-from bisectperf.config import Settings
+from bisectperf.config import all_keys
 from tests.support.journals import Story, around
 
 PINNED = Path(__file__).with_name("interface.txt")
@@ -76,7 +76,7 @@ def commands():
 
 def config_keys():
     """From the JSON Schema, which describes the file whatever the classes are."""
-    schema = Settings.model_json_schema()
+    schema = all_keys.model().model_json_schema()
 
     def walk(node, key):
         node = schema["$defs"][node["$ref"].rpartition("/")[2]] if "$ref" in node else node
@@ -91,7 +91,7 @@ def config_keys():
             yield f"config {dotted}" + (f" = {json.dumps(inner['default'])}" if is_value else "")
             yield from walk(inner, dotted)
 
-    return (line for line in walk(schema, "") if line != "config folder")
+    return walk(schema, "")
 
 
 def reports():

@@ -44,7 +44,7 @@ class Bench(Progress):
         settings = config.load(None, overrides, self.folder)
         self.benchmark = BENCHMARKS[settings.benchmark.kind](settings.benchmark, self.folder)
         context = GuestContext(settings.guest, self.folder, self.benchmark.requirements, self.state.private)
-        return Measurer(settings, self.benchmark, GUESTS["local"](context), self.state, self)
+        return Measurer(settings, self.benchmark, GUESTS[guest](context), self.state, self)
 
     def measure(self, runs=1, **keys):
         """The last sample of one boot."""

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import shlex
-from pathlib import Path
 
 from bisectperf.bench import uploads
 from bisectperf.bench.base import UNNAMED, BadOutput, HostsToolRefuses, Metric, Reading
 from bisectperf.bench.command import find_value, quantities
-from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.bench.command.settings import CommandBenchmarkSettings
 from bisectperf.errors import UsageError
 from bisectperf.requirements import Requirements
 from bisectperf.system import process
@@ -26,7 +25,7 @@ class CommandBenchmark:
     writes: tuple[str, ...] = ()
     expected_s: float | None = None
 
-    def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
+    def __init__(self, settings: CommandBenchmarkSettings) -> None:
         self._settings = settings
         self.metric = Metric(
             settings.metric or UNNAMED, settings.better or "higher", "", bool(settings.metric_command)

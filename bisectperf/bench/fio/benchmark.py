@@ -5,12 +5,11 @@ from __future__ import annotations
 import posixpath
 import re
 import shlex
-from pathlib import Path
 
 from bisectperf.bench import base, uploads, variables
 from bisectperf.bench.base import WHOLE_RUN, BadOutput, Metric, Reading
 from bisectperf.bench.fio import checks, job_file, json_output, time_logs, totals
-from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.bench.fio.settings import FioSettings
 from bisectperf.errors import CommitError
 from bisectperf.requirements import ANY_DEVICE
 from bisectperf.system import files
@@ -25,9 +24,9 @@ class FioBenchmark:
     is_long = True
     beyond_default_image = ""
 
-    def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
+    def __init__(self, settings: FioSettings) -> None:
         self._settings = settings
-        self._path = job_file.path_of(settings)
+        self._path = settings.job_path
         self._job = job_file.read_job(self._path, settings.env)
         directory = variables.before_boot(settings.directory, settings.env, "benchmark.directory")
         self.requirements = self._job.requirements(directory)

@@ -13,13 +13,12 @@ from pathlib import Path
 
 from bisectperf.bench import variables
 from bisectperf.bench.fio import pasted_job
-from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.bench.fio.settings import INCLUDE
 from bisectperf.errors import UsageError
 from bisectperf.requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import files
 
 DIRECTIONS = ("read", "write", "trim")
-INCLUDE = re.compile(r"^[ \t>]*include[ \t]+([^#;\n]*[^#;\s])", re.MULTILINE)
 
 _ENGINE_OPTIONS = {"libaio": "AIO", "io_uring": "IO_URING", "io_uring_cmd": "IO_URING"}
 _DEVICE_OPTIONS = {"/dev/nullb": "BLK_DEV_NULL_BLK", "/dev/ram": "BLK_DEV_RAM"}
@@ -180,10 +179,6 @@ class Job:
         """fio makes its files, but not the folders for them or for its logs."""
         logs = map(posixpath.dirname, self.values("write_hist_log"))
         return [folder for folder in (*self.paths("directory"), *logs) if folder]
-
-
-def path_of(settings: BenchmarkSettings) -> Path:
-    return settings.job or files.shipped("configs") / "default.fio"
 
 
 def is_device(path: str) -> bool:

@@ -1,1 +1,26 @@
 """The sysbench benchmark."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+from bisectperf.bench.base import Benchmark, BenchmarkKind, SavedOutputReader
+from bisectperf.bench.sysbench.settings import SysbenchSettings
+
+_SIGN = re.compile(r"^ *sysbench \d|Threads fairness|Threads started|total number of events", re.MULTILINE)
+
+
+def _create(settings: SysbenchSettings, folder: Path) -> Benchmark:
+    from bisectperf.bench.sysbench.benchmark import SysbenchBenchmark
+
+    return SysbenchBenchmark(settings)
+
+
+def _parse_saved(text: str, file_name: str) -> dict[str, float]:
+    from bisectperf.bench.sysbench import text_output
+
+    return text_output.parse(text)
+
+
+KIND = BenchmarkKind(SysbenchSettings, _create, SavedOutputReader(_SIGN, _parse_saved))

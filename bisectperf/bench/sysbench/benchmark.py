@@ -10,7 +10,7 @@ from bisectperf.bench import base, uploads, variables
 from bisectperf.bench.base import BadOutput, Metric, Reading
 from bisectperf.bench.sysbench import checks, text_output
 from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments, read_arguments
-from bisectperf.config.benchmark import BenchmarkSettings
+from bisectperf.bench.sysbench.settings import SysbenchSettings
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.requirements import Requirements
 from bisectperf.system.capture import Result
@@ -38,7 +38,7 @@ class SysbenchBenchmark:
     requirements = Requirements(programs=("sysbench",))
     writes: tuple[str, ...] = ()
 
-    def __init__(self, settings: BenchmarkSettings, folder: Path) -> None:
+    def __init__(self, settings: SysbenchSettings) -> None:
         self._settings = settings
         args = variables.without_program(settings.args, "sysbench")
         self._arguments = read_arguments(variables.words(args, settings.env, "benchmark.args"))

@@ -16,6 +16,7 @@ from bisectperf.build.kbuild import kconfig, patches
 from bisectperf.build.kbuild.compilation import Compilation
 from bisectperf.build.kbuild.make import Make, MakeFailed
 from bisectperf.build.kbuild.repairs import AppliedRepairs, Repair, Repairs
+from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.build.kbuild.toolchain import Toolchain
 from bisectperf.build.workspace import Workspace
 from bisectperf.built_kernel import Kernel
@@ -25,15 +26,15 @@ from bisectperf.system import files, host
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.git.repository import Repository
 
-_FIRST_BUILD_BYTES = 3 << 30
 _LATER_BUILD_BYTES = 1 << 30
 
 
 class KernelBuilder:
-    def __init__(self, context: BuildContext) -> None:
+    def __init__(self, settings: KbuildSettings, context: BuildContext) -> None:
+        self._settings = settings
         self._context = context
-        self._recipe = kconfig.read_layers(context.settings, context.folder, context.requirements.kconfig)
-        self._toolchain = Toolchain(context.settings, context.arch)
+        self._recipe = kconfig.read_layers(self._settings, context.folder, context.requirements.kconfig)
+        self._toolchain = Toolchain(self._settings, context.arch)
         self._repairs = Repairs(context.repository, self._toolchain, self._is_on)
         self._cache = BuildCache(files.cache_folder("kernels"))
         self._workspace: Workspace | None = None
@@ -68,7 +69,7 @@ class KernelBuilder:
         }
 
     def facts(self) -> dict[str, str]:
-        fragments = [Path(name).name for name in self._context.settings.fragments]
+        fragments = [Path(name).name for name in self._settings.fragments]
         return {"kernel config": " + ".join([self._recipe.name, *fragments]), **self._toolchain.identity}
 
     def toolchain(self) -> dict[str, str]:
@@ -97,7 +98,7 @@ class KernelBuilder:
             Checkout.temporary(self._context.repository) as checkout,
             patches.patching(checkout.git, commit) as tree,
         ):
-            named = zip(self._context.settings.patches, self._patches, strict=True)
+            named = zip(self._settings.patches, self._patches, strict=True)
             return {name: tree.refused[patch] for name, patch in named if not tree.apply(patch)}
 
     def is_self_contained(self, kernel: Kernel) -> bool:
@@ -135,7 +136,7 @@ class KernelBuilder:
             kernel = compilation.collect(treatment, traced)
             workspace.check_not_emptied()
             kernel = self._cache.store(key, kernel, log, recipe=recipe, tree="" if subject.reverts else tree)
-        self._cache.trim(context.settings.cache_size)
+        self._cache.trim(self._settings.cache_size)
         return kernel
 
     def close(self) -> None:
@@ -152,14 +153,14 @@ class KernelBuilder:
             name = files.digest(str(context.repository.git_path("objects")), *parts)[:12]
             self._workspace = Workspace(files.cache_folder("work"), name, context.repository)
         workspace = self._workspace
-        if not context.settings.incremental:
+        if not self._settings.incremental:
             files.remove(workspace.objects)
-        usual = _LATER_BUILD_BYTES if workspace.objects.exists() else _FIRST_BUILD_BYTES
-        workspace.require_space(context.settings.min_free or usual, "a kernel build")
+        usual = _LATER_BUILD_BYTES if workspace.objects.exists() else self._settings.default_min_free_bytes
+        workspace.require_space(self._settings.min_free or usual, "a kernel build")
         return workspace
 
     def _make(self, source: Path, objects: Path, log: Path, treatment: AppliedRepairs) -> Make:
-        settings = self._context.settings
+        settings = self._settings
         jobs = settings.jobs or host.cpu_count()
         return Make(self._toolchain, treatment.flags, source, objects, jobs, log, Deadline(settings.timeout))
 
@@ -167,7 +168,7 @@ class KernelBuilder:
     def _patches(self) -> list[patches.Patch]:
         context = self._context
         return [
-            patches.read_patch(name, context.folder, context.repository) for name in context.settings.patches
+            patches.read_patch(name, context.folder, context.repository) for name in self._settings.patches
         ]
 
     def _is_on(self, option: str, presumed: bool) -> bool:

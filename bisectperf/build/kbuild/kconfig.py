@@ -7,8 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from bisectperf.config.build import BuildSettings
-from bisectperf.config.units import resolve_path
+from bisectperf.build.kbuild.settings import KbuildSettings
+from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.system import files
 from bisectperf.system.arch import ARCHES, Arch
@@ -113,7 +113,7 @@ class ConfigLayers:
         return tuple(warnings)
 
 
-def read_layers(settings: BuildSettings, folder: Path, forced: Options) -> ConfigLayers:
+def read_layers(settings: KbuildSettings, folder: Path, forced: Options) -> ConfigLayers:
     target, base = "", {}
     shipped: dict[str, str] = {}
     wanted: dict[str, str] = {}

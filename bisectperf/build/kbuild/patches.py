@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bisectperf.build.checkout import Checkout
-from bisectperf.config.units import resolve_path
+from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.system import error_lines, files
 from bisectperf.system.git.command import PrivateGit

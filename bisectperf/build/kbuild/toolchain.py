@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
-from bisectperf.config.build import BuildSettings
+from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.errors import HostError, UsageError
 from bisectperf.system import files, host, process
 from bisectperf.system.arch import Arch
@@ -24,7 +24,7 @@ _VERSION_OF = {
 
 
 class Toolchain:
-    def __init__(self, settings: BuildSettings, arch: Arch) -> None:
+    def __init__(self, settings: KbuildSettings, arch: Arch) -> None:
         self.arch = arch
         self._settings = settings
         self._own = own = dict(settings.make)

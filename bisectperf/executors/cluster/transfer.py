@@ -8,9 +8,7 @@ import tarfile
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from bisectperf.bench.fio import job_file
-from bisectperf.config import Settings
-from bisectperf.config.units import resolve_path
+from bisectperf.config import Settings, input_files
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Trail
 from bisectperf.system import archive, error_lines, files
@@ -33,7 +31,7 @@ def unpack(parcel: bytes, folder: Path) -> None:
 def pack_inputs(variants: Iterable[Settings], trail: Trail) -> bytes:
     """The files that the settings name, under their absolute paths."""
     paths = sorted(
-        {Path(os.path.normpath(path)) for settings in variants for path in _inputs(settings, trail)}
+        {Path(os.path.normpath(path)) for settings in variants for path in _files_to_send(settings, trail)}
     )
     if sum(files.size_of(path.resolve()) for path in paths) > _LIMIT_BYTES:
         raise UsageError(f"the inputs to send to the workers are over {_LIMIT_BYTES >> 30} GiB, the limit")
@@ -41,51 +39,31 @@ def pack_inputs(variants: Iterable[Settings], trail: Trail) -> bytes:
 
 
 def relocate(settings: Settings, root: Path) -> Settings:
-    """The settings, for the inputs as they are unpacked under the root."""
+    """The settings for a worker that has unpacked the input files under the root."""
 
     def moved(path: Path) -> Path:
         return root / os.path.normpath(path).lstrip("/")
 
-    def if_file(name: str) -> str:
-        """Anything else is a make target, a commit, or the name of a fragment or a program."""
-        return str(copy) if name and (copy := moved(settings.folder / name)).is_file() else name
+    def new_value(entry: input_files.Entry) -> str | Path | None:
+        if isinstance(entry.value, Path):
+            return moved(entry.path)
+        return str(moved(entry.path)) if entry.value and moved(entry.path).is_file() else entry.value
 
-    build, guest, benchmark = settings.build, settings.guest, settings.benchmark
     moved(settings.folder).mkdir(parents=True, exist_ok=True)
-    changes = {
-        "build": {
-            "config": if_file(build.config),
-            "fragments": tuple(map(if_file, build.fragments)),
-            "patches": tuple(map(if_file, build.patches)),
-        },
-        "guest": {"programs": tuple(map(if_file, guest.programs))},
-        "benchmark": {
-            "job": benchmark.job and moved(benchmark.job),
-            "files": tuple(map(moved, benchmark.files)),
-        },
-    }
-    sections = {name: getattr(settings, name).model_copy(update=keys) for name, keys in changes.items()}
-    return settings.model_copy(update={**sections, "folder": moved(settings.folder)})
+    return input_files.rewrite(settings, new_value).model_copy(update={"folder": moved(settings.folder)})
 
 
 def pin(settings: Settings, repository: Repository) -> Settings:
     """The settings without what means something else on another machine: `~`, and names of commits."""
 
-    def fixed(name: str) -> str:
-        return str(resolve_path(name, settings.folder)) if name.startswith("~") else name
+    def new_value(entry: input_files.Entry) -> str | Path | None:
+        if not isinstance(entry.value, str):
+            return entry.value
+        if entry.role.or_commit and not entry.names_file:
+            return repository.resolve(entry.value)
+        return str(entry.path) if entry.value.startswith("~") else entry.value
 
-    build = settings.build
-    patches = [
-        fixed(name) if resolve_path(name, settings.folder).is_file() else repository.resolve(name)
-        for name in build.patches
-    ]
-    keys = {
-        "config": fixed(build.config),
-        "fragments": tuple(map(fixed, build.fragments)),
-        "patches": tuple(patches),
-    }
-    guest = settings.guest.model_copy(update={"programs": tuple(map(fixed, settings.guest.programs))})
-    return settings.model_copy(update={"build": build.model_copy(update=keys), "guest": guest})
+    return input_files.rewrite(settings, new_value)
 
 
 def pack_commits(repository: Repository, commits: Sequence[str], had: Sequence[str]) -> bytes:
@@ -99,18 +77,14 @@ def pack_commits(repository: Repository, commits: Sequence[str], had: Sequence[s
     return result.stdout
 
 
-def _inputs(settings: Settings, trail: Trail) -> Iterator[Path]:
-    build, folder = settings.build, settings.folder
-    names = [build.config, *build.fragments, *build.patches, *settings.guest.programs]
-    if trail.inputs:  # they include the scripts beside the config that its commands name
-        names += [name.partition("/")[2] for name in trail.inputs.files]
-    yield from (folder / name for name in names if name and (folder / name).is_file())
-    for path in (*settings.benchmark.files, *settings.cluster.files):
-        if not path.exists():
-            raise UsageError(f"there is no {path} to send to the workers", "Check cluster.files.")
-        yield path
-    jobs = [settings.benchmark.job] if settings.benchmark.job else []
-    for job in jobs:  # the list grows
-        named = job_file.INCLUDE.findall(files.read_text(job, "job file"))
-        jobs += [path for name in named if (path := job.parent / name).is_file()]
-    yield from jobs
+def _files_to_send(settings: Settings, trail: Trail) -> Iterator[Path]:
+    for entry in input_files.entries(settings):
+        if entry.value is None or not entry.names_file:  # each worker has the shipped files
+            continue
+        if not entry.path.exists():
+            raise UsageError(f"there is no {entry.path} to send to the workers", "Check cluster.files.")
+        yield from entry.with_includes()
+    # The copies for reports include the scripts beside the config that its commands name.
+    for name in trail.inputs.files if trail.inputs else ():
+        if (path := settings.folder / name.partition("/")[2]).is_file():
+            yield path

@@ -10,18 +10,19 @@ import os
 from functools import cached_property
 from pathlib import Path
 
-from bisectperf.config.units import resolve_path
+from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import debian, rootfs
+from bisectperf.guest.vm.settings import VmSettings
 from bisectperf.model import GuestSetup
 from bisectperf.system import files, host, package_names
 
 
 class Userland:
-    def __init__(self, context: GuestContext) -> None:
+    def __init__(self, settings: VmSettings, context: GuestContext) -> None:
         self._context = context
-        self._settings = settings = context.settings
+        self._settings = settings
         self._measuring = context.needs.programs
         self._foreign = not context.arch.native
         self._uses_debian = bool(settings.packages) or self._foreign

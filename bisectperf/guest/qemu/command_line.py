@@ -6,26 +6,23 @@ import string
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from bisectperf.config.guest import GuestSettings
+from bisectperf.guest.qemu.settings import QemuSettings
 from bisectperf.guest.vm import login
-from bisectperf.guest.vm.storage import Disk
+from bisectperf.guest.vm.disks import Disk
 from bisectperf.system import host
 from bisectperf.system.arch import Arch
 
+DISK_PREFIX = "/dev/vd"
 _ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
 _MACHINES = {"x86_64": ("pc", "max,la57=off"), "arm64": ("virt", "cortex-a72")}  # and the CPU to emulate
 
 
-def program(settings: GuestSettings, arch: Arch) -> str:
-    return settings.qemu or f"qemu-system-{arch.machine}"
-
-
 def device_name(index: int) -> str:
-    return f"/dev/vd{string.ascii_lowercase[index]}"
+    return DISK_PREFIX + string.ascii_lowercase[index]
 
 
 def command_line(
-    settings: GuestSettings,
+    settings: QemuSettings,
     arch: Arch,
     choices: Mapping[str, str],
     images: Sequence[Path],
@@ -45,7 +42,7 @@ def command_line(
         settings.cmdline,
     ]
     argv = [
-        program(settings, arch),
+        settings.program(arch),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),  # a panic is its exit
         *("-machine", machine, "-accel", choices["accelerator"]),
         *("-cpu", "host" if choices["accelerator"] == "kvm" else emulated_cpu),
@@ -66,7 +63,7 @@ def command_line(
     return argv
 
 
-def _clock_words(settings: GuestSettings, arch: Arch, accelerator: str) -> str:
+def _clock_words(settings: QemuSettings, arch: Arch, accelerator: str) -> str:
     if accelerator == "kvm" or arch.name != "x86_64":
         return ""
     if settings.clock == "instructions":

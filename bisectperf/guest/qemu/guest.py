@@ -19,10 +19,12 @@ from bisectperf.errors import BisectperfError, HostError, TransientError
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import initramfs
 from bisectperf.guest.images.userland import Userland
-from bisectperf.guest.qemu import pinning
-from bisectperf.guest.qemu.command_line import command_line, device_name, program
-from bisectperf.guest.vm import blank_disks, login, setup, storage
+from bisectperf.guest.qemu import disks, pinning
+from bisectperf.guest.qemu.command_line import DISK_PREFIX, command_line, device_name
+from bisectperf.guest.qemu.settings import QemuSettings
+from bisectperf.guest.vm import blank_disks, login, setup
 from bisectperf.guest.vm.console import Console
+from bisectperf.guest.vm.disks import Disk, devices_of
 from bisectperf.model import GuestSetup
 from bisectperf.requirements import Requirements, enabled
 from bisectperf.system import error_lines, files, host, process
@@ -47,15 +49,15 @@ class QemuGuest:
     is_virtual = True
     on_this_host = True
 
-    def __init__(self, context: GuestContext) -> None:
+    def __init__(self, settings: QemuSettings, context: GuestContext) -> None:
         self._context = context
-        self._settings = context.settings
+        self._settings = settings
         hardware = enabled(f"{_HARDWARE[context.arch.name]} {_VIRTIO}")
         self.requirements = Requirements(kconfig={**setup.USER_SPACE, **hardware})
-        self._qemu = program(context.settings, context.arch)
+        self._qemu = settings.program(context.arch)
         self._key = fabric_client.make_key()
-        self._userland = Userland(context)
-        self._stand_ins = blank_disks.of(context.settings, context.needs)
+        self._userland = Userland(settings, context)
+        self._stand_ins = blank_disks.for_job(context.needs, DISK_PREFIX, len(settings.disks))
 
     def inputs(self) -> dict[str, str]:
         settings = self._settings
@@ -69,16 +71,16 @@ class QemuGuest:
 
     @cached_property
     def _devices(self) -> dict[str, str]:
-        return storage.inputs(self._settings)
+        return disks.device_identities(self._settings)
 
     def describe(self) -> list[str]:
         settings = self._settings
         emulated = self._bound_to_emulate()
         choices = {"accelerator": "tcg" if emulated else "kvm", "cpus": str(self._cpus())}
-        drives = [storage.Disk("root", "ROOT", "dropped"), storage.Disk("scratch", "SCRATCH")]
-        drives += [storage.Disk("spare", "BLANK") for _ in self._stand_ins.before]
-        drives += [storage.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
-        drives += [storage.Disk("spare", "BLANK") for _ in self._stand_ins.after]
+        drives = [Disk("root", "ROOT", "dropped"), Disk("scratch", "SCRATCH")]
+        drives += [Disk("spare", "BLANK") for _ in self._stand_ins.before]
+        drives += [disks.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
+        drives += [Disk("spare", "BLANK") for _ in self._stand_ins.after]
         argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, 2222, "KEY")
         remark = [] if emulated else ["# with -accel tcg, if a first boot shows that KVM does not work"]
         remark += [f"# {caveat}" for caveat in self._stand_ins.caveats]
@@ -96,13 +98,12 @@ class QemuGuest:
     def _bound_to_emulate(self) -> str:
         if not self._context.arch.native:
             return "the host has another architecture"
-        chosen = self._settings.clock == "instructions" or self._settings.accelerator == "tcg"
-        return "as configured" if chosen else ""
+        return "as configured" if self._settings.asks_for_emulation else ""
 
     def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
         settings = self._settings
         userland = self._userland.choose()  # first: a failure to make an image must not pass for one of KVM
-        backing = storage.automatic_backing(settings, self._context.needs)
+        backing = disks.automatic_backing(settings, self._stand_ins)
         cpus = self._cpus()
         choice = GuestSetup({"accelerator": "kvm", "backing": backing, "cpus": str(cpus), **userland.choices})
         why_not_kvm = self._why_not_kvm(kernel, choice, folder)
@@ -119,7 +120,7 @@ class QemuGuest:
             "guest": f"QEMU, {cpus} vCPU, {settings.memory >> 20} MiB",
             "accelerator": "tcg (emulation)" if why_not_kvm else "kvm",
             "clock": settings.clock,
-            **storage.facts(settings, backing),
+            **disks.facts(settings, backing),
             **userland.facts,
         }
         return GuestSetup(
@@ -154,15 +155,15 @@ class QemuGuest:
         with contextlib.ExitStack() as stack:
             settings, needs = self._settings, self._context.needs
             root, image = self._userland.root, self._userland.image(choice)
-            drives = storage.make(
+            drives = disks.make(
                 stack,
                 settings,
-                needs,
+                self._stand_ins,
                 choice.choices["backing"],
                 kernel=kernel,
                 root=root,
                 image=image,
-                seen=self._devices,
+                identities=self._devices,
             )
             descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
             initrd = initramfs.initramfs_for(kernel, self._context.private / "ramdisks")
@@ -187,7 +188,7 @@ class QemuGuest:
             stack.callback(runner.close)
             pinning.place_vcpus(child.pid, settings.pin)
             with login.blame("boot", console, check_qemu):
-                devices = storage.devices(drives, device_name, self._stand_ins)
+                devices = devices_of(drives, device_name, self._stand_ins)
                 machine = setup.set_up(runner, kernel, needs, devices, settings.sysctls)
             with login.blame("benchmark", console, check_qemu):
                 yield machine

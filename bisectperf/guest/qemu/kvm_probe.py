@@ -1,4 +1,4 @@
-"""Whether KVM works, found out without building anything."""
+"""Finds out whether KVM works, without building anything."""
 
 from __future__ import annotations
 
@@ -7,17 +7,34 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from bisectperf.system import process
+from bisectperf.system import files, process
+from bisectperf.system.diagnosis import Finding
 
-_PATIENCE_S = 20.0
-
-
-class _Spoke(Exception):
-    pass
+_TIMEOUT_S = 20.0
 
 
-def why_not(qemu: str, kernels: Iterable[Path]) -> tuple[str, str]:
-    """What is wrong, or nothing; and what was started: one of the kernels, or else QEMU's firmware."""
+class _Started(Exception):
+    """Ends QEMU as soon as the guest has printed what was expected."""
+
+
+def diagnose(qemu: str, *, required: bool) -> Finding:
+    kernels = [*files.cache_folder("kernels").glob("*/artifacts/bzImage"), *Path("/boot").glob("vmlinuz-*")]
+    why, started = _why_not(qemu, kernels)
+    if not why:
+        return Finding("ok", f"KVM: {started} starts under it")
+    if "may not" in why:
+        fix = "sudo usermod -aG kvm $USER, and log in again."
+    else:
+        fix = "Enable virtualization in the firmware, or nested virtualization if this host is a guest."
+    return Finding(
+        "problem" if required else "warning",
+        f"KVM does not work, so guests are emulated: {why}",
+        f"{fix}\nUnder emulation, `guest.clock: instructions` gives steady results.",
+    )
+
+
+def _why_not(qemu: str, kernels: Iterable[Path]) -> tuple[str, str]:
+    """Returns what is wrong, if anything, and what was started: a kernel, or else QEMU's firmware."""
     if not Path("/dev/kvm").exists():
         return "there is no /dev/kvm", ""
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
@@ -35,10 +52,10 @@ def why_not(qemu: str, kernels: Iterable[Path]) -> tuple[str, str]:
     def watch(data: bytes) -> None:
         said.extend(data)
         if sign in said:
-            raise _Spoke
+            raise _Started
 
-    with contextlib.suppress(_Spoke):
-        result = process.run(argv, timeout_s=_PATIENCE_S, watch=watch)
+    with contextlib.suppress(_Started):
+        result = process.run(argv, timeout_s=_TIMEOUT_S, watch=watch)
         if result.timed_out:
             return f"{started} does not get through its start under it", started
         complaint = result.stderr.decode(errors="replace").strip().partition("\n")[0]

@@ -14,6 +14,7 @@ from bisectperf.errors import CommitError, HostError, Interrupted, TransientErro
 from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import GuestContext, variables
 from bisectperf.guest.ssh.install_kernel import BOOT_WORD, REBOOT, Installation
+from bisectperf.guest.ssh.settings import SshSettings
 from bisectperf.guest.vm import setup
 from bisectperf.model import GuestSetup, Stage
 from bisectperf.requirements import Requirements
@@ -37,16 +38,16 @@ class _Uptime:
         return BOOT_WORD in self.cmdline
 
 
-class RealMachine:
+class SshGuest:
     boots = True
     is_virtual = False
     on_this_host = False
     # The suffix keeps our modules apart from those of the machine's own kernels.
     requirements = Requirements({"LOCALVERSION": '"-bisectperf"', "SYSFS": "y", "PROC_FS": "y"})
 
-    def __init__(self, context: GuestContext) -> None:
+    def __init__(self, settings: SshSettings, context: GuestContext) -> None:
         self._context = context
-        self._settings = settings = context.settings
+        self._settings = settings
         self._remote = Remote(settings.host, settings.ssh_config)
         self._commit = ""  # in hand
 

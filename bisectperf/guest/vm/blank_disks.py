@@ -7,18 +7,16 @@ import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bisectperf.config.guest import GuestSettings
 from bisectperf.errors import UsageError
 from bisectperf.requirements import Requirements
 
 _DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|vd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
-_OWN_PREFIXES = {"qemu": "/dev/vd", "xen": "/dev/xvd"}
 _FIRST = 2  # the root and the scratch disk come before all others
 _ROOM = len(string.ascii_lowercase) - _FIRST - 2  # an image and the modules come last
 
 
 @dataclass(frozen=True)
-class StandIns:
+class BlankDisks:
     """By their place beside `guest.disks`. A job may name those by their letters, which must not move."""
 
     before: tuple[str, ...]  # names that this kind of guest never gives a disk
@@ -38,15 +36,15 @@ class StandIns:
         return {device: device if device in blanks else next(free) for device in self.all}
 
 
-def of(settings: GuestSettings, needs: Requirements) -> StandIns:
-    prefix = _OWN_PREFIXES[settings.kind]
+def for_job(needs: Requirements, prefix: str, named_disks: int) -> BlankDisks:
+    """The guest's disks have names that begin with `prefix`, and `guest.disks` has `named_disks` entries."""
     disks = [device for device in needs.devices if _DISK.fullmatch(device)]
     before = [device for device in disks if not device.startswith(prefix)]
-    letters = string.ascii_lowercase[_FIRST + len(before) :][: len(settings.disks)]
+    letters = string.ascii_lowercase[_FIRST + len(before) :][:named_disks]
     declared = {prefix + letter for letter in letters}
     after = [one for one in disks if one.startswith(prefix) and one.rstrip(string.digits) not in declared]
-    if (count := len(before) + len(settings.disks) + len(after)) > _ROOM:
+    if (count := len(before) + named_disks + len(after)) > _ROOM:
         raise UsageError(
             f"the job and `guest.disks` need {count} disks, and a guest has room for {_ROOM}", "Name fewer."
         )
-    return StandIns(tuple(before), tuple(after))
+    return BlankDisks(tuple(before), tuple(after))

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from shlex import quote
 
-from bisectperf.config.guest import DiskSettings
 from bisectperf.guest.images import disk_files
+from bisectperf.guest.xen.settings import XenDiskSettings
 from bisectperf.system import archive
 from bisectperf.system.ssh.openssh import Remote
 
@@ -116,7 +116,7 @@ class DomainResources:
         path = f"{self.own}/{label}"
         return path, f"cp --reflink=auto --sparse=always {quote(source)} {quote(path)}"
 
-    def blank(self, disk: DiskSettings, label: str) -> tuple[str, str]:
+    def blank(self, disk: XenDiskSettings, label: str) -> tuple[str, str]:
         """The path of a disk without contents, and how it is made."""
         if disk.device:
             device = quote(str(disk.device))

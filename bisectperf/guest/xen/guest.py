@@ -12,17 +12,17 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.config.guest import DiskSettings
-from bisectperf.config.units import size_text
+from bisectperf.config_fields.units import size_text
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import disk_files, initramfs
 from bisectperf.guest.images.userland import Userland
-from bisectperf.guest.vm import blank_disks, login, setup, storage
+from bisectperf.guest.vm import blank_disks, login, setup
 from bisectperf.guest.vm.console import Console
-from bisectperf.guest.vm.storage import Disk
+from bisectperf.guest.vm.disks import Disk, devices_of
 from bisectperf.guest.xen import dom0
+from bisectperf.guest.xen.settings import XenDiskSettings, XenSettings
 from bisectperf.model import GuestSetup
 from bisectperf.requirements import Requirements, enabled
 from bisectperf.system import files, host, process
@@ -36,6 +36,7 @@ from bisectperf.system.ssh.openssh import Remote, Unreachable
 _HARDWARE = "HYPERVISOR_GUEST PARAVIRT XEN XEN_BLKDEV_FRONTEND XEN_NETDEV_FRONTEND HVC_XEN KERNEL_GZIP"
 _BY_MODE = {"pv": "XEN_PV", "pvh": "PCI ACPI XEN_PVHVM XEN_PVH"}
 _UNLOADABLE = re.compile(r"xc_dom_(parse|find_loader|probe)|elf_xen|[Ii]nvalid kernel|xc_try_\w+_decode")
+_DISK_PREFIX = "/dev/xvd"
 _XL_TIMEOUT_S = 900.0
 
 
@@ -43,16 +44,16 @@ class XenGuest:
     boots = True
     is_virtual = True
 
-    def __init__(self, context: GuestContext) -> None:
+    def __init__(self, settings: XenSettings, context: GuestContext) -> None:
         self._context = context
-        self._settings = settings = context.settings
+        self._settings = settings
         self.requirements = Requirements(
             {**setup.USER_SPACE, **enabled(f"{_HARDWARE} {_BY_MODE[settings.mode]}")}
         )
         self.on_this_host = not settings.host
         self._key = fabric_client.make_key()
-        self._userland = Userland(context)
-        self._stand_ins = blank_disks.of(settings, context.needs)
+        self._userland = Userland(settings, context)
+        self._stand_ins = blank_disks.for_job(context.needs, _DISK_PREFIX, len(settings.disks))
         self._remote = Remote(settings.host, settings.ssh_config)
         self._dom0 = dom0.Dom0(self._remote, settings.folder)
 
@@ -121,7 +122,7 @@ class XenGuest:
             with login.blame("boot", console, partial(self._check_dom0, domain, console)):
                 runner = login.log_in(console, through_dom0, Deadline(settings.boot_timeout))
                 stack.callback(runner.close)
-                devices = storage.devices(made, _device_name, self._stand_ins)
+                devices = devices_of(made, _device_name, self._stand_ins)
                 machine = setup.set_up(runner, kernel, self._context.needs, devices, settings.sysctls)
             with login.blame("benchmark", console, partial(self._check_dom0, domain, console)):
                 yield machine
@@ -168,7 +169,7 @@ class XenGuest:
     ) -> tuple[list[Disk], list[str]]:
         """In the guest's order, with the script that makes them. No writable one serves two boots."""
         settings, provide, root = self._settings, self._dom0.provide, self._userland.root
-        blank = DiskSettings(size=settings.scratch.size)
+        blank = XenDiskSettings(size=settings.scratch.size)
         made, steps = [], []
 
         def add(disk: Disk, recipe: tuple[str, str]) -> None:
@@ -219,7 +220,7 @@ class XenGuest:
 
 
 def _device_name(index: int) -> str:
-    return f"/dev/xvd{string.ascii_lowercase[index]}"
+    return _DISK_PREFIX + string.ascii_lowercase[index]
 
 
 def _refusal(result: Result, log: Path) -> Exception:
@@ -249,7 +250,7 @@ def _modules_image(kernel: Kernel, folder: Path) -> Path:
     return disk_files.image_of(kernel.modules, folder / "modules")
 
 
-def _describe(disk: DiskSettings) -> str:
+def _describe(disk: XenDiskSettings) -> str:
     if not disk.size:
         return f"dom0's {disk.device}"
     place = f"a volume in {disk.volume_group}" if disk.volume_group else "a sparse file in dom0"

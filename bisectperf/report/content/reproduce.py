@@ -15,9 +15,6 @@ from bisectperf.report.blocks import Block, Paragraph, Verbatim
 from bisectperf.report.content.compare_table import until_decided
 from bisectperf.report.redaction import Redactor
 
-# The reader's /dev/sdb is not the reporter's, and nor is the machine that answers to the name "lab".
-_CONSENTS = ("destroy", "may_destroy")
-_GUESTS_PLACE = ("host", "ssh_config", "power_cycle", "folder", "bridge", "address")
 _LEAST_RUNS, _MOST_RUNS = 5, 20
 _QUOTED_LINES_AT_MOST = 60
 
@@ -40,11 +37,17 @@ class _Dumper(yaml.SafeDumper):
         return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
-def _portable(value: Any, section: str = "") -> Any:
-    if not isinstance(value, dict):
-        return value
-    dropped = _CONSENTS + (_GUESTS_PLACE if section == "guest" else ())
-    return {key: _portable(inner, key) for key, inner in value.items() if key not in dropped}
+def _portable(data: Any) -> Any:
+    """The config and its variants, without what belongs to the reporter's site."""
+    # Only here, because `status` needs neither these nor pydantic.
+    from bisectperf.config import all_keys
+    from bisectperf.config_fields.roles import Role
+
+    model = all_keys.model()
+    portable = model.without(Role.SITE_LOCAL, data)
+    if isinstance(portable, dict) and isinstance(variants := portable.get("variants"), dict):
+        portable["variants"] = {name: model.without(Role.SITE_LOCAL, keys) for name, keys in variants.items()}
+    return portable
 
 
 def comparison(trail: Trail) -> list[str]:
@@ -54,11 +57,11 @@ def comparison(trail: Trail) -> list[str]:
         _revision(trail, side.subject.commit) or f"./{posixpath.basename(side.subject.image)}"
         for side in principal
     )
-    if trail.start.subjects:
+    if trail.start.is_comparison:
         runs = trail.invocations[-1].settings.get("compare", {}).get("runs", _LEAST_RUNS)
     else:
         runs = min(max(min(len(side.samples) for side in principal), _LEAST_RUNS), _MOST_RUNS)
-    decided = ["--until-decided"] if trail.start.subjects and until_decided(trail) else []
+    decided = ["--until-decided"] if trail.start.is_comparison and until_decided(trail) else []
     return [*kernels, "--runs", str(runs), *decided, *_direction(trail)]
 
 
@@ -75,7 +78,7 @@ def commands(trail: Trail) -> list[str]:
     """For a folder with the config and its files, and $TREE as the repository."""
     start = trail.start
     found = [f'bisectperf compare --tree "$TREE" {shlex.join(comparison(trail))}']
-    if not start.subjects:
+    if not start.is_comparison:
         goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
         ends = shlex.join([*goods, "--bad", _revision(trail, start.new), *_direction(trail)])
         found.append(f'bisectperf run --tree "$TREE" {ends}')
@@ -100,7 +103,9 @@ def blocks(trail: Trail, redactor: Redactor) -> Iterator[Block]:
     quoted = {inputs.config: text}
     quoted |= {job: redactor.text(found) for job in inputs.jobs if (found := stored_files.text(trail, job))}
     quoted = {name: text for name, text in quoted.items() if text.count("\n") <= _QUOTED_LINES_AT_MOST}
-    which = "this measures again" if trail.start.subjects else "the first compares, and the second bisects"
+    which = (
+        "this measures again" if trail.start.is_comparison else "the first compares, and the second bisects"
+    )
     yield Verbatim(tuple(commands(trail)), f"With the files below, and the repository in $TREE, {which}:")
     for name, text in quoted.items():
         yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(home)}:")

@@ -1,42 +1,28 @@
-"""The disks of one boot, in terms that do not depend on the hypervisor."""
+"""Makes the disks for one boot of a QEMU guest, and describes them."""
 
 from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.config.guest import DiskSettings, GuestSettings
-from bisectperf.config.units import size_text
+from bisectperf.config_fields.units import size_text
 from bisectperf.errors import UsageError
 from bisectperf.guest.images import disk_files
 from bisectperf.guest.qemu import host_device
-from bisectperf.guest.vm import blank_disks, setup
-from bisectperf.requirements import Requirements
+from bisectperf.guest.qemu.settings import QemuDiskSettings, QemuSettings
+from bisectperf.guest.vm.blank_disks import BlankDisks
+from bisectperf.guest.vm.disks import Disk
 from bisectperf.system import files, host
 
 _HOST_RESERVE_BYTES = 1 << 30
 
 
-@dataclass(frozen=True)
-class Disk:
-    role: Literal["root", "scratch", "spare", "named", "image", "modules"]
-    file: str
-    writes: Literal["kept", "dropped", "refused"] = "kept"  # dropped: they go to an overlay, not to the file
-    format: Literal["raw", "qcow2"] = "raw"
-    cache: str = "unsafe"
-    iops: int | None = None
-    bytes_per_s: int | None = None
-    name: str = ""
-    descriptor: int | None = None  # which the hypervisor must inherit in order to open `file`
-
-
-def inputs(settings: GuestSettings) -> dict[str, str]:
-    """Raises UsageError for a folder or a device that cannot serve."""
+def device_identities(settings: QemuSettings) -> dict[str, str]:
+    """For the fingerprint. Raises UsageError for a folder or a device that cannot be used."""
     for name, disk in settings.disks.items():
         if disk.folder and not (disk.folder.is_dir() and os.access(disk.folder, os.W_OK)):
             raise UsageError(
@@ -53,20 +39,15 @@ def _device_key(name: str) -> str:
     return f"the device of disk {name}"
 
 
-def automatic_backing(settings: GuestSettings, needs: Requirements) -> str:
+def automatic_backing(settings: QemuSettings, blanks: BlankDisks) -> str:
     """What `backing: auto` comes to: memory, if the host has room even when all such disks are full."""
-    wishes = [_scratch(settings)] * (1 + len(blank_disks.of(settings, needs).all)) + list(
-        settings.disks.values()
-    )
-    need = sum(disk.size or 0 for disk in wishes if _backing(disk, "memory") == "memory")
-    return (
-        "memory"
-        if host.memory_bytes("MemAvailable") > need + settings.memory + _HOST_RESERVE_BYTES
-        else "file"
-    )
+    disks = [_scratch(settings)] * (1 + len(blanks.all)) + list(settings.disks.values())
+    disks_bytes = sum(disk.size or 0 for disk in disks if _backing(disk, "memory") == "memory")
+    fits = host.memory_bytes("MemAvailable") > disks_bytes + settings.memory + _HOST_RESERVE_BYTES
+    return "memory" if fits else "file"
 
 
-def facts(settings: GuestSettings, automatic: str) -> dict[str, str]:
+def facts(settings: QemuSettings, automatic: str) -> dict[str, str]:
     return {
         "scratch disk": f"ext4 on virtio, {_describe(_scratch(settings), automatic)}",
         **{f"disk {name}": _describe(disk, automatic) for name, disk in settings.disks.items()},
@@ -75,62 +56,48 @@ def facts(settings: GuestSettings, automatic: str) -> dict[str, str]:
 
 def make(
     stack: contextlib.ExitStack,
-    settings: GuestSettings,
-    needs: Requirements,
+    settings: QemuSettings,
+    blanks: BlankDisks,
     automatic: str,
     *,
     kernel: Kernel,
     root: Path,
     image: Path | None,
-    seen: Mapping[str, str],
+    identities: Mapping[str, str],
 ) -> list[Disk]:
-    """Fresh disks that last as long as the stack. The first is the root. `seen` is what `inputs` gave."""
+    """Fresh disks that last as long as the stack, with the root first.
+
+    `identities` is what `device_identities` gave when the bisection was opened.
+    """
     scratch = _blank(stack, _scratch(settings), automatic)
     made = [Disk("root", str(root), "dropped"), replace(_with_ext4(scratch), role="scratch")]
-    spares = blank_disks.of(settings, needs)
-    made += [_blank(stack, _scratch(settings), automatic) for _ in spares.before]
+    made += [_blank(stack, _scratch(settings), automatic) for _ in blanks.before]
     for name, disk in settings.disks.items():
         made.append(
-            replace(_blank(stack, disk, automatic, seen.get(_device_key(name), "")), role="named", name=name)
+            replace(
+                _blank(stack, disk, automatic, identities.get(_device_key(name), "")), role="named", name=name
+            )
         )
-    made += [_blank(stack, _scratch(settings), automatic) for _ in spares.after]
+    made += [_blank(stack, _scratch(settings), automatic) for _ in blanks.after]
     if image:
         made.append(Disk("image", str(image), "dropped", "qcow2" if disk_files.is_qcow2(image) else "raw"))
     if kernel.modules.is_dir():
-        room = DiskSettings(size=disk_files.room_for(kernel.modules))
+        room = QemuDiskSettings(size=disk_files.room_for(kernel.modules))
         modules = _with_ext4(_blank(stack, room, automatic), kernel.modules)
         made.append(replace(modules, role="modules", writes="refused"))
     return made
 
 
-def devices(
-    made: Sequence[Disk], device_name: Callable[[int], str], spares: blank_disks.StandIns
-) -> setup.Devices:
-    """Where the guest finds them, given its name for the disk at each place."""
-
-    def having(role: str) -> Mapping[str, Disk]:
-        return {device_name(index): disk for index, disk in enumerate(made) if disk.role == role}
-
-    return setup.Devices(
-        root=next(iter(having("root"))),
-        scratch=next(iter(having("scratch"))),
-        stand_ins=spares.placed_on(list(having("spare"))),
-        named={disk.name: device for device, disk in having("named").items()},
-        image=next(iter(having("image")), ""),
-        modules=next(iter(having("modules")), ""),
-    )
-
-
-def _scratch(settings: GuestSettings) -> DiskSettings:
+def _scratch(settings: QemuSettings) -> QemuDiskSettings:
     scratch = settings.scratch
-    return DiskSettings(size=scratch.size, backing=scratch.backing, cache=scratch.cache)
+    return QemuDiskSettings(size=scratch.size, backing=scratch.backing, cache=scratch.cache)
 
 
-def _backing(disk: DiskSettings, automatic: str) -> str:
+def _backing(disk: QemuDiskSettings, automatic: str) -> str:
     return "file" if disk.folder else automatic if disk.backing == "auto" else disk.backing
 
 
-def _blank(stack: contextlib.ExitStack, disk: DiskSettings, automatic: str, identity: str = "") -> Disk:
+def _blank(stack: contextlib.ExitStack, disk: QemuDiskSettings, automatic: str, identity: str = "") -> Disk:
     if disk.device:
         descriptor = stack.enter_context(host_device.claim(disk.device, identity))
     else:
@@ -142,7 +109,7 @@ def _blank(stack: contextlib.ExitStack, disk: DiskSettings, automatic: str, iden
     return replace(named("", disk, disk_files.path_of(descriptor)), role="spare", descriptor=descriptor)
 
 
-def named(name: str, disk: DiskSettings, file: str) -> Disk:
+def named(name: str, disk: QemuDiskSettings, file: str) -> Disk:
     return Disk("named", file, cache=disk.cache_mode, iops=disk.iops, bytes_per_s=disk.bandwidth, name=name)
 
 
@@ -152,7 +119,7 @@ def _with_ext4(disk: Disk, contents: Path | None = None) -> Disk:
     return disk
 
 
-def _describe(disk: DiskSettings, automatic: str) -> str:
+def _describe(disk: QemuDiskSettings, automatic: str) -> str:
     if disk.size:
         place = "the host's memory" if _backing(disk, automatic) == "memory" else "the host's disk"
         words = [size_text(disk.size), f"backed by {disk.folder or place}"]

@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import Path
 
-from bisectperf.build import artifacts, elf
+from bisectperf.build import elf
 from bisectperf.build.base import BuildContext
 from bisectperf.build.cache import BuildCache
+from bisectperf.build.command import artifacts
+from bisectperf.build.command.settings import CommandBuildSettings
 from bisectperf.build.workspace import Workspace
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
@@ -16,7 +18,6 @@ from bisectperf.system import error_lines, files, process
 from bisectperf.system.capture import Result
 from bisectperf.system.git import command as git
 
-_MIN_FREE_BYTES = 16 << 20
 _REBUILT = (
     "Each commit is built again before its runs, since {}, and a later build may overwrite what is measured. "
     "Copy all that the benchmark uses into that folder, which workers on other hosts need in any case"
@@ -26,7 +27,8 @@ _REBUILT = (
 class CommandBuilder:
     """Nothing tells what else the command reads, so its results are not shared between bisections."""
 
-    def __init__(self, context: BuildContext) -> None:
+    def __init__(self, settings: CommandBuildSettings, context: BuildContext) -> None:
+        self._settings = settings
         self._context = context
         self._cache = BuildCache(context.private / "artifacts")
         self._workspace: Workspace | None = None
@@ -39,7 +41,7 @@ class CommandBuilder:
         return {}
 
     def facts(self) -> dict[str, str]:
-        return {"build": self._context.settings.command}
+        return {"build": self._settings.command}
 
     def toolchain(self) -> dict[str, str]:
         return {}
@@ -48,7 +50,7 @@ class CommandBuilder:
         return []
 
     def describe(self, commit: str) -> list[str]:
-        return [self._context.settings.command]
+        return [self._settings.command]
 
     def cached_trees(self) -> set[str]:
         return set()
@@ -64,16 +66,16 @@ class CommandBuilder:
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         context = self._context
-        key = files.digest(subject.commit, *subject.reverts, context.settings.command)[:32]
+        key = files.digest(subject.commit, *subject.reverts, self._settings.command)[:32]
         if reuse and (kernel := self._cache.find(key, subject, log)):
             return kernel
         workspace = self._open_workspace()
-        workspace.require_space(context.settings.min_free or _MIN_FREE_BYTES, "a build")
+        workspace.require_space(self._settings.min_free or self._settings.default_min_free_bytes, "a build")
         checkout, folder = workspace.checkout, workspace.draft / "artifacts"
         with workspace.building():
             context.progress.activity(subject, "checkout")
             checkout.switch(subject)
-            if not context.settings.incremental:
+            if not self._settings.incremental:
                 checkout.clean()
             stale = bool(checkout.untracked())
             context.progress.activity(subject, "build")
@@ -84,7 +86,7 @@ class CommandBuilder:
                 checkout.switch(subject)
                 result = self._run(subject, workspace, folder, log)
             if result.timed_out:
-                raise CommitError("build", f"the build took over {context.settings.timeout:.0f} s", log)
+                raise CommitError("build", f"the build took over {self._settings.timeout:.0f} s", log)
             if not result.ok:
                 raise CommitError("build", error_lines.explain(result), log)
             artifacts.detach(folder, checkout.folder)
@@ -107,7 +109,7 @@ class CommandBuilder:
 
     def _run(self, subject: Subject, workspace: Workspace, folder: Path, log: Path) -> Result:
         result = process.run(
-            ["sh", "-c", self._context.settings.command],
+            ["sh", "-c", self._settings.command],
             cwd=workspace.checkout.folder,
             env={
                 **process.user_environment(),
@@ -117,7 +119,7 @@ class CommandBuilder:
                 "BISECTPERF_ARTIFACTS": str(files.renew(folder)),
                 "BISECTPERF_CONFIG_DIR": str(self._context.folder),
             },
-            timeout_s=self._context.settings.timeout,
+            timeout_s=self._settings.timeout,
             log=log,
         )
         if not result.ok:

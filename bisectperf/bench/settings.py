@@ -1,0 +1,56 @@
+"""The keys that all kinds of benchmark share. Each kind adds its own in a subclass."""
+
+from __future__ import annotations
+
+import re
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from bisectperf.config_fields.roles import InputFile, Role
+from bisectperf.config_fields.section import BackEndSection
+from bisectperf.config_fields.units import FilePath, Many, Seconds
+from bisectperf.model import Better
+
+
+class BenchmarkSettings(BackEndSection):
+    kind: str = "fio"
+    metric: Annotated[str, Role.COUNTS_BY_CONTENT] = ""
+    better: Annotated[Better | None, Role.CHANGES_NO_RESULT] = None
+    metric_command: Annotated[str, Role.SHELL_COMMAND] = ""
+    env: dict[str, str] = Field(default_factory=dict)
+    files: Annotated[Many[FilePath], InputFile(), Role.COUNTS_BY_CONTENT] = ()
+    directory: str = ""
+    setup: Annotated[Many[str], Role.SHELL_COMMAND] = ()
+    before_run: Annotated[Many[str], Role.SHELL_COMMAND] = ()
+    teardown: Annotated[Many[str], Role.SHELL_COMMAND] = ()
+    setup_timeout: Annotated[Seconds, Role.CHANGES_NO_RESULT] = 3600
+    warmup: int = Field(default=0, ge=0)
+    timeout: Annotated[Seconds | None, Role.CHANGES_NO_RESULT] = None
+    runs_per_boot: int | None = Field(default=None, ge=1)
+    may_destroy: Annotated[Many[str], Role.CHANGES_NO_RESULT, Role.SITE_LOCAL] = ()
+
+    # Nothing is known of a user's own command: it may run what was built, and either direction may be better.
+    is_users_command: ClassVar[bool] = False
+
+    def commands_of_first_run(self) -> list[tuple[str, str]]:
+        """The user's commands from the boot to the first result, in order and each after its key."""
+        commands = self.shell_commands()
+        own_keys = [key for key in self.config_keys() if key not in BenchmarkSettings.config_keys()]
+        order = ("setup", "before_run", *own_keys, "metric_command")
+        return [(key, text) for wanted in order for key, text in commands if key == wanted]
+
+    @model_validator(mode="after")
+    def _check_file_names(self) -> Self:
+        names = [path.name for path in self.files]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise ValueError(f"two of the `files` are called {twice[0]}, and they would land in one folder")
+        return self
+
+    @field_validator("env")
+    @classmethod
+    def _check_variable_names(cls, env: dict[str, str]) -> dict[str, str]:
+        for name in env:
+            if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
+                raise ValueError(f"{name!r} cannot be a variable: use letters, digits and _")
+        return env

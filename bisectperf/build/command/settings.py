@@ -1,0 +1,22 @@
+"""The keys of `build.kind: command`."""
+
+from __future__ import annotations
+
+from typing import Annotated, Self
+
+from pydantic import model_validator
+
+from bisectperf.build.settings import BuildSettings
+from bisectperf.config_fields.roles import Role
+
+
+class CommandBuildSettings(BuildSettings):
+    command: Annotated[str, Role.SHELL_COMMAND] = ""
+
+    implied_by = "command"
+
+    @model_validator(mode="after")
+    def _check_command(self) -> Self:
+        if not self.command:
+            raise ValueError("`kind: command` needs `command`")
+        return self

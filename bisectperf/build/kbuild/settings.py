@@ -1,0 +1,97 @@
+"""The keys of `build.kind: kbuild`, and the checks that need no build."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import AfterValidator, Field, field_validator
+
+from bisectperf.build.settings import BuildSettings
+from bisectperf.config_fields.roles import InputFile, Role
+from bisectperf.config_fields.units import Bytes, Many
+from bisectperf.system import host, process
+from bisectperf.system.arch import Arch
+from bisectperf.system.diagnosis import Finding, install_commands
+
+if TYPE_CHECKING:
+    from bisectperf.system.git.repository import Repository
+
+
+def _command_line(text: str) -> str:
+    shlex.split(text)  # raises ValueError for an open quote
+    return text.strip()
+
+
+_CommandLine = Annotated[str, AfterValidator(_command_line)]
+
+
+class KbuildSettings(BuildSettings):
+    config: Annotated[str, InputFile(), Role.COUNTS_BY_CONTENT] = ""
+    fragments: Annotated[Many[str], InputFile(), Role.COUNTS_BY_CONTENT] = ()
+    options: Annotated[dict[str, str], Role.COUNTS_BY_CONTENT] = Field(default_factory=dict)
+    patches: Annotated[Many[str], InputFile(or_commit=True), Role.COUNTS_BY_CONTENT] = ()
+    cc: _CommandLine = ""
+    llvm: bool = False
+    make: dict[str, str] = Field(default_factory=dict)
+    prefix: _CommandLine = ""
+    ccache: Annotated[bool, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = True
+    cache_size: Annotated[Bytes, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = 20 << 30
+    jobs: Annotated[int | None, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = Field(
+        default=None, ge=1, le=4096
+    )
+
+    makes_kernels = True
+    default_min_free_bytes = 3 << 30
+    ample_free_bytes = 10 << 30
+    suggested = {
+        "config": ("defconfig", "a file or a make target; the default is small"),
+        "fragments": (["dm-cache"], "more options, by name or path"),
+    }
+
+    def check(self, folder: Path, arch: Arch, repository: Repository) -> None:
+        from bisectperf.build.kbuild import kconfig  # it imports this module
+
+        kconfig.check_arch(kconfig.read_layers(self, folder, forced={}), arch, repository)
+
+    def diagnose(self) -> Iterator[Finding]:
+        if self.prefix:  # the build runs elsewhere, such as in a container
+            return
+        if _lacks_header("gelf.h"):
+            text = "gelf.h is missing, and most kernel configs need it"
+            yield Finding("problem", text, install_commands(["gelf.h"]))
+        if _lacks_header("openssl/bio.h"):
+            text = "openssl/bio.h is missing, and distributions' kernel configs need it"
+            yield Finding("warning", text, install_commands(["openssl/bio.h"]))
+        if self.ccache and not host.find_program("ccache"):
+            yield Finding("warning", "without ccache, builds take longer", install_commands(["ccache"]))
+
+    @field_validator("options")
+    @classmethod
+    def _check_options(cls, options: dict[str, str]) -> dict[str, str]:
+        for name, value in options.items():
+            if not re.fullmatch(r"\w+", name) or "\n" in value:
+                raise ValueError(f"{name!r} is not a kernel option with a value on one line")
+        return options
+
+    @field_validator("make")
+    @classmethod
+    def _check_make_variables(cls, variables: dict[str, str]) -> dict[str, str]:
+        for name, value in variables.items():
+            if not re.fullmatch(r"[A-Za-z_][\w.-]*", name, re.ASCII):
+                raise ValueError(f"{name!r} cannot be a variable of make")
+            if name in ("O", "KBUILD_OUTPUT", "ARCH"):
+                raise ValueError(f"bisectperf sets {name} itself; the key `arch` chooses the architecture")
+            if name in ("CC", "LD", "HOSTCC") and not shlex.split(value):
+                raise ValueError(f"{name} is empty")
+        return variables
+
+
+def _lacks_header(header: str) -> bool:
+    if not (compiler := host.find_program("gcc") or host.find_program("clang")):
+        return False
+    source = f"#include <{header}>\n".encode()
+    return not process.run([compiler, "-E", "-xc", "-"], stdin=source, timeout_s=60).ok

@@ -1,0 +1,50 @@
+"""The config as a file may spell it: each section with the keys of all its kinds together."""
+
+from __future__ import annotations
+
+import copy
+import functools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from pydantic import create_model
+from pydantic.fields import FieldInfo
+
+from bisectperf.config import kinds
+from bisectperf.config.settings import Settings
+from bisectperf.config_fields.roles import Role
+from bisectperf.config_fields.section import Section, holds_sections_by_name, section_in
+
+
+def model() -> type[Section]:
+    """It has the keys with their types, defaults and roles, but not the checks of the settings classes."""
+    return _merged([Settings])
+
+
+def _merged(classes: Sequence[type[Section]]) -> type[Section]:
+    definitions: dict[str, Any] = {}
+    base = next(one for one in classes[0].__mro__ if all(issubclass(own, one) for own in classes))
+    if by_kind := kinds.classes_of(base):
+        classes, definitions["kind"] = list(by_kind.values()), kinds.kind_field(base)
+    fields: dict[str, list[FieldInfo]] = {}
+    for own in classes:
+        for key, field in own.config_keys().items():
+            fields.setdefault(key, []).append(field)
+    definitions |= {key: _merged_field(alike) for key, alike in fields.items() if key not in definitions}
+    return create_model(base.__name__, __base__=Section, **definitions)
+
+
+def _merged_field(fields: Sequence[FieldInfo]) -> tuple[Any, Any]:
+    """One key, as all the kinds that have it declare it. The first of them gives the default."""
+    first = copy.copy(fields[0])
+    roles = {mark for field in fields for mark in field.metadata if isinstance(mark, Role)}
+    if classes := [inner for field in fields if (inner := section_in(field.annotation))]:
+        merged: Any = _merged(classes)
+        if not holds_sections_by_name(first):
+            return merged, FieldInfo(default_factory=merged)
+        annotation: Any = dict[str, merged]
+    else:
+        annotation = functools.reduce(operator.or_, dict.fromkeys(field.annotation for field in fields))
+    first.metadata = [*first.metadata, *roles]
+    return annotation, first

@@ -1,0 +1,1 @@
+"""What sections of the config are declared with: a base class, types of values, and roles of keys."""

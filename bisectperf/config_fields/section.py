@@ -1,0 +1,70 @@
+"""The base classes of the config's sections."""
+
+from __future__ import annotations
+
+import typing
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.fields import FieldInfo
+
+from bisectperf.config_fields.roles import Role
+
+
+class Section(BaseModel):
+    # A class is compiled when it is first used, so that a command pays only for the kinds that it needs.
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
+
+    @classmethod
+    def config_keys(cls) -> dict[str, FieldInfo]:
+        """The fields that a config can set."""
+        fields = cls.model_fields
+        return {name: field for name, field in fields.items() if Role.NOT_A_KEY not in field.metadata}
+
+    @classmethod
+    def without(cls, role: Role, data: Any) -> Any:
+        """The plain data of such a section, less the keys that have the role."""
+        if not isinstance(data, dict):
+            return data
+        kept = {}
+        for key, value in data.items():
+            field = cls.model_fields.get(key)
+            if field and role in field.metadata:
+                continue
+            if not (field and (inner := section_in(field.annotation))):
+                kept[key] = value
+            elif holds_sections_by_name(field) and isinstance(value, dict):
+                kept[key] = {name: inner.without(role, keys) for name, keys in value.items()}
+            else:
+                kept[key] = inner.without(role, value)
+        return kept
+
+    def shell_commands(self) -> list[tuple[str, str]]:
+        """Each of the user's commands in this section, after its key."""
+        commands = []
+        for key, field in self.config_keys().items():
+            if Role.SHELL_COMMAND in field.metadata and (value := getattr(self, key)):
+                commands += [(key, command) for command in ([value] if isinstance(value, str) else value)]
+        return commands
+
+
+class BackEndSection(Section):
+    """A section whose key `kind` selects a back end. Each back end has a subclass with its own keys."""
+
+    kind: str
+
+    implied_by: ClassVar[str] = ""  # a key that selects this kind if the section names none
+    # The keys that `init` suggests, each with an example and a remark.
+    suggested: ClassVar[Mapping[str, tuple[Any, str]]] = {}
+
+
+def section_in(annotation: Any) -> type[Section] | None:
+    """The class of a field that holds a section, or that holds sections by name."""
+    if isinstance(annotation, type) and issubclass(annotation, Section):
+        return annotation
+    return next(filter(None, map(section_in, typing.get_args(annotation))), None)
+
+
+def holds_sections_by_name(field: FieldInfo) -> bool:
+    return typing.get_origin(field.annotation) is dict and section_in(field.annotation) is not None

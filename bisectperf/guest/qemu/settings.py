@@ -1,0 +1,82 @@
+"""The keys of `guest.kind: qemu`, and what `doctor` checks for it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from bisectperf.config_fields.roles import Role
+from bisectperf.config_fields.units import Bytes
+from bisectperf.guest.qemu import kvm_probe
+from bisectperf.guest.settings import Disks
+from bisectperf.guest.vm.settings import ScratchSettings, VmDiskSettings, VmSettings
+from bisectperf.system.arch import Arch
+from bisectperf.system.diagnosis import Finding
+
+Backing = Literal["auto", "memory", "file"]
+Cache = Literal["unsafe", "writeback", "writethrough", "none", "directsync"]
+
+_DIRECT = ("none", "directsync")  # they open the backing with O_DIRECT, which memory does not allow
+
+
+class QemuScratchSettings(ScratchSettings):
+    backing: Backing = "auto"
+    cache: Cache = "unsafe"
+
+    @model_validator(mode="after")
+    def _check_cache(self) -> Self:
+        if self.cache in _DIRECT and self.backing != "file":
+            raise ValueError(f"`cache: {self.cache}` needs `backing: file`")
+        return self
+
+
+class QemuDiskSettings(VmDiskSettings):
+    backing: Backing = "auto"
+    cache: Cache | None = None
+    iops: int | None = Field(default=None, ge=1, le=10**9)
+    bandwidth: Bytes | None = None
+
+    @property
+    def cache_mode(self) -> Cache:
+        return self.cache or ("none" if self.device else "unsafe")
+
+    @property
+    def names_backing(self) -> bool:
+        return bool(self.folder) or self.backing != "auto"
+
+    def check_backing(self) -> None:
+        super().check_backing()
+        if self.folder and self.backing == "memory":
+            raise ValueError("`folder` excludes `backing: memory`")
+        if self.cache in _DIRECT and not (self.device or self.folder or self.backing == "file"):
+            raise ValueError(f"`cache: {self.cache}` needs `backing: file`, a `folder` or a `device`")
+
+
+class QemuSettings(VmSettings):
+    clock: Literal["host", "instructions"] = "host"
+    accelerator: Literal["auto", "kvm", "tcg"] = "auto"
+    scratch: QemuScratchSettings = Field(default_factory=QemuScratchSettings)
+    disks: Disks[QemuDiskSettings] = Field(default_factory=dict)
+    qemu: Annotated[str, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = ""
+
+    has_host_noise = True
+    suggested = {"memory": ("1G", ""), "clock": ("instructions", "steady results without KVM")}
+
+    @property
+    def asks_for_emulation(self) -> bool:
+        return self.clock == "instructions" or self.accelerator == "tcg"
+
+    def program(self, arch: Arch) -> str:
+        return self.qemu or f"qemu-system-{arch.machine}"
+
+    def diagnose(self, arch: Arch) -> Iterator[Finding]:
+        if arch.name == "x86_64" and not self.asks_for_emulation:
+            yield kvm_probe.diagnose(self.program(arch), required=self.accelerator == "kvm")
+
+    @model_validator(mode="after")
+    def _check_clock(self) -> Self:
+        if self.clock == "instructions" and self.accelerator == "kvm":
+            raise ValueError("`clock: instructions` needs emulation, so it excludes `accelerator: kvm`")
+        return self

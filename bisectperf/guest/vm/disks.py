@@ -1,0 +1,39 @@
+"""The disks of one boot, in terms that do not depend on the hypervisor."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from bisectperf.guest.vm import setup
+from bisectperf.guest.vm.blank_disks import BlankDisks
+
+
+@dataclass(frozen=True)
+class Disk:
+    role: Literal["root", "scratch", "spare", "named", "image", "modules"]
+    file: str
+    writes: Literal["kept", "dropped", "refused"] = "kept"  # dropped: they go to an overlay, not to the file
+    format: Literal["raw", "qcow2"] = "raw"
+    cache: str = "unsafe"
+    iops: int | None = None
+    bytes_per_s: int | None = None
+    name: str = ""
+    descriptor: int | None = None  # which the hypervisor must inherit in order to open `file`
+
+
+def devices_of(made: Sequence[Disk], device_name: Callable[[int], str], blanks: BlankDisks) -> setup.Devices:
+    """Where the guest finds them, given its name for the disk at each place."""
+
+    def having(role: str) -> Mapping[str, Disk]:
+        return {device_name(index): disk for index, disk in enumerate(made) if disk.role == role}
+
+    return setup.Devices(
+        root=next(iter(having("root"))),
+        scratch=next(iter(having("scratch"))),
+        stand_ins=blanks.placed_on(list(having("spare"))),
+        named={disk.name: device for device, disk in having("named").items()},
+        image=next(iter(having("image")), ""),
+        modules=next(iter(having("modules")), ""),
+    )
