@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-ANY_DEVICE = "/dev/*"  # among `Requirements.devices`: it may open some whose names cannot be told beforehand
+# In `Requirements.devices`, this says that the benchmark may open devices whose names are not known yet.
+ANY_DEVICE = "/dev/*"
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,10 @@ class Requirements:
 
     def __or__(self, other: Requirements) -> Requirements:
         return Requirements(
-            {**self.kconfig, **other.kconfig},
-            tuple(dict.fromkeys(self.programs + other.programs)),
-            tuple(dict.fromkeys(self.directories + other.directories)),
-            tuple(dict.fromkeys(self.devices + other.devices)),
+            kconfig={**self.kconfig, **other.kconfig},
+            programs=tuple(dict.fromkeys(self.programs + other.programs)),
+            directories=tuple(dict.fromkeys(self.directories + other.directories)),
+            devices=tuple(dict.fromkeys(self.devices + other.devices)),
         )
 
 

@@ -1,11 +1,10 @@
-"""What every benchmark must do."""
+"""What every benchmark must do, and what it hands back."""
 
 from __future__ import annotations
 
-import difflib
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Generic, Protocol, TypeVar
 
@@ -16,9 +15,8 @@ from bisectperf.requirements import Requirements
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 
-UNNAMED = "value"  # the metric of a command that the config gives no name
-WHOLE_RUN = "whole."  # the prefix of a metric that ignores `benchmark.window`
-SEVERAL = "the output holds the reports of several runs; give one at a time"
+UNNAMED = "value"  # the name of a command's metric if the config gives it none
+SEVERAL_RUNS = "the output holds the reports of several runs; give one at a time"
 
 Series = Sequence[tuple[float, float]]  # seconds since the start of the run, and a value
 
@@ -51,7 +49,7 @@ class Benchmark(Protocol):
     requirements: Requirements
     metric: Metric  # the one that decides
     title: str
-    is_long: bool  # false if a run may be so short that reading the host's counters would double its cost
+    is_long: bool  # false if a run may be so short that reading the host's counters would double its time
     beyond_default_image: str  # what it needs that a few programs of the host cannot give; or empty
     writes: tuple[str, ...]  # paths that it overwrites and that may be devices; they may hold variables
     expected_s: float | None  # how long one run should take by its own settings; None if they do not say
@@ -63,13 +61,13 @@ class Benchmark(Protocol):
         """Raises UsageError for a mistake that would otherwise show only in the first run."""
 
     def inputs(self) -> dict[str, str]:
-        """What decides the result besides the settings, by a name that a user knows."""
+        """Its part of the fingerprint: what affects the result besides the settings, by a readable name."""
 
     def describe(self) -> str:
         """The command for one run, as far as it is known without a machine."""
 
     def prepare(self, machine: Machine) -> dict[str, str]:
-        """Once a boot. Returns the versions that the machine states."""
+        """Is called once in each boot, and returns the versions of the tools in the machine."""
 
     def command(self, machine: Machine) -> str:
         """The script for one run."""
@@ -103,36 +101,6 @@ class BenchmarkKind(Generic[_Settings]):
     def __call__(self, settings: _Settings, folder: Path) -> Benchmark:
         """`folder` is that of the config."""
         return self.create(settings, folder)
-
-
-def rate(name: str, unit: str) -> Metric:
-    return Metric(name, "higher", unit)
-
-
-def latency(name: str) -> Metric:
-    return Metric(name, "lower", "ns")
-
-
-def select_metric(settings: BenchmarkSettings, tool: str, offered: Sequence[Metric]) -> Metric:
-    """The metric that the settings ask for. `offered` are those that can decide, with the default first."""
-    by_name = {metric.name: metric for metric in offered}
-    if settings.metric_command and settings.metric not in by_name:
-        return Metric(settings.metric or UNNAMED, settings.better or "higher", from_command=True)
-    name = settings.metric or offered[0].name
-    if name not in by_name:
-        near = difflib.get_close_matches(name.lower(), by_name, 1)
-        suggestion = f"Did you mean {near[0]}? " if near else ""
-        raise UsageError(f"{tool} has no metric {name!r}", f"{suggestion}It has: {', '.join(by_name)}.")
-    return replace(by_name[name], better=settings.better or by_name[name].better)
-
-
-def selected_first(selected: Metric, metrics: Sequence[Metric]) -> list[Metric]:
-    return [selected, *(metric for metric in metrics if metric.name != selected.name)]
-
-
-def of_whole_run(metrics: Sequence[Metric]) -> list[Metric]:
-    """With `benchmark.window`, the figures of the whole run are reported too, under these names."""
-    return [replace(metric, name=WHOLE_RUN + metric.name) for metric in metrics]
 
 
 def must_agree(what: str, stated: float, implied: float, slack: float = 0.0) -> None:

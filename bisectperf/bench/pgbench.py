@@ -1,4 +1,4 @@
-"""`benchmark.kind: pgbench`."""
+"""`benchmark.kind: pgbench`: the settings, the command and the output of PostgreSQL's benchmark."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import base, uploads, variables
+from bisectperf.bench import uploads, variables
 from bisectperf.bench.base import (
-    SEVERAL,
-    WHOLE_RUN,
+    SEVERAL_RUNS,
     BadOutput,
     BenchmarkKind,
     Metric,
     Reading,
     SavedOutputReader,
 )
+from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, select_metric, selected_first
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config_fields.units import Seconds
 from bisectperf.errors import UsageError
@@ -25,13 +25,13 @@ from bisectperf.system.machine import Machine
 
 _N = r"(\d{1,20}(?:\.\d+)?)"
 _SIGN = re.compile(r"^ *pgbench(:| \()|transaction type:|transactions actually|^ *tps = ", re.MULTILINE)
-_TROUBLE = re.compile(
+_FAILURE = re.compile(
     r"^.*(Run was aborted|[Cc]lient \d+ (script \d+ )?aborted|pgbench: (error|fatal):|FATAL: "
     r"|[Cc]onnection to database .* failed).*",
     re.MULTILINE,
 )
 _PROGRESS = re.compile(rf"^progress: {_N} s, {_N} tps, lat {_N} ms", re.MULTILINE | re.ASCII)
-_METRICS = (base.rate("transactions", "transactions/s"), base.latency("latency.mean"))
+_METRICS = (rate("transactions", "transactions/s"), latency("latency.mean"))
 
 
 class PgbenchSettings(BenchmarkSettings):
@@ -42,7 +42,7 @@ class PgbenchSettings(BenchmarkSettings):
 
 class PgbenchBenchmark:
     is_long = True
-    # Not among the programs to copy from the host: it needs a server, and Debian's is a Perl wrapper.
+    # It is not copied from the host, because it needs a server, and Debian's pgbench is a Perl wrapper.
     requirements = Requirements()
     beyond_default_image = "PostgreSQL"
     writes: tuple[str, ...] = ()
@@ -50,9 +50,9 @@ class PgbenchBenchmark:
     def __init__(self, settings: PgbenchSettings, folder: Path) -> None:
         self._settings = settings
         words = _words(settings.args, settings, "benchmark.args")
-        self._init = _words(settings.prepare or "", settings, "benchmark.prepare")
+        self._init_args = _words(settings.prepare or "", settings, "benchmark.prepare")
         self.title = shlex.join(["pgbench", *words])
-        self.metric = base.select_metric(settings, "pgbench", _METRICS)
+        self.metric = select_metric(settings, "pgbench", _METRICS)
         if {"-i", "--initialize"}.intersection(words):
             raise UsageError("benchmark.args has -i", "The arguments of `pgbench -i` go into `prepare`.")
         time = re.search(r" (?:-[CdnNqrSv]*T ?|--time[= ])(\d{1,9})", self.title)
@@ -66,9 +66,9 @@ class PgbenchBenchmark:
         self._argv = ["pgbench", *words]
 
     def metrics(self) -> list[Metric]:
-        printed = [*_METRICS, base.latency("latency.stddev")]
-        reported = [*_METRICS, *base.of_whole_run(printed)] if self._settings.window else printed
-        return base.selected_first(self.metric, reported)
+        printed = [*_METRICS, latency("latency.stddev")]
+        reported = [*_METRICS, *of_whole_run(printed)] if self._settings.window else printed
+        return selected_first(self.metric, reported)
 
     def check(self) -> None:
         if self.expected_s and re.search(r" (?:-[CdnNqrSv]*t ?|--transactions[= ])\d", self.title):
@@ -83,7 +83,7 @@ class PgbenchBenchmark:
     def prepare(self, machine: Machine) -> dict[str, str]:
         version = machine.check("pgbench --version", "starting pgbench").text.strip()
         if self._settings.prepare is not None:
-            script = variables.script(["pgbench", "-i", "-q", *self._init], machine.scratch, machine.env)
+            script = variables.script(["pgbench", "-i", "-q", *self._init_args], machine.scratch, machine.env)
             machine.check(script, "pgbench -i", timeout_s=self._settings.setup_timeout)
         return {"pgbench": version}
 
@@ -94,8 +94,8 @@ class PgbenchBenchmark:
         whole = parse(result.all_text)
         if not self._settings.window:
             return Reading(whole)
-        beside = {WHOLE_RUN + name: value for name, value in whole.items()}
-        return Reading(_within(result.all_text, self._settings.window) | beside)
+        of_whole = {WHOLE_RUN + name: value for name, value in whole.items()}
+        return Reading(_within(result.all_text, self._settings.window) | of_whole)
 
     def cleanup(self, machine: Machine) -> str:
         return ""  # the next `pgbench -i` drops the tables
@@ -107,22 +107,22 @@ def _words(args: str, settings: PgbenchSettings, key: str) -> list[str]:
 
 def parse(text: str) -> dict[str, float]:
     # An aborted run still prints a rate.
-    if trouble := _TROUBLE.search(text):
-        raise BadOutput(f"pgbench failed: {trouble[0].strip()[:300]}")
+    if failure := _FAILURE.search(text):
+        raise BadOutput(f"pgbench failed: {failure[0].strip()[:300]}")
 
     def find(line: str) -> list[str]:
         found = [*re.finditer(f"^ *{line} *$", text, re.MULTILINE | re.ASCII)]
         if len(found) > 1:
-            raise BadOutput(SEVERAL)
+            raise BadOutput(SEVERAL_RUNS)
         return list(found[0].groups("")) if found else []
 
     # Before version 14 there is a second line, which includes the time to connect.
     ways = "excluding connections establishing|without initial connection time|including reconnection times"
-    rate = find(rf"tps = (\d{{1,20}}\.\d{{6}}) \((?:{ways})\).*")
+    rate_line = find(rf"tps = (\d{{1,20}}\.\d{{6}}) \((?:{ways})\).*")
     count = find(r"number of transactions actually processed: (\d{1,20})(?:/(\d{1,20}))?")
-    if not (rate and count):
+    if not (rate_line and count):
         raise BadOutput("pgbench's report is missing, cut short or garbled")
-    done, tps = int(count[0]), float(rate[0])
+    done, tps = int(count[0]), float(rate_line[0])
     lost = sum(
         int(number)
         for kind in ("failed transactions", "transactions skipped")
@@ -132,8 +132,10 @@ def parse(text: str) -> dict[str, float]:
         raise BadOutput(f"pgbench got through only {'/'.join(filter(None, count))} transactions")
     metrics = {"transactions": tps}
     for name, label in (("mean", "average"), ("stddev", "stddev")):
-        if latency := find(rf"latency {label}(?::| =) (\d{{1,20}}\.\d{{3}}) ms(?: \(including failures\))?"):
-            metrics[f"latency.{name}"] = float(latency[0]) * 1e6
+        if milliseconds := find(
+            rf"latency {label}(?::| =) (\d{{1,20}}\.\d{{3}}) ms(?: \(including failures\))?"
+        ):
+            metrics[f"latency.{name}"] = float(milliseconds[0]) * 1e6
     return metrics
 
 

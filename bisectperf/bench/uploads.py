@@ -1,4 +1,4 @@
-"""`benchmark.files`: files and folders of this host that the user's commands need."""
+"""Uploads `benchmark.files`, the files and folders of this host that the user's commands need."""
 
 from __future__ import annotations
 
@@ -16,6 +16,7 @@ _LIMIT_BYTES = 256 << 20  # they lie in a guest's memory
 
 
 def inputs(paths: Sequence[Path]) -> dict[str, str]:
+    """Their part of the fingerprint."""
     return {
         f"file {top.name}": files.digest(
             *(f"{name} {_mode(path.stat().st_mode)} {files.digest_file(path)}" for name, path in _walk([top]))

@@ -1,4 +1,4 @@
-"""Variables in job files, arguments and `directory`, where no shell expands them."""
+"""Expands variables in job files, arguments and `directory`, where no shell does it."""
 
 from __future__ import annotations
 
@@ -10,12 +10,12 @@ from bisectperf.errors import UsageError
 
 _ANY = re.compile(r"\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)", re.ASCII)
 _BRACED = re.compile(r"\$\{([^}]*)\}()")  # in a job file, $ncpus and the like are fio's own
-_OF_THE_MACHINE = re.compile(r"BISECTPERF_(COMMIT|ARTIFACTS|SCRATCH|FILES|DISK_\w+)")
+_SET_BY_GUEST = re.compile(r"BISECTPERF_(COMMIT|ARTIFACTS|SCRATCH|FILES|DISK_\w+)")
 LIMIT_BYTES = 128 << 10  # a script that sets them all is one argument, and Linux takes no longer one
 
 
 def expand(text: str, known: Mapping[str, str]) -> str:
-    """Any other name stays as it is."""
+    """A variable that is not known stays as it is."""
     return _ANY.sub(lambda match: known.get(match[1] or match[2], match[0]), text)
 
 
@@ -24,7 +24,7 @@ def names_in(text: str) -> list[str]:
 
 
 def layered(env: Mapping[str, str], below: Mapping[str, str]) -> dict[str, str]:
-    """A value may use the variables that come before it."""
+    """`below` with `env` added. A value may use the variables that come before it."""
     known, size = dict(below), 0
     for name, value in env.items():
         size += len(name) + _expanded_size(value, known)
@@ -44,8 +44,8 @@ def _expanded_size(text: str, known: Mapping[str, str]) -> int:
 
 
 def before_boot(text: str, env: Mapping[str, str], place: str, *, braced_only: bool = False) -> str:
-    """With `benchmark.env` filled in. The machine's own variables remain, as ${NAME}."""
-    later = [name for name in names_in(" ".join([text, *env.values()])) if _OF_THE_MACHINE.fullmatch(name)]
+    """Fills in `benchmark.env`. The machine's own variables remain, as ${NAME}."""
+    later = [name for name in names_in(" ".join([text, *env.values()])) if _SET_BY_GUEST.fullmatch(name)]
     known = layered(env, {name: f"${{{name}}}" for name in later})
     if _expanded_size(text, known) > len(text) + LIMIT_BYTES:
         raise UsageError(
@@ -66,8 +66,8 @@ def before_boot(text: str, env: Mapping[str, str], place: str, *, braced_only: b
 
 
 def on_machine(text: str, env: Mapping[str, str]) -> str:
-    """Fill in what `before_boot` has left."""
-    own = [name for name in names_in(text) if _OF_THE_MACHINE.fullmatch(name)]
+    """Fills in what `before_boot` has left."""
+    own = [name for name in names_in(text) if _SET_BY_GUEST.fullmatch(name)]
     if unset := [name for name in own if name not in env]:
         raise UsageError(f"the variable {unset[0]} is not set", "Is there such a disk under `guest.disks`?")
     return expand(text, {name: env[name] for name in own})

@@ -31,19 +31,19 @@ class BuildContext:
 
 class Builder(Protocol):
     def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
-        """Settle what holds for the whole range. Raises UsageError if an end plainly cannot be built.
+        """Settles what holds for the whole range. Raises UsageError if an end plainly cannot be built.
 
         With `trace`, the kernels of the ends come with the list of the files that went into them.
         """
 
     def inputs(self) -> dict[str, str]:
-        """What decides the result besides the commit and the settings, by a name that a user knows."""
+        """Its part of the fingerprint: what affects the result besides the commit and the settings."""
 
     def facts(self) -> dict[str, str]:
-        """For reports."""
+        """What reports say about the build."""
 
     def toolchain(self) -> dict[str, str]:
-        """The part of the inputs that belongs to this machine."""
+        """The part of the fingerprint that depends on this machine."""
 
     def borrowed(self, commit: str) -> list[str]:
         """Other commits whose changes a build of this one may take."""
@@ -61,7 +61,7 @@ class Builder(Protocol):
         """Whether its folder holds all of it. If not, the next build of anything overwrites the rest."""
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
-        """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is passed by."""
+        """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is not consulted."""
 
     def close(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Finished builds. An entry is whole or absent, so a failed build can never be booted."""
+"""The cache of finished builds. An entry is whole or absent, so a failed build can never be booted."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from bisectperf.model import Subject
 from bisectperf.system import files, lock
 
 _RECORD = "kernel.json"
+_SETUP_HASH = "recipe"  # its key in that file
 
 
 class BuildCache:
@@ -44,10 +45,10 @@ class BuildCache:
                     return Kernel(
                         subject,
                         entry / "artifacts",
-                        stored["hash"],
-                        stored["release"],
-                        stored["build_id"],
-                        tuple(stored["warnings"]),
+                        hash=stored["hash"],
+                        release=stored["release"],
+                        build_id=stored["build_id"],
+                        warnings=tuple(stored["warnings"]),
                         cached=True,
                         repairs=tuple(stored.get("repairs", ())),
                     )
@@ -55,8 +56,8 @@ class BuildCache:
         _discard(entry)  # it is damaged
         return None
 
-    def store(self, key: str, kernel: Kernel, log: Path, **labels: str) -> Kernel:
-        """Take over a draft whose `artifacts/` is the kernel's folder."""
+    def store(self, key: str, kernel: Kernel, log: Path, *, setup_hash: str = "", tree: str = "") -> Kernel:
+        """Takes over a draft whose `artifacts/` is the kernel's folder. The keywords are for `trees`."""
         draft, entry = kernel.folder.parent, self._folder / key
         stored = {
             "hash": kernel.hash,
@@ -65,7 +66,8 @@ class BuildCache:
             "warnings": kernel.warnings,
             "repairs": kernel.repairs,
             "contents": files.digest_folder(kernel.folder),
-            **labels,
+            _SETUP_HASH: setup_hash,
+            "tree": tree,
         }
         (draft / _RECORD).write_text(json.dumps(stored))
         shutil.copyfile(log, draft / "build.log")
@@ -76,12 +78,12 @@ class BuildCache:
         # If the entry was there already, that one stands: others may have samples of it.
         return replace(self.find(key, kernel.subject, log) or kernel, cached=False)
 
-    def trees(self, recipe: str) -> set[str]:
-        """The trees that were stored with this recipe as their label."""
+    def trees(self, setup_hash: str) -> set[str]:
+        """The git trees that were built with this config, toolchain and set of patches."""
         found = set()
         for path in self._folder.glob(f"*/{_RECORD}"):
             with contextlib.suppress(OSError, ValueError, KeyError):
-                if (stored := json.loads(path.read_text()))["recipe"] == recipe:
+                if (stored := json.loads(path.read_text()))[_SETUP_HASH] == setup_hash:
                     found.add(stored["tree"])
         return found
 
@@ -95,7 +97,8 @@ class BuildCache:
         surplus, total = [], 0
         for _, entry, size in sorted(entries, reverse=True):
             total += size
-            surplus += [entry] if total > limit_bytes else []
+            if total > limit_bytes:
+                surplus.append(entry)
         return surplus
 
     def trim(self, limit_bytes: int) -> None:

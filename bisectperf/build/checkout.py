@@ -16,16 +16,16 @@ from bisectperf.system import error_lines, files
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
 
-_NEEDED = ("HEAD", "config", "refs", "objects/info/alternates")
+_GIT_FILES = ("HEAD", "config", "refs", "objects/info/alternates")
 
 
 class Checkout:
     """`git worktree add` would write to the user's repository, so this is a repository of its own."""
 
-    def __init__(self, folder: Path, repository: Repository, spared: str = "") -> None:
-        """`spared` is a folder in it that cleaning leaves alone."""
+    def __init__(self, folder: Path, repository: Repository, kept_folder: str = "") -> None:
+        """`kept_folder` is a folder in it that cleaning leaves alone."""
         self.folder = folder
-        self._spared = spared
+        self._kept_folder = kept_folder
         self.git = PrivateGit(folder)
         self._repository = repository
         self._ready = False
@@ -33,7 +33,7 @@ class Checkout:
     @staticmethod
     @contextlib.contextmanager
     def temporary(repository: Repository) -> Iterator[Checkout]:
-        """Without files, to try patches in."""
+        """A repository without checked-out files, in which patches can be tried."""
         with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
             checkout = Checkout(Path(folder), repository)
             checkout.set_up()
@@ -46,9 +46,9 @@ class Checkout:
             self._check_out(subject.commit)
         except HostError:
             # It may be damaged, or its last commit pruned from the user's side. Our own objects stay.
-            own = self.git.git_dir
-            for path in (*self.folder.glob("*"), *own.glob("*")):
-                if path not in (own, own / "objects"):
+            git_dir = self.git.git_dir
+            for path in (*self.folder.glob("*"), *git_dir.glob("*")):
+                if path not in (git_dir, git_dir / "objects"):
                     files.remove(path)
             self._initialise()
             self._check_out(subject.commit)
@@ -58,7 +58,7 @@ class Checkout:
     def untracked(self) -> list[Path]:
         self.set_up()
         names = self.git.output("ls-files", "-z", "--others", "--directory").split("\0")
-        return [self.folder / name for name in names if name.rstrip("/") not in ("", self._spared)]
+        return [self.folder / name for name in names if name.rstrip("/") not in ("", self._kept_folder)]
 
     def clean(self) -> None:
         """`git clean` would stop at a read-only folder, and would empty one that is mounted."""
@@ -77,39 +77,40 @@ class Checkout:
                 f"If {self._repository.path} is a partial clone, use a full one: nothing is fetched into it.",
             )
 
-    def _is_whole(self) -> bool:
+    def _is_intact(self) -> bool:
         """Without the index, files of an earlier commit would stay and be built."""
-        own = self.git.git_dir
-        if self.git.is_redirected or not all((own / name).exists() for name in _NEEDED):
+        git_dir = self.git.git_dir
+        if self.git.is_redirected or not all((git_dir / name).exists() for name in _GIT_FILES):
             return False
-        return (own / "index").exists() or all(path == own for path in self.folder.iterdir())
+        return (git_dir / "index").exists() or all(path == git_dir for path in self.folder.iterdir())
 
     def set_up(self) -> None:
         """A cleaner of caches, or the build itself, may have removed any part of it since the last call."""
-        if not self._is_whole():
+        if not self._is_intact():
             files.renew(self.folder)
         elif self._ready:
             return
         self._initialise()
 
     def _initialise(self) -> None:
-        own = self.git.git_dir
-        for lock in own.glob("*.lock"):  # of a git that was killed; nobody else uses this folder
+        git_dir = self.git.git_dir
+        for lock in git_dir.glob("*.lock"):  # of a git that was killed; nobody else uses this folder
             lock.unlink()
         init = ("init", "--quiet", "--template=", f"--object-format={self._repository.object_format}")
         if not self.git.run(*init).ok:
             files.renew(self.folder)
             self.git.output(*init)
         self.git.output("config", "gc.auto", "0")
-        (own / "objects/info/alternates").write_bytes(bytes(self._repository.git_path("objects")) + b"\n")
-        files.remove(own / "shallow")
+        (git_dir / "objects/info/alternates").write_bytes(bytes(self._repository.git_path("objects")) + b"\n")
+        files.remove(git_dir / "shallow")
         if self._repository.shallow:
-            shutil.copyfile(self._repository.git_path("shallow"), own / "shallow")
+            shutil.copyfile(self._repository.git_path("shallow"), git_dir / "shallow")
         self._ready = True
 
     def _revert(self, commit: str) -> None:
         is_merge = len(self._repository.describe([commit])[0].parents) > 1
-        result = self.git.run("revert", "--no-commit", *(["--mainline=1"] if is_merge else []), commit)
+        options = ["--mainline=1"] if is_merge else []
+        result = self.git.run("revert", "--no-commit", *options, commit)
         self.git.run("revert", "--quit")
         if not result.ok:
             error_lines.raise_if_hosts_fault(result, "git revert")

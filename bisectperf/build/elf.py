@@ -1,4 +1,4 @@
-"""The little that is read from, and changed in, linked kernels and modules."""
+"""Reads a kernel's build id, and changes the relocations of modules."""
 
 from __future__ import annotations
 

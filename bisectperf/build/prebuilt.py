@@ -51,7 +51,9 @@ def adopt(subject: Subject, parent: Path) -> Kernel:
         if modules:
             _copy_modules(modules, release, draft)
         files.publish(draft.folder, folder)
-    return Kernel(subject, folder, identity, release, warnings=warnings, cached=True, banner=banner)
+    return Kernel(
+        subject, folder, hash=identity, release=release, warnings=warnings, cached=True, banner=banner
+    )
 
 
 def _find_modules(image: Path, release: str) -> Path | None:

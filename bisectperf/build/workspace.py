@@ -1,4 +1,4 @@
-"""A checkout with its object files, kept from build to build and mended after a crash."""
+"""A checkout with its object files, kept from build to build and fixed after a crash."""
 
 from __future__ import annotations
 
@@ -25,9 +25,9 @@ class Workspace:
         for slot in itertools.count():
             self.folder = parent / f"{name}-{slot}"
             with contextlib.suppress(lock.Busy):
-                dead = self._stack.enter_context(lock.hold(self.folder.with_suffix(".lock")))
+                last_holder = self._stack.enter_context(lock.hold(self.folder.with_suffix(".lock")))
                 break
-        if dead and dead.rebooted:
+        if last_holder and last_holder.rebooted:
             files.remove(self.folder)  # after a power cut, any file may be empty yet look up to date
         self.checkout = Checkout(self.folder / "source", repository, self.OBJECTS)
         self.objects = self.checkout.folder / self.OBJECTS
@@ -40,7 +40,7 @@ class Workspace:
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:
-        """Brackets a build. What an unfinished one wrote is not trusted by the next."""
+        """Each build runs inside this. It first removes what an unfinished build has written."""
         self.folder.mkdir(parents=True, exist_ok=True)
         if self._marker.exists():
             self._discard_since(self._marker.stat().st_mtime_ns)

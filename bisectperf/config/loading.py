@@ -1,4 +1,4 @@
-"""The config file and the flags, merged and validated."""
+"""Merges the config file, its variants and the flags, and explains what is wrong with them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""YAML as nested text with line numbers.
+"""Reads YAML as nested text with line numbers.
 
 Scalars stay text until a setting's type says what they are. PyYAML's own guesses turn 6.10 into 6.1,
 0123456 into 42798 and `off` into false, and it keeps the last of two equal keys.
@@ -56,7 +56,7 @@ def parse(text: str, name: str) -> Document:
 
 
 def _check_limits(text: str, name: str) -> None:
-    """Before any tree is built, since PyYAML builds it by recursion."""
+    """This runs before any tree is built, since PyYAML builds it by recursion."""
     depth = 0
     for count, event in enumerate(yaml.parse(text, Loader=yaml.SafeLoader)):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)

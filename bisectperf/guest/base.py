@@ -29,8 +29,8 @@ class GuestContext:
     arch: Arch = X86_64
 
     @property
-    def notes(self) -> Path:
-        """Of what is to be removed on other machines. Unlike `private`, it outlasts a restart."""
+    def cleanup_folder(self) -> Path:
+        """It lists what is still to be removed on other machines. Unlike `private`, it outlasts a restart."""
         return self.private.with_name(LEFTOVERS)
 
 
@@ -41,16 +41,16 @@ class Guest(Protocol):
     on_this_host: bool  # whether a build here would disturb it
 
     def inputs(self) -> dict[str, str]:
-        """What decides the result besides the settings. Raises UsageError if a program is missing."""
+        """Its part of the fingerprint besides the settings. Raises UsageError if a program is missing."""
 
     def describe(self) -> list[str]:
-        """How it would be started."""
+        """The commands that would start it, for a dry run."""
 
     def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
-        """Settle what only a try can tell. Called once a bisection; logs go into the folder."""
+        """Decides what only a try can tell. It is called once in a bisection, and logs into the folder."""
 
-    def boot(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> AbstractContextManager[Machine]:
-        """Start from fresh disks, prove which kernel answers, and leave nothing running afterwards.
+    def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> AbstractContextManager[Machine]:
+        """Starts from fresh disks, proves which kernel answers, and leaves nothing running afterwards.
 
         A crash, during the boot or in the block, comes out as CommitError.
         """

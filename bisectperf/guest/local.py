@@ -46,12 +46,18 @@ class LocalGuest:
         return GuestSetup({}, {"guest": "none: the benchmark ran on the host"})
 
     @contextlib.contextmanager
-    def boot(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> Iterator[Machine]:
+    def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
         area = self._context.private / "local"
         scratch, own_files = files.renew(area / "scratch"), files.renew(area / "files")
         env = variables(str(kernel.folder), str(scratch), {})
         try:
-            yield Machine(LocalRunner(), str(scratch), str(own_files), str(self._context.folder), env)
+            yield Machine(
+                LocalRunner(),
+                scratch=str(scratch),
+                files=str(own_files),
+                home=str(self._context.folder),
+                env=env,
+            )
         finally:
             files.remove(area)
 

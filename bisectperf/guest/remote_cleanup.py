@@ -1,4 +1,4 @@
-"""What is about to be made on another machine is noted first, so that a later run can remove it."""
+"""Records what is about to be made on another machine, so that a later invocation can remove it."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from bisectperf.errors import HostError
 from bisectperf.system import error_lines, files, process
 from bisectperf.system.ssh.openssh import Remote, Unreachable
 
-PATIENCE_S = 120.0
-_OURS_S = 3600.0  # after that, somebody else may be using the machine, so its power is left alone
+CONNECT_TIMEOUT_S = 120.0
+_MAY_CYCLE_POWER_S = 3600.0  # after that, somebody else may be using the machine, so its power is left alone
 _POWER_TIMEOUT_S = 600.0
 
 
@@ -28,19 +28,19 @@ class PendingCleanup:
     ssh_config: str = ""
     power_cycle: str = ""
     folder: str = "."  # where that command starts
-    boot_timeout_s: float = PATIENCE_S
+    boot_timeout_s: float = CONNECT_TIMEOUT_S
 
-    def note(self, notes: Path) -> None:
-        notes.mkdir(exist_ok=True)
-        (draft := notes / f"{self.name}.draft").write_bytes(msgspec.json.encode(self))
-        files.publish(draft, notes / f"{self.name}.json")
+    def note(self, cleanup_folder: Path) -> None:
+        cleanup_folder.mkdir(exist_ok=True)
+        (draft := cleanup_folder / f"{self.name}.draft").write_bytes(msgspec.json.encode(self))
+        files.publish(draft, cleanup_folder / f"{self.name}.json")
 
-    def is_noted(self, notes: Path) -> bool:
-        return (notes / f"{self.name}.json").exists()
+    def is_saved(self, cleanup_folder: Path) -> bool:
+        return (cleanup_folder / f"{self.name}.json").exists()
 
-    def run(self, remote: Remote, notes: Path) -> None:
+    def run(self, remote: Remote, cleanup_folder: Path) -> None:
         remote.check(self.script, f"removing {self.name}")
-        (notes / f"{self.name}.json").unlink(missing_ok=True)
+        (cleanup_folder / f"{self.name}.json").unlink(missing_ok=True)
 
     def cycle_power(self) -> None:
         result = process.run(
@@ -53,16 +53,16 @@ class PendingCleanup:
             raise HostError(f"guest.power_cycle failed: {error_lines.explain(result)}")
 
 
-def clear(notes: Path) -> list[str]:
-    """Run the cleanups that are left, and return their names."""
+def clear(cleanup_folder: Path) -> list[str]:
+    """Runs the cleanups that are left, and returns their names."""
     names = []
-    for path in sorted(notes.glob("*.json")):
+    for path in sorted(cleanup_folder.glob("*.json")):
         cleanup = msgspec.json.decode(path.read_bytes(), type=PendingCleanup)
         config = Path(cleanup.ssh_config) if cleanup.ssh_config else None
         with contextlib.closing(Remote(cleanup.host, config)) as remote:
             try:
-                _reach(remote, cleanup, time.time() - path.stat().st_mtime)
-                cleanup.run(remote, notes)
+                _connect(remote, cleanup, time.time() - path.stat().st_mtime)
+                cleanup.run(remote, cleanup_folder)
             except HostError as error:
                 hint = f"{error.hint} If {cleanup.name} is gone from there for good, delete {path}."
                 raise HostError(f"cannot clear up after an earlier run: {error}", hint.strip()) from error
@@ -70,11 +70,11 @@ def clear(notes: Path) -> list[str]:
     return names
 
 
-def _reach(remote: Remote, cleanup: PendingCleanup, age_s: float) -> None:
+def _connect(remote: Remote, cleanup: PendingCleanup, age_s: float) -> None:
     try:
         remote.connect(cleanup.boot_timeout_s)
     except Unreachable:
-        if not cleanup.power_cycle or age_s > _OURS_S:
+        if not cleanup.power_cycle or age_s > _MAY_CYCLE_POWER_S:
             raise
         cleanup.cycle_power()
         remote.connect(cleanup.boot_timeout_s)

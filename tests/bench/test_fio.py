@@ -10,7 +10,7 @@ from bisectperf.bench import BadOutput, saved_output
 from bisectperf.bench.base import Metric
 from bisectperf.bench.fio import time_logs
 from bisectperf.bench.fio.job_file import read_job
-from bisectperf.bench.fio.totals import Flow
+from bisectperf.bench.fio.totals import IoStats
 from bisectperf.errors import CommitError, UsageError
 
 IDLE = "ioengine=null\nsize=1g\ntime_based\ndisk_util=0\n"
@@ -144,11 +144,11 @@ def test_a_run_that_is_shorter_than_the_window_is_no_sample(bench):
 )
 def test_a_gap_in_the_log(bench, times_s, total, expected):
     job = read_job(bench.write("job", "log_avg_msec=2000"))
-    logs = time_logs.Logs(job, Metric("iops", "higher"), 10)
+    logs = time_logs.TimeLogs(job, Metric("iops", "higher"), 10)
     rows = "".join(f"{time * 2000 - back}, 100, 0, 0, 0\n" for time in times_s for back in (1000, 0))
     listing = f"==> 0_iops.1.log <==\n{rows}\n==> 0_bw.1.log <==\n{rows}"
-    _, (flow,) = logs.read(listing, [Flow(0, "read", total / 10, 1, 20)])
-    assert flow.iops == pytest.approx(expected)
+    _, (stat,) = logs.read(listing, [IoStats(0, "read", iops=total / 10, bw=1, runtime_s=20)])
+    assert stat.iops == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(

@@ -117,10 +117,10 @@ def test_a_make_target_is_made_anew_for_each_commit(tmp_path):
 
 
 def test_an_option_that_only_the_shipped_config_switches_off_is_no_loss():
-    recipe = kconfig.ConfigLayers(
+    layers = kconfig.ConfigLayers(
         "default", "", {}, {"MICROCODE": "n", "PM": "n", "SMP": "y"}, {"PM": "n"}, {}
     )
-    losses = recipe.losses({"MICROCODE": "y", "PM": "y"}, lambda: {"MICROCODE", "PM", "SMP"})
+    losses = layers.lost_options({"MICROCODE": "y", "PM": "y"}, lambda: {"MICROCODE", "PM", "SMP"})
     assert [loss.split()[0] for loss in losses] == ["CONFIG_PM=n", "CONFIG_SMP=y"]
 
 

@@ -16,6 +16,7 @@ import yaml
 
 from bisectperf import api, config, report
 from bisectperf.bench import BENCHMARKS, base, saved_output, uploads
+from bisectperf.bench.metrics import select_metric
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.cli import doctor_checks
 from bisectperf.config.schema import json_schema
@@ -55,7 +56,7 @@ class Stopwatch:
     def __init__(self, settings, folder):
         self._settings = settings
         # Nothing in this name tells that less is better.
-        self.metric = base.select_metric(settings, "stopwatch", [base.Metric("lap", "lower", "ticks")])
+        self.metric = select_metric(settings, "stopwatch", [base.Metric("lap", "lower", "ticks")])
 
     def metrics(self):
         return [self.metric]

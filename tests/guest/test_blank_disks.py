@@ -11,7 +11,7 @@ from bisectperf.bench import BENCHMARKS
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.guest.qemu import disks as qemu_disks
-from bisectperf.guest.vm import blank_disks, setup
+from bisectperf.guest.vm import after_boot, blank_disks
 from bisectperf.guest.vm.disks import devices_of
 from bisectperf.model import Subject
 
@@ -38,7 +38,7 @@ def reached(folder, job, kind="qemu", disks=(), **benchmark):
     for number, disk in enumerate(made):
         (folder / names[number][1:]).write_text(f"{disk.name or disk.role} {number}")
     (folder / f"{devices.image[1:]}1").write_text("image partition")
-    script = setup.redirection(needs, devices).replace("/dev", f"{folder}/dev")
+    script = after_boot.redirect_devices_script(needs, devices).replace("/dev", f"{folder}/dev")
     subprocess.run(["busybox", "sh", "-c", script], cwd=folder, check=True)
     return {path.name: path.read_text() for path in (folder / "dev").iterdir() if path.is_file()}
 
@@ -66,11 +66,11 @@ def reached(folder, job, kind="qemu", disks=(), **benchmark):
 def test_each_name_gets_a_blank_disk_of_its_own(tmp_path, kind, job, names):
     found = reached(tmp_path, job.replace("@", PREFIXES[kind]), kind)
     disks = [found[name] for name in names.replace("@", PREFIXES[kind]).split()]
-    assert all(disk.startswith("spare") for disk in disks) and len(set(disks)) == len(disks)
+    assert all(disk.startswith("blank") for disk in disks) and len(set(disks)) == len(disks)
 
 
 def test_a_name_below_the_benchmarks_directory(tmp_path):
-    assert reached(tmp_path, "filename=vda", directory="/dev")["vda"].startswith("spare")
+    assert reached(tmp_path, "filename=vda", directory="/dev")["vda"].startswith("blank")
 
 
 @pytest.mark.parametrize(
@@ -84,8 +84,8 @@ def test_where_the_names_are_unknown_the_guests_own_disks_have_none(tmp_path, jo
     ("job", "expected"),
     [
         ("filename=/dev/vdc:/dev/vdd1", {"vdc": "fast 2", "vdd": "slow 3", "vdd1": None}),
-        ("filename=/dev/vda:/dev/vdc", {"vda": "spare 4", "vdc": "fast 2"}),
-        ("filename=/dev/nvme0n1:/dev/vdd", {"nvme0n1": "spare 2", "vdd": "fast 3"}),
+        ("filename=/dev/vda:/dev/vdc", {"vda": "blank 4", "vdc": "fast 2"}),
+        ("filename=/dev/nvme0n1:/dev/vdd", {"nvme0n1": "blank 2", "vdd": "fast 3"}),
     ],
 )
 def test_the_name_of_a_declared_disk_means_that_disk(tmp_path, job, expected):

@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from bisectperf.guest.vm import setup
+from bisectperf.guest.vm import after_boot
 from tests.lab.host import Host
 from tests.support.kernels import SLOW, at_boot, kept_folder, marker, plant
 
@@ -39,7 +39,11 @@ def history(linux):
 @pytest.fixture(scope="session")
 def configure(linux):
     def write(folder, **guest):
-        options = {**setup.USER_SPACE, **dict.fromkeys(OPTIONS.split(), "y"), "LOCALVERSION": "-bisectperf"}
+        options = {
+            **after_boot.USER_SPACE,
+            **dict.fromkeys(OPTIONS.split(), "y"),
+            "LOCALVERSION": "-bisectperf",
+        }
         settings = {
             "tree": str(linux),
             "build": {"fragments": ["tiny", "xen", "dm-cache"], "options": options},

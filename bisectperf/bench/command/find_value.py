@@ -174,12 +174,12 @@ class Pattern:
                 ):
                     continue  # (\d+)k would otherwise take every plain number
                 # Any line may mention a time, and -1 often stands for an error.
-                alike = (
+                is_alike = (
                     _shape(line) == _shape(last[1])
                     if last
                     else labelled or found.parts[0].unit.kind != "time"
                 )
-                if found.negative or not alike:
+                if found.negative or not is_alike:
                     raise UsageError(
                         f"benchmark.pattern {self._source!r} misses {line.strip()[:100]!r} only because of "
                         f"how {found.text!r} is written"

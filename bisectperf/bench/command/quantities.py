@@ -76,7 +76,7 @@ class Quantity:
 
     @property
     def well_formed(self) -> bool:
-        """Not so 5.10.3 or 12.5,13.5."""
+        """Whether it is one number, which 5.10.3 and 12.5,13.5 are not."""
         return all(
             _WITH_POINT.fullmatch(one.digits) or _WITH_COMMA.fullmatch(one.digits) for one in self.parts
         )
@@ -101,8 +101,8 @@ class Quantity:
         if len(self.parts) > 1:  # no part of a time reaches the thousands
             point = "," not in digits
         elif point and _WITH_COMMA.fullmatch(digits) and (sign := re.search("[.,]", digits)):
-            doubt = _SHOWS_COMMA.search(output) if sign[0] == "." else not _SHOWS_POINT.search(output)
-            if doubt:
+            is_ambiguous = _SHOWS_COMMA.search(output) if sign[0] == "." else not _SHOWS_POINT.search(output)
+            if is_ambiguous:
                 raise UsageError(
                     f"the benchmark's result, {digits!r}, is ambiguous: "
                     f"it may be {digits.replace(sign[0], '')} or {digits.replace(',', '.')}",

@@ -1,4 +1,4 @@
-"""`benchmark.kind: fio`."""
+"""`benchmark.kind: fio`: runs a job file, and reads fio's report and logs."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import posixpath
 import re
 import shlex
 
-from bisectperf.bench import base, uploads, variables
-from bisectperf.bench.base import WHOLE_RUN, BadOutput, Metric, Reading
+from bisectperf.bench import uploads, variables
+from bisectperf.bench.base import BadOutput, Metric, Reading
 from bisectperf.bench.fio import checks, job_file, json_output, time_logs, totals
 from bisectperf.bench.fio.settings import FioSettings
+from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, select_metric, selected_first
 from bisectperf.errors import CommitError
 from bisectperf.requirements import ANY_DEVICE
 from bisectperf.system import files
@@ -38,14 +39,14 @@ class FioBenchmark:
         tool = "this fio job"
         if "sync." in settings.metric and not any(section.syncs for section in self._job.sections):
             tool += ", which does not write with fsync=, fdatasync= or sync_file_range=,"
-        self.metric = base.select_metric(settings, tool, _metrics_of(self._job, bool(settings.window)))
-        self._logs = time_logs.Logs(self._job, self.metric, settings.window)
+        self.metric = select_metric(settings, tool, _metrics_of(self._job, bool(settings.window)))
+        self._logs = time_logs.TimeLogs(self._job, self.metric, settings.window)
 
     def metrics(self) -> list[Metric]:
         reported = _metrics_of(self._job, windowed=False)
         if self._settings.window:
-            reported = [*_metrics_of(self._job, windowed=True), *base.of_whole_run(reported)]
-        return base.selected_first(self.metric, reported)
+            reported = [*_metrics_of(self._job, windowed=True), *of_whole_run(reported)]
+        return selected_first(self.metric, reported)
 
     def check(self) -> None:
         settings = self._settings
@@ -72,7 +73,7 @@ class FioBenchmark:
             f"cd {shlex.quote(machine.scratch)}",
             f"mkdir -p -- {shlex.join([f'{machine.files}/logs', *folders])}",
             "fio --version",
-            # fio would make a plain file of that name, and measure the wrong thing without a word.
+            # fio would make a plain file of that name, and silently measure the wrong thing.
             *(
                 f"([ -e {path} ] || echo {path})"
                 for path in map(shlex.quote, filter(job_file.is_device, named))
@@ -90,21 +91,21 @@ class FioBenchmark:
         return f"{place} && exec {_COMMAND} {job}"
 
     def read(self, machine: Machine, result: Result) -> Reading:
-        flows, groups = json_output.read(result.all_text)
-        whole = totals.metrics(flows, groups)
+        stats, groups = json_output.read(result.all_text)
+        whole = totals.metrics(stats, groups)
         # With /dev/null, tail prints the names even if there is just one log.
         script = f"cd {shlex.quote(machine.files)}/logs && {{ tail -n +1 /dev/null *.log; rm -f *.log; }}"
         listing = machine.check(script, "fetching fio's logs").text
         try:
-            series, windowed = self._logs.read(listing, flows)
+            series, windowed = self._logs.read(listing, stats)
         except BadOutput:
             if self._settings.window:
                 raise
             return Reading(whole)  # the logs were only for a plot
         if not self._settings.window:
             return Reading(whole, series)
-        beside = {WHOLE_RUN + name: value for name, value in whole.items()}
-        return Reading(totals.metrics(windowed, groups) | beside, series)
+        of_whole = {WHOLE_RUN + name: value for name, value in whole.items()}
+        return Reading(totals.metrics(windowed, groups) | of_whole, series)
 
     def cleanup(self, machine: Machine) -> str:
         return ""
@@ -115,7 +116,7 @@ def _is_plain_device(path: str) -> bool:
     return posixpath.dirname(path) == "/dev" and path != ANY_DEVICE
 
 
-def _metrics_of(job: job_file.Job, windowed: bool) -> list[Metric]:
+def _metrics_of(job: job_file.JobFile, windowed: bool) -> list[Metric]:
     """All that the job can report, with the default metric first."""
     metrics = _rates("")
     for section in job.sections:
@@ -131,11 +132,11 @@ def _metrics_of(job: job_file.Job, windowed: bool) -> list[Metric]:
         metrics += _rates(group)
         for direction in ("mixed",) if mixed else section.directions:
             metrics += _rates(f"{group}{direction}.")
-            metrics += [base.latency(f"{group}{direction}.{name}") for name in latencies]
+            metrics += [latency(f"{group}{direction}.{name}") for name in latencies]
         if section.syncs and not mixed:
-            metrics += [base.latency(f"{group}sync.lat.{name}") for name in ("mean", *percentiles)]
+            metrics += [latency(f"{group}sync.lat.{name}") for name in ("mean", *percentiles)]
     return list(dict.fromkeys(metrics))
 
 
 def _rates(prefix: str) -> list[Metric]:
-    return [base.rate(f"{prefix}iops", "IOPS"), base.rate(f"{prefix}bw", "B/s")]
+    return [rate(f"{prefix}iops", "IOPS"), rate(f"{prefix}bw", "B/s")]

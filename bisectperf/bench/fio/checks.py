@@ -1,4 +1,4 @@
-"""What is wrong with a fio job, or with the metric asked of it, as far as that shows without running it."""
+"""Finds mistakes in a fio job, or in the metric that is asked of it, without running it."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisectperf.bench.base import HostsToolRefuses
-from bisectperf.bench.fio.job_file import Job, Section
+from bisectperf.bench.fio.job_file import JobFile, JobSection
 from bisectperf.errors import UsageError
 from bisectperf.system import host, process
 
 # Their values name files, commands or CPUs, which are the guest's. The host's fio is not shown them.
-_OF_THE_MACHINE = re.compile(
+_GUEST_SPECIFIC = re.compile(
     r"filename(_format)?|directory|opendir|exec_(pre|post)run|(read|write)_iolog|replay_redirect|profile"
     r"|merge_blktrace_file|write_hist_log|(buffer|verify)_pattern|(io)?mem|cgroup|clocksource|hostname"
     r"|cpumask|cpus_allowed|gtod_cpu|(verify_async|log_compression)_cpus|numa_(cpu_nodes|mem_policy)"
@@ -24,13 +24,13 @@ _ON_FILES = (*_SYNCHRONOUS, "vsync", "libaio", "io_uring", "posixaio")
 _SIZES = ("size", "filesize", "io_size", "io_limit", "fill_device", "fill_fs", "read_iolog", "profile")
 
 
-def ask_fio(job: Job, path: Path) -> None:
+def ask_fio(job: JobFile, path: Path) -> None:
     """With --parse-only, fio opens none of a job's files and runs none of its commands."""
     if not host.find_program("fio"):
         return
     # An engine that is named by its path would be loaded, and only it knows its options.
     sections = [one for one in job.sections if re.fullmatch(r"[\w-]*", one.get("ioengine"))]
-    shown = Job(tuple(map(_without_the_machine, sections)))
+    shown = JobFile(tuple(map(_without_guest_specifics, sections)))
     # A job file's engine is loaded, and so looked for, only if there is an option that fio does not know.
     engines = [[f"--ioengine={name}", "--name=job"] for name in dict.fromkeys(shown.values("ioengine"))]
     with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
@@ -50,16 +50,16 @@ def ask_fio(job: Job, path: Path) -> None:
                 )
 
 
-def _without_the_machine(section: Section) -> Section:
+def _without_guest_specifics(section: JobSection) -> JobSection:
     options = [
         (name, "1" if "${" in (value or "") else value)
         for name, value in section.options
-        if not _OF_THE_MACHINE.fullmatch(name) and not re.search(r"\$\w", value or "")
+        if not _GUEST_SPECIFIC.fullmatch(name) and not re.search(r"\$\w", value or "")
     ]
     return replace(section, options=tuple(options))
 
 
-def check_sections(job: Job, path: Path, starts_empty: bool) -> None:
+def check_sections(job: JobFile, path: Path, starts_empty: bool) -> None:
     """fio finds these only when it starts the jobs. `starts_empty` is whether its folder has no files."""
     for number, section in enumerate(job.sections):
         earlier = [one.name for one in job.sections[:number]]
@@ -77,37 +77,39 @@ def check_sections(job: Job, path: Path, starts_empty: bool) -> None:
             )
 
 
-def check_metric(job: Job, name: str, windowed: bool) -> None:
+def check_metric(job: JobFile, name: str, windowed: bool) -> None:
     """A name that the job's directions do not allow has been refused already."""
     match = re.fullmatch(r"(?:group(\d+)\.)?(?:(read|write|trim|mixed|sync)\.)?(?:([sc]?lat)\.)?(.*)", name)
     assert match
-    group, side, kind, end = match.groups()
+    group, direction, latency, statistic = match.groups()
     sections = [one for one in job.sections if group is None or one.group == int(group)]
-    if side == "sync" and windowed:
+    if direction == "sync" and windowed:
         why = "fio keeps no log of syncs, so `benchmark.window` cannot apply to them"
     else:
-        why = _why_not(sections, side, kind, end.startswith("p"))
+        why = _why_not(sections, direction, latency, statistic.startswith("p"))
     if why:
         raise UsageError(
             f"this fio job cannot give {name}: {why}", "Change the job, or choose another metric."
         )
 
 
-def _why_not(sections: Sequence[Section], side: str | None, kind: str | None, percentile: bool) -> str:
+def _why_not(
+    sections: Sequence[JobSection], direction: str | None, latency: str | None, percentile: bool
+) -> str:
     if not (sections := [one for one in sections if one.get("stats") != "0"]):
         return "stats=0 turns its report off"
-    if side == "sync":
+    if direction == "sync":
         sections = [one for one in sections if one.syncs]
-    elif side and side != "mixed":
-        sections = [one for one in sections if side in one.directions]
-        if sections and all(_mix_without(one, side) for one in sections):
-            return f"with {_mix_without(sections[0], side)} it never does that"
-        sections = [one for one in sections if not _mix_without(one, side)]
+    elif direction and direction != "mixed":
+        sections = [one for one in sections if direction in one.directions]
+        if sections and all(_mix_without(one, direction) for one in sections):
+            return f"with {_mix_without(sections[0], direction)} it never does that"
+        sections = [one for one in sections if not _mix_without(one, direction)]
     if not sections:
         return "stats=0 turns off the report of the jobs that would"
-    if not kind:
+    if not latency:
         return ""
-    reasons = [(one, _unmeasured(one, side or "", kind, percentile)) for one in sections]
+    reasons = [(one, _unmeasured(one, direction or "", latency, percentile)) for one in sections]
     # Unless fio merges the jobs itself, a latency is given only if all of them have it.
     merged = any(one.has("group_reporting") for one in sections)
     for section, why in reasons:
@@ -116,27 +118,27 @@ def _why_not(sections: Sequence[Section], side: str | None, kind: str | None, pe
     return ""
 
 
-def _mix_without(section: Section, side: str) -> str:
+def _mix_without(section: JobSection, direction: str) -> str:
     """The option that leaves a direction out of a mix of reads and writes."""
     if section.directions != ("read", "write") or section.has("verify"):
         return ""
     shares = [option for option in section.options if option[0] in ("rwmixread", "rwmixwrite")]
     for name, value in shares[-1:]:
-        if value == ("0" if name == f"rwmix{side}" else "100"):
+        if value == ("0" if name == f"rwmix{direction}" else "100"):
             return f"{name}={value}"
     return ""
 
 
-def _unmeasured(section: Section, side: str, kind: str, percentile: bool) -> str:
-    kind, why = "clat" if side == "sync" else kind, ""
+def _unmeasured(section: JobSection, direction: str, latency: str, percentile: bool) -> str:
+    latency, why = "clat" if direction == "sync" else latency, ""
     for name, value in section.options:
-        if name == f"disable_{kind}" or (name == "gtod_reduce" and value != "0"):
+        if name == f"disable_{latency}" or (name == "gtod_reduce" and value != "0"):
             why = "" if value == "0" else f"{name}={value}, which turns that latency off"
     if why:
         return why
     engine = section.get("ioengine") or "psync"
-    if kind == "slat" and engine in _SYNCHRONOUS and section.get("io_submit_mode") != "offload":
+    if latency == "slat" and engine in _SYNCHRONOUS and section.get("io_submit_mode") != "offload":
         return f"ioengine={engine}, which is synchronous and so has no submission latency"
-    if percentile and section.get(f"{kind}_percentiles") == "0":
-        return "" if side == "sync" and section.has("lat_percentiles") else f"{kind}_percentiles=0"
+    if percentile and section.get(f"{latency}_percentiles") == "0":
+        return "" if direction == "sync" and section.has("lat_percentiles") else f"{latency}_percentiles=0"
     return ""

@@ -35,7 +35,7 @@ Options = Mapping[str, str | None]  # None for one without a value
 
 
 @dataclass(frozen=True)
-class Section:
+class JobSection:
     """A job, with the options that it has from [global]."""
 
     name: str
@@ -57,7 +57,7 @@ class Section:
 
     @property
     def directions(self) -> tuple[str, ...]:
-        """Those that it may report."""
+        """The directions that it may report."""
         if self.has("read_iolog") or self.get("ioengine").startswith(("file", "dir", "net")):
             return DIRECTIONS
         mode = self.get("rw").partition(":")[0].replace("rw", "readwrite") or "read"
@@ -67,7 +67,7 @@ class Section:
 
     @property
     def longest_s(self) -> float:
-        """From its turn to its end. `runtime` covers all loops, and a job without one has no limit."""
+        """The most that it can take once it may start. `runtime` covers all loops."""
         delay = re.split("[-:]", self.get("startdelay"))[-1]  # it may be a range
         runtime_s = seconds(self.get("runtime")) or math.inf
         before_s = [seconds(value or "0") for value in (delay, self.get("ramp_time"))]
@@ -102,20 +102,21 @@ class Section:
         return list(dict.fromkeys(names))
 
     def devices(self, folder: str) -> list[str]:
-        """Those that it opens if fio runs in `benchmark.directory`."""
+        """The devices that it opens if fio runs in this folder."""
         paths = [_normal(posixpath.join(_SOME_FOLDER, folder, path)) for path in self.targets]
         found = [path for path in paths if is_device(path) and "${" not in path]
         unknown = self.has("read_iolog") and not self.get("replay_redirect")
         unknown |= any("$" in path for path in found) or not {"/", "/dev"}.isdisjoint(paths)
-        return [path for path in found if "$" not in path] + [ANY_DEVICE] * unknown
+        known = [path for path in found if "$" not in path]
+        return [*known, ANY_DEVICE] if unknown else known
 
 
 @dataclass(frozen=True)
-class Job:
-    sections: tuple[Section, ...]
+class JobFile:
+    sections: tuple[JobSection, ...]
 
     def text(self) -> str:
-        """As fio can read it."""
+        """The job file in the form that fio is given."""
         lines = []
         for section in self.sections:
             lines.append(f"[{section.name}]")
@@ -136,7 +137,7 @@ class Job:
         """The longest that the I/O can take. Laying out the files comes on top."""
         total_s = 0.0
         for _, stage in itertools.groupby(self.sections, lambda section: section.stage):
-            ends_s: list[tuple[Section, float]] = []
+            ends_s: list[tuple[JobSection, float]] = []
             for section in stage:
                 awaited_s = [end_s for one, end_s in ends_s if one.name == section.get("wait_for")]
                 ends_s.append((section, max(awaited_s, default=0) + section.longest_s))
@@ -191,7 +192,7 @@ def seconds(value: str) -> float | None:
     return int(match[1]) * _SECONDS.get(match[2], 1) if match else None
 
 
-def read_job(path: Path, env: Mapping[str, str] | None = None) -> Job:
+def read_job(path: Path, env: Mapping[str, str] | None = None) -> JobFile:
     if re.search(r"\bfio\s+-", str(path)) and not os.access(path, os.F_OK):
         raise UsageError(
             "--fio and `benchmark.job` take the name of a file, and this is a command line",
@@ -221,16 +222,16 @@ def read_job(path: Path, env: Mapping[str, str] | None = None) -> Job:
     jobs = [job for job in jobs if job[0] in text.only or not text.only]
     if not jobs:
         raise UsageError(f"the job file {path} has only [global]", "Add a job: a line such as [test].")
-    sections: list[Section] = []
+    sections: list[JobSection] = []
     group = stage = 0
     for name, options in jobs:
         waits = bool(sections) and _is_on(dict(options), "stonewall")
         group += waits or (bool(sections) and _is_on(dict(options), "new_group"))
         stage += waits
-        sections.append(Section(name, tuple(options), group, stage))
+        sections.append(JobSection(name, tuple(options), group=group, stage=stage))
     if text.read_only and any(re.search("write|trim|rw", section.get("rw")) for section in sections):
         raise UsageError(f"{path}: the job writes, which its --readonly forbids")
-    return Job(tuple(sections))
+    return JobFile(tuple(sections))
 
 
 def _normal(path: str) -> str:
@@ -245,11 +246,11 @@ def _is_fixed(path: str) -> bool:
     return path.startswith("/") and "${" not in path
 
 
-def _text_of(path: Path) -> pasted_job.Text:
+def _text_of(path: Path) -> pasted_job.PastedJob:
     return pasted_job.read(files.read_text(path, "job file"), path)
 
 
-def _lines(path: Path, text: pasted_job.Text, env: Mapping[str, str], depth: int) -> Iterator[str]:
+def _lines(path: Path, text: pasted_job.PastedJob, env: Mapping[str, str], depth: int) -> Iterator[str]:
     """Headers and options, one a line, with includes and variables filled in."""
     for number, raw in text.lines:
         line, place = re.split("[#;]", raw)[0].strip(), f"{path}:{number}"

@@ -1,4 +1,4 @@
-"""Dependencies fio's JSON output."""
+"""Reads fio's JSON output."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bisectperf.bench.base import SEVERAL, BadOutput, must_agree
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
 from bisectperf.bench.fio import job_file, totals
-from bisectperf.bench.fio.totals import SYNC, Flow
+from bisectperf.bench.fio.totals import IoStats
 
 # A tool such as jq may have sorted the keys.
 _START = re.compile(r'\{\s*"(fio version|client_stats|disk_util|global options|jobs)"')
@@ -25,9 +25,9 @@ def parse(text: str) -> dict[str, float]:
     return totals.metrics(*read(text))
 
 
-def read(text: str) -> tuple[list[Flow], list[int]]:
+def read(text: str) -> tuple[list[IoStats], list[int]]:
     """What the jobs did, and the numbers of all groups."""
-    totals.refuse_trouble(text)
+    totals.refuse_failed_run(text)
     try:
         document = _last_document(text)
         rows = document["client_stats"] if "client_stats" in document else document["jobs"]
@@ -39,8 +39,8 @@ def read(text: str) -> tuple[list[Flow], list[int]]:
             if 0 < job.get("eta", 0) < _NO_ETA:
                 raise BadOutput(f"fio's report is from the middle of a run, with {job['eta']} s to go")
         _check_time(jobs, document.get("global options", {}))
-        flows = [flow for job in jobs for flow in _flows(job)]
-        return flows, sorted({int(job["groupid"]) for job in jobs})
+        stats = [stat for job in jobs for stat in _stats_of(job)]
+        return stats, sorted({int(job["groupid"]) for job in jobs})
     except KeyError as error:
         raise BadOutput(f"fio's JSON lacks the key {error}") from error
     except (IndexError, TypeError, AttributeError, ValueError, OverflowError) as error:
@@ -63,7 +63,7 @@ def _last_document(text: str) -> Any:
     if len(documents) > 1:
         began = [one.get("timestamp", math.nan) - one["jobs"][0].get("elapsed", 0) for one in documents]
         if not all(abs(time - began[0]) <= 2 for time in began):
-            raise BadOutput(SEVERAL)
+            raise BadOutput(SEVERAL_RUNS)
     return documents[-1]
 
 
@@ -92,38 +92,43 @@ def _check_time(jobs: list[Any], shared: dict[str, str]) -> None:
         raise BadOutput(f"fio ended after {elapsed_s} of its {min(times_s):g} s")
 
 
-def _flows(job: Any) -> Iterator[Flow]:
+def _stats_of(job: Any) -> Iterator[IoStats]:
     # With unified_rw_reporting=both, `mixed` repeats the others.
     only_mixed = "mixed" in job and "read" not in job
     for direction in ("mixed",) if only_mixed else ("read", "write", *({"trim"} & set(job))):
-        side = job[direction]
-        if not (side["io_bytes"] or side["iops"]):
+        figures = job[direction]
+        if not (figures["io_bytes"] or figures["iops"]):
             continue
         means, percentiles, bins = {}, {}, {}
         for kind in totals.LATENCIES:
             # Before fio 2.99, latency is in microseconds and the bins are by index.
-            in_ns = f"{kind}_ns" in side
-            table, scale = (side[f"{kind}_ns"], 1.0) if in_ns else (side[kind], 1e3)
+            in_ns = f"{kind}_ns" in figures
+            table, scale = (figures[f"{kind}_ns"], 1.0) if in_ns else (figures[kind], 1e3)
             means[kind] = table["mean"] * scale
             listed = table.get("percentile", {}).items()
             percentiles[kind] = {float(percent): value * scale for percent, value in listed if float(percent)}
             if in_ns:
                 bins[kind] = {float(value): int(count) for value, count in table.get("bins", {}).items()}
-        bw = side["bw_bytes"] if "bw_bytes" in side else side["bw"] * 1024.0
-        runtime_s = side["runtime"] / 1000
-        flow = Flow(
-            job["groupid"], direction, side["iops"] * 1.0, bw * 1.0, runtime_s, means, percentiles, bins
+        bw = figures["bw_bytes"] if "bw_bytes" in figures else figures["bw"] * 1024.0
+        runtime_s = figures["runtime"] / 1000
+        stat = IoStats(
+            job["groupid"],
+            direction,
+            iops=figures["iops"] * 1.0,
+            bw=bw * 1.0,
+            runtime_s=runtime_s,
+            means=means,
+            percentiles=percentiles,
+            bins=bins,
         )
-        if runtime_s and side.get("total_ios"):
-            must_agree(f"{direction}.iops", flow.iops, side["total_ios"] / runtime_s, 1)
-        if runtime_s and "io_kbytes" in side and "bw_bytes" in side:
-            must_agree(f"{direction}.bw", flow.bw, side["io_bytes"] / runtime_s, 1)
-        yield flow
+        if runtime_s and figures.get("total_ios"):
+            must_agree(f"{direction}.iops", stat.iops, figures["total_ios"] / runtime_s, 1)
+        if runtime_s and "io_kbytes" in figures and "bw_bytes" in figures:
+            must_agree(f"{direction}.bw", stat.bw, figures["io_bytes"] / runtime_s, 1)
+        yield stat
     if (table := job.get("sync", {}).get("lat_ns", {})).get("mean"):
         listed = table.get("percentile", {}).items()
         percents = {float(percent): value * 1.0 for percent, value in listed if float(percent)}
         counts = {float(value): int(count) for value, count in table.get("bins", {}).items()}
         syncs = int(table.get("N") or job["sync"].get("total_ios", 0))
-        yield Flow(
-            job["groupid"], SYNC, 0, 0, 0, {"lat": table["mean"]}, {"lat": percents}, {"lat": counts}, syncs
-        )
+        yield totals.sync_stats(job["groupid"], table["mean"], percentiles=percents, bins=counts, count=syncs)

@@ -1,4 +1,4 @@
-"""A fio job as people paste it: quoted in a mail, copied from a terminal, or as fio's command line."""
+"""Reads a fio job that was quoted in a mail, copied from a terminal, or written as a command line."""
 
 from __future__ import annotations
 
@@ -46,13 +46,13 @@ _OFTEN_SHORTENED = ("numjobs", "group_reporting", "time_based", "ioengine", "run
 
 
 @dataclass(frozen=True)
-class Text:
+class PastedJob:
     lines: Sequence[Line]  # as in a job file
     only: Sequence[str] = ()  # the jobs that --section names
     read_only: bool = False
 
 
-def read(text: str, path: Path) -> Text:
+def read(text: str, path: Path) -> PastedJob:
     lines = [(number, line.strip()) for number, line in pasted_text.numbered_lines(text)]
     lines = [(number, "" if _FRAME.fullmatch(line) else line) for number, line in lines]
     commands, others = _commands([line for line in lines if line[1]])
@@ -61,7 +61,7 @@ def read(text: str, path: Path) -> Text:
     if not live and not any(_JOB_LINE.match(line) for _, line in others):
         live = [(number, one) for number, one in commands if _HARMLESS_BEFORE.fullmatch(one["before"])]
     if not live or any(line.startswith("[") and _JOB_LINE.match(line) for _, line in others):
-        return Text(_without_prose(lines) if _MAIL.search(text) else lines)
+        return PastedJob(_without_prose(lines) if _MAIL.search(text) else lines)
     if len(live) > 1:
         raise UsageError(f"{path}:{live[1][0]}: this is a second command of fio", "Give one at a time.")
     number, command = live[0]
@@ -78,7 +78,7 @@ def read(text: str, path: Path) -> Text:
         if not _LEFT_OUT.fullmatch(name)
     ]
     only = [value or "" for name, value in options if name == "section"]
-    return Text([(number, line) for line in job], only, "readonly" in dict(options))
+    return PastedJob([(number, line) for line in job], only=only, read_only="readonly" in dict(options))
 
 
 def _commands(lines: Sequence[Line]) -> tuple[list[tuple[int, re.Match[str]]], list[Line]]:
@@ -89,7 +89,7 @@ def _commands(lines: Sequence[Line]) -> tuple[list[tuple[int, re.Match[str]]], l
         # A lone word right below may be the rest of one that a terminal broke, so it is not passed over.
         is_rest = number == last + 1 and re.fullmatch(r"(?!fio-)[a-z0-9/_][\w/.-]*", line)
         last = number
-        if is_open and (_goes_on(found[-1][1][-1], line) or is_rest):
+        if is_open and (_continues(found[-1][1][-1], line) or is_rest):
             found[-1][1].append(line)
         elif is_open := "fio" in line and not _JOB_LINE.match(line) and bool(_COMMAND.match(line)):
             found.append((number, [line]))
@@ -100,7 +100,7 @@ def _commands(lines: Sequence[Line]) -> tuple[list[tuple[int, re.Match[str]]], l
     return [(number, match) for number, line in joined if (match := _COMMAND.match(line))], others
 
 
-def _goes_on(before: str, line: str) -> bool:
+def _continues(before: str, line: str) -> bool:
     """Mail programs break a line at a space or after a hyphen, and add no backslash."""
     if before.startswith("#") and line.startswith("#"):
         return False

@@ -11,7 +11,7 @@ from bisectperf.bench.fio.job_file import DIRECTIONS
 
 
 def parse_report(text: str) -> dict[str, float]:
-    totals.refuse_trouble(text)
+    totals.refuse_failed_run(text)
     if '"fio version"' in text:
         return json_output.parse(text)
     if "(groupid=" not in text and re.search(r"\d%=\d+;|;fio-", text):

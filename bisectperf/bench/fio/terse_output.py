@@ -1,4 +1,4 @@
-"""Dependencies fio's terse output: one row for each job, in versions 2 to 5."""
+"""Reads fio's terse output: one row for each job, in versions 2 to 5."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from bisectperf.bench.base import BadOutput, must_agree
 from bisectperf.bench.fio import totals
 from bisectperf.bench.fio.job_file import DIRECTIONS
-from bisectperf.bench.fio.totals import Flow
+from bisectperf.bench.fio.totals import IoStats
 
 ROW = re.compile(r"^ *(?:2|[345];fio-[^;\n]*);([^;\n]*);(\d{1,9});(-?\d{1,10});(?=\d+;)(.*)", re.MULTILINE)
 _COUNT, _REAL = r"\d{1,20};", r"\d{1,20}\.\d{6};"
 _LATENCY = rf"{_COUNT * 2}(\d{{1,20}}\.\d{{6}});{_REAL}"
-_SIDE = re.compile(
+_DIRECTION = re.compile(
     r"(\d{1,20});" * 4  # KiB, KiB/s, IOPS, milliseconds
     + _LATENCY * 2
     + r"((?:\d{1,3}(?:\.\d{6})?%=\d{1,20};){20})"
@@ -29,21 +29,21 @@ _TAIL = re.compile(
 
 
 def parse(text: str) -> dict[str, float]:
-    totals.refuse_trouble(text)
+    totals.refuse_failed_run(text)
     rows = list(ROW.finditer(text))
     if len(rows) != sum("%;" in line or line.count(";") > 3 or ";fio" in line for line in text.split("\n")):
         raise BadOutput("a row of fio's terse output is cut short or garbled")
-    by_job: dict[tuple[str, int, str], list[Flow]] = {}
+    by_job: dict[tuple[str, int, str], list[IoStats]] = {}
     for row in rows:
-        for flow in _flows(row):
-            by_job.setdefault((row[1], flow.group, flow.direction), []).append(flow)
-    for flows in by_job.values():
-        if len(flows) > 1 and all(_goes_on(*pair) for pair in itertools.pairwise(flows)):
+        for stat in _stats_of(row):
+            by_job.setdefault((row[1], stat.group, stat.direction), []).append(stat)
+    for stats in by_job.values():
+        if len(stats) > 1 and all(_continues(*pair) for pair in itertools.pairwise(stats)):
             raise BadOutput("these rows look like those of --status-interval; give only the last of each job")
     return totals.metrics([*itertools.chain(*by_job.values())], sorted({int(row[2]) for row in rows}))
 
 
-def _goes_on(before: Flow, after: Flow) -> bool:
+def _continues(before: IoStats, after: IoStats) -> bool:
     """Copies of a job are alike in either their time or their amount."""
     grown = after.bw * after.runtime_s / (before.bw * before.runtime_s or 1)
     return (
@@ -53,30 +53,30 @@ def _goes_on(before: Flow, after: Flow) -> bool:
     )
 
 
-def _flows(row: re.Match[str]) -> Iterator[Flow]:
-    sides, rest = [], row[4].strip().removesuffix(";") + ";"
-    while side := _SIDE.match(rest):
-        sides.append(side)
-        rest = rest[side.end() :]
+def _stats_of(row: re.Match[str]) -> Iterator[IoStats]:
+    by_direction, rest = [], row[4].strip().removesuffix(";") + ";"
+    while fields := _DIRECTION.match(rest):
+        by_direction.append(fields)
+        rest = rest[fields.end() :]
     tail = _TAIL.fullmatch(rest)
-    if len(sides) not in (2, 3) or not tail or tail[2].count(";") > 1:
+    if len(by_direction) not in (2, 3) or not tail or tail[2].count(";") > 1:
         raise BadOutput(f"the row of fio's job {row[1]} is cut short or garbled")
     if int(row[3]) or int(tail[1] or 0):
         raise BadOutput(f"fio's job {row[1]} had error {row[3]}")
-    for direction, side in zip(DIRECTIONS, sides, strict=False):
-        kib, rate, iops, runtime_ms, slat, clat, table, lat = side.groups()
+    for direction, fields in zip(DIRECTIONS, by_direction, strict=False):
+        kib, rate, iops, runtime_ms, slat, clat, table, lat = fields.groups()
         if int(kib) and int(runtime_ms):
             runtime_s = int(runtime_ms) / 1000
             must_agree(f"{direction}.bw", int(rate), int(kib) / runtime_s, 1 + 1 / runtime_s)
             means = {"slat": float(slat) * 1e3, "clat": float(clat) * 1e3, "lat": float(lat) * 1e3}
             pairs = (field.split("%=") for field in table.split(";")[:-1])
             percentiles = {float(percent): int(value) * 1e3 for percent, value in pairs if float(percent)}
-            yield Flow(
+            yield IoStats(
                 int(row[2]),
                 direction,
-                float(iops),
-                int(rate) * 1024.0,
-                runtime_s,
-                means,
-                {"clat": percentiles},
+                iops=float(iops),
+                bw=int(rate) * 1024.0,
+                runtime_s=runtime_s,
+                means=means,
+                percentiles={"clat": percentiles},
             )

@@ -1,4 +1,4 @@
-"""Dependencies fio's normal output, in the layouts before and since 2.17."""
+"""Reads fio's normal output, in the layouts before and since 2.17."""
 
 from __future__ import annotations
 
@@ -6,14 +6,14 @@ import itertools
 import re
 from dataclasses import dataclass, replace
 
-from bisectperf.bench.base import SEVERAL, BadOutput, must_agree
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
 from bisectperf.bench.fio import totals
-from bisectperf.bench.fio.totals import SYNC, Flow
+from bisectperf.bench.fio.totals import SYNC, IoStats
 
 _N = r"\d{1,20}(?:\.\d+)?"
 _SIZE = rf"{_N} ?[kKMGTP]?i?(?:B|bit)"
 _JOB = re.compile(r"\(groupid=(\d{1,9}), jobs=(\d{1,9})\): err= ?(-?\d{1,10})(?: \((.{0,200}?)\))?: pid=")
-_SIDE = re.compile(r" (read|write|trim|mixed) ?: (?=IOPS=|io=)| (?=fsync/fdatasync|cpu :)")
+_DIRECTION = re.compile(r" (read|write|trim|mixed) ?: (?=IOPS=|io=)| (?=fsync/fdatasync|cpu :)")
 _LAYOUTS = (
     re.compile(
         rf"IOPS=(?P<iops>{_N}[kM]?), BW=(?P<bw>{_SIZE})/s \((?P<twin>{_SIZE})/s\) ?"
@@ -41,22 +41,22 @@ _NANOSECONDS = {"n": 1.0, "u": 1e3, "m": 1e6}
 @dataclass(frozen=True)
 class _Figure:
     value: float
-    doubt: float  # how far off its rounding may be
+    rounding: float  # how far the printed value may be from the true one
 
 
 def parse(text: str) -> dict[str, float]:
-    totals.refuse_trouble(text)
+    totals.refuse_failed_run(text)
     text = " ".join(text.split()) + " "  # mail programs wrap lines
     started = re.findall(r"Starting (\d{1,9}) (?:threads?|process(?:es)?)(?: and (\d{1,9}))?", text)
     if len(started) > 1 and "All clients" not in text:
-        raise BadOutput(SEVERAL)
+        raise BadOutput(SEVERAL_RUNS)
     jobs, statuses = _last_report(text)
-    flows: list[tuple[Flow, _Figure]] = []
-    syncs: list[Flow] = []
+    stats: list[tuple[IoStats, _Figure]] = []
+    syncs: list[IoStats] = []
     for job, body in jobs:
         if int(job[3]) or re.search(r" errors ?: total=[1-9]", body):
             raise BadOutput(f"a job of fio had error {job[3]} {job[4] or ''}".strip())
-        flows += _flows(int(job[1]), body)
+        stats += _stats_of(int(job[1]), body)
         syncs += _syncs(int(job[1]), body)
     if len(started) == 1 and sum(int(job[2]) for job, _ in jobs) != sum(int(n or 0) for n in started[0]):
         raise BadOutput("fio's report does not have all the jobs that were started")
@@ -64,14 +64,14 @@ def parse(text: str) -> dict[str, float]:
     if groups != [int(status[1]) for status, _ in statuses]:
         raise BadOutput("fio's report is cut short or garbled: its jobs and its `Run status` do not match")
     for status, body in statuses:
-        _check_totals([pair for pair in flows if pair[0].group == int(status[1])], body)
-    return totals.metrics([*(flow for flow, _ in flows), *syncs], groups)
+        _check_totals([pair for pair in stats if pair[0].group == int(status[1])], body)
+    return totals.metrics([*(stat for stat, _ in stats), *syncs], groups)
 
 
-Part = tuple[re.Match[str], str]  # a heading, and the text up to the next one
+_Block = tuple[re.Match[str], str]  # a heading, and the text up to the next one
 
 
-def _last_report(text: str) -> tuple[list[Part], list[Part]]:
+def _last_report(text: str) -> tuple[list[_Block], list[_Block]]:
     """Its jobs and its groups. With --status-interval there are several reports."""
     headings = sorted([*_JOB.finditer(text), *_STATUS.finditer(text)], key=re.Match.start)
     ends = [*(heading.start() for heading in headings[1:]), len(text)]
@@ -85,50 +85,62 @@ def _last_report(text: str) -> tuple[list[Part], list[Part]]:
         raise BadOutput("fio's report is cut short: it needs its jobs and the `Run status` lines after them")
     processes = {tuple(body.partition(":")[0] for _, body in jobs) for jobs in runs[-2::-2]}
     if len(processes) > 1:
-        raise BadOutput(SEVERAL)
+        raise BadOutput(SEVERAL_RUNS)
     return runs[-2], runs[-1]
 
 
-def _flows(group: int, body: str) -> list[tuple[Flow, _Figure]]:
-    """Each with the bytes that it moved."""
-    parts = _SIDE.split(body)
-    sides = [(name, text) for name, text in zip(parts[1::2], parts[2::2], strict=True) if name]
-    if len(sides) > 1:  # with unified_rw_reporting=both, `mixed` repeats the others
-        sides = [side for side in sides if side[0] != "mixed"]
+def _stats_of(group: int, body: str) -> list[tuple[IoStats, _Figure]]:
+    """The figures of each direction of a job, with the bytes that it moved."""
+    parts = _DIRECTION.split(body)
+    by_direction = [(name, text) for name, text in zip(parts[1::2], parts[2::2], strict=True) if name]
+    if len(by_direction) > 1:  # with unified_rw_reporting=both, `mixed` repeats the others
+        by_direction = [part for part in by_direction if part[0] != "mixed"]
     issued = _ISSUED.findall(body)
-    if len(issued) > 1 or len(dict(sides)) < len(sides):
+    if len(issued) > 1 or len(dict(by_direction)) < len(by_direction):
         raise BadOutput("fio's report is garbled: two jobs run into each other")
-    if any(" sync (" in text or " sync percentiles" in text for _, text in sides):
+    if any(" sync (" in text or " sync percentiles" in text for _, text in by_direction):
         raise BadOutput("fio's report is garbled: a direction and the syncs run into each other")
     counts = dict(zip(("read", "write", "trim"), map(int, issued[0]), strict=True)) if issued else {}
-    return [_flow(group, name, text, counts.get(name)) for name, text in sides]
+    return [_direction_stats(group, name, text, counts.get(name)) for name, text in by_direction]
 
 
-def _flow(group: int, direction: str, text: str, count: int | None) -> tuple[Flow, _Figure]:
+def _direction_stats(group: int, direction: str, text: str, count: int | None) -> tuple[IoStats, _Figure]:
     line = next(filter(None, (layout.match(text) for layout in _LAYOUTS)), None)
     if not line or not int(line["ms"]):
         raise BadOutput(f"fio's report is garbled: cannot read `{direction}: {text[:60]}`")
     old, runtime_s = "twin" not in line.groupdict(), int(line["ms"]) / 1000
     iops, bw, moved = _figure(line["iops"], False), _figure(line["bw"], old), _figure(line["io"], old)
-    others = [_Figure(moved.value / runtime_s, moved.doubt / runtime_s)]
+    others = [_Figure(moved.value / runtime_s, moved.rounding / runtime_s)]
     others += [] if old else [_figure(line["twin"], old)]
     for other in others:
-        must_agree(f"{direction}.bw", bw.value, other.value, bw.doubt + other.doubt)
-    if bw.doubt > 0.01 * bw.value:
-        bw = min(bw, *others, key=lambda figure: figure.doubt)
+        must_agree(f"{direction}.bw", bw.value, other.value, bw.rounding + other.rounding)
+    if bw.rounding > 0.01 * bw.value:
+        bw = min(bw, *others, key=lambda figure: figure.rounding)
     if count is not None:
-        must_agree(f"{direction}.iops", iops.value, count / runtime_s, iops.doubt)
+        must_agree(f"{direction}.iops", iops.value, count / runtime_s, iops.rounding)
         if not line["iops"].isdecimal():  # three digits at best, and the count has them all
             iops = replace(iops, value=count / runtime_s)
-    return Flow(group, direction, iops.value, bw.value, runtime_s, *_latencies(text)), moved
+    means, percentiles = _latencies(text)
+    stat = IoStats(
+        group,
+        direction,
+        iops=iops.value,
+        bw=bw.value,
+        runtime_s=runtime_s,
+        means=means,
+        percentiles=percentiles,
+    )
+    return stat, moved
 
 
-def _syncs(group: int, body: str) -> list[Flow]:
+def _syncs(group: int, body: str) -> list[IoStats]:
     means, percentiles = _latencies(body.partition(" fsync/fdatasync")[2].partition(" cpu :")[0])
     if not means.get(SYNC):
         return []
     count = int(match[1]) if (match := _SYNCS.search(body)) else 0
-    return [Flow(group, SYNC, 0, 0, 0, {"lat": means[SYNC]}, {"lat": percentiles.get(SYNC, {})}, syncs=count)]
+    return [
+        totals.sync_stats(group, means[SYNC], percentiles=percentiles.get(SYNC, {}), bins={}, count=count)
+    ]
 
 
 def _latencies(text: str) -> tuple[dict[str, float], dict[str, dict[float, float]]]:
@@ -157,14 +169,14 @@ def _figure(text: str, old: bool) -> _Figure:
     )
 
 
-def _check_totals(flows: list[tuple[Flow, _Figure]], status: str) -> None:
+def _check_totals(stats: list[tuple[IoStats, _Figure]], status: str) -> None:
     """A job or a direction that has got lost shows here."""
     stated = {match[1].lower(): _figure(match[2], "aggrb=" in match[0]) for match in _TOTAL.finditer(status)}
     if len(stated) > 1:
         stated.pop("mixed", None)
-    if set(stated) != {flow.direction for flow, _ in flows}:
+    if set(stated) != {stat.direction for stat, _ in stats}:
         raise BadOutput("fio's report is cut short or garbled: its jobs and its `Run status` do not match")
     for direction, total in stated.items():
-        own = [moved for flow, moved in flows if flow.direction == direction]
-        doubt = total.doubt + sum(moved.doubt for moved in own)
-        must_agree(f"the amount of {direction}", total.value, sum(moved.value for moved in own), doubt)
+        own = [moved for stat, moved in stats if stat.direction == direction]
+        rounding = total.rounding + sum(moved.rounding for moved in own)
+        must_agree(f"the amount of {direction}", total.value, sum(moved.value for moved in own), rounding)

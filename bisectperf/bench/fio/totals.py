@@ -1,4 +1,4 @@
-"""From the figures of fio's jobs, in whichever format they came, to metrics."""
+"""Adds up the figures of fio's jobs to metrics, whichever format they were read from."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from bisectperf.bench.base import BadOutput
 
 LATENCIES = ("slat", "clat", "lat")
 SYNC = "sync"
-_TROUBLE = re.compile(
+_FAILURE = re.compile(
     r"fio: (terminating on signal.*|pid=\d+, (err=|got signal).*|io_u error.*|job .* stuck.*)"
     r"|^verify: bad .*",
     re.MULTILINE,
@@ -23,8 +23,8 @@ _TROUBLE = re.compile(
 
 
 @dataclass(frozen=True)
-class Flow:
-    """One direction of one job. Latencies are in nanoseconds, by kind."""
+class IoStats:
+    """The figures of one direction of one job. Latencies are in nanoseconds, by kind."""
 
     group: int
     direction: str  # `mixed` where fio was told not to tell them apart; or SYNC, with only a `lat`
@@ -47,15 +47,32 @@ class Flow:
             raise BadOutput("fio's output is garbled: a figure is negative or not finite")
 
 
-def refuse_trouble(text: str) -> None:
+def sync_stats(
+    group: int, mean: float, *, percentiles: Mapping[float, float], bins: Mapping[float, int], count: int
+) -> IoStats:
+    """A job's syncs, which have a latency but no rates."""
+    return IoStats(
+        group,
+        SYNC,
+        iops=0,
+        bw=0,
+        runtime_s=0,
+        means={"lat": mean},
+        percentiles={"lat": percentiles},
+        bins={"lat": bins},
+        syncs=count,
+    )
+
+
+def refuse_failed_run(text: str) -> None:
     """A failed run can look fast, and one that was killed reports error 0 and a plausible rate."""
-    if trouble := _TROUBLE.search(text):
-        raise BadOutput(trouble[0].strip()[:300])
+    if failure := _FAILURE.search(text):
+        raise BadOutput(failure[0].strip()[:300])
 
 
-def metrics(flows: Sequence[Flow], groups: Iterable[int]) -> dict[str, float]:
+def metrics(stats: Sequence[IoStats], groups: Iterable[int]) -> dict[str, float]:
     """`groups` includes those that did no I/O."""
-    by_group = {number: _add_up([flow for flow in flows if flow.group == number]) for number in groups}
+    by_group = {number: _add_up([stat for stat in stats if stat.group == number]) for number in groups}
     active = [own for own in by_group.values() if own]
     if not active:
         raise BadOutput("the jobs of fio did no I/O")
@@ -76,42 +93,42 @@ def percentile(bins: Mapping[float, int], percent: float) -> float:
     return values[min(bisect.bisect_left(totals, totals[-1] * percent / 100), len(values) - 1)]
 
 
-def _add_up(flows: Sequence[Flow]) -> dict[str, float]:
-    syncs = [flow for flow in flows if flow.direction == SYNC]
-    if not (flows := [flow for flow in flows if flow.direction != SYNC]):
+def _add_up(stats: Sequence[IoStats]) -> dict[str, float]:
+    syncs = [stat for stat in stats if stat.direction == SYNC]
+    if not (stats := [stat for stat in stats if stat.direction != SYNC]):
         return {}
-    found = {"iops": sum(flow.iops for flow in flows), "bw": sum(flow.bw for flow in flows)}
-    for direction in dict.fromkeys(flow.direction for flow in flows):
-        own = [flow for flow in flows if flow.direction == direction]
-        found[f"{direction}.iops"] = sum(flow.iops for flow in own)
-        found[f"{direction}.bw"] = sum(flow.bw for flow in own)
-        own = [flow for flow in own if flow.iops] or own  # a job may be idle within a window
-        weights = [flow.iops * flow.runtime_s or 1.0 for flow in own]
+    found = {"iops": sum(stat.iops for stat in stats), "bw": sum(stat.bw for stat in stats)}
+    for direction in dict.fromkeys(stat.direction for stat in stats):
+        own = [stat for stat in stats if stat.direction == direction]
+        found[f"{direction}.iops"] = sum(stat.iops for stat in own)
+        found[f"{direction}.bw"] = sum(stat.bw for stat in own)
+        own = [stat for stat in own if stat.iops] or own  # a job may be idle within a window
+        weights = [stat.iops * stat.runtime_s or 1.0 for stat in own]
         for kind in LATENCIES:
-            if all(flow.means.get(kind) for flow in own):
-                mean = statistics.fmean([flow.means[kind] for flow in own], weights)
+            if all(stat.means.get(kind) for stat in own):
+                mean = statistics.fmean([stat.means[kind] for stat in own], weights)
                 found[f"{direction}.{kind}.mean"] = mean
             for percent, value in _percentiles(own, kind).items():
                 found[f"{direction}.{kind}.p{percent:g}"] = value
     return found | (_sync_latency(syncs) if syncs else {})
 
 
-def _sync_latency(flows: Sequence[Flow]) -> dict[str, float]:
+def _sync_latency(stats: Sequence[IoStats]) -> dict[str, float]:
     found = {}
-    if len(flows) == 1 or all(flow.syncs for flow in flows):
-        weights = [flow.syncs or 1 for flow in flows]
-        found["sync.lat.mean"] = statistics.fmean([flow.means["lat"] for flow in flows], weights)
-    return found | {f"sync.lat.p{percent:g}": value for percent, value in _percentiles(flows, "lat").items()}
+    if len(stats) == 1 or all(stat.syncs for stat in stats):
+        weights = [stat.syncs or 1 for stat in stats]
+        found["sync.lat.mean"] = statistics.fmean([stat.means["lat"] for stat in stats], weights)
+    return found | {f"sync.lat.p{percent:g}": value for percent, value in _percentiles(stats, "lat").items()}
 
 
-def _percentiles(flows: Sequence[Flow], kind: str) -> Mapping[float, float]:
+def _percentiles(stats: Sequence[IoStats], kind: str) -> Mapping[float, float]:
     """Those of several jobs cannot be averaged, but their histograms can be added."""
-    if len(flows) == 1:
-        return {percent: value for percent, value in flows[0].percentiles.get(kind, {}).items() if value}
-    if not all(flow.bins.get(kind) for flow in flows):
+    if len(stats) == 1:
+        return {percent: value for percent, value in stats[0].percentiles.get(kind, {}).items() if value}
+    if not all(stat.bins.get(kind) for stat in stats):
         return {}
     merged: Counter[float] = Counter()
-    for flow in flows:
-        merged.update(flow.bins[kind])
-    percents = sorted({percent for flow in flows for percent in flow.percentiles.get(kind, {})})
+    for stat in stats:
+        merged.update(stat.bins[kind])
+    percents = sorted({percent for stat in stats for percent in stat.percentiles.get(kind, {})})
     return {percent: percentile(merged, percent) for percent in percents}

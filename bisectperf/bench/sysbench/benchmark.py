@@ -1,4 +1,4 @@
-"""`benchmark.kind: sysbench`."""
+"""`benchmark.kind: sysbench`: prepares a test, runs it and cleans up after it."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ import re
 import shlex
 from pathlib import Path
 
-from bisectperf.bench import base, uploads, variables
+from bisectperf.bench import uploads, variables
 from bisectperf.bench.base import BadOutput, Metric, Reading
+from bisectperf.bench.metrics import latency, rate, select_metric, selected_first
 from bisectperf.bench.sysbench import checks, text_output
 from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments, read_arguments
 from bisectperf.bench.sysbench.settings import SysbenchSettings
@@ -55,21 +56,21 @@ class SysbenchBenchmark:
             self._arguments.number("events") and "time" not in self._arguments.options
         )
         self.expected_s = None if untimed else float(self._arguments.number("time") or 0) or None
-        own = test in BUILT_IN or "/" in test
+        is_available = test in BUILT_IN or "/" in test
         self.beyond_default_image = (
-            "" if own else f"sysbench's script {test} (built in: {', '.join(BUILT_IN)})"
+            "" if is_available else f"sysbench's script {test} (built in: {', '.join(BUILT_IN)})"
         )
         rates = (
             ("transactions", "queries", "events") if self._database else ("events", "transactions", "queries")
         )
         percentile = self._arguments.number("percentile")
         ends = ["mean", "min", "max", *([] if percentile == 0 else [f"p{percentile or 95}"])]
-        self._metrics = [base.rate(name, _UNITS[name]) for name in _RATES.get(test, rates)]
-        self._metrics += [base.latency(f"latency.{end}") for end in ends]
-        self.metric = base.select_metric(settings, f"sysbench {Path(test).name}", self._metrics)
+        self._metrics = [rate(name, _UNITS[name]) for name in _RATES.get(test, rates)]
+        self._metrics += [latency(f"latency.{end}") for end in ends]
+        self.metric = select_metric(settings, f"sysbench {Path(test).name}", self._metrics)
 
     def metrics(self) -> list[Metric]:
-        return base.selected_first(self.metric, self._metrics)
+        return selected_first(self.metric, self._metrics)
 
     def check(self) -> None:
         may_have_scripts = bool(self._settings.setup or self._settings.directory)
@@ -84,7 +85,7 @@ class SysbenchBenchmark:
     def prepare(self, machine: Machine) -> dict[str, str]:
         version = machine.check("sysbench --version", "starting sysbench").text.strip()
         self._major = 0 if version.startswith("sysbench 0.") else 1
-        if script := self._chore("prepare", machine):
+        if script := self._script_for("prepare", machine):
             result = machine.run(script, timeout_s=self._settings.setup_timeout)
             # It can print FATAL and exit with 0. A script need not have this command.
             fatal = text_output.FATAL.search(result.all_text)
@@ -107,9 +108,11 @@ class SysbenchBenchmark:
         return Reading(metrics)
 
     def cleanup(self, machine: Machine) -> str:
-        return self._chore("cleanup", machine) if self._database or self._arguments.test == "fileio" else ""
+        return (
+            self._script_for("cleanup", machine) if self._database or self._arguments.test == "fileio" else ""
+        )
 
-    def _chore(self, command: str, machine: Machine) -> str:
+    def _script_for(self, command: str, machine: Machine) -> str:
         if self._arguments.test in BUILT_IN and self._arguments.test != "fileio":
             return ""
         return variables.script(self._arguments.argv(command, self._major), machine.scratch, machine.env)

@@ -20,7 +20,7 @@ _SCRIPTS = ("oltp_read_write", "oltp_read_only", "oltp_write_only", "oltp_point_
 
 
 def check(arguments: Arguments, *, may_have_scripts: bool) -> None:
-    """`may_have_scripts`: the folder in which it will run need not be empty."""
+    """`may_have_scripts` is true if the folder in which it will run may hold the user's scripts."""
     verbosity = arguments.number("verbosity")
     if verbosity is not None and verbosity < 3:
         raise UsageError(f"with --verbosity={verbosity}, sysbench prints no report", "Leave the option out.")

@@ -1,4 +1,4 @@
-"""sysbench's arguments, in the spelling of any version, and spelt again for the version at hand."""
+"""Reads sysbench's arguments as any version spells them, and spells them for the version in the guest."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from bisectperf.errors import UsageError
 
 BUILT_IN = ("fileio", "cpu", "memory", "threads", "mutex")
 
-# Before 1.0, and since.
+# The names before 1.0, each with its name since then.
 _RENAMED = {
     "num-threads": "threads",
     "max-time": "time",
@@ -33,7 +33,7 @@ _OLTP_RENAMED = {
     **{f"oltp-{name}-ranges": f"{name}-ranges" for name in ("simple", "sum", "order", "distinct")},
     **{f"oltp-{name}-updates": f"{name}-updates" for name in ("index", "non-index")},
 }
-# What the scripts do anyway.
+# The scripts behave like this without being told.
 _OLTP_IMPLIED = {"oltp-test-mode": "complex", "oltp-reconnect-mode": "session", "mysql-engine-trx": "yes"}
 _COMMANDS = ("prepare", "run", "cleanup")
 _DEFAULT_TIME = "10"  # since 1.0

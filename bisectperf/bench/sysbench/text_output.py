@@ -1,11 +1,11 @@
-"""Dependencies sysbench's report. The layout decides how, since it changed within versions."""
+"""Reads sysbench's report. It goes by the layout, since that changed even within versions."""
 
 from __future__ import annotations
 
 import math
 import re
 
-from bisectperf.bench.base import SEVERAL, BadOutput, must_agree
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
 
 FATAL = re.compile(r"\b(FATAL|PANIC): .*", re.MULTILINE)
 _N = r"(\d{1,20}(?:\.\d+)?)"
@@ -36,7 +36,7 @@ def read(text: str, saved: bool = False) -> tuple[dict[str, float], float]:
     if len(ends) - 1 <= checkpoints or _BEGUN.search(text, ends[-1]):
         raise BadOutput("sysbench's report is missing or cut short")
     if len(ends) - 2 > checkpoints:
-        raise BadOutput(SEVERAL)
+        raise BadOutput(SEVERAL_RUNS)
     # sysbench reads its clocks and counters one after the other, at a checkpoint even while its threads
     # go on. On a busy host they differ, and that must not cost a run of our own.
     head = None if checkpoints else _START.search(text, 0, ends[-1])  # prose may come before it

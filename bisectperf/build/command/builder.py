@@ -18,7 +18,7 @@ from bisectperf.system import error_lines, files, process
 from bisectperf.system.capture import Result
 from bisectperf.system.git import command as git
 
-_REBUILT = (
+_REBUILD_WARNING = (
     "Each commit is built again before its runs, since {}, and a later build may overwrite what is measured. "
     "Copy all that the benchmark uses into that folder, which workers on other hosts need in any case"
 )
@@ -97,7 +97,7 @@ class CommandBuilder:
                 folder,
                 files.digest(key) if why_not else files.digest_folder(folder),
                 build_id=elf.build_id(vmlinux) if vmlinux.is_file() else "",
-                warnings=(_REBUILT.format(why_not),) if why_not else (),
+                warnings=(_REBUILD_WARNING.format(why_not),) if why_not else (),
             )
             workspace.check_not_emptied()
             return self._cache.store(key, kernel, log)

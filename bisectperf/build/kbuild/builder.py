@@ -33,14 +33,14 @@ class KernelBuilder:
     def __init__(self, settings: KbuildSettings, context: BuildContext) -> None:
         self._settings = settings
         self._context = context
-        self._recipe = kconfig.read_layers(self._settings, context.folder, context.requirements.kconfig)
+        self._layers = kconfig.read_layers(self._settings, context.folder, context.requirements.kconfig)
         self._toolchain = Toolchain(self._settings, context.arch)
         self._repairs = Repairs(context.repository, self._toolchain, self._is_on)
         self._cache = BuildCache(files.cache_folder("kernels"))
         self._workspace: Workspace | None = None
         self._ends: Sequence[str] = ()
         self._trace = False
-        self._everywhere: Sequence[Repair] = ()
+        self._range_wide: Sequence[Repair] = ()
 
     def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
         repository = self._context.repository
@@ -55,22 +55,22 @@ class KernelBuilder:
                 f"the kernel's Makefile cannot build in {work}, since the path has a space or a colon",
                 "Set XDG_CACHE_HOME to a folder without one.",
             )
-        if self._is_on("MODULES", False) and not self._toolchain.prefix:
+        if self._is_on("MODULES", presumed=False) and not self._toolchain.prefix:
             host.require_programs(["depmod"])
-        self._ends, self._trace, self._everywhere = ends, trace, self._range_repairs(ends)
+        self._ends, self._trace, self._range_wide = ends, trace, self._range_repairs(ends)
 
     def inputs(self) -> dict[str, str]:
-        inputs = {"kernel config": files.digest(self._recipe.target, self._recipe.text())}
+        inputs = {"kernel config": files.digest(self._layers.target, self._layers.text())}
         inputs |= self._toolchain.identity
-        if self._everywhere:
-            inputs["repairs of every commit"] = "; ".join(repair.workaround for repair in self._everywhere)
+        if self._range_wide:
+            inputs["repairs of every commit"] = "; ".join(repair.workaround for repair in self._range_wide)
         return inputs | {
             f"patch {n} ({patch.name})": patch.digest for n, patch in enumerate(self._patches, 1)
         }
 
     def facts(self) -> dict[str, str]:
         fragments = [Path(name).name for name in self._settings.fragments]
-        return {"kernel config": " + ".join([self._recipe.name, *fragments]), **self._toolchain.identity}
+        return {"kernel config": " + ".join([self._layers.name, *fragments]), **self._toolchain.identity}
 
     def toolchain(self) -> dict[str, str]:
         return self._toolchain.identity
@@ -82,11 +82,15 @@ class KernelBuilder:
 
     def describe(self, commit: str) -> list[str]:
         with Checkout.temporary(self._context.repository) as checkout:
-            _, treatment = self._treat(checkout, commit)
-        make = self._make(Path("SOURCE"), Path("SOURCE", Workspace.OBJECTS), Path(), treatment)
-        targets = [self._context.arch.image, *(["modules"] if self._is_on("MODULES", False) else [])]
-        steps = [*([[self._recipe.target]] if self._recipe.target else []), ["oldconfig"], targets]
-        return [*(f"# {text}" for text in treatment.sentences), *(shlex.join(make.argv(*s)) for s in steps)]
+            _, applied = self._patch_and_repair(checkout, commit)
+        make = self._make(Path("SOURCE"), Path("SOURCE", Workspace.OBJECTS), Path(), applied)
+        targets = [self._context.arch.image]
+        if self._is_on("MODULES", presumed=False):
+            targets.append("modules")
+        steps = [["oldconfig"], targets]
+        if self._layers.target:
+            steps.insert(0, [self._layers.target])
+        return [*(f"# {text}" for text in applied.descriptions), *(shlex.join(make.argv(*s)) for s in steps)]
 
     def cached_trees(self) -> set[str]:
         return self._cache.trees(files.digest(*self.inputs().values()))
@@ -96,7 +100,7 @@ class KernelBuilder:
             return {}
         with (
             Checkout.temporary(self._context.repository) as checkout,
-            patches.patching(checkout.git, commit) as tree,
+            patches.patched_tree(checkout.git, commit) as tree,
         ):
             named = zip(self._settings.patches, self._patches, strict=True)
             return {name: tree.refused[patch] for name, patch in named if not tree.apply(patch)}
@@ -111,10 +115,12 @@ class KernelBuilder:
         return replace(kernel, patches_left_out=left_out)
 
     def _find_or_build(self, subject: Subject, log: Path, reuse: bool) -> Kernel:
-        context, recipe = self._context, files.digest(*self.inputs().values())
+        context, setup_hash = self._context, files.digest(*self.inputs().values())
         tree, needed = context.repository.tree_of(subject.commit), self._repairs.needed(subject.commit)
-        remedies = [f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed]
-        key = files.digest(tree, *subject.reverts, recipe, *remedies)[:32]
+        repair_ids = [
+            f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed
+        ]
+        key = files.digest(tree, *subject.reverts, setup_hash, *repair_ids)[:32]
         traced = self._trace and subject.commit in self._ends and not subject.reverts
         kernel = self._cache.find(key, subject, log) if reuse else None
         if kernel and (kernel.reads.exists() or not traced):
@@ -123,19 +129,22 @@ class KernelBuilder:
         workspace = self._prepare_workspace()
         with workspace.building():
             context.progress.activity(subject, "checkout")
-            commit, treatment = self._treat(workspace.checkout, subject.commit)
+            commit, applied = self._patch_and_repair(workspace.checkout, subject.commit)
             workspace.checkout.switch(replace(subject, commit=commit))
-            make = self._make(workspace.checkout.folder, workspace.objects, log, treatment)
-            recipe_here = replace(self._recipe, repaired=treatment.options)
-            compilation = Compilation(subject, workspace, make, recipe_here, context.progress)
+            make = self._make(workspace.checkout.folder, workspace.objects, log, applied)
+            layers = replace(self._layers, repaired=applied.options)
+            compilation = Compilation(
+                subject=subject, workspace=workspace, make=make, layers=layers, progress=context.progress
+            )
             try:
                 compilation.run()
             except MakeFailed as failure:
-                raise self._with_advice(failure, subject, treatment) from failure
+                raise self._with_advice(failure, subject, applied) from failure
             self._toolchain.check_unchanged()
-            kernel = compilation.collect(treatment, traced)
+            kernel = compilation.collect(applied, traced)
             workspace.check_not_emptied()
-            kernel = self._cache.store(key, kernel, log, recipe=recipe, tree="" if subject.reverts else tree)
+            plain_tree = "" if subject.reverts else tree
+            kernel = self._cache.store(key, kernel, log, setup_hash=setup_hash, tree=plain_tree)
         self._cache.trim(self._settings.cache_size)
         return kernel
 
@@ -147,8 +156,8 @@ class KernelBuilder:
     def _prepare_workspace(self) -> Workspace:
         context = self._context
         if self._workspace is None:
-            # Not by what the guest and the benchmark force in: another job file keeps most of the objects.
-            own = replace(self._recipe, forced={})
+            # The name ignores the forced options, so that another job file can reuse most of the objects.
+            own = replace(self._layers, forced={})
             parts = (own.target, own.text(), *self._toolchain.identity.values())
             name = files.digest(str(context.repository.git_path("objects")), *parts)[:12]
             self._workspace = Workspace(files.cache_folder("work"), name, context.repository)
@@ -159,10 +168,18 @@ class KernelBuilder:
         workspace.require_space(self._settings.min_free or usual, "a kernel build")
         return workspace
 
-    def _make(self, source: Path, objects: Path, log: Path, treatment: AppliedRepairs) -> Make:
+    def _make(self, source: Path, objects: Path, log: Path, applied: AppliedRepairs) -> Make:
         settings = self._settings
         jobs = settings.jobs or host.cpu_count()
-        return Make(self._toolchain, treatment.flags, source, objects, jobs, log, Deadline(settings.timeout))
+        return Make(
+            toolchain=self._toolchain,
+            flags=applied.flags,
+            source=source,
+            objects=objects,
+            jobs=jobs,
+            log=log,
+            deadline=Deadline(settings.timeout),
+        )
 
     @cached_property
     def _patches(self) -> list[patches.Patch]:
@@ -174,16 +191,16 @@ class KernelBuilder:
     def _is_on(self, option: str, presumed: bool) -> bool:
         if option == "ARM64":
             return self._context.arch.name == "arm64"
-        value = self._recipe.options().get(option)
-        return value != "n" if value else presumed or bool(self._recipe.target)
+        value = self._layers.options().get(option)
+        return value != "n" if value else presumed or bool(self._layers.target)
 
     def _range_repairs(self, ends: Sequence[str]) -> list[Repair]:
-        """Workarounds that can affect speed. On only some commits, one would pass for a culprit."""
+        """The workarounds that can affect speed. All commits get them, or one would look like a culprit."""
         unfixed, fitting = [], set()
         with Checkout.temporary(self._context.repository) as checkout:
             for end in ends:
-                with patches.patching(checkout.git, end) as tree:
-                    own, needed = self._patch(checkout, tree)
+                with patches.patched_tree(checkout.git, end) as tree:
+                    own, needed = self._apply_patches(checkout, tree)
                     fitting.update(own)
                     risky = (repair for repair in needed if repair.affects_speed)
                     unfixed += [one for one in risky if not any(map(tree.apply, self._repairs.fixes(one)))]
@@ -192,25 +209,27 @@ class KernelBuilder:
                 self._context.progress.note(f"Warning: the patch {patch.name} fits neither end.")
         return self._repairs.in_order(unfixed)
 
-    def _patch(self, checkout: Checkout, tree: patches.Patching) -> tuple[list[patches.Patch], list[Repair]]:
+    def _apply_patches(
+        self, checkout: Checkout, tree: patches.PatchedTree
+    ) -> tuple[list[patches.Patch], list[Repair]]:
         """Those of the user's patches that fit, and the repairs that are still needed after them."""
         own = [patch for patch in self._patches if tree.apply(patch)]
         return own, self._repairs.needed(
             tree.result(), Repository(checkout.folder, checkout.git) if own else None
         )
 
-    def _treat(self, checkout: Checkout, commit: str) -> tuple[str, AppliedRepairs]:
-        """The commit with the user's patches and the repairs, and what else is to be done for it."""
+    def _patch_and_repair(self, checkout: Checkout, commit: str) -> tuple[str, AppliedRepairs]:
+        """Makes a commit with the user's patches and the fixes. Returns it, and the repairs that it got."""
         checkout.set_up()
-        with patches.patching(checkout.git, commit) as tree:
-            own, needed = self._patch(checkout, tree)
-            treatment = self._repairs.treat(needed, self._everywhere, tree.apply)
-            sentences = (*(f"the patch {patch.name}" for patch in own), *treatment.sentences)
-            return tree.result(), replace(treatment, sentences=sentences)
+        with patches.patched_tree(checkout.git, commit) as tree:
+            own, needed = self._apply_patches(checkout, tree)
+            applied = self._repairs.apply(needed, self._range_wide, tree.apply)
+            descriptions = (*(f"the patch {patch.name}" for patch in own), *applied.descriptions)
+            return tree.result(), replace(applied, descriptions=descriptions)
 
-    def _with_advice(self, failure: MakeFailed, subject: Subject, treatment: AppliedRepairs) -> CommitError:
-        if treatment.missing:
-            advice = f"Known fixes that could not be applied: {'; '.join(treatment.missing)}."
+    def _with_advice(self, failure: MakeFailed, subject: Subject, applied: AppliedRepairs) -> CommitError:
+        if applied.missing:
+            advice = f"Known fixes that could not be applied: {'; '.join(applied.missing)}."
         elif subject.commit in self._ends and not subject.reverts:
             advice = "If the toolchain is newer than this kernel, that may be why."
         else:

@@ -1,4 +1,4 @@
-"""From a checked-out kernel to its image and modules, on top of the objects of earlier builds."""
+"""Compiles a checked-out kernel and its modules, on top of the objects of earlier builds."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ class Compilation:
     subject: Subject
     workspace: Workspace
     make: Make
-    recipe: kconfig.ConfigLayers
+    layers: kconfig.ConfigLayers
     progress: Progress
 
     @property
@@ -43,7 +43,7 @@ class Compilation:
             if not incremental:
                 raise
             self.workspace.checkout.clean()
-            fresh = replace(make, objects=files.renew(make.source / ".trial"))
+            fresh = replace(make, objects=files.renew(make.source / ".retry"))
             try:
                 if failure.targets and self._fails_alone(fresh, failure):
                     raise
@@ -52,18 +52,18 @@ class Compilation:
             files.remove(make.objects)
             self._compile(replace(make, deadline=Deadline(make.deadline.timeout_s)), "from clean, ")
 
-    def collect(self, treatment: AppliedRepairs, traced: bool) -> Kernel:
-        """A draft for the cache. With `traced`, the list of the files that it was made from, too."""
+    def collect(self, applied: AppliedRepairs, traced: bool) -> Kernel:
+        """Makes a draft for the cache. With `traced`, it also lists the source files that went into it."""
         objects, draft = self.make.objects, self.workspace.draft
         if not (objects / self._image).is_file():
             raise CommitError("build", f"make succeeded, but left no {self._image}", self.make.log)
-        kernel = Kernel(self.subject, files.renew(draft / "artifacts"), "")
+        kernel = Kernel(self.subject, files.renew(draft / "artifacts"), hash="")
         shutil.copyfile(objects / self._image, kernel.folder / self._image.name)
         shutil.copyfile(objects / ".config", kernel.config)
         options = kconfig.read(kernel.config)
         if options.get("MODULES") == "y":
             self._install_modules(draft / "install", kernel.modules)
-            if any(repair.plain_relocations for repair in treatment.workarounds):
+            if any(repair.plain_relocations for repair in applied.workarounds):
                 for module in kernel.modules.rglob("*.ko"):
                     elf.make_relocations_plain(module)
         if traced:
@@ -76,8 +76,8 @@ class Compilation:
             hash=files.digest_folder(kernel.folder, leave_out=(kernel.config.name,)),
             release=(objects / "include/config/kernel.release").read_text().strip(),
             build_id=elf.build_id(objects / "vmlinux"),
-            warnings=self.recipe.losses(options, lambda: {name for _, name in self._definitions()}),
-            repairs=treatment.sentences,
+            warnings=self.layers.lost_options(options, lambda: {name for _, name in self._definitions()}),
+            repairs=applied.descriptions,
         )
 
     def _fails_alone(self, fresh: Make, failure: MakeFailed) -> bool:
@@ -103,16 +103,17 @@ class Compilation:
         total = object_count.estimate(make.source, make.toolchain.arch, options)
         files.remove(make.objects / self._image)
         self.progress.activity(self.subject, "build")
-        make(self._image.name, *(["modules"] if options.get("MODULES") == "y" else []), watch=count)
+        targets = [self._image.name, "modules"] if options.get("MODULES") == "y" else [self._image.name]
+        make(*targets, watch=count)
 
     def _configure(self, make: Make) -> kconfig.Options:
         config, made = make.objects / ".config", None
         make.objects.mkdir(exist_ok=True)
-        if self.recipe.target:
+        if self.layers.target:
             files.remove(config)
-            make(self.recipe.target)
+            make(self.layers.target)
             made = kconfig.read(config)
-        config.write_text(self.recipe.text(made))
+        config.write_text(self.layers.text(made))
         make("oldconfig")
         return kconfig.read(config)
 

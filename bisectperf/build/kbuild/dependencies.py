@@ -11,7 +11,9 @@ from pathlib import Path
 # The objects lie one level inside the source, so kbuild names every source file as ../PATH.
 _SOURCE = re.compile(rb"(?<![\w./])\.\./([\w./+,-]+)")
 _COMPILED = (".c", ".h", ".S", ".rs", ".dts", ".dtsi")
-_PROSE = re.compile(r".*\.(rst|md)|MAINTAINERS|CREDITS|COPYING|README.*|\.(gitignore|mailmap|clang-format)")
+_DOCUMENTATION = re.compile(
+    r".*\.(rst|md)|MAINTAINERS|CREDITS|COPYING|README.*|\.(gitignore|mailmap|clang-format)"
+)
 _TOOLS = ("tools/objtool/", "tools/lib/subcmd/", "tools/build/")  # they keep records in another form
 
 
@@ -44,9 +46,9 @@ class Dependencies:
         folder, name = posixpath.split(path)
         folder = f"{folder or '.'}/"
         # Neither end can speak for a file that exists only between them.
-        if path not in self._at_ends and not _PROSE.fullmatch(name):
+        if path not in self._at_ends and not _DOCUMENTATION.fullmatch(name):
             return folder in self._used
-        if _PROSE.fullmatch(name) or (name.startswith("Kconfig") and folder != "scripts/"):
+        if _DOCUMENTATION.fullmatch(name) or (name.startswith("Kconfig") and folder != "scripts/"):
             return False
         if name.endswith(("defconfig", ".config")):  # they count where a make target is the config
             return posixpath.dirname(folder[:-1]) + "/" in self._used

@@ -60,7 +60,7 @@ class ConfigLayers:
     base: Options
     shipped: Options  # from kconfigs/; written for many kernel versions, as is `forced`
     wanted: Options  # from the user's own fragments and `build.options`
-    forced: Options
+    forced: Options  # what the guest and the benchmark need
     repaired: Options = field(default_factory=dict)
 
     def options(self, made: Options | None = None) -> Options:
@@ -78,7 +78,7 @@ class ConfigLayers:
     def text(self, made: Options | None = None) -> str:
         return "".join(_line(name, value) + "\n" for name, value in self.options(made).items())
 
-    def losses(self, final: Options, defined: Callable[[], set[str]]) -> tuple[str, ...]:
+    def lost_options(self, final: Options, defined: Callable[[], set[str]]) -> tuple[str, ...]:
         """A sentence for each requested option that is not in the final config."""
         asked, meant = {**self.forced, **self.wanted, **self.repaired}, self.options()
         requested = {**self.shipped, **asked}
@@ -131,30 +131,32 @@ def read_layers(settings: KbuildSettings, folder: Path, forced: Options) -> Conf
             wanted = {name: value for name, value in wanted.items() if name not in options}
         else:
             wanted |= read(_existing(fragment, folder, "build.fragments", f"one of {', '.join(names)}"))
-    wanted |= {name.removeprefix("CONFIG_"): _spell(value) for name, value in settings.options.items()}
+    wanted |= {
+        name.removeprefix("CONFIG_"): _as_kconfig_value(value) for name, value in settings.options.items()
+    }
     name = Path(settings.config).name or "the default config"
-    return ConfigLayers(name, target, base, shipped, wanted, forced)
+    return ConfigLayers(name=name, target=target, base=base, shipped=shipped, wanted=wanted, forced=forced)
 
 
-def check_arch(recipe: ConfigLayers, arch: Arch, repository: Repository) -> None:
+def check_arch(layers: ConfigLayers, arch: Arch, repository: Repository) -> None:
     """`make oldconfig` would drop another architecture's options and build some other kernel."""
     # A fragment may be written for several architectures, so it counts only if the base names none.
-    named = _arches_in(recipe.base) or _arches_in(recipe.wanted)
-    if recipe.target.endswith("_defconfig"):
+    named = _arches_in(layers.base) or _arches_in(layers.wanted)
+    if layers.target.endswith("_defconfig"):
         listing = repository.git.run("ls-tree", "-r", "--name-only", "--full-tree", "HEAD", "arch").text
-        folders = re.findall(rf"^arch/(\w+)/configs/{re.escape(recipe.target)}$", listing, re.MULTILINE)
-        x86 = "i386" if recipe.target == "i386_defconfig" else "x86_64"
+        folders = re.findall(rf"^arch/(\w+)/configs/{re.escape(layers.target)}$", listing, re.MULTILINE)
+        x86 = "i386" if layers.target == "i386_defconfig" else "x86_64"
         named = [x86 if folder == "x86" else folder for folder in folders]
     elif not named:
         counts = {
-            name: sum(value == "y" and option.startswith(starts) for option, value in recipe.base.items())
+            name: sum(value == "y" and option.startswith(starts) for option, value in layers.base.items())
             for name, starts in _ARCH_PREFIXES.items()
         }
         named = [] if counts[arch.name] else [name for name, count in counts.items() if count > 2]
     if named and (arch.name not in named or named[0] == "um"):
         other = f"Set `arch: {named[0]}`, or give" if named[0] in ARCHES else "Give"
         raise UsageError(
-            f"the kernel config ({recipe.name}) is for {named[0]}, and the kernel is built for {arch.name}",
+            f"the kernel config ({layers.name}) is for {named[0]}, and the kernel is built for {arch.name}",
             f"{other} a config for {arch.name}.",
         )
 
@@ -188,7 +190,7 @@ def _existing(name: str, folder: Path, key: str, alternative: str) -> Path:
     return path
 
 
-def _spell(value: str) -> str:
+def _as_kconfig_value(value: str) -> str:
     """A value from YAML as kconfig writes it."""
     switch = {"yes": "y", "on": "y", "true": "y", "no": "n", "off": "n", "false": "n"}
     value = switch.get(value.lower(), value)

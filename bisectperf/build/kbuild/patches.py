@@ -1,4 +1,4 @@
-"""Patches, from files and from commits, applied to a tree where they fit."""
+"""Reads patches from files and commits, and applies those that fit to a tree."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ def read_patch(name: str, folder: Path, repository: Repository) -> Patch:
     )
 
 
-class Patching:
+class PatchedTree:
     """A commit's tree in an index of its own. No file is touched, so make sees only the net change."""
 
     def __init__(self, git: PrivateGit, commit: str) -> None:
@@ -73,13 +73,13 @@ class Patching:
         self.refused: dict[Patch, str] = {}  # with the reason
 
     def apply(self, patch: Patch) -> bool:
-        """Whether it fitted. One that the commit has already does not."""
+        """Returns whether it applied. A patch that the commit already has counts as refused."""
         if patch in self._applied:
             return True
         if not self._tree:
             self._git.output("read-tree", self._commit)
             self._tree = self._git.output("write-tree")
-        # Or git would find another place with the same context, and patch that.
+        # Without this check, git could find another place with the same context, and patch that.
         if self._git.run("apply", "--cached", "--reverse", "--check", stdin=[patch.data]).ok:
             self.refused[patch] = ALREADY_THERE
             return False
@@ -104,6 +104,6 @@ class Patching:
 
 
 @contextlib.contextmanager
-def patching(git: PrivateGit, commit: str) -> Iterator[Patching]:
+def patched_tree(git: PrivateGit, commit: str) -> Iterator[PatchedTree]:
     with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
-        yield Patching(git.with_env({"GIT_INDEX_FILE": f"{folder}/index"}), commit)
+        yield PatchedTree(git.with_env({"GIT_INDEX_FILE": f"{folder}/index"}), commit)

@@ -1,4 +1,4 @@
-"""Known breakages of old kernels under a new toolchain, and which of their remedies a commit gets."""
+"""Known breakages of old kernels under a new toolchain, and the repairs that a commit gets for them."""
 
 from __future__ import annotations
 
@@ -20,13 +20,13 @@ TABLE = Path(__file__).with_name("repairs.yaml")
 
 class Repair(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
-    # When it is needed. All must hold.
+    # The repair is needed if all of these hold.
     since: dict[str, str] = {}
     arch: str = ""
     if_any: dict[str, bool] = {}  # options, each with what it is taken to be where the config is silent
     has: dict[str, str] = {}  # by path: a pattern that the file has
     lacks: dict[str, str] = {}  # by path: a pattern that the file, which must exist, does not have
-    # The remedy: upstream's fix if the repository has it and it fits, or else the rest.
+    # Upstream's fix is picked if the repository has it and it applies. The other fields are the workaround.
     pick: tuple[str, ...] = ()
     flags: dict[str, tuple[str, ...]] = {}
     options: dict[str, str] = {}
@@ -37,7 +37,9 @@ class Repair(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def workaround(self) -> str:
         words = [f"{' '.join(words)} in {name}" for name, words in self.flags.items()]
         words += [f"CONFIG_{name}={value}" for name, value in self.options.items()]
-        return ", ".join(words + ["PLT32 relocations of modules made PC32"] * self.plain_relocations)
+        if self.plain_relocations:
+            words.append("PLT32 relocations of modules made PC32")
+        return ", ".join(words)
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ class AppliedRepairs:
     """What is done about the repairs that one commit needs."""
 
     workarounds: tuple[Repair, ...] = ()
-    sentences: tuple[str, ...] = ()  # for the report
+    descriptions: tuple[str, ...] = ()  # for the report
     missing: tuple[str, ...] = ()  # fixes that are needed, and that could not be had
 
     @property
@@ -80,13 +82,13 @@ class Repairs:
         ]
 
     def needed(self, commit: str, repository: Repository | None = None) -> list[Repair]:
-        """By content: stable branches have fixes under other ids, and version numbers mislead."""
+        """It goes by the files' contents: stable branches have other ids, and version numbers mislead."""
         paths = {path for repair in self._possible for path in (*repair.has, *repair.lacks)}
         texts = (repository or self._repository).read_files(commit, sorted(paths))
         return [
             repair
             for repair in self._possible
-            if _all(texts, repair.has, True) and _all(texts, repair.lacks, False)
+            if _all_match(texts, repair.has, present=True) and _all_match(texts, repair.lacks, present=False)
         ]
 
     def fixes(self, repair: Repair) -> list[Patch]:
@@ -97,29 +99,29 @@ class Repairs:
                 self._fixes[name] = commit_patch(self._repository, found) if found else None
         return [patch for name in repair.pick if (patch := self._fixes[name])]
 
-    def treat(
-        self, needed: Sequence[Repair], everywhere: Sequence[Repair], apply: Callable[[Patch], bool]
+    def apply(
+        self, needed: Sequence[Repair], range_wide: Sequence[Repair], apply_patch: Callable[[Patch], bool]
     ) -> AppliedRepairs:
-        """`everywhere` are the workarounds that every commit of the range gets."""
-        workarounds, missing = list(everywhere), []
-        sentences = [f"{repair.name}: {repair.workaround}, for every commit" for repair in everywhere]
+        """`range_wide` are the workarounds that every commit of the range gets."""
+        workarounds, missing = list(range_wide), []
+        descriptions = [f"{repair.name}: {repair.workaround}, for every commit" for repair in range_wide]
         for repair in needed:
-            if repair in everywhere:
+            if repair in range_wide:
                 continue
-            if picked := [patch.name for patch in self.fixes(repair) if apply(patch)]:
-                sentences.append(f"{repair.name}: cherry-picked {' and '.join(picked)}")
+            if picked := [patch.name for patch in self.fixes(repair) if apply_patch(patch)]:
+                descriptions.append(f"{repair.name}: cherry-picked {' and '.join(picked)}")
             elif repair.workaround and not repair.affects_speed:
                 workarounds.append(repair)
-                sentences.append(f"{repair.name}: {repair.workaround}")
+                descriptions.append(f"{repair.name}: {repair.workaround}")
             else:
                 missing.append(f"{repair.name} ({', '.join(repair.pick) or repair.workaround})")
-        return AppliedRepairs(tuple(workarounds), tuple(sentences), tuple(missing))
+        return AppliedRepairs(tuple(workarounds), tuple(descriptions), tuple(missing))
 
     def in_order(self, repairs: Sequence[Repair]) -> list[Repair]:
         return [repair for repair in self._possible if repair in repairs]
 
 
-def _all(texts: Mapping[str, str], patterns: Mapping[str, str], present: bool) -> bool:
+def _all_match(texts: Mapping[str, str], patterns: Mapping[str, str], present: bool) -> bool:
     return all(
         path in texts and bool(re.search(pattern, texts[path], re.MULTILINE)) == present
         for path, pattern in patterns.items()

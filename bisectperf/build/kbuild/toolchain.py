@@ -12,7 +12,7 @@ from bisectperf.errors import HostError, UsageError
 from bisectperf.system import files, host, process
 from bisectperf.system.arch import Arch
 
-_HELPERS = ("make", "bc", "bison", "flex")
+_BUILD_TOOLS = ("make", "bc", "bison", "flex")
 _GCC = r"^(?!.*clang).*\) (\d+(?:\.\d+)+)"
 _VERSION_OF = {
     "gcc": ("compiler", _GCC),
@@ -27,7 +27,7 @@ class Toolchain:
     def __init__(self, settings: KbuildSettings, arch: Arch) -> None:
         self.arch = arch
         self._settings = settings
-        self._own = own = dict(settings.make)
+        self._variables = own = dict(settings.make)
         if settings.llvm:
             own["LLVM"] = "1"
         if settings.cc:
@@ -51,7 +51,7 @@ class Toolchain:
     def identity(self) -> dict[str, str]:
         """All of it that can change the kernel. Raises UsageError if a program is missing."""
         commands = [shlex.split(command)[0] for command in self._programs.values()]
-        host.require_programs(["readelf", *(self.prefix[:1] or [*_HELPERS, *commands])])
+        host.require_programs(["readelf", *(self.prefix[:1] or [*_BUILD_TOOLS, *commands])])
         try:
             return self._identify()
         except HostError as error:
@@ -69,15 +69,15 @@ class Toolchain:
     def at_least(self, tool: str, version: str) -> bool:
         """Whether the tool is in use, in that version or a later one."""
         name, pattern = _VERSION_OF[tool]
-        found = re.search(pattern, self.identity.get(name) or self._surroundings[name])
+        found = re.search(pattern, self.identity.get(name) or self._host_versions[name])
         return found is not None and _numbers(found[1]) >= _numbers(version)
 
     def variables(self, flags: Mapping[str, Sequence[str]]) -> list[str]:
         """For make. `flags` go into CC, LD or HOSTCC, since old Makefiles ignore or replace any others."""
-        variables = {"ARCH": self.arch.name, **self._own}
+        variables = {"ARCH": self.arch.name, **self._variables}
         for name, words in flags.items():
             variables[name] = " ".join(
-                [*filter(None, [self._programs.get(name, self._own.get(name))]), *words]
+                [*filter(None, [self._programs.get(name, self._variables.get(name))]), *words]
             )
         if self._ccache:
             variables["CC"] = f"ccache {variables.get('CC', self._programs['CC'])}"
@@ -101,7 +101,7 @@ class Toolchain:
         return wanted and host.find_program("ccache") is not None
 
     @cached_property
-    def _surroundings(self) -> dict[str, str]:
+    def _host_versions(self) -> dict[str, str]:
         libc = process.run([*self.prefix, "ldd", "--version"], timeout_s=600, env=self.environment())
         tools = {"make": "make", "host compiler": self._programs["HOSTCC"]}
         return {"libc": libc.text.partition("\n")[0], **{name: self._version(tools[name]) for name in tools}}
@@ -111,8 +111,10 @@ class Toolchain:
             "compiler": self._version(self._programs["CC"]),
             "linker": self._version(self._programs["LD"]),
         }
-        if self._own:
-            identity["make variables"] = shlex.join(f"{name}={value}" for name, value in self._own.items())
+        if self._variables:
+            identity["make variables"] = shlex.join(
+                f"{name}={value}" for name, value in self._variables.items()
+            )
         if self.prefix:
             identity["build prefix"] = self._settings.prefix
         return identity

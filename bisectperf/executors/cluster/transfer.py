@@ -1,4 +1,4 @@
-"""What travels between machines that share no files: inputs, commits and kernels."""
+"""Packs and unpacks what is sent to workers that share no files: input files, commits and kernels."""
 
 from __future__ import annotations
 
@@ -14,17 +14,17 @@ from bisectperf.journal import Trail
 from bisectperf.system import archive, error_lines, files
 from bisectperf.system.git.repository import Repository
 
-_LIMIT_BYTES = 1 << 30  # a parcel lies in memory, on its way through the scheduler too
+_LIMIT_BYTES = 1 << 30  # an archive is held in memory, by the scheduler too
 
 
-def unpack(parcel: bytes, folder: Path) -> None:
-    """Whole or not at all. A parcel is trusted as its sender is, who can run any code here."""
+def unpack(data: bytes, folder: Path) -> None:
+    """Unpacks all of a tar archive or none of it. It is trusted, since its sender can run any code here."""
     draft = files.renew(folder.with_name(f"{folder.name}.{os.getpid()}"))
-    with tarfile.open(fileobj=io.BytesIO(parcel)) as archive:
-        for member in archive:
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        for member in tar:
             member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
-        archive.extraction_filter = lambda member, _: member
-        archive.extractall(draft)
+        tar.extraction_filter = lambda member, _: member
+        tar.extractall(draft)
     files.publish(draft, folder)
 
 

@@ -40,33 +40,33 @@ class DebianImage:
 
 
 def check_host(packages: Iterable[str], arch: Arch) -> None:
-    """Raise UsageError if the image is not in the cache and plainly cannot be made."""
-    if not _folder(_complete(packages, arch), arch).exists():
+    """Raises UsageError if the image is not in the cache and plainly cannot be made."""
+    if not _folder(_with_base_packages(packages, arch), arch).exists():
         rootless = ["fakeroot", "newuidmap"] if os.geteuid() and arch.native else []
         host.require_programs(["mmdebstrap", "apt-get", *rootless])
         _sources()
 
 
-def image_of(packages: Iterable[str], arch: Arch, say: Callable[[str], None]) -> DebianImage:
+def image_of(packages: Iterable[str], arch: Arch, tell: Callable[[str], None]) -> DebianImage:
     """Made once from the host's own release and apt sources, and then taken from the cache.
 
     For another architecture than the host's, the packages are only unpacked, and the image is a root image.
     """
-    wanted = _complete(packages, arch)
+    wanted = _with_base_packages(packages, arch)
     folder = _folder(wanted, arch)
     if not folder.exists():
-        with rootfs.workshop("debian-draft") as draft:
+        with rootfs.draft_folder("debian-draft") as draft:
             if not folder.exists():  # another bisection may have made it while we waited
                 check_host(wanted, arch)
                 files.require_space(draft, _SPACE_BYTES, "a Debian image")
-                say(f"Making an image with {', '.join(wanted)}. That takes minutes, once.")
+                tell(f"Making an image with {', '.join(wanted)}. That takes minutes, once.")
                 _bootstrap(wanted, arch, draft, folder.with_suffix(".log"))
                 files.publish(_convert(draft) if arch.native else _make_root(draft), folder)
     rows = (line.split("\t") for line in (folder / "packages").read_text().splitlines())
     return DebianImage(folder / "image.ext4", dict(rows))
 
 
-def _complete(packages: Iterable[str], arch: Arch) -> list[str]:
+def _with_base_packages(packages: Iterable[str], arch: Arch) -> list[str]:
     return sorted({*(_ALWAYS if arch.native else _FOR_A_ROOT), *packages})
 
 
@@ -137,7 +137,7 @@ def _make_root(draft: Path) -> Path:
     (draft / "packages").rename(made / "packages")
     for unwanted in ("etc/apt", "var/cache", "var/lib/apt", "usr/share/doc", "usr/share/locale", "dev"):
         files.remove(root / unwanted)
-    rootfs.furnish(root)
+    rootfs.add_init_files(root)
     busybox = "/bin/busybox" if (root / "bin/busybox").exists() else "/usr/bin/busybox"
     for link in (root / "bin/sh", root / "sbin/modprobe"):
         link.unlink(missing_ok=True)
@@ -155,12 +155,7 @@ def _convert(draft: Path) -> Path:
     script = """
         tar --numeric-owner --exclude="./dev/*" -xpf "$1" -C "$2" && mv "$2/packages" "$3" && shift 3 && "$@"
     """
-    process.output(
-        [
-            *(["fakeroot"] if os.geteuid() else []),
-            *("sh", "-c", script, "sh", archive, root, made),
-            *disk_files.ext4_command(str(made / "image.ext4"), root),
-        ],
-        timeout_s=_TIMEOUT_S,
-    )
+    fakeroot = ["fakeroot"] if os.geteuid() else []
+    mkfs = disk_files.ext4_command(str(made / "image.ext4"), root)
+    process.output([*fakeroot, "sh", "-c", script, "sh", archive, root, made, *mkfs], timeout_s=_TIMEOUT_S)
     return made

@@ -1,4 +1,4 @@
-"""A ramdisk for a ready-built kernel whose disk, network or ext4 drivers are modules."""
+"""An initramfs for a ready-built kernel whose disk, network or ext4 drivers are modules."""
 
 from __future__ import annotations
 

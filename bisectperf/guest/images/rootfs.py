@@ -48,8 +48,8 @@ def root_image(programs: Iterable[str]) -> Path:
     folder = files.cache_folder("images")
     image = folder / f"root-{files.digest(INIT.read_text(), Path(__file__).read_text(), *stamps)[:16]}.ext4"
     if not image.exists():
-        with workshop() as draft:
-            _lay_out(draft / "root", contents)
+        with draft_folder() as draft:
+            _fill(draft / "root", contents)
             files.publish(disk_files.image_of(draft / "root", draft / "image"), image)
     return image
 
@@ -62,7 +62,7 @@ def program_names(programs: Iterable[str]) -> set[str]:
 
 
 @contextlib.contextmanager
-def workshop(name: str = "draft") -> Iterator[Path]:
+def draft_folder(name: str = "draft") -> Iterator[Path]:
     """An empty folder beside the cached images. One process uses it at a time."""
     folder = files.cache_folder("images")
     with contextlib.ExitStack() as stack:
@@ -94,8 +94,8 @@ def _applets(busybox: Path) -> set[str]:
     return set(process.output([busybox, "--list"]).split())
 
 
-def furnish(root: Path) -> None:
-    """Add what init.sh expects besides programs."""
+def add_init_files(root: Path) -> None:
+    """Adds init.sh, and the files and folders that it expects."""
     for name in (*_FOLDERS, "bin", "sbin"):
         (root / name).mkdir(parents=True, exist_ok=True)
     for name, text in _ETC.items():
@@ -105,8 +105,8 @@ def furnish(root: Path) -> None:
         path.chmod(0o755)
 
 
-def _lay_out(root: Path, contents: dict[str, Path]) -> None:
-    furnish(root)
+def _fill(root: Path, contents: dict[str, Path]) -> None:
+    add_init_files(root)
     for name, source in contents.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(source, root / name)

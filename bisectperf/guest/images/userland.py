@@ -23,24 +23,24 @@ class Userland:
     def __init__(self, settings: VmSettings, context: GuestContext) -> None:
         self._context = context
         self._settings = settings
-        self._measuring = context.needs.programs
-        self._foreign = not context.arch.native
-        self._uses_debian = bool(settings.packages) or self._foreign
-        self._from_host = () if self._uses_debian or settings.image else self._measuring
+        self._tools = context.needs.programs
+        self._is_other_arch = not context.arch.native
+        self._uses_debian = bool(settings.packages) or self._is_other_arch
+        self._from_host = () if self._uses_debian or settings.image else self._tools
         self._extra = {
             name: str(resolve_path(name, context.folder)) if "/" in name else name
             for name in settings.programs
         }
-        self._packages = [*settings.packages, *(package_names.package_of(name) for name in self._measuring)]
+        self._packages = [*settings.packages, *(package_names.package_of(name) for name in self._tools)]
 
     def inputs(self) -> dict[str, str]:
         """Raises UsageError if something is missing. It makes no image, since a dry run asks too."""
-        if self._foreign and (self._extra or self._settings.image):
+        if self._is_other_arch and (self._extra or self._settings.image):
             raise UsageError(
                 f"a guest of `arch: {self._context.arch.name}` takes its programs from Debian's packages",
                 "Use guest.packages in place of guest.programs or guest.image.",
             )
-        for_root = [] if self._foreign else ["ldd", *rootfs.PROGRAMS]
+        for_root = [] if self._is_other_arch else ["ldd", *rootfs.PROGRAMS]
         found = host.require_programs(["mkfs.ext4", *for_root, *self._from_host, *self._extra.values()])
         inputs = {name: host.version_of(name) for name in self._from_host}
         inputs |= {f"program {name}": files.digest_file(found[path]) for name, path in self._extra.items()}
@@ -51,13 +51,13 @@ class Userland:
         return inputs
 
     def program_names(self) -> set[str] | None:
-        """None if only a boot can tell."""
+        """All that the guest can run by name, or None if only a boot can tell."""
         if self._uses_debian or self._settings.image:
             return None
         return rootfs.program_names([*self._from_host, *self._extra.values()])
 
-    def choose(self) -> GuestSetup:
-        """Make the images, and say what is in them."""
+    def make_images(self) -> GuestSetup:
+        """Returns what is in them."""
         self.root  # noqa: B018
         if self._settings.image:
             return GuestSetup({}, {"image": self._settings.image.name})
@@ -70,20 +70,20 @@ class Userland:
 
     @cached_property
     def root(self) -> Path:
-        if self._foreign:
+        if self._is_other_arch:
             return self._debian.file
         return rootfs.root_image([*self._from_host, *self._extra.values()])
 
-    def image(self, choice: GuestSetup) -> Path | None:
+    def image(self, setup: GuestSetup) -> Path | None:
         """The one to chroot into, if any. It must be the one that the earlier samples were taken in."""
         if not self._uses_debian:
             return self._settings.image
-        if choice.choices.get("packages", self._debian.digest) != self._debian.digest:
+        if setup.choices.get("packages", self._debian.digest) != self._debian.digest:
             raise UsageError(
                 "the guest's image was made anew, with other package versions than the earlier samples had",
                 "Put the old one back into the cache, or begin again with --restart.",
             )
-        return None if self._foreign else self._debian.file
+        return None if self._is_other_arch else self._debian.file
 
     @cached_property
     def _debian(self) -> debian.DebianImage:

@@ -30,14 +30,14 @@ def command_line(
     port: int,
     key: str,
 ) -> list[str]:
-    """`images` are the kernel and its ramdisk, if any. The first drive is the root."""
+    """`images` are the kernel and its initramfs, if any. The first drive is the root."""
     cpus, (machine, emulated_cpu) = int(choices["cpus"]), _MACHINES[arch.name]
     # With room for only one CPU, TCG drops the guest's memory barriers. But QEMU's I/O runs beside it, so
     # about once in two million requests a virtio notification is lost, and that disk hangs for good.
     sockets = max(cpus, 2) if choices["accelerator"] == "tcg" and settings.clock == "host" else cpus
-    kernel_words = [
-        login.kernel_words(arch.console, device_name(0), f"{_ADDRESS}/24", key),
-        _clock_words(settings, arch, choices["accelerator"]),
+    parameters = [
+        login.kernel_cmdline(arch.console, device_name(0), f"{_ADDRESS}/24", key),
+        _clock_parameters(settings, arch, choices["accelerator"]),
         f"possible_cpus={cpus}" if sockets > cpus and arch.name == "x86_64" else "",
         settings.cmdline,
     ]
@@ -48,8 +48,8 @@ def command_line(
         *("-cpu", "host" if choices["accelerator"] == "kvm" else emulated_cpu),
         *("-smp", f"{cpus},maxcpus={sockets},sockets={sockets}"),  # without ACPI, one CPU a socket is found
         *("-m", f"{settings.memory >> 20}M"),
-        *("-kernel", str(images[0]), "-append", " ".join(filter(None, kernel_words))),
-        *(word for ramdisk in images[1:] for word in ("-initrd", str(ramdisk))),
+        *("-kernel", str(images[0]), "-append", " ".join(filter(None, parameters))),
+        *(word for initramfs in images[1:] for word in ("-initrd", str(initramfs))),
         *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
         *("-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{port}-{_ADDRESS}:22"),
         *("-device", "virtio-net-pci,netdev=net,romfile="),
@@ -63,7 +63,7 @@ def command_line(
     return argv
 
 
-def _clock_words(settings: QemuSettings, arch: Arch, accelerator: str) -> str:
+def _clock_parameters(settings: QemuSettings, arch: Arch, accelerator: str) -> str:
     if accelerator == "kvm" or arch.name != "x86_64":
         return ""
     if settings.clock == "instructions":

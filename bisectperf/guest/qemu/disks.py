@@ -106,7 +106,7 @@ def _blank(stack: contextlib.ExitStack, disk: QemuDiskSettings, automatic: str, 
             files.require_space(disk.folder, disk.size, "a disk of the guest")
         in_memory = _backing(disk, automatic) == "memory"
         descriptor = stack.enter_context(disk_files.anonymous(disk.size, in_memory, disk.folder))
-    return replace(named("", disk, disk_files.path_of(descriptor)), role="spare", descriptor=descriptor)
+    return replace(named("", disk, disk_files.path_of(descriptor)), role="blank", descriptor=descriptor)
 
 
 def named(name: str, disk: QemuDiskSettings, file: str) -> Disk:

@@ -16,13 +16,14 @@ import tenacity
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import BisectperfError, HostError, TransientError
+from bisectperf.guest import boot_steps
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import initramfs
 from bisectperf.guest.images.userland import Userland
 from bisectperf.guest.qemu import disks, pinning
 from bisectperf.guest.qemu.command_line import DISK_PREFIX, command_line, device_name
 from bisectperf.guest.qemu.settings import QemuSettings
-from bisectperf.guest.vm import blank_disks, login, setup
+from bisectperf.guest.vm import after_boot, blank_disks, login
 from bisectperf.guest.vm.console import Console
 from bisectperf.guest.vm.disks import Disk, devices_of
 from bisectperf.model import GuestSetup
@@ -37,7 +38,7 @@ _HARDWARE = {
     "arm64": "SERIAL_AMBA_PL011 SERIAL_AMBA_PL011_CONSOLE PCI_HOST_GENERIC",
 }
 _VIRTIO = "PCI VIRTIO_MENU VIRTIO_PCI VIRTIO_BLK VIRTIO_NET HW_RANDOM HW_RANDOM_VIRTIO"
-_KVM_SILENCE_S = 20.0
+_KVM_START_TIMEOUT_S = 20.0
 
 
 class PortTaken(TransientError):
@@ -53,11 +54,11 @@ class QemuGuest:
         self._context = context
         self._settings = settings
         hardware = enabled(f"{_HARDWARE[context.arch.name]} {_VIRTIO}")
-        self.requirements = Requirements(kconfig={**setup.USER_SPACE, **hardware})
+        self.requirements = Requirements(kconfig={**after_boot.USER_SPACE, **hardware})
         self._qemu = settings.program(context.arch)
         self._key = fabric_client.make_key()
         self._userland = Userland(settings, context)
-        self._stand_ins = blank_disks.for_job(context.needs, DISK_PREFIX, len(settings.disks))
+        self._blanks = blank_disks.for_job(context.needs, DISK_PREFIX, len(settings.disks))
 
     def inputs(self) -> dict[str, str]:
         settings = self._settings
@@ -75,15 +76,15 @@ class QemuGuest:
 
     def describe(self) -> list[str]:
         settings = self._settings
-        emulated = self._bound_to_emulate()
+        emulated = self._why_emulated()
         choices = {"accelerator": "tcg" if emulated else "kvm", "cpus": str(self._cpus())}
         drives = [Disk("root", "ROOT", "dropped"), Disk("scratch", "SCRATCH")]
-        drives += [Disk("spare", "BLANK") for _ in self._stand_ins.before]
+        drives += [Disk("blank", "BLANK") for _ in self._blanks.before]
         drives += [disks.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
-        drives += [Disk("spare", "BLANK") for _ in self._stand_ins.after]
+        drives += [Disk("blank", "BLANK") for _ in self._blanks.after]
         argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, 2222, "KEY")
         remark = [] if emulated else ["# with -accel tcg, if a first boot shows that KVM does not work"]
-        remark += [f"# {caveat}" for caveat in self._stand_ins.caveats]
+        remark += [f"# {caveat}" for caveat in self._blanks.caveats]
         return [shlex.join(pinning.wrap(argv, settings.pin, self._cpus())), *remark]
 
     def close(self) -> None:
@@ -95,18 +96,19 @@ class QemuGuest:
         host_cpus = len(settings.pin) or host.cpu_count()
         return settings.cpus or (1 if settings.clock == "instructions" or host_cpus < 3 else 2)
 
-    def _bound_to_emulate(self) -> str:
+    def _why_emulated(self) -> str:
         if not self._context.arch.native:
             return "the host has another architecture"
         return "as configured" if self._settings.asks_for_emulation else ""
 
     def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
         settings = self._settings
-        userland = self._userland.choose()  # first: a failure to make an image must not pass for one of KVM
-        backing = disks.automatic_backing(settings, self._stand_ins)
+        # This comes first, so that a failure to make an image does not look like one of KVM.
+        userland = self._userland.make_images()
+        backing = disks.automatic_backing(settings, self._blanks)
         cpus = self._cpus()
-        choice = GuestSetup({"accelerator": "kvm", "backing": backing, "cpus": str(cpus), **userland.choices})
-        why_not_kvm = self._why_not_kvm(kernel, choice, folder)
+        setup = GuestSetup({"accelerator": "kvm", "backing": backing, "cpus": str(cpus), **userland.choices})
+        why_not_kvm = self._why_not_kvm(kernel, setup, folder)
         caveats = []
         if why_not_kvm:
             caveats.append(f"The guest is emulated ({why_not_kvm}), so its speeds are not those of hardware.")
@@ -115,7 +117,7 @@ class QemuGuest:
                 "Its clock counts instructions: that shows extra work in the kernel, but not cache misses, "
                 "contention between CPUs or the speed of devices."
             )
-        caveats += self._stand_ins.caveats
+        caveats += self._blanks.caveats
         facts = {
             "guest": f"QEMU, {cpus} vCPU, {settings.memory >> 20} MiB",
             "accelerator": "tcg (emulation)" if why_not_kvm else "kvm",
@@ -124,21 +126,21 @@ class QemuGuest:
             **userland.facts,
         }
         return GuestSetup(
-            {**choice.choices, "accelerator": "tcg" if why_not_kvm else "kvm"}, facts, tuple(caveats)
+            {**setup.choices, "accelerator": "tcg" if why_not_kvm else "kvm"}, facts, tuple(caveats)
         )
 
-    def _why_not_kvm(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> str:
+    def _why_not_kvm(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> str:
         """Only a boot proves KVM: /dev/kvm can open and QEMU can start, and the guest never prints a byte."""
-        if reason := self._bound_to_emulate():
+        if reason := self._why_emulated():
             return reason
         try:
-            with self.boot(kernel, choice, files.renew(folder / "kvm"), silence_s=_KVM_SILENCE_S):
+            with self.boot(kernel, setup, files.renew(folder / "kvm"), start_timeout_s=_KVM_START_TIMEOUT_S):
                 return ""
         except TransientError:
             raise
         except BisectperfError as error:
             # If emulation fails too, that raises, and the fault was not KVM's.
-            emulated = replace(choice, choices={**choice.choices, "accelerator": "tcg"})
+            emulated = replace(setup, choices={**setup.choices, "accelerator": "tcg"})
             with self.boot(kernel, emulated, folder):
                 pass
             if self._settings.accelerator == "kvm":
@@ -149,24 +151,24 @@ class QemuGuest:
 
     @contextlib.contextmanager
     def boot(
-        self, kernel: Kernel, choice: GuestSetup, folder: Path, silence_s: float | None = None
+        self, kernel: Kernel, setup: GuestSetup, folder: Path, start_timeout_s: float | None = None
     ) -> Iterator[Machine]:
-        setup.require_image(kernel)
+        boot_steps.require_image(kernel)
         with contextlib.ExitStack() as stack:
             settings, needs = self._settings, self._context.needs
-            root, image = self._userland.root, self._userland.image(choice)
+            root, image = self._userland.root, self._userland.image(setup)
             drives = disks.make(
                 stack,
                 settings,
-                self._stand_ins,
-                choice.choices["backing"],
+                self._blanks,
+                setup.choices["backing"],
                 kernel=kernel,
                 root=root,
                 image=image,
                 identities=self._devices,
             )
             descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
-            initrd = initramfs.initramfs_for(kernel, self._context.private / "ramdisks")
+            initrd = initramfs.initramfs_for(kernel, self._context.private / "initramfs")
             images, key = [kernel.image, *filter(None, [initrd])], self._key.get_base64()
             for attempt in tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type(PortTaken),
@@ -176,21 +178,25 @@ class QemuGuest:
                 with attempt, contextlib.ExitStack() as started:
                     port = _free_port()
                     argv = command_line(
-                        settings, self._context.arch, choice.choices, images, drives, port, key
+                        settings, self._context.arch, setup.choices, images, drives, port, key
                     )
-                    argv = pinning.wrap(argv, settings.pin, int(choice.choices["cpus"]))
+                    argv = pinning.wrap(argv, settings.pin, int(setup.choices["cpus"]))
                     child, console = started.enter_context(_start(argv, descriptors, folder))
                     check_qemu = partial(_check_qemu, child, console)
-                    with login.blame("boot", console, check_qemu, _too_large(kernel, settings.memory)):
-                        way_in = partial(fabric_client.Login, "127.0.0.1", port, "root", self._key)
-                        runner = login.log_in(console, way_in, Deadline(settings.boot_timeout), silence_s)
+                    with login.explaining_failures(
+                        "boot", console, check_qemu, _too_large(kernel, settings.memory)
+                    ):
+                        make_login = partial(fabric_client.Login, "127.0.0.1", port, "root", self._key)
+                        runner = login.log_in(
+                            console, make_login, Deadline(settings.boot_timeout), start_timeout_s
+                        )
                     stack.push(started.pop_all())
             stack.callback(runner.close)
             pinning.place_vcpus(child.pid, settings.pin)
-            with login.blame("boot", console, check_qemu):
-                devices = devices_of(drives, device_name, self._stand_ins)
-                machine = setup.set_up(runner, kernel, needs, devices, settings.sysctls)
-            with login.blame("benchmark", console, check_qemu):
+            with login.explaining_failures("boot", console, check_qemu):
+                devices = devices_of(drives, device_name, self._blanks)
+                machine = after_boot.set_up(runner, kernel, needs, devices, settings.sysctls)
+            with login.explaining_failures("benchmark", console, check_qemu):
                 yield machine
 
 

@@ -11,11 +11,10 @@ from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, HostError, Interrupted, TransientError, UsageError
-from bisectperf.guest import remote_cleanup
+from bisectperf.guest import boot_steps, remote_cleanup
 from bisectperf.guest.base import GuestContext, variables
-from bisectperf.guest.ssh.install_kernel import BOOT_WORD, REBOOT, Installation
+from bisectperf.guest.ssh.install_kernel import BOOT_PARAMETER, REBOOT, Installation
 from bisectperf.guest.ssh.settings import SshSettings
-from bisectperf.guest.vm import setup
 from bisectperf.model import GuestSetup, Stage
 from bisectperf.requirements import Requirements
 from bisectperf.system import archive, error_lines
@@ -23,19 +22,19 @@ from bisectperf.system.deadline import Deadline
 from bisectperf.system.machine import Machine
 from bisectperf.system.ssh.openssh import Remote, Unreachable
 
-_LOOK_S = 30.0
+_QUERY_TIMEOUT_S = 30.0
 
 
 @dataclass(frozen=True)
-class _Uptime:
-    """One boot of the machine."""
+class _BootIdentity:
+    """Tells one boot of the machine from any other."""
 
     id: str
     cmdline: str
 
     @property
-    def ours(self) -> bool:
-        return BOOT_WORD in self.cmdline
+    def is_ours(self) -> bool:
+        return BOOT_PARAMETER in self.cmdline
 
 
 class SshGuest:
@@ -49,7 +48,7 @@ class SshGuest:
         self._context = context
         self._settings = settings
         self._remote = Remote(settings.host, settings.ssh_config)
-        self._commit = ""  # in hand
+        self._commit = ""  # the one that is being booted
 
     def inputs(self) -> dict[str, str]:
         return self._versions
@@ -57,10 +56,11 @@ class SshGuest:
     @cached_property
     def _versions(self) -> dict[str, str]:
         remote, tools = self._remote, self._context.needs.programs
-        self._default_kernel(patient=self._context.notes.exists())
-        missing = remote.missing(
-            ["tar", "setsid", *tools, *(["kexec"] if self._settings.start == "kexec" else [])]
-        )
+        self._default_kernel(patient=self._context.cleanup_folder.exists())
+        programs = ["tar", "setsid", *tools]
+        if self._settings.start == "kexec":
+            programs.append("kexec")
+        missing = remote.missing(programs)
         if self._settings.start == "grub" and len(remote.missing(["grub-reboot", "grub2-reboot"])) == 2:
             missing.append("grub-reboot")
         if missing:
@@ -75,28 +75,28 @@ class SshGuest:
     def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
         self._remote.connect(self._settings.boot_timeout)
         script = "sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo; cat /sys/class/dmi/id/sys_vendor || :"
-        about = ", ".join(self._remote.check(script, "a look").strip().splitlines())
+        about = ", ".join(self._remote.check(script, "describing the machine").strip().splitlines())
         caveat = "The machine is a guest of QEMU, so its speeds are not those of hardware."
         facts = {"guest": f"a machine of its own ({about}), started by {self._settings.start}"}
         return GuestSetup({}, facts, (caveat,) if "QEMU" in about else ())
 
     @contextlib.contextmanager
-    def boot(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> Iterator[Machine]:
-        setup.require_image(kernel)
+    def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
+        boot_steps.require_image(kernel)
         context, settings, self._commit = self._context, self._settings, kernel.subject.commit[:12]
-        remote_cleanup.clear(context.notes)
+        remote_cleanup.clear(context.cleanup_folder)
         installation = Installation(kernel, settings.folder)
         cleanup = remote_cleanup.PendingCleanup(
-            installation.name,
-            installation.removal(),
-            settings.host,
-            str(settings.ssh_config or ""),
-            settings.power_cycle,
-            str(context.folder),
-            settings.boot_timeout,
+            name=installation.name,
+            script=installation.removal(),
+            host=settings.host,
+            ssh_config=str(settings.ssh_config or ""),
+            power_cycle=settings.power_cycle,
+            folder=str(context.folder),
+            boot_timeout_s=settings.boot_timeout,
         )
         before = self._default_kernel(patient=True)
-        cleanup.note(context.notes)
+        cleanup.note(context.cleanup_folder)
         try:
             self._install(installation, kernel)
             running = self._start(installation, before, cleanup, folder)
@@ -105,9 +105,9 @@ class SshGuest:
             except Unreachable as error:
                 raise self._explain_loss(running, cleanup, error) from error
         except Interrupted:
-            with contextlib.suppress(HostError):  # the user is waiting; the note stays if this fails
+            with contextlib.suppress(HostError):  # the user is waiting; the record stays if this fails
                 self._remote.connect()
-                cleanup.run(self._remote, context.notes)
+                cleanup.run(self._remote, context.cleanup_folder)
             raise
         except Exception as error:
             # After a refusal or a failed power cycle, more waiting would only hide the cause.
@@ -119,30 +119,32 @@ class SshGuest:
     def close(self) -> None:
         self._remote.close()
 
-    def _look(self) -> _Uptime:
+    def _current_boot(self) -> _BootIdentity:
         self._remote.connect()
-        result = self._remote.run("cat /proc/sys/kernel/random/boot_id /proc/cmdline", timeout_s=_LOOK_S)
+        result = self._remote.run(
+            "cat /proc/sys/kernel/random/boot_id /proc/cmdline", timeout_s=_QUERY_TIMEOUT_S
+        )
         if not result.ok:  # as when it is shutting down
             self._remote.close()
             raise Unreachable(f"{self._remote.name} does not answer: {error_lines.explain(result)}")
-        return _Uptime(*result.text.splitlines()[-2:])
+        return _BootIdentity(*result.text.splitlines()[-2:])
 
-    def _await(self, other_than: _Uptime | None = None) -> _Uptime | None:
+    def _wait_for_boot(self, other_than: _BootIdentity | None = None) -> _BootIdentity | None:
         """The machine's answer, from another boot if one is given. None if that does not come in time."""
 
-        def answer() -> _Uptime | None:
+        def answer() -> _BootIdentity | None:
             with contextlib.suppress(Unreachable):
-                if (now := self._look()) != other_than:
+                if (now := self._current_boot()) != other_than:
                     return now
-            self._remote.close()  # a kernel that is replaced does not say goodbye
+            self._remote.close()  # a kernel that is replaced does not close its connections
             return None
 
         return Deadline(self._settings.boot_timeout).wait_for(answer, every_s=2)
 
-    def _default_kernel(self, patient: bool) -> _Uptime:
-        """An interrupted run leaves the machine on its way back to that."""
-        now = (self._await() if patient else None) or self._look()
-        if now.ours and (now := self._await(now) or now).ours:
+    def _default_kernel(self, patient: bool) -> _BootIdentity:
+        """Waits for the default kernel, to which the machine may still be returning after an interruption."""
+        now = (self._wait_for_boot() if patient else None) or self._current_boot()
+        if now.is_ours and (now := self._wait_for_boot(now) or now).is_ours:
             raise HostError(f"{self._remote.name} is running the kernel of another bisection", "Restart it.")
         return now
 
@@ -153,10 +155,10 @@ class SshGuest:
     def _start(
         self,
         installation: Installation,
-        before: _Uptime,
+        before: _BootIdentity,
         cleanup: remote_cleanup.PendingCleanup,
         folder: Path,
-    ) -> _Uptime:
+    ) -> _BootIdentity:
         settings = self._settings
         script = installation.start(settings.start, settings.cmdline)
         (folder / "start.sh").write_text(script)
@@ -167,14 +169,16 @@ class SshGuest:
                 raise CommitError("boot", f"kexec cannot load this kernel: {cause}")
             raise HostError(f"starting the kernel on {self._remote.name} failed: {cause}")
         self._remote.close()
-        now = self._await(before)
+        now = self._wait_for_boot(before)
         if now is None:
             with contextlib.suppress(Unreachable):
-                if self._look() == before:
+                if self._current_boot() == before:
                     raise HostError(
                         f"{self._remote.name} did not restart within {settings.boot_timeout:.0f} s"
                     )
-            raise self._rescue("boot", f"it did not come up within {settings.boot_timeout:.0f} s", cleanup)
+            raise self._cycle_power(
+                "boot", f"it did not come up within {settings.boot_timeout:.0f} s", cleanup
+            )
         if installation.name not in now.cmdline:
             raise CommitError(
                 "boot", "it crashed while booting, and the machine came back on its default kernel"
@@ -182,27 +186,28 @@ class SshGuest:
         return now
 
     def _set_up(self, installation: Installation, kernel: Kernel) -> Machine:
-        own, settings = installation.own, self._settings
+        own_folder, settings = installation.own_folder, self._settings
         disks = {name: str(disk.device) for name, disk in settings.disks.items()}
-        env = variables(f"{own}/artifacts", f"{own}/scratch", disks)
-        machine = Machine(self._remote, f"{own}/scratch", f"{own}/files", f"{own}/scratch", env)
-        setup.prove_identity(machine, kernel)
-        setup.set_sysctls(machine, settings.sysctls)
+        scratch = f"{own_folder}/scratch"
+        env = variables(f"{own_folder}/artifacts", scratch, disks)
+        machine = Machine(self._remote, scratch=scratch, files=f"{own_folder}/files", home=scratch, env=env)
+        boot_steps.prove_identity(machine, kernel)
+        boot_steps.set_sysctls(machine, settings.sysctls)
         return machine
 
     def _explain_loss(
-        self, running: _Uptime, cleanup: remote_cleanup.PendingCleanup, error: Unreachable
+        self, running: _BootIdentity, cleanup: remote_cleanup.PendingCleanup, error: Unreachable
     ) -> Exception:
-        now = self._await()
+        now = self._wait_for_boot()
         if now is None:
-            return self._rescue("benchmark", "the machine went silent", cleanup)
+            return self._cycle_power("benchmark", "the machine went silent", cleanup)
         if now != running:
             return CommitError(
                 "benchmark", "the kernel crashed, and the machine came back on its default one"
             )
         return TransientError(str(error))
 
-    def _rescue(self, stage: Stage, cause: str, cleanup: remote_cleanup.PendingCleanup) -> CommitError:
+    def _cycle_power(self, stage: Stage, cause: str, cleanup: remote_cleanup.PendingCleanup) -> CommitError:
         """The fault is the kernel's only if the machine works again without it."""
         name = self._remote.name
         if not cleanup.power_cycle:
@@ -213,18 +218,18 @@ class SshGuest:
         self._context.progress.note(f"{name} does not answer, so its power is cycled.")
         self._remote.close()
         cleanup.cycle_power()
-        if self._await() is None:
+        if self._wait_for_boot() is None:
             raise HostError(f"{name} does not answer, even after guest.power_cycle", "Look at its console.")
         return CommitError(stage, f"{cause}; the machine was reset")
 
     def _restore(self, cleanup: remote_cleanup.PendingCleanup) -> None:
-        """Back to the default kernel, which then removes the files. The other one may be too ill for that."""
-        now = self._await()
+        """Returns to the default kernel and removes the files there, since the tested one may be broken."""
+        now = self._wait_for_boot()
         if now and cleanup.name in now.cmdline:
             with contextlib.suppress(Unreachable):
-                self._remote.run(REBOOT, timeout_s=_LOOK_S)
+                self._remote.run(REBOOT, timeout_s=_QUERY_TIMEOUT_S)
             self._remote.close()
-            now = self._await(now)
+            now = self._wait_for_boot(now)
         if now is None:
-            self._rescue("boot", "it did not return to its default kernel", cleanup)
-        cleanup.run(self._remote, self._context.notes)
+            self._cycle_power("boot", "it did not return to its default kernel", cleanup)
+        cleanup.run(self._remote, self._context.cleanup_folder)

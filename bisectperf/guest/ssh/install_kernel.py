@@ -7,7 +7,7 @@ from shlex import quote
 
 from bisectperf.built_kernel import Kernel
 
-BOOT_WORD = "bisectperf.boot"  # on the command line of every kernel that we start
+BOOT_PARAMETER = "bisectperf.boot"  # on the command line of every kernel that we start
 
 _DETACHED = "setsid sh -c {} < /dev/null > /dev/null 2>&1 &"
 REBOOT = _DETACHED.format(quote("sleep 1; sync; reboot || reboot -f"))
@@ -43,22 +43,23 @@ fi
 rm -rf {own}/artifacts/modules
 """
 
-_RAMDISK = """
+_INITRAMFS = """
 if [ ! -e /boot/config-{release} ] && [ -e {own}/artifacts/config ]; then
     ln -s {own}/artifacts/config /boot/config-{release}
 fi
-if command -v mkinitramfs > /dev/null; then mkinitramfs -o /boot/{name}.ramdisk {release}
-elif command -v dracut > /dev/null; then dracut --quiet /boot/{name}.ramdisk {release}
+if command -v mkinitramfs > /dev/null; then mkinitramfs -o /boot/{name}.initrd {release}
+elif command -v dracut > /dev/null; then dracut --quiet /boot/{name}.initrd {release}
 fi
 """
 
-# Without a ramdisk, the kernel cannot find a file system by its UUID or label.
+# Without an initramfs, the kernel cannot find a file system by its UUID or label.
 _COMMAND_LINE = """
 words=$(sed -E 's/(^| )(BOOT_IMAGE|initrd)=[^ ]*//g' /proc/cmdline)
-if [ ! -e /boot/{name}.ramdisk ]; then
+if [ ! -e /boot/{name}.initrd ]; then
     case $words in *root=UUID=* | *root=LABEL=*)
         partition=$(findmnt -no PARTUUID /)
-        [ -n "$partition" ] || {{ echo "its root needs a ramdisk, so the kernel needs modules" >&2; exit 1; }}
+        [ -n "$partition" ] ||
+            {{ echo "its root needs an initramfs, so the kernel needs modules" >&2; exit 1; }}
         words="$words root=PARTUUID=$partition"
     esac
 fi
@@ -67,7 +68,7 @@ words="$words panic=5 oops=panic {word}={name} "{extra}
 
 _BY_KEXEC = """
 set --
-[ ! -e /boot/{name}.ramdisk ] || set -- --initrd=/boot/{name}.ramdisk
+[ ! -e /boot/{name}.initrd ] || set -- --initrd=/boot/{name}.initrd
 kexec -l /boot/{name}.kernel "$@" --command-line="$words" || exit {unloadable}
 """
 
@@ -84,7 +85,7 @@ esac
     echo "search --no-floppy --fs-uuid --set=root $($grub-probe -t fs_uuid /boot/{name}.kernel) # {name}"
     set -f
     echo "linux $($grub-mkrelpath /boot/{name}.kernel) $(printf "'%s' " $words) # {name}"
-    [ ! -e /boot/{name}.ramdisk ] || echo "initrd $($grub-mkrelpath /boot/{name}.ramdisk) # {name}"
+    [ ! -e /boot/{name}.initrd ] || echo "initrd $($grub-mkrelpath /boot/{name}.initrd) # {name}"
     echo "}} # {name}"
 }} > {own}/entry
 $grub-script-check {own}/entry
@@ -102,7 +103,7 @@ fi
 if [ -e {own}/entry.kexec ]; then kexec -u || :; fi
 [ ! -e /lib/modules/{release}/{name} ] || rm -rf /lib/modules/{release}
 [ "$(readlink /boot/config-{release})" != {own}/artifacts/config ] || rm /boot/config-{release}
-rm -rf /lib/modules/{release}.{name} /boot/{name}.kernel /boot/{name}.ramdisk
+rm -rf /lib/modules/{release}.{name} /boot/{name}.kernel /boot/{name}.initrd
 grep -qF {name}/ /proc/mounts || rm -rf --one-file-system {own} || :
 [ "$(readlink {folder}/claim)" != {name} ] || rm {folder}/claim
 rmdir {folder} 2> /dev/null || :
@@ -118,22 +119,23 @@ class Installation:
 
     def __init__(self, kernel: Kernel, folder: str) -> None:
         self.name = f"bisectperf-{secrets.token_hex(6)}"
-        self.own = f"{folder}/{self.name}"
+        self.own_folder = f"{folder}/{self.name}"
         self._values = {
             "name": self.name,
-            "own": quote(self.own),
+            "own": quote(self.own_folder),
             "folder": quote(folder),
             "image": kernel.image.name,
             "release": quote(kernel.release or _release_of_modules(kernel) or self.name),
-            "word": BOOT_WORD,
+            "word": BOOT_PARAMETER,
             "unloadable": self.UNLOADABLE,
             "reboot": REBOOT,
         }
         self._has_modules = kernel.modules.is_dir()
 
     def install(self) -> str:
-        """It reads the kernel's folder as a tar archive."""
-        return (_CLAIM + _RAMDISK * self._has_modules + "sync").format_map(self._values)
+        """The script reads the kernel's folder as a tar archive from its standard input."""
+        initramfs = _INITRAMFS if self._has_modules else ""
+        return (_CLAIM + initramfs + "sync").format_map(self._values)
 
     def start(self, method: str, cmdline: str) -> str:
         load = "touch {own}/entry.kexec" + _BY_KEXEC if method == "kexec" else _GRUB + _BY_GRUB
@@ -141,7 +143,7 @@ class Installation:
         return f"set -e\n{script}sync\n{_KEXEC if method == 'kexec' else REBOOT}"
 
     def removal(self) -> str:
-        """It also restarts a machine that is still running this kernel."""
+        """The script also restarts a machine that is still running this kernel."""
         return _GRUB + _REMOVE.format_map(self._values)
 
 

@@ -1,4 +1,4 @@
-"""Which devices in a job file get a blank disk, since they are disks of the machine it was written for."""
+"""A job file may name disks of the machine that it was written for. Each of these gets a blank disk."""
 
 from __future__ import annotations
 
@@ -11,13 +11,16 @@ from bisectperf.errors import UsageError
 from bisectperf.requirements import Requirements
 
 _DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|vd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
-_FIRST = 2  # the root and the scratch disk come before all others
-_ROOM = len(string.ascii_lowercase) - _FIRST - 2  # an image and the modules come last
+_FIRST_LETTER = 2  # the root and the scratch disk come before all others
+_MAX_DISKS = len(string.ascii_lowercase) - _FIRST_LETTER - 2  # an image and the modules come last
 
 
 @dataclass(frozen=True)
 class BlankDisks:
-    """By their place beside `guest.disks`. A job may name those by their letters, which must not move."""
+    """The job's names, by whether their disks come before or after those of `guest.disks`.
+
+    A job may name the disks of `guest.disks` by their letters, so those letters must not change.
+    """
 
     before: tuple[str, ...]  # names that this kind of guest never gives a disk
     after: tuple[str, ...]  # names that its own disks may have
@@ -40,11 +43,12 @@ def for_job(needs: Requirements, prefix: str, named_disks: int) -> BlankDisks:
     """The guest's disks have names that begin with `prefix`, and `guest.disks` has `named_disks` entries."""
     disks = [device for device in needs.devices if _DISK.fullmatch(device)]
     before = [device for device in disks if not device.startswith(prefix)]
-    letters = string.ascii_lowercase[_FIRST + len(before) :][:named_disks]
+    letters = string.ascii_lowercase[_FIRST_LETTER + len(before) :][:named_disks]
     declared = {prefix + letter for letter in letters}
     after = [one for one in disks if one.startswith(prefix) and one.rstrip(string.digits) not in declared]
-    if (count := len(before) + named_disks + len(after)) > _ROOM:
+    if (count := len(before) + named_disks + len(after)) > _MAX_DISKS:
         raise UsageError(
-            f"the job and `guest.disks` need {count} disks, and a guest has room for {_ROOM}", "Name fewer."
+            f"the job and `guest.disks` need {count} disks, and a guest has room for {_MAX_DISKS}",
+            "Name fewer.",
         )
     return BlankDisks(tuple(before), tuple(after))

@@ -24,7 +24,7 @@ exit 1
 """
 
 # The SSH server starts /bin/sh for each command and for a login, so this one file redirects them all.
-_DOOR = """\
+_CHROOT_SHELL = """\
 #!/usr/bin/busybox sh
 export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
 exec /usr/bin/busybox chroot /image /bin/sh "$@"
@@ -40,13 +40,15 @@ def mount(machine: Machine, device: str) -> None:
 
 
 def enter(machine: Machine, folders: Sequence[str], programs: Sequence[str]) -> None:
-    """Once it is mounted. `folders` stay the same inside. `programs` must be in the image."""
+    """The image must be mounted, and must have the `programs`. The `folders` stay the same inside it."""
     steps = []
     for folder in map(shlex.quote, (*_SHARED, *folders)):
         steps += [f"mkdir -p /image{folder}", f"mount -o rbind {folder} /image{folder}"]
     steps += ["mkdir -m 1777 /run/lock", "cat /etc/hosts >> /image/etc/hosts"]
-    steps += ["cat > /bin/door", "chmod 755 /bin/door", "mv /bin/door /bin/sh"]
-    machine.check("mkdir -p /image/etc && " + " && ".join(steps), "entering the image", stdin=_DOOR.encode())
+    steps += ["cat > /bin/sh.new", "chmod 755 /bin/sh.new", "mv /bin/sh.new /bin/sh"]
+    machine.check(
+        "mkdir -p /image/etc && " + " && ".join(steps), "entering the image", stdin=_CHROOT_SHELL.encode()
+    )
     search = "".join(f"command -v {name} > /dev/null || echo {name}; " for name in map(shlex.quote, programs))
     if missing := machine.check(search or ":", "looking for programs in the image").text.split():
         raise UsageError(

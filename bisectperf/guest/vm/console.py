@@ -23,7 +23,7 @@ class Console:
     def __init__(self, stream: IO[bytes], log: Path) -> None:
         self.log = log
         self.host_key = ""
-        self.spoke = False
+        self.kernel_started = False
         self.panicked = False
         self.write_error: OSError | None = None
         self._capture = Capture(log, CONSOLE_LIMIT_BYTES)
@@ -56,7 +56,7 @@ class Console:
                 while data := stream.read(1 << 16):
                     self._capture.add(data)
                     window = window[-200:] + data
-                    self.spoke = self.spoke or b"Linux version" in window
+                    self.kernel_started = self.kernel_started or b"Linux version" in window
                     if not self.host_key and (found := _HOST_KEY.search(window)):
                         self.host_key = found[1].decode()
                     self.panicked = self.panicked or bool(_PANIC.search(window))

@@ -6,13 +6,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from bisectperf.guest.vm import setup
+from bisectperf.guest.vm import after_boot
 from bisectperf.guest.vm.blank_disks import BlankDisks
 
 
 @dataclass(frozen=True)
 class Disk:
-    role: Literal["root", "scratch", "spare", "named", "image", "modules"]
+    role: Literal["root", "scratch", "blank", "named", "image", "modules"]
     file: str
     writes: Literal["kept", "dropped", "refused"] = "kept"  # dropped: they go to an overlay, not to the file
     format: Literal["raw", "qcow2"] = "raw"
@@ -23,16 +23,18 @@ class Disk:
     descriptor: int | None = None  # which the hypervisor must inherit in order to open `file`
 
 
-def devices_of(made: Sequence[Disk], device_name: Callable[[int], str], blanks: BlankDisks) -> setup.Devices:
-    """Where the guest finds them, given its name for the disk at each place."""
+def devices_of(
+    made: Sequence[Disk], device_name: Callable[[int], str], blanks: BlankDisks
+) -> after_boot.Devices:
+    """The guest's names for the disks. `device_name` gives the name of the disk at each position."""
 
     def having(role: str) -> Mapping[str, Disk]:
         return {device_name(index): disk for index, disk in enumerate(made) if disk.role == role}
 
-    return setup.Devices(
+    return after_boot.Devices(
         root=next(iter(having("root"))),
         scratch=next(iter(having("scratch"))),
-        stand_ins=blanks.placed_on(list(having("spare"))),
+        blanks=blanks.placed_on(list(having("blank"))),
         named={disk.name: device for device, disk in having("named").items()},
         image=next(iter(having("image")), ""),
         modules=next(iter(having("modules")), ""),

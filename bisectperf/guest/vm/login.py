@@ -1,4 +1,4 @@
-"""The way into a virtual machine that boots the default root image, whatever its hypervisor."""
+"""Logs in to a virtual machine that boots the default root image, and explains why it does not answer."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from bisectperf.system.deadline import Deadline
 from bisectperf.system.ssh import fabric_client
 
 
-def kernel_words(console: str, root: str, address: str, key: str) -> str:
+def kernel_cmdline(console: str, root: str, address: str, key: str) -> str:
     """The command line that init.sh expects. `key` is the public key that may log in."""
     return (
         f"console={console} root={root} rootfstype=ext4 rw init=/init panic=-1 oops=panic "
@@ -24,11 +24,13 @@ def log_in(
     console: Console,
     login: Callable[[str], fabric_client.Login],
     deadline: Deadline,
-    silence_s: float | None = None,
+    start_timeout_s: float | None = None,
 ) -> fabric_client.SshRunner:
-    """Wait for the host key on the console, which `login` is then given, and connect."""
-    silence = Deadline(silence_s or deadline.timeout_s)
-    deadline.wait_for(lambda: console.host_key or console.dead or (silence.expired and not console.spoke))
+    """Waits for the host key on the console, passes it to `login`, and connects."""
+    start_deadline = Deadline(start_timeout_s or deadline.timeout_s)
+    deadline.wait_for(
+        lambda: console.host_key or console.dead or (start_deadline.expired and not console.kernel_started)
+    )
     if not console.host_key:
         last = console.last_line()
         raise fabric_client.ConnectionLost(
@@ -42,12 +44,12 @@ def log_in(
 
 
 @contextlib.contextmanager
-def blame(
-    stage: Stage, console: Console, check_host: Callable[[], None], foreseen: str = ""
+def explaining_failures(
+    stage: Stage, console: Console, check_host: Callable[[], None], known_cause: str = ""
 ) -> Iterator[None]:
-    """Replace a failure by its deeper cause. `check_host` raises if the hypervisor's side is at fault.
+    """Replaces a failure by its deeper cause. `check_host` raises if the hypervisor's side is at fault.
 
-    `foreseen` is a reason, known beforehand, why the kernel may die without a word.
+    `known_cause` is a reason, known beforehand, why the kernel may die without printing anything.
     """
     try:
         yield
@@ -57,18 +59,18 @@ def blame(
             raise console.write_error from error
         check_host()
         if console.dead:
-            cause = console.crash_lines() or _explain_reset(console, foreseen)
+            cause = console.crash_lines() or _explain_reset(console, known_cause)
             raise CommitError(stage, cause, console.log) from error
         if isinstance(error, CommitError):
             raise CommitError(error.stage, str(error), error.log or console.log) from error
         raise CommitError(stage, f"the guest does not answer: {error}", console.log) from error
 
 
-def _explain_reset(console: Console, foreseen: str) -> str:
+def _explain_reset(console: Console, known_cause: str) -> str:
     last = console.last_line()
-    if last and not foreseen:
+    if last and not known_cause:
         return f"the guest reset itself after: {last}"
-    cause = foreseen or (
+    cause = known_cause or (
         "it crashed before it had a console. The usual causes are too little guest.memory, a config for "
         "another kind of machine, and a toolchain that is too new. With CONFIG_EARLY_PRINTK, "
         "earlyprintk=serial in guest.cmdline shows more"

@@ -68,7 +68,8 @@ class Dom0:
         """
         store = f"{self.folder}/files"
         path = f"{store}/{name}"
-        if self.remote.check(f"! [ -f {quote(path)} ] || {{ touch {quote(path)}; echo there; }}", "a look"):
+        probe = f"! [ -f {quote(path)} ] || {{ touch {quote(path)}; echo there; }}"
+        if self.remote.check(probe, f"looking for {name}"):
             return path
         draft = quote(f"{path}.{secrets.token_hex(4)}")
         script = f"""
@@ -91,7 +92,7 @@ class DomainResources:
     def __init__(self, folder: str) -> None:
         tag = secrets.token_hex(6)
         self.name, self.bridge = f"bisectperf-{tag}", f"bp{tag}"
-        self.own = f"{folder}/domains/{self.name}"
+        self.own_folder = f"{folder}/domains/{self.name}"
         self._folder = folder
         # A link-local network of four addresses, clear of 169.254.169.0/24, which clouds use.
         net, first = 1 + secrets.randbelow(160), 4 * secrets.randbelow(64)
@@ -99,11 +100,11 @@ class DomainResources:
 
     def removal(self) -> str:
         return _REMOVE.format(
-            name=self.name, bridge=self.bridge, own=quote(self.own), folder=quote(self._folder)
+            name=self.name, bridge=self.bridge, own=quote(self.own_folder), folder=quote(self._folder)
         )
 
-    def beginning(self) -> str:
-        return f"mkdir -p {quote(self.own)}/made {quote(self._folder)}/claims"
+    def make_folders(self) -> str:
+        return f"mkdir -p {quote(self.own_folder)}/made {quote(self._folder)}/claims"
 
     def private_bridge(self) -> str:
         return (
@@ -113,7 +114,7 @@ class DomainResources:
 
     def copy(self, source: str, label: str) -> tuple[str, str]:
         """The path of a disk that is a copy of a file, and how it is made."""
-        path = f"{self.own}/{label}"
+        path = f"{self.own_folder}/{label}"
         return path, f"cp --reflink=auto --sparse=always {quote(source)} {quote(path)}"
 
     def blank(self, disk: XenDiskSettings, label: str) -> tuple[str, str]:
@@ -125,9 +126,9 @@ class DomainResources:
             path, kind = f"/dev/{disk.volume_group}/{self.name}-{label}", "volume"
             make = f"lvcreate -qqy -Wy -Zy -L {disk.size}b -n {self.name}-{label} {disk.volume_group}"
         else:
-            path, kind = f"{disk.folder or self.own}/{self.name}-{label}", "file"
+            path, kind = f"{disk.folder or self.own_folder}/{self.name}-{label}", "file"
             make = f"truncate -s {disk.size} {quote(path)}"
-        return path, f"ln -s {quote(path)} {quote(self.own)}/made/{label}.{kind}\n{make}"
+        return path, f"ln -s {quote(path)} {quote(self.own_folder)}/made/{label}.{kind}\n{make}"
 
     @staticmethod
     def with_ext4(path: str) -> str:

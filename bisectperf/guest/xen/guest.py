@@ -14,11 +14,11 @@ from pathlib import Path
 from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.units import size_text
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
-from bisectperf.guest import remote_cleanup
+from bisectperf.guest import boot_steps, remote_cleanup
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import disk_files, initramfs
 from bisectperf.guest.images.userland import Userland
-from bisectperf.guest.vm import blank_disks, login, setup
+from bisectperf.guest.vm import after_boot, blank_disks, login
 from bisectperf.guest.vm.console import Console
 from bisectperf.guest.vm.disks import Disk, devices_of
 from bisectperf.guest.xen import dom0
@@ -48,12 +48,12 @@ class XenGuest:
         self._context = context
         self._settings = settings
         self.requirements = Requirements(
-            {**setup.USER_SPACE, **enabled(f"{_HARDWARE} {_BY_MODE[settings.mode]}")}
+            {**after_boot.USER_SPACE, **enabled(f"{_HARDWARE} {_BY_MODE[settings.mode]}")}
         )
         self.on_this_host = not settings.host
         self._key = fabric_client.make_key()
         self._userland = Userland(settings, context)
-        self._stand_ins = blank_disks.for_job(context.needs, _DISK_PREFIX, len(settings.disks))
+        self._blanks = blank_disks.for_job(context.needs, _DISK_PREFIX, len(settings.disks))
         self._remote = Remote(settings.host, settings.ssh_config)
         self._dom0 = dom0.Dom0(self._remote, settings.folder)
 
@@ -62,27 +62,30 @@ class XenGuest:
 
     @cached_property
     def _hypervisor(self) -> str:
-        remote, wishes = self._remote, self._settings.disks.values()
+        remote, disks = self._remote, self._settings.disks.values()
         remote.connect()
-        programs = [*dom0.PROGRAMS, *(["lvcreate"] if any(disk.volume_group for disk in wishes) else [])]
+        programs = list(dom0.PROGRAMS)
+        if any(disk.volume_group for disk in disks):
+            programs.append("lvcreate")
         if missing := remote.missing(programs):
             raise UsageError(f"not installed on {remote.name}: {', '.join(missing)}", "Is it a Xen dom0?")
         return f"Xen {remote.check('xl info xen_version', '`xl info`').strip()}"
 
     def describe(self) -> list[str]:
         domain = dom0.DomainResources(self._settings.folder)
-        paths = [Disk("root", f"{domain.own}/root"), Disk("scratch", f"{domain.own}/scratch")]
-        paths += [Disk("spare", "BLANK") for _ in self._stand_ins.before]
+        paths = [Disk("root", f"{domain.own_folder}/root"), Disk("scratch", f"{domain.own_folder}/scratch")]
+        paths += [Disk("blank", "BLANK") for _ in self._blanks.before]
         paths += [Disk("named", domain.blank(disk, name)[0]) for name, disk in self._settings.disks.items()]
-        paths += [Disk("spare", "BLANK") for _ in self._stand_ins.after]
+        paths += [Disk("blank", "BLANK") for _ in self._blanks.after]
         config = self._config(domain, {"kernel": "KERNEL"}, paths, "KEY")
-        remarks = [f"# {caveat}" for caveat in self._stand_ins.caveats]
+        remarks = [f"# {caveat}" for caveat in self._blanks.caveats]
         return [f"xl create CONFIG  # on {self._remote.name}, with:", *config.splitlines(), *remarks]
 
     def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
-        settings, userland = self._settings, self._userland.choose()
-        self._remote.connect(remote_cleanup.PATIENCE_S)
-        model = self._remote.check("sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo", "a look").strip()
+        settings, userland = self._settings, self._userland.make_images()
+        self._remote.connect(remote_cleanup.CONNECT_TIMEOUT_S)
+        script = "sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo"
+        model = self._remote.check(script, "reading the CPU's model").strip()
         facts = {
             "guest": f"Xen {settings.mode.upper()}, {settings.cpus or 1} vCPU, {settings.memory >> 20} MiB",
             "dom0": model,
@@ -90,23 +93,28 @@ class XenGuest:
             **{f"disk {name}": _describe(disk) for name, disk in settings.disks.items()},
             **userland.facts,
         }
-        caveats = ["Xen itself runs in QEMU, so its speeds are not those of hardware."] * ("QEMU" in model)
-        return GuestSetup(userland.choices, facts, (*caveats, *self._stand_ins.caveats))
+        caveats = []
+        if "QEMU" in model:
+            caveats.append("Xen itself runs in QEMU, so its speeds are not those of hardware.")
+        return GuestSetup(userland.choices, facts, (*caveats, *self._blanks.caveats))
 
     @contextlib.contextmanager
-    def boot(self, kernel: Kernel, choice: GuestSetup, folder: Path) -> Iterator[Machine]:
-        setup.require_image(kernel)
-        settings, remote, notes = self._settings, self._remote, self._context.notes
-        remote_cleanup.clear(notes)  # of a boot whose connection was dropped
-        remote.connect(remote_cleanup.PATIENCE_S)
+    def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
+        boot_steps.require_image(kernel)
+        settings, remote, cleanup_folder = self._settings, self._remote, self._context.cleanup_folder
+        remote_cleanup.clear(cleanup_folder)  # of a boot whose connection was dropped
+        remote.connect(remote_cleanup.CONNECT_TIMEOUT_S)
         domain = dom0.DomainResources(settings.folder)
         cleanup = remote_cleanup.PendingCleanup(
-            domain.name, domain.removal(), settings.host, str(settings.ssh_config or "")
+            name=domain.name,
+            script=domain.removal(),
+            host=settings.host,
+            ssh_config=str(settings.ssh_config or ""),
         )
-        cleanup.note(notes)
+        cleanup.note(cleanup_folder)
         with contextlib.ExitStack() as stack:
             stack.callback(self._remove, cleanup)
-            made = self._create(domain, kernel, choice, folder)
+            made = self._create(domain, kernel, setup, folder)
             # Paused until the console is attached, since a domain that crashes takes its output with it.
             script = f"xl console {domain.name} & sleep 1; xl unpause {domain.name}; wait"
             child = stack.enter_context(remote.spawn(script))
@@ -119,26 +127,28 @@ class XenGuest:
                 dial = partial(remote.tunnel, address, 22)
                 return fabric_client.Login(address, 22, "root", self._key, host_key, dial)
 
-            with login.blame("boot", console, partial(self._check_dom0, domain, console)):
+            with login.explaining_failures("boot", console, partial(self._check_dom0, domain, console)):
                 runner = login.log_in(console, through_dom0, Deadline(settings.boot_timeout))
                 stack.callback(runner.close)
-                devices = devices_of(made, _device_name, self._stand_ins)
-                machine = setup.set_up(runner, kernel, self._context.needs, devices, settings.sysctls)
-            with login.blame("benchmark", console, partial(self._check_dom0, domain, console)):
+                devices = devices_of(made, _device_name, self._blanks)
+                machine = after_boot.set_up(runner, kernel, self._context.needs, devices, settings.sysctls)
+            with login.explaining_failures("benchmark", console, partial(self._check_dom0, domain, console)):
                 yield machine
 
     def close(self) -> None:
         self._remote.close()
 
     def _remove(self, cleanup: remote_cleanup.PendingCleanup) -> None:
-        with contextlib.suppress(Unreachable):  # the note stays, for the next boot or the next run
-            if cleanup.is_noted(self._context.notes):
+        with contextlib.suppress(Unreachable):  # the record stays, for the next boot or the next run
+            if cleanup.is_saved(self._context.cleanup_folder):
                 self._remote.connect()
-                cleanup.run(self._remote, self._context.notes)
+                cleanup.run(self._remote, self._context.cleanup_folder)
 
     def _check_dom0(self, domain: dom0.DomainResources, console: Console) -> None:
-        script = f"df -Pk {shlex.quote(domain.own)} | tail -n 1; xl list {domain.name} 2> /dev/null || :"
-        disk, *listed = self._remote.check(script, "a look", timeout_s=120).splitlines()
+        script = (
+            f"df -Pk {shlex.quote(domain.own_folder)} | tail -n 1; xl list {domain.name} 2> /dev/null || :"
+        )
+        disk, *listed = self._remote.check(script, "checking dom0", timeout_s=120).splitlines()
         if int(disk.split()[3]) < 16 << 10:
             raise HostError(f"the disk of {self._settings.folder} on {self._remote.name} is full")
         running = listed and re.search(r" [r-][b-]---- ", listed[-1])
@@ -146,46 +156,53 @@ class XenGuest:
             raise Unreachable(f"the console of {domain.name} was lost")
 
     def _create(
-        self, domain: dom0.DomainResources, kernel: Kernel, choice: GuestSetup, folder: Path
+        self, domain: dom0.DomainResources, kernel: Kernel, setup: GuestSetup, folder: Path
     ) -> list[Disk]:
         provide, name = self._dom0.provide, kernel.hash[:32]
         images = {"kernel": provide(f"kernel-{name}", lambda _: kernel.image)}
-        if initrd := initramfs.initramfs_for(kernel, self._context.private / "ramdisks"):
+        if initrd := initramfs.initramfs_for(kernel, self._context.private / "initramfs"):
             images["ramdisk"] = provide(f"ramdisk-{files.digest_file(initrd)[:32]}", lambda _: initrd)
-        made, steps = self._disks(domain, kernel, choice)
-        steps += [] if self._settings.bridge else [domain.private_bridge()]
-        config, own = self._config(domain, images, made, self._key.get_base64()), shlex.quote(domain.own)
+        made, steps = self._disks(domain, kernel, setup)
+        if not self._settings.bridge:
+            steps.append(domain.private_bridge())
+        config, own_folder = (
+            self._config(domain, images, made, self._key.get_base64()),
+            shlex.quote(domain.own_folder),
+        )
         (folder / "xl.cfg").write_text(config)
-        script = "\n".join([domain.beginning(), f"cat > {own}/config", *steps])
+        script = "\n".join([domain.make_folders(), f"cat > {own_folder}/config", *steps])
         self._remote.check(script, "making the guest's disks", stdin=config.encode())
-        result = self._remote.run(f"flock -o {own} xl create -q -p {own}/config", timeout_s=_XL_TIMEOUT_S)
+        result = self._remote.run(
+            f"flock -o {own_folder} xl create -q -p {own_folder}/config", timeout_s=_XL_TIMEOUT_S
+        )
         if not result.ok:
             (folder / "xl.log").write_text(result.all_text)
-            raise _refusal(result, folder / "xl.log")
+            raise _create_error(result, folder / "xl.log")
         return made
 
     def _disks(
-        self, domain: dom0.DomainResources, kernel: Kernel, choice: GuestSetup
+        self, domain: dom0.DomainResources, kernel: Kernel, setup: GuestSetup
     ) -> tuple[list[Disk], list[str]]:
-        """In the guest's order, with the script that makes them. No writable one serves two boots."""
+        """The disks in the guest's order, and the script that makes them anew for this boot."""
         settings, provide, root = self._settings, self._dom0.provide, self._userland.root
         blank = XenDiskSettings(size=settings.scratch.size)
         made, steps = [], []
 
-        def add(disk: Disk, recipe: tuple[str, str]) -> None:
-            made.append(Disk(disk.role, recipe[0], disk.writes, name=disk.name))
-            steps.append(recipe[1])
+        def add(disk: Disk, path_and_script: tuple[str, str]) -> None:
+            path, script = path_and_script
+            made.append(Disk(disk.role, path, disk.writes, name=disk.name))
+            steps.append(script)
 
         add(Disk("root", ""), domain.copy(provide(root.name, lambda _: root), "root"))
         add(Disk("scratch", ""), domain.blank(blank, "scratch"))
         steps.append(domain.with_ext4(made[-1].file))
-        for number in range(len(self._stand_ins.before)):
-            add(Disk("spare", ""), domain.blank(blank, f"spare{number}"))
+        for number in range(len(self._blanks.before)):
+            add(Disk("blank", ""), domain.blank(blank, f"blank{number}"))
         for name, disk in settings.disks.items():
             add(Disk("named", "", name=name), domain.blank(disk, f"disk-{name}"))
-        for number in range(len(self._stand_ins.before), len(self._stand_ins.all)):
-            add(Disk("spare", ""), domain.blank(blank, f"spare{number}"))
-        if image := self._userland.image(choice):
+        for number in range(len(self._blanks.before), len(self._blanks.all)):
+            add(Disk("blank", ""), domain.blank(blank, f"blank{number}"))
+        if image := self._userland.image(setup):
             stamp = files.digest(str(image), str(image.stat().st_size), str(image.stat().st_mtime_ns))
             add(Disk("image", ""), domain.copy(provide(f"image-{stamp[:32]}", partial(_raw, image)), "image"))
         if kernel.modules.is_dir():
@@ -197,7 +214,7 @@ class XenGuest:
         self, domain: dom0.DomainResources, images: Mapping[str, str], made: list[Disk], key: str
     ) -> str:
         settings = self._settings
-        words = login.kernel_words("hvc0", _device_name(0), settings.address or domain.address, key)
+        words = login.kernel_cmdline("hvc0", _device_name(0), settings.address or domain.address, key)
         values = {
             "name": domain.name,
             "type": settings.mode,
@@ -223,7 +240,7 @@ def _device_name(index: int) -> str:
     return _DISK_PREFIX + string.ascii_lowercase[index]
 
 
-def _refusal(result: Result, log: Path) -> Exception:
+def _create_error(result: Result, log: Path) -> Exception:
     """The first error of a failed `xl create` is its cause. Those of the clean-up that follows mislead."""
     lines = [line.strip() for line in result.all_text.splitlines() if line.strip()]
     errors = [line for line in lines if re.search(r"error|fail|cannot|unable", line, re.IGNORECASE)] or lines

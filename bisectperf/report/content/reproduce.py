@@ -54,13 +54,13 @@ def comparison(trail: Trail) -> list[str]:
     """The arguments with which `compare` repeats what the report is about."""
     principal = run_groups.principal(trail)
     kernels = dict.fromkeys(
-        _revision(trail, side.subject.commit) or f"./{posixpath.basename(side.subject.image)}"
-        for side in principal
+        _revision(trail, group.subject.commit) or f"./{posixpath.basename(group.subject.image)}"
+        for group in principal
     )
     if trail.start.is_comparison:
         runs = trail.invocations[-1].settings.get("compare", {}).get("runs", _LEAST_RUNS)
     else:
-        runs = min(max(min(len(side.samples) for side in principal), _LEAST_RUNS), _MOST_RUNS)
+        runs = min(max(min(len(group.samples) for group in principal), _LEAST_RUNS), _MOST_RUNS)
     decided = ["--until-decided"] if trail.start.is_comparison and until_decided(trail) else []
     return [*kernels, "--runs", str(runs), *decided, *_direction(trail)]
 
@@ -99,17 +99,19 @@ def blocks(trail: Trail, redactor: Redactor) -> Iterator[Block]:
         if command := trail.invocations[0].command:
             yield Verbatim((shlex.join(command),))
         return
-    home = posixpath.dirname(inputs.config) + "/"
+    config_folder = posixpath.dirname(inputs.config) + "/"
     quoted = {inputs.config: text}
     quoted |= {job: redactor.text(found) for job in inputs.jobs if (found := stored_files.text(trail, job))}
     quoted = {name: text for name, text in quoted.items() if text.count("\n") <= _QUOTED_LINES_AT_MOST}
-    which = (
+    purpose = (
         "this measures again" if trail.start.is_comparison else "the first compares, and the second bisects"
     )
-    yield Verbatim(tuple(commands(trail)), f"With the files below, and the repository in $TREE, {which}:")
+    yield Verbatim(tuple(commands(trail)), f"With the files below, and the repository in $TREE, {purpose}:")
     for name, text in quoted.items():
-        yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(home)}:")
-    if rest := [name.removeprefix(home) for name in (inputs.config, *inputs.files) if name not in quoted]:
+        yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(config_folder)}:")
+    if rest := [
+        name.removeprefix(config_folder) for name in (inputs.config, *inputs.files) if name not in quoted
+    ]:
         yield Paragraph(f"In the report's bundle, and not shown here: {formatting.listing(rest)}.")
     if inputs.left_out:
         names = [posixpath.basename(name) for name in redactor.data(inputs.left_out)]

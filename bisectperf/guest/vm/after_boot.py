@@ -1,4 +1,4 @@
-"""What is done in any freshly booted guest before a benchmark may use it."""
+"""Prepares a freshly booted virtual machine for the benchmark: mounts its disks, and enters its image."""
 
 from __future__ import annotations
 
@@ -6,11 +6,12 @@ import posixpath
 import re
 import shlex
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.errors import CommitError, HostError
+from bisectperf.errors import CommitError
 from bisectperf.guest.base import variables
+from bisectperf.guest.boot_steps import prove_identity, set_sysctls
 from bisectperf.guest.vm import chroot
 from bisectperf.requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import archive
@@ -41,23 +42,16 @@ class Devices:
 
     root: str
     scratch: str
-    stand_ins: Mapping[str, str]  # by the name in the job file
+    blanks: Mapping[str, str]  # by the name in the job file
     named: Mapping[str, str]  # those of `guest.disks`
     image: str
     modules: str
 
 
-def require_image(kernel: Kernel) -> None:
-    if not kernel.image.is_file():
-        raise CommitError(
-            "boot", "the build left no bzImage in $BISECTPERF_ARTIFACTS; `guest.kind: local` needs none"
-        )
-
-
 def set_up(
     runner: Runner, kernel: Kernel, needs: Requirements, devices: Devices, sysctls: Mapping[str, str]
 ) -> Machine:
-    bare = Machine(runner, SCRATCH, _FILES, "/")
+    bare = Machine(runner, scratch=SCRATCH, files=_FILES, home="/")
     prove_identity(bare, kernel)
     steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {devices.scratch} {SCRATCH}"]
     if devices.modules:
@@ -72,16 +66,18 @@ def set_up(
         set_sysctls(bare, sysctls)
         if devices.image:
             chroot.mount(bare, devices.image)
-        if script := redirection(needs, devices):  # last, since it takes the names of mounted disks
+        if script := redirect_devices_script(
+            needs, devices
+        ):  # last, since it takes the names of mounted disks
             bare.check(script, "putting blank disks in the place of the job's")
         if devices.image:
             chroot.enter(bare, [SCRATCH, *bound], needs.programs)
     except CommitError as error:
         raise CommitError("boot", str(error)) from error
-    return Machine(runner, SCRATCH, _FILES, SCRATCH, variables(_ARTIFACTS, SCRATCH, devices.named))
+    return replace(bare, home=SCRATCH, env=variables(_ARTIFACTS, SCRATCH, devices.named))
 
 
-def redirection(needs: Requirements, devices: Devices) -> str:
+def redirect_devices_script(needs: Requirements, devices: Devices) -> str:
     """The script after which no name that the job may open leads to a disk that the guest itself needs."""
     steps = []
     if ANY_DEVICE in needs.devices:
@@ -89,7 +85,7 @@ def redirection(needs: Requirements, devices: Devices) -> str:
         for disk in filter(None, (devices.root, devices.scratch, devices.image, devices.modules)):
             hide = '[ ! -e "$node" ] || ln -sf /dev/null/hidden "$node" || exit'
             steps.append(f"for node in {disk} {disk}[0-9]*; do {hide}; done")
-    for device, blank in devices.stand_ins.items():
+    for device, blank in devices.blanks.items():
         if device != blank:
             link = shlex.quote(device)
             steps += [
@@ -98,41 +94,6 @@ def redirection(needs: Requirements, devices: Devices) -> str:
                 f"ln -s {blank} {link}",
             ]
     return " && ".join(steps)
-
-
-def set_sysctls(machine: Machine, sysctls: Mapping[str, str]) -> None:
-    for name, value in sysctls.items():
-        _set_sysctl(machine, name, value)
-
-
-def _set_sysctl(machine: Machine, name: str, value: str) -> None:
-    path = "/proc/sys/" + (name if "/" in name else name.replace(".", "/"))
-    script = f"""
-        [ -f {path} ] || {{ echo "this kernel has no such sysctl" >&2; exit 1; }}
-        echo {shlex.quote(value)} > {path} || exit
-        cat {path} 2> /dev/null || :
-    """
-    held = machine.check(script, f"setting {name} to {value}").text.strip()
-    # The kernel takes any vm.nr_hugepages without an error, and reserves as many as it can.
-    if value.isdigit() and held.isdigit() and int(held) != int(value):
-        raise CommitError("boot", f"{name} was set to {value}, but the kernel made it {held}")
-
-
-def prove_identity(machine: Machine, kernel: Kernel) -> None:
-    """The release string will not do: it is the same for thousands of commits."""
-    if kernel.banner:
-        said = machine.check("uname -r; uname -v", "asking the kernel's version").text.splitlines()
-        if [line.strip() for line in said] != [kernel.release, kernel.banner[:64].strip()]:
-            raise HostError(f"the kernel that answers is {' '.join(said)}, not {kernel.subject.image}")
-        return
-    if not kernel.build_id:
-        raise HostError(
-            "the kernel has no build id, so nothing can prove that it is the one running",
-            "A build command must leave vmlinux beside bzImage in $BISECTPERF_ARTIFACTS.",
-        )
-    notes = machine.check("cat /sys/kernel/notes", "reading the kernel's build id").stdout
-    if bytes.fromhex(kernel.build_id) not in notes:
-        raise HostError(f"the kernel that answers is not the one just built (build id {kernel.build_id})")
 
 
 def _pack_artifacts(kernel: Kernel) -> bytes:
