@@ -210,3 +210,8 @@ def test_the_command(tmp_path):
         "bisectperf: killed: fio: terminating on signal 15\n",
     )
     assert bisectperf("parse", "missing", cwd=tmp_path).status == 2
+
+
+def test_a_log_of_fio_may_have_spaces_after_its_rows():
+    log = "500, 100, 0, 0, 0  \n1000, 200, 0, 0, 0  \n"
+    assert saved_output.parse(log, "a_iops.log") == ("fio", {"iops": 150, "read.iops": 150})

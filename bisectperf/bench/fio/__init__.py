@@ -8,7 +8,7 @@ from pathlib import Path
 from bisectperf.bench.base import Benchmark, BenchmarkKind, SavedOutputReader
 from bisectperf.bench.fio.settings import FioSettings
 
-_LOG_ROW = r"\A\s*\d+, *\d+, *[012], *\d+(, *\w+){0,3}(\n|\s*\Z)"  # the first row of one of fio's logs
+_LOG_ROW = r"\A\s*\d+, *\d+, *[012], *\d+(, *\w+){0,3}[ \t]*(\n|\Z)"  # the first row of one of fio's logs
 _REPORT = r'"fio version"|\(groupid=|\(g=\d+\):|Run status group|^fio: |\d%=\d+;|^\d;fio-'
 
 
