@@ -23,12 +23,13 @@ from bisectperf.build import elf
 from bisectperf.built_kernel import Kernel
 from bisectperf.demo import import_source
 from bisectperf.journal import State
-from bisectperf.model import GuestSetup, Sample, Subject
+from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.system import files, process
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.measure import Measurement
+from bisectperf.testbed.run_result import RunResult
 from bisectperf.testbed.testbed import Testbed
 
 BUILT = ["block/blk-timeout.c", "fs/filesystems.c", "mm/mmzone.c", "lib/ctype.c", "kernel/range.c"]
@@ -68,7 +69,9 @@ def make_history(tree: Path, commits: int, seed: int) -> str:
             texts[path] += f"int marker_{number} = 1;\n"
         stream += [f"commit refs/tags/new\nmark :{number}"]
         stream += [f"committer bisectperf <bisectperf@localhost> {1700000000 + number} +0000"]
-        stream += [f"data <<END\nChange {path}\nEND", *["from refs/tags/source"] * (number == 1)]
+        stream += [f"data <<END\nChange {path}\nEND"]
+        if number == 1:
+            stream += ["from refs/tags/source"]
         stream += [f"M 100644 inline {path}\ndata {len(texts[path])}\n{texts[path]}"]
     stream.append(f"get-mark :{built[0]}\n")
     return git(tree, "fast-import", "--quiet", "--force", text="\n".join(stream)).strip()
@@ -77,8 +80,8 @@ def make_history(tree: Path, commits: int, seed: int) -> str:
 class Script:
     """At each step: incremental make, one boot, and the median of five runs against the ends' midpoint."""
 
-    def __init__(self, folder: Path, testbed: Testbed, first: Kernel, choice: GuestSetup) -> None:
-        self._folder, self._rig, self._first, self._choice = folder, testbed, first, choice
+    def __init__(self, folder: Path, testbed: Testbed, first: Kernel, guest_setup: GuestSetup) -> None:
+        self._folder, self._testbed, self._first, self._guest_setup = folder, testbed, first, guest_setup
         self._checkout = folder / "source"
         (checkout,) = files.cache_folder("work").glob("*/source")
         subprocess.run(["cp", "-a", checkout, files.cache_folder("ccache"), folder], check=True)
@@ -91,11 +94,11 @@ class Script:
         ends = [self._measure(self._first)]
         git(self._checkout, "checkout", "-q", new)
         ends.append(self._measure(self._build()))
-        said = git(self._checkout, "bisect", "start", new, self._first.subject.commit)
-        while "is the first" not in said:
+        output = git(self._checkout, "bisect", "start", new, self._first.subject.commit)
+        while "is the first" not in output:
             slow = self._measure(self._build()) < statistics.fmean(ends)
-            said = git(self._checkout, "bisect", "bad" if slow else "good")
-        return said.split()[0]
+            output = git(self._checkout, "bisect", "bad" if slow else "good")
+        return output.split()[0]
 
     def _build(self) -> Kernel:
         objects, artifacts = self._checkout / ".objects", files.renew(self._folder / "artifacts")
@@ -107,10 +110,9 @@ class Script:
         return Kernel(Subject("script"), artifacts, "", build_id=elf.build_id(objects / "vmlinux"))
 
     def _measure(self, kernel: Kernel) -> float:
-        records: list[object] = []
-        task = Measurement(Request(kernel.subject, RUNS, "script"), kernel, self._choice, 600)
-        self._rig.measurer.measure(task, records.append)
-        return statistics.median(record.value for record in records if isinstance(record, Sample))
+        measurement = Measurement(Request(kernel.subject, RUNS, "script"), kernel, self._guest_setup, 600)
+        results = self._testbed.measurer.measure(measurement)
+        return statistics.median(result.value for result in results if isinstance(result, RunResult))
 
 
 def run_bisectperf(folder: Path, label: str, culprit: str) -> float:
@@ -148,9 +150,9 @@ def main() -> None:
     (folder / "bisectperf.yaml").write_text(CONFIG)
     repository, own = Repository(tree), files.renew(folder / "script")
     old, new = repository.resolve("source"), repository.resolve("new")
-    testbed = Testbed(config.load(folder / "bisectperf.yaml"), repository, State(own), Progress())
+    settings = config.load(folder / "bisectperf.yaml")
+    testbed = Testbed(settings, repository, State(own), Progress(), ends=[old, new])
     with contextlib.closing(testbed):
-        testbed.builder.cover([old, new])
         first = testbed.build(Subject(old))[0]
         script = Script(own, testbed, first, testbed.choose(first))
         testbed.builder.close()

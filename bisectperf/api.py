@@ -18,8 +18,8 @@ from bisectperf.journal.state_folder import DEFAULT_FOLDER
 from bisectperf.model import Better
 from bisectperf.session.bisect import bisect as run_bisection
 from bisectperf.session.compare import compare as run_comparison
-from bisectperf.session.loop import Listener
-from bisectperf.session.open import RunRequest
+from bisectperf.session.listener import Listener
+from bisectperf.session.run_request import RunRequest
 
 __all__ = [
     "BisectperfError",
@@ -54,8 +54,8 @@ def bisect(
     if not isinstance(bad, str):
         raise UsageError("a bisection has one bad commit, though it may have several good ones")
     goods = (good,) if isinstance(good, str) else tuple(good)
-    order = replace(_order(config, settings, restart, better, pattern), good=goods, bad=bad)
-    return run_bisection(_state(state), order, listener)
+    request = replace(_request(config, settings, restart, better, pattern), good=goods, bad=bad)
+    return run_bisection(_state(state), request, listener)
 
 
 def compare(
@@ -75,8 +75,8 @@ def compare(
         raise UsageError("a comparison needs a list of revisions")
     if until_decided:
         settings = {**(settings or {}), "compare.until_decided": True}
-    order = replace(_order(config, settings, restart, better, pattern), revisions=tuple(revisions))
-    return run_comparison(_state(state), order, listener)
+    request = replace(_request(config, settings, restart, better, pattern), revisions=tuple(revisions))
+    return run_comparison(_state(state), request, listener)
 
 
 def read(state: AnyPath = DEFAULT_FOLDER) -> Trail:
@@ -97,7 +97,7 @@ def _state(folder: AnyPath) -> State:
     return State(Path(folder).expanduser().absolute())
 
 
-def _order(
+def _request(
     config: AnyPath | None,
     settings: Mapping[str, Any] | None,
     restart: bool,

@@ -18,7 +18,7 @@ class BisectperfError(Exception):
 
 
 class UsageError(BisectperfError):
-    """The user's: a bad flag, config or revision."""
+    """The user's fault: a bad flag, config or revision."""
 
     exit_code = 2
 
@@ -33,15 +33,15 @@ class MissingPrograms(UsageError):
 
 
 class HostError(BisectperfError):
-    """The host's: a full disk, a killed compiler, a refused key. Never a skip and never a verdict."""
+    """The host's fault, such as a full disk or a killed compiler. It never causes a skip or a verdict."""
 
 
 class TransientError(HostError):
-    """The host's, and another try may well go through."""
+    """A fault of the host that may be gone on another try."""
 
 
 class CommitError(BisectperfError):
-    """The commit's, as far as can be told: it does not build, boot or get through the benchmark."""
+    """The commit's fault, as far as can be told: it does not build, boot or finish the benchmark."""
 
     def __init__(self, stage: Stage, cause: str, log: Path | None = None) -> None:
         super().__init__(cause)
@@ -53,7 +53,7 @@ class CommitError(BisectperfError):
 
 
 class Interrupted(BaseException):
-    """A signal asked for the end. Not an `Exception`, so that nothing retries or swallows it."""
+    """A signal asked us to stop. It is not an `Exception`, so that nothing retries or swallows it."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__(signal_number)

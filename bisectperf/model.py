@@ -82,7 +82,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Invocation:
-    """One process's turn at a bisection: the first `run`, or a `resume`."""
+    """One call of `run` or `resume` on a journal."""
 
     time: float
     version: str
@@ -127,7 +127,7 @@ class Boot:
     machine: str
     seconds: float  # until the first run could start
     folder: str = ""  # holds the console and raw outputs; relative to the state folder
-    dmesg: str = ""  # a file with the kernel's messages up to the first run; relative to the state folder
+    dmesg: str = ""  # a file with dmesg up to the first run; relative to the state folder
     mounts: dict[str, str] = field(default_factory=dict)  # by mount point: the type and the options in force
     facts: dict[str, str] = field(default_factory=dict)  # versions, as the guest states them
 
@@ -149,7 +149,7 @@ class Sample:
     time: float = 0.0
     output: str = ""  # the raw output; this and the other files are relative to the state folder
     series: dict[str, str] = field(default_factory=dict)  # iops, bw or lat: a CSV file of time_s,value
-    dmesg: str = ""  # a file with the kernel's messages during the run, if there were any
+    dmesg: str = ""  # a file with the lines that dmesg gained during the run, if any
     taint: int | None = None
     counters: dict[str, float] = field(default_factory=dict)  # their growth over the run: vmstat.*, disk.*
     unit: float = 0.0  # the size of the unit of `value`, where benchmark.pattern leaves it open; else 1, or 0
@@ -173,7 +173,7 @@ class Failure:
 
 @dataclass(frozen=True)
 class FailuresWithdrawn:
-    """The failures of these subjects so far were the host's doing, and count for nothing."""
+    """The failures of these subjects so far no longer count, for example since the host was at fault."""
 
     subjects: tuple[Subject, ...]
     reason: str
@@ -181,7 +181,7 @@ class FailuresWithdrawn:
 
 @dataclass(frozen=True)
 class Mark:
-    """A verdict from outside. `unknown` withdraws all that was known of the commits."""
+    """A verdict from the user or from an imported log. `unknown` withdraws all that was known."""
 
     commits: tuple[str, ...]
     word: Word
@@ -240,7 +240,7 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Summary:
-    """What a planner makes of the evidence. Reports show it and compute no statistics of their own."""
+    """What a planner concludes from the evidence. Reports show it and compute no statistics of their own."""
 
     outcome: Outcome = "unfinished"
     phase: str = "ends"

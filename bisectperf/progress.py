@@ -6,13 +6,13 @@ from bisectperf.model import Subject
 
 
 class Progress:
-    """Hears what is going on. This one does nothing with it."""
+    """Receives reports of progress. This base class ignores them."""
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
         """Work on a subject has reached a phase: wait, checkout, config, build, boot or run."""
 
     def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
-        """The same, of a worker in a cluster. Without a subject, it is idle."""
+        """A worker in a cluster has reached a phase. Without a subject, the worker is idle."""
 
     def note(self, text: str) -> None:
         """Something that the user should read."""

@@ -1,4 +1,4 @@
-"""The entry point: signals in, exit codes out."""
+"""The entry point. It runs a command, and turns signals and errors into messages and exit codes."""
 
 from __future__ import annotations
 
@@ -14,8 +14,23 @@ from pathlib import Path
 import click
 
 from bisectperf import __version__
-from bisectperf.cli import parsing, preparing, reading, running
-from bisectperf.cli.common import STEP_ABORT, Session, debug_option, say, state_option
+from bisectperf.cli.commands.clean import clean
+from bisectperf.cli.commands.compare import compare
+from bisectperf.cli.commands.demo import demo
+from bisectperf.cli.commands.doctor import doctor
+from bisectperf.cli.commands.init import init
+from bisectperf.cli.commands.log import log
+from bisectperf.cli.commands.mark import mark
+from bisectperf.cli.commands.parse import parse
+from bisectperf.cli.commands.report import report
+from bisectperf.cli.commands.resume import resume
+from bisectperf.cli.commands.run import run
+from bisectperf.cli.commands.shell import shell
+from bisectperf.cli.commands.status import status
+from bisectperf.cli.commands.step import step
+from bisectperf.cli.context import CommandContext, debug_option, state_option
+from bisectperf.cli.exit_codes import STEP_ABORT
+from bisectperf.cli.output import say
 from bisectperf.errors import BisectperfError, Interrupted
 from bisectperf.journal.store import StateDeleted
 from bisectperf.system import error_lines, files, signals
@@ -34,7 +49,22 @@ def cli() -> None:
     """
 
 
-for _command in (*running.COMMANDS, *preparing.COMMANDS, *reading.COMMANDS, *parsing.COMMANDS):
+for _command in (
+    run,
+    resume,
+    compare,
+    step,
+    demo,
+    init,
+    doctor,
+    shell,
+    clean,
+    status,
+    mark,
+    log,
+    report,
+    parse,
+):
     cli.add_command(_command)
 
 
@@ -45,39 +75,39 @@ def main(mask: Iterable[int]) -> None:
             stream.reconfigure(errors="replace")
     nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
     signals.interrupt_on([signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])])
-    session = Session()
-    status = _run(session, mask)
+    context = CommandContext()
+    exit_code = _run(context, mask)
     try:
         sys.stdout.flush()
     except OSError:  # or Python would try again on its way out, and print a traceback
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    sys.exit(status)
+    sys.exit(exit_code)
 
 
-def _run(session: Session, mask: Iterable[int]) -> int:
+def _run(context: CommandContext, mask: Iterable[int]) -> int:
     try:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
-        return int(cli.main(prog_name="bisectperf", standalone_mode=False, obj=session) or 0)
+        return int(cli.main(prog_name="bisectperf", standalone_mode=False, obj=context) or 0)
     except Interrupted as interruption:
-        say(f"\nInterrupted. {_way_on(session)}".rstrip())
+        say(f"\nInterrupted. {_resume_advice(context)}".rstrip())
         return interruption.exit_code
     except click.ClickException as error:
         with contextlib.suppress(OSError):
             error.show()
-        session.stepping = next((word for word in sys.argv[1:] if word in cli.commands), "") == "step"
-        status = error.exit_code
+        context.is_step = next((word for word in sys.argv[1:] if word in cli.commands), "") == "step"
+        exit_code = error.exit_code
     except Exception as error:
-        if session.debug:
+        if context.debug:
             say(traceback.format_exc())
-        status = _explain(error, session)
-    # To `git bisect run`, every lower code is a verdict.
-    return STEP_ABORT if session.stepping else status
+        exit_code = _explain(error, context)
+    # `git bisect run` would take any lower code for a verdict.
+    return STEP_ABORT if context.is_step else exit_code
 
 
-def _explain(error: Exception, session: Session) -> int:
-    status, hint = 1, ""
+def _explain(error: Exception, context: CommandContext) -> int:
+    exit_code, hint = 1, ""
     if isinstance(error, BisectperfError):
-        message, hint, status = str(error), error.hint, error.exit_code
+        message, hint, exit_code = str(error), error.hint, error.exit_code
     elif isinstance(error, OSError):
         message = f"{error.filename}: {error.strerror}" if error.filename else str(error.strerror or error)
     else:
@@ -86,15 +116,15 @@ def _explain(error: Exception, session: Session) -> int:
             "Please report it, with the traceback that --debug shows.",
         )
     if error_lines.DISK_FULL.search(message):
-        message, hint = f"{message}{_full_disks(session)}", hint or "Free some space."
-    way_on = _way_on(session) if status == 1 and not isinstance(error, StateDeleted) else ""
-    say("\n".join(filter(None, (f"bisectperf: {message}", hint, way_on))))
-    return status
+        message, hint = f"{message}{_full_disks(context)}", hint or "Free some space."
+    advice = _resume_advice(context) if exit_code == 1 and not isinstance(error, StateDeleted) else ""
+    say("\n".join(filter(None, (f"bisectperf: {message}", hint, advice))))
+    return exit_code
 
 
-def _full_disks(session: Session) -> str:
-    """A failed write does not say where it went."""
-    folders = [session.state.folder, Path(os.environ.get("TMPDIR", "/tmp")), Path().absolute()]
+def _full_disks(context: CommandContext) -> str:
+    """Name the disks that are nearly full, since the error of a failed write does not."""
+    folders = [context.state.folder, Path(os.environ.get("TMPDIR", "/tmp")), Path().absolute()]
     with contextlib.suppress(OSError):
         folders.append(files.cache_folder(""))
     return "".join(
@@ -102,11 +132,11 @@ def _full_disks(session: Session) -> str:
     )
 
 
-def _way_on(session: Session) -> str:
-    if not session.trail or session.stepping:
+def _resume_advice(context: CommandContext) -> str:
+    if not context.trail or context.is_step:
         return ""
     with contextlib.suppress(BisectperfError, OSError):
-        kept = session.state.read()
-        if kept.start.id == session.trail.start.id and len(kept.samples) >= len(session.trail.samples):
-            return f"Nothing is lost. To go on: bisectperf resume{session.state.flag}"
-    return f"The journal in {session.state.folder} is gone or damaged, so this cannot be resumed."
+        kept = context.state.read()
+        if kept.start.id == context.trail.start.id and len(kept.samples) >= len(context.trail.samples):
+            return f"Nothing is lost. To go on: bisectperf resume{context.state.flag}"
+    return f"The journal in {context.state.folder} is gone or damaged, so this cannot be resumed."

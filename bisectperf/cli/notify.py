@@ -1,4 +1,4 @@
-"""The user's command for the end of a bisection."""
+"""Runs the user's `notify` command when a bisection ends."""
 
 from __future__ import annotations
 
@@ -6,7 +6,8 @@ import contextlib
 import os
 from collections.abc import Iterator
 
-from bisectperf.cli.common import Session, say
+from bisectperf.cli.context import CommandContext
+from bisectperf.cli.output import say
 from bisectperf.errors import BisectperfError
 from bisectperf.report.formats import text
 from bisectperf.system import error_lines, process
@@ -15,24 +16,24 @@ _NOTIFY_TIMEOUT_S = 600
 
 
 @contextlib.contextmanager
-def notifying(session: Session) -> Iterator[None]:
+def notifying(context: CommandContext) -> Iterator[None]:
     """Run the user's `notify` command after the block, unless they have interrupted it themselves."""
     try:
         yield
     except Exception as error:
-        _notify(session, f"bisectperf has stopped: {error}")
+        _notify(context, f"bisectperf has stopped: {error}")
         raise
-    _notify(session, "")
+    _notify(context, "")
 
 
-def _notify(session: Session, failure: str) -> None:
-    trail = session.trail
+def _notify(context: CommandContext, failure: str) -> None:
+    trail = context.trail
     if not (trail and (settings := trail.invocations[-1].settings).get("notify")):
         return
     variables = {
         "BISECTPERF_OUTCOME": "failed" if failure else trail.summary.outcome,
         "BISECTPERF_CULPRITS": " ".join(culprit.commit for culprit in trail.summary.culprits),
-        "BISECTPERF_STATE": os.fspath(session.state.folder),
+        "BISECTPERF_STATE": os.fspath(context.state.folder),
     }
     try:
         result = process.run(

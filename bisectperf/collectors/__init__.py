@@ -1,1 +1,24 @@
-"""What is gathered beside a run."""
+"""What is gathered beside a run, such as dmesg and the kernel's counters."""
+
+from __future__ import annotations
+
+from bisectperf.collectors.base import Collected, Collector, PathFor
+from bisectperf.collectors.clock_source import ClockSourceCollector
+from bisectperf.collectors.counters import CounterCollector
+from bisectperf.collectors.dmesg import DmesgCollector
+from bisectperf.collectors.group import CollectorGroup
+from bisectperf.collectors.mounts import MountCollector
+from bisectperf.system.machine import Machine
+
+__all__ = ["Collected", "Collector", "CollectorGroup", "PathFor", "for_machine"]
+
+
+def for_machine(machine: Machine, *, booted: bool, long_runs: bool) -> CollectorGroup:
+    """The collectors for one boot. `booted` is false if the machine is this host, with its own kernel."""
+    collectors: list[Collector] = []
+    if booted or long_runs:  # reading the counters could double the cost of a short command on this host
+        collectors.append(CounterCollector(machine.files))  # first, so that the others' work is not counted
+    if booted:
+        # An oops may also upset the clock, so dmesg is asked before the clock source.
+        collectors += [MountCollector(), DmesgCollector(), ClockSourceCollector()]
+    return CollectorGroup(machine, collectors)

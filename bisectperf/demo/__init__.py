@@ -37,5 +37,13 @@ def prepare(folder: Path, tree: Path | None, seed: int, say: Callable[[str], Non
             shutil.copyfile(files.shipped("configs") / name, folder / copy)
     repository = import_source.import_source(origin, folder / "linux.git", say)
     old, new = "demo-old", f"demo-new-{seed}" if seed else "demo-new"
-    made = fake_history.write(repository, import_source.BASE, old, new, seed)
-    return Demo(config_file, folder / ".bisectperf", old, new, made.commits, made.broken, made.planted)
+    history = fake_history.write(repository, import_source.BASE, old, new, seed)
+    return Demo(
+        config_file=config_file,
+        state_folder=folder / ".bisectperf",
+        old=old,
+        new=new,
+        commits=history.commits,
+        broken=history.broken,
+        planted=history.planted,
+    )

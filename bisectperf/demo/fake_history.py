@@ -32,28 +32,28 @@ _SLOWDOWN = """\
 
 """
 _MERGES = 12
-_BREAK_AT, _MEND_AT = 5, 7  # in merges
+_BREAK_AT, _FIX_AT = 5, 7  # in merges
 
 
 @dataclass(frozen=True)
 class _Commit:
     subject: str
     parents: tuple[int, ...]
-    edits: frozenset[str]  # all so far: "TOPIC NUMBER", "slow", "break" and "mend"
+    edits: frozenset[str]  # all so far: "TOPIC NUMBER", "slow", "break" and "fix"
 
     @property
     def broken(self) -> bool:
-        return "break" in self.edits and "mend" not in self.edits
+        return "break" in self.edits and "fix" not in self.edits
 
 
 @dataclass(frozen=True)
-class Made:
+class FakeHistory:
     commits: int
     broken: int
     planted: str
 
 
-def write(git: PrivateGit, base: str, old_tag: str, new_tag: str, seed: int) -> Made:
+def write(git: PrivateGit, base: str, old_tag: str, new_tag: str, seed: int) -> FakeHistory:
     commits, planted = _invent(random.Random(seed))
     originals = {path: _read(git, base, path) for path in (*_TOPICS.values(), _BROKEN_FILE, _SLOW_FILE)}
     if not _SLOW_FUNCTION.search(originals[_SLOW_FILE]):
@@ -73,7 +73,7 @@ def write(git: PrivateGit, base: str, old_tag: str, new_tag: str, seed: int) -> 
         "fast-import", "--quiet", "--force", stdin=(part.encode("latin-1") for part in stream)
     )
     git.output("update-ref", "HEAD", new_tag)  # `git log` and `git bisect replay` need one
-    return Made(len(commits) - 1, sum(commit.broken for commit in commits), planted_id)
+    return FakeHistory(len(commits) - 1, sum(commit.broken for commit in commits), planted_id)
 
 
 def _invent(rng: random.Random) -> tuple[list[_Commit], int]:
@@ -91,8 +91,8 @@ def _invent(rng: random.Random) -> tuple[list[_Commit], int]:
     for merge in range(_MERGES):
         if merge == _BREAK_AT:
             main.append(add("lib: use a type that does not exist yet", (main[-1],), "break"))
-        if merge == _MEND_AT:
-            main.append(add("lib: mend the build", (main[-1],), "mend"))
+        if merge == _FIX_AT:
+            main.append(add("lib: mend the build", (main[-1],), "fix"))
         topic = "block" if merge == slow_merge else rng.choice(list(_TOPICS))
         # The slowdown's branch forks where the tree builds, or no search could single it out.
         tip = rng.choice([fork for fork in main if merge != slow_merge or not commits[fork].broken][-3:])
@@ -113,7 +113,7 @@ def _render(originals: Mapping[str, str], edits: frozenset[str]) -> dict[str, st
         texts[_TOPICS[topic]] += f"const int demo_marker_{number} = {number};\n"
     if "break" in edits:
         texts[_BROKEN_FILE] += (
-            "typedef int demo_type;\n" if "mend" in edits else ""
+            "typedef int demo_type;\n" if "fix" in edits else ""
         ) + "demo_type demo_value;\n"
     if "slow" in edits:
         texts[_SLOW_FILE] = _SLOW_FUNCTION.sub(lambda head: head[0] + _SLOWDOWN, texts[_SLOW_FILE], count=1)

@@ -48,10 +48,10 @@ def import_source(origin: Path, folder: Path, say: Callable[[str], None]) -> Pri
     files.require_space(files.renew(folder), _SPACE_BYTES, "the demo")
     say(f"Importing {origin} into git.")
     if (origin / ".git").exists() or (origin / "HEAD").exists():
-        theirs = Repository(origin).check()
-        git.output("init", "--quiet", "--bare", f"--object-format={theirs.object_format}")
-        (folder / "objects/info/alternates").write_bytes(bytes(theirs.git_path("objects")) + b"\n")
-        tree = theirs.tree_of(theirs.resolve("HEAD"))
+        repository = Repository(origin).check()
+        git.output("init", "--quiet", "--bare", f"--object-format={repository.object_format}")
+        (folder / "objects/info/alternates").write_bytes(bytes(repository.git_path("objects")) + b"\n")
+        tree = repository.tree_of(repository.resolve("HEAD"))
         git.output("update-ref", BASE, git.output("commit-tree", "-m", _SUBJECT, tree))
     else:
         git.output("init", "--quiet", "--bare")

@@ -24,7 +24,7 @@ _STORED = ("builds", "boots", "inputs")
 @dataclass(frozen=True)
 class State:
     folder: Path
-    tag: str = ""  # in the names of new folders, where several processes make them for one journal
+    tag: str = ""  # goes into the names of new folders, if several processes make them for one journal
 
     @property
     def journal_file(self) -> Path:
@@ -47,7 +47,7 @@ class State:
         return str(path.relative_to(self.folder)) if path else ""
 
     def new_folder(self, kind: str, subject: Subject) -> Path:
-        """For the files of one build or one boot."""
+        """Make a folder for the files of one build or one boot."""
         parent = self.folder / kind
         parent.mkdir(exist_ok=True)
         files.require_space(parent, 1 << 20, "the bisection's state")
@@ -80,18 +80,18 @@ class State:
 
     @contextlib.contextmanager
     def hold(self) -> Iterator[None]:
-        """Make the folder if need be, and be its only runner. Nothing that we start outlives the block."""
+        """Make the folder if need be, and lock it. No process that we start outlives the block."""
         self._make()
         with contextlib.ExitStack() as stack:
             try:
-                # A little patience, since `status` takes the lock for an instant to see who has it.
+                # We wait a little, since `status` takes the lock for an instant to see who has it.
                 stack.enter_context(lock.hold(self.folder / "lock", patience_s=0.5))
             except lock.Busy as busy:
                 raise UsageError(
                     f"process {busy.holder.pid} is already running the bisection in {self.folder}",
                     f"`bisectperf status{self.flag}` shows it. For another bisection, use --state.",
                 ) from busy
-            stack.enter_context(lock.share(files.cache_folder("")))  # against `clean`
+            stack.enter_context(lock.share(files.cache_folder("")))  # keeps `clean` away from the cache
             stack.enter_context(process.ending_leftovers())
             yield
 
@@ -120,19 +120,19 @@ class State:
 
     def set_aside(self) -> Path:
         """Move the bisection into `earlier/N`, which is a state folder in its own right."""
-        shelf = next(
+        target = next(
             path for n in itertools.count(1) if not (path := self.folder / "earlier" / str(n)).exists()
         )
-        shelf.mkdir(parents=True)
+        target.mkdir(parents=True)
         for path in (*sorted(self.folder.glob("journal.sqlite*")), *(self.folder / name for name in _STORED)):
             if path.exists():
-                path.rename(shelf / path.name)
+                path.rename(target / path.name)
         files.remove(self.private)
-        return shelf
+        return target
 
 
 def hold_spare(stack: contextlib.ExitStack, stem: Path, tag: str = "") -> State:
-    """The first of the folders STEM-0, STEM-1, ... that nobody is using, without its last user's logs."""
+    """Lock the first unused folder among STEM-0, STEM-1 and so on, and remove the old logs from it."""
     for slot in itertools.count():
         state = State(stem.with_name(f"{stem.name}-{slot}"), tag)
         try:

@@ -54,11 +54,11 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.trail = Trail(folder=path.parent)
-        self._last = 0
-        with self._explained():
+        self._last_number = 0
+        with self._explaining_errors():
             self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
         try:
-            with self._explained():
+            with self._explaining_errors():
                 self._db.execute("PRAGMA synchronous = EXTRA")
             self.refresh()
         except BaseException:
@@ -72,46 +72,48 @@ class Journal:
         self._db.close()
 
     @contextlib.contextmanager
-    def guarded(self) -> Iterator[None]:
-        """`git clean -x` deletes the state folder. The open file can still be read, so it is written anew."""
-        handle = os.open(self.path, os.O_PATH)  # closing any other kind would release SQLite's locks
+    def restoring_if_deleted(self) -> Iterator[None]:
+        """If `git clean -x` deletes the state folder, write the journal again from the file that is open."""
+        handle = os.open(
+            self.path, os.O_PATH
+        )  # closing any other kind of handle would release SQLite's locks
         try:
             yield
         except (Exception, Interrupted) as error:
             if os.fstat(handle).st_nlink or self.path.exists():
                 raise
             self.path.parent.mkdir(parents=True, exist_ok=True)
-            with self._explained(), contextlib.closing(sqlite3.connect(self.path)) as copy:
+            with self._explaining_errors(), contextlib.closing(sqlite3.connect(self.path)) as copy:
                 self._db.backup(copy)
             raise StateDeleted(
                 f"{self.path.parent} was deleted during the run, as `git clean -x` does",
-                "The journal has been written again with all results, so `bisectperf resume` goes on. "
+                "The journal has been written again with all results, so `bisectperf resume` can continue. "
                 "The logs and the raw outputs so far are lost.",
             ) from error
         finally:
             os.close(handle)
 
     def refresh(self) -> Trail:
-        """Read what has been appended since the last look."""
-        with self._explained():
+        """Read what has been appended since the last call."""
+        with self._explaining_errors():
             if not self._format():
                 return self.trail
             query = "SELECT number, kind, data FROM records WHERE number > ? ORDER BY number"
-            for number, kind, data in self._db.execute(query, (self._last,)).fetchall():
+            for number, kind, data in self._db.execute(query, (self._last_number,)).fetchall():
                 try:
                     record = msgspec.convert(json.loads(data), KINDS[kind])
                 except (KeyError, ValueError, TypeError, msgspec.ValidationError) as error:
                     raise sqlite3.DatabaseError(f"record {number} ({kind}): {error}") from error
                 self.trail.add(record)
-                self._last = number
+                self._last_number = number
         return self.trail
 
     def append(self, *records: Record) -> None:
-        """All of the records or none."""
+        """Write all of the records, or none of them."""
         rows = [
             (time.time(), _NAMES[type(record)], json.dumps(msgspec.to_builtins(record))) for record in records
         ]
-        with self._explained():
+        with self._explaining_errors():
             if not self._format():
                 self._db.executescript(_CREATE)
             with self._db:
@@ -129,12 +131,12 @@ class Journal:
         return found
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.OperationalError as error:
             raise HostError(f"cannot use {self.path}: {error}", "Is its disk full or read-only?") from error
         except sqlite3.DatabaseError as error:
             raise HostError(
-                f"{self.path} is damaged: {error}", "`run --restart` sets it aside and begins anew."
+                f"{self.path} is damaged: {error}", "`run --restart` sets it aside and starts over."
             ) from error

@@ -28,7 +28,7 @@ from bisectperf.model import (
     Summary,
 )
 
-Gathered = Commit | Inputs | CommitOrder | CulpritInfo
+ReportRecord = Commit | Inputs | CommitOrder | CulpritInfo
 Record = (
     Start
     | Invocation
@@ -40,7 +40,7 @@ Record = (
     | FailuresWithdrawn
     | Mark
     | Summary
-    | Gathered
+    | ReportRecord
 )
 
 
@@ -62,7 +62,7 @@ class Trail:
     boots: list[Boot] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)  # every one, the withdrawn ones too
     summaries: list[Summary] = field(default_factory=list)
-    runs_at_summary: list[int] = field(default_factory=list)  # how many samples each of them had
+    runs_at_summary: list[int] = field(default_factory=list)  # the number of samples at each summary
     summary: Summary = field(default_factory=Summary)  # the last one, unless something has outdated it
     standing: list[Build | Sample | Failure | Mark] = field(default_factory=list)  # not withdrawn; in order
     mark_count: int = 0
@@ -116,7 +116,7 @@ class Trail:
 
     @property
     def also_old(self) -> list[str]:
-        """The further good commits, less those of which a `mark` has since said otherwise."""
+        """The further good commits, except those that the user has since marked as something else."""
         old = {commit for commit, mark in self.marks.items() if mark.word == "old"}
         return [commit for commit in self.start.also_old if commit in old or commit not in self.ever_marked]
 
@@ -199,5 +199,5 @@ class Trail:
         ]
 
     def _reopen(self) -> None:
-        """A conclusion does not outlive its grounds."""
+        """Withdraw the conclusion, since the evidence for it has changed."""
         self.summary = replace(self.summary, outcome="unfinished", culprits=(), notes=())

@@ -1,4 +1,4 @@
-"""What the records of earlier releases lack, worked out from the settings and the command beside them."""
+"""Fills in the fields that records of earlier releases lack, from the stored settings and command."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ def complete_start(start: Start, invocation: Invocation) -> Start:
         invocation.settings.get("variants", {}),
         invocation.settings.get("compare", {}).get("each", ()),
     )
-    stated |= bool(start.subjects) and any("better" in str(variants.get(name, name)) for name in each)
+    stated |= start.is_comparison and any("better" in str(variants.get(name, name)) for name in each)
     words = [part for word in invocation.command for part in word.split("=", 1)]
     return replace(
         start,

@@ -1,1 +1,1 @@
-"""What is bisected, and what git knows about it."""
+"""What a session chooses its subjects from: a range of commits, or the fixed list of a comparison."""

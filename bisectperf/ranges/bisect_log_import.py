@@ -27,17 +27,17 @@ class ImportedLog:
     words: dict[str, Word]
 
     def overrides(self, settings: Settings) -> dict[str, Any]:
-        """The log's settings, where the user has none of their own."""
+        """The log's settings by dotted config key, where the user has none of their own."""
         offered = {
             "terms.old": (settings.terms.old, self.term_old),
             "terms.new": (settings.terms.new, self.term_new),
             "search.first_parent": (settings.search.first_parent, self.log.first_parent),
-            "search.paths": (settings.search.paths, list(self.log.paths)),
+            "search.paths": (settings.search.paths, self.log.paths),
         }
         return {key: value for key, (own, value) in offered.items() if value and not own}
 
     def marks(self, ever_marked: set[str]) -> list[Mark]:
-        """What the journal does not have yet. The same command line resumes, and must undo no `mark`."""
+        """Return the marks that the journal lacks, so that repeating a command undoes no `mark`."""
         return [
             Mark((commit,), word, "import")
             for commit, word in self.words.items()
@@ -51,11 +51,11 @@ def import_log(repository: Repository, path: Path) -> ImportedLog:
     if len(names) > LIMIT_COMMITS:
         raise UsageError(
             f"{path} names {len(names)} commits, and the limit for a bisect log is {LIMIT_COMMITS}",
-            "Take out its lines with `skip`. Commits that cannot be tested are found again.",
+            "Remove its `skip` lines. The search finds out by itself which commits cannot be tested.",
         )
     commits = _look_up(repository, names)
     first: dict[str, str] = {}
-    said: dict[str, str] = {}
+    last_word: dict[str, str] = {}
     for verdict in log.verdicts:
         try:
             if verdict.revision.startswith(("HEAD", "@")):
@@ -67,17 +67,19 @@ def import_log(repository: Repository, path: Path) -> ImportedLog:
             raise UsageError(f"{path}:{verdict.line}: {error}", error.hint) from error
         commits[verdict.revision] = commit
         first.setdefault(verdict.word, commit)
-        said[commit] = verdict.word
+        last_word[commit] = verdict.word
     old, new = _terms(
         repository, log, {word: commit for word, commit in first.items() if word != "skip"}, path
     )
     meaning: dict[str, Word] = {old: "old", new: "new", "skip": "skip"}
-    words = {commit: meaning[word] for commit, word in said.items()}
-    return ImportedLog(log, old, new, first.get(old, ""), first.get(new, ""), words)
+    words = {commit: meaning[word] for commit, word in last_word.items()}
+    return ImportedLog(
+        log, term_old=old, term_new=new, old=first.get(old, ""), new=first.get(new, ""), words=words
+    )
 
 
 def _look_up(repository: Repository, names: list[str]) -> dict[str, str]:
-    """The ids of those that are plain names of commits, with few calls of git."""
+    """Resolve those of the names that are plain names of commits, with few calls of git."""
     plain = [name for name in names if re.fullmatch(r"\w[\w./~^-]{0,99}", name, re.ASCII)]
     commits: dict[str, str] = {}
     for start in range(0, len(plain), 250):  # what git prints for them fits into a pipe

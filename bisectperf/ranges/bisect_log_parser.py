@@ -1,4 +1,4 @@
-"""Dependencies a `git bisect log`, also as it looks after a trip through mail or a bug tracker."""
+"""Parses a `git bisect log`, also as it looks after a trip through mail or a bug tracker."""
 
 from __future__ import annotations
 
@@ -113,7 +113,7 @@ class _Reader:
 
     @property
     def weight(self) -> int:
-        """Advice has names, or at most the ids of the ends. A record has git's comments, or more ids."""
+        """How much this looks like a real log, which has git's comments or many ids, and not like advice."""
         ids = sum(bool(_ID.fullmatch(verdict.revision)) for verdict in self.log.verdicts)
         return 2 if self._from_git or ids > 2 else min(ids, 1)
 

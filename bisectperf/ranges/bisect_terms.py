@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisectperf.errors import UsageError
 from bisectperf.system.git.repository import Repository
 
-# Of git bisect, besides `start` and those that give a verdict.
+# The subcommands of git bisect, other than `start` and those that give a verdict.
 OTHER_COMMANDS = ("help", "log", "next", "replay", "reset", "run", "terms", "view", "visualize")
 
 

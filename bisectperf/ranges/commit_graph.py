@@ -1,44 +1,14 @@
-"""From two names to the merge graph between them."""
+"""Reads the graph of the commits between the two ends, with a prior weight for each."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from bisectperf.errors import UsageError
 from bisectperf.planning import History
 from bisectperf.system import error_lines
 from bisectperf.system.git.repository import UNSHALLOW, Repository
-
-
-class End(NamedTuple):
-    name: str
-    commit: str
-
-
-def check_moved(repository: Repository, command: str) -> None:
-    """For a repository that a journal names, where neither the current folder nor the config has the say."""
-    if not repository.path.is_dir():
-        raise UsageError(
-            f"the repository {repository.path} is not there",
-            f"If it has moved, name its new place: {command}",
-        )
-
-
-def order_ends(repository: Repository, good: End, bad: End) -> tuple[End, End]:
-    """The older end first. Where neither descends from the other, the user's order stands."""
-    if good.commit == bad.commit:
-        raise UsageError(
-            f"{good.name} and {bad.name} are the same commit, {good.commit[:12]}", "Name two different ends."
-        )
-    bases = repository.merge_bases(good.commit, bad.commit)
-    if not bases:
-        raise UsageError(
-            f"{good.name} and {bad.name} are unrelated: they have no common ancestor",
-            UNSHALLOW if repository.shallow else "Name two ends of the same history.",
-        )
-    return (bad, good) if bad.commit in bases else (good, bad)
 
 
 def read_history(
@@ -74,13 +44,13 @@ def with_suspects(
     # Without --full-history, git follows only one side of some merges.
     walk = ["--first-parent"] if first_parent else ["--full-history", "--no-merges"]
     touching = _touching(repository, history.old, history.new, walk, paths)
-    weight = max(4.0, count_suspects(history) / len(touching))
+    weight = max(4.0, count_candidates(history) / len(touching))
     priors = history.priors or [1.0] * len(history.commits)
     weighted = zip(history.commits, priors, strict=True)
     return replace(history, priors=[prior * (weight if one in touching else 1) for one, prior in weighted])
 
 
-def count_suspects(history: History, ruled_out: Collection[str] = ()) -> int:
+def count_candidates(history: History, ruled_out: Collection[str] = ()) -> int:
     weighted = list(zip(history.commits, history.priors or [1.0] * len(history.commits), strict=True))
     return sum(prior > 0 and commit not in ruled_out for commit, prior in weighted[history.outside :])
 

@@ -1,19 +1,17 @@
-"""What reports need and only the repository or the user's folder has, gathered while both are at hand."""
+"""Gathers what the reports need to know about commits, so that they work without the repository."""
 
 from __future__ import annotations
 
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from bisectperf.config import Settings
-from bisectperf.journal import Journal
-from bisectperf.model import CommitOrder, CulpritInfo
+from bisectperf.journal import Trail
+from bisectperf.model import Commit, CommitOrder, CulpritInfo
 from bisectperf.progress import Progress
-from bisectperf.session.input_copies import Copier
 from bisectperf.system import process
 from bisectperf.system.git.repository import Repository
 
@@ -21,94 +19,87 @@ T = TypeVar("T")
 
 _SCRIPT = "scripts/get_maintainer.pl"
 _SCRIPT_READS = ("MAINTAINERS", ".mailmap", ".get_maintainer.ignore")
-_FILES_AT_MOST = 100  # a change to more of them would write to half of the kernel's maintainers
+_FILES_AT_MOST = 100  # a change to more of them would address half of the kernel's maintainers
 _FOLLOW_UPS_AT_MOST = 10
 _ADDRESSES_AT_MOST = 100
 
 
-class CommitInfo:
-    """A failure to gather is said once, and costs no more than a part of the report."""
+def describe_new_commits(repository: Repository, commits: Iterable[str], trail: Trail) -> list[Commit]:
+    """Describe those that the journal does not have. A ready-built image has an empty id, and is left out."""
+    return repository.describe([one for one in dict.fromkeys(commits) if one and one not in trail.commits])
 
-    def __init__(self, repository: Repository, journal: Journal, progress: Progress) -> None:
+
+class CommitInfo:
+    """If something cannot be gathered, the user is told once, and the report goes without it."""
+
+    def __init__(self, repository: Repository, progress: Progress) -> None:
         self._repository, self._git = repository, repository.git
-        self._journal, self._trail = journal, journal.trail
         self._progress = progress
         self._failed: set[str] = set()
-        self._lined_up: object = None
+        self._rev_list: list[list[str]] | None = None
+        self._ordered_for: object = None  # what the last order of the commits was computed from
 
-    def keep_inputs(self, settings: Mapping[str, Settings]) -> None:
-        """Copy the inputs, unless an earlier invocation has. `settings` is by variant."""
-        if self._trail.inputs is None:
-            copier = Copier(self._journal.path.parent / "inputs")
-            self._journal.append(*self._attempt("the input files", partial(copier.keep_all, settings)))
-
-    def update(self) -> None:
-        """Add what the journal lacks, given its last summary. Most calls find nothing to do."""
-        if news := list(self._news()):
-            self._journal.append(*news)
-
-    def _news(self) -> Iterator[CommitOrder | CulpritInfo]:
-        trail = self._trail
-        if trail.start.subjects:
-            return
-        for lineup in self._attempt("the order of the commits", self._lineup):
-            if lineup != trail.commit_order:
-                yield lineup
+    def missing_records(self, trail: Trail) -> list[CommitOrder | CulpritInfo]:
+        """Return what the journal lacks, given its last summary."""
+        records: list[CommitOrder | CulpritInfo] = []
+        order = self._attempt("the order of the commits", partial(self._commit_order, trail))
+        if order and order != trail.commit_order:
+            records.append(order)
         for commit in (culprit.commit for culprit in trail.summary.culprits):
             if commit not in trail.culprit_info:
-                yield from self._attempt(
-                    f"the background of {commit[:12]}", partial(self._background, commit)
-                )
+                gather = partial(self._culprit_info, trail.commits[commit], trail.start.new)
+                if info := self._attempt(f"the details of {commit[:12]}", gather):
+                    records.append(info)
+        return records
 
-    def _attempt(self, what: str, gather: Callable[[], T]) -> list[T]:
+    def _attempt(self, what: str, gather: Callable[[], T]) -> T | None:
         if what in self._failed:
-            return []
+            return None
         try:
-            return [gather()]
+            return gather()
         except Exception as error:  # whatever it is, it must not end hours of measuring
             self._failed.add(what)
             self._progress.note(f"The report will lack {what}: {error}")
-            return []
+            return None
 
-    @cached_property
-    def _history(self) -> list[list[str]]:
-        start = self._trail.start
-        return self._repository.rev_list(start.old, start.new, "--topo-order", "--reverse", "--parents")
-
-    def _lineup(self) -> CommitOrder:
-        """Parents before children, and whatever contains a culprit after whatever does not."""
-        trail = self._trail
-        turns = {culprit.commit: 1 << bit for bit, culprit in enumerate(trail.summary.culprits)}
-        turns = turns or {commit: 1 for commit, side in trail.summary.verdicts.items() if side == "new"}
+    def _commit_order(self, trail: Trail) -> CommitOrder:
+        """Parents come before children, and commits that contain a culprit come after those that do not."""
+        start, summary = trail.start, trail.summary
+        bits = {culprit.commit: 1 << number for number, culprit in enumerate(summary.culprits)}
+        bits = bits or {commit: 1 for commit, side in summary.verdicts.items() if side == "new"}
         tried = {one.subject.commit for one in trail.samples} | {one.subject.commit for one in trail.failures}
-        if self._lined_up == (turns, tried):
+        if self._ordered_for == (bits, tried):
             return trail.commit_order
-        self._lined_up = (turns, tried)
-        contained: dict[str, int] = {}
-        for commit, *parents in self._history:
-            contained[commit] = turns.get(commit, 0)
+        self._ordered_for = (bits, tried)
+        if self._rev_list is None:
+            self._rev_list = self._repository.rev_list(
+                start.old, start.new, "--topo-order", "--reverse", "--parents"
+            )
+        contained: dict[str, int] = {}  # for each commit, the bits of the culprits that it contains
+        for commit, *parents in self._rev_list:
+            contained[commit] = bits.get(commit, 0)
             for parent in parents:
                 contained[commit] |= contained.get(parent, 0)
         inside = sorted(
             (one for one in contained if one in tried), key=lambda one: contained[one].bit_count()
         )
-        before = sorted(tried - contained.keys(), key=lambda one: (one == trail.start.old, one))
+        before = sorted(tried - contained.keys(), key=lambda one: (one == start.old, one))
         return CommitOrder((*before, *inside))
 
-    def _background(self, commit: str) -> CulpritInfo:
-        parents = self._trail.commits[commit].parents
-        span = (parents[0], commit) if parents else ("--root", commit)
+    def _culprit_info(self, culprit: Commit, new_end: str) -> CulpritInfo:
+        span = (culprit.parents[0], culprit.id) if culprit.parents else ("--root", culprit.id)
         changed = self._git.output("diff-tree", "-r", "--no-commit-id", "--name-only", *span).splitlines()
-        asking = len(changed) <= _FILES_AT_MOST and self._repository.has_file(self._trail.start.new, _SCRIPT)
-        maintainers = self._attempt("the maintainers", partial(self._maintainers, span)) if asking else []
+        maintainers = None
+        if len(changed) <= _FILES_AT_MOST and self._repository.has_file(new_end, _SCRIPT):
+            maintainers = self._attempt("the maintainers", partial(self._maintainers, span, new_end))
         return CulpritInfo(
-            commit,
+            culprit.id,
             files=tuple(changed[:_FILES_AT_MOST]),
             file_count=len(changed),
-            release=self._release(commit),
-            follow_ups=self._follow_ups(commit),
-            maintainers=maintainers[0] if maintainers else (),
-            addresses=self._addresses(commit),
+            release=self._release(culprit.id),
+            follow_ups=self._follow_ups(culprit.id, new_end),
+            maintainers=maintainers or (),
+            addresses=self._current_addresses(culprit, new_end),
         )
 
     def _release(self, commit: str) -> str:
@@ -121,8 +112,8 @@ class CommitInfo:
         ]
         return min(versions)[-1] if versions else next(iter(tags), "")
 
-    def _follow_ups(self, commit: str) -> dict[str, str]:
-        tips = filter(None, (self._trail.start.new, self._repository.find("HEAD")))
+    def _follow_ups(self, commit: str, new_end: str) -> dict[str, str]:
+        tips = filter(None, (new_end, self._repository.find("HEAD")))
         found = self._git.output(
             *("rev-list", "--reverse", "--extended-regexp", "--regexp-ignore-case"),
             f"--grep=(^Fixes: *|This reverts commit ){commit[:8]}",
@@ -130,30 +121,28 @@ class CommitInfo:
         )
         return {one.id: one.subject for one in self._repository.describe(found.split()[:_FOLLOW_UPS_AT_MOST])}
 
-    def _addresses(self, commit: str) -> dict[str, str]:
-        """People change employers, and the tree's .mailmap knows."""
-        known = self._trail.commits[commit]
-        found = re.findall(r"<([^\s<>]+@[^\s<>]+)>", known.author + known.message)
+    def _current_addresses(self, commit: Commit, new_end: str) -> dict[str, str]:
+        """Map each address in the commit that the new end's .mailmap replaces to its replacement."""
+        found = re.findall(r"<([^\s<>]+@[^\s<>]+)>", commit.author + commit.message)
         written = list(dict.fromkeys(found))[:_ADDRESSES_AT_MOST]
         if not written:
             return {}
-        mailmap = f"mailmap.blob={self._trail.start.new}:.mailmap"
+        mailmap = f"mailmap.blob={new_end}:.mailmap"
         said = self._git.output("-c", mailmap, "check-mailmap", *(f"<{address}>" for address in written))
         current = (line.rpartition("<")[2].removesuffix(">") for line in said.split("\n"))
         return {old: new for old, new in zip(written, current, strict=True) if old != new}
 
-    def _maintainers(self, span: tuple[str, str]) -> tuple[str, ...]:
-        """The new end's script, run in a mock-up of the tree, since the repository may have no checkout."""
-        new = self._trail.start.new
+    def _maintainers(self, span: tuple[str, str], new_end: str) -> tuple[str, ...]:
+        """Run the new end's script in a mock-up of the tree, since the repository may have no checkout."""
         with tempfile.TemporaryDirectory(prefix="bisectperf-") as name:
             tree = Path(name)
-            for entry in self._git.output("ls-tree", "-z", new).split("\0")[:-1]:
+            for entry in self._git.output("ls-tree", "-z", new_end).split("\0")[:-1]:
                 kind, path = entry.split(maxsplit=3)[1::2]
-                # Scripts before --no-tree look for the top level's names, though not into them.
+                # Versions without --no-tree check that the top level's names exist, but do not read them.
                 if re.fullmatch(r"\w+", path):
                     (tree / path).mkdir() if kind == "tree" else (tree / path).touch()
             for path in (_SCRIPT, *_SCRIPT_READS):
-                if (blob := self._git.run("cat-file", "blob", f"{new}:{path}")).ok:
+                if (blob := self._git.run("cat-file", "blob", f"{new_end}:{path}")).ok:
                     (tree / path).write_bytes(blob.stdout)
             patch = self._git.run("diff-tree", "-p", "--no-commit-id", *span).stdout
             (tree / "culprit.patch").write_bytes(patch)

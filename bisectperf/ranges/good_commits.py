@@ -2,35 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
-from bisectperf.errors import UsageError
 from bisectperf.model import Mark, Start
 from bisectperf.planning import History
-from bisectperf.ranges.commit_graph import End, order_ends
 from bisectperf.system.git.repository import Repository
 
 
-def choose_ends(repository: Repository, goods: Sequence[End], bad: End, kept: str = "") -> tuple[End, End]:
-    """The old end is `kept` if that is a good commit, or else the one that leaves least to search."""
-    if len({good.commit for good in goods}) == 1:
-        return order_ends(repository, goods[0], bad)
-    for good in goods:
-        if order_ends(repository, good, bad) != (good, bad):
-            raise UsageError(
-                f"the good commit {good.name} contains the bad commit {bad.name}, so none is left to blame",
-                "With several --good, give the newer end as --bad, also where it is the better one.",
-            )
-
-    def rank(good: End) -> tuple[bool, bool, int]:
-        left = repository.git.output("rev-list", "--count", bad.commit, f"^{good.commit}", "--")
-        return good.commit != kept, not repository.is_ancestor(good.commit, bad.commit), int(left)
-
-    return min(goods, key=rank), bad
-
-
-class Goods:
-    """The further good commits reach the search as marks, so that it notices where one of them is wrong."""
+class FurtherGoodCommits:
+    """They reach the search as marks, so that it notices where one of them is wrong."""
 
     def __init__(self, repository: Repository, history: History, first_parent: bool) -> None:
         self._repository, self._history = repository, history
@@ -45,7 +25,7 @@ class Goods:
         return set(history.commits[history.outside :]) - {row[0] for row in left}
 
     def marks(self, start: Start, earlier: Start | None) -> list[Mark]:
-        """Only for what differs from the last invocation, since the same command line must undo no `mark`."""
+        """Mark only what differs from the last invocation, so that repeating a command undoes no `mark`."""
         before = earlier.also_old if earlier else {}
         if before.keys() == start.also_old.keys():
             return []

@@ -1,1 +1,1 @@
-"""One bisection or comparison: opening its journal, the loop, and what the commands do to it."""
+"""One bisection or comparison: preparing it, opening its journal, the loop, and the commands around it."""

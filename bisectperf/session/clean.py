@@ -14,7 +14,7 @@ _SHARED = {"images": "guest images", "ccache": "ccache", "lab": "workers' copies
 
 
 def clean(state: State, keep_bytes: int, dry_run: bool) -> tuple[Counter[str], set[str]]:
-    """The bytes freed by kind, and the kinds of which something is in use."""
+    """Return the bytes freed by kind, and the kinds of which something was kept because it is in use."""
     freed: Counter[str] = Counter()
     in_use: set[str] = set()
 
@@ -32,7 +32,7 @@ def clean(state: State, keep_bytes: int, dry_run: bool) -> tuple[Counter[str], s
             in_use.add("kernels")
     for folder in [path for path in files.cache_folder("work").iterdir() if path.is_dir()]:
         try:
-            # Holding the lock would wipe its record of a power cut, which matters while the folder stays.
+            # lock.hold would erase the lock's record of a power cut, which a folder that stays still needs.
             path = folder.with_suffix(".lock")
             with lock.seize(path) if dry_run and path.exists() else lock.hold(path):
                 remove("checkouts and objects", folder)

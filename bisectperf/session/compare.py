@@ -1,9 +1,8 @@
-"""`compare`: revisions times variants, through the same loop and journal as a bisection."""
+"""`compare`: measures each revision under each variant, with the same loop and journal as a bisection."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,65 +11,70 @@ from bisectperf.build.kbuild.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import FailuresWithdrawn, Subject
-from bisectperf.ranges.commit_graph import End
+from bisectperf.ranges.commit_ends import End
+from bisectperf.ranges.subject_list import SubjectList
 from bisectperf.session import fingerprint
-from bisectperf.session.loop import Listener
-from bisectperf.session.open import Opening, RunRequest, assumes_direction
+from bisectperf.session.listener import Listener
+from bisectperf.session.open import Question, open_session
+from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.run_request import RunRequest
 from bisectperf.system import files
+from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
 
-def compare(state: State, order: RunRequest, listener: Listener | None = None) -> Trail:
-    with contextlib.ExitStack() as stack:
-        opening = Opening(stack, state, order, listener or Listener())
-        settings, kernels = opening.settings(), _kernels(opening)
-        testbeds = _testbeds(opening)
-        subjects = tuple(
+def compare(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
+    with prepare(state, request, listener) as preparation:
+        question, settings = _comparison_question(preparation), preparation.settings
+        with open_session(preparation, question) as session:
+            from bisectperf.search.planners.compare import ComparePlanner
+
+            planner = ComparePlanner(
+                question.start.subjects,
+                settings.compare.runs,
+                settings.search.min_change,
+                question.start.seed,
+                until_decided=settings.compare.until_decided,
+                max_runs=settings.search.max_runs,
+                max_seconds=settings.search.max_time,
+                conditions={name: fingerprint.conditions(one) for name, one in question.testbeds.items()},
+            )
+            session.run(planner)
+            return session.trail
+
+
+def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
+    kernels = _kernels(preparation)
+    commits = {name: kernel.commit for name, kernel in kernels.items() if kernel.commit}
+    testbeds = _open_testbeds(preparation, [*commits.values()])
+    inputs = {
+        f"image {name}": files.digest_file(Path(kernel.image))
+        for name, kernel in kernels.items()
+        if kernel.image
+    }
+    for variant, testbed in testbeds.items():
+        testbed.check(built=bool(commits))
+        suffix = f" of {variant}" if variant else ""
+        inputs |= {name + suffix: value for name, value in fingerprint.gather(testbed, bool(commits)).items()}
+    _check_patches(testbeds, commits)
+    named = [End(name, kernel.commit) for name, kernel in kernels.items()]
+    start = preparation.new_start(
+        [*testbeds.values()],
+        named[0],
+        named[-1],
+        commits=len(commits),
+        inputs=inputs,
+        subjects=tuple(
             replace(kernel, variant=variant) for kernel in kernels.values() for variant in testbeds
-        )
-        commits = [kernel.commit for kernel in kernels.values() if kernel.commit]
-        gathered = {
-            f"image {name}": files.digest_file(Path(kernel.image))
-            for name, kernel in kernels.items()
-            if kernel.image
-        }
-        for variant, testbed in testbeds.items():
-            testbed.check(built=bool(commits))
-            if commits:
-                testbed.builder.cover(commits, trace=False)
-            suffix = f" of {variant}" if variant else ""
-            gathered |= {
-                name + suffix: value for name, value in fingerprint.gather(testbed, bool(commits)).items()
-            }
-        _check_patches(testbeds, {name: kernel.commit for name, kernel in kernels.items() if kernel.commit})
-        ends = [End(name, kernel.commit) for name, kernel in kernels.items()]
-        start = opening.start(
-            min(testbeds.values(), key=assumes_direction),  # one variant may state it for all
-            ends[0],
-            ends[-1],
-            commits=len(commits),
-            inputs=gathered,
-            subjects=subjects,
-            names={kernel.commit or kernel.image: name for name, kernel in kernels.items()},
-        )
-        # There is nothing to skip to, so what failed gets another chance in each invocation.
-        failed = tuple(failure.subject for failure in opening.continued.failures) if opening.continued else ()
-        loop = opening.begin(start, testbeds, [FailuresWithdrawn(failed, "tried again")] if failed else [])
-
-        from bisectperf.search.planners.compare import ComparePlanner
-
-        planner = ComparePlanner(
-            subjects,
-            settings.compare.runs,
-            settings.search.min_change,
-            start.seed,
-            until_decided=settings.compare.until_decided,
-            max_runs=settings.search.max_runs,
-            max_seconds=settings.search.max_time,
-            conditions={variant: fingerprint.conditions(testbed) for variant, testbed in testbeds.items()},
-        )
-        loop.run(planner)
-        return loop.trail
+        ),
+        names={kernel.commit or kernel.image: name for name, kernel in kernels.items()},
+    )
+    # No other subject can stand in for one that has failed, so each invocation tries it again.
+    failed = (
+        tuple(failure.subject for failure in preparation.continued.failures) if preparation.continued else ()
+    )
+    records = [FailuresWithdrawn(failed, "tried again")] if failed else []
+    return Question(start, SubjectList(preparation.repository), testbeds, records)
 
 
 def _check_patches(testbeds: Mapping[str, Testbed], commits: Mapping[str, str]) -> None:
@@ -90,39 +94,39 @@ def _check_patches(testbeds: Mapping[str, Testbed], commits: Mapping[str, str]) 
                 raise UsageError(f"the patch {patch} is in {' and '.join(reasons)} already", hint)
 
 
-def _kernels(opening: Opening) -> dict[str, Subject]:
-    """By the user's name for each. Like the ends of a bisection, names stay pinned."""
-    order, earlier = opening.order, opening.earlier
-    if earlier and earlier.start.subjects:
+def _kernels(preparation: Preparation) -> dict[str, Subject]:
+    """The kernels by the user's names for them. On a resume, a name keeps the commit that it had."""
+    request, earlier = preparation.request, preparation.earlier
+    if earlier and earlier.start.is_comparison:
         start = earlier.start
         pinned = {start.names[one.commit or one.image]: replace(one, variant="") for one in start.subjects}
         unfinished = earlier.summary.outcome == "unfinished"
-        if order.resumes or (unfinished and tuple(pinned) == order.revisions):
+        if request.resumes or (unfinished and tuple(pinned) == request.revisions):
             for commit in filter(None, (one.commit for one in pinned.values())):
-                opening.checked_repository().resolve(commit)
+                preparation.checked_repository().resolve(commit)
             return pinned
     kernels: dict[str, Subject] = {}
-    for name in order.revisions:
-        kernel = kernel_named(opening, name)
+    for name in request.revisions:
+        kernel = subject_named(preparation.repository, name)
         if kernel in kernels.values():
             raise UsageError(f"{name} is named twice", "To measure one kernel in two ways, use --each.")
         kernels[name] = kernel
     return kernels
 
 
-def kernel_named(opening: Opening, name: str) -> Subject:
+def subject_named(repository: Repository, name: str) -> Subject:
     path = Path(name).expanduser()
     if path.is_file() or name.startswith(("/", "./", "../", "~")):
         prebuilt.read_header(path)
         return Subject("", image=str(path.absolute()))
-    return Subject(opening.repository.check().resolve(name))
+    return Subject(repository.check().resolve(name))
 
 
-def _testbeds(opening: Opening) -> dict[str, Testbed]:
-    settings = opening.settings()
+def _open_testbeds(preparation: Preparation, commits: Sequence[str]) -> dict[str, Testbed]:
+    """One for each variant. Without variants, there is one under the empty name."""
     testbeds = {
-        name: opening.testbed(opening.settings({"use": [*settings.use, name]}))
-        for name in settings.compare.each
+        name: preparation.open_testbed(preparation.settings_of_variant(name), commits, trace=False)
+        for name in preparation.settings.compare.each
     }
     metrics = {
         (testbed.benchmark.metric.name, testbed.benchmark.metric.better) for testbed in testbeds.values()
@@ -132,4 +136,4 @@ def _testbeds(opening: Opening) -> dict[str, Testbed]:
             "the variants have different metrics or directions, so they cannot be compared",
             "Choose one for all, with --set benchmark.metric=NAME and --better.",
         )
-    return testbeds or {"": opening.testbed(settings)}
+    return testbeds or {"": preparation.open_testbed(preparation.settings, commits, trace=False)}

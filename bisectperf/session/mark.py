@@ -1,4 +1,4 @@
-"""The user steps in: `mark WORD REV...`."""
+"""`mark`: adds the user's own verdict on some commits to the journal."""
 
 from __future__ import annotations
 
@@ -9,21 +9,22 @@ from pathlib import Path
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import Mark, Word
-from bisectperf.ranges.commit_graph import check_moved
+from bisectperf.ranges.commit_info import describe_new_commits
+from bisectperf.ranges.moved_repository import check_not_moved
 from bisectperf.system.git.repository import Repository
 
 _DESCRIBED_AT_MOST = 200
 
 
 def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = None) -> Mark:
-    """Works while a run is going on, which takes the mark up at its next step."""
+    """This also works during a run, which reads the mark at its next step."""
     with state.open() as journal:
         trail, start = journal.trail, journal.trail.start
-        if start.subjects:
+        if start.is_comparison:
             raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")
         meaning = _meaning(trail, word)
         repository = Repository(tree or Path(start.tree))
-        check_moved(
+        check_not_moved(
             repository, shlex.join(["bisectperf", "mark", word, *revisions]) + f"{state.flag} --tree DIR"
         )
         repository.check()
@@ -31,13 +32,13 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
         commits: list[str] = []
         for revision in revisions:
             if ".." in revision:
-                commits += [commit for commit in _range(repository, revision) if commit not in ends]
+                commits += [commit for commit in _commits_in(repository, revision) if commit not in ends]
                 continue
             commit = repository.resolve(revision)
             if commit in ends and meaning not in ("unknown", ends[commit]):
                 raise UsageError(
                     f"{revision} is the {ends[commit]} end, so it cannot be marked {word}",
-                    "For other ends, use `run --restart`.",
+                    "To bisect between other ends, use `run --restart`.",
                 )
             if not any(repository.is_ancestor(commit, end) for end in ends):
                 raise UsageError(f"{revision} is not in the history of {start.old_name} or {start.new_name}")
@@ -47,8 +48,7 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
                 f"no commit between the ends is in {' '.join(revisions)}", "A range is OLDER..NEWER."
             )
         record = Mark(tuple(dict.fromkeys(commits)), meaning)
-        unknown = [commit for commit in record.commits[:_DESCRIBED_AT_MOST] if commit not in trail.commits]
-        journal.append(*repository.describe(unknown), record)
+        journal.append(*describe_new_commits(repository, record.commits[:_DESCRIBED_AT_MOST], trail), record)
         return record
 
 
@@ -68,6 +68,6 @@ def _meaning(trail: Trail, word: str) -> Word:
     return words[word]
 
 
-def _range(repository: Repository, text: str) -> list[str]:
+def _commits_in(repository: Repository, text: str) -> list[str]:
     older, _, newer = text.partition("..")
     return [row[0] for row in repository.rev_list(repository.resolve(older), repository.resolve(newer))]

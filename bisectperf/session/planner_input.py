@@ -1,4 +1,4 @@
-"""From the journal and the settings to what a planner is told."""
+"""Turns the journal and the settings into what a planner is told."""
 
 from __future__ import annotations
 
@@ -11,9 +11,7 @@ from bisectperf.journal import Trail
 from bisectperf.model import Build, Failure, Mark, Sample, Start, Subject
 from bisectperf.planning import Costs, Evidence, Goal
 
-_USUAL_BUILD_RUNS = 10  # a build's cost until one has been seen
-_FIRST_TIMEOUT_S = 6 * 3600
-_FIRST_SLACK_S = 600
+_USUAL_BUILD_RUNS = 10  # the cost of a build, in runs, until one has been timed
 
 
 def goal_of(settings: Settings, start: Start) -> Goal:
@@ -39,19 +37,17 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
         if isinstance(record, Sample) and record.subject not in skipped:
             samples.append(record)
         elif isinstance(record, Failure) and record.action == "slow" and record.subject not in skipped:
-            order = samples[-1].order if samples else 0
-            samples.append(
-                Sample(
-                    record.subject,
-                    record.kernel,
-                    "",
-                    record.machine,
-                    order,
-                    record.purpose,
-                    worst,
-                    record.about,
-                )
+            slow_run = Sample(
+                subject=record.subject,
+                kernel=record.kernel,
+                boot="",
+                machine=record.machine,
+                order=samples[-1].order if samples else 0,
+                purpose=record.purpose,
+                value=worst,
+                about=record.about,
             )
+            samples.append(slow_run)
     built = {record.subject: record.kernel for record in trail.standing if isinstance(record, Build)}
     failures = trail.failures
     return Evidence(
@@ -79,25 +75,8 @@ def _costs(trail: Trail, settings: Settings) -> Costs:
     else:  # the first build starts from nothing, and the others do not
         build_s = _median(builds[1:] or builds, _USUAL_BUILD_RUNS * run_s)
     boot_s = _median((boot.seconds for boot in trail.boots), 0.0)
-    return Costs(build_s, boot_s, run_s, settings.benchmark.runs_per_boot)
+    return Costs(build_s=build_s, boot_s=boot_s, run_s=run_s, runs_per_boot=settings.benchmark.runs_per_boot)
 
 
 def _median(values: Iterable[float], default: float) -> float:
     return statistics.median([*values] or [default])
-
-
-def run_timeout_s(trail: Trail, settings: Settings, expected_s: float) -> float:
-    """The limit for one run. `expected_s` is how long it should take, or infinite if nothing says."""
-    if settings.benchmark.timeout is not None:
-        return settings.benchmark.timeout
-    longest_s = max((sample.seconds for sample in trail.samples), default=0.0)
-    if {sample.subject for sample in trail.samples}.issuperset(trail.start.given):
-        return round(5 * longest_s + 120)
-    if math.isfinite(expected_s):
-        return round(max(3 * expected_s, 5 * longest_s) + _FIRST_SLACK_S)
-    # A fixed amount of work may take very much longer on the end that has not run yet.
-    return round(
-        max(5 * longest_s, min(_FIRST_TIMEOUT_S, 200 * longest_s + _FIRST_SLACK_S))
-        if longest_s
-        else _FIRST_TIMEOUT_S
-    )

@@ -17,7 +17,7 @@ _DEVICE = re.compile(r"/dev(?!/(shm(/|$)|null$|zero$))(/.*)?")
 
 
 def check_names(writes: Sequence[str], allowed: Sequence[str], on_this_host: bool) -> None:
-    """What can be told before anything is built."""
+    """Check the paths as they are written, which is possible before anything is built."""
     real = os.path.realpath if on_this_host else posixpath.normpath
     for path in writes:
         if not path.startswith("/") or variables.names_in(path):
@@ -28,7 +28,7 @@ def check_names(writes: Sequence[str], allowed: Sequence[str], on_this_host: boo
 
 
 def check_machine(writes: Sequence[str], allowed: Sequence[str], machine: Machine) -> None:
-    """`setup` may have made a link, and a relative name depends on `directory`."""
+    """Check again on the machine: `setup` may have made a link, and a path may depend on `directory`."""
     if not writes:
         return
     listed = "".join(f'[ "$path" -ef {shlex.quote(name)} ] || ' for name in allowed)
@@ -42,5 +42,5 @@ def check_machine(writes: Sequence[str], allowed: Sequence[str], machine: Machin
 def _refusal(path: str) -> UsageError:
     return UsageError(
         f"the job would write to {path}, a device of a real machine",
-        f"If all data on it may be lost, say so: `benchmark.may_destroy: [{path}]`.",
+        f"If all data on it may be lost, allow that with `benchmark.may_destroy: [{path}]`.",
     )

@@ -15,18 +15,18 @@ from bisectperf.errors import CommitError
 from bisectperf.system import error_lines, process
 from bisectperf.system.machine import Machine
 
-_MARK = "BISECTPERF_STEPS"
+_OWNER_VARIABLE = "BISECTPERF_STEPS"  # in the environment of all that the hooks start on this host
 
 
-class Steps:
-    """Those of one boot. Their output goes into one log."""
+class Hooks:
+    """Runs the hooks of one boot. Their output goes into one log."""
 
     def __init__(self, machine: Machine, log: Path, on_this_host: bool) -> None:
         self._machine = machine
         self._log = log
         self._on_this_host = on_this_host
         self._numbers = itertools.count()
-        self._mark = uuid.uuid4().hex
+        self._owner = uuid.uuid4().hex
         self._used = False
 
     def run(self, key: str, commands: Sequence[str], timeout_s: float) -> None:
@@ -35,7 +35,7 @@ class Steps:
             # A daemon keeps its output open, and SSH would wait for the end of a pipe.
             output = shlex.quote(f"{self._machine.files}/step-{next(self._numbers)}.txt")
             # On this host, a command's process group ends with it, and so would its daemons.
-            shell = f"{_MARK}={self._mark} setsid sh" if self._on_this_host else "sh"
+            shell = f"{_OWNER_VARIABLE}={self._owner} setsid sh" if self._on_this_host else "sh"
             script = f"{shell} -ec {shlex.quote(command)} < /dev/null > {output} 2>&1; status=$?"
             result = self._machine.run(f"{script}; cat {output}; exit $status", timeout_s=timeout_s)
             with self._log.open("a", errors="replace") as log:
@@ -45,16 +45,16 @@ class Steps:
                 cause = f"{what} did not end within {timeout_s:g} s (benchmark.setup_timeout)"
                 raise CommitError("benchmark", cause, self._log)
             if not result.ok:
-                # With `set -e`, the command that failed is the last one that spoke.
+                # With `set -e`, the command that failed is the last one that printed anything.
                 end = b"\n".join(result.stdout.splitlines()[-10:])
                 cause = f"{what} failed: {error_lines.explain(replace(result, stdout=end))}"
                 raise CommitError("benchmark", cause, self._log)
 
     @contextlib.contextmanager
-    def contained(self) -> Iterator[None]:
-        """What the steps have started does not outlive the block. A guest sees to that by itself."""
+    def ending_daemons(self) -> Iterator[None]:
+        """End whatever the hooks have started when the block ends. In a guest, the shutdown does that."""
         try:
             yield
         finally:
             if self._on_this_host and self._used:
-                process.end_leftovers(self._mark, _MARK)
+                process.end_leftovers(self._owner, _OWNER_VARIABLE)

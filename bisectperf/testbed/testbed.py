@@ -1,14 +1,14 @@
-"""The two tasks: build a subject; boot it and measure it."""
+"""The builder, the guest and the benchmark that one set of settings describes."""
 
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 
 from bisectperf.bench import BENCHMARKS
-from bisectperf.build import BUILDERS, BuildContext, prebuilt
+from bisectperf.build import BUILDERS, BuildContext, Builder, prebuilt
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.guest import GUESTS, GuestContext
@@ -23,50 +23,79 @@ from bisectperf.testbed.measure import Measurer
 
 
 class Testbed:
-    """The builder, the guest and the benchmark that one set of settings describes."""
+    def __init__(
+        self,
+        settings: Settings,
+        repository: Repository,
+        state: State,
+        progress: Progress,
+        *,
+        ends: Sequence[str] = (),
+        trace: bool = True,
+    ) -> None:
+        """`ends` are the commits that the user named. They decide which repairs every build gets.
 
-    def __init__(self, settings: Settings, repository: Repository, state: State, progress: Progress) -> None:
+        With `trace`, their kernels come with a list of the source files that went into them.
+        """
         self.settings = settings
+        self.repository = repository
         self.state = state
+        self.ends = tuple(ends)
+        self._trace = trace
         self._progress = progress
-        self._repository = repository
         self.benchmark = BENCHMARKS[settings.benchmark.kind](settings.benchmark, settings.folder)
         needs = self.benchmark.requirements
         arch = ARCHES[settings.arch]
-        self._for_guest = GuestContext(settings.guest, settings.folder, needs, state.private, progress, arch)
-        self.guest = GUESTS[settings.guest.kind](self._for_guest)
-        self.builder = BUILDERS[settings.build.kind](
-            BuildContext(
-                settings.build,
-                settings.folder,
-                repository,
-                self.guest.requirements | needs,
-                state.private,
-                progress,
-                arch,
-            )
+        self._guest_context = GuestContext(
+            settings.guest, settings.folder, needs, state.private, progress, arch
         )
+        self.guest = GUESTS[settings.guest.kind](self._guest_context)
+        build_context = BuildContext(
+            settings=settings.build,
+            folder=settings.folder,
+            repository=repository,
+            requirements=self.guest.requirements | needs,
+            private=state.private,
+            progress=progress,
+            arch=arch,
+        )
+        self._builder = BUILDERS[settings.build.kind](build_context)
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
 
+    @cached_property
+    def builder(self) -> Builder:
+        """It learns of the ends on first use, because a cluster's worker gets them only with its first build.
+
+        Raises UsageError if an end plainly cannot be built.
+        """
+        if self.ends:
+            self._builder.cover(self.ends, trace=self._trace)
+        return self._builder
+
+    def toolchain(self) -> dict[str, str]:
+        """Describe this machine's compiler and linker. This does not need the ends."""
+        return self._builder.toolchain()
+
     def problems(self, built: bool = True) -> Iterator[preflight.Problem]:
-        """All that shows before the first build. `built` is false if every kernel is a ready-built image."""
+        """Find the mistakes that show before the first build. `built` is false if all kernels are images."""
         if built:
-            yield from preflight.of_the_build(self.settings, self._repository)
-        yield from preflight.of_the_benchmark(self.settings, self.benchmark, self._for_guest)
+            yield from preflight.of_the_build(self.settings, self.repository)
+        yield from preflight.of_the_benchmark(self.settings, self.benchmark, self._guest_context)
 
     def check(self, built: bool = True) -> None:
-        """Raises the first of the problems that is certain, and warns of the others."""
+        """Raise the first problem that is certain, and warn of those that are not."""
         for problem in self.problems(built):
             if not problem.unless:
                 raise problem.error
             self._progress.note(f"Warning: {problem}.")
 
-    def turn(self, subject: Subject, *, measuring: bool) -> AbstractContextManager[None]:
-        """No bisection builds on this host while another measures on it."""
+    def lock_cpus(self, subject: Subject, *, measuring: bool) -> AbstractContextManager[None]:
+        """Keep any bisection on this host from building while another one measures."""
         if measuring and not self.guest.on_this_host:
             return nullcontext()
         waiting = partial(self._progress.activity, subject, "wait", "for another bisection on this host")
-        return cpu_lock.take(alone=measuring, waiting=waiting, more_cpus=self.settings.guest.pin * measuring)
+        pinned = self.settings.guest.pin if measuring else ()
+        return cpu_lock.take(alone=measuring, waiting=waiting, more_cpus=pinned)
 
     def build(self, subject: Subject, *, reuse: bool = True) -> tuple[Kernel, Build]:
         folder, began = self.state.new_folder("builds", subject), clock.now()
@@ -77,17 +106,16 @@ class Testbed:
         for file in (kernel.config, kernel.reads):
             if file.is_file():
                 shutil.copyfile(file, folder / file.name)
-        seconds, stored = clock.now() - began, self.state.stored(folder)
         return kernel, Build(
-            subject,
-            kernel.hash,
-            seconds,
-            kernel.cached,
-            kernel.release,
-            kernel.warnings,
-            stored,
-            kernel.repairs,
-            dict(kernel.patches_left_out),
+            subject=subject,
+            kernel=kernel.hash,
+            seconds=clock.now() - began,
+            cached=kernel.cached,
+            release=kernel.release,
+            warnings=kernel.warnings,
+            folder=self.state.stored(folder),
+            repairs=kernel.repairs,
+            patches_left_out=dict(kernel.patches_left_out),
         )
 
     def choose(self, kernel: Kernel) -> GuestSetup:
@@ -95,5 +123,5 @@ class Testbed:
         return self.guest.choose(kernel, self.state.new_folder("boots", kernel.subject))
 
     def close(self) -> None:
-        self.builder.close()
+        self._builder.close()
         self.guest.close()

@@ -1,4 +1,4 @@
-"""One message with the place and the mend, exit 2, and nothing started."""
+"""Bad input gives one message with the place and the fix, exits with 2, and starts nothing."""
 
 import pytest
 

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from bisectperf import api, config
-from bisectperf.cli import common, doctor_checks, dry_run, init_files
+from bisectperf.cli import doctor_checks, dry_run_text, init_files, output
 from bisectperf.config.schema import json_schema
 from bisectperf.system.files import shipped
 from tests.build.test_kbuild import Toy, speed
@@ -99,12 +99,12 @@ def test_a_dry_run_shows_the_plan_and_leaves_nothing(tmp_path):
 
 def test_a_long_command_is_folded_and_means_the_same():
     words = [word for number in range(20) for word in (f"-flag{number}", f"it's value {number}")]
-    lines = dry_run.fold(shlex.join(["printf", "%s|", *words]))
+    lines = dry_run_text.fold(shlex.join(["printf", "%s|", *words]))
     assert len(lines) > 5 and all(len(line) <= 77 for line in lines)
     assert all(line.startswith("    -flag") for line in lines[1:])
     assert subprocess.check_output(["sh", "-c", "\n".join(lines)], text=True).split("|")[:-1] == words
     script = "true && " * 20 + "echo it's\ndone"
-    assert dry_run.fold(script) == script.splitlines()
+    assert dry_run_text.fold(script) == script.splitlines()
 
 
 @pytest.mark.parametrize("terminal", [True, False])
@@ -117,7 +117,7 @@ def test_messages_are_wrapped_on_a_terminal_but_their_commands_are_not(capsys, m
         "  " + prose * 2 + "x",
     ]
     message = f"{prose}{whole[0]}\n{prose}so: {whole[1]}\n{whole[2]}"
-    common.say(message)
+    output.say(message)
     wrapped = [prose.strip(), whole[0], f"{prose}so:", whole[1], whole[2]]
     assert capsys.readouterr().err.splitlines() == (wrapped if terminal else message.split("\n"))
 
@@ -156,7 +156,7 @@ def test_completion_offers_commands_and_tags(project, monkeypatch):
 
 
 def test_the_command_line_starts_without_the_heavy_modules():
-    script = "import sys, bisectperf.cli; print(*sys.modules)"
+    script = "import sys, bisectperf.cli.app; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     heavy = {"numpy", "scipy", "pydantic", "paramiko", "git", "rich", "matplotlib", "jinja2", "distributed"}
     assert not loaded & heavy

@@ -12,7 +12,7 @@ from functools import partial
 import distributed
 import pytest
 
-from bisectperf.executors.cluster.workers import Lab, Member
+from bisectperf.executors.cluster.workers import Worker, WorkerPool
 from bisectperf.journal import State
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Plan, Request
@@ -105,7 +105,7 @@ def test_over_tls_with_roles_and_without_shared_files(project, tmp_path):
 
 
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["dies", "hangs"])
-def test_a_worker_that_fails_in_mid_build_costs_only_its_trial(project, cluster, tmp_path, fate):
+def test_a_worker_that_fails_in_mid_build_costs_only_its_task(project, cluster, tmp_path, fate):
     made = project(parents=line(12))
     stamp_runs(made)
     await_build = hold(made, "before-build", '[ "$BISECTPERF_MACHINE" = doomed ]')
@@ -168,11 +168,11 @@ def test_a_broken_workers_failures_are_not_the_commits(project, cluster, step):
 
 
 def test_a_worker_that_is_dismissed_in_mid_round_is_not_heard_again():
-    lab, heard = Lab(), []
-    lab.members = {name: Member(name, name, builds=True, measures=True) for name in "abc"}
-    for member in lab:
-        heard.append(member.name)
-        lab.members.pop("b", None)
+    pool, heard = WorkerPool(), []
+    pool.by_address = {name: Worker(name, name, builds=True, measures=True) for name in "abc"}
+    for worker in pool:
+        heard.append(worker.name)
+        pool.by_address.pop("b", None)
     assert heard == ["a", "c"]
 
 
@@ -188,7 +188,7 @@ def run_each_measurement_twice():
     distributed.Client.submit = twice
 
 
-def test_a_trial_that_runs_twice_counts_once(project):
+def test_a_task_that_runs_twice_counts_once(project):
     made = project()
     ended = made("compare", "c0", "c21", "--runs", "2", "--workers", "1", hook=run_each_measurement_twice)
     assert ended.status == 0, ended.err

@@ -33,7 +33,8 @@ def measure(demo, tmp_path):
             ) as own:
                 kernel = own.build(Subject(repository.resolve(demo.old)))[0]
             task = Measurement(Request(kernel.subject, runs, "ends"), kernel, testbed.choose(kernel), 120)
-            testbed.measurer.measure(task, one_boot.records.append)
+            for order, result in enumerate(testbed.measurer.measure(task), -1):
+                one_boot.records.append(result if isinstance(result, Boot) else result.as_sample(order))
         return one_boot.records
 
     one_boot.records = []

@@ -18,6 +18,7 @@ from bisectperf.model import Culprit, Start, Summary
 from bisectperf.progress import Progress
 from bisectperf.ranges.commit_info import CommitInfo
 from bisectperf.session.input_copies import Copier
+from bisectperf.session.open import keep_input_copies
 from bisectperf.system.git.repository import Repository
 from tests.support.journals import Story, around
 from tests.support.repos import git, line, make_repository
@@ -105,7 +106,7 @@ def test_the_stored_config_says_what_the_original_did(tmp_path):
     (home / "my.yaml").write_text(yaml.safe_dump(written))
     variants = {name: config.load(home / "my.yaml", {"use": [name]}) for name in ("small", "guest.cpus=2")}
     with Journal(tmp_path / "journal.sqlite") as journal:
-        CommitInfo(Repository(tmp_path), journal, Progress()).keep_inputs(variants)
+        keep_input_copies(journal, variants, Progress())
     inputs = tmp_path / "inputs"
     for name, original in variants.items():
         copy = config.load(inputs / "bisectperf.yaml", {"use": [name]})
@@ -145,7 +146,7 @@ def test_what_the_repository_says_of_a_culprit(tmp_path):
         start = Start("", str(tree), ids[0], ids[2], "c0", "c2", 2, "value", "higher")
         summary = Summary("found", culprits=(Culprit(ids[1], 1, around(-0.5)),))
         journal.append(start, *repository.describe(ids), summary)
-        CommitInfo(repository, journal, Progress()).update()
+        journal.append(*CommitInfo(repository, Progress()).missing_records(journal.trail))
     background = journal.trail.culprit_info[ids[1]]
     assert (background.files, background.release) == (("slow",), "v4.9-rc2")
     assert background.maintainers == ("Main Tainer <maintainer@example.org>",)

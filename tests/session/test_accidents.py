@@ -6,18 +6,15 @@ import signal
 import subprocess
 import sys
 import time
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from bisectperf import config
-from bisectperf.cli import progress
-from bisectperf.collectors.kernel_state import Witness
+from bisectperf.cli.display import log_lines
 from bisectperf.errors import TransientError
 from bisectperf.model import Sample, Subject
-from bisectperf.session import planner_input
-from bisectperf.system.capture import Result
+from bisectperf.session.run_timeout import run_timeout_s
 from bisectperf.testbed import measure
 from tests.build.test_kbuild import Toy
 from tests.session.test_failure_policy import on_commits, skipped
@@ -140,11 +137,11 @@ def test_the_limit_of_a_run_comes_from_the_job_and_the_runs_so_far(runs_s, expec
     ends = (Subject("old"), Subject("new"))
     samples = [Sample(end, "", "", "", 0, "", 1, seconds=s) for end, s in zip(ends, runs_s, strict=False)]
     trail = SimpleNamespace(samples=samples, start=SimpleNamespace(given=ends))
-    assert planner_input.run_timeout_s(trail, config.load(None), expected_s) == limit_s
+    assert run_timeout_s(trail, config.load(None), expected_s) == limit_s
 
 
 def impatient():
-    measure._PATIENCE_S, progress._REMINDER_S = 0.02, 0.2
+    measure._HANG_WARNING_S, log_lines._REMINDER_S = 0.02, 0.2
 
 
 def test_a_log_tells_of_a_long_build_and_of_a_run_that_has_gone_silent(project):
@@ -154,39 +151,3 @@ def test_a_log_tells_of_a_long_build_and_of_a_run_that_has_gone_silent(project):
     ended = planted.run(hook=impatient)
     assert f"{planted.counted('builds')[0][:12]}: build, " in ended.err
     assert f"A run of {planted.counted('runs')[2][:12]} has not ended after" in ended.err
-
-
-class Guest:
-    """Answers a look at the kernel's state from files of this host."""
-
-    files = "/nowhere"
-
-    def __init__(self, folder, cmdline):
-        self.clock, self._cmdline = folder / "clock", folder / "cmdline"
-        self._cmdline.write_text(cmdline)
-
-    def check(self, script, what):
-        script = script.replace("/proc/cmdline", str(self._cmdline)).replace("dmesg", ":")
-        clock = Path("/sys/devices/system/clocksource/clocksource0/current_clocksource")
-        script = script.replace(str(clock), str(self.clock))
-        return Result(0, subprocess.run(["sh", "-c", script], capture_output=True).stdout)
-
-
-@pytest.mark.parametrize(
-    ("clocks", "cmdline", "trouble"),
-    [
-        (("tsc", "tsc"), "", ""),
-        (("tsc-early", "tsc"), "", ""),
-        (("tsc", "refined-jiffies"), "", "fallen back to refined-jiffies"),
-        (("tsc", "jiffies"), "clocksource=tsc", "fallen back to jiffies"),
-        (("tsc", "hpet"), "", "changed from tsc to hpet"),
-        (("jiffies", "jiffies"), "clocksource=jiffies", ""),
-    ],
-)
-def test_the_clock_is_checked_after_every_run(tmp_path, clocks, cmdline, trouble):
-    guest = Guest(tmp_path, cmdline)
-    witness = Witness(guest, kernel=True, counters=False)
-    for clock in clocks:
-        guest.clock.write_text(clock + "\n")
-        said = witness.clock_trouble(witness.look())
-    assert trouble in said and bool(said) == bool(trouble)

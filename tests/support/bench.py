@@ -18,7 +18,11 @@ class Bench(Progress):
         folder.mkdir()
         self.folder, self.state = folder, State(folder / "state")
         self.state.folder.mkdir()
-        self.notes, self.samples = [], []
+        self.notes, self.results = [], []
+
+    @property
+    def samples(self):
+        return [result.as_sample(order) for order, result in enumerate(self.results)]
 
     def note(self, text):
         self.notes.append(text)
@@ -51,5 +55,6 @@ class Bench(Progress):
         task = Measurement(
             Request(SUBJECT, runs, "ends"), Kernel(SUBJECT, self.folder, ""), GuestSetup({}), 60
         )
-        self.configure(**keys).measure(task, self.samples.append)
+        for result in self.configure(**keys).measure(task):
+            self.results.append(result)
         return self.samples[-1]

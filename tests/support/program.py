@@ -19,7 +19,7 @@ _CONTEXT.set_forkserver_preload(
         __name__,
         "git",
         "bisectperf.cli",
-        "bisectperf.cli.progress",
+        "bisectperf.cli.display",
         "bisectperf.session.bisect",
         "bisectperf.search",
     ]

@@ -1,1 +1,1 @@
-"""Trials on a Dask cluster. All but the agent and its parcels need the extra `cluster`."""
+"""Builds and measurements on a Dask cluster. Most of these modules need the extra `cluster`."""

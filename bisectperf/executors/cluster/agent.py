@@ -1,4 +1,4 @@
-"""The process in which a worker carries out trials.
+"""The process in which a worker carries out its tasks.
 
 Dask cannot stop a task that is running, but a process can be ended, and takes its children with it.
 """
@@ -13,7 +13,7 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -21,141 +21,103 @@ from typing import Any
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import BisectperfError, HostError, Interrupted
-from bisectperf.executors.base import TrialFailed
+from bisectperf.executors.base import Result, SubjectFailed
 from bisectperf.executors.cluster import transfer
-from bisectperf.executors.local import LocalExecutor
+from bisectperf.executors.cluster.messages import Activity, Answer, Assignment, Delivery
+from bisectperf.executors.request_runner import RequestRunner
 from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import LEFTOVERS
-from bisectperf.journal import Record, Trail
 from bisectperf.journal.state_folder import hold_spare
 from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.system import archive, files, host, signals
+from bisectperf.system.generators import consuming
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
-_BEAT_S = 2.0
-_IDLE_S = 900.0  # then its coordinator is taken to be gone; another task would start a new agent
+_HEARTBEAT_S = 2.0
+_IDLE_S = 900.0  # after this, the coordinator is taken to be gone; a later task would start a new agent
 _RECENT_TREES = 16
 
 
-@dataclass(frozen=True)
-class Assignment:
-    """What a worker must know of a bisection."""
-
-    bisection: str
-    variants: Mapping[str, Settings]
-    ends: tuple[str, ...]
-    object_format: str
-    tree: Path | None  # for workers on the coordinator's own host, which use its files as they are
-    inputs: str  # the hash of their parcel
-    machine: str
-    cpus: frozenset[int]
-
-
-@dataclass(frozen=True)
-class Activity:
-    subject: Subject
-    phase: str
-    detail: str
-
-
-@dataclass(frozen=True)
-class Delivery:
-    """Records for the journal, after the files that they name."""
-
-    files: Mapping[str, bytes]
-    records: Sequence[Record] = ()
-
-
-@dataclass(frozen=True)
-class Answer:
-    value: Any = None
-    error: Exception | None = None
-
-
 class Agent(Progress):
-    """Its public methods are the tasks. To the executor inside it, it is also the ledger."""
+    """The coordinator calls `check`, `missing_commits`, `build`, `measure` and `drain` by name."""
 
     def __init__(self, stack: contextlib.ExitStack, assignment: Assignment, send: Callable[[object], None]):
         self._stack, self._assignment, self._send = stack, assignment, send
         self._home = files.cache_folder("lab") / assignment.bisection
         self._state = hold_spare(stack, self._home / "worker", tag=uuid.uuid4().hex[:6])
         remote_cleanup.clear(self._state.folder / LEFTOVERS)
-        self._sent: dict[Path, tuple[int, int]] = {}
+        self._sent: dict[Path, tuple[int, int]] = {}  # the size and mtime of each file when it was sent
         self._testbeds: dict[str, Testbed] = {}
-        self._contents: dict[str, list[Path]] = {}  # the files of each kernel that has arrived, by its hash
-        self._covered = False
-        self._timeout_s = 0.0
-        self.trail = Trail()
-        self._store = PrivateGit(files.cache_folder("lab") / f"{assignment.object_format}.git", bare=True)
+        self._kernel_files: dict[str, list[Path]] = {}  # of each kernel that has arrived, by its hash
+        self._git = PrivateGit(files.cache_folder("lab") / f"{assignment.object_format}.git", bare=True)
 
     def check(self, inputs: bytes, builds: bool, measures: bool) -> dict[str, dict[str, str]]:
-        """Take in the inputs, and tell by variant what would decide this machine's kernels."""
+        """Unpack the input files, check the guest, and return this machine's toolchain for each variant."""
         if inputs and not self._inputs.exists():
             transfer.unpack(inputs, self._inputs)
         testbeds = self._open_testbeds()
-        for testbed in testbeds.values() if measures else ():
-            testbed.guest.inputs()
-        return {name: testbed.builder.toolchain() for name, testbed in testbeds.items()} if builds else {}
+        if measures:
+            for testbed in testbeds.values():
+                testbed.guest.inputs()
+        return {name: testbed.toolchain() for name, testbed in testbeds.items()} if builds else {}
 
-    def lacks(self, commits: Sequence[str]) -> tuple[list[str], list[str]]:
-        """Those that it needs to be sent, and some that it has."""
-        repository, log = self._repository(), self._store.folder / "received"
-        had = log.read_text().split()[-_RECENT_TREES:] if log.exists() else []
-        return [commit for commit in commits if not repository.find(commit)], had
+    def missing_commits(self, commits: Sequence[str]) -> tuple[list[str], list[str]]:
+        """Return those of the commits that must be sent, and some that were received lately."""
+        repository, log = self._repository(), self._git.folder / "received"
+        received = log.read_text().split()[-_RECENT_TREES:] if log.exists() else []
+        return [commit for commit in commits if not repository.find(commit)], received
 
     def build(
         self, request: Request, reuse: bool, pack: bytes, commits: Sequence[str]
     ) -> tuple[Kernel, bytes]:
         if pack:
-            self._store.output("index-pack", "--stdin", stdin=[pack])
-            with (self._store.folder / "received").open("a") as log:
+            self._git.output("index-pack", "--stdin", stdin=[pack])
+            with (self._git.folder / "received").open("a") as log:
                 log.write("".join(f"{commit}\n" for commit in commits))
-        testbeds = self._open_testbeds()
-        for testbed in testbeds.values() if self._assignment.ends and not self._covered else ():
-            testbed.builder.cover(self._assignment.ends)
-        self._covered, self.trail = True, Trail()
-        kernel = LocalExecutor(testbeds, self).build(request, reuse=reuse)
+        kernel, build = RequestRunner(self._open_testbeds()).build(request, reuse=reuse)
+        self.deliver(build)
         return kernel, archive.pack({".": kernel.folder})
 
     def measure(
         self,
         requests: Sequence[Request],
         kernels: Mapping[Subject, Kernel],
-        arrivals: Mapping[str, bytes],
-        choices: Mapping[str, GuestSetup],
+        archives: Mapping[str, bytes],
+        guest_setups: Mapping[str, GuestSetup],
         timeout_s: float,
     ) -> None:
-        shelf = self._home / "kernels"
-        for name, parcel in arrivals.items():
-            if not all(map(os.path.lexists, self._contents.get(name, ()))):
-                files.remove(shelf / name)
-            transfer.unpack(parcel, shelf / name)
-        self._timeout_s, self.trail = timeout_s, Trail(guests=dict(choices))
-        executor = LocalExecutor(self._open_testbeds(), self, has_tree=bool(self._assignment.tree))
+        """`archives` holds, by hash, those of the kernels that this worker has not been sent before."""
+        for name, packed in archives.items():
+            if not all(map(os.path.lexists, self._kernel_files.get(name, ()))):
+                files.remove(self._home / "kernels" / name)
+            transfer.unpack(packed, self._home / "kernels" / name)
+        runner = RequestRunner(
+            self._open_testbeds(), guest_setups=guest_setups, can_build=bool(self._assignment.tree)
+        )
         for kernel in kernels.values():
-            folder = shelf / kernel.hash
-            if kernel.hash in arrivals or kernel.hash not in self._contents:
-                self._contents[kernel.hash] = [folder, *folder.rglob("*")]
-            executor.adopt(replace(kernel, folder=folder), self._contents[kernel.hash])
-        executor.measure(requests)
+            folder = self._home / "kernels" / kernel.hash
+            if kernel.hash in archives or kernel.hash not in self._kernel_files:
+                self._kernel_files[kernel.hash] = [folder, *folder.rglob("*")]
+            runner.adopt(replace(kernel, folder=folder), self._kernel_files[kernel.hash])
 
-    def rest(self) -> None:
-        """Nothing. When this task has run, the one before it has ended."""
+        def run_timeout_s(settings: Settings) -> float:
+            return settings.benchmark.timeout or timeout_s
 
-    def refresh(self) -> None:
-        pass
+        with runner.lock_cpus_for_measuring(requests[0].subject):
+            for request in requests:
+                with consuming(runner.measure(request, run_timeout_s)) as results:
+                    for result in results:
+                        self.deliver(result)
 
-    def record(self, *records: Record) -> None:
-        for record in records:
-            self.trail.add(record)
-        self._send(Delivery(self._new_files(), records))
+    def drain(self) -> None:
+        """Do nothing. When this task has run, the cancelled one before it is known to have ended."""
 
-    def run_timeout_s(self, settings: Settings) -> float:
-        return settings.benchmark.timeout or self._timeout_s
+    def deliver(self, *results: Result) -> None:
+        self._send(Delivery(self._new_files(), results))
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
         self._send(Activity(subject, phase, detail))
@@ -169,16 +131,18 @@ class Agent(Progress):
 
     def _repository(self) -> Repository:
         assignment = self._assignment
-        if not assignment.tree and not self._store.folder.exists():
+        if not assignment.tree and not self._git.folder.exists():
             draft = PrivateGit(files.renew(self._state.private / "draft.git"), bare=True)
             draft.output("init", "--quiet", "--bare", f"--object-format={assignment.object_format}")
-            files.publish(draft.folder, self._store.folder)
-        return Repository(assignment.tree) if assignment.tree else Repository(self._store.folder, self._store)
+            files.publish(draft.folder, self._git.folder)
+        return Repository(assignment.tree) if assignment.tree else Repository(self._git.folder, self._git)
 
     def _open_testbeds(self) -> dict[str, Testbed]:
-        for name, settings in () if self._testbeds else self._assignment.variants.items():
+        if self._testbeds:
+            return self._testbeds
+        for name, settings in self._assignment.variants.items():
             here = settings if self._assignment.tree else transfer.relocate(settings, self._inputs)
-            testbed = Testbed(here, self._repository(), self._state, self)
+            testbed = Testbed(here, self._repository(), self._state, self, ends=self._assignment.ends)
             self._testbeds[name] = self._stack.enter_context(contextlib.closing(testbed))
         return self._testbeds
 
@@ -194,25 +158,26 @@ class Agent(Progress):
 def _perform(agent: Agent, method: str, arguments: Sequence[Any]) -> Answer:
     try:
         return Answer(getattr(agent, method)(*arguments))
-    except (BisectperfError, TrialFailed) as error:
+    except (BisectperfError, SubjectFailed) as error:
         return Answer(error=error)
     except Exception as error:
         return Answer(error=HostError(str(error) if isinstance(error, OSError) else repr(error)))
 
 
 def main() -> None:
-    line, parent, sending = Connection(os.dup(0)), os.getppid(), threading.Lock()
+    connection, parent, send_lock = Connection(os.dup(0)), os.getppid(), threading.Lock()
     for descriptor in (0, 1):
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     busy = threading.Event()
 
     def send(message: object) -> None:
-        with sending, contextlib.suppress(OSError):
-            line.send(message)
+        with send_lock, contextlib.suppress(OSError):
+            connection.send(message)
 
     def watch() -> None:
+        """Send heartbeats during a task, and end this process when the worker has died."""
         for tick in itertools.count():
-            time.sleep(_BEAT_S / 4)
+            time.sleep(_HEARTBEAT_S / 4)
             if os.getppid() != parent:
                 os.kill(os.getpid(), signal.SIGTERM)
                 return
@@ -221,13 +186,13 @@ def main() -> None:
 
     signals.interrupt_on([signal.SIGTERM])
     with contextlib.suppress(Interrupted, EOFError), contextlib.ExitStack() as stack:
-        assignment: Assignment = line.recv()
+        assignment: Assignment = connection.recv()
         os.sched_setaffinity(0, assignment.cpus)
         os.environ[host.MACHINE_VARIABLE] = assignment.machine
         threading.Thread(target=watch, daemon=True).start()
         agent = None
-        while line.poll(_IDLE_S):
-            method, arguments = line.recv()
+        while connection.poll(_IDLE_S):
+            method, arguments = connection.recv()
             busy.set()
             try:
                 agent = agent or Agent(stack, assignment, send)
@@ -235,6 +200,6 @@ def main() -> None:
                 answer = Answer(error=HostError(str(error)))
             else:
                 answer = _perform(agent, method, arguments)
-                agent.record()
+                agent.deliver()  # the logs of a failure, and whatever was written after the last result
             busy.clear()
             send(answer)

@@ -16,8 +16,8 @@ from bisectperf.config.cluster import ClusterSettings
 from bisectperf.errors import HostError
 
 _CONNECT_S = 20
-# Profilers and monitors tick many times a second, on machines that are to measure.
-_CALM = {
+# Dask's profilers and monitors wake up many times a second, which would disturb measurements.
+_QUIET_DASK = {
     "distributed.worker.profile.enabled": False,
     "distributed.admin.tick.interval": "1s",
     "distributed.admin.tick.limit": "1h",
@@ -33,11 +33,11 @@ def connect(settings: ClusterSettings) -> Iterator[Client]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong, in the user's terms
     warnings.filterwarnings("ignore", "Sending large graph")
     with contextlib.ExitStack() as stack:
-        stack.enter_context(dask.config.set(_CALM))
+        stack.enter_context(dask.config.set(_QUIET_DASK))
         if settings.address:
-            client = _dial(settings)
+            client = _connect_to_scheduler(settings)
         else:
-            # Threads will do, since a worker hands each trial to a process of its own. Without TLS, any
+            # Threads will do, since a worker hands each task to a process of its own. Without TLS, any
             # user of this host could run code through the scheduler's port.
             cluster = LocalCluster(
                 n_workers=settings.workers,
@@ -58,7 +58,7 @@ def connect(settings: ClusterSettings) -> Iterator[Client]:
         yield client
 
 
-def _dial(settings: ClusterSettings) -> Client:
+def _connect_to_scheduler(settings: ClusterSettings) -> Client:
     security = None
     if settings.ca and settings.cert and settings.key:
         security = Security(
@@ -68,7 +68,7 @@ def _dial(settings: ClusterSettings) -> Client:
             require_encryption=True,
         )
     try:
-        with warnings.catch_warnings(action="ignore"):  # of other versions; workers are checked one by one
+        with warnings.catch_warnings(action="ignore"):  # Dask warns of other versions; we check each worker
             return Client(settings.address, security=security, timeout=_CONNECT_S, set_as_default=False)
     except (OSError, TypeError, ValueError) as error:
         raise HostError(

@@ -3,286 +3,286 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import HostError, TransientError, UsageError
-from bisectperf.executors.base import Ledger, TrialFailed
+from bisectperf.executors.base import ExecutorContext, Fault, Results, SubjectFailed
 from bisectperf.executors.cluster import connection, transfer
-from bisectperf.executors.cluster.admission import Roster
-from bisectperf.executors.cluster.rpc import Post
-from bisectperf.executors.cluster.workers import Job, Kind, Lab, Member, Trial
-from bisectperf.executors.local import LocalExecutor
-from bisectperf.model import Failure, Subject
+from bisectperf.executors.cluster.admission import Admission
+from bisectperf.executors.cluster.rpc import EndedTask, TaskClient
+from bisectperf.executors.cluster.workers import Batch, Task, TaskKind, Worker, WorkerPool
+from bisectperf.executors.request_runner import RequestRunner
+from bisectperf.model import Subject
 from bisectperf.planning import Plan, Request
-from bisectperf.progress import Progress
 from bisectperf.system import archive, files
 from bisectperf.system.deadline import Deadline
-from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 
-_TRIES = 3  # of a worker, in a row
-_REFUTALS = 2
+_HOST_TRIES = 3  # a worker is dismissed after this many transient errors in a row
+_MAX_FALSE_FAILURES = 2  # or once this many commits have failed on it and worked elsewhere
 
 
-class Cluster:
-    def __init__(
-        self, testbeds: Mapping[str, Testbed], ledger: Ledger, repository: Repository, progress: Progress
-    ):
-        self._testbeds, self._ledger, self._repository, self._progress = (
-            testbeds,
-            ledger,
-            repository,
-            progress,
-        )
-        first = next(iter(testbeds.values()))
-        self._settings = first.settings.cluster
-        self._shelf = files.renew(first.state.private / "kernels")
-        self._lab = Lab()
-        self._jobs: list[Job] = []
+class ClusterExecutor:
+    def __init__(self, context: ExecutorContext) -> None:
+        self._context = context
+        self._testbeds, self._trail, self._progress = context.testbeds, context.trail, context.progress
+        self._settings = context.first_testbed.settings.cluster
+        self._kernel_archives = files.renew(context.first_testbed.state.private / "kernels")
+        self._pool = WorkerPool()
+        self._batches: list[Batch] = []
         self._ahead: Sequence[Subject] = ()
         self._kernels: dict[Subject, Kernel] = {}
-        self._news = False  # since the last plan
-        self._accusers: dict[tuple[Kind, Subject], Member] = {}  # of failures that await a second opinion
+        self._needs_plan = False  # something has happened since the last plan
+        # The failures that another machine has yet to confirm, with the worker on which each happened.
+        self._unconfirmed: dict[tuple[TaskKind, Subject], Worker] = {}
         with contextlib.ExitStack() as stack:
-            client = stack.enter_context(connection.connect(self._settings))
-            self._post = Post(
-                client,
-                self._lab,
-                ledger,
-                first.state,
-                progress,
-                [testbed.settings for testbed in testbeds.values()],
-            )
-            stack.callback(self._post.close)
-            self._roster = Roster(self._lab, self._post, testbeds, ledger.trail, repository, progress)
-            self._await_workers(self._settings.workers or 1)
+            dask = stack.enter_context(connection.connect(self._settings))
+            self._client = TaskClient(dask, self._pool, context)
+            stack.callback(self._client.close)
+            self._admission = Admission(self._pool, self._client, context)
+            results = list(self._await_workers(self._settings.workers or 1))
+            assert not results, "nothing has been built or measured yet"
             self._stack = stack.pop_all()
-        self.slots = len(self._lab.admitted)
+        self.slots = len(self._pool.admitted)
 
     @property
     def pending(self) -> list[Request]:
-        return [request for job in self._jobs for request in job.requests]
+        return [request for batch in self._batches for request in batch.requests]
 
-    def advance(self, plan: Plan) -> None:
-        self._ahead, self._news = plan.ahead, False
-        for job in [job for job in self._jobs if set(job.requests) <= set(plan.useless)]:
-            self._drop(job)
-            self._news = True
-        if plan.requests and (not self._jobs or self._has_room()):
-            self._jobs.append(Job(list(plan.requests)))
-            self._dispatch(ahead=False)
-            self._news = self._news or self._has_room()
-        marks = self._ledger.trail.mark_count
-        while not self._news and self._jobs and self._ledger.trail.mark_count == marks:
-            self._dispatch(ahead=True)
-            self._listen()
-        if self._ledger.trail.mark_count != marks:  # the user has stepped in, so the plans are out of date
-            for job in [*self._jobs]:
-                self._drop(job)
+    def advance(self, plan: Plan) -> Results:
+        self._ahead, self._needs_plan = plan.ahead, False
+        for batch in [batch for batch in self._batches if set(batch.requests) <= set(plan.useless)]:
+            self._drop(batch)
+            self._needs_plan = True
+        if plan.requests and (not self._batches or self._has_room()):
+            self._batches.append(Batch(list(plan.requests)))
+            yield from self._dispatch(ahead=False)
+            self._needs_plan = self._needs_plan or self._has_room()
+        marks = self._trail.mark_count
+        while not self._needs_plan and self._batches and self._trail.mark_count == marks:
+            yield from self._dispatch(ahead=True)
+            yield from self._poll()
+        if self._trail.mark_count != marks:  # the user has marked a commit, so the plans are out of date
+            for batch in [*self._batches]:
+                self._drop(batch)
 
-    def carry_out(self, requests: Sequence[Request]) -> None:
-        self._finish(Job(list(requests)))
+    def carry_out(self, requests: Sequence[Request]) -> Results:
+        return self._finish(Batch(list(requests)))
 
-    def rebuild(self, subject: Subject) -> None:
-        self._finish(Job([Request(subject, 0, "control")], reuse=False))
+    def rebuild(self, subject: Subject) -> Results:
+        return self._finish(Batch([Request(subject, 0, "control")], reuse=False))
 
     def close(self) -> None:
         self._stack.close()
 
-    def _finish(self, job: Job) -> None:
-        self._jobs.insert(0, job)
-        while job in self._jobs:
-            self._dispatch(ahead=False)
-            self._listen()
+    def _finish(self, batch: Batch) -> Results:
+        self._batches.insert(0, batch)
+        while batch in self._batches:
+            yield from self._dispatch(ahead=False)
+            yield from self._poll()
 
     def _has_room(self) -> bool:
         """A plan is best made late, when a worker can start on it at once."""
         reserved = [*self._reserve().values()]
-        free = (member for member in self._lab.admitted if self._lab.may_start(member, "build", reserved))
-        return len(self._jobs) < len(self._lab.admitted) and any(free)
+        free = (worker for worker in self._pool.admitted if self._pool.may_start(worker, "build", reserved))
+        return len(self._batches) < len(self._pool.admitted) and any(free)
 
-    def _drop(self, job: Job) -> None:
-        self._jobs.remove(job)
+    def _drop(self, batch: Batch) -> None:
+        self._batches.remove(batch)
         wanted = {*self._ahead, *(request.subject for request in self.pending)}
-        for member in self._lab:
-            trial = member.trial
-            if trial and (
-                trial.job is job or (trial.subject in job.subjects and trial.subject not in wanted)
+        for worker in self._pool:
+            task = worker.task
+            if task and (
+                task.batch is batch or (task.subject in batch.subjects and task.subject not in wanted)
             ):
-                self._post.cancel(member)
+                self._client.cancel(worker)
 
-    # Who does what
+    # Giving tasks to workers
 
-    def _ready_jobs(self) -> list[Job]:
-        measuring = [trial.job for trial in self._lab.trials if trial.job]
-        ready = [job for job in self._jobs if job.reuse and job not in measuring]
-        ready = [job for job in ready if all(subject in self._kernels for subject in job.subjects)]
-        if len(self._ledger.trail.guests) < len(self._testbeds):  # one machine chooses the guest for all
+    def _ready_batches(self) -> list[Batch]:
+        measuring = [task.batch for task in self._pool.tasks if task.batch]
+        ready = [batch for batch in self._batches if batch.reuse and batch not in measuring]
+        ready = [batch for batch in ready if all(subject in self._kernels for subject in batch.subjects)]
+        if len(self._trail.guests) < len(self._testbeds):  # one machine chooses the guest for all
             return [] if measuring else ready[:1]
         return ready
 
-    def _able(self, kind: Kind, subjects: Sequence[Subject]) -> list[Member]:
-        """The workers for a task. One that has failed at it comes in only if no other machine can."""
-        able = [one for one in self._lab.admitted if (one.builds if kind == "build" else one.measures)]
-        hosts = {self._accusers[kind, one].host for one in subjects if (kind, one) in self._accusers}
-        return [member for member in able if member.host not in hosts] or able
+    def _candidates(self, kind: TaskKind, subjects: Sequence[Subject]) -> list[Worker]:
+        """The workers for a task. A machine on which it has failed is used only if there is no other."""
+        able = [one for one in self._pool.admitted if (one.builds if kind == "build" else one.measures)]
+        hosts = {self._unconfirmed[kind, one].host for one in subjects if (kind, one) in self._unconfirmed}
+        return [worker for worker in able if worker.host not in hosts] or able
 
-    def _reserve(self) -> dict[Job, Member]:
-        """For each job that is ready, the worker that can measure it soonest, as far as there are any."""
-        reserved: dict[Job, Member] = {}
-        for job in self._ready_jobs():
+    def _reserve(self) -> dict[Batch, Worker]:
+        """For each batch that is ready, the worker that can measure it soonest, as far as there are any."""
+        reserved: dict[Batch, Worker] = {}
+        for batch in self._ready_batches():
             others = [
-                member
-                for member in self._able("measure", job.subjects)
-                if not any(one is member or one.disturbs("measure", member) for one in reserved.values())
+                worker
+                for worker in self._candidates("measure", batch.subjects)
+                if not any(one is worker or one.disturbs("measure", worker) for one in reserved.values())
             ]
             if others:
-                reserved[job] = min(others, key=lambda member: len(self._lab.in_the_way_of(member)))
+                reserved[batch] = min(others, key=lambda worker: len(self._pool.blocking(worker)))
         return reserved
 
-    def _dispatch(self, ahead: bool) -> None:
-        lab, reservations = self._lab, self._reserve()
-        for job, member in reservations.items():
-            if not lab.in_the_way_of(member):
-                self._measure(member, job)
+    def _dispatch(self, ahead: bool) -> Results:
+        pool, reservations = self._pool, self._reserve()
+        for batch, worker in reservations.items():
+            if not pool.blocking(worker):
+                self._measure(worker, batch)
         reserved = [*reservations.values()]
-        building = [trial.subject for trial in lab.trials]
-        wanted = [(job, request) for job in self._jobs for request in job.requests]
+        building = [task.subject for task in pool.tasks]
+        wanted = [(batch, request) for batch in self._batches for request in batch.requests]
         if ahead and not reserved:
-            wanted += [(Job([]), Request(subject, 0, "ahead")) for subject in self._ahead]
-        for job, request in wanted:
-            if request.subject in building or (job.reuse and request.subject in self._kernels):
+            wanted += [(Batch([]), Request(subject, 0, "ahead")) for subject in self._ahead]
+        for batch, request in wanted:
+            if request.subject in building or (batch.reuse and request.subject in self._kernels):
                 continue
             if request.subject.image:
-                kernel = LocalExecutor(self._testbeds, self._ledger).build(request, reuse=True)
-                self._shelve(job, (kernel, archive.pack({".": kernel.folder})))
+                kernel, build = RequestRunner(self._testbeds).build(request, reuse=True)
+                yield build
+                self._keep_kernel(batch, (kernel, archive.pack({".": kernel.folder})))
                 continue
             if free := [
-                one for one in self._able("build", [request.subject]) if lab.may_start(one, "build", reserved)
+                one
+                for one in self._candidates("build", [request.subject])
+                if pool.may_start(one, "build", reserved)
             ]:
                 building.append(request.subject)
-                self._build(min(free, key=lambda member: member.measures), job, request)
+                self._build(min(free, key=lambda worker: worker.measures), batch, request)
 
-    def _build(self, member: Member, job: Job, request: Request) -> None:
-        subject, repository = request.subject, self._repository
+    def _build(self, worker: Worker, batch: Batch, request: Request) -> None:
+        subject, testbed = request.subject, self._testbeds[request.subject.variant]
+        repository = testbed.repository
 
         def start(answer: tuple[list[str], list[str]]) -> None:
-            missing, had = answer
-            known = [*filter(repository.find, had)]
+            missing, received = answer
+            known = [*filter(repository.find, received)]
             pack = transfer.pack_commits(repository, missing, known) if missing else b""
-            order = (request, job.reuse, pack, missing)
-            self._post.send(member, "build", partial(self._shelve, job), "build", *order).subject = subject
+            arguments = (request, batch.reuse, pack, missing)
+            self._client.send(
+                worker, "build", partial(self._keep_kernel, batch), "build", *arguments
+            ).subject = subject
 
         if not self._settings.address:
             start(([], []))
             return
-        changes = [*subject.reverts, *self._testbeds[subject.variant].builder.borrowed(subject.commit)]
+        changes = [*subject.reverts, *testbed.builder.borrowed(subject.commit)]
         parents = [parent for commit in repository.describe(changes) for parent in commit.parents]
-        needed = [*dict.fromkeys([subject.commit, *self._roster.ends, *changes, *parents])]
-        self._post.send(member, "build", start, "lacks", needed).subject = subject
+        needed = [*dict.fromkeys([subject.commit, *testbed.ends, *changes, *parents])]
+        self._client.send(worker, "build", start, "missing_commits", needed).subject = subject
 
-    def _shelve(self, job: Job, built: tuple[Kernel, bytes]) -> None:
-        """Kernels pass through here, so that none is lost with its builder."""
-        kernel, parcel = built
-        (self._shelf / kernel.hash).write_bytes(parcel)
+    def _keep_kernel(self, batch: Batch, built: tuple[Kernel, bytes]) -> None:
+        """The coordinator keeps every kernel, so that none is lost with the worker that built it."""
+        kernel, packed = built
+        (self._kernel_archives / kernel.hash).write_bytes(packed)
         self._kernels[kernel.subject] = kernel
-        if not job.reuse and job in self._jobs:
-            self._jobs.remove(job)
-        self._news = True
+        if not batch.reuse and batch in self._batches:
+            self._batches.remove(batch)
+        self._needs_plan = True
 
-    def _measure(self, member: Member, job: Job) -> None:
-        kernels = {subject: self._kernels[subject] for subject in job.subjects}
-        lacking = {kernel.hash for kernel in kernels.values()} - member.kernels
-        arrivals = {name: (self._shelf / name).read_bytes() for name in lacking}
-        timeout_s = max(self._ledger.run_timeout_s(testbed.settings) for testbed in self._testbeds.values())
+    def _measure(self, worker: Worker, batch: Batch) -> None:
+        kernels = {subject: self._kernels[subject] for subject in batch.subjects}
+        unsent = {kernel.hash for kernel in kernels.values()} - worker.kernels
+        archives = {name: (self._kernel_archives / name).read_bytes() for name in unsent}
+        timeout_s = max(self._context.run_timeout_s(testbed.settings) for testbed in self._testbeds.values())
 
         def done(_: None) -> None:
-            member.kernels |= lacking
-            self._jobs.remove(job)
-            self._news = True
+            worker.kernels |= unsent
+            self._batches.remove(batch)
+            self._needs_plan = True
 
-        order = (job.requests, kernels, arrivals, self._ledger.trail.guests, timeout_s)
-        self._post.send(member, "measure", done, "measure", *order).job = job
+        arguments = (batch.requests, kernels, archives, self._trail.guests, timeout_s)
+        self._client.send(worker, "measure", done, "measure", *arguments).batch = batch
 
-    # What comes back
+    # Handling what comes back
 
-    def _listen(self) -> None:
-        """Raises TrialFailed, or HostError once no worker is left for one of the two tasks."""
-        self._ledger.refresh()
-        self._roster.call()
-        self._collect()
-        if self._roster.lacking:
-            self._await_workers(1)
+    def _poll(self) -> Results:
+        """Raises SubjectFailed, or HostError once no worker is left to build, or none to measure."""
+        self._context.refresh_trail()
+        self._admission.update()
+        yield from self._collect()
+        if self._admission.missing_role:
+            yield from self._await_workers(1)
 
-    def _collect(self) -> None:
-        for member, trial, answer in self._post.collect(0.5):
-            if answer.error:
-                self._fail(member, trial, answer.error)
+    def _collect(self) -> Results:
+        for received in self._client.poll(0.5):
+            if not isinstance(received, EndedTask):
+                yield received
                 continue
-            trial.then(answer.value)
-            if member.trial is None:  # or that was only the first step of a task
-                self._credit(member, trial)
+            worker, task, answer = received
+            if answer.error:
+                self._handle_error(worker, task, answer.error)
+                continue
+            task.on_success(answer.value)
+            if worker.task is None:  # otherwise that was only the first of two steps
+                self._handle_success(worker, task)
 
-    def _credit(self, member: Member, trial: Trial) -> None:
-        self._news, member.failures = True, 0
-        member.proven.add(trial.kind)
-        for subject in trial.job.subjects if trial.job else filter(None, [trial.subject]):
-            accuser = self._accusers.pop((trial.kind, subject), None)
-            if accuser and accuser.host != member.host and accuser in self._lab.admitted:
-                accuser.refuted += 1
-                if accuser.refuted >= _REFUTALS:
-                    self._abandon(accuser.trial)
-                    self._roster.dismiss(accuser, "commits fail there that work on other machines")
+    def _handle_success(self, worker: Worker, task: Task) -> None:
+        """Note a success, and hold it against a worker on which the same subject has failed."""
+        self._needs_plan, worker.host_failures = True, 0
+        worker.last_succeeded.add(task.kind)
+        for subject in task.batch.subjects if task.batch else filter(None, [task.subject]):
+            failed_on = self._unconfirmed.pop((task.kind, subject), None)
+            if failed_on and failed_on.host != worker.host and failed_on in self._pool.admitted:
+                failed_on.false_failures += 1
+                if failed_on.false_failures >= _MAX_FALSE_FAILURES:
+                    self._abandon(failed_on.task)
+                    self._admission.dismiss(failed_on, "commits fail there that work on other machines")
 
-    def _fail(self, member: Member, trial: Trial, error: Exception) -> None:
-        self._news = True
-        self._abandon(trial)
-        if isinstance(error, TrialFailed):
-            if self._doubt(member, trial.kind, error.failure):
+    def _handle_error(self, worker: Worker, task: Task, error: Exception) -> None:
+        self._needs_plan = True
+        self._abandon(task)
+        if isinstance(error, SubjectFailed):
+            if self._needs_confirmation(worker, task.kind, error.fault):
                 return
-            for job in [job for job in self._jobs if error.failure.subject in job.subjects]:
-                self._drop(job)
+            for batch in [batch for batch in self._batches if error.fault.subject in batch.subjects]:
+                self._drop(batch)
             raise error
-        if isinstance(error, UsageError) and member.admitted:
+        if isinstance(error, UsageError) and worker.admitted:
             raise error
-        member.failures += 1
-        member.kernels.clear()  # its cache may have been emptied
-        if isinstance(error, TransientError) and member.admitted and member.failures < _TRIES:
-            self._progress.note(f"Trying again: {member.name}: {error}")
+        worker.host_failures += 1
+        worker.kernels.clear()  # its cache may have been emptied
+        if isinstance(error, TransientError) and worker.admitted and worker.host_failures < _HOST_TRIES:
+            self._progress.note(f"Trying again: {worker.name}: {error}")
         else:
-            self._roster.dismiss(member, str(error))
+            self._admission.dismiss(worker, str(error))
 
-    def _doubt(self, member: Member, kind: Kind, failure: Failure) -> bool:
-        """A failure counts at once only from a worker whose last such task went through."""
-        key, trusted = (kind, failure.subject), kind in member.proven
-        member.proven.discard(kind)
-        alone = all(other.host == member.host for other in self._able(kind, ()))
-        if self._accusers.pop(key, None) or trusted or alone or failure.stage == "patch":
+    def _needs_confirmation(self, worker: Worker, kind: TaskKind, fault: Fault) -> bool:
+        """Whether another machine is to try first. A worker is trusted if its last such task worked."""
+        key, trusted = (kind, fault.subject), kind in worker.last_succeeded
+        worker.last_succeeded.discard(kind)
+        alone = all(other.host == worker.host for other in self._candidates(kind, ()))
+        if self._unconfirmed.pop(key, None) or trusted or alone or fault.stage == "patch":
             return False
-        self._accusers[key] = member
+        self._unconfirmed[key] = worker
         self._progress.note(
-            f"{failure.subject.commit[:12]} fails on {member.name}; another machine will try it."
+            f"{fault.subject.commit[:12]} fails on {worker.name}; another machine will try it."
         )
         return True
 
-    def _abandon(self, trial: Trial | None) -> None:
-        """Some of a job's samples may be in, so the rest is planned anew."""
-        if trial:
-            trial.future.cancel()
-            self._jobs = [job for job in self._jobs if job is not trial.job]
+    def _abandon(self, task: Task | None) -> None:
+        """Some of the batch's samples may be recorded already, so the rest is left to the next plan."""
+        if task:
+            task.future.cancel()
+            self._batches = [batch for batch in self._batches if batch is not task.batch]
 
-    def _await_workers(self, number: int) -> None:
-        deadline, roster = Deadline(self._settings.patience), self._roster
+    def _await_workers(self, number: int) -> Results:
+        deadline, admission = Deadline(self._settings.patience), self._admission
         while True:
-            roster.call()
-            checking = any(not member.admitted for member in self._lab)
-            if not checking and not roster.lacking and (roster.met >= number or deadline.expired):
+            admission.update()
+            checking = any(not worker.admitted for worker in self._pool)
+            if (
+                not checking
+                and not admission.missing_role
+                and (admission.workers_seen >= number or deadline.expired)
+            ):
                 return
             if not checking and (deadline.expired or not self._settings.address):
                 raise HostError(
-                    f"no worker can {roster.lacking}; {roster.last_trouble}",
+                    f"no worker can {admission.missing_role}; {admission.last_problem}",
                     "Start one, or go on without the cluster: bisectperf resume --workers 0",
                 )
-            self._collect()
+            yield from self._collect()

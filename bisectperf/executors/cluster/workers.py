@@ -1,4 +1,4 @@
-"""The workers of a cluster, what each is doing, and the rule that a machine which measures does no more."""
+"""The workers of a cluster, what each is doing, and the rule that a measuring machine does nothing else."""
 
 from __future__ import annotations
 
@@ -9,16 +9,16 @@ from typing import Any, Literal
 from distributed import Future
 
 from bisectperf.config.guest import GuestSettings
-from bisectperf.executors.cluster.agent import Activity, Assignment
+from bisectperf.executors.cluster.messages import Activity, Assignment
 from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.system import clock
 
-Kind = Literal["check", "build", "measure", "rest"]
+TaskKind = Literal["check", "build", "measure", "drain"]
 
 
 @dataclass(eq=False)
-class Job:
+class Batch:
     """One plan's requests, which one machine measures in order once all are built."""
 
     requests: list[Request]
@@ -30,22 +30,22 @@ class Job:
 
 
 @dataclass
-class Trial:
+class Task:
     id: str
-    kind: Kind
+    kind: TaskKind
     future: Future
-    then: Callable[[Any], None]  # is given the answer
-    subject: Subject | None = None  # that is being built
-    job: Job | None = None  # that is being measured
-    attempt: str = ""
+    on_success: Callable[[Any], None]  # is given the value that the task returns
+    subject: Subject | None = None  # of a build
+    batch: Batch | None = None  # of a measurement
+    attempt: str = ""  # if Dask runs the task twice, only the attempt that delivers first counts
     delivered: int = 0
-    heard: float = field(default_factory=clock.now)
+    last_heard: float = field(default_factory=clock.now)
     activity: Activity | None = None
-    moved: float = field(default_factory=clock.now)  # when it last told of progress, and not just of life
+    last_progress: float = field(default_factory=clock.now)  # a heartbeat is not progress
 
 
 @dataclass(eq=False)
-class Member:
+class Worker:
     address: str
     name: str
     builds: bool
@@ -55,61 +55,61 @@ class Member:
     guest_host: str = ""  # where its guests run, if not on its own CPUs
     assignment: Assignment | None = None
     admitted: bool = False
-    trial: Trial | None = None
-    kernels: set[str] = field(default_factory=set)  # that it has been sent
-    failures: int = 0  # of its own, in a row
-    proven: set[Kind] = field(default_factory=set)  # tasks of which its last one went through
-    refuted: int = 0  # how often a commit failed here, and worked on another machine
+    task: Task | None = None
+    kernels: set[str] = field(default_factory=set)  # the hashes of those that it has been sent
+    host_failures: int = 0  # in a row
+    last_succeeded: set[TaskKind] = field(default_factory=set)  # the kinds whose last task here succeeded
+    false_failures: int = 0  # how often a commit failed here, and worked on another machine
 
     @staticmethod
-    def from_dask(address: str, info: Mapping[str, Any]) -> Member:
+    def from_dask(address: str, info: Mapping[str, Any]) -> Worker:
         builds, measures = (role in info.get("resources", {}) for role in ("build", "measure"))
         name = f"worker {info.get('name', address)}"
-        return Member(address, name, builds or not measures, measures or not builds)
+        return Worker(address, name, builds or not measures, measures or not builds)
 
-    def place(self, host: str, cpus: frozenset[int], all_cpus: int, guest: GuestSettings) -> str:
-        """Returns the machine that its samples will name."""
+    def locate(self, host: str, cpus: frozenset[int], all_cpus: int, guest: GuestSettings) -> str:
+        """Note where the worker runs, and return the machine name that its samples will have."""
         self.host, self.cpus, self.guest_host = host, cpus | set(guest.pin), guest.host
         own = "" if len(cpus) == all_cpus else f" (CPU {','.join(map(str, sorted(cpus)))})"
         return guest.host or host + own
 
-    def shares_cpus(self, other: Member) -> bool:
+    def shares_cpus(self, other: Worker) -> bool:
         return self.host == other.host and bool(self.cpus & other.cpus)
 
-    def disturbs(self, kind: Kind, measurer: Member) -> bool:
-        """Whether this one's work of that kind would disturb the other's measurement."""
+    def disturbs(self, kind: TaskKind, measurer: Worker) -> bool:
+        """Whether a task of that kind on this worker would disturb a measurement on the other."""
         if measurer.guest_host:
-            return kind in ("measure", "rest") and self.guest_host == measurer.guest_host
+            return kind in ("measure", "drain") and self.guest_host == measurer.guest_host
         return self.shares_cpus(measurer)
 
 
-class Lab:
+class WorkerPool:
     def __init__(self) -> None:
-        self.members: dict[str, Member] = {}
+        self.by_address: dict[str, Worker] = {}
 
-    def __iter__(self) -> Iterator[Member]:
-        """One member's news may lead to another's dismissal, so who belongs is checked at each step."""
-        return (member for member in [*self.members.values()] if member.address in self.members)
-
-    @property
-    def admitted(self) -> list[Member]:
-        return [member for member in self if member.admitted]
+    def __iter__(self) -> Iterator[Worker]:
+        """One worker's result may get another dismissed, so membership is checked again at each step."""
+        return (worker for worker in [*self.by_address.values()] if worker.address in self.by_address)
 
     @property
-    def trials(self) -> list[Trial]:
-        return [member.trial for member in self if member.trial]
+    def admitted(self) -> list[Worker]:
+        return [worker for worker in self if worker.admitted]
 
-    def in_the_way_of(self, measurer: Member) -> list[Member]:
-        """Those whose work must end before it can measure; itself, too."""
+    @property
+    def tasks(self) -> list[Task]:
+        return [worker.task for worker in self if worker.task]
+
+    def blocking(self, measurer: Worker) -> list[Worker]:
+        """The workers whose tasks must end before this one can measure. It may be among them itself."""
         return [
             other
             for other in self
-            if other.trial and (other is measurer or other.disturbs(other.trial.kind, measurer))
+            if other.task and (other is measurer or other.disturbs(other.task.kind, measurer))
         ]
 
-    def may_start(self, member: Member, kind: Kind, reserved: list[Member]) -> bool:
-        """`reserved` are those that are about to measure."""
-        measuring = [other for other in self if other.trial and other.trial.kind == "measure"]
-        return not member.trial and not any(
-            other is member or member.disturbs(kind, other) for other in (*measuring, *reserved)
+    def may_start(self, worker: Worker, kind: TaskKind, reserved: list[Worker]) -> bool:
+        """`reserved` are the workers that are about to measure."""
+        measuring = [other for other in self if other.task and other.task.kind == "measure"]
+        return not worker.task and not any(
+            other is worker or worker.disturbs(kind, other) for other in (*measuring, *reserved)
         )

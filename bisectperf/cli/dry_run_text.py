@@ -6,45 +6,46 @@ import shlex
 
 from bisectperf.report import formatting
 from bisectperf.report.formats import text
-from bisectperf.session.preview import Preview
+from bisectperf.session.dry_run import DryRun
 
 
-def describe(preview: Preview) -> str:
-    start = preview.start
+def describe(dry_run: DryRun) -> str:
+    start = dry_run.start
     lines = [
         text.shorten(f"{side} end  {commit.id[:12]}  {name}: {formatting.one_line(commit.subject)}")
         for side, name, commit in zip(
-            ("Old", "New"), (start.old_name, start.new_name), preview.ends, strict=True
+            ("Old", "New"), (start.old_name, start.new_name), dry_run.ends, strict=True
         )
     ]
-    for commit in preview.also_old:
+    for commit in dry_run.also_old:
         name = start.also_old[commit.id]
         lines.append(
             text.shorten(f"Also old {commit.id[:12]}  {name}: {formatting.one_line(commit.subject)}")
         )
-    if preview.bases:
-        bases = formatting.listing([base[:12] for base in preview.bases])
-        lines.append(f"The ends have parted at {bases}, which will be measured too.")
+    if dry_run.bases:
+        bases = formatting.listing([base[:12] for base in dry_run.bases])
+        lines.append(f"The ends' histories diverge at {bases}, which will be measured too.")
     else:
         lines.append("The old end is an ancestor of the new end.")
-    commits, merges = formatting.count(start.commits, "commit"), formatting.count(preview.merges, "merge")
+    commits, merges = formatting.count(start.commits, "commit"), formatting.count(dry_run.merges, "merge")
     lines += [
         f"{commits} could be the culprit; the range has {merges}.",
-        f"Expect about {formatting.count(preview.steps, 'step')}, besides the ends, confirmation and revert.",
+        f"Expect about {formatting.count(dry_run.steps, 'step')}, besides the ends, confirmation and revert.",
         f"{start.metric} decides, and {formatting.direction_of(start)}.",
-        *["State the direction with --better higher or --better lower."] * bool(start.assumed),
     ]
+    if start.assumed:
+        lines.append("State the direction with --better higher or --better lower.")
     for heading, commands in (
-        ("Build", preview.build),
-        ("Guest", preview.guest),
-        ("Benchmark", preview.benchmark),
+        ("Build", dry_run.build),
+        ("Guest", dry_run.guest),
+        ("Benchmark", dry_run.benchmark),
     ):
         lines += ["", f"{heading}:", *(f"  {line}" for command in commands for line in fold(command))]
     return formatting.harmless("\n".join(lines))
 
 
 def fold(command: str) -> list[str]:
-    """A plain command on lines that fit a terminal, each flag with its value. A script stays as it is."""
+    """Break a plain command into short lines, keeping each flag with its value. A script stays as it is."""
     try:
         argv = shlex.split(command)
     except ValueError:

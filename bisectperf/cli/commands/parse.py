@@ -1,4 +1,4 @@
-"""The command that reads a saved benchmark output."""
+"""`parse`: reads a saved benchmark output."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from bisectperf.cli.common import debug_option
+from bisectperf.cli.context import debug_option
 from bisectperf.errors import BisectperfError
 from bisectperf.system import files
 
@@ -20,8 +20,8 @@ _LIMIT_BYTES = 64 << 20
 def parse(file: str) -> None:
     """Print the metrics of a saved benchmark output as JSON.
 
-    FILE is from fio, sysbench or pgbench, and may be quoted from a mail; `-` is standard input. A run that
-    failed is refused.
+    FILE is the output of fio, sysbench or pgbench, and may be quoted in a mail. Give `-` to read standard
+    input. The output of a failed run is refused.
 
     \b
     Example:
@@ -37,6 +37,3 @@ def parse(file: str) -> None:
     rounded = {name: float(f"{value:.12g}") for name, value in metrics.items()}
     plain = {name: int(value) if value.is_integer() else value for name, value in rounded.items()}
     click.echo(json.dumps({"tool": tool, "metrics": plain}, indent=2))
-
-
-COMMANDS = (parse,)

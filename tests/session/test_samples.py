@@ -6,7 +6,7 @@ import pytest
 
 from bisectperf.journal import Trail
 from bisectperf.model import Start
-from bisectperf.session.sample_units import in_first_unit
+from bisectperf.session.samples import next_sample
 from tests.support.bench import Bench
 
 
@@ -23,11 +23,13 @@ from tests.support.bench import Bench
 def test_one_unit_for_a_journal(tmp_path, outputs, values, from_an_earlier_release):
     bench, trail = Bench(tmp_path / "bench"), Trail()
     trail.add(Start("id", "tree", "a", "b", "old", "new", 9, "value", "higher", "", False, ()))
-    samples = [bench.measure(command=f"echo got {text}", pattern="got ([0-9.]+)") for text in outputs]
+    for text in outputs:
+        bench.measure(command=f"echo got {text}", pattern="got ([0-9.]+)")
     if from_an_earlier_release:
-        trail.add(replace(samples[0], value=values[0], metrics={"value": values[0]}))
-    for sample in samples:
-        trail.add(in_first_unit(sample, trail))
+        trail.add(replace(bench.samples[0], unit=0.0, value=values[0], metrics={"value": values[0]}))
+    for result in bench.results:
+        trail.add(next_sample(result, trail))
     assert [(one.value, one.metrics) for one in trail.samples[-2:]] == [
         (one, {"value": one}) for one in values
     ]
+    assert [one.order for one in trail.samples] == list(range(len(trail.samples)))

@@ -1,0 +1,39 @@
+"""`resume`: continues a bisection or a comparison."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from bisectperf.cli import options
+from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
+from bisectperf.cli.exit_codes import EXIT_CODES
+from bisectperf.cli.flag_values import run_request
+from bisectperf.cli.run_session import run_bisection, run_comparison
+
+
+@click.command(cls=options.StrictCommand)
+@options.tree_option
+@options.better_option
+@options.compare_options
+@options.set_option
+@options.invocation_options
+@click.option(
+    "--restart", is_flag=True, help="Start over with the same ends or subjects. The old journal is kept."
+)
+@state_option
+@debug_option
+@pass_context
+def resume(context: CommandContext, /, **flags: Any) -> int:
+    """Continue the bisection or comparison in this folder.
+
+    \b
+    Example:
+      bisectperf resume --set search.max_builds=150
+    """
+    if context.state.read().start.is_comparison:
+        return run_comparison(context, run_request(flags))
+    if flags["runs"] or flags["until_decided"]:
+        raise click.UsageError("--runs and --until-decided are for a comparison, and this is a bisection")
+    return EXIT_CODES[run_bisection(context, run_request(flags)).summary.outcome]

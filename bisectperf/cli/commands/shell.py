@@ -1,0 +1,52 @@
+"""`shell`: opens a shell in the guest."""
+
+from __future__ import annotations
+
+import textwrap
+from dataclasses import replace
+from typing import Any
+
+import click
+
+from bisectperf.cli import options
+from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
+from bisectperf.cli.flag_values import run_request
+from bisectperf.errors import CommitError, HostError
+
+
+@click.command(cls=options.StrictCommand)
+@click.argument("revision", metavar="REV", shell_complete=options.complete_revision)
+@click.argument("words", metavar="[-- COMMAND]", nargs=-1)
+@options.config_options
+@state_option
+@debug_option
+@pass_context
+def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
+    """Build and boot REV, and open a shell in the guest.
+
+    The benchmark's set-up runs first. If this folder has a bisection, its settings are used.
+
+    \b
+    Example:
+      bisectperf shell v6.1
+      bisectperf shell v6.1 -- cat /proc/mounts
+    """
+    from bisectperf.cli.display.phase_lines import PhaseLines
+    from bisectperf.session import failure_messages
+    from bisectperf.session.shell import shell as open_shell
+
+    command = " ".join(flags.pop("words"))
+    request = replace(run_request(flags), revisions=(revision,))
+    ends: list[str] = []
+    if context.state.journal_file.exists() and not flags["config"]:
+        trail = context.state.read()
+        request = request.with_config_of(trail.invocations[-1])
+        if not flags["tree"]:
+            ends = [commit for commit in (trail.start.old, trail.start.new) if commit]
+    try:
+        return open_shell(request, command, ends, PhaseLines(context))
+    except CommitError as error:
+        log = f"The whole log: {error.log}" if error.log else ""
+        raise HostError(
+            f"{revision} {failure_messages.VERBS[error.stage]}:\n{textwrap.indent(str(error), '  ')}", log
+        ) from error

@@ -1,0 +1,49 @@
+"""What the commands share with the entry point, and the flags --state and --debug that set it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import click
+
+from bisectperf.cli.flag_values import absolute
+from bisectperf.journal import State, Trail
+from bisectperf.journal.state_folder import DEFAULT_FOLDER
+
+
+@dataclass
+class CommandContext:
+    """The entry point needs this to word the last message and to choose the exit code."""
+
+    state: State = field(default_factory=lambda: State(Path.cwd() / DEFAULT_FOLDER))
+    debug: bool = False
+    trail: Trail | None = None  # once there is a journal to resume
+    is_step: bool = False
+
+
+def _set_state(ctx: click.Context, _: click.Parameter, folder: str | None) -> None:
+    if folder is not None:
+        if ctx.meta.setdefault("state", absolute(folder)) != absolute(folder):
+            raise click.UsageError("--state is given twice, with different folders")
+        ctx.ensure_object(CommandContext).state = State(absolute(folder))
+
+
+def _set_debug(ctx: click.Context, _: click.Parameter, debug: bool) -> None:
+    ctx.ensure_object(CommandContext).debug |= debug
+
+
+state_option = click.option(
+    "--state",
+    metavar="DIR",
+    type=click.Path(file_okay=True, readable=False),
+    expose_value=False,
+    callback=_set_state,
+    help=f"The folder of the bisection.  [default: {DEFAULT_FOLDER}]",
+)
+
+debug_option = click.option(
+    "--debug", is_flag=True, expose_value=False, callback=_set_debug, help="Show a traceback with an error."
+)
+
+pass_context = click.make_pass_decorator(CommandContext, ensure=True)

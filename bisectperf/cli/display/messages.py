@@ -1,0 +1,86 @@
+"""The messages that every kind of display prints."""
+
+from __future__ import annotations
+
+from bisectperf.cli.context import CommandContext
+from bisectperf.cli.output import say, wrap
+from bisectperf.journal import Record, Trail
+from bisectperf.model import Build, Failure, GuestSetup, Summary
+from bisectperf.report import formatting
+from bisectperf.session import failure_messages
+from bisectperf.session.listener import Listener
+
+
+class Messages(Listener):
+    def __init__(self, context: CommandContext) -> None:
+        self._context = context
+        self._said: set[str] = set()
+        self._ends_known = False
+        self.trail: Trail | None = None
+
+    def print(self, line: str) -> None:
+        say(line)
+
+    def note(self, text: str) -> None:
+        self.print(wrap(text))
+
+    def opened(self, trail: Trail, resumed: bool) -> None:
+        self._context.trail = self.trail = trail
+        start, invocation = trail.start, trail.invocations[-1]
+        if start.is_comparison:
+            question = (
+                f"{'Resuming' if resumed else 'Comparing'} {formatting.count(len(start.subjects), 'subject')}"
+            )
+        else:
+            question = f"{'Resuming' if resumed else 'Bisecting'} {formatting.span(trail)}: "
+            question += formatting.count(start.commits, "commit")
+        self.note(f"{question}, by {start.metric} ({formatting.direction(trail)}).")
+        if not invocation.config_file and not resumed:
+            self.note(
+                f"There is no config file, so this uses "
+                f"{invocation.facts.get('kernel config', 'your build command')}, "
+                f"guest {invocation.settings['guest']['kind']}, {invocation.facts['benchmark']}."
+            )
+        if trail.guest:
+            self.recorded(trail.guest, trail)
+
+    def recorded(self, record: Record, trail: Trail) -> None:
+        match record:
+            case GuestSetup() if record.caveats:
+                self._once(" ".join(record.caveats))
+            case Build():
+                for repair in record.repairs:
+                    self._once(f"Repair: {repair}.")
+                for warning in record.warnings:
+                    self._once(f"Warning: {warning}.")
+                for patch, why in record.patches_left_out.items():
+                    name = record.subject.commit[:12]
+                    self._once(f"Warning: the patch {patch} does not apply to {name} ({why}).", key=patch)
+            case Failure() if record.action != "stop":
+                then = {"retry": "trying again", "skip": "skipped", "slow": "counted as slow"}[record.action]
+                detail = failure_messages.cause_and_log(record, self._context.state.folder)
+                self.print(
+                    f"{record.subject.commit[:12]}{' with the revert' if record.subject.reverts else ''} "
+                    f"{failure_messages.VERBS[record.stage]}; {then}:{detail}"
+                )
+            case Summary():
+                self._announce(record, trail)
+
+    def _announce(self, summary: Summary, trail: Trail) -> None:
+        if summary.outcome != "unfinished":
+            return
+        if summary.improved is not None and summary.change and not self._ends_known:
+            self._ends_known = True
+            noise = "" if summary.noise is None else f", and runs vary by {summary.noise:.1%}"
+            self.note(
+                f"The ends differ by {formatting.change(summary.change.value)}{noise}: "
+                f"{trail.terms.old} then {trail.terms.new}. {formatting.outlook(trail)}."
+            )
+        for culprit in summary.culprits:
+            effect = formatting.change(culprit.change.value)
+            self._once(f"Confirmed: {formatting.cite(trail, culprit.commit)}, {effect}.", key=culprit.commit)
+
+    def _once(self, sentence: str, key: str = "") -> None:
+        if (key or sentence) not in self._said:
+            self._said.add(key or sentence)
+            self.note(sentence)

@@ -1,0 +1,151 @@
+"""The flags that several commands share."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from bisectperf.cli.flag_values import absolute, is_bundled
+
+_PATH = click.Path(readable=False)  # only for completion; the readers say what is wrong with it
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+def _together(*decorators: Decorator) -> Decorator:
+    def apply(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return apply
+
+
+class StrictCommand(click.Command):
+    """Refuses two values for a flag that takes one, where click would let the last win."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        given = list(args)
+        rest = super().parse_args(ctx, args)
+        if ctx.resilient_parsing:
+            return rest
+        params = [copy.copy(param) for param in self.params]
+        singles = [
+            one for one in params if isinstance(one, click.Option) and not (one.multiple or one.is_flag)
+        ]
+        for option in singles:
+            option.multiple = True
+        values, _, _ = click.Command(self.name, params=params).make_parser(ctx).parse_args(given)
+        if any(map(is_bundled, values.get("config", ()))):
+            return rest
+        for option in singles:
+            if len(own := list(dict.fromkeys(values.get(option.name or "", ())))) > 1:
+                flag = next(name for name in option.opts if name.startswith("--"))
+                raise click.UsageError(f"{flag} takes one value, but is given {own[0]!r} and {own[1]!r}", ctx)
+        return rest
+
+
+def complete_revision(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:
+    from bisectperf.system.git.command import Git
+
+    git = Git(absolute(ctx.params.get("tree") or "."))
+    return [
+        name
+        for name in git.run("for-each-ref", "--format=%(refname:short)").text.split()
+        if name.startswith(start)
+    ]
+
+
+set_option = click.option(
+    "--set",
+    "assignments",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="Set any config key, as in search.max_time=8h.",
+)
+
+tree_option = click.option(
+    "--tree", type=_PATH, metavar="DIR", help="The git repository, if it has moved since the last run."
+)
+
+better_option = click.option(
+    "--better", type=click.Choice(["higher", "lower"]), help="Whether higher or lower values are better."
+)
+
+compare_options = _together(
+    click.option(
+        "--runs", type=click.IntRange(min=1), metavar="N", help="How often to run each subject.  [default: 5]"
+    ),
+    click.option(
+        "--until-decided", is_flag=True, help="Add runs until each difference is shown or ruled out."
+    ),
+)
+
+end_options = _together(
+    click.option(
+        "--good",
+        "--old",
+        "good",
+        metavar="REV",
+        multiple=True,
+        shell_complete=complete_revision,
+        help="One end of the range, usually the older one. It may be repeated.",
+    ),
+    click.option(
+        "--bad",
+        "--new",
+        "bad",
+        metavar="REV",
+        default="",
+        shell_complete=complete_revision,
+        help="The other end of the range.",
+    ),
+    click.option(
+        "--term-old", "--term-good", "term_old", metavar="WORD", help="The word for the old behaviour."
+    ),
+    click.option(
+        "--term-new", "--term-bad", "term_new", metavar="WORD", help="The word for the new behaviour."
+    ),
+)
+
+measurement_options = _together(
+    click.option("--tree", type=_PATH, metavar="DIR", help="The git repository.  [default: this folder]"),
+    click.option("--fio", type=_PATH, metavar="JOBFILE", help="Measure with this fio job."),
+    click.option("--sysbench", metavar="ARGS", help="Measure with sysbench, such as 'cpu --time=10'."),
+    click.option("--command", metavar="CMD", help="Measure with a command whose last line is a number."),
+    click.option(
+        "--pattern",
+        metavar="REGEX",
+        help="Take the number from this regex's first group in the command's output.",
+    ),
+    click.option("--metric", metavar="NAME", help="The metric that decides, such as read.iops."),
+    better_option,
+    set_option,
+)
+
+config_options = _together(
+    click.option(
+        "-c",
+        "--config",
+        type=_PATH,
+        metavar="FILE",
+        help="The config file.  [default: bisectperf.yaml, if it exists]",
+    ),
+    measurement_options,
+    click.option("--variant", "use", metavar="NAME", multiple=True, help="Apply this variant of the config."),
+)
+
+invocation_options = _together(
+    click.option(
+        "--workers",
+        type=click.IntRange(min=0),
+        metavar="N",
+        help="Start N local workers, or wait for N workers of the configured cluster.",
+    ),
+    click.option(
+        "--notify", metavar="CMD", help="Run this command at the end, with the answer as its input."
+    ),
+)

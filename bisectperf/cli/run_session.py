@@ -1,0 +1,46 @@
+"""Runs a bisection or a comparison with the progress display, and prints its answer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import click
+
+from bisectperf.cli.context import CommandContext
+from bisectperf.cli.exit_codes import EXIT_CODES
+from bisectperf.cli.notify import notifying
+from bisectperf.cli.output import say
+from bisectperf.journal import State, Trail
+from bisectperf.report.content import compare_table
+from bisectperf.report.formats import text
+from bisectperf.session.listener import Listener
+from bisectperf.session.run_request import RunRequest
+
+
+def run_bisection(context: CommandContext, request: RunRequest) -> Trail:
+    from bisectperf.session.bisect import bisect
+
+    return _carry_out(bisect, context, request)
+
+
+def run_comparison(context: CommandContext, request: RunRequest) -> int:
+    from bisectperf.session.compare import compare
+
+    trail = _carry_out(compare, context, request)
+    if any(failure.action == "skip" for failure in trail.failures):
+        return 1
+    undecided = any(entry.verdict == "undecided" for entry in compare_table.entries(trail))
+    return EXIT_CODES["inconclusive" if undecided and compare_table.until_decided(trail) else "compared"]
+
+
+def _carry_out(
+    work: Callable[[State, RunRequest, Listener], Trail], context: CommandContext, request: RunRequest
+) -> Trail:
+    from bisectperf.cli.display import display
+
+    with notifying(context):
+        with display(context) as listener:
+            trail = work(context.state, request, listener)
+        say("")
+        click.echo(text.answer(trail))
+    return trail

@@ -1,0 +1,100 @@
+"""From the revisions given as --good and --bad to the old end and the new end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from bisectperf.errors import UsageError
+from bisectperf.model import Start
+from bisectperf.progress import Progress
+from bisectperf.ranges.bisect_log_import import ImportedLog
+from bisectperf.system.git.repository import UNSHALLOW, Repository
+
+
+class End(NamedTuple):
+    name: str
+    commit: str
+
+
+class Ends(NamedTuple):
+    old: End
+    new: End
+    also_old: dict[str, str]  # the further good commits, with their names
+
+
+def stored_ends(repository: Repository, start: Start) -> Ends:
+    """The ends of a journal. Raises UsageError if the repository no longer has one of them."""
+    for commit in (start.old, start.new, *start.also_old):
+        repository.resolve(commit)
+    return Ends(End(start.old_name, start.old), End(start.new_name, start.new), start.also_old)
+
+
+def resolve_ends(
+    repository: Repository,
+    good_names: Sequence[str],
+    bad_name: str,
+    *,
+    log: ImportedLog | None,
+    earlier: Start | None,
+    progress: Progress,
+) -> Ends:
+    """A missing end comes from the log. Names keep the commits that they had in the earlier journal."""
+    pinned: dict[str, str] = {}
+    if earlier and {earlier.old_name, earlier.new_name} <= {*good_names, bad_name}:
+        pinned = {name: commit for commit, name in earlier.also_old.items()}
+        pinned |= {earlier.old_name: earlier.old, earlier.new_name: earlier.new}
+
+    def named(name: str) -> End:
+        end = End(name, repository.resolve(pinned.get(name, name)))
+        if name in pinned and repository.find(name) != end.commit:
+            progress.note(f"{name} has moved; this bisection stays with {end.commit[:12]}.")
+        return end
+
+    def from_log(flag: str, commit: str) -> End:
+        if not commit:
+            raise UsageError(f"{flag} is missing", f"A bisection needs both ends. Add {flag} REV.")
+        return End(commit[:12], commit)
+
+    goods = [named(name) for name in dict.fromkeys(good_names)] or [
+        from_log("--good", log.old if log else "")
+    ]
+    bad = named(bad_name) if bad_name else from_log("--bad", log.new if log else "")
+    if earlier and len(goods) == 1 and pinned:  # the order of ends on two branches is pinned too
+        return Ends(End(earlier.old_name, earlier.old), End(earlier.new_name, earlier.new), also_old={})
+    old, new = _choose_ends(repository, goods, bad, earlier.old if earlier else "")
+    others = {good.commit: good.name for good in goods if good.commit not in (old.commit, new.commit)}
+    return Ends(old, new, also_old=others)
+
+
+def _choose_ends(repository: Repository, goods: Sequence[End], bad: End, preferred: str) -> tuple[End, End]:
+    """The old end is `preferred` if that is a good commit, or else the one that leaves the fewest commits."""
+    if len({good.commit for good in goods}) == 1:
+        return _order_ends(repository, goods[0], bad)
+    for good in goods:
+        if _order_ends(repository, good, bad) != (good, bad):
+            raise UsageError(
+                f"the good commit {good.name} contains the bad commit {bad.name}, so none is left to blame",
+                "With several --good, give the newer end as --bad, even if it is the better one.",
+            )
+
+    def rank(good: End) -> tuple[bool, bool, int]:
+        left = repository.git.output("rev-list", "--count", bad.commit, f"^{good.commit}", "--")
+        return good.commit != preferred, not repository.is_ancestor(good.commit, bad.commit), int(left)
+
+    return min(goods, key=rank), bad
+
+
+def _order_ends(repository: Repository, good: End, bad: End) -> tuple[End, End]:
+    """Put the older end first. If neither descends from the other, keep the user's order."""
+    if good.commit == bad.commit:
+        raise UsageError(
+            f"{good.name} and {bad.name} are the same commit, {good.commit[:12]}", "Name two different ends."
+        )
+    bases = repository.merge_bases(good.commit, bad.commit)
+    if not bases:
+        raise UsageError(
+            f"{good.name} and {bad.name} are unrelated: they have no common ancestor",
+            UNSHALLOW if repository.shallow else "Name two ends of the same history.",
+        )
+    return (bad, good) if bad.commit in bases else (good, bad)

@@ -1,0 +1,48 @@
+"""The commits between two ends in a git repository."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+
+from bisectperf.journal import Record, Trail
+from bisectperf.model import Commit, Subject, Summary
+from bisectperf.planning import Evidence, History
+from bisectperf.progress import Progress
+from bisectperf.ranges.build_hints import BuildHints
+from bisectperf.ranges.commit_info import CommitInfo, describe_new_commits
+from bisectperf.testbed.testbed import Testbed
+
+
+class CommitRange:
+    def __init__(self, history: History, testbed: Testbed, progress: Progress) -> None:
+        self.history = history
+        self.ends: Sequence[Subject] = (Subject(history.old), Subject(history.new))
+        self._repository = testbed.repository
+        self._hints = BuildHints(history.old, history.new, testbed, progress)
+        self._commit_info = CommitInfo(testbed.repository, progress)
+
+    def checked_out(self) -> str:
+        """Return the commit that `git bisect` wants tested."""
+        return self._repository.find("BISECT_HEAD") or self._repository.resolve("HEAD")
+
+    def describe(self, ids: Iterable[str], trail: Trail) -> Sequence[Commit]:
+        return describe_new_commits(self._repository, ids, trail)
+
+    def parents(self, id: str, trail: Trail) -> Sequence[str]:
+        return trail.commits[id].parents
+
+    def subjects_to_decide(self, summary: Summary, trail: Trail) -> Sequence[Subject]:
+        candidates = [candidate.commit for candidate in summary.candidates]
+        parents = [parent for commit in candidates for parent in self.parents(commit, trail)]
+        return [Subject(commit) for commit in (*candidates, *parents)]
+
+    def add_hints(self, evidence: Evidence, trail: Trail) -> Evidence:
+        return self._hints.add_to(evidence, trail)
+
+    def report_records(self, trail: Trail) -> Sequence[Record]:
+        return self._commit_info.missing_records(trail)
+
+    def skip_command(self, subject: Subject) -> str:
+        if not subject.plain or subject in self.ends:
+            return ""
+        return f"bisectperf mark skip {subject.commit[:12]}"

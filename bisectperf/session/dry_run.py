@@ -1,0 +1,67 @@
+"""`run --dry-run`: checks everything, and says what a run would do."""
+
+from __future__ import annotations
+
+import math
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from bisectperf.journal import State
+from bisectperf.model import Commit, Start
+from bisectperf.session.bisect import bisection_question
+from bisectperf.session.listener import Listener
+from bisectperf.session.preparation import prepare
+from bisectperf.session.run_request import RunRequest
+from bisectperf.testbed.testbed import Testbed
+
+
+@dataclass(frozen=True)
+class DryRun:
+    start: Start
+    ends: tuple[Commit, Commit]
+    also_old: tuple[Commit, ...]
+    bases: tuple[str, ...]  # the merge bases, where the old end is no ancestor of the new one
+    merges: int
+    build: list[str]
+    guest: list[str]
+    benchmark: list[str]
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(math.log2(max(1, self.start.commits)))
+
+
+def dry_run(request: RunRequest, listener: Listener) -> DryRun:
+    """It builds nothing, and leaves the state folder alone."""
+    with (
+        tempfile.TemporaryDirectory(prefix="bisectperf-") as folder,
+        prepare(State(Path(folder)), request, listener) as preparation,
+    ):
+        question = bisection_question(preparation)
+        start, history, testbed = question.start, question.range.history, question.testbeds[""]
+        old, new, *also_old = preparation.repository.describe([start.old, start.new, *start.also_old])
+        return DryRun(
+            start=start,
+            ends=(old, new),
+            also_old=tuple(also_old),
+            bases=tuple(history.bases),
+            merges=sum(len(parents) > 1 for parents in history.parents),
+            build=testbed.builder.describe(start.old),
+            guest=testbed.guest.describe(),
+            benchmark=_benchmark_commands(testbed),
+        )
+
+
+def _benchmark_commands(testbed: Testbed) -> list[str]:
+    settings = testbed.settings.benchmark
+    scripts_by_time = {
+        "once a boot": settings.setup,
+        "before each run": settings.before_run,
+        "each run": (testbed.benchmark.describe(),),
+        "after each run": (settings.metric_command,),
+        "at the end of a boot": settings.teardown,
+    }
+    return [
+        line for when, scripts in scripts_by_time.items() if any(scripts) for line in (f"# {when}", *scripts)
+    ]

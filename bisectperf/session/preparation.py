@@ -1,0 +1,134 @@
+"""What comes before a session: the earlier journal, the settings, the repository and the testbeds."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from bisectperf import config, executors
+from bisectperf.guest import remote_cleanup
+from bisectperf.guest.base import LEFTOVERS
+from bisectperf.journal import Journal, State, Trail, metric_direction
+from bisectperf.model import Start
+from bisectperf.ranges.commit_ends import End
+from bisectperf.ranges.moved_repository import check_not_moved
+from bisectperf.session.listener import Listener
+from bisectperf.session.run_request import RunRequest
+from bisectperf.system import files
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
+
+
+@contextlib.contextmanager
+def prepare(state: State, request: RunRequest, listener: Listener | None) -> Iterator[Preparation]:
+    with contextlib.ExitStack() as stack:
+        yield Preparation(stack, state, request, listener or Listener())
+
+
+class Preparation:
+    """It creates no state folder and writes no record, so that everything can be checked first."""
+
+    def __init__(
+        self, stack: contextlib.ExitStack, state: State, request: RunRequest, listener: Listener
+    ) -> None:
+        self._stack = stack
+        self.state, self.listener = state, listener
+        self.holds_lock = state.journal_file.exists()
+        if self.holds_lock:
+            stack.enter_context(state.hold())
+        self.earlier = _earlier_trail(state, request)
+        if self.holds_lock:
+            _clean_up_remote_machines(state, self.earlier, listener)
+        # The trail that may be continued. `resume --restart` takes only the question from the earlier one.
+        self.continued = None if request.restart else self.earlier
+
+        self._resumed = self.earlier.invocations[-1] if self.earlier and request.resumes else None
+        self.request = request.with_config_of(self._resumed) if self._resumed else request
+        if self._config_is_gone:
+            listener.note(f"{self.request.config_file} is gone, so the settings are those in the journal.")
+        self.settings = self._load_settings(self.request.overrides)
+        tree = Path(self.earlier.start.tree) if self.earlier and request.resumes else Path.cwd()
+        self.repository = Repository(self.settings.tree or tree)
+
+    def checked_repository(self) -> Repository:
+        if self.request.resumes:
+            check_not_moved(self.repository, f"bisectperf resume{self.state.flag} --tree DIR")
+        return self.repository.check()
+
+    def add_overrides(self, overrides: Mapping[str, Any]) -> None:
+        """Set more keys as if by flags. Each is SECTION.KEY, and its value has the setting's own type."""
+        overrides = {key: value for key, value in overrides.items() if key not in self.request.overrides}
+        self.request = replace(self.request, overrides={**overrides, **self.request.overrides})
+        for dotted, value in overrides.items():
+            name, key = dotted.split(".")
+            section = getattr(self.settings, name).model_copy(update={key: value})
+            self.settings = self.settings.model_copy(update={name: section})
+
+    def settings_of_variant(self, name: str) -> config.Settings:
+        return self._load_settings({**self.request.overrides, "use": [*self.settings.use, name]})
+
+    def open_testbed(self, settings: config.Settings, ends: Sequence[str], *, trace: bool) -> Testbed:
+        """The testbed is closed when the preparation ends."""
+        executors.check(settings)
+        testbed = Testbed(settings, self.repository, self.state, self.listener, ends=ends, trace=trace)
+        return self._stack.enter_context(contextlib.closing(testbed))
+
+    def new_start(self, testbeds: Sequence[Testbed], old: End, new: End, **fields: Any) -> Start:
+        """Fill in the fields of a Start that bisections and comparisons share."""
+        stating = min(testbeds, key=_direction_is_assumed)  # one variant may state the direction for all
+        metric, assumed = stating.benchmark.metric, _direction_is_assumed(stating)
+        return Start(
+            id=uuid.uuid4().hex,
+            tree=os.path.normpath(self.repository.path),
+            old=old.commit,
+            new=new.commit,
+            old_name=old.name,
+            new_name=new.name,
+            metric=metric.name,
+            better=metric_direction.guess(metric.name) if assumed else metric.better,
+            assumed=assumed,
+            unit=metric.unit,
+            units={one.name: one.unit for testbed in testbeds for one in testbed.benchmark.metrics()},
+            seed=int(files.digest(old.commit, new.commit)[:8], 16),
+            **fields,
+        )
+
+    @property
+    def _config_is_gone(self) -> bool:
+        path = self.request.config_file
+        return bool(self._resumed and path and not path.exists())
+
+    def _load_settings(self, overrides: Mapping[str, Any]) -> config.Settings:
+        """A resume reads the config file again, so that a raised budget or time-out takes effect."""
+        if not self._resumed:
+            return config.load(self.request.config_file, overrides)
+        if self._config_is_gone:
+            return config.restore(self._resumed.settings, overrides)
+        return config.load(self.request.config_file, overrides, Path(self._resumed.settings["folder"]))
+
+
+def _direction_is_assumed(testbed: Testbed) -> bool:
+    """Only a tool's own metrics have a unit and a direction. For a command's number, the user must say."""
+    return not (testbed.settings.benchmark.better or testbed.benchmark.metric.unit)
+
+
+def _earlier_trail(state: State, request: RunRequest) -> Trail | None:
+    if request.resumes:
+        return state.read()
+    if request.restart or not state.journal_file.exists():
+        return None
+    with Journal(state.journal_file) as journal:
+        return journal.trail if journal.trail.starts else None
+
+
+def _clean_up_remote_machines(state: State, earlier: Trail | None, listener: Listener) -> None:
+    """Remove what a killed run, or one of its workers on this host, has left on other machines."""
+    workers = files.cache_folder("lab").glob(f"{earlier.start.id}/worker-*") if earlier else ()
+    for folder in (state.folder, *(one for one in workers if State(one).running_pid() is None)):
+        for name in remote_cleanup.clear(folder / LEFTOVERS):
+            listener.note(f"Removed {name}, which an earlier run had left.")

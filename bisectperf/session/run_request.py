@@ -1,0 +1,36 @@
+"""What the user has asked for, on the command line or through the API."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from bisectperf.model import Invocation
+
+
+@dataclass(frozen=True)
+class RunRequest:
+    """A request without ends, a log or revisions asks to resume."""
+
+    good: tuple[str, ...] = ()
+    bad: str = ""
+    config_file: Path | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # by dotted config key
+    from_log: Path | None = None
+    revisions: tuple[str, ...] = ()  # for `compare`; they may also be kernel images
+    restart: bool = False
+    command: tuple[str, ...] = ()  # for the report
+
+    @property
+    def resumes(self) -> bool:
+        return not (self.good or self.bad or self.from_log or self.revisions)
+
+    def with_config_of(self, invocation: Invocation) -> RunRequest:
+        """Take the config file and the overrides of an earlier invocation. This request's own ones win."""
+        return replace(
+            self,
+            config_file=Path(invocation.config_file) if invocation.config_file else None,
+            overrides={**invocation.overrides, **self.overrides},
+        )

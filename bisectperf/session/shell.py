@@ -1,0 +1,44 @@
+"""`shell`: builds and boots one revision, and lets the user into the guest."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+
+from bisectperf.guest import remote_cleanup
+from bisectperf.guest.base import LEFTOVERS
+from bisectperf.journal.state_folder import hold_spare
+from bisectperf.session.compare import subject_named
+from bisectperf.session.listener import Listener
+from bisectperf.session.preparation import prepare
+from bisectperf.session.run_request import RunRequest
+from bisectperf.system import files
+
+_SHELL = "command -v bash > /dev/null && exec bash; exec sh"
+
+
+def shell(request: RunRequest, command: str, ends: Sequence[str], listener: Listener) -> int:
+    """Run a command, or else a shell, in the guest of the request's one revision, and return its status.
+
+    With the ends of a bisection, the kernel gets the same repairs as in that bisection.
+    """
+    with contextlib.ExitStack() as stack:
+        # It has a state folder of its own, so that it works beside a running bisection.
+        state = hold_spare(stack, files.cache_folder("shell") / "shell")
+        remote_cleanup.clear(state.folder / LEFTOVERS)
+        files.remove(state.private)
+        preparation = stack.enter_context(prepare(state, request, listener))
+        subject = subject_named(preparation.repository, request.revisions[0])
+        ends = (ends or [subject.commit]) if subject.commit else []
+        testbed = preparation.open_testbed(preparation.settings, ends, trace=False)
+        testbed.guest.inputs()  # a missing program shows now, and not after the build
+        with testbed.lock_cpus(subject, measuring=False):
+            kernel, _ = testbed.build(subject)
+            guest_setup = testbed.choose(kernel)
+            for caveat in guest_setup.caveats:
+                listener.note(caveat)
+            folder = state.new_folder("boots", subject)
+            machine = stack.enter_context(testbed.measurer.booted(kernel, guest_setup, folder))
+        if not command:
+            listener.note(f"One run is: {testbed.benchmark.describe()}")
+        return machine.interact(command or _SHELL, machine.scratch)
