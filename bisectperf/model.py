@@ -13,6 +13,8 @@ Side = Literal["old", "new"]
 Word = Literal["old", "new", "skip", "unknown"]
 Verdict = Literal["different", "same", "undecided"]
 
+FIRST_AVERAGED_LAYOUT = 13  # lower numbers check one suspect; with these, a search averages over layouts
+
 
 @dataclass(frozen=True, order=True)
 class Subject:
@@ -22,11 +24,17 @@ class Subject:
     reverts: tuple[str, ...] = ()
     variant: str = ""
     image: str = ""
+    layout: int = 0  # above 0: the same code, placed otherwise in memory; each number is another arrangement
 
     @property
     def plain(self) -> bool:
         """Whether this is the commit as it stands in the history."""
-        return not (self.reverts or self.variant or self.image)
+        return not (self.reverts or self.variant or self.image or self.layout)
+
+    @property
+    def changes(self) -> tuple[str, ...]:
+        """Names all that is done to the commit before it is built."""
+        return (*self.reverts, f"layout {self.layout}") if self.layout else self.reverts
 
 
 @dataclass(frozen=True)
@@ -198,6 +206,17 @@ class Estimate:
 
 
 @dataclass(frozen=True)
+class SlowBoots:
+    """Boots come in a fast and a slow mode, and a commit has changed how often each comes."""
+
+    slow: int  # boots with the commit
+    boots: int
+    slow_before: int
+    boots_before: int
+    change: float  # the metric in a slow boot over that in a fast one, minus 1
+
+
+@dataclass(frozen=True)
 class Culprit:
     commit: str
     probability: float
@@ -206,6 +225,17 @@ class Culprit:
     parents: dict[str, Estimate] = field(default_factory=dict)  # the change against each parent
     revert: Estimate | None = None  # the part of the whole change that a revert on the new end takes back
     interaction: bool = False  # a merge whose parents are all fine
+    layouts: int = 0  # under how many other layouts of the code the change has held
+    slow_boots: SlowBoots | None = None
+
+
+@dataclass(frozen=True)
+class Transient:
+    """A change that a later commit undoes, so that it is no part of the difference between the ends."""
+
+    commit: str
+    undone_by: str
+    change: Estimate
 
 
 @dataclass(frozen=True)
@@ -256,6 +286,7 @@ class Summary:
     verdicts: dict[str, Side] = field(default_factory=dict)  # of measured or marked commits, where clear
     notes: tuple[str, ...] = ()  # findings, as whole sentences; a second line is advice for whoever runs it
     comparisons: tuple[Comparison, ...] = ()
+    transient: tuple[Transient, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,8 @@ class History:
     old: str
     bases: Sequence[str] = ()  # the merge bases, where the old end is no ancestor of the new one
     priors: Sequence[float] | None = None  # relative weights: 0 excludes a commit, over 1 marks a suspect
+    # For a commit, the later ones whose messages say that they revert or fix it; reverts come first.
+    follow_ups: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def new(self) -> str:
@@ -43,6 +45,7 @@ class Goal:
     max_runs: int = 2000
     seed: int = 0
     slots: int = 1  # how many plans can be carried out at once
+    check_layout: bool = True  # whether subjects may be built again with their code placed otherwise
 
 
 @dataclass(frozen=True)

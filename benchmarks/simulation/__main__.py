@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from statistics import mean
 
 from benchmarks.simulation.graphs import Dag, kernel_like, line
+from benchmarks.simulation.scenarios import CLEAN, HARD, SCENARIOS
 from benchmarks.simulation.speed import report_speed
 from benchmarks.simulation.trials import Trial, try_cluster, try_git, try_search
-from benchmarks.simulation.worlds import SCENARIOS
 
 GRAPHS = 5  # that the trials take turns on
 Cases = Sequence[tuple[Dag, int]]  # a graph and a seed
@@ -19,10 +19,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.simulation",
         description=__doc__,
-        epilog="scenarios:\n" + "\n".join(f"  {name:9} {case.about}" for name, case in SCENARIOS.items()),
+        epilog="scenarios:\n" + "\n".join(f"  {name:16} {case.about}" for name, case in SCENARIOS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument("scenarios", nargs="*", help="default: all")
+    parser.add_argument(
+        "scenarios", nargs="*", help="names from the list below, `clean` or `hard`; by default, all"
+    )
     parser.add_argument("--commits", type=int, default=1000)
     parser.add_argument("--linear", action="store_true", help="a history without merges")
     parser.add_argument("--trials", type=int, default=200, help="for each scenario")
@@ -34,8 +36,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--unequal", type=float, default=1.0, metavar="F", help="every second worker is F times as fast"
     )
+    parser.add_argument("--build-cost", type=float, metavar="RUNS", help="in place of each scenario's own")
     parser.add_argument("--speed", action="store_true", help="time the decisions instead")
     options = parser.parse_args(arguments)
+    groups = {"clean": CLEAN, "hard": HARD}
+    options.scenarios = [name for word in options.scenarios for name in groups.get(word, [word])]
+    if options.build_cost is not None and (options.workers or not options.build_cost > 0):
+        parser.error("--build-cost must be positive, and does not go with --workers")
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
         parser.error(f"no such scenario: {', '.join(unknown)}")
     if options.trials < 1 or options.git_runs < 1 or options.commits < 50:
@@ -55,9 +62,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.workers:
         trials = report_workers(scenarios, cases, options.workers, options.unequal)
     else:
-        trials = report_accuracy(scenarios, cases, options.git_runs)
+        trials = report_accuracy(scenarios, cases, options.git_runs, options.build_cost)
     print(
-        f"\nTrials: {len(trials):,}. Commits blamed: {sum(t.blamed for t in trials):,}, "
+        f"\nTrials: {len(trials):,}. Commits blamed at 99% or more: {sum(t.blamed for t in trials):,}, "
         f"of which innocent: {sum(t.innocent for t in trials)}. "
         f'False "no difference": {sum(t.overlooked for t in trials)}. '
         f"Most kernels in a search: {max(t.kernels for t in trials)}. "
@@ -65,14 +72,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
 
 
-def report_accuracy(scenarios: list[str], cases: Cases, git_runs: int) -> list[Trial]:
+def report_accuracy(
+    scenarios: list[str], cases: Cases, git_runs: int, build_cost: float | None
+) -> list[Trial]:
     git = f"`git:{git_runs}`"
     print(f"| Scenario | % right | % wrong | Builds | Runs | Cost | {git} % right | % wrong | Runs | Cost |")
     print("|---" + "|--:" * 9 + "|")
     everything: list[Trial] = []
     for name in scenarios:
-        ours = [try_search(name, dag, seed) for dag, seed in cases]
-        gits = [try_git(name, dag, seed, git_runs) for dag, seed in cases]
+        ours = [try_search(name, dag, seed, build_cost) for dag, seed in cases]
+        gits = [try_git(name, dag, seed, git_runs, build_cost) for dag, seed in cases]
         builds = mean(trial.builds for trial in ours)
         print(
             f"| {name} | {_rates(ours)} | {builds:.1f} | {_work(ours)} | {_rates(gits)} | {_work(gits)} |",

@@ -91,11 +91,11 @@ class SimulatedExecutor:
 
     def _run(self, request: Request, machine: Machine) -> Iterator[float]:
         costs, subject = self.costs, request.subject
-        level = self.world.level(subject) * machine.speed
         for run in range(request.runs):
             if run % (costs.runs_per_boot or request.runs) == 0:
                 yield costs.boot_s / machine.speed
                 boot = self.boots = self.boots + 1
+                values = self.world.values(subject, boot, machine.noise)
             yield costs.run_s / machine.speed
             self.samples.append(
                 Sample(
@@ -105,7 +105,7 @@ class SimulatedExecutor:
                     machine=machine.name,
                     order=len(self.samples),
                     purpose=request.purpose,
-                    value=level * self.world.boot_offset(boot) * next(machine.noise),
+                    value=next(values) * machine.speed,
                     about=request.about,
                 )
             )

@@ -53,3 +53,14 @@ def on_and_off(calm: Host, loss: float, spell_runs: float) -> Host:
 def busy() -> Host:
     """An emulated guest on an overloaded host: successive runs differ by a third, distant ones threefold."""
     return on_and_off(wandering(0.2, 0.45, memory_runs=30), loss=0.45, spell_runs=15)
+
+
+def shifting(noise: float, loss: float) -> Host:
+    """At some run among the first forty, the host becomes slower for good."""
+
+    def factors(rng: random.Random) -> Iterator[float]:
+        moment = rng.randrange(3, 40)
+        for run, factor in enumerate(steady(noise)(rng)):
+            yield factor * (1 - loss * (run >= moment))
+
+    return factors

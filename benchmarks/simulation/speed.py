@@ -8,6 +8,7 @@ from statistics import median
 
 from benchmarks.simulation.executor import SimulatedExecutor
 from benchmarks.simulation.graphs import kernel_like
+from benchmarks.simulation.scenarios import SCENARIOS
 from benchmarks.simulation.worlds import draw_world
 from bisectperf.planning import Evidence, Goal, History, Plan
 from bisectperf.search import Search
@@ -37,7 +38,7 @@ def report_speed(commits: int, scenarios: list[str], seed: int) -> None:
     dag = kernel_like(commits, seed)
     timed = _Timed(dag.history)
     for scenario in scenarios:
-        SimulatedExecutor(draw_world(scenario, dag, seed)).finish(timed)
+        SimulatedExecutor(draw_world(scenario, dag, seed), SCENARIOS[scenario].costs).finish(timed)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
     print("| Commits | Decisions | Median, s | Slowest, s | Slowest after a resume, s | Peak memory, MB |")
     print("|--:|--:|--:|--:|--:|--:|")

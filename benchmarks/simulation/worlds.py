@@ -1,4 +1,4 @@
-"""The scenarios, and the worlds with a known answer that are drawn from them."""
+"""Worlds with a known answer, and how one is drawn from a scenario."""
 
 from __future__ import annotations
 
@@ -6,101 +6,17 @@ import hashlib
 import math
 import random
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import repeat
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.simulation import hosts
-from benchmarks.simulation.graphs import Dag, number
-from bisectperf.model import Better, Subject
-from bisectperf.planning import Costs
-
-REVERTS_APPLY = 0.7  # to the guilty and the innocent alike
-
-
-@dataclass(frozen=True)
-class Scenario:
-    about: str
-    factors: tuple[float, ...]  # one for each culprit
-    host: hosts.Host
-    layout: float = 0.0  # spread of the offsets between builds
-    boots: float = 0.0  # spread of the offsets between boots
-    unbuildable: float = 0.0  # share of the commits
-    slow_builds: float = 0.0  # share of innocent builds that are as slow as a culprit makes them
-    live: float = 1.0  # share of the commits that touch built code
-    changing: float = 1.0  # share of the other commits that change the kernel; the search is not told which
-    series: bool = False  # the culprits are at most six commits apart
-    better: Better = "higher"
-    costs: Costs = field(default_factory=Costs)
-
-
-EMULATED = Costs(build_s=20, boot_s=5, run_s=3)
-SMALL_KERNEL = Costs(build_s=25, boot_s=8, run_s=10)
-SCENARIOS = {
-    "fix": Scenario("50 times faster, 5% noise", (50,), hosts.steady(0.05)),
-    "quarter": Scenario("25% slower, 3% noise", (0.75,), hosts.steady(0.03)),
-    "subtle": Scenario("3% slower, 1.5% noise", (0.97,), hosts.steady(0.015)),
-    "faint": Scenario("2% slower, 2% noise", (0.98,), hosts.steady(0.02)),
-    "spikes": Scenario("10% slower, 2% noise, every tenth run far off", (0.9,), hosts.spiky(0.02, 0.1)),
-    "drift": Scenario("5% slower, 1% noise, the host wanders by 4%", (0.95,), hosts.wandering(0.01, 0.04)),
-    "layout": Scenario("6% slower, 1% noise, builds differ by 1%", (0.94,), hosts.steady(0.01), layout=0.01),
-    "busy": Scenario("half the speed on an overloaded host", (0.5,), hosts.busy()),
-    "broken": Scenario("25% slower, a third does not build", (0.75,), hosts.steady(0.03), unbuildable=1 / 3),
-    "two": Scenario("two commits, each 15% slower, 2% noise", (0.85, 0.85), hosts.steady(0.02)),
-    "series": Scenario(
-        "8 and 6 times faster in one series, 5% noise", (8, 6), hosts.steady(0.05), series=True
-    ),
-    "none": Scenario("no change, 2% noise", (), hosts.steady(0.02)),
-    "lumpy": Scenario("10% slower, and so is every tenth build", (0.9,), hosts.steady(0.01), slow_builds=0.1),
-    "boots": Scenario(
-        "10% slower, 1% noise, boots differ by 2%", (0.9,), hosts.steady(0.01), boots=0.02, costs=EMULATED
-    ),
-    "emulated": Scenario(
-        "as busy, with boots that differ by 10%", (0.5,), hosts.busy(), boots=0.1, costs=EMULATED
-    ),
-    "on-off": Scenario(
-        "half the speed, and a load that halves it too",
-        (0.5,),
-        hosts.on_and_off(hosts.steady(0.05), loss=0.5, spell_runs=8),
-        costs=EMULATED,
-    ),
-    "long": Scenario(
-        "as fix, with runs of 30 minutes", (50,), hosts.steady(0.05), costs=Costs(build_s=600, run_s=1800)
-    ),
-    "builds": Scenario(
-        "as quarter, with builds of 10 minutes", (0.75,), hosts.steady(0.03), costs=Costs(600, 5, 10)
-    ),
-    "latency": Scenario("lower is better: 20% higher, 4% noise", (1.2,), hosts.steady(0.04), better="lower"),
-    "zero": Scenario("falls to zero, 10% noise", (0,), hosts.steady(0.1)),
-    "eighth": Scenario(
-        "half the speed, 1.5% noise, one commit in 8 touches built code",
-        (0.5,),
-        hosts.steady(0.015),
-        boots=0.01,
-        live=1 / 8,
-        costs=SMALL_KERNEL,
-    ),
-    "loaded": Scenario(
-        "as eighth, with 2% noise and a load that halves the speed too",
-        (0.5,),
-        hosts.on_and_off(hosts.steady(0.02), loss=0.5, spell_runs=8),
-        boots=0.01,
-        live=1 / 8,
-        costs=SMALL_KERNEL,
-    ),
-    "sparse": Scenario(
-        "as quarter, one commit in 32 touches built code", (0.75,), hosts.steady(0.03), live=1 / 32
-    ),
-    "twins": Scenario(
-        "10% slower, 1% noise, and one commit in 50 changes the kernel, unknown to the search",
-        (0.9,),
-        hosts.steady(0.01),
-        changing=1 / 50,
-    ),
-    "alone": Scenario("as twins, and only the culprit changes it", (0.9,), hosts.steady(0.01), changing=0),
-}
+from benchmarks.simulation.graphs import Dag, name, number
+from benchmarks.simulation.other_changes import OtherChanges, draw_other_changes
+from benchmarks.simulation.scenarios import SCENARIOS, Scenario, SlowBoots
+from bisectperf.model import Subject
+from bisectperf.planning import History
 
 
 @dataclass
@@ -118,36 +34,74 @@ class World:
     boots: float = 0.0
     reverts_apply: float = 1.0
     seed: str = ""
+    others: OtherChanges = field(default_factory=OtherChanges)
+    slow_boots: SlowBoots | None = None
+    warm_up: float = 1.0
+    events: float = 0.0
+    has_layouts: bool = False  # whether the build heeds a subject's layout
 
     def __post_init__(self) -> None:
-        self._affected = {culprit: self.dag.descendants(culprit) for culprit in self.effects}
+        self._affected = {
+            commit: self.dag.descendants(commit) for commit in (*self.effects, *self.others.commits)
+        }
+
+    @property
+    def history(self) -> History:
+        named = {name(step): [name(undo)] for step, undo, _ in self.others.undone if self.others.announced}
+        return replace(self.dag.history, follow_ups=named) if named else self.dag.history
 
     def applies(self, subject: Subject) -> bool:
-        return not subject.reverts or self._random("revert", subject).random() < self.reverts_apply
+        return (
+            not subject.reverts
+            or self._random("revert", subject.commit, subject.reverts).random() < self.reverts_apply
+        )
 
     def builds(self, subject: Subject) -> bool:
         return number(subject.commit) not in self.unbuildable
 
     def kernel(self, subject: Subject) -> str:
         """The hash of what the subject builds."""
+        layout = f" with layout {subject.layout}" if subject.layout and self.has_layouts else ""
         if not self.inert and not self.idle:
-            return " without ".join((subject.commit, *subject.reverts))
+            return " without ".join((subject.commit, *subject.reverts)) + layout
         contents = self.dag.ancestors(number(subject.commit))
         contents[[*self.inert, *self.idle, *self._reverted(subject)]] = False
-        return hashlib.sha256(contents.tobytes()).hexdigest()
+        return hashlib.sha256(contents.tobytes()).hexdigest() + layout
 
     def level(self, subject: Subject) -> float:
-        commit, reverted = number(subject.commit), self._reverted(subject)
+        """In a fast boot, without noise."""
+        commit, held = number(subject.commit), self._held(subject)
+        layout = subject.layout if self.has_layouts else 0
         level = 1000 * self._random("layout", self.kernel(subject)).lognormvariate(0, self.layout)
-        for culprit, factor in self.effects.items():
-            if self._affected[culprit][commit] and culprit not in reverted:
-                level *= factor
-        if reverted:  # a revert is a build of its own, as likely to be off as any other
-            commit = self._random("offset", subject).randrange(self.dag.size)
+        if self.others.partner is None or self.others.partner in held:
+            level *= math.prod(factor for culprit, factor in self.effects.items() if culprit in held)
+        level *= self.others.factor(held, f"{self.seed}/{layout}")
+        if layout or subject.reverts:
+            # This is a build of its own, as likely to be off as any other.
+            commit = self._random("offset", self.kernel(subject)).randrange(self.dag.size)
         return level * self.offsets.get(commit, 1.0)
+
+    def values(self, subject: Subject, boot: int, noise: Iterator[float]) -> Iterator[float]:
+        """What one run after another gives in this boot."""
+        guilty = not self._held(subject).isdisjoint(self.effects)
+        level, rng = self.level(subject) * self.boot_offset(boot), self._random("runs", boot)
+        if self.slow_boots and rng.random() < (self.slow_boots.after if guilty else self.slow_boots.before):
+            level *= self.slow_boots.factor
+        if self.events:
+            counts = np.random.default_rng(rng.getrandbits(64))
+            while True:
+                yield float(counts.poisson(self.events * guilty))
+        yield level * self.warm_up * next(noise)
+        while True:
+            yield level * next(noise)
 
     def boot_offset(self, boot: int) -> float:
         return self._random("boot", boot).lognormvariate(0, self.boots) if self.boots else 1.0
+
+    def _held(self, subject: Subject) -> set[int]:
+        """Those of the subject's commits that do anything to the metric."""
+        commit = number(subject.commit)
+        return {one for one, affected in self._affected.items() if affected[commit]} - self._reverted(subject)
 
     def _reverted(self, subject: Subject) -> set[int]:
         """A merge takes with it all that its first parent lacks."""
@@ -165,24 +119,33 @@ class World:
         return random.Random(f"{self.seed}/{key}")
 
 
-def draw_world(name: str, dag: Dag, seed: int) -> World:
-    scenario, rng = SCENARIOS[name], random.Random(f"world/{name}/{seed}")
-    culprits = _draw_culprits(scenario, dag, rng)
+def draw_world(kind: str, dag: Dag, seed: int) -> World:
+    scenario, rng = SCENARIOS[kind], random.Random(f"world/{kind}/{seed}")
+    others = None
+    while others is None:
+        culprits = _draw_culprits(scenario, dag, rng)
+        others = draw_other_changes(scenario, dag, culprits, rng)
+    active = [*culprits, *others.commits]
     # Without its own build and its parent's, no method could name a culprit.
     spared = {dag.old, dag.new, *culprits, *(dag.parents[culprit][0] for culprit in culprits)}
     slow = [c for c in range(dag.size) if rng.random() < scenario.slow_builds and c not in spared]
     return World(
         dag,
         effects=dict(zip(culprits, scenario.factors, strict=True)),
-        noise=scenario.host(random.Random(f"host/{name}/{seed}")),
+        noise=scenario.host(random.Random(f"host/{kind}/{seed}")),
         offsets=dict.fromkeys(slow, math.prod(scenario.factors)),
         unbuildable=_break_stretches(dag, scenario.unbuildable, spared, rng),
-        inert=_draw_inert(dag, scenario.live, culprits, rng),
-        idle=_draw_idle(dag, scenario.changing, culprits, rng),
+        inert=_draw_inert(dag, scenario.live, active, rng),
+        idle=_draw_idle(dag, scenario.changing, active, rng),
         layout=scenario.layout,
         boots=scenario.boots,
-        reverts_apply=REVERTS_APPLY,
-        seed=f"{name}/{seed}",
+        reverts_apply=scenario.reverts_apply,
+        has_layouts=True,
+        seed=f"{kind}/{seed}",
+        others=others,
+        slow_boots=scenario.slow_boots,
+        warm_up=scenario.warm_up,
+        events=scenario.events,
     )
 
 

@@ -26,6 +26,7 @@ class SearchSettings(Section):
     max_runs: int = Field(default=2000, ge=2)
     max_time: Seconds | None = None
     build_cost: float | None = Field(default=None, ge=0)
+    check_layout: bool = True
     first_parent: bool = False
     paths: Many[str] = ()
     suspects: Many[str] = ()

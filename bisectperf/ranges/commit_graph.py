@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
@@ -9,6 +10,12 @@ from bisectperf.errors import UsageError
 from bisectperf.planning import History
 from bisectperf.system import error_lines
 from bisectperf.system.git.repository import UNSHALLOW, Repository
+
+FOLLOW_UP = (
+    "(^Fixes: *|This reverts commit )"  # what comes before the id of the commit that is fixed or reverted
+)
+_SHORTEST_ID = 7
+_NAMED = re.compile(rf"{FOLLOW_UP.lower()}([0-9a-f]{{{_SHORTEST_ID},}})", re.MULTILINE)
 
 
 def read_history(
@@ -32,7 +39,25 @@ def read_history(
     if paths:
         touching = _touching(repository, old, new, walk, paths)
         priors = [float(commit in touching) for commit in commits]
-    return History(commits, parents, len(outside), old, bases, priors)
+    follow_ups = _follow_ups(repository, old, new, inside)
+    return History(commits, parents, len(outside), old, bases, priors, follow_ups)
+
+
+def _follow_ups(repository: Repository, old: str, new: str, inside: set[str]) -> dict[str, list[str]]:
+    """For each commit, the later ones that say that they revert it, and then those that say that they fix it."""
+    options = ("--reverse", "--extended-regexp", "--regexp-ignore-case", "--format=%x00%B%x00")
+    parts = repository.git.output("rev-list", *options, f"--grep={FOLLOW_UP}", new, f"^{old}", "--").split(
+        "\0"
+    )
+    by_prefix = {commit[:_SHORTEST_ID]: commit for commit in inside}
+    reverts: dict[str, list[str]] = {}
+    fixes: dict[str, list[str]] = {}
+    for header, message in zip(parts[::2], parts[1::2], strict=False):
+        for words, prefix in _NAMED.findall(message.lower()):
+            named, commit = by_prefix.get(prefix[:_SHORTEST_ID], ""), header.split()[-1]
+            if named.startswith(prefix) and commit in inside:
+                (fixes if words.startswith("fixes") else reverts).setdefault(named, []).append(commit)
+    return {one: list(dict.fromkeys(reverts.get(one, []) + fixes.get(one, []))) for one in reverts | fixes}
 
 
 def with_suspects(

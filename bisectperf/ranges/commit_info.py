@@ -12,6 +12,7 @@ from typing import TypeVar
 from bisectperf.journal import Trail
 from bisectperf.model import Commit, CommitOrder, CulpritInfo
 from bisectperf.progress import Progress
+from bisectperf.ranges.commit_graph import FOLLOW_UP
 from bisectperf.system import process
 from bisectperf.system.git.repository import Repository
 
@@ -116,7 +117,7 @@ class CommitInfo:
         tips = filter(None, (new_end, self._repository.find("HEAD")))
         found = self._git.output(
             *("rev-list", "--reverse", "--extended-regexp", "--regexp-ignore-case"),
-            f"--grep=(^Fixes: *|This reverts commit ){commit[:8]}",
+            f"--grep={FOLLOW_UP}{commit[:8]}",
             *(*tips, f"^{commit}", "--"),
         )
         return {one.id: one.subject for one in self._repository.describe(found.split()[:_FOLLOW_UPS_AT_MOST])}

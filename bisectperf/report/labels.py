@@ -64,6 +64,7 @@ def name(trail: Trail, subject: Subject) -> str:
         kernel[:12] if kernel == subject.commit else kernel,
         subject.variant,
         "with the revert" if subject.reverts else "",
+        "under another layout" if subject.layout else "",
     ]
     return one_line(" ".join(filter(None, words)))
 

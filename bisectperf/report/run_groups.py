@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
-from bisectperf.model import Boot, Build, Culprit, Sample, Subject
+from bisectperf.model import FIRST_AVERAGED_LAYOUT, Boot, Build, Culprit, Sample, Subject
 from bisectperf.report import averages, labels
 
 
@@ -42,6 +42,11 @@ def runs_of(trail: Trail, subject: Subject, label: str = "") -> SubjectRuns:
     standing = [record for record in trail.standing if isinstance(record, Sample)]
     builds = [build for build in trail.builds if build.subject == subject]
     samples = tuple(sample for sample in standing if sample.subject == subject)
+    rebuilt = tuple(
+        run for run in standing if run.subject.layout and replace(run.subject, layout=0) == subject
+    )
+    if any(run.subject.layout >= FIRST_AVERAGED_LAYOUT for run in rebuilt):
+        samples = rebuilt  # the search has stopped trusting the usual build
     if not samples and builds and not trail.start.is_comparison:
         # A bisection does not measure a commit whose binary it has already measured.
         samples = tuple(sample for sample in standing if sample.kernel and sample.kernel == builds[-1].kernel)

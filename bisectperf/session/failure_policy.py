@@ -24,8 +24,8 @@ def decide(trail: Trail, ends: Sequence[Subject], fault: Fault, settings: FaultS
         return "retry"
     if action == "skip" and is_end:
         return "stop"
-    if action == "stop" and fault.subject.reverts:
-        return "skip"  # the user did not ask for the revert, and the answer does not depend on it
+    if action == "stop" and fault.subject.changes:
+        return "skip"  # the user did not ask for a revert or another layout, and the answer can do without
     return action
 
 

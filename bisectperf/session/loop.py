@@ -87,7 +87,8 @@ class Session:
         self._describe([*culprits, *(candidate.commit for candidate in plan.summary.candidates)])
         parents = [parent for culprit in culprits for parent in self._range.parents(culprit, self.trail)]
         subjects = [*(request.subject for request in plan.requests), *plan.ahead]
-        self._describe([*parents, *(subject.commit for subject in subjects)])
+        undone = [commit for one in plan.summary.transient for commit in (one.commit, one.undone_by)]
+        self._describe([*parents, *undone, *(subject.commit for subject in subjects)])
         if summary != self.trail.summary:
             self._record(summary)
         if records := self._range.report_records(self.trail):

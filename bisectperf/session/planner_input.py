@@ -25,6 +25,7 @@ def goal_of(settings: Settings, start: Start) -> Goal:
         max_builds=search.max_builds,
         max_seconds=search.max_time,
         max_runs=search.max_runs,
+        check_layout=search.check_layout,
         seed=start.seed,
     )
 

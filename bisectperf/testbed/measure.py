@@ -67,6 +67,8 @@ class Measurer:
         self._progress = progress
         self._longest_run_s = 0.0
         self._is_this_host = not guest.boots
+        # Runs after one `setup` share what it did, as those of one boot do.
+        self._has_boots = guest.boots or bool(own.setup)
         self._is_real_machine = not guest.is_virtual
         self._directory = variables.before_boot(own.directory, own.env, "benchmark.directory")
         if self._is_real_machine:
@@ -92,7 +94,7 @@ class Measurer:
         folder, began = self._state.new_folder("boots", request.subject), clock.now()
         with self._prepare(kernel, measurement.guest_setup, folder) as prepared:
             self._warm_up(prepared, measurement, folder)
-            if self._guest.boots:
+            if self._has_boots:
                 collected = prepared.collectors.after_boot(folder.joinpath)
                 yield Boot(
                     id=folder.name,
@@ -115,7 +117,7 @@ class Measurer:
         return RunResult(
             request=measurement.request,
             kernel=measurement.kernel.hash,
-            boot=output.parent.name if self._guest.boots else "",
+            boot=output.parent.name if self._has_boots else "",
             machine=host.machine_name(),
             value=reading.metrics[metric],
             printed_unit=printed_unit,

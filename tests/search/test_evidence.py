@@ -74,7 +74,7 @@ def test_metrics(metric: str) -> None:
 def test_one_value_throughout(value: float) -> None:
     executor = lab_for(line(30), {})
     assert executor.finish(Distorted(executor, lambda *_: value)).outcome == "no-difference"
-    assert len(executor.samples) < 30
+    assert 60 <= len(executor.samples) < 90  # enough for something rare to have shown
 
 
 @pytest.mark.parametrize("noise", [0, 0.01])

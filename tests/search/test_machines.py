@@ -98,7 +98,7 @@ def test_a_probe_that_can_teach_nothing_any_more_is_useless() -> None:
 
 def test_the_checks_run_side_by_side() -> None:
     executor = lab_for(line(30), {12: 0.8})
-    planner = Search(executor.world.dag.history, Goal(slots=8))
+    planner = Search(executor.world.dag.history, Goal(slots=8, check_layout=False))
     after_the_ends(executor, planner)
     for commit in (11, 12):
         executor.measure(Request(subject(commit), 3, "search"))

@@ -61,7 +61,7 @@ def test_levels_are_those_of_generalised_least_squares() -> None:
         assert levels - levels[0] == pytest.approx(expected - expected[0], abs=1e-7)
 
 
-@pytest.mark.parametrize(("wander", "boots"), [(0, 0), (0.02, 0), (0, 0.04)])
+@pytest.mark.parametrize(("drift", "boots"), [(0, 0), (0.02, 0), (0, 0.04)])
 def test_intervals_cover_the_truth(drift: float, boots: float) -> None:
     rng = np.random.default_rng(1)
     covered = 0

@@ -8,8 +8,9 @@ import pytest
 
 from benchmarks.simulation.__main__ import main
 from benchmarks.simulation.graphs import kernel_like
+from benchmarks.simulation.scenarios import SCENARIOS
 from benchmarks.simulation.trials import try_git, try_search
-from benchmarks.simulation.worlds import SCENARIOS, draw_world
+from benchmarks.simulation.worlds import draw_world
 
 DAG = kernel_like(120, seed=0)
 

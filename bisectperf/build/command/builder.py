@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from bisectperf.build import elf
@@ -66,7 +67,7 @@ class CommandBuilder:
 
     def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
         context = self._context
-        key = files.digest(subject.commit, *subject.reverts, self._settings.command)[:32]
+        key = self._key(subject)
         if reuse and (kernel := self._cache.find(key, subject, log)):
             return kernel
         workspace = self._open_workspace()
@@ -92,15 +93,21 @@ class CommandBuilder:
             artifacts.detach(folder, checkout.folder)
             why_not = artifacts.why_not_self_contained(folder, checkout.folder)
             vmlinux = folder / "vmlinux"
+            # Without the files, nothing shows that another layout was heeded, so it counts as the same build.
             kernel = Kernel(
                 subject,
                 folder,
-                files.digest(key) if why_not else files.digest_folder(folder),
+                files.digest(self._key(replace(subject, layout=0)))
+                if why_not
+                else files.digest_folder(folder),
                 build_id=elf.build_id(vmlinux) if vmlinux.is_file() else "",
                 warnings=(_REBUILD_WARNING.format(why_not),) if why_not else (),
             )
             workspace.check_not_emptied()
             return self._cache.store(key, kernel, log)
+
+    def _key(self, subject: Subject) -> str:
+        return files.digest(subject.commit, *subject.changes, self._settings.command)[:32]
 
     def _open_workspace(self) -> Workspace:
         if self._workspace is None:
@@ -116,6 +123,7 @@ class CommandBuilder:
                 **git.confined_to(workspace.checkout.folder),
                 "BISECTPERF_COMMIT": subject.commit,
                 "BISECTPERF_REVERTS": " ".join(subject.reverts),
+                "BISECTPERF_LAYOUT": str(subject.layout or ""),
                 "BISECTPERF_ARTIFACTS": str(files.renew(folder)),
                 "BISECTPERF_CONFIG_DIR": str(self._context.folder),
             },

@@ -12,7 +12,7 @@ from pathlib import Path
 from bisectperf.build.base import BuildContext
 from bisectperf.build.cache import BuildCache
 from bisectperf.build.checkout import Checkout
-from bisectperf.build.kbuild import kconfig, patches
+from bisectperf.build.kbuild import kconfig, layout, patches
 from bisectperf.build.kbuild.compilation import Compilation
 from bisectperf.build.kbuild.make import Make, MakeFailed
 from bisectperf.build.kbuild.repairs import AppliedRepairs, Repair, Repairs
@@ -120,8 +120,8 @@ class KernelBuilder:
         repair_ids = [
             f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed
         ]
-        key = files.digest(tree, *subject.reverts, setup_hash, *repair_ids)[:32]
-        traced = self._trace and subject.commit in self._ends and not subject.reverts
+        key = files.digest(tree, *subject.changes, setup_hash, *repair_ids)[:32]
+        traced = self._trace and subject.commit in self._ends and not subject.changes
         kernel = self._cache.find(key, subject, log) if reuse else None
         if kernel and (kernel.reads.exists() or not traced):
             return kernel
@@ -131,6 +131,8 @@ class KernelBuilder:
             context.progress.activity(subject, "checkout")
             commit, applied = self._patch_and_repair(workspace.checkout, subject.commit)
             workspace.checkout.switch(replace(subject, commit=commit))
+            if subject.layout:
+                layout.add_padding(workspace.checkout.folder, context.arch, subject.layout)
             make = self._make(workspace.checkout.folder, workspace.objects, log, applied)
             layers = replace(self._layers, repaired=applied.options)
             compilation = Compilation(
@@ -143,7 +145,7 @@ class KernelBuilder:
             self._toolchain.check_unchanged()
             kernel = compilation.collect(applied, traced)
             workspace.check_not_emptied()
-            plain_tree = "" if subject.reverts else tree
+            plain_tree = "" if subject.changes else tree
             kernel = self._cache.store(key, kernel, log, setup_hash=setup_hash, tree=plain_tree)
         self._cache.trim(self._settings.cache_size)
         return kernel
@@ -230,7 +232,7 @@ class KernelBuilder:
     def _with_advice(self, failure: MakeFailed, subject: Subject, applied: AppliedRepairs) -> CommitError:
         if applied.missing:
             advice = f"Known fixes that could not be applied: {'; '.join(applied.missing)}."
-        elif subject.commit in self._ends and not subject.reverts:
+        elif subject.commit in self._ends and not subject.changes:
             advice = "If the toolchain is newer than this kernel, that may be why."
         else:
             return failure

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bisectperf.journal import Trail
-from bisectperf.model import Culprit, Subject
+from bisectperf.model import Culprit, SlowBoots, Subject
 from bisectperf.report import labels, number_format, run_groups
 from bisectperf.report.blocks import (
     AnswerLine,
@@ -31,6 +31,8 @@ def headline(trail: Trail) -> str:
         main, *others = summary.culprits
         moves = change_figure.in_words(trail, run_groups.parent_and_culprit(trail, main), main.change)
         more = f", and moves with {count(len(others), 'other commit')}" if others else ""
+        if boots := main.slow_boots:
+            moves = f"is {_slow_boots(boots)},"
         return f"{metric} {moves} with {labels.cite(trail, main.commit)}{more}"
     old, new = run_groups.ends(trail)
     between = f"between {labels.listing([old.label, new.label])}"
@@ -54,7 +56,22 @@ def outcome(trail: Trail) -> Iterator[Block]:
     elif summary.outcome == "inconclusive":
         yield AnswerLine("Inconclusive. These commits remain:" if summary.candidates else "Inconclusive.")
         yield from _candidates(trail)
+    yield from _transient(trail)
     yield from results_of_ends(trail)
+
+
+def _slow_boots(boots: SlowBoots) -> str:
+    before = f"{boots.slow_before} of {boots.boots_before}"
+    return f"slow in {count(boots.slow, 'boot')} of {boots.boots}, against {before}"
+
+
+def _transient(trail: Trail) -> Iterator[Block]:
+    for one in trail.summary.transient:
+        yield Paragraph(
+            f"For a part of the range, {labels.cite(trail, one.commit)} changed {trail.start.metric} by "
+            f"{change_with_interval(one.change)}. That ended with {labels.cite(trail, one.undone_by)}, "
+            f"so it is no part of the difference between {trail.terms.old} and {trail.terms.new}."
+        )
 
 
 def culprit_figures(trail: Trail, culprit: Culprit) -> Iterator[Block]:
@@ -75,6 +92,13 @@ def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]
     else:
         yield metric, f"{change}, between {trail.terms.old} and {trail.terms.new}"
         yield "evidence", "marks alone; it was not measured against its parent"
+    if boots := culprit.slow_boots:
+        yield (
+            "boots",
+            f"{_slow_boots(boots)} without it; a slow boot measures {number_format.change(boots.change)}",
+        )
+    if culprit.layouts:
+        yield "layout", f"the change holds in rebuilds with {count(culprit.layouts, 'other code layout')}"
     if not change_figure.has_whole_share(trail, culprit):
         yield "share", f"{percent(culprit.share, 0)} of the whole change"
     if len(culprit.parents) > 1:

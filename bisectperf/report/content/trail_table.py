@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from bisectperf.journal import Trail
 from bisectperf.model import Failure, Mark, Sample, Side, Subject
@@ -18,6 +18,7 @@ class TrailRow:
     failure: Failure | None = None  # the reason why it was skipped or stopped the run
     mark: Mark | None = None
     side: Side | None = None
+    layouts: set[int] = field(default_factory=set)  # all other layouts of one subject share a row
 
     @property
     def median(self) -> float | None:
@@ -38,6 +39,12 @@ class TrailRow:
         if self.mark and (self.mark.word == "skip" or self.mark.source == "user"):
             return self.mark.word == "skip"
         return self.failure is not None and self.failure.action == "skip" and not self.values
+
+    def title(self, trail: Trail) -> str:
+        if not self.layouts:
+            return labels.title(trail, self.subject)
+        layouts = f"under {number_format.count(len(self.layouts), 'other layout')}"
+        return f"{labels.title(trail, self.subject)}, {layouts}" if self.subject.reverts else layouts
 
     def verdict(self, trail: Trail) -> str:
         if self.skipped:
@@ -64,16 +71,23 @@ def trail_rows(trail: Trail) -> list[TrailRow]:
             for subject in map(Subject, record.commits):
                 rows.setdefault(subject, TrailRow(subject)).mark = record
         elif isinstance(record, Sample):
-            row = rows.setdefault(record.subject, TrailRow(record.subject))
+            row = _row_for(record.subject, rows)
             row.values.append(record.value / factors.get(record.machine, 1.0))
             row.failure = None
         elif isinstance(record, Failure) and record.action != "retry":
-            row = rows.setdefault(record.subject, TrailRow(record.subject))
+            row = _row_for(record.subject, rows)
             row.slow_runs += record.action == "slow"
             row.failure = None if record.action == "slow" else record
     for subject, row in rows.items():
         row.side = _side(trail, row) if subject.plain and not start.is_comparison else None
     return list(rows.values())
+
+
+def _row_for(subject: Subject, rows: dict[Subject, TrailRow]) -> TrailRow:
+    shared = replace(subject, layout=min(subject.layout, 1))
+    row = rows.setdefault(shared, TrailRow(shared))
+    row.layouts |= {subject.layout} - {0}
+    return row
 
 
 def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
@@ -86,7 +100,7 @@ def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
                 row.result(trail),
                 str(len(row.values) or ""),
                 number_format.percent(row.spread),
-                labels.title(trail, row.subject),
+                row.title(trail),
             ),
             notes=row.reasons(logs) if reasons else (),
             bold=row.subject in culprits,

@@ -56,6 +56,8 @@ def render(trail: Trail, redactor: Redactor) -> str:
         columns += dict.fromkeys(name for row in rows for name in row if name.startswith(prefix))
     if trail.start.is_comparison:
         columns.append("comparison")
+    if any(sample.subject.layout for sample in trail.samples):
+        columns.append("layout")
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))

@@ -63,6 +63,10 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "noise": summary.noise,
         "detectable": summary.detectable,
         "culprits": [_culprit(trail, culprit) for culprit in summary.culprits],
+        "transient": [
+            {**_commit(trail, one.commit), "undone_by": one.undone_by, **_estimate("change", one.change)}
+            for one in summary.transient
+        ],
         "candidates": [
             {**_commit(trail, candidate.commit), "probability": candidate.probability}
             for candidate in (() if summary.outcome == "found" else summary.candidates)
@@ -77,6 +81,7 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
             {
                 **_commit(trail, row.subject.commit),
                 "reverts": row.subject.reverts,
+                "layouts": sorted(row.layouts),
                 "verdict": row.verdict(trail) or None,
                 "runs": len(row.values),
                 "median": row.median,
@@ -135,6 +140,8 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
         "share": culprit.share,
         **_estimate("revert", culprit.revert),
         "interaction": culprit.interaction,
+        "layouts": culprit.layouts,
+        "slow_boots": asdict(culprit.slow_boots) if culprit.slow_boots else None,
         "parents": [
             {"commit": parent, **_estimate("change", change)} for parent, change in culprit.parents.items()
         ],

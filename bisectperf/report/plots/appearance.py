@@ -89,6 +89,8 @@ class _Bisection:
     def marker(self, row: TrailRow) -> Marker:
         if row.subject.reverts:
             return Marker("with the revert", GREEN, "s")
+        if row.subject.layout:
+            return Marker("other layouts", GREY, "x")
         if row.side == "old":
             return Marker(self._trail.terms.old, BLUE, "o")
         if row.side == "new":
@@ -103,7 +105,8 @@ class _Bisection:
         named = {runs.subject: f"{runs.label} {runs.subject.commit[:12]}" for runs in pair}
         for culprit in culprits[1:]:
             named.setdefault(Subject(culprit.commit), f"another step, {culprit.commit[:12]}")
-        named[Subject(start.new, reverts=(culprits[0].commit,))] = "with the revert"
+        for layout in (0, 1):
+            named[Subject(start.new, reverts=(culprits[0].commit,), layout=layout)] = "with the revert"
         for commit, name in ((start.old, start.old_name), (start.new, start.new_name)):
             named.setdefault(Subject(commit), name[:12] if name == commit else name)
         return named

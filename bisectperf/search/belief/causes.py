@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from bisectperf.model import Subject
 from bisectperf.search.arrays import Flags, Floats, Ints
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.commit_groups import CommitGroups
@@ -24,6 +26,11 @@ ODD_BUILD_ODDS = 0.003
 UNUSUAL_SUBJECT_ODDS = 0.05
 OLDER_CHANGE_ODDS = 0.03  # shared among its forms
 SLOPE_ODDS = 0.01
+# Two kinds of commit have a reason for a step besides their own runs: one that says that it undoes a
+# confirmed step, and one that was found with such a step reverted. These are the purposes of their runs.
+BACKING = ("undo", "reland")
+BACKED_ODDS = 30.0  # such a step implies a further one, whose low prior this must outweigh (`relanded`)
+NO_ACCIDENT = 0.25  # as a difference of logarithms; code layout rarely does more
 IMPORT_ERROR = 0.01  # the chance that an imported verdict is wrong
 SERIES = 0.4  # the chance that two steps belong to one series
 SERIES_LENGTH = 6
@@ -47,6 +54,7 @@ class Causes:
     smallest: float  # size that counts
     whole: float  # the change between the ends
     kernel_changes: KernelChanges
+    checked: list[int]  # the steps of single commits that have been put to a check
 
 
 def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -> Causes:
@@ -54,6 +62,8 @@ def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -
     subjects = list(seen.subjects)
     commits = [graph.index[subject.commit] for subject in subjects]
     steps = commit_groups.within[:, [commit_groups.place[subject] for subject in subjects]]
+    for subject, commit in _reverts_without_effect(graph, analysis):
+        steps[commit_groups.label[commit], seen.subjects[subject]] = True
     odd_builds = np.arange(seen.kernels.max() + 1)[:, None] == seen.kernels
     older_changes, sources = _older_changes(graph, commits)
 
@@ -79,6 +89,7 @@ def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -
     odd_build_odds[(odd_builds & apart & ~odd).any(axis=1)] *= kernel_changes.accident_weight
     older_change_odds = np.full(len(older_changes), OLDER_CHANGE_ODDS / max(len(older_changes), 1))
     step_odds = commit_groups.mass * kernel_changes.factor
+    step_odds[_steps_run_for(BACKING, graph, commit_groups, analysis)] = BACKED_ODDS
     with np.errstate(divide="ignore"):
         log_odds = np.log(
             np.concatenate(
@@ -116,7 +127,42 @@ def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -
         smallest=smallest,
         whole=whole,
         kernel_changes=kernel_changes,
+        checked=_steps_run_for(("confirm", *BACKING), graph, commit_groups, analysis),
     )
+
+
+def _reverts_without_effect(graph: Graph, analysis: Analysis) -> Iterator[tuple[Subject, int]]:
+    """A commit that has been undone since cannot be reverted again, so such a revert does not clear it.
+
+    That is assumed only where its step is too large for an accident of one build.
+    """
+    for subject in (subject for subject in analysis.seen.subjects if subject.reverts):
+        commit = graph.index[subject.reverts[0]]
+        step = _measured_step(graph, analysis, commit)
+        if abs(step) > NO_ACCIDENT and analysis.difference(analysis.new, subject).value / step < 0.3:
+            yield subject, commit
+
+
+def _measured_step(graph: Graph, analysis: Analysis, commit: int) -> float:
+    """The commit less its first parent, or 0 unless both have been measured."""
+    pair = [graph.subject(one) for one in (commit, *graph.parents[commit][:1])]
+    known = len(pair) == 2 and all(one in analysis.seen.subjects for one in pair)
+    return analysis.difference(*pair).value if known else 0.0
+
+
+def _steps_run_for(
+    purposes: tuple[str, ...], graph: Graph, commit_groups: CommitGroups, analysis: Analysis
+) -> list[int]:
+    """The steps of single commits that were run for one of these purposes, and showed a change."""
+    about = [
+        graph.index[commit]
+        for commit in sorted({run.about for run in analysis.seen.visits if run.purpose in purposes})
+    ]
+    least = max(analysis.min_change, MINOR_SHARE * abs(analysis.whole.value))
+    commits = [commit for commit in about if abs(_measured_step(graph, analysis, commit)) > least]
+    return [
+        label for label in commit_groups.label[commits].tolist() if len(commit_groups.members(label)) == 1
+    ]
 
 
 def _older_changes(graph: Graph, commits: list[int]) -> tuple[Flags, list[Ints]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -51,9 +52,13 @@ class Belief:
 
 
 def compute_belief(
-    graph: Graph, analysis: Analysis, commit_groups: CommitGroups, earlier: Belief | None
+    graph: Graph,
+    analysis: Analysis,
+    commit_groups: CommitGroups,
+    earlier: Belief | None,
+    cleared: Sequence[int] = (),
 ) -> Belief:
-    """`earlier` only saves work, where nothing has changed but what is pending."""
+    """`earlier` saves work where only the pending requests have changed. No step lies at `cleared`."""
     if (
         earlier
         and earlier.commit_groups is commit_groups
@@ -61,7 +66,9 @@ def compute_belief(
         == (analysis.samples, analysis.built, analysis.costs)
     ):
         return Belief(graph, analysis, commit_groups, earlier.posterior)
-    posterior = explain(analysis.fit, analysis.seen.kernels, list_causes(graph, commit_groups, analysis))
+    causes = list_causes(graph, commit_groups, analysis)
+    causes.log_odds[commit_groups.label[list(cleared)]] = -np.inf
+    posterior = explain(analysis.fit, analysis.seen.kernels, causes)
     return Belief(graph, analysis, commit_groups, posterior)
 
 

@@ -44,6 +44,8 @@ def find_kernel_changes(graph: Graph, commit_groups: CommitGroups, seen: Observa
     holds = commit_groups.within[:, [commit_groups.place[subject] for subject in seen.subjects]].T
     inside = holds & (commit_groups.eligibility != OUTSIDE)
     below = inside.astype(np.float32) @ ~inside.T == 0  # the second subject has all commits of the first
+    layouts = np.array([subject.layout for subject in seen.subjects])
+    below &= layouts[:, None] == layouts  # another layout is another kernel, whatever the commits are
     same = seen.kernels[:, None] == seen.kernels
     # Where each of two has commits that the other lacks, nothing follows: those may do the same thing.
     lesser, greater = np.nonzero(below & same)

@@ -34,6 +34,7 @@ USUAL_OFFSET = 0.02  # larger offsets between builds are less likely, however la
 STEP_COUNTS = (0.3, 1.0, 0.1, 0.03, 0.01, 0.004, 0.002)  # prior weights of no step, one, two, ...
 SAME_DIRECTION = 0.9  # the chance that a step goes the way of the whole change
 FURTHER_ODD_BUILD = 25.0  # where one build was an odd build, others are likelier to be
+CONTRARY_ODD_BUILD = 0.1  # but they tend to be off in the same direction
 HUGE_ODD_BUILD = 0.3  # code layout rarely does more than this
 MOST_CAUSES = 14
 MOST_SWAPS = 12  # sets that are extended after the descents
@@ -136,6 +137,13 @@ def explain(fit: Fit, kernels: Ints, causes: Causes) -> Posterior:
     for others in [tuple(other for other in steps if other != step) for step in steps] or [()]:
         for rival in search.extend(others).rivals:
             search.descend(tuple(sorted((*others, rival))), patient=False)
+    # Steps that came and went only fit together, which no single addition would find either.
+    if len(causes.checked) > 1 and not set(causes.checked) <= set(steps):
+        checked = tuple(sorted(causes.checked[-len(STEP_COUNTS) + 2 :]))
+        search.extend(checked[:-1])  # which scores that set itself
+        search.descend(checked, patient=True)
+        for rival in search.extend(checked).rivals:
+            search.descend(tuple(sorted((*checked, rival))), patient=True)
     limit = len(search.extended) + MOST_SWAPS
     while len(search.extended) < limit and (lead := search.next_lead()) is not None:
         for base in (*(lead[:place] + lead[place + 1 :] for place in range(len(lead))), lead):
@@ -268,7 +276,9 @@ class _SetSearch:
             (-sizes - smallest) / errors
         )
         factors /= 1 + self.causes.lasting[members] * np.square(np.square(sizes / HUGE_ODD_BUILD))
-        return np.asarray(np.log(factors + 1e-12).sum(axis=1))
+        accidents = self.causes.accident[members]
+        contrary = np.minimum((accidents & (sizes > 0)).sum(axis=1), (accidents & (sizes < 0)).sum(axis=1))
+        return np.asarray(np.log(factors + 1e-12).sum(axis=1) + contrary * math.log(CONTRARY_ODD_BUILD))
 
     def _scored_before(self, base: tuple[int, ...]) -> list[int]:
         """The causes that make a set which was already reached from another base."""

@@ -37,6 +37,13 @@ def afford(analysis: Analysis, requests: Sequence[Request]) -> tuple[list[Reques
     return granted, ""
 
 
+def build_price_s(analysis: Analysis) -> float:
+    """A build's time, and more as the budget of builds runs out, so that runs take the place of builds."""
+    goal, costs = analysis.goal, analysis.costs
+    used = min(1.0, _builds(analysis) / goal.max_builds)
+    return max(costs.build_s, used**3 * costs.run_s * goal.max_runs / goal.max_builds)
+
+
 def has_spare_budget(analysis: Analysis) -> bool:
     """Whether the budgets allow work that only saves waiting."""
     goal = analysis.goal

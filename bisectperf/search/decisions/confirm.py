@@ -2,8 +2,10 @@
 
 1. Fresh interleaved runs against each parent: the search's own runs chose the suspect, so they are biased.
 2. A revert on the new end.
-3. Where the revert is impossible or takes too little back, descendants: other builds just after the suspect.
-   They tell a change in the source from an accident of one binary.
+3. For a small change, the suspect and its parent again with their code placed otherwise.
+4. Where neither of those two backs it up, descendants: other builds just after the suspect. They tell a
+   change in the source from an accident of one binary.
+5. The later commits that say that they revert or fix it.
 
 How far the checks have come is read from the samples, so they survive any interruption.
 """
@@ -12,18 +14,24 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import islice, takewhile
 from typing import Literal
 
 from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.search.belief.causes import ODD_BUILD
 from bisectperf.search.belief.commit_probability import Belief
+from bisectperf.search.decisions.layout import DISPROOF, MOST_CHECK_LAYOUTS, ONE_BUILD, SMALL, Layouts
+from bisectperf.search.noise.observations import NEW, OLD
 
 PROOF = 3.0  # log likelihood ratio at which a check is decided
+# An innocent commit that is slow in half of its boots looks guilty in one pair of four (`slow-chance`).
 PAIR_LIMIT = 1.2  # what one pair can add, so that it takes three
-FEW_RUNS_PAIR_LIMIT = 1.6  # two
+PAIR_LIMIT_AMID_OUTLIERS = 0.8  # four
+HUGE = math.log(3)  # no slow boot does this much, so fewer pairs will do where they are expensive
+MOST_FOLLOW_UPS = 3
 MOST_ROUNDS = 150
 MOST_DESCENDANTS = 7
 
@@ -42,11 +50,14 @@ class Confirmation:
         self.suspect = suspect
         self.id = self.graph.ids[suspect]
         self.subject = self.graph.subject(suspect)
-        self.reverted = Subject(self.analysis.new.commit, reverts=(self.id,))
         self.baselines = list(dict.fromkeys(map(self._baseline, self.graph.parents[suspect]))) or [
             self.analysis.old
         ]
         self.size = float(belief.posterior.size[belief.step(suspect)])
+        self._layouts = Layouts(self.analysis)
+        self._wants_layouts = abs(self.size) < SMALL and self._layouts.are_possible
+        self.layouts_passed = 0  # once it has been checked
+        self.is_layout = False  # likewise: the change went away under another layout
         self.levels = belief.posterior.levels_given(belief.step(suspect))
 
     def check(self) -> Check:
@@ -56,18 +67,80 @@ class Confirmation:
         parents = self._check_parents()
         if parents.state != "passed":
             return parents
-        revert = self._check_revert()
-        return self._check_descendants() if revert.state == "failed" else revert
+        if (
+            self._wants_layouts and not self._layouts.are_proven
+        ):  # one build shows whether it can be done at all
+            return self._check_layouts()
+        if self.revert.state == "open":
+            return self.revert
+        rebuilt = self._check_layouts()
+        if rebuilt.state != "passed":
+            return rebuilt
+        # A large step whose revert does nothing is first taken for one that was undone (see `sort_out`).
+        was_undone = self.revert_does_nothing and abs(self.size) > SMALL
+        if self.revert.state == "failed" and not self.layouts_passed and not was_undone:
+            descendants = self.check_descendants()
+            if descendants.state != "passed":
+                return descendants
+        return self._check_follow_ups()
+
+    @cached_property
+    def _reverts(self) -> list[Subject]:
+        """For a small change it has another layout, or it would take back an accident of layout as well."""
+        usual = Subject(self.analysis.new.commit, reverts=(self.id,))
+        moved, evidence = replace(usual, layout=1), self.analysis.evidence
+        if not (self._wants_layouts and self._layouts.are_proven):
+            return [usual]
+        tried = {*evidence.built, *evidence.unusable, *self.analysis.pending}
+        return [usual, moved] if usual in tried and moved not in tried else [moved, usual]
+
+    @cached_property
+    def _revert(self) -> tuple[Subject, Check]:
+        """One build may be slow by accident, so the other is tried if the first one fails."""
+        analysis, result = self.analysis, (self._reverts[0], Check("failed"))
+        for subject in takewhile(analysis.usable, self._reverts if self.suspect != self.graph.new else ()):
+            result = subject, self._check_gap(subject, analysis.new, -self.size, 0.0, "revert")
+            if result[1].state != "failed":
+                break
+        return result
+
+    @property
+    def share(self) -> float:
+        """Of the whole change, as the model has it: from all builds, and without accidents of the ends."""
+        return self.size / (float(self.levels[NEW] - self.levels[OLD]) or self.size)
+
+    @property
+    def reverted(self) -> Subject:
+        return self._revert[0]
+
+    @property
+    def revert(self) -> Check:
+        return self._revert[1]
+
+    @property
+    def revert_does_nothing(self) -> bool:
+        if self.revert.state != "failed" or self.reverted not in self.analysis.seen.subjects:
+            return False
+        return self.analysis.difference(self.analysis.new, self.reverted).value / self.size < 0.3
+
+    @cached_property
+    def follow_ups(self) -> list[int]:
+        graph = self.graph
+        named = (graph.index[one] for one in graph.history.follow_ups.get(self.id, ()) if one in graph.index)
+        return [commit for commit in named if graph.ancestors(commit)[self.suspect]][:MOST_FOLLOW_UPS]
 
     def later(self, in_case: bool) -> Iterator[tuple[Request, ...]]:
         """Requests that need not wait for the check against the parents. `in_case` adds the descendants even
         while the revert may make them needless."""
         if not self.size or self.changes_nothing():
             return
-        revert = self._check_revert()
-        if revert.state == "open":
-            yield revert.requests
-        wanted = revert.state == "failed" or (in_case and revert.state == "open")
+        if self.revert.state == "open" and (self._layouts.are_proven or not self._wants_layouts):
+            yield self.revert.requests
+        if self._wants_layouts:
+            if self._measured() and self.differing() and (rebuilt := self._check_layouts()).state == "open":
+                yield rebuilt.requests
+            return
+        wanted = self.revert.state == "failed" or (in_case and self.revert.state == "open")
         if wanted and self._measured() and self.differing():
             checks = (check for check, telling in self._descendant_checks() if telling)
             yield from (check.requests for check in islice(checks, 2) if check.state == "open")
@@ -110,13 +183,7 @@ class Confirmation:
             return Check("failed")
         pairs = {parent: self._fresh_differences(parent) for parent in self.baselines}
         wanted = [parent for parent in self.baselines if not pairs[parent]]
-        limit = (
-            PROOF
-            if analysis.long_runs
-            else FEW_RUNS_PAIR_LIMIT
-            if analysis.few_runs_suffice(self.size)
-            else PAIR_LIMIT
-        )
+        limit = self._pair_limit()
         if wanted:
             return self._ask([self.subject, *wanted], math.ceil(PROOF / limit), "confirm")
         if self._overlaps():
@@ -160,12 +227,63 @@ class Confirmation:
                 waiting = None
         return differences
 
-    def _check_revert(self) -> Check:
-        if self.suspect == self.graph.new or not self.analysis.usable(self.reverted):
-            return Check("failed")
-        return self._check_gap(self.reverted, self.analysis.new, -self.size, 0.0, "revert")
+    def _pair_limit(self) -> float:
+        analysis = self.analysis
+        more_follow = self._wants_layouts  # those runs are fresh too
+        if analysis.seen.outliers:
+            return PAIR_LIMIT if more_follow else PAIR_LIMIT_AMID_OUTLIERS
+        if abs(self.size) > HUGE and analysis.long_runs:
+            return PROOF
+        is_plain = abs(self.size) > HUGE and analysis.few_runs_suffice(self.size)
+        return PROOF / 1.9 if is_plain or more_follow else PAIR_LIMIT
 
-    def _check_descendants(self) -> Check:
+    def _check_layouts(self) -> Check:
+        """Rebuilds the suspect and its parent in turn, until it is clear whether they keep their levels."""
+        analysis, pair = self.analysis, (self.subject, self.differing()[0])
+        if not self._wants_layouts:
+            return Check("passed")
+        wanted = self._layouts.proof_wanted(self.size)
+        proof = (
+            ONE_BUILD
+            if self.reverted.layout and self._layouts.are_proven and self.revert.state == "passed"
+            else 0.0
+        )
+        self.layouts_passed = 0
+        for turn in range(2 * MOST_CHECK_LAYOUTS):
+            own, other = pair[turn % 2], pair[1 - turn % 2]
+            rebuilt = replace(own, layout=1 + turn // 2)
+            if proof >= wanted or not analysis.usable(rebuilt):
+                return Check("passed")
+            if not self._layouts.is_measured(rebuilt, self.size):
+                return Check(
+                    "open",
+                    tuple(
+                        replace(one, about=self.id) for one in self._layouts.next_visits(rebuilt, self.size)
+                    ),
+                )
+            proof += self._layouts.proof_from(rebuilt, own, other)
+            self.layouts_passed = rebuilt.layout
+            if proof <= -DISPROOF:
+                break
+        self.is_layout = proof < wanted / 2
+        return Check("failed" if self.is_layout else "passed")
+
+    def _check_follow_ups(self) -> Check:
+        """If one of them measures like the suspect's parent, its own parent is needed too."""
+        analysis, graph = self.analysis, self.graph
+        for commit in self.follow_ups:
+            later, parent = graph.subject(commit), graph.subject(graph.parents[commit][0])
+            if not analysis.usable(later):
+                continue
+            check = self._check_gap(later, self.subject, 0.0, -self.size, "follow-up")
+            if check.state == "open":
+                return check
+            asked = any(run.purpose == "undo" and run.about == later.commit for run in analysis.seen.visits)
+            if check.state == "failed" and not asked and analysis.usable(parent):
+                return Check("open", tuple(analysis.rounds([later, parent], 1, "undo", later.commit)))
+        return Check("passed")
+
+    def check_descendants(self) -> Check:
         posterior = self.belief.posterior
         wanted = 2 + (posterior.chance_of_any(posterior.causes.kind == ODD_BUILD) > 0.5)
         agreed = disagreed = 0
@@ -225,8 +343,7 @@ class Confirmation:
         analysis = self.analysis
         done = min(analysis.seen.count(subject), analysis.seen.count(reference))
         least = 1 if analysis.long_runs or analysis.few_runs_suffice(self.size) else 2
-        asked = sum(visit.subject == subject for visit in analysis.seen.visits)
-        if asked >= MOST_ROUNDS:
+        if analysis.visits[subject] >= MOST_ROUNDS:
             return Check("failed")
         if done < least:
             alone = analysis.long_runs and analysis.goal.slots == 1 and analysis.seen.count(reference) > 0

@@ -8,11 +8,13 @@ import numpy as np
 
 from bisectperf.planning import Request
 from bisectperf.search.arrays import Flags
-from bisectperf.search.belief.causes import SLOPE
+from bisectperf.search.belief.causes import ODD_BUILD, SLOPE
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.belief.priors import BLAMABLE
 from bisectperf.search.decisions.confirm import Check, Confirmation
+from bisectperf.search.decisions.layout import COMMON, SMALL
 from bisectperf.search.decisions.probe_ranking import ProbeRanker
+from bisectperf.search.decisions.transient import Steps, sort_out
 
 SUSPECT = 0.8  # the probability at which a commit is put to the checks
 NARROWED_DOWN = 0.3  # the same, where it and its parents are built, and so the checks are cheap
@@ -29,7 +31,9 @@ class Decision:
     """What has been settled, and what to do next. No requests: the search is over."""
 
     open_steps: Flags  # the steps that are still open
-    culprits: list[Confirmation] = field(default_factory=list)
+    confirmed: list[Confirmation] = field(default_factory=list)
+    steps: Steps = field(default_factory=lambda: Steps([], [], []))  # the same, sorted out
+    layout_only: list[int] = field(default_factory=list)  # their change goes away under other layouts
     overlaps: list[int] = field(default_factory=list)  # merges that join two copies of a change
     refuted: list[int] = field(default_factory=list)  # likely by the posterior, but they failed a check
     hidden: list[int] = field(default_factory=list)  # groups that hold a step and cannot be split
@@ -40,12 +44,21 @@ class Decision:
     doubted: int | None = None  # a suspect that is through its checks, but not yet sure enough
     ranker: ProbeRanker | None = None  # that the requests come from, unless they are for a check
 
+    @property
+    def culprits(self) -> list[Confirmation]:
+        return self.steps.culprits
+
 
 def decide(belief: Belief) -> Decision:
     goal = belief.analysis.goal
     decision = Decision(belief.steps(BLAMABLE))
     _try_suspects(belief, decision)
-    if len(decision.culprits) >= (goal.max_culprits if goal.threshold is None else 1):
+    steps = decision.steps = sort_out(decision.confirmed, belief.analysis.whole.value)
+    enough = len(steps.culprits) >= (goal.max_culprits if goal.threshold is None else 1)
+    if enough and not steps.unsettled:
+        return decision
+    if not decision.confirmed and _is_many_small_steps(belief, decision):
+        decision.gradual, decision.checking = True, []
         return decision
     if decision.checking:
         decision.requests = decision.checking[0][1].requests
@@ -68,16 +81,30 @@ def decide(belief: Belief) -> Decision:
     return decision
 
 
+def fits_one_step(belief: Belief) -> bool:
+    """False where the change is small, and other builds have levels that one clean step does not explain."""
+    posterior, whole = belief.posterior, abs(belief.analysis.whole.value)
+    if whole >= SMALL:
+        return True
+    causes = (posterior.members >= 0).sum(axis=1)
+    odd = posterior.holds(posterior.causes.kind == ODD_BUILD).sum(axis=1)
+    offsets = (posterior.grid.offset * posterior.grid.sigma)[posterior.point]
+    return (
+        float(posterior.probability @ ((causes - odd <= 1) & (odd <= COMMON) & (offsets < whole / 4))) > 0.3
+    )
+
+
 def worth_more(belief: Belief, decision: Decision) -> bool:
     posterior = belief.posterior
-    if not (decision.culprits or decision.hidden or decision.refuted):
+    if not (decision.confirmed or decision.hidden or decision.refuted):
         return posterior.chance_of_any(decision.open_steps) >= 0.02
-    return posterior.chance_of_any(decision.open_steps, _least_further(belief, decision)) >= ANOTHER
+    least = 0.005 if decision.steps.unsettled else ANOTHER
+    return posterior.chance_of_any(decision.open_steps, _least_further(belief, decision)) >= least
 
 
 def _least_further(belief: Belief, decision: Decision) -> float:
     """A further step must stand out from the offsets between builds, which few builds can make look small."""
-    largest = max((abs(found.size) for found in decision.culprits), default=0.0)
+    largest = max((abs(found.size) for found in decision.confirmed), default=0.0)
     return max(STANDS_OUT * belief.posterior.build_offset, min(3 * belief.analysis.min_change, largest / 2))
 
 
@@ -95,7 +122,7 @@ def _try_suspects(belief: Belief, decision: Decision) -> None:
         step = belief.step(suspect)
         if not decision.open_steps[step] or not analysis.usable(graph.subject(suspect)):
             continue
-        if decision.culprits and abs(belief.posterior.size[step]) < _least_further(belief, decision):
+        if decision.confirmed and abs(belief.posterior.size[step]) < _least_further(belief, decision):
             continue
         sure = chance[suspect] >= analysis.goal.confidence
         if not sure and not all(analysis.usable(graph.subject(parent)) for parent in graph.parents[suspect]):
@@ -112,9 +139,10 @@ def _try_suspects(belief: Belief, decision: Decision) -> None:
         else:
             decision.open_steps[step] = False
             if check.state == "passed":
-                decision.culprits.append(confirmation)
+                decision.confirmed.append(confirmation)
             else:
                 decision.refuted.append(suspect)
+                decision.layout_only += [suspect] if confirmation.is_layout else []
 
 
 def _is_measured(belief: Belief, commit: int) -> bool:
@@ -150,6 +178,22 @@ def _only_slope_left(belief: Belief, decision: Decision) -> bool:
         and np.diff(np.sort(fit.weights @ fit.levels)).max() < step
         and posterior.chance_of_any(posterior.causes.kind == SLOPE) > 0.9
         and posterior.chance_of_any(decision.open_steps, 1.5 * step) < 0.5
+    )
+
+
+def _is_many_small_steps(belief: Belief, decision: Decision) -> bool:
+    """Small steps that merges bring in together fit no slope, yet the levels move without a gap."""
+    graph, analysis = belief.graph, belief.analysis
+    plain = [subject for subject in analysis.seen.subjects if subject.plain]
+    if len(plain) < 2 * GRADUAL_BUILDS:
+        return False
+    shares = np.array([analysis.difference(one, analysis.old).value for one in plain]) / analysis.whole.value
+    progress = graph.progress([graph.index[subject.commit] for subject in plain])
+    step = 1.5 * GRADUAL_SHARE
+    return bool(
+        np.diff(np.sort(shares)).max() < step
+        and np.corrcoef(shares, progress)[0, 1] > 0.6
+        and belief.posterior.chance_of_any(decision.open_steps, step * abs(analysis.whole.value)) < 0.1
     )
 
 

@@ -13,9 +13,14 @@ from bisectperf.search.noise.observations import NEW, OLD
 
 START_DOUBT = 0.0003  # that the difference has the other sign; strict, as it is tested after every round
 KEEP_DOUBT = 0.005  # once other commits are being measured
+STALE = 3  # the runs of the ends, times this, are what a search may take before they get more
 MISS = 0.02  # the chance of a change that matters, at which the ends count as equal
 MOST_RUNS = 400  # of the ends, before whatever has not shown is called too small to see
 MOST_S = 12 * 3600  # likewise
+LEAST_VISITS = 12  # to each end before "equal", or a slow mode of one end could go unseen (`slow-chance`)
+LEAST_VISITS_IF_ODD = 30  # the same, where all values are equal or some are outliers (`rare-count`)
+LAYOUT_SPREADS = 1.4  # a smaller change would take more builds to tell from code layout than a search has
+ENDS_SHARE = 0.4  # of the builds, where each visit to an end takes one
 MOST_ROUNDS = 60  # for placing one commit
 
 
@@ -37,19 +42,27 @@ def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
     done = min(analysis.seen.count(end) for end in pair)
     runs = sum(sample.purpose == "ends" for sample in analysis.samples)
     exhausted = runs >= MOST_RUNS or (runs >= 20 and runs * analysis.costs.run_s >= MOST_S)
+    if analysis.over_layouts:
+        exhausted = exhausted or 2 * done >= ENDS_SHARE * analysis.goal.max_builds
     whole = analysis.whole
     doubt = min(whole.below(0), 1 - whole.below(0))
     if done >= least or searching:
         smallest = _smallest(analysis)
         if searching:
             differ = doubt < KEEP_DOUBT and abs(whole.value) > 0.7 * smallest
+            # A search that goes on and on may be after a difference that the ends showed by chance.
+            is_stale = doubt > 1e-7 and len(analysis.samples) > STALE * runs + 200 and not exhausted
+            if differ and is_stale:
+                return EndsVerdict("open", tuple(analysis.rounds(pair, 8, "ends")))
         else:
             # A search for a change that is not there is long, so a marginal one gets more runs first.
             marginal = whole.below(smallest / 2) - whole.below(-smallest / 2) > KEEP_DOUBT
             differ = doubt < START_DOUBT and abs(whole.value) > 0.8 * smallest and (exhausted or not marginal)
         if differ:
             return EndsVerdict("differ")
-        if max(whole.below(-smallest), 1 - whole.below(smallest)) < MISS:
+        if max(whole.below(-smallest), 1 - whole.below(smallest)) < MISS and (
+            exhausted or _has_seen_enough(analysis, done)
+        ):
             return EndsVerdict("equal", notes=_why_equal(analysis, doubt))
     if exhausted:
         note = (
@@ -64,7 +77,23 @@ def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
 
 def _smallest(analysis: Analysis) -> float:
     """With a threshold, levels are the shares of runs above it, and the ends must lie on different sides."""
-    return analysis.min_change if analysis.goal.threshold is None else 0.4
+    if analysis.goal.threshold is not None:
+        return 0.4
+    if analysis.over_layouts:
+        spread = math.sqrt(analysis.fit.visit_variance(analysis.runs_per_visit))
+        return max(analysis.min_change, LAYOUT_SPREADS * spread)
+    return analysis.min_change
+
+
+def _has_seen_enough(analysis: Analysis, visits: int) -> bool:
+    """Runs that agree show a quiet host only as far as something rare has had its chance to happen."""
+    if analysis.goal.threshold is not None or analysis.over_layouts:
+        return visits >= 3 + 3 * analysis.over_layouts
+    return visits >= (LEAST_VISITS_IF_ODD if analysis.seen.outliers or _all_equal(analysis) else LEAST_VISITS)
+
+
+def _all_equal(analysis: Analysis) -> bool:
+    return len({sample.value for sample in analysis.samples}) == 1
 
 
 def _why_equal(analysis: Analysis, doubt: float) -> tuple[str, ...]:
@@ -76,7 +105,14 @@ def _why_equal(analysis: Analysis, doubt: float) -> tuple[str, ...]:
             f"{old:.4g} and {new:.4g}.\n"
             "Set search.threshold to a value between them, or to null, and resume.",
         )
-    if doubt < START_DOUBT:
+    if _all_equal(analysis):
+        runs = sum(sample.subject == analysis.new for sample in analysis.samples)
+        return (
+            "Every run gave the same value. Something that happens in fewer than 1 run of "
+            f"{max(1, runs // 3)} could have gone unseen.\n"
+            "If the metric counts rare events, a longer benchmark would show them.",
+        )
+    if doubt < START_DOUBT and not analysis.over_layouts:
         return (
             f"The ends differ by {analysis.change(analysis.new, analysis.old).value:+.2%}, which is less "
             f"than the smallest change that matters ({analysis.goal.min_change:.2%}).",
@@ -116,6 +152,12 @@ def _caveats(analysis: Analysis) -> tuple[str, ...]:
         notes.append(
             f"{seen.timeouts} of the runs timed out and count as slow. "
             "Their true values are unknown, so the size of a change that involves them is only a stand-in."
+        )
+    if abs(seen.warm_up) > max(0.05, abs(analysis.whole.value) / 2):
+        notes.append(
+            "The first run of a boot differs from the later ones by "
+            f"{math.expm1(min(seen.warm_up, 700)):+.0%}, which has been allowed for.\n"
+            "With `benchmark.warmup: 1`, that run would not count."
         )
     if seen.scale.is_zero(seen.medians[OLD]):
         notes.append("The metric is about zero at the old end, so changes are fractions of the larger end.")

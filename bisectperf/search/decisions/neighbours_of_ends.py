@@ -8,6 +8,7 @@ from itertools import islice
 from bisectperf.search.arrays import Flags
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.decisions.ends_differ import EndsVerdict
+from bisectperf.search.decisions.layout import Layouts
 from bisectperf.search.noise.analysis import Analysis
 
 ROUNDS = 4
@@ -15,7 +16,18 @@ MOST_ROUNDS = 40
 SURE = 1e-4
 
 
-def compare_neighbours(graph: Graph, analysis: Analysis, inert: Flags) -> EndsVerdict:
+def compare_other_builds(graph: Graph, analysis: Analysis, inert: Flags) -> EndsVerdict:
+    """The ends themselves under other layouts if that can be done, and else their neighbours."""
+    built, layouts = analysis.evidence.built, Layouts(analysis)
+    if analysis.over_layouts or built.get(analysis.old) == built.get(analysis.new):
+        return EndsVerdict("equal")
+    if not layouts.are_possible:
+        return _compare_neighbours(graph, analysis, inert)
+    requests = layouts.test_ends(2) if analysis.evidence.spent_builds < analysis.goal.max_builds else []
+    return EndsVerdict("open", tuple(requests)) if requests else EndsVerdict("equal")
+
+
+def _compare_neighbours(graph: Graph, analysis: Analysis, inert: Flags) -> EndsVerdict:
     """Compares a neighbour of the old end with a neighbour of the new end, each with another kernel."""
     built = analysis.evidence.built
     if (
@@ -35,7 +47,7 @@ def compare_neighbours(graph: Graph, analysis: Analysis, inert: Flags) -> EndsVe
     if analysis.evidence.spent_builds + unbuilt > analysis.goal.max_builds:
         return EndsVerdict("equal")
 
-    done = min(sum(visit.subject == subject for visit in analysis.seen.visits) for subject in pair)
+    done = min(analysis.visits[subject] for subject in pair)
     if done < ROUNDS:
         return EndsVerdict("open", tuple(analysis.rounds(pair, ROUNDS - done, "neighbours")))
     gap = analysis.difference(pair[1], pair[0])

@@ -12,6 +12,7 @@ from bisectperf.search.belief.causes import ODD_BUILD, OLDER_CHANGE
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.belief.posterior import HUGE_ODD_BUILD
 from bisectperf.search.belief.priors import MARKED_OUT, OFF_PATH
+from bisectperf.search.decisions.confirm import Confirmation
 from bisectperf.search.decisions.decide import Decision
 
 UNEXPLAINED = 0.15  # of the whole change
@@ -41,13 +42,13 @@ def on_culprits(belief: Belief, decision: Decision, blamed: dict[int, Culprit]) 
             yield f"{name} is the new end itself, so neither a revert nor a later build could back it up."
         elif not belief.analysis.usable(found.reverted):
             yield f"{name} could not be reverted on the new end, so no revert was measured."
-        elif culprit.revert and culprit.revert.high / culprit.share < 0.7:
+        elif culprit.revert and culprit.revert.high / culprit.share < 0.7 and culprit.share > 0:
             yield (
                 f"Reverting {name} on the new end takes back only {max(culprit.revert.value, 0):.0%} of the "
                 "whole change. Later commits may have the same effect, or build on it."
             )
     if belief.posterior.causes.kernel_changes.accident_weight < 0.8 and any(
-        abs(f.size) < HUGE_ODD_BUILD for f in decision.culprits
+        abs(f.size) < HUGE_ODD_BUILD and not f.layouts_passed for f in decision.culprits
     ):
         yield (
             "Few commits between the ends change what is built, so there were too few kernels to tell "
@@ -97,8 +98,8 @@ def on_ending(belief: Belief, decision: Decision, blamed: dict[int, Culprit]) ->
 
 def _obstacles(belief: Belief, decision: Decision, what: str) -> Iterator[str]:
     graph, posterior = belief.graph, belief.posterior
-    for step in decision.hidden:
-        members = belief.commit_groups.members(step)
+    for group in decision.hidden:
+        members = belief.commit_groups.members(group)
         failed = [commit for commit in members.tolist() if not belief.analysis.usable(graph.subject(commit))]
         yield (
             f"{what} lies among {len(members)} commits, from {graph.short(members[0])} to "
@@ -108,7 +109,20 @@ def _obstacles(belief: Belief, decision: Decision, what: str) -> Iterator[str]:
             "If they need a fix, apply it in build.command if you have one, or else list it in "
             "build.patches. That takes a new `bisectperf run` with `--restart`."
         )
-    for commit in decision.refuted:
+    for commit in decision.layout_only:
+        yield (
+            f"{graph.short(commit)} differs from its parent as they are built, but not when their code is "
+            "placed otherwise. That is code layout, and no fault of the commit."
+        )
+    for step in decision.steps.unsettled:
+        yield (
+            f"{_change(step)}, but that does not seem to hold at the new end, and the commit that undoes it "
+            "was not found.\n"
+            "If you know that commit, `bisectperf run --restart` with it as --good leaves both out."
+        )
+    for step in (step for step in decision.steps.holding if step not in decision.culprits):
+        yield f"{_change(step)}, which is against the difference between the ends and so cannot explain it."
+    for commit in (commit for commit in decision.refuted if commit not in decision.layout_only):
         yield (
             f"The search points to {graph.short(commit)}, but fresh runs of it and of its neighbours do not "
             "bear that out. Its build may differ by an accident of code layout, or the host is unsteady."
@@ -127,6 +141,11 @@ def _obstacles(belief: Belief, decision: Decision, what: str) -> Iterator[str]:
             "benchmark or a benchmark.metric that shows the change more strongly would help. Another "
             "benchmark or metric takes a new `bisectperf run` with `--restart`."
         )
+
+
+def _change(step: Confirmation) -> str:
+    change = step.analysis.change(step.subject, step.differing()[0])
+    return f"{step.graph.short(step.suspect)} changes the metric by {change.value:+.1%}"
 
 
 def _revisions(graph: Graph, commits: list[int]) -> str:

@@ -116,7 +116,10 @@ def _is_useless(belief: Belief, decision: Decision, ranker: ProbeRanker | None, 
         if probe not in belief.analysis.evidence.built and probe in checked:
             return False
         return ranker is None or ranker.worth(probe) < WORTH_FINISHING
-    if request.purpose in ("confirm", "revert", "witness") and request.about in belief.graph.index:
+    if (
+        request.purpose in ("confirm", "revert", "witness", "layout", "follow-up")
+        and request.about in belief.graph.index
+    ):
         suspect = belief.graph.index[request.about]
         return not decision.open_steps[belief.step(suspect)] or belief.chance[suspect] < UNLIKELY
     return False

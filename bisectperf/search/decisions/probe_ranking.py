@@ -16,10 +16,12 @@ from scipy.special import entr
 
 from bisectperf.model import Subject
 from bisectperf.planning import Request
-from bisectperf.search.arrays import Flags, Floats
+from bisectperf.search.arrays import Flags, Floats, Ints
 from bisectperf.search.belief.commit_probability import Belief
+from bisectperf.search.decisions.budget import build_price_s
 from bisectperf.search.decisions.posterior_draws import draw, pooling, predict_measured, predict_unmeasured
 from bisectperf.search.decisions.shortlist import chance_to_work, plain_commits
+from bisectperf.search.noise.analysis import Analysis
 
 RUN_COUNTS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 NEARNESS = 0.03  # what it is worth to be next to the latest build, whose objects can be reused
@@ -50,7 +52,7 @@ class ProbeRanker:
         self.needed = np.concatenate([np.zeros(len(known)), needed])
         works = chance_to_work(belief.graph, self.analysis, self.commits)
         self.works = np.concatenate([np.ones(len(known)), works])
-        self.boots = np.ceil(RUN_COUNTS / (self.analysis.costs.runs_per_boot or RUN_COUNTS[-1]))
+        self.runs, self.boots, self.split = _ways_to_run(self.analysis)
 
         self.anchor = self._anchor(hosts, open_steps)
         host = hosts[-1] if self.anchor is None else -known[self.places[self.anchor]]
@@ -73,7 +75,7 @@ class ProbeRanker:
             if rate[place, count] < 0:
                 break
             if analysis.usable(subject) and subject not in building and not self._marked(subject):
-                return Probe(self._requests(place, int(RUN_COUNTS[count])), float(gain[place, count]))
+                return Probe(self._requests(place, count), float(gain[place, count]))
         return None
 
     def worth(self, subject: Subject) -> float:
@@ -81,17 +83,18 @@ class ProbeRanker:
         place = self.places.get(subject)
         return 0.0 if place is None else max(float(self._gain[place].max()), float(self.needed[place]))
 
-    def _requests(self, place: int, runs: int) -> tuple[Request, ...]:
-        subject = self.subjects[place]
+    def _requests(self, place: int, way: int) -> tuple[Request, ...]:
+        subject, runs = self.subjects[place], int(self.runs[way])
         if self.fresh[place] and not self.analysis.long_runs:
             # The rest can follow if the first leave doubt.
             runs = max(
                 1 if self.analysis.few_runs_suffice(self.analysis.whole.value) else 2, round(runs * 0.6)
             )
-        probe = Request(subject, runs, "search")
+        each = self.analysis.runs_per_visit if self.split[way] else runs
+        probe = (Request(subject, each, "search"),) * max(1, round(runs / each))
         if self.anchor is None or self.anchor == subject:
-            return (probe,)
-        return (Request(self.anchor, runs, "anchor", subject.commit), probe)
+            return probe
+        return (Request(self.anchor, runs, "anchor", subject.commit), *probe)
 
     def _marked(self, subject: Subject) -> bool:
         priors = self.belief.commit_groups.priors
@@ -119,10 +122,12 @@ class ProbeRanker:
         """Of a measurement, by subject and number of runs."""
         seen, fit, draws, grid = self.analysis.seen, self.analysis.fit, self.draws, self.belief.posterior.grid
         scaled, setting = draws.weight * grid.sigma[draws.point] ** 2, grid.setting[draws.point]
+        # While every boot has had one run, nothing tells how much of the noise belongs to the boot.
+        unknown = 0.5 if seen.runs.max() == 1 and seen.visits[-1].boot else 0.0
         variance = (
-            scaled.sum() / RUN_COUNTS
+            scaled.sum() * ((1 - unknown) / self.runs + unknown / self.boots)
             + scaled @ fit.boot[setting] ** 2 / self.boots
-            + scaled @ fit.drift[setting] ** 2 * (2 + RUN_COUNTS) / 3
+            + scaled @ fit.drift[setting] ** 2 * (2 + self.runs) / 3
         )
         variance += scaled @ fit.host_variance[setting, -1] if self.anchor is None else variance
         # A new build brings an unknown offset; that of a measured one is partly known.
@@ -136,12 +141,12 @@ class ProbeRanker:
         """Seconds, by subject and number of runs."""
         costs, evidence, graph = self.analysis.costs, self.analysis.evidence, self.belief.graph
         free = [s in evidence.built or (s.plain and s.commit in evidence.cached) for s in self.subjects]
-        building_s = np.where(free, 0.0, costs.build_s)
+        building_s = np.where(free, 0.0, build_price_s(self.analysis))
         latest = plain_commits(graph, evidence.built)[-1:]
         if latest and self.commits:
             distances = graph.distances(self.commits, latest)[:, 0]
             building_s[self.fresh] *= 1 - NEARNESS * (1 - distances / max(distances.max(), 1))
-        measuring_s = self.boots * costs.boot_s + (RUN_COUNTS + 0.5) * max(costs.run_s, 1e-6)
+        measuring_s = self.boots * costs.boot_s + (self.runs + 0.5) * max(costs.run_s, 1e-6)
         measuring_s *= 1 if self.anchor is None else 2
         seconds = building_s[:, None] + self.works[:, None] * measuring_s
         return np.asarray(seconds / (1 + self.needed[:, None] / 2))  # the confirmation would build these
@@ -177,9 +182,18 @@ class ProbeRanker:
                 runs[place] = runs.get(place, 0) + (RUN_COUNTS[-1] if self.fresh[place] else request.runs)
         likeness = np.ones((len(self.draws.weight),) * 2, np.float32)
         for place, count in runs.items():
-            variance = self.variance[place, max(count, 1) >= RUN_COUNTS].min()
+            variance = self.variance[place, max(count, 1) >= self.runs].min()
             levels = (self.predicted[place] / (2 * np.sqrt(variance))).astype(np.float32)
             works = float(self.works[place])
             likeness *= 1 - works + works * np.exp(-np.minimum(np.square(levels[:, None] - levels), 30))
             np.maximum(likeness, 1e-20, out=likeness)  # denormal numbers are slow
         return likeness.astype(np.float64)
+
+
+def _ways_to_run(analysis: Analysis) -> tuple[Ints, Floats, Flags]:
+    """The runs and the boots of each, and whether it takes more boots than it must, as boots differ too."""
+    each = analysis.runs_per_visit
+    split = RUN_COUNTS[(each < RUN_COUNTS) & bool(analysis.seen.visits[-1].boot)]
+    fewest = np.ceil(RUN_COUNTS / (analysis.costs.runs_per_boot or RUN_COUNTS[-1]))
+    runs, boots = np.concatenate([RUN_COUNTS, split]), np.concatenate([fewest, np.ceil(split / each)])
+    return runs, boots, np.arange(len(runs)) >= len(RUN_COUNTS)

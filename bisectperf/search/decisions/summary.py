@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bisectperf.model import Candidate, Culprit, Estimate, Side, Summary
+from bisectperf.model import Candidate, Culprit, Estimate, Side, SlowBoots, Subject, Summary, Transient
 from bisectperf.search.arrays import Floats
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.commit_probability import Belief, effective_count
@@ -16,6 +16,7 @@ from bisectperf.search.decisions import notes
 from bisectperf.search.decisions.confirm import Confirmation
 from bisectperf.search.decisions.decide import Decision
 from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.boots import shared_modes
 from bisectperf.search.noise.observations import NEW, OLD
 
 CLEAR = 0.95
@@ -32,7 +33,9 @@ def summarise(ends: Summary, belief: Belief, decision: Decision, over: bool) -> 
     verdicts = _verdicts(belief, next(iter(blamed), None))
 
     chance = belief.chance * (priors.eligibility == BLAMABLE)
-    chance[[*blamed, *decision.overlaps]] = 0
+    chance[
+        [*blamed, *decision.overlaps, *(one.suspect for pair in decision.steps.undone for one in pair)]
+    ] = 0
     if over and blamed and not (decision.hidden or decision.stalled or decision.requests):
         chance[:] = 0
     elif over and decision.hidden and not (decision.stalled or decision.requests or decision.refuted):
@@ -45,6 +48,10 @@ def summarise(ends: Summary, belief: Belief, decision: Decision, over: bool) -> 
         candidates=candidates(graph, chance, MOST_CANDIDATES if over else RUNNING_CANDIDATES),
         commits_left=left,
         verdicts=verdicts,
+        transient=tuple(
+            Transient(step.id, undo.id, analysis.change(step.subject, step.differing()[0]))
+            for step, undo in decision.steps.undone
+        ),
     )
     told = [*ends.notes, *notes.on_culprits(belief, decision, blamed), *notes.on_imports(belief, verdicts)]
     if not over:
@@ -79,9 +86,7 @@ def _culprit(belief: Belief, found: Confirmation) -> Culprit:
     analysis = belief.analysis
     differing = found.differing()
     if analysis.goal.threshold is None:
-        # By the model, which pools all builds. What is within noise of the whole change is all of it.
-        share = found.size / (found.levels[NEW] - found.levels[OLD] or found.size)
-        share = 1.0 if abs(share - 1) < 0.05 else share
+        share = 1.0 if abs(found.share - 1) < 0.05 else found.share  # the rest would be noise
     else:
         seen, fit = analysis.measured
         step = fit.difference(seen.subjects[found.subject], seen.subjects[differing[0]])
@@ -94,7 +99,26 @@ def _culprit(belief: Belief, found: Confirmation) -> Culprit:
         parents={parent.commit: analysis.change(found.subject, parent) for parent in found.baselines},
         revert=_taken_back(analysis, found),
         interaction=len(differing) == len(belief.graph.parents[found.suspect]) > 1,
+        layouts=analysis.seen.count(found.subject) if analysis.over_layouts else found.layouts_passed,
+        slow_boots=None if analysis.over_layouts else _slow_boots(analysis, found.subject, differing[0]),
     )
+
+
+def _slow_boots(analysis: Analysis, subject: Subject, parent: Subject) -> SlowBoots | None:
+    """Only where the commit has changed how often each mode comes, and has left the modes where they were."""
+    seen, _ = analysis.measured
+    before, after = (
+        seen.value[seen.kernels[seen.subject] == seen.kernels[seen.subjects[one]]]
+        for one in (parent, subject)
+    )
+    modes = shared_modes(before, after)
+    if not modes or seen.scale.unit is not None:
+        return None
+    slow, fast = modes if analysis.goal.better == "higher" else reversed(modes)
+    counts = [int(np.sum(np.abs(own - slow) < np.abs(own - fast))) for own in (after, before)]
+    if counts[0] / len(after) > 0.85 and counts[1] / len(before) < 0.15:
+        return None  # an ordinary step, with a stray run
+    return SlowBoots(counts[0], len(after), counts[1], len(before), math.expm1(slow - fast))
 
 
 def _taken_back(analysis: Analysis, found: Confirmation) -> Estimate | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import random
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
@@ -13,8 +14,8 @@ from bisectperf.search.noise.fit import Contrast, Fit, fit_noise
 from bisectperf.search.noise.observations import NEW, OLD, Observations, observe
 
 PAUSE_S = 3600.0  # after a break of this length the host's level is learnt anew
-EXPENSIVE = 1 / 6  # of a build: a run that costs more is not made lightly
-PLAIN = 15.0  # in standard deviations of a visit: a change that one run shows beyond doubt
+EXPENSIVE = 1 / 15  # of a build: a run that costs more is not made lightly
+PLAIN = 9.0  # in standard deviations of a visit: a change that one run shows beyond doubt
 
 
 class Analysis:
@@ -28,8 +29,13 @@ class Analysis:
         samples: Sequence[Sample],
         built: Mapping[Subject, str],
         drop_outliers: bool = True,
+        over_layouts: bool = False,
     ) -> None:
-        """`samples` and `built` are the parts of the evidence that count."""
+        """`samples` and `built` are the parts of the evidence that count.
+
+        `over_layouts` says that each visit is to a build of its own, with the code placed otherwise.
+        """
+        self.over_layouts = over_layouts
         self.old, self.new = ends
         self.goal = goal
         self.evidence = evidence
@@ -41,12 +47,17 @@ class Analysis:
         self.drop_outliers = drop_outliers
         machines = [{sample.machine for sample in self.samples if sample.subject == end} for end in ends]
         self.has_ends = not machines[0].isdisjoint(machines[1])
+        self._differences: dict[tuple[int, int], Contrast] = {}
         self.pending = dict.fromkeys(request.subject for request in evidence.pending)
         self.parallel = goal.slots > 1 or bool(self.pending)
 
     @cached_property
     def seen(self) -> Observations:
         return self._observe(self.goal.threshold)
+
+    @cached_property
+    def visits(self) -> Counter[Subject]:
+        return Counter(visit.subject for visit in self.seen.visits)
 
     @cached_property
     def fit(self) -> Fit:
@@ -74,21 +85,22 @@ class Analysis:
         """Whether runs are expensive, none has been an outlier, and one shows a change of this size."""
         if self.costs.run_s <= EXPENSIVE * self.costs.build_s or self.seen.outliers:
             return False
-        return size**2 > PLAIN**2 * self.fit.visit_variance(self.runs_per_visit)
+        return size**2 > PLAIN**2 * self.fit.visit_variance(1)
 
     def with_outliers(self) -> Analysis:
         """The same, with outliers taken as the noise itself."""
-        return Analysis(
-            (self.old, self.new), self.goal, self.evidence, self.samples, self.built, drop_outliers=False
-        )
+        ends = (self.old, self.new)
+        return Analysis(ends, self.goal, self.evidence, self.samples, self.built, False, self.over_layouts)
 
     def same_kernel(self, one: Subject, other: Subject) -> bool:
         built = self.evidence.built
         return bool(built.get(one)) and built[one] == built.get(other)
 
-    @property
+    @cached_property
     def runs_per_visit(self) -> int:
         """For interleaved runs: enough to be worth a boot, few enough to stay close in time."""
+        if not self.has_ends or self.few_runs_suffice(self.whole.value):
+            return 1
         wanted = round(math.sqrt(2 * self.costs.boot_s / max(self.costs.run_s, 1e-9)))
         return max(1, min(wanted, 6, self.costs.runs_per_boot or 6))
 
@@ -96,7 +108,10 @@ class Analysis:
         return subject not in self.evidence.unusable
 
     def difference(self, after: Subject, before: Subject) -> Contrast:
-        return self.fit.difference(self.seen.subjects[after], self.seen.subjects[before])
+        pair = self.seen.subjects[after], self.seen.subjects[before]
+        if pair not in self._differences:
+            self._differences[pair] = self.fit.difference(*pair)
+        return self._differences[pair]
 
     def change(self, after: Subject, before: Subject) -> Estimate:
         """One subject's metric over another's, minus 1."""

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dptsv
@@ -17,7 +18,7 @@ from bisectperf.search.arrays import Floats, normalised
 from bisectperf.search.noise.observations import Observations
 
 DRIFTS = {0.0: 0.6, 0.2: 0.17, 0.7: 0.14, 2.5: 0.09}  # the random walk's step per run, in σ: prior
-BOOT_OFFSETS = {0.0: 0.45, 1.0: 0.35, 3.5: 0.2}  # in σ: prior
+BOOT_OFFSETS = {0.0: 0.45, 1.0: 0.33, 3.5: 0.16, 12.0: 0.06}  # in σ: prior
 NEGLIGIBLE = 1e-4
 TIE = 1e4  # in runs: how firmly the subjects of one kernel are held to one level
 
@@ -31,11 +32,11 @@ class Contrast:
     errors: Floats
     freedom: float
 
-    @property
+    @cached_property
     def value(self) -> float:
         return float(self.weights @ self.means)
 
-    @property
+    @cached_property
     def error(self) -> float:
         return math.sqrt(self.weights @ (self.errors**2 + (self.means - self.value) ** 2))
 

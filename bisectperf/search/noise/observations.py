@@ -10,7 +10,8 @@ from itertools import pairwise
 import numpy as np
 
 from bisectperf.model import Better, Sample, Subject
-from bisectperf.search.arrays import Floats, Ints
+from bisectperf.search.arrays import Flags, Floats, Ints
+from bisectperf.search.noise.boots import first_run_offset
 from bisectperf.search.noise.outliers import medians, run_weights, successive_gaps
 from bisectperf.search.noise.scale import Scale, rescale
 
@@ -40,6 +41,7 @@ class Observations:
     within_squares: float  # of runs about the mean of their visit
     freedom: float  # runs that count, less one for each period
     rounding: float  # noise that the values cannot show
+    warm_up: float  # how much the first run of a boot differs from the later ones; it is taken off
     timeouts: int
     outliers: int  # runs that have all but lost their weight
 
@@ -74,16 +76,21 @@ def observe(
     else:
         scale, values = Scale(1.0), (raw > threshold).astype(np.float64)
 
+    opens = [True] + [not b.boot or b.boot != a.boot or b.subject != a.subject for a, b in pairwise(samples)]
+    first = np.flatnonzero(opens)
+    visit = np.cumsum(opens) - 1
+    booted = np.array([bool(samples[place].boot) for place in first.tolist()])
+    warm_up = first_run_offset(values, visit) if threshold is None else 0.0
+    values[first[booted]] -= warm_up
     group = np.unique(period * len(subjects) + kernels[subject], return_inverse=True)[1]
     middles = medians(values, kernels[subject])[kernels]
     values = np.clip(values, middles[subject] - FARTHEST, middles[subject] + FARTHEST)
     harmless = abs(middles[NEW] - middles[OLD]) / 10
-    weights = run_weights(values, group, harmless) if drop_outliers else np.ones(len(values))
+    weights = run_weights(values, group, visit, harmless) if drop_outliers else np.ones(len(values))
+    if _one_end_has_the_outliers(weights < 0.1, subject):
+        weights = np.ones(len(values))
     kept = weights > 0.01
 
-    opens = [True] + [not b.boot or b.boot != a.boot or b.subject != a.subject for a, b in pairwise(samples)]
-    first = np.flatnonzero(opens)
-    visit = np.cumsum(opens) - 1
     weight = np.bincount(visit, weights).astype(np.float64)
     value = np.bincount(visit, weights * values) / weight
 
@@ -104,8 +111,17 @@ def observe(
         freedom=float(kept.sum() - period[-1] - 1),
         rounding=_rounding(values[kept], group[kept]) if threshold is None else VERDICT_NOISE,
         outliers=int(np.sum(weights < 0.1)),
+        warm_up=warm_up,
         timeouts=int(np.isinf(raw).sum()),
     )
+
+
+def _one_end_has_the_outliers(far: Flags, subject: Ints) -> bool:
+    """Then they are the change itself: an event that is rare, or a stall."""
+    (fewer, their_runs), (more, runs) = sorted(
+        (far[subject == end].sum(), np.sum(subject == end)) for end in (OLD, NEW)
+    )
+    return bool(more >= 5 and more / runs > 5 * (fewer + 0.5) / their_runs)
 
 
 def _number(

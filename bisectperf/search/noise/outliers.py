@@ -9,6 +9,7 @@ from bisectperf.search.arrays import Floats, Ints
 FAR = 3.0  # standard deviations
 WINDOW = 7  # runs over which the host's level is followed
 LEAST_WEIGHT = 1e-8
+MODE_SHARE = 0.75  # of the far runs; scattered ones, as in the scenario `spikes`, rarely agree so well
 MOST_REJECTED = 0.3  # beyond this share they are not outliers but the noise itself
 
 
@@ -26,7 +27,7 @@ def successive_gaps(values: Floats, groups: Ints) -> Floats:
     return np.asarray(np.abs(np.diff(values[order]))[np.diff(groups[order]) == 0])
 
 
-def run_weights(values: Floats, groups: Ints, harmless: float) -> Floats:
+def run_weights(values: Floats, groups: Ints, visits: Ints, harmless: float) -> Floats:
     """A weight up to 1 for each run. Deviations of up to `harmless` always keep their full weight.
 
     Of two runs that disagree, both lose their weight; the search then finds it worth while to run a third.
@@ -42,7 +43,7 @@ def run_weights(values: Floats, groups: Ints, harmless: float) -> Floats:
     distances = np.abs(residuals)
     spread = max(_middle(gaps) / 0.954, _middle(distances) / 0.674)
     limit = max(FAR * spread * (1 + 3 / len(gaps)), harmless)  # a spread from few gaps is often too small
-    if _host_jumps(plain, 1.5 * limit):
+    if _host_jumps(plain, 1.5 * limit) or _has_second_mode(values, groups, visits, limit, spread):
         return np.ones(len(values))
     weights: Floats = np.maximum((limit / np.maximum(distances, limit)) ** 6, LEAST_WEIGHT)
     return weights if np.mean(weights < 0.5) <= MOST_REJECTED else np.ones(len(values))
@@ -52,6 +53,18 @@ def _lone_values(values: Floats, residuals: Floats, harmless: float) -> Floats:
     """Without noise, an outlier is a value that occurs once and is unlike the rest of its group."""
     _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     return np.where((counts[which] == 1) & (np.abs(residuals) > harmless), LEAST_WEIGHT, 1.0)
+
+
+def _has_second_mode(values: Floats, groups: Ints, visits: Ints, limit: float, spread: float) -> bool:
+    """Whether the far runs are all equally far. A commit can change how often such a mode comes."""
+    counts = np.bincount(groups)
+    typical = values[np.lexsort((values, groups))][np.cumsum(counts) - (counts + 1) // 2]
+    distances = np.abs(values - typical[groups])
+    far = distances > 1.5 * limit
+    if len(np.unique(visits[far])) < 2:
+        return False
+    alike = np.abs(distances[far] - distances[far, None]) < FAR * spread
+    return bool(alike.mean(axis=1).max() >= MODE_SHARE)
 
 
 def _host_jumps(residuals: Floats, limit: float) -> bool:

@@ -1,164 +1,66 @@
-"""The planner of `run`: it checks the marks, the ends and the merge bases, and then searches the commits."""
+"""The planner of `run`. It searches the commits as they are built, or else averaged over code layouts."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import statistics
 from dataclasses import replace
 
-import numpy as np
-
-from bisectperf.model import Mark, Outcome, Side, Subject, Summary
-from bisectperf.planning import Evidence, Goal, History, Plan, Request
+from bisectperf.model import Subject, Summary
+from bisectperf.planning import Evidence, Goal, History, Plan
 from bisectperf.search.belief.ancestry import Graph
-from bisectperf.search.belief.commit_groups import group_commits
-from bisectperf.search.belief.commit_probability import Belief, compute_belief
-from bisectperf.search.belief.priors import BLAMABLE, Priors, make_priors, overruled, still_inert
-from bisectperf.search.decisions.budget import afford
-from bisectperf.search.decisions.decide import decide
-from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends, place
-from bisectperf.search.decisions.first_probes import first_probe
-from bisectperf.search.decisions.neighbours_of_ends import compare_neighbours
-from bisectperf.search.decisions.notes import DROP_PATHS, WITHDRAW_MARK
-from bisectperf.search.decisions.parallel import WorkerPlan, next_worker_plan, share
-from bisectperf.search.decisions.summary import MOST_CANDIDATES, candidates, forecast, summarise
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.planners.range_search import LayoutMatters, RangeSearch
+from bisectperf.search.planners.views import OverLayouts
 
 
 class Search:
     """Finds the commits that changed the metric. What it keeps between calls only saves time."""
 
     def __init__(self, history: History, goal: Goal) -> None:
-        self._graph = Graph(history)
-        self._goal = goal
-        self._given: tuple[tuple[Mark, ...], frozenset[str]] = ((), frozenset())  # what the priors rests on
-        self._priors = make_priors(self._graph, ())
-        self._belief: Belief | None = None
+        graph = Graph(history)
+        self._history, self._goal = history, goal
+        self._as_built = RangeSearch(graph, goal)
+        self._averaged = RangeSearch(graph, replace(goal, check_layout=False), over_layouts=True)
+        self._view = OverLayouts(graph)
 
     def plan(self, evidence: Evidence) -> Plan:
-        priors = self._priors_for(evidence)
-        analysis = self._analyse(evidence, priors)
-        obstacle = self._obstacle(priors)
-        if obstacle:
-            return Plan(Summary(outcome="inconclusive", phase="done", notes=(obstacle,)))
+        if not (self._goal.check_layout and self._view.is_in_use(evidence)):
+            with contextlib.suppress(LayoutMatters):
+                return self._as_built.plan(evidence)
+        return self._plan_over_layouts(evidence)
 
-        ends = compare_ends(
-            analysis, searching=any(sample.purpose == "search" for sample in analysis.samples)
-        )
-        summary = describe_ends(analysis, ends.state == "differ")
-        if ends.state == "open":
-            return self._before_search(analysis, summary, ends.requests)
-        if ends.state == "equal":
-            look = compare_neighbours(self._graph, analysis, priors.inert)
-            if look.state == "open":
-                return self._before_search(analysis, summary, look.requests)
-            notes = summary.notes + ends.notes + look.notes
-            outcome: Outcome = "no-difference" if look.state == "equal" else "inconclusive"
-            return Plan(replace(summary, outcome=outcome, phase="done", notes=notes))
-        return self._check_bases(analysis, summary) or self._search(analysis, summary)
+    def _plan_over_layouts(self, real: Evidence) -> Plan:
+        goal, evidence = self._goal, self._view.evidence(real)
+        started = {request.subject for request in real.pending} - real.built.keys()
+        builds_left = goal.max_builds - real.spent_builds - len(started)
+        if builds_left <= 0 or len(real.samples) >= goal.max_runs:
+            evidence = replace(
+                evidence, built={}, spent_builds=goal.max_builds
+            )  # so that it can afford nothing
+        plan = self._averaged.plan(evidence)
+        requests = self._view.real(plan.requests, real)[: max(builds_left, 0)]
+        useless = [
+            one for one, seen in zip(real.pending, evidence.pending, strict=True) if seen in plan.useless
+        ]
+        summary = replace(plan.summary, notes=(self._on_layout(real, plan.summary), *plan.summary.notes))
+        return Plan(summary, requests, useless=useless)
 
-    def _priors_for(self, evidence: Evidence) -> Priors:
-        given = (tuple(evidence.marks), still_inert(self._graph, evidence))
-        if given != self._given:
-            self._given, self._priors = given, make_priors(self._graph, *given)
-        return self._priors
-
-    def _analyse(self, evidence: Evidence, priors: Priors) -> Analysis:
-        graph = self._graph
-        samples = evidence.samples
-        foreign = {subject for subject in {sample.subject for sample in samples} if not graph.knows(subject)}
-        if foreign:
-            samples = [sample for sample in samples if sample.subject not in foreign]
-        wrong = overruled(graph, priors, samples)
-        if wrong:
-            probing = ("scout", "search")
-            samples = [run for run in samples if run.purpose not in probing or run.subject not in wrong]
-        built = {
-            subject: kernel
-            for subject, kernel in evidence.built.items()
-            if graph.knows(subject) and subject not in wrong and subject not in evidence.unusable
-        }
-        ends = (graph.subject(graph.old), graph.subject(graph.new))
-        return Analysis(ends, self._goal, evidence, samples, built)
-
-    def _obstacle(self, priors: Priors) -> str:
-        """Why no commit can be blamed, whatever is measured."""
-        for base in self._graph.bases:
-            if priors.user.get(base) == "new":
-                return self._changed_base(base)
-        if not priors.allowed.any():
-            latest = list(priors.user.items())[-8:]
-            marks = ", ".join(f"{self._graph.short(commit)} as {side}" for commit, side in latest)
+    def _on_layout(self, real: Evidence, summary: Summary) -> str:
+        if summary.outcome != "no-difference":
             return (
-                "The marks contradict each other or the ends, and leave no commit to blame. "
-                f"The latest: {marks}.\n{WITHDRAW_MARK}"
+                "Builds of one commit differ with the layout of their code, so each commit was measured "
+                "under several layouts, and the figures are averages over them."
             )
-        if not (priors.eligibility == BLAMABLE).any():
-            return f"None of the commits that remain touches the given paths.\n{DROP_PATHS}"
-        return ""
-
-    def _check_bases(self, analysis: Analysis, summary: Summary) -> Plan | None:
-        graph = self._graph
-        for base in graph.bases:
-            if base in self._priors.user or base == graph.old or not analysis.usable(graph.subject(base)):
-                continue
-            side, requests = place(analysis, graph.subject(base), "base")
-            if requests:
-                return self._before_search(analysis, replace(summary, phase="base"), requests)
-            if side == "new":
-                notes = (*summary.notes, self._changed_base(base))
-                verdicts: dict[str, Side] = {graph.ids[base]: side}
-                return Plan(
-                    replace(summary, outcome="inconclusive", phase="done", verdicts=verdicts, notes=notes)
-                )
-        return None
-
-    def _changed_base(self, base: int) -> str:
-        name, old = self._graph.short(base), self._graph.short(self._graph.old)
+        old, new = (
+            statistics.median([run.value for run in real.samples if run.subject == Subject(end)] or [0])
+            for end in (self._history.old, self._history.new)
+        )
+        as_built = (
+            f"As they are built, the ends differ by {new / old - 1:+.1%}, but that is code layout. "
+            if old
+            else ""
+        )
         return (
-            f"The merge base {name} already behaves like the new end, so the difference arose on the old "
-            f"end's own branch.\nBisect that next: run again with `--restart --old {name} --new {old}` "
-            "in place of the ends."
+            f"{as_built}Builds of one commit differ by about {summary.noise or 0:.1%} when the same "
+            "code is placed otherwise, and over many layouts the ends measure the same."
         )
-
-    def _before_search(self, analysis: Analysis, summary: Summary, requests: Sequence[Request]) -> Plan:
-        prior = self._priors.prior * (self._priors.eligibility == BLAMABLE)
-        summary = replace(summary, commits_left=int(np.count_nonzero(self._priors.without_inert(prior))))
-        mine = share(analysis, requests) or first_probe(self._graph, self._priors, analysis)
-        granted, spent = afford(analysis, mine)
-        if granted or analysis.pending:
-            started = {*analysis.evidence.built, *analysis.pending, *(request.subject for request in granted)}
-            ahead = {request.subject for request in requests if analysis.parallel} - started
-            return Plan(forecast(summary, analysis), granted, sorted(ahead))
-        remaining = candidates(self._graph, prior, MOST_CANDIDATES)
-        notes = (*summary.notes, spent)
-        return Plan(replace(summary, outcome="inconclusive", phase="done", candidates=remaining, notes=notes))
-
-    def _search(self, analysis: Analysis, ends: Summary) -> Plan:
-        graph, priors = self._graph, self._priors
-        marked = map(graph.subject, priors.imported)
-        probes: tuple[Subject, ...] = tuple(dict.fromkeys((*marked, *analysis.seen.subjects)))
-        commit_groups = group_commits(
-            graph, priors, probes, self._belief.commit_groups if self._belief else None
-        )
-        self._belief = belief = compute_belief(graph, analysis, commit_groups, self._belief)
-        decision = decide(belief)
-        if (decision.refuted or decision.stalled) and not decision.requests and analysis.seen.outliers:
-            # On a host that jumps between levels, setting runs aside can itself make up a step.
-            doubting = compute_belief(graph, analysis.with_outliers(), commit_groups, None)
-            again = decide(doubting)
-            if again.requests or len(again.culprits) > len(decision.culprits):
-                belief, decision = doubting, again
-        shift = (
-            next_worker_plan(belief, decision)
-            if analysis.parallel and decision.requests
-            else WorkerPlan(decision.requests)
-        )
-        granted, spent = afford(analysis, shift.requests) if shift.requests else ([], "")
-        # Anything short of a full answer waits for the pending work, which may yet bring one.
-        answered = bool(decision.culprits) and not (decision.requests or decision.stalled or decision.hidden)
-        if granted or (analysis.pending and not answered):
-            remains = granted or len(shift.useless) < len(analysis.evidence.pending)
-            summary = summarise(ends, belief, decision, over=False)
-            return Plan(summary, granted, shift.ahead, shift.useless if remains else ())
-        summary = summarise(ends, belief, decision, over=True)
-        return Plan(replace(summary, notes=(*summary.notes, spent)) if spent else summary)
