@@ -26,7 +26,7 @@ from bisectperf.journal import State
 from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
-from bisectperf.system import files, process
+from bisectperf.system import files, known_folders, process
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.measure import Measurement
 from bisectperf.testbed.run_result import RunResult
@@ -83,8 +83,8 @@ class Script:
     def __init__(self, folder: Path, testbed: Testbed, first: Kernel, guest_setup: GuestSetup) -> None:
         self._folder, self._testbed, self._first, self._guest_setup = folder, testbed, first, guest_setup
         self._checkout = folder / "source"
-        (checkout,) = files.cache_folder("work").glob("*/source")
-        subprocess.run(["cp", "-a", checkout, files.cache_folder("ccache"), folder], check=True)
+        (checkout,) = known_folders.cache_folder("work").glob("*/source")
+        subprocess.run(["cp", "-a", checkout, known_folders.cache_folder("ccache"), folder], check=True)
         git(self._checkout, "update-index", "-q", "--refresh")
         command = shlex.split(testbed.builder.describe(first.subject.commit)[-1])[:-1]
         self._make = [word.replace("SOURCE", str(self._checkout)) for word in command]
@@ -101,7 +101,7 @@ class Script:
         return output.split()[0]
 
     def _build(self) -> Kernel:
-        objects, artifacts = self._checkout / ".objects", files.renew(self._folder / "artifacts")
+        objects, artifacts = self._checkout / ".objects", files.make_empty_folder(self._folder / "artifacts")
         env = process.clean_environment()  # ccache tells locales apart
         env |= {"CCACHE_DIR": str(self._folder / "ccache"), "CCACHE_CONFIGPATH": "/dev/null"}
         for target in ("olddefconfig", "bzImage"):
@@ -148,7 +148,7 @@ def main() -> None:
     culprit = make_history(tree, options.commits, options.seed)
     (folder / "job.fio").write_text(JOB)
     (folder / "bisectperf.yaml").write_text(CONFIG)
-    repository, own = Repository(tree), files.renew(folder / "script")
+    repository, own = Repository(tree), files.make_empty_folder(folder / "script")
     old, new = repository.resolve("source"), repository.resolve("new")
     settings = config.load(folder / "bisectperf.yaml")
     testbed = Testbed(settings, repository, State(own), Progress(), ends=[old, new])

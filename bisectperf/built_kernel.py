@@ -29,7 +29,7 @@ class Kernel:
         return self.folder / ("Image" if (self.folder / "Image").exists() else "bzImage")
 
     @property
-    def reads(self) -> Path:
+    def dependencies_file(self) -> Path:
         """The list of the source files that went into it. Only the kernel of an end has one."""
         return self.folder.with_name("reads")
 

@@ -41,6 +41,7 @@ class Metric:
 class Reading:
     metrics: dict[str, float]
     series: Mapping[str, Series] = field(default_factory=dict)
+    printed_unit: float = 1.0  # of the deciding metric: 1000 if it was printed in thousands
 
 
 class Benchmark(Protocol):
@@ -60,7 +61,7 @@ class Benchmark(Protocol):
     def check(self) -> None:
         """Raises UsageError for a mistake that would otherwise show only in the first run."""
 
-    def inputs(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
         """Its part of the fingerprint: what affects the result besides the settings, by a readable name."""
 
     def describe(self) -> str:

@@ -74,8 +74,8 @@ class PgbenchBenchmark:
         if self.expected_s and re.search(r" (?:-[CdnNqrSv]*t ?|--transactions[= ])\d", self.title):
             raise UsageError("benchmark.args has both -t and -T, which pgbench refuses", "Keep one of them.")
 
-    def inputs(self) -> dict[str, str]:
-        return uploads.inputs(self._settings.files)
+    def fingerprint(self) -> dict[str, str]:
+        return uploads.fingerprint(self._settings.files)
 
     def describe(self) -> str:
         return shlex.join(self._argv)

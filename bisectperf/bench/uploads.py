@@ -9,17 +9,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bisectperf.errors import UsageError
-from bisectperf.system import archive, files
+from bisectperf.system import archive, hashing
 from bisectperf.system.machine import Machine
 
 _LIMIT_BYTES = 256 << 20  # they lie in a guest's memory
 
 
-def inputs(paths: Sequence[Path]) -> dict[str, str]:
+def fingerprint(paths: Sequence[Path]) -> dict[str, str]:
     """Their part of the fingerprint."""
     return {
-        f"file {top.name}": files.digest(
-            *(f"{name} {_mode(path.stat().st_mode)} {files.digest_file(path)}" for name, path in _walk([top]))
+        f"file {top.name}": hashing.digest(
+            *(
+                f"{name} {_mode(path.stat().st_mode)} {hashing.digest_file(path)}"
+                for name, path in _walk([top])
+            )
         )
         for top in paths
     }

@@ -36,7 +36,7 @@ class Builder(Protocol):
         With `trace`, the kernels of the ends come with the list of the files that went into them.
         """
 
-    def inputs(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
         """Its part of the fingerprint: what affects the result besides the commit and the settings."""
 
     def facts(self) -> dict[str, str]:
@@ -45,7 +45,7 @@ class Builder(Protocol):
     def toolchain(self) -> dict[str, str]:
         """The part of the fingerprint that depends on this machine."""
 
-    def borrowed(self, commit: str) -> list[str]:
+    def picked_commits(self, commit: str) -> list[str]:
         """Other commits whose changes a build of this one may take."""
 
     def describe(self, commit: str) -> list[str]:

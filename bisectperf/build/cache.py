@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.model import Subject
-from bisectperf.system import files, lock
+from bisectperf.system import disk_space, files, hashing, lock
 
 _RECORD = "kernel.json"
 _SETUP_HASH = "recipe"  # its key in that file
@@ -31,12 +31,12 @@ class BuildCache:
         entry = self._folder / key
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(lock.share(entry))
+                stack.enter_context(lock.shared(entry))
             except FileNotFoundError:
                 return None
             with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
                 stored = json.loads((entry / _RECORD).read_text())
-                if stored["contents"] == files.digest_folder(entry / "artifacts"):
+                if stored["contents"] == hashing.digest_folder(entry / "artifacts"):
                     log.write_bytes((entry / "build.log").read_bytes())
                     (entry / _RECORD).touch()
                     if key not in self._held:
@@ -65,16 +65,16 @@ class BuildCache:
             "build_id": kernel.build_id,
             "warnings": kernel.warnings,
             "repairs": kernel.repairs,
-            "contents": files.digest_folder(kernel.folder),
+            "contents": hashing.digest_folder(kernel.folder),
             _SETUP_HASH: setup_hash,
             "tree": tree,
         }
         (draft / _RECORD).write_text(json.dumps(stored))
         shutil.copyfile(log, draft / "build.log")
         self._folder.mkdir(parents=True, exist_ok=True)
-        if entry.exists() and kernel.reads.exists():
-            kernel.reads.replace(entry / kernel.reads.name)
-        files.publish(draft, entry)
+        if entry.exists() and kernel.dependencies_file.exists():
+            kernel.dependencies_file.replace(entry / kernel.dependencies_file.name)
+        files.move_into_place(draft, entry)
         # If the entry was there already, that one stands: others may have samples of it.
         return replace(self.find(key, kernel.subject, log) or kernel, cached=False)
 
@@ -93,7 +93,7 @@ class BuildCache:
         for entry in self._folder.glob("*"):
             with contextlib.suppress(OSError):
                 used = (entry / _RECORD).stat().st_mtime if (entry / _RECORD).exists() else 0
-                entries.append((used, entry, files.size_of(entry)))
+                entries.append((used, entry, disk_space.size_of(entry)))
         surplus, total = [], 0
         for _, entry, size in sorted(entries, reverse=True):
             total += size
@@ -111,7 +111,7 @@ class BuildCache:
 
 
 def remove_unused(entry: Path) -> bool:
-    with contextlib.suppress(lock.Busy, FileNotFoundError), lock.seize(entry):
+    with contextlib.suppress(lock.Busy, FileNotFoundError), lock.exclusive(entry):
         _discard(entry)
     return not entry.exists()
 

@@ -87,7 +87,7 @@ class Checkout:
     def set_up(self) -> None:
         """A cleaner of caches, or the build itself, may have removed any part of it since the last call."""
         if not self._is_intact():
-            files.renew(self.folder)
+            files.make_empty_folder(self.folder)
         elif self._ready:
             return
         self._initialise()
@@ -98,7 +98,7 @@ class Checkout:
             lock.unlink()
         init = ("init", "--quiet", "--template=", f"--object-format={self._repository.object_format}")
         if not self.git.run(*init).ok:
-            files.renew(self.folder)
+            files.make_empty_folder(self.folder)
             self.git.output(*init)
         self.git.output("config", "gc.auto", "0")
         (git_dir / "objects/info/alternates").write_bytes(bytes(self._repository.git_path("objects")) + b"\n")

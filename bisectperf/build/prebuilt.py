@@ -9,7 +9,7 @@ from pathlib import Path
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
-from bisectperf.system import files, host, process
+from bisectperf.system import files, hashing, host, process
 
 # From the x86 boot protocol.
 _MAGIC_AT, _VERSION_POINTER_AT, _POINTER_BASE = 0x202, 0x20E, 0x200
@@ -34,23 +34,23 @@ def read_header(image: Path) -> tuple[str, str]:
     return release, version[version.index("#") :].strip()
 
 
-def adopt(subject: Subject, parent: Path) -> Kernel:
+def copy_image(subject: Subject, parent: Path) -> Kernel:
     """Copy the image and its modules into a folder like that of a build. The originals are only read."""
     image = Path(subject.image)
     release, banner = read_header(image)
-    identity = files.digest_file(image)
+    identity = hashing.digest_file(image)
     folder = parent / identity[:32]
     modules = _find_modules(image, release)
     warnings = () if modules else (f"No modules were found for {release}, so it needs its drivers built in",)
     if not folder.exists():
-        draft = Kernel(subject, files.renew(parent / "draft"), identity)
+        draft = Kernel(subject, files.make_empty_folder(parent / "draft"), identity)
         shutil.copyfile(image, draft.image)
         for config in (image.with_name(f"config-{release}"), image.with_name("config")):
             if config.is_file():
                 shutil.copyfile(config, draft.config)
         if modules:
             _copy_modules(modules, release, draft)
-        files.publish(draft.folder, folder)
+        files.move_into_place(draft.folder, folder)
     return Kernel(
         subject, folder, hash=identity, release=release, warnings=warnings, cached=True, banner=banner
     )

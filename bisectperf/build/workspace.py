@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bisectperf.build.checkout import Checkout
 from bisectperf.errors import CommitError, Interrupted, TransientError
-from bisectperf.system import files, lock
+from bisectperf.system import disk_space, files, lock
 from bisectperf.system.git.repository import Repository
 
 
@@ -36,7 +36,7 @@ class Workspace:
 
     def require_space(self, need_bytes: int, purpose: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        files.require_space(self.folder, need_bytes, purpose)
+        disk_space.require_space(self.folder, need_bytes, purpose)
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:

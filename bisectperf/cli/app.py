@@ -33,7 +33,7 @@ from bisectperf.cli.exit_codes import STEP_ABORT
 from bisectperf.cli.output import say
 from bisectperf.errors import BisectperfError, Interrupted
 from bisectperf.journal.store import StateDeleted
-from bisectperf.system import error_lines, files, signals
+from bisectperf.system import disk_space, error_lines, known_folders, signals
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -126,9 +126,9 @@ def _full_disks(context: CommandContext) -> str:
     """Name the disks that are nearly full, since the error of a failed write does not."""
     folders = [context.state.folder, Path(os.environ.get("TMPDIR", "/tmp")), Path().absolute()]
     with contextlib.suppress(OSError):
-        folders.append(files.cache_folder(""))
+        folders.append(known_folders.cache_folder(""))
     return "".join(
-        f"; the disk of {folder} has {left}" for folder, left in files.nearly_full(folders).items()
+        f"; the disk of {folder} has {left}" for folder, left in disk_space.nearly_full(folders).items()
     )
 
 

@@ -14,7 +14,7 @@ from bisectperf.config import Settings
 from bisectperf.errors import BisectperfError, MissingPrograms
 from bisectperf.journal import State
 from bisectperf.progress import Progress
-from bisectperf.system import files, host
+from bisectperf.system import host, known_folders
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.diagnosis import Finding, install_commands
 from bisectperf.system.git.repository import Repository
@@ -40,7 +40,7 @@ def _examine_testbed(settings: Settings) -> Iterator[Finding]:
         def benchmark() -> str:
             executors.check(settings)
             testbeds.append(Testbed(settings, repository, State(Path(folder)), Progress()))
-            testbeds[0].benchmark.inputs()
+            testbeds[0].benchmark.fingerprint()
             return f"benchmark: {testbeds[0].benchmark.title}"
 
         if not (yield from _attempt(benchmark)):
@@ -61,12 +61,12 @@ def _examine_testbed(settings: Settings) -> Iterator[Finding]:
 def _build(testbed: Testbed, repository: Repository) -> str:
     facts, head = testbed.builder.facts(), repository.find("HEAD")
     testbed.builder.cover([head] if head else [])
-    testbed.builder.inputs()
+    testbed.builder.fingerprint()
     return f"build: {'; '.join(facts.values())}"
 
 
 def _versions(testbed: Testbed) -> list[str]:
-    return [value for value in testbed.guest.inputs().values() if not value.isalnum()]  # not the hashes
+    return [value for value in testbed.guest.fingerprint().values() if not value.isalnum()]  # not the hashes
 
 
 def _attempt(check: Callable[[], str]) -> Generator[Finding, None, bool]:
@@ -84,7 +84,7 @@ def _attempt(check: Callable[[], str]) -> Generator[Finding, None, bool]:
 
 
 def _disk(settings: Settings) -> Iterator[Finding]:
-    build, folder = settings.build, files.cache_folder("work")
+    build, folder = settings.build, known_folders.cache_folder("work")
     free = shutil.disk_usage(folder).free
     text = f"disk: {free / 2**30:.0f} GiB free for {folder.parent}"
     if free >= build.ample_free_bytes:

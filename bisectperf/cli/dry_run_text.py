@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from bisectperf.report import formatting
+from bisectperf.report import labels, number_format, sanitize
 from bisectperf.report.formats import text
 from bisectperf.session.dry_run import DryRun
 
@@ -12,26 +12,28 @@ from bisectperf.session.dry_run import DryRun
 def describe(dry_run: DryRun) -> str:
     start = dry_run.start
     lines = [
-        text.shorten(f"{side} end  {commit.id[:12]}  {name}: {formatting.one_line(commit.subject)}")
+        text.shorten(f"{side} end  {commit.id[:12]}  {name}: {sanitize.one_line(commit.subject)}")
         for side, name, commit in zip(
             ("Old", "New"), (start.old_name, start.new_name), dry_run.ends, strict=True
         )
     ]
     for commit in dry_run.also_old:
         name = start.also_old[commit.id]
-        lines.append(
-            text.shorten(f"Also old {commit.id[:12]}  {name}: {formatting.one_line(commit.subject)}")
-        )
+        lines.append(text.shorten(f"Also old {commit.id[:12]}  {name}: {sanitize.one_line(commit.subject)}"))
     if dry_run.bases:
-        bases = formatting.listing([base[:12] for base in dry_run.bases])
+        bases = labels.listing([base[:12] for base in dry_run.bases])
         lines.append(f"The ends' histories diverge at {bases}, which will be measured too.")
     else:
         lines.append("The old end is an ancestor of the new end.")
-    commits, merges = formatting.count(start.commits, "commit"), formatting.count(dry_run.merges, "merge")
+    commits, merges = (
+        number_format.count(start.commits, "commit"),
+        number_format.count(dry_run.merges, "merge"),
+    )
     lines += [
         f"{commits} could be the culprit; the range has {merges}.",
-        f"Expect about {formatting.count(dry_run.steps, 'step')}, besides the ends, confirmation and revert.",
-        f"{start.metric} decides, and {formatting.direction_of(start)}.",
+        f"Expect about {number_format.count(dry_run.steps, 'step')}, "
+        "besides the ends, confirmation and revert.",
+        f"{start.metric} decides, and {labels.direction(start)}.",
     ]
     if start.assumed:
         lines.append("State the direction with --better higher or --better lower.")
@@ -41,7 +43,7 @@ def describe(dry_run: DryRun) -> str:
         ("Benchmark", dry_run.benchmark),
     ):
         lines += ["", f"{heading}:", *(f"  {line}" for command in commands for line in fold(command))]
-    return formatting.harmless("\n".join(lines))
+    return sanitize.printable("\n".join(lines))
 
 
 def fold(command: str) -> list[str]:

@@ -15,7 +15,7 @@ from bisectperf import config
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config.schema import json_schema
 from bisectperf.errors import UsageError
-from bisectperf.system import files
+from bisectperf.system import known_folders
 
 SCHEMA_FILE = "bisectperf.schema.json"
 _MODELINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
@@ -24,7 +24,9 @@ _PATHS = ("tree", "benchmark.job")  # flags give these as absolute paths
 
 
 def examples() -> list[str]:
-    return sorted(path.stem for path in files.shipped("configs").glob("*.yaml") if path.stem != "demo")
+    return sorted(
+        path.stem for path in known_folders.shipped("configs").glob("*.yaml") if path.stem != "demo"
+    )
 
 
 def write(target: Path, example: str, overrides: Mapping[str, Any]) -> list[Path]:
@@ -33,7 +35,7 @@ def write(target: Path, example: str, overrides: Mapping[str, Any]) -> list[Path
         raise UsageError(f"{target} exists, and is left as it is", "Name another file with --output.")
     if example and example not in examples():
         raise UsageError(f"there is no example {example!r}", f"There are: {', '.join(examples())}.")
-    source = files.shipped("configs") / f"{example}.yaml" if example else None
+    source = known_folders.shipped("configs") / f"{example}.yaml" if example else None
     settings = config.load(source, overrides, target.parent)
     keys = {
         key: _relative_if_inside(value, target.parent) if key in _PATHS else value
@@ -58,7 +60,7 @@ def _relative_if_inside(path: str, folder: Path) -> str:
 
 
 def _from_example(name: str, keys: Mapping[str, Any], target: Path) -> dict[Path, str]:
-    folder = files.shipped("configs")
+    folder = known_folders.shipped("configs")
     if others := set(keys) - {"tree"}:
         raise UsageError(f"an example takes only --tree, not {min(others)}", "Edit the file afterwards.")
     text = (folder / f"{name}.yaml").read_text().replace(f"-c {name}.yaml", f"-c {target.name}")

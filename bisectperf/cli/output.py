@@ -9,7 +9,7 @@ import sys
 import textwrap
 
 from bisectperf.report.formats.text import WIDTH
-from bisectperf.report.formatting import harmless
+from bisectperf.report.sanitize import printable
 
 _COMMAND = re.compile(
     r"`[^`]*`|(?:^|(?<=: ))(?:sudo|echo|git (?:config|bisect start)|bisectperf (?:resume|mark))\b.*"
@@ -18,7 +18,7 @@ _COMMAND = re.compile(
 
 def say(text: str) -> None:
     """Print a message on standard error. A closed terminal or pipe is no reason to stop working."""
-    lines = harmless(text).split("\n")
+    lines = printable(text).split("\n")
     with contextlib.suppress(OSError):
         if sys.stderr.isatty():  # what is indented is quoted from a log
             lines = [line if line.startswith(" ") else wrap(line) for line in lines]

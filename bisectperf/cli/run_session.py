@@ -29,7 +29,7 @@ def run_comparison(context: CommandContext, request: RunRequest) -> int:
     trail = _carry_out(compare, context, request)
     if any(failure.action == "skip" for failure in trail.failures):
         return 1
-    undecided = any(entry.verdict == "undecided" for entry in compare_table.entries(trail))
+    undecided = any(entry.verdict == "undecided" for entry in compare_table.compared_subjects(trail))
     return EXIT_CODES["inconclusive" if undecided and compare_table.until_decided(trail) else "compared"]
 
 

@@ -12,7 +12,7 @@ from bisectperf.config.settings import Settings
 from bisectperf.config_fields.roles import InputFile
 from bisectperf.config_fields.section import Section
 from bisectperf.config_fields.units import resolve_path
-from bisectperf.system import files
+from bisectperf.system import known_folders, text_files
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Entry:
     @property
     def path(self) -> Path:
         if self.value is None:
-            return files.shipped("configs") / self.role.default
+            return known_folders.shipped("configs") / self.role.default
         return resolve_path(self.value, self.folder)
 
     @property
@@ -44,7 +44,7 @@ class Entry:
             seen.add(normal)
             yield path
             if self.role.include:
-                names = self.role.include.findall(files.read_text(path, "job file"))
+                names = self.role.include.findall(text_files.read_text(path, "job file"))
                 pending += [path.parent / name for name in reversed(names) if (path.parent / name).is_file()]
 
 

@@ -17,7 +17,7 @@ from bisectperf.config.settings import Settings
 from bisectperf.config.yaml_reader import Document, Key, parse
 from bisectperf.config_fields.section import Section, section_in
 from bisectperf.errors import UsageError
-from bisectperf.system import files
+from bisectperf.system import text_files
 
 DEFAULT_FILE = "bisectperf.yaml"
 
@@ -29,7 +29,7 @@ def load(
     path: Path | None, overrides: Mapping[str, Any] | None = None, folder: Path | None = None
 ) -> Settings:
     """Overrides are by dotted key and win over the file. Without a file, paths start from `folder`."""
-    document = parse(files.read_text(path, "config"), str(path)) if path else Document("the defaults")
+    document = parse(text_files.read_text(path, "config"), str(path)) if path else Document("the defaults")
     return _validate(document, overrides or {}, path.absolute().parent if path else folder or Path.cwd())
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisectperf.demo import fake_history, import_source
 from bisectperf.errors import UsageError
-from bisectperf.system import files
+from bisectperf.system import known_folders
 
 _FILES = {"demo.yaml": "bisectperf.yaml", "demo.fio": "demo.fio"}
 
@@ -34,7 +34,7 @@ def prepare(folder: Path, tree: Path | None, seed: int, say: Callable[[str], Non
     folder.mkdir(parents=True, exist_ok=True)
     for name, copy in reversed(_FILES.items()):
         if not (folder / copy).exists():
-            shutil.copyfile(files.shipped("configs") / name, folder / copy)
+            shutil.copyfile(known_folders.shipped("configs") / name, folder / copy)
     repository = import_source.import_source(origin, folder / "linux.git", say)
     old, new = "demo-old", f"demo-new-{seed}" if seed else "demo-new"
     history = fake_history.write(repository, import_source.BASE, old, new, seed)

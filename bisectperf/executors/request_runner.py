@@ -15,7 +15,7 @@ from bisectperf.errors import CommitError, TransientError
 from bisectperf.executors.base import Fault, Results, SubjectFailed, TransientSubjectError
 from bisectperf.model import Build, GuestSetup, Subject
 from bisectperf.planning import Request
-from bisectperf.system import clock, host
+from bisectperf.system import awake_clock, host
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.measure import Measurement
 from bisectperf.testbed.testbed import Testbed
@@ -97,7 +97,7 @@ class RequestRunner:
     @contextlib.contextmanager
     def _attributing_errors(self, request: Request, kernel: Kernel | None = None) -> Iterator[None]:
         """Turn the errors of the block into ones that name the subject."""
-        subject, began = request.subject, clock.now()
+        subject, began = request.subject, awake_clock.now()
         try:
             try:
                 yield
@@ -116,6 +116,6 @@ class RequestRunner:
                 log=self._testbeds[subject.variant].state.stored(error.log),
                 kernel=kernel.hash if kernel else "",
                 machine=host.machine_name(),
-                seconds=clock.now() - began,
+                seconds=awake_clock.now() - began,
             )
             raise SubjectFailed(fault) from error

@@ -16,7 +16,7 @@ from bisectperf.requirements import Requirements
 from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.machine import Machine
 
-LEFTOVERS = "leftovers"
+CLEANUP_FOLDER = "leftovers"
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class GuestContext:
     @property
     def cleanup_folder(self) -> Path:
         """It lists what is still to be removed on other machines. Unlike `private`, it outlasts a restart."""
-        return self.private.with_name(LEFTOVERS)
+        return self.private.with_name(CLEANUP_FOLDER)
 
 
 class Guest(Protocol):
@@ -40,13 +40,13 @@ class Guest(Protocol):
     is_virtual: bool  # whether its disks are thrown away after each boot
     on_this_host: bool  # whether a build here would disturb it
 
-    def inputs(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
         """Its part of the fingerprint besides the settings. Raises UsageError if a program is missing."""
 
     def describe(self) -> list[str]:
         """The commands that would start it, for a dry run."""
 
-    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
+    def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         """Decides what only a try can tell. It is called once in a bisection, and logs into the folder."""
 
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> AbstractContextManager[Machine]:

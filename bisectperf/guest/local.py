@@ -33,7 +33,7 @@ class LocalGuest:
     def __init__(self, settings: LocalSettings, context: GuestContext) -> None:
         self._context = context
 
-    def inputs(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
         return {name: host.version_of(name) for name in host.require_programs(self._context.needs.programs)}
 
     def describe(self) -> list[str]:
@@ -42,13 +42,16 @@ class LocalGuest:
     def close(self) -> None:
         pass
 
-    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
+    def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         return GuestSetup({}, {"guest": "none: the benchmark ran on the host"})
 
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
         area = self._context.private / "local"
-        scratch, own_files = files.renew(area / "scratch"), files.renew(area / "files")
+        scratch, own_files = (
+            files.make_empty_folder(area / "scratch"),
+            files.make_empty_folder(area / "files"),
+        )
         env = variables(str(kernel.folder), str(scratch), {})
         try:
             yield Machine(

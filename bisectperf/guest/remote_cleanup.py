@@ -30,10 +30,10 @@ class PendingCleanup:
     folder: str = "."  # where that command starts
     boot_timeout_s: float = CONNECT_TIMEOUT_S
 
-    def note(self, cleanup_folder: Path) -> None:
+    def save(self, cleanup_folder: Path) -> None:
         cleanup_folder.mkdir(exist_ok=True)
         (draft := cleanup_folder / f"{self.name}.draft").write_bytes(msgspec.json.encode(self))
-        files.publish(draft, cleanup_folder / f"{self.name}.json")
+        files.move_into_place(draft, cleanup_folder / f"{self.name}.json")
 
     def is_saved(self, cleanup_folder: Path) -> bool:
         return (cleanup_folder / f"{self.name}.json").exists()
@@ -53,7 +53,7 @@ class PendingCleanup:
             raise HostError(f"guest.power_cycle failed: {error_lines.explain(result)}")
 
 
-def clear(cleanup_folder: Path) -> list[str]:
+def run_pending(cleanup_folder: Path) -> list[str]:
     """Runs the cleanups that are left, and returns their names."""
     names = []
     for path in sorted(cleanup_folder.glob("*.json")):

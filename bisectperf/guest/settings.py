@@ -24,8 +24,6 @@ class GuestSettings(BackEndSection):
     boot_timeout: Annotated[Seconds, Role.CHANGES_NO_RESULT] = 180
     host: Annotated[str, Role.NOT_A_KEY] = ""  # the machine that it runs on, if that is not this one
     pin: Annotated[tuple[int, ...], Role.NOT_A_KEY] = ()  # the CPUs that it is confined to
-    packages: Annotated[tuple[str, ...], Role.NOT_A_KEY] = ()
-    image: Annotated[FilePath | None, Role.NOT_A_KEY] = None
 
     boots: ClassVar[bool] = True  # if not, the benchmark runs on this host, under the host's own kernel
     only_arch: ClassVar[str] = ""  # the one architecture that it can run, if there is such a limit

@@ -14,7 +14,7 @@ from bisectperf.errors import UsageError
 from bisectperf.journal.store import Journal
 from bisectperf.journal.trail import Trail
 from bisectperf.model import Subject
-from bisectperf.system import files, lock, process
+from bisectperf.system import disk_space, files, known_folders, lock, process
 
 DEFAULT_FOLDER = ".bisectperf"
 _IGNORE_ALL = "*\n"
@@ -50,7 +50,7 @@ class State:
         """Make a folder for the files of one build or one boot."""
         parent = self.folder / kind
         parent.mkdir(exist_ok=True)
-        files.require_space(parent, 1 << 20, "the bisection's state")
+        disk_space.require_space(parent, 1 << 20, "the bisection's state")
         name = (subject.commit[:12] or "image") + ("-reverted" if subject.reverts else "")
         name += f"-layout{subject.layout}" if subject.layout else ""
         name += f"-{self.tag}" if self.tag else ""
@@ -92,8 +92,10 @@ class State:
                     f"process {busy.holder.pid} is already running the bisection in {self.folder}",
                     f"`bisectperf status{self.flag}` shows it. For another bisection, use --state.",
                 ) from busy
-            stack.enter_context(lock.share(files.cache_folder("")))  # keeps `clean` away from the cache
-            stack.enter_context(process.ending_leftovers())
+            stack.enter_context(
+                lock.shared(known_folders.cache_folder(""))
+            )  # keeps `clean` away from the cache
+            stack.enter_context(process.killing_owned_processes())
             yield
 
     def _make(self) -> None:

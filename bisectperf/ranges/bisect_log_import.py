@@ -11,7 +11,7 @@ from bisectperf.config import Settings
 from bisectperf.errors import UsageError
 from bisectperf.model import Mark, Word
 from bisectperf.ranges import bisect_log_parser
-from bisectperf.system import files
+from bisectperf.system import text_files
 from bisectperf.system.git.repository import Repository
 
 LIMIT_COMMITS = 5000  # `git bisect skip A..B` writes a line for each
@@ -46,7 +46,7 @@ class ImportedLog:
 
 
 def import_log(repository: Repository, path: Path) -> ImportedLog:
-    log = bisect_log_parser.parse(files.read_text(path, "bisect log"), str(path))
+    log = bisect_log_parser.parse(text_files.read_text(path, "bisect log"), str(path))
     names = [*dict.fromkeys(verdict.revision for verdict in log.verdicts)]
     if len(names) > LIMIT_COMMITS:
         raise UsageError(

@@ -11,7 +11,7 @@ from bisectperf.journal import Trail
 from bisectperf.model import Build, Subject
 from bisectperf.planning import Evidence
 from bisectperf.progress import Progress
-from bisectperf.system import files
+from bisectperf.system import files, hashing
 from bisectperf.testbed.testbed import Testbed
 
 
@@ -46,7 +46,7 @@ class BuildHints:
         if not all(texts):
             return frozenset()
         # Listing what 30,000 commits change takes git a minute, so a resume finds the answer here.
-        saved = self._state.private / f"inert-{files.digest(*texts, *self._revisions)[:16]}"
+        saved = self._state.private / f"inert-{hashing.digest(*texts, *self._revisions)[:16]}"
         if not saved.exists():
             listings = (
                 self._git.output("ls-tree", "-rz", "--name-only", "--full-tree", end.commit)
@@ -55,7 +55,7 @@ class BuildHints:
             dependencies = Dependencies("\n".join(texts).splitlines(), {*"\0".join(listings).split("\0")})
             saved.parent.mkdir(exist_ok=True)
             (draft := saved.with_name("inert-draft")).write_text("\n".join(self._inert_commits(dependencies)))
-            files.publish(draft, saved)
+            files.move_into_place(draft, saved)
         inert = frozenset(saved.read_text().split())
         if inert:
             total = int(self._git.output("rev-list", "--count", *self._revisions))

@@ -44,7 +44,7 @@ def read_history(
 
 
 def _follow_ups(repository: Repository, old: str, new: str, inside: set[str]) -> dict[str, list[str]]:
-    """For each commit, the later ones that say that they revert it, and then those that say that they fix it."""
+    """For each commit, the later ones whose messages say that they revert it, or else that they fix it."""
     options = ("--reverse", "--extended-regexp", "--regexp-ignore-case", "--format=%x00%B%x00")
     parts = repository.git.output("rev-list", *options, f"--grep={FOLLOW_UP}", new, f"^{old}", "--").split(
         "\0"

@@ -60,13 +60,13 @@ def name(trail: Trail, subject: Subject) -> str:
     if subject.variant and len(names) == 1:
         return one_line(subject.variant)
     kernel = names.get(subject.commit or subject.image, subject.image or subject.commit)
-    words = [
-        kernel[:12] if kernel == subject.commit else kernel,
-        subject.variant,
-        "with the revert" if subject.reverts else "",
-        "under another layout" if subject.layout else "",
-    ]
-    return one_line(" ".join(filter(None, words)))
+    words = [kernel[:12] if kernel == subject.commit else kernel, subject.variant]
+    return one_line(" ".join(filter(None, words))) + changes(subject)
+
+
+def changes(subject: Subject) -> str:
+    """Says what was done to the commit, in words that follow its name."""
+    return " with the revert" * bool(subject.reverts) + " under another layout" * bool(subject.layout)
 
 
 def revision_range(trail: Trail) -> str:

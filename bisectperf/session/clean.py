@@ -6,9 +6,9 @@ from collections import Counter
 from pathlib import Path
 
 from bisectperf.build.cache import BuildCache, remove_unused
-from bisectperf.guest.base import LEFTOVERS
+from bisectperf.guest.base import CLEANUP_FOLDER
 from bisectperf.journal import State
-from bisectperf.system import files, lock
+from bisectperf.system import disk_space, files, known_folders, lock
 
 _SHARED = {"images": "guest images", "ccache": "ccache", "lab": "workers' copies", "shell": "logs of shells"}
 
@@ -20,30 +20,30 @@ def clean(state: State, keep_bytes: int, dry_run: bool) -> tuple[Counter[str], s
 
     def remove(kind: str, path: Path) -> None:
         if path.exists():
-            freed[kind] += files.size_of(path)
+            freed[kind] += disk_space.size_of(path)
             if not dry_run:
                 files.remove(path)
 
-    for entry in BuildCache(files.cache_folder("kernels")).surplus(keep_bytes):
-        size = files.size_of(entry)
+    for entry in BuildCache(known_folders.cache_folder("kernels")).surplus(keep_bytes):
+        size = disk_space.size_of(entry)
         if dry_run or remove_unused(entry):
             freed["kernels"] += size
         else:
             in_use.add("kernels")
-    for folder in [path for path in files.cache_folder("work").iterdir() if path.is_dir()]:
+    for folder in [path for path in known_folders.cache_folder("work").iterdir() if path.is_dir()]:
         try:
             # lock.hold would erase the lock's record of a power cut, which a folder that stays still needs.
             path = folder.with_suffix(".lock")
-            with lock.seize(path) if dry_run and path.exists() else lock.hold(path):
+            with lock.exclusive(path) if dry_run and path.exists() else lock.hold(path):
                 remove("checkouts and objects", folder)
         except lock.Busy:
             in_use.add("checkouts and objects")
     try:
-        with lock.seize(files.cache_folder("")):  # every running bisection shares this lock
+        with lock.exclusive(known_folders.cache_folder("")):  # every running bisection shares this lock
             for name, kind in _SHARED.items():
-                for path in files.cache_folder(name).iterdir():
+                for path in known_folders.cache_folder(name).iterdir():
                     # Notes of what is left on other machines cannot be made again.
-                    if not any(path.glob(f"**/{LEFTOVERS}/*.json")):
+                    if not any(path.glob(f"**/{CLEANUP_FOLDER}/*.json")):
                         remove(kind, path)
     except lock.Busy:
         in_use.add("guest images and ccache")

@@ -18,7 +18,7 @@ from bisectperf.session.listener import Listener
 from bisectperf.session.open import Question, open_session
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.run_request import RunRequest
-from bisectperf.system import files
+from bisectperf.system import hashing
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
@@ -48,7 +48,7 @@ def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
     commits = {name: kernel.commit for name, kernel in kernels.items() if kernel.commit}
     testbeds = _open_testbeds(preparation, [*commits.values()])
     inputs = {
-        f"image {name}": files.digest_file(Path(kernel.image))
+        f"image {name}": hashing.digest_file(Path(kernel.image))
         for name, kernel in kernels.items()
         if kernel.image
     }

@@ -25,8 +25,8 @@ def gather(testbed: Testbed, built: bool = True) -> dict[str, str]:
         _flatten(name, value, fingerprint)
     fingerprint["metric"] = f"{metric.name} ({metric.better} is better)"
     if built:
-        fingerprint |= testbed.builder.inputs()
-    return fingerprint | testbed.guest.inputs() | testbed.benchmark.inputs()
+        fingerprint |= testbed.builder.fingerprint()
+    return fingerprint | testbed.guest.fingerprint() | testbed.benchmark.fingerprint()
 
 
 def conditions(testbed: Testbed) -> str:

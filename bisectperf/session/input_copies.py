@@ -16,7 +16,7 @@ from bisectperf.config import DEFAULT_FILE, Settings, input_files
 from bisectperf.config_fields.units import is_size, size_text
 from bisectperf.model import Inputs
 from bisectperf.report import redaction
-from bisectperf.system import files
+from bisectperf.system import files, text_files
 
 _ELSEWHERE = "elsewhere"
 _COPY_LIMIT_BYTES = 16 << 20
@@ -36,7 +36,7 @@ class Copier:
         self._jobs: list[str] = []
 
     def keep_all(self, variants: Mapping[str, Settings]) -> Inputs:
-        files.renew(self._folder)
+        files.make_empty_folder(self._folder)
         own = {name: self._sections(settings) for name, settings in variants.items()}
         first = next(iter(own.values()))
         config = {key: keys for key, keys in first.items() if all(one[key] == keys for one in own.values())}
@@ -116,7 +116,7 @@ class Copier:
             text = match.string
             return text[match.start() : match.start(1)] + copy + text[match.end(1) : match.end()]
 
-        (self._folder / name).write_text(include.sub(redirected, files.read_text(path, "job file")))
+        (self._folder / name).write_text(include.sub(redirected, text_files.read_text(path, "job file")))
 
     def _keep(self, path: Path) -> str:
         """Copies a file, and returns what the new config is to call it."""

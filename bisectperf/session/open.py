@@ -135,7 +135,7 @@ def _new_invocation(preparation: Preparation, testbed: Testbed) -> Invocation:
         facts={
             "host": host.describe(),
             **(testbed.builder.facts() if testbed.ends else {}),  # ready-built images need no builder
-            **testbed.guest.inputs(),
+            **testbed.guest.fingerprint(),
             "benchmark": testbed.benchmark.title,
         },
     )

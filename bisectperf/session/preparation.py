@@ -12,14 +12,14 @@ from typing import Any
 
 from bisectperf import config, executors
 from bisectperf.guest import remote_cleanup
-from bisectperf.guest.base import LEFTOVERS
+from bisectperf.guest.base import CLEANUP_FOLDER
 from bisectperf.journal import Journal, State, Trail, metric_direction
 from bisectperf.model import Start
 from bisectperf.ranges.commit_ends import End
 from bisectperf.ranges.moved_repository import check_not_moved
 from bisectperf.session.listener import Listener
 from bisectperf.session.run_request import RunRequest
-from bisectperf.system import files
+from bisectperf.system import hashing, known_folders
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
@@ -94,7 +94,7 @@ class Preparation:
             assumed=assumed,
             unit=metric.unit,
             units={one.name: one.unit for testbed in testbeds for one in testbed.benchmark.metrics()},
-            seed=int(files.digest(old.commit, new.commit)[:8], 16),
+            seed=int(hashing.digest(old.commit, new.commit)[:8], 16),
             **fields,
         )
 
@@ -128,7 +128,7 @@ def _earlier_trail(state: State, request: RunRequest) -> Trail | None:
 
 def _clean_up_remote_machines(state: State, earlier: Trail | None, listener: Listener) -> None:
     """Remove what a killed run, or one of its workers on this host, has left on other machines."""
-    workers = files.cache_folder("lab").glob(f"{earlier.start.id}/worker-*") if earlier else ()
+    workers = known_folders.cache_folder("lab").glob(f"{earlier.start.id}/worker-*") if earlier else ()
     for folder in (state.folder, *(one for one in workers if State(one).running_pid() is None)):
-        for name in remote_cleanup.clear(folder / LEFTOVERS):
+        for name in remote_cleanup.run_pending(folder / CLEANUP_FOLDER):
             listener.note(f"Removed {name}, which an earlier run had left.")

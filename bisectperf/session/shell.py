@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Sequence
 
 from bisectperf.guest import remote_cleanup
-from bisectperf.guest.base import LEFTOVERS
+from bisectperf.guest.base import CLEANUP_FOLDER
 from bisectperf.journal.state_folder import hold_spare
 from bisectperf.session.compare import subject_named
 from bisectperf.session.listener import Listener
 from bisectperf.session.preparation import prepare
 from bisectperf.session.run_request import RunRequest
-from bisectperf.system import files
+from bisectperf.system import files, known_folders
 
 _SHELL = "command -v bash > /dev/null && exec bash; exec sh"
 
@@ -24,14 +24,14 @@ def shell(request: RunRequest, command: str, ends: Sequence[str], listener: List
     """
     with contextlib.ExitStack() as stack:
         # It has a state folder of its own, so that it works beside a running bisection.
-        state = hold_spare(stack, files.cache_folder("shell") / "shell")
-        remote_cleanup.clear(state.folder / LEFTOVERS)
+        state = hold_spare(stack, known_folders.cache_folder("shell") / "shell")
+        remote_cleanup.run_pending(state.folder / CLEANUP_FOLDER)
         files.remove(state.private)
         preparation = stack.enter_context(prepare(state, request, listener))
         subject = subject_named(preparation.repository, request.revisions[0])
         ends = (ends or [subject.commit]) if subject.commit else []
         testbed = preparation.open_testbed(preparation.settings, ends, trace=False)
-        testbed.guest.inputs()  # a missing program shows now, and not after the build
+        testbed.guest.fingerprint()  # a missing program shows now, and not after the build
         with testbed.lock_cpus(subject, measuring=False):
             kernel, _ = testbed.build(subject)
             guest_setup = testbed.choose(kernel)

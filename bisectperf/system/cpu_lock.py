@@ -7,13 +7,13 @@ import fcntl
 import os
 from collections.abc import Callable, Iterable, Iterator
 
-from bisectperf.system import files
+from bisectperf.system import known_folders
 
 
 @contextlib.contextmanager
 def take(*, alone: bool, waiting: Callable[[], None], more_cpus: Iterable[int] = ()) -> Iterator[None]:
     """Locks the CPUs of this process. `waiting` is called once if another process holds one of them."""
-    folder, waited = files.cache_folder("turns"), False
+    folder, waited = known_folders.cache_folder("turns"), False
     cpu_mode = fcntl.LOCK_EX if alone else fcntl.LOCK_SH
     with contextlib.ExitStack() as stack:
         for cpu in sorted({*os.sched_getaffinity(0), *more_cpus}):  # one order prevents a deadlock

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TypeVar
 
-from bisectperf.system import clock
+from bisectperf.system import awake_clock
 
 T = TypeVar("T")
 
@@ -13,11 +13,11 @@ T = TypeVar("T")
 class Deadline:
     def __init__(self, timeout_s: float) -> None:
         self.timeout_s = timeout_s
-        self._end = clock.now() + timeout_s
+        self._end = awake_clock.now() + timeout_s
 
     @property
     def remaining_s(self) -> float:
-        return max(0.0, self._end - clock.now())
+        return max(0.0, self._end - awake_clock.now())
 
     @property
     def expired(self) -> bool:

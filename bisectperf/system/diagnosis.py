@@ -13,7 +13,7 @@ from bisectperf.system import package_names
 class Finding:
     level: Literal["ok", "warning", "problem"]
     text: str
-    mend: str = ""
+    fix: str = ""
 
 
 def install_commands(names: Sequence[str]) -> str:

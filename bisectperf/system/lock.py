@@ -42,7 +42,7 @@ def hold(path: Path, patience_s: float = 0.0) -> Iterator[Holder | None]:
             raise Busy(_read(descriptor) or Holder())
         dead, inode = _read(descriptor), os.fstat(descriptor).st_ino
         if dead and dead.owner and dead.owner != process.OWNER and dead.inode in (0, inode):
-            process.end_leftovers(dead.owner)
+            process.kill_owned_processes(dead.owner)
         ourselves = Holder(pid=os.getpid(), owner=process.OWNER, host_boot=_boot_id(), inode=inode)
         record = json.dumps(asdict(ourselves)).encode()
         os.pwrite(descriptor, record.ljust(256), 0)
@@ -56,7 +56,7 @@ def hold(path: Path, patience_s: float = 0.0) -> Iterator[Holder | None]:
 
 
 @contextlib.contextmanager
-def share(path: Path) -> Iterator[None]:
+def shared(path: Path) -> Iterator[None]:
     """Takes a shared lock on a file or a folder, and waits while another process has an exclusive one."""
     with _opened(path) as descriptor:
         fcntl.flock(descriptor, fcntl.LOCK_SH)
@@ -64,7 +64,7 @@ def share(path: Path) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def seize(path: Path) -> Iterator[None]:
+def exclusive(path: Path) -> Iterator[None]:
     """Takes an exclusive lock on a file or a folder, or raises Busy."""
     with _opened(path) as descriptor:
         if not _try_lock(descriptor, fcntl.LOCK_EX):

@@ -11,7 +11,7 @@ from bisectperf.errors import CommitError
 from bisectperf.system import error_lines, process
 from bisectperf.system.capture import Result
 
-CHORE_TIMEOUT_S = 120.0
+STEP_TIMEOUT_S = 120.0
 
 
 class Runner(Protocol):
@@ -56,7 +56,7 @@ class Machine:
         return f"cd {shlex.quote(cwd or self.home)} || exit; {exports}{script}"
 
     def check(
-        self, script: str, what: str, *, stdin: bytes = b"", timeout_s: float = CHORE_TIMEOUT_S
+        self, script: str, what: str, *, stdin: bytes = b"", timeout_s: float = STEP_TIMEOUT_S
     ) -> Result:
         """Runs a step that a measurement depends on, and raises CommitError if it fails."""
         result = self.run(script, timeout_s=timeout_s, stdin=stdin)

@@ -13,7 +13,7 @@ import re
 from email.message import Message
 
 from bisectperf.errors import UsageError
-from bisectperf.system import files
+from bisectperf.system import text_files
 
 NumberedLine = tuple[int, str]
 
@@ -55,7 +55,9 @@ def _parse_mail(text: str) -> Message:
 
 def _text_parts(mail: Message) -> str:
     bodies = [part.get_payload(decode=True) for part in mail.walk() if part.get_content_type() != "text/html"]
-    return "\n".join(files.decode(body) for body in bodies if isinstance(body, bytes) and b"\0" not in body)
+    return "\n".join(
+        text_files.decode(body) for body in bodies if isinstance(body, bytes) and b"\0" not in body
+    )
 
 
 def _looks_quoted_printable(text: str) -> bool:

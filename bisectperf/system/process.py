@@ -70,17 +70,17 @@ def spawn(
     cwd: Path | None = None,
     env: Mapping[str, str] | None = None,
     stdin: bytes | Path = b"",
-    talk: int | None = None,
+    stdio_socket: int | None = None,
     merge_stderr: bool = False,
     pass_fds: Sequence[int] = (),
     grace_s: float = _GRACE_S,
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Starts a program in a process group of its own. The group does not outlive the block.
 
-    `talk` is the descriptor of a socket that serves as both its input and its output.
+    `stdio_socket` is the descriptor of a socket that serves as both its input and its output.
     """
     with contextlib.ExitStack() as stack:
-        source = subprocess.DEVNULL if talk is None else talk
+        source = subprocess.DEVNULL if stdio_socket is None else stdio_socket
         if isinstance(stdin, Path):
             source = stack.enter_context(stdin.open("rb")).fileno()
         elif stdin:
@@ -94,7 +94,7 @@ def spawn(
                 cwd=cwd,
                 env={**(clean_environment() if env is None else env), OWNER_VARIABLE: OWNER},
                 stdin=source,
-                stdout=subprocess.PIPE if talk is None else talk,
+                stdout=subprocess.PIPE if stdio_socket is None else stdio_socket,
                 stderr=subprocess.STDOUT if merge_stderr else subprocess.PIPE,
                 start_new_session=True,
                 pass_fds=pass_fds,
@@ -192,7 +192,7 @@ def _signal_group(group: int, number: int) -> None:
         os.killpg(group, number)
 
 
-def end_leftovers(owner: str, variable: str = OWNER_VARIABLE) -> int:
+def kill_owned_processes(owner: str, variable: str = OWNER_VARIABLE) -> int:
     """Kills every process that has this value of the variable, and returns how many there were."""
     killed: set[int] = set()
 
@@ -209,7 +209,7 @@ def end_leftovers(owner: str, variable: str = OWNER_VARIABLE) -> int:
 
 
 @contextlib.contextmanager
-def ending_leftovers() -> Iterator[None]:
+def killing_owned_processes() -> Iterator[None]:
     """Kills all that this process has started when the last such block ends. Each thread may have one."""
     _OPEN_BLOCKS.append(block := object())
     try:
@@ -217,7 +217,7 @@ def ending_leftovers() -> Iterator[None]:
     finally:
         _OPEN_BLOCKS.remove(block)
         if not _OPEN_BLOCKS:
-            end_leftovers(OWNER)
+            kill_owned_processes(OWNER)
 
 
 def _pids_with(assignment: bytes) -> list[int]:

@@ -57,4 +57,4 @@ class Hooks:
             yield
         finally:
             if self._on_this_host and self._used:
-                process.end_leftovers(self._owner, _OWNER_VARIABLE)
+                process.kill_owned_processes(self._owner, _OWNER_VARIABLE)

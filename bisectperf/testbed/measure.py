@@ -16,7 +16,7 @@ from typing import Any
 from bisectperf import collectors
 from bisectperf.bench import BadOutput, Benchmark, Reading, uploads, variables
 from bisectperf.bench.base import UNNAMED
-from bisectperf.bench.command.benchmark import UNIT_SUFFIX, read_metric_command
+from bisectperf.bench.command.benchmark import read_metric_command
 from bisectperf.built_kernel import Kernel
 from bisectperf.collectors import Collected, CollectorGroup, PathFor
 from bisectperf.config import Settings
@@ -26,9 +26,9 @@ from bisectperf.journal import State
 from bisectperf.model import Boot, GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
-from bisectperf.system import clock, error_lines, host
+from bisectperf.system import awake_clock, error_lines, host
 from bisectperf.system.capture import Result
-from bisectperf.system.machine import CHORE_TIMEOUT_S, Machine
+from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
 from bisectperf.testbed import device_guard
 from bisectperf.testbed.hooks import Hooks
 from bisectperf.testbed.run_result import RunResult
@@ -73,7 +73,7 @@ class Measurer:
         self._directory = variables.before_boot(own.directory, own.env, "benchmark.directory")
         if self._is_real_machine:
             device_guard.check_names(benchmark.writes, own.may_destroy, self._is_this_host)
-        elif benchmark.beyond_default_image and not (settings.guest.packages or settings.guest.image):
+        elif benchmark.beyond_default_image and settings.guest.has_default_image:
             raise UsageError(
                 f"the default root image does not have {benchmark.beyond_default_image}",
                 "Name the Debian packages, such as mariadb-server or postgresql, in `guest.packages`.",
@@ -91,7 +91,7 @@ class Measurer:
         The guest stays up while the generator is suspended, so read it in a `consuming` block.
         """
         request, kernel = measurement.request, measurement.kernel
-        folder, began = self._state.new_folder("boots", request.subject), clock.now()
+        folder, began = self._state.new_folder("boots", request.subject), awake_clock.now()
         with self._prepare(kernel, measurement.guest_setup, folder) as prepared:
             self._warm_up(prepared, measurement, folder)
             if self._has_boots:
@@ -101,7 +101,7 @@ class Measurer:
                     subject=request.subject,
                     kernel=kernel.hash,
                     machine=host.machine_name(),
-                    seconds=clock.now() - began,
+                    seconds=awake_clock.now() - began,
                     folder=self._state.stored(folder),
                     facts={**prepared.versions, **collected.facts},
                     **self._store_collected(collected, folder.joinpath),
@@ -111,18 +111,17 @@ class Measurer:
                 yield self._counted_run(prepared, measurement, folder / f"run-{number}.txt")
 
     def _counted_run(self, prepared: _PreparedGuest, measurement: Measurement, output: Path) -> RunResult:
-        began, metric = clock.now(), self._benchmark.metric.name
+        began, metric = awake_clock.now(), self._benchmark.metric.name
         reading, collected = self._run(prepared, measurement.timeout_s, output)
-        printed_unit = reading.metrics.pop(metric + UNIT_SUFFIX, 1.0)
         return RunResult(
             request=measurement.request,
             kernel=measurement.kernel.hash,
             boot=output.parent.name if self._has_boots else "",
             machine=host.machine_name(),
             value=reading.metrics[metric],
-            printed_unit=printed_unit,
+            printed_unit=reading.printed_unit,
             metrics=reading.metrics,
-            seconds=clock.now() - began,
+            seconds=awake_clock.now() - began,
             time=time.time(),
             output=self._state.stored(output),
             series=self._store_series(reading, output),
@@ -165,7 +164,7 @@ class Measurer:
             return machine
         folder = posixpath.join(machine.scratch, variables.on_machine(self._directory, machine.env))
         # We do not create it: if a mount were missing, another disk would be measured unnoticed.
-        if not machine.run(f"test -d {shlex.quote(folder)}", timeout_s=CHORE_TIMEOUT_S).ok:
+        if not machine.run(f"test -d {shlex.quote(folder)}", timeout_s=STEP_TIMEOUT_S).ok:
             raise CommitError("benchmark", f"benchmark.directory: after `setup` there is no folder {folder}")
         return replace(machine, scratch=folder)
 
@@ -187,7 +186,7 @@ class Measurer:
             yield cleanup
         except BaseException:
             if self._is_real_machine:  # what `setup` did there would outlast the boot
-                tear_down(min(self._settings.setup_timeout, CHORE_TIMEOUT_S))
+                tear_down(min(self._settings.setup_timeout, STEP_TIMEOUT_S))
             raise
         tear_down(self._settings.setup_timeout)
 
@@ -204,13 +203,13 @@ class Measurer:
     def _run(self, prepared: _PreparedGuest, timeout_s: float, output: Path) -> tuple[Reading, Collected]:
         machine, metric = prepared.machine, self._benchmark.metric
         prepared.hooks.run("before_run", self._settings.before_run, self._settings.setup_timeout)
-        suspended_s = clock.suspended_s()
+        suspended_s = awake_clock.suspended_s()
         with self._warning_of_hang(prepared.subject, timeout_s):
             result = machine.run(
                 prepared.collectors.wrap(self._benchmark.command(machine)), timeout_s=timeout_s
             )
         output.write_bytes(result.stdout + result.stderr)
-        if (suspended_s := clock.suspended_s() - suspended_s) > _MAX_SUSPENDED_S:
+        if (suspended_s := awake_clock.suspended_s() - suspended_s) > _MAX_SUSPENDED_S:
             raise TransientError(f"a run does not count, since it was suspended for {suspended_s:.0f} s")
         if result.timed_out:
             raise CommitError("timeout", f"the benchmark did not end within {timeout_s:g} s", output)
@@ -233,7 +232,7 @@ class Measurer:
     @contextlib.contextmanager
     def _warning_of_hang(self, subject: Subject, timeout_s: float) -> Iterator[None]:
         """Warn of a run that takes far longer than it should, well before it times out."""
-        usual_s, began = self._longest_run_s or self._benchmark.expected_s, clock.now()
+        usual_s, began = self._longest_run_s or self._benchmark.expected_s, awake_clock.now()
         warn_after_s = 2 * usual_s + _HANG_WARNING_S if usual_s else 10 * _HANG_WARNING_S
         name = subject.commit[:12] or subject.image
         should = f", where it should take about {usual_s:.0f} s" if usual_s else ""
@@ -247,7 +246,7 @@ class Measurer:
             yield
         finally:
             timer.cancel()
-        if (seconds := clock.now() - began) < timeout_s:
+        if (seconds := awake_clock.now() - began) < timeout_s:
             self._longest_run_s = max(self._longest_run_s, seconds)
 
     def _run_metric_command(self, machine: Machine, output: Path) -> float:

@@ -17,7 +17,7 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config import Settings
 from bisectperf.errors import MissingPrograms, UsageError
 from bisectperf.guest import GuestContext
-from bisectperf.system import package_names, process, script
+from bisectperf.system import package_names, process, script_programs
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.git.repository import Repository
 
@@ -80,7 +80,7 @@ def _has_other_hosts(settings: Settings) -> bool:
 
 def _programs_in(text: str, env: dict[str, str]) -> Iterator[str]:
     """The programs that a script starts with. `env` is filled in, and other variables become ${NAME}."""
-    for word in script.first_programs(text):
+    for word in script_programs.first_programs(text):
         name = variables.expand("".join(shlex.split(word)), variables.layered(env, {}))
         name = re.sub(r"\$(\w+)", r"${\1}", name)
         if name and not re.search(r"[*?\[~]", name) and not ("$" in word and " " in name):

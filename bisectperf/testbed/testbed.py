@@ -15,7 +15,7 @@ from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.journal import State
 from bisectperf.model import Build, GuestSetup, Subject
 from bisectperf.progress import Progress
-from bisectperf.system import clock, cpu_lock
+from bisectperf.system import awake_clock, cpu_lock
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed import preflight
@@ -98,18 +98,18 @@ class Testbed:
         return cpu_lock.take(alone=measuring, waiting=waiting, more_cpus=pinned)
 
     def build(self, subject: Subject, *, reuse: bool = True) -> tuple[Kernel, Build]:
-        folder, began = self.state.new_folder("builds", subject), clock.now()
+        folder, began = self.state.new_folder("builds", subject), awake_clock.now()
         if subject.image:
-            kernel = prebuilt.adopt(subject, self.state.private / "images")
+            kernel = prebuilt.copy_image(subject, self.state.private / "images")
         else:
             kernel = self.builder.build(subject, folder / "build.log", reuse=reuse)
-        for file in (kernel.config, kernel.reads):
+        for file in (kernel.config, kernel.dependencies_file):
             if file.is_file():
                 shutil.copyfile(file, folder / file.name)
         return kernel, Build(
             subject=subject,
             kernel=kernel.hash,
-            seconds=clock.now() - began,
+            seconds=awake_clock.now() - began,
             cached=kernel.cached,
             release=kernel.release,
             warnings=kernel.warnings,
@@ -120,7 +120,7 @@ class Testbed:
 
     def choose(self, kernel: Kernel) -> GuestSetup:
         self._progress.activity(kernel.subject, "boot", "trying the guest")
-        return self.guest.choose(kernel, self.state.new_folder("boots", kernel.subject))
+        return self.guest.decide_setup(kernel, self.state.new_folder("boots", kernel.subject))
 
     def close(self) -> None:
         self._builder.close()

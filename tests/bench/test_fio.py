@@ -76,10 +76,10 @@ def test_variables_and_includes(bench):
     sample = bench.measure(job=job, env={"SIZE": "64k"}, teardown='cp "$BISECTPERF_SCRATCH/f" .')
     assert jobs_of(bench, sample)[0]["write"]["total_ios"] == 8
     assert (bench.folder / "f").stat().st_size == 65536
-    before = bench.benchmark.inputs()
+    before = bench.benchmark.fingerprint()
     bench.write("parts/mode.fio", "rw=read")
     bench.configure(job=job, env={"SIZE": "64k"})
-    assert bench.benchmark.inputs() != before
+    assert bench.benchmark.fingerprint() != before
     assert bench.benchmark.describe() == "fio --output-format=json+ --eta=never mine.fio"
 
 

@@ -12,7 +12,7 @@ from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
 from bisectperf.requirements import Requirements
-from bisectperf.system import files
+from bisectperf.system import known_folders
 from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository
 from tests.support import toy_kernel
@@ -57,7 +57,7 @@ class Toy:
 
     @property
     def workspace(self):
-        return next(path for path in files.cache_folder("work").iterdir() if path.is_dir())
+        return next(path for path in known_folders.cache_folder("work").iterdir() if path.is_dir())
 
     def compiled(self):
         """What was compiled since the last call."""

@@ -47,7 +47,10 @@ def test_a_repair_that_affects_speed_goes_to_the_whole_range_or_to_none(tmp_path
     toy = Toy(tmp_path, OLD, speed(50))
     toy.builder.cover([toy.ids[1], toy.ids[2]])
     assert [toy.options(number)["FAST"] for number in (1, 2)] == ["n", "n"]
-    assert "for every commit" in toy.build(2).repairs[0] and "repairs of every commit" in toy.builder.inputs()
+    assert (
+        "for every commit" in toy.build(2).repairs[0]
+        and "repairs of every commit" in toy.builder.fingerprint()
+    )
     toy.builder = toy.another_builder()
     toy.builder.cover([toy.ids[0], toy.ids[2]])
     assert toy.options(2)["FAST"] == "y"
@@ -83,7 +86,7 @@ def test_the_users_patch_is_applied_where_it_fits(tmp_path, encode):
 @pytest.mark.parametrize(("name", "message"), [("base", "is not a patch"), ("nowhere", "neither a file")])
 def test_what_is_no_patch(tmp_path, name, message):
     with pytest.raises(UsageError, match=message):
-        Toy(tmp_path, patches=[name]).builder.inputs()
+        Toy(tmp_path, patches=[name]).builder.fingerprint()
 
 
 def test_the_real_table_goes_by_content(tmp_path):
@@ -120,7 +123,7 @@ def test_the_compiler_variables_and_a_prefix(tmp_path):
 
 def test_a_toolchain_that_is_missing_is_named(tmp_path):
     with pytest.raises(UsageError, match=r"not installed: clang-999, ld\.lld-999"):
-        Toy(tmp_path, make={"LLVM": "-999"}).builder.inputs()
+        Toy(tmp_path, make={"LLVM": "-999"}).builder.fingerprint()
 
 
 def test_a_distributions_config_loses_what_only_the_distribution_can_build(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from bisectperf.journal import State
-from bisectperf.system.files import shipped
+from bisectperf.system.known_folders import shipped
 from tests.support.kernels import marker, plant
 from tests.support.program import bisectperf
 

@@ -13,7 +13,7 @@ from bisectperf.guest.images import debian
 from bisectperf.journal import State
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
-from bisectperf.system import files
+from bisectperf.system import hashing
 from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
@@ -31,7 +31,7 @@ def boot(linux, tmp_path):
         keys = {"build.fragments": ["tiny", "cases"], "guest": {"accelerator": "tcg", **guest}}
         settings, repository = config.load(None, keys, tmp_path), Repository(linux)
         with contextlib.closing(Testbed(settings, repository, State(tmp_path), Progress())) as testbed:
-            testbed.guest.inputs()
+            testbed.guest.fingerprint()
             booted.kernel = kernel = testbed.build(Subject(repository.resolve("source")))[0]
             with testbed.guest.boot(kernel, testbed.choose(kernel), tmp_path) as machine:
                 yield lambda script: machine.check(script, script).text.strip()
@@ -70,11 +70,11 @@ def test_the_users_image_is_never_written_to(boot, tmp_path):
     subprocess.run(
         ["qemu-img", "convert", "-Oqcow2", debian.image_of(LVM, X86_64, print).file, image], check=True
     )
-    before = files.digest_file(image)
+    before = hashing.digest_file(image)
     for _ in range(2):
         with boot(image=str(image)) as ask:
             assert ask("mkdir /etc/trace && sync && command -v lvm").endswith("/lvm")
-    assert files.digest_file(image) == before
+    assert hashing.digest_file(image) == before
 
 
 def test_a_distributions_kernel_with_its_drivers_in_modules(tmp_path):

@@ -12,7 +12,7 @@ import yaml
 from bisectperf import api, config
 from bisectperf.cli import doctor_checks, dry_run_text, init_files, output
 from bisectperf.config.schema import json_schema
-from bisectperf.system.files import shipped
+from bisectperf.system.known_folders import shipped
 from tests.build.test_kbuild import Toy, speed
 from tests.support.program import bisectperf
 
@@ -73,8 +73,8 @@ def test_doctor_finds_the_governor_and_turbo(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(f"{value}\n")
     governor, turbo, *_ = doctor_checks.noise(tmp_path)
-    assert "powersave" in governor.text and "echo performance" in governor.mend
-    assert turbo.mend == f"echo 1 | sudo tee {tmp_path}/intel_pstate/no_turbo"
+    assert "powersave" in governor.text and "echo performance" in governor.fix
+    assert turbo.fix == f"echo 1 | sudo tee {tmp_path}/intel_pstate/no_turbo"
 
 
 def test_a_dry_run_shows_the_plan_and_leaves_nothing(tmp_path):

@@ -30,7 +30,7 @@ from bisectperf.guest.local import LocalGuest
 from bisectperf.guest.settings import GuestSettings
 from bisectperf.journal import State
 from bisectperf.requirements import Requirements
-from bisectperf.system import files
+from bisectperf.system import hashing
 from bisectperf.system.diagnosis import Finding
 from tests.support.repos import line, make_repository
 
@@ -64,8 +64,11 @@ class Stopwatch:
     def check(self):
         pass
 
-    def inputs(self):
-        return {"script": files.digest_file(self._settings.script), **uploads.inputs(self._settings.files)}
+    def fingerprint(self):
+        return {
+            "script": hashing.digest_file(self._settings.script),
+            **uploads.fingerprint(self._settings.files),
+        }
 
     def describe(self):
         return shlex.join(["sh", str(self._settings.script), *self._settings.args])

@@ -22,7 +22,7 @@ def install(folder, source):
     pip = [sys.executable, "-m", "pip", "--python", folder / "bin/python"]
     subprocess.run([*pip, "install", "--quiet", "--no-deps", source], check=True)
     (next(folder.glob("lib/*/site-packages")) / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
-    script = "from bisectperf.system.files import shipped; print(shipped('kconfigs'))"
+    script = "from bisectperf.system.known_folders import shipped; print(shipped('kconfigs'))"
     assert subprocess.check_output([folder / "bin/python", "-c", script], cwd=folder, text=True).startswith(
         str(folder)
     )

@@ -6,7 +6,7 @@ import yaml
 from bisectperf import config
 from bisectperf.errors import HostError
 from bisectperf.journal import State
-from bisectperf.system.files import shipped
+from bisectperf.system.known_folders import shipped
 from tests.support.contract import GuestContract, booted
 from tests.support.program import Running, bisectperf
 

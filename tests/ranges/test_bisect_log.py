@@ -15,7 +15,7 @@ from bisectperf.model import Commit, Invocation, Mark, Start
 from bisectperf.ranges.bisect_log_import import import_log
 from bisectperf.ranges.bisect_log_parser import parse
 from bisectperf.report.formats import bisect_log
-from bisectperf.system import files
+from bisectperf.system import text_files
 from bisectperf.system.git.repository import Repository
 from tests.support.repos import line, make_repository
 
@@ -192,7 +192,7 @@ def test_round_trip(rows, terms, paths, first_parent, mangling):
         trail.add(Commit(commit, subject))
     for commit, word, _ in marked:
         trail.add(Mark((commit,), word))
-    log = parse(files.decode(MANGLINGS[mangling](bisect_log.render(trail))), "log")
+    log = parse(text_files.decode(MANGLINGS[mangling](bisect_log.render(trail))), "log")
     words = {"old": terms[0], "new": terms[1], "skip": "skip"}
     expected = [(terms[1], new), (terms[0], old), *((words[word], commit) for commit, word, _ in marked)]
     assert [verdict[:2] for verdict in log.verdicts] == expected

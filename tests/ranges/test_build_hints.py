@@ -6,7 +6,7 @@ import pytest
 
 from bisectperf.build.kbuild.dependencies import Dependencies
 from bisectperf.journal import State
-from bisectperf.system import cpu_lock, files
+from bisectperf.system import cpu_lock, known_folders
 from tests.build.test_kbuild import Toy, speed
 from tests.support.program import bisectperf, wait_until
 from tests.support.repos import line
@@ -110,7 +110,7 @@ def test_clean_spares_what_is_in_use(tmp_path):
         assert kernel.image.exists()
     assert "kernels" in bisectperf("clean", cwd=tmp_path).out
     assert not kernel.image.exists() and not any(
-        path.is_dir() for path in files.cache_folder("work").iterdir()
+        path.is_dir() for path in known_folders.cache_folder("work").iterdir()
     )
 
 

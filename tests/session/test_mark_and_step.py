@@ -103,7 +103,8 @@ def test_git_bisect_run_with_step(project):
     said = subprocess.run(["git", "bisect", "run", *step], cwd=planted.tree, capture_output=True, text=True)
     assert f"{planted.culprit} is the first" in said.stdout, said.stderr
     assert f"git bisect skip {planted.ids[6]}" in git(planted.tree, "bisect", "log")
-    assert planted.counted("builds").count(planted.ids[0]) == 1
+    # The steps share the ends' builds. One end is built again after the skip, to check the host.
+    assert sum(commit in (planted.ids[0], planted.ids[12]) for commit in planted.counted("builds")) == 3
     assert bisectperf("resume", cwd=planted.tree).status == 0
 
 

@@ -120,8 +120,8 @@ def test_a_number_that_has_gone_to_another_process_is_not_signalled():
 
 
 def test_one_bisection_of_a_program_does_not_end_the_processes_of_another():
-    with process.ending_leftovers(), process.spawn(["sleep", "600"]) as child:
-        with process.ending_leftovers():
+    with process.killing_owned_processes(), process.spawn(["sleep", "600"]) as child:
+        with process.killing_owned_processes():
             pass
         assert child.poll() is None
 

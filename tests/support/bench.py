@@ -5,7 +5,7 @@ from bisectperf.bench import BENCHMARKS
 from bisectperf.built_kernel import Kernel
 from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.journal import State
-from bisectperf.model import GuestSetup, Subject
+from bisectperf.model import Boot, GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.testbed.measure import Measurement, Measurer
@@ -22,7 +22,8 @@ class Bench(Progress):
 
     @property
     def samples(self):
-        return [result.as_sample(order) for order, result in enumerate(self.results)]
+        runs = (result for result in self.results if not isinstance(result, Boot))
+        return [run.as_sample(order) for order, run in enumerate(runs)]
 
     def note(self, text):
         self.notes.append(text)

@@ -17,7 +17,7 @@ from bisectperf.testbed.testbed import Testbed
 def booted(settings, commit, folder, alter=lambda kernel: kernel):
     repository = Repository(settings.tree)
     with contextlib.closing(Testbed(settings, repository, State(folder), Progress())) as testbed:
-        assert testbed.guest.inputs() and testbed.guest.describe()
+        assert testbed.guest.fingerprint() and testbed.guest.describe()
         kernel = alter(testbed.build(Subject(repository.resolve(commit)))[0])
         with testbed.guest.boot(kernel, testbed.choose(kernel), folder) as machine:
             yield machine

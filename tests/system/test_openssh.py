@@ -80,12 +80,12 @@ def test_a_dropped_connection_is_told_from_a_failed_command_and_can_be_made_agai
 
 def test_an_errand_that_fails_is_kept(remote, site):
     notes = site / "leftovers"
-    remote_cleanup.PendingCleanup("thing", f"rmdir {site}/thing", "far", str(site / "config")).note(notes)
+    remote_cleanup.PendingCleanup("thing", f"rmdir {site}/thing", "far", str(site / "config")).save(notes)
     with pytest.raises(HostError, match="cannot clear up"):
-        remote_cleanup.clear(notes)
+        remote_cleanup.run_pending(notes)
     (site / "thing").mkdir()
-    assert remote_cleanup.clear(notes) == ["thing"]
-    assert not (site / "thing").exists() and remote_cleanup.clear(notes) == []
+    assert remote_cleanup.run_pending(notes) == ["thing"]
+    assert not (site / "thing").exists() and remote_cleanup.run_pending(notes) == []
 
 
 @pytest.mark.parametrize(

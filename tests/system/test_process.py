@@ -39,7 +39,7 @@ def test_leftovers_are_ended_by_their_mark_alone():
         for name in ("dead", "deadly")
     )
     try:
-        assert process.end_leftovers(f"{process.OWNER}-dead") == 1
+        assert process.kill_owned_processes(f"{process.OWNER}-dead") == 1
         assert (ours.wait(5), theirs.poll()) == (-9, None)
     finally:
         theirs.kill()

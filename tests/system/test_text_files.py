@@ -3,7 +3,7 @@
 import pytest
 
 from bisectperf.errors import UsageError
-from bisectperf.system import files
+from bisectperf.system import text_files
 
 TEXTS = {
     "config": "# Zo\u00eb\u2019s set-up\nbenchmark:\n  metric: d\u00e9bit\n",
@@ -27,7 +27,7 @@ SAVED_AS = {
 
 def read(folder, data):
     (folder / "file").write_bytes(data)
-    return files.read_text(folder / "file", "job file")
+    return text_files.read_text(folder / "file", "job file")
 
 
 @pytest.mark.parametrize("saved_as", SAVED_AS)

@@ -43,12 +43,12 @@ def test_the_contents_of_files_are_inputs(bench):
     def inputs(text):
         bench.write("tools/a", text)
         bench.configure(command="true", files="tools")
-        return bench.benchmark.inputs()
+        return bench.benchmark.fingerprint()
 
     assert inputs("1") == inputs("1") != inputs("2")
     bench.configure(command="true", files="missing")
     with pytest.raises(UsageError, match=r"cannot read the file .*missing"):
-        bench.benchmark.inputs()
+        bench.benchmark.fingerprint()
 
 
 def test_a_daemon_of_the_setup_lives_as_long_as_the_boot(bench):

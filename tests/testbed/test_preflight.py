@@ -11,9 +11,9 @@ from bisectperf.bench.fio import json_output
 from bisectperf.cli import init_files
 from bisectperf.journal import State
 from bisectperf.progress import Progress
-from bisectperf.system import script
-from bisectperf.system.files import shipped
+from bisectperf.system import script_programs
 from bisectperf.system.git.repository import Repository
+from bisectperf.system.known_folders import shipped
 from bisectperf.testbed.testbed import Testbed
 from tests.support.repos import make_repository
 
@@ -143,7 +143,7 @@ def test_syncs_have_no_window(problems):
     ],
 )
 def test_the_programs_that_a_script_starts_with(text, programs):
-    assert script.first_programs(text) == programs
+    assert script_programs.first_programs(text) == programs
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,7 @@ from bisectperf.errors import UsageError
 from bisectperf.requirements import Requirements
 from bisectperf.system import process
 from bisectperf.system.capture import Result
-from bisectperf.system.machine import CHORE_TIMEOUT_S, Machine
-
-# Beside a metric whose unit the pattern leaves open: the size of the unit that was printed.
-UNIT_SUFFIX = ".unit"
+from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
 
 
 class CommandBenchmark:
@@ -39,15 +36,15 @@ class CommandBenchmark:
         for key in ("command", "metric_command"):
             if not (text := getattr(self._settings, key)):
                 continue
-            result = process.run(["sh", "-n", "-c", "--", text], timeout_s=CHORE_TIMEOUT_S)
+            result = process.run(["sh", "-n", "-c", "--", text], timeout_s=STEP_TIMEOUT_S)
             if not result.ok:
                 raise HostsToolRefuses(
                     f"benchmark.{key} is no valid shell command: {result.all_text.strip()[:300]}",
                     "It runs in `sh`. Check its quotes, and give what only bash knows to `bash -c`.",
                 )
 
-    def inputs(self) -> dict[str, str]:
-        return uploads.inputs(self._settings.files)
+    def fingerprint(self) -> dict[str, str]:
+        return uploads.fingerprint(self._settings.files)
 
     def describe(self) -> str:
         return self._settings.command
@@ -69,7 +66,7 @@ class CommandBenchmark:
             raise
         if self.metric.from_command:  # it decides nothing, and is kept as it was printed
             return Reading({name: quantities.rounded(number / unit)})
-        return Reading({name: number} | ({} if unit == 1 else {name + UNIT_SUFFIX: unit}))
+        return Reading({name: number}, printed_unit=unit)
 
     def cleanup(self, machine: Machine) -> str:
         return ""

@@ -13,7 +13,7 @@ from bisectperf.bench.fio.settings import FioSettings
 from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, select_metric, selected_first
 from bisectperf.errors import CommitError
 from bisectperf.requirements import ANY_DEVICE
-from bisectperf.system import files
+from bisectperf.system import hashing
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 
@@ -56,8 +56,8 @@ class FioBenchmark:
         starts_empty = not (settings.setup or settings.before_run or settings.directory)
         checks.check_sections(self._job, self._path, starts_empty)
 
-    def inputs(self) -> dict[str, str]:
-        return {"job file": files.digest(self._job.text()), **uploads.inputs(self._settings.files)}
+    def fingerprint(self) -> dict[str, str]:
+        return {"job file": hashing.digest(self._job.text()), **uploads.fingerprint(self._settings.files)}
 
     def describe(self) -> str:
         return f"{_COMMAND} {shlex.quote(self._path.name)}"

@@ -16,7 +16,7 @@ from bisectperf.bench.fio import pasted_job
 from bisectperf.bench.fio.settings import INCLUDE
 from bisectperf.errors import UsageError
 from bisectperf.requirements import ANY_DEVICE, Requirements, enabled
-from bisectperf.system import files
+from bisectperf.system import text_files
 
 DIRECTIONS = ("read", "write", "trim")
 
@@ -247,7 +247,7 @@ def _is_fixed(path: str) -> bool:
 
 
 def _text_of(path: Path) -> pasted_job.PastedJob:
-    return pasted_job.read(files.read_text(path, "job file"), path)
+    return pasted_job.read(text_files.read_text(path, "job file"), path)
 
 
 def _lines(path: Path, text: pasted_job.PastedJob, env: Mapping[str, str], depth: int) -> Iterator[str]:

@@ -9,7 +9,7 @@ from typing import Annotated
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config_fields.roles import InputFile, Role
 from bisectperf.config_fields.units import FilePath, Seconds
-from bisectperf.system import files
+from bisectperf.system import known_folders
 
 INCLUDE = re.compile(r"^[ \t>]*include[ \t]+([^#;\n]*[^#;\s])", re.MULTILINE)
 _JOB_FILE = InputFile(include=INCLUDE, default="default.fio")
@@ -27,4 +27,4 @@ class FioSettings(BenchmarkSettings):
 
     @property
     def job_path(self) -> Path:
-        return self.job or files.shipped("configs") / _JOB_FILE.default
+        return self.job or known_folders.shipped("configs") / _JOB_FILE.default

@@ -76,8 +76,8 @@ class SysbenchBenchmark:
         may_have_scripts = bool(self._settings.setup or self._settings.directory)
         checks.check(self._arguments, may_have_scripts=may_have_scripts)
 
-    def inputs(self) -> dict[str, str]:
-        return uploads.inputs(self._settings.files)
+    def fingerprint(self) -> dict[str, str]:
+        return uploads.fingerprint(self._settings.files)
 
     def describe(self) -> str:
         return shlex.join(self._run.argv("run"))

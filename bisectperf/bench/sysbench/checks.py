@@ -14,7 +14,7 @@ from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments
 from bisectperf.errors import UsageError
 from bisectperf.system import process
 from bisectperf.system.capture import Result
-from bisectperf.system.machine import CHORE_TIMEOUT_S
+from bisectperf.system.machine import STEP_TIMEOUT_S
 
 _SCRIPTS = ("oltp_read_write", "oltp_read_only", "oltp_write_only", "oltp_point_select", "oltp_insert")
 
@@ -65,4 +65,4 @@ def check(arguments: Arguments, *, may_have_scripts: bool) -> None:
 
 def _ask(*words: str) -> Result:
     with tempfile.TemporaryDirectory() as empty:  # it looks for a script in the current folder first
-        return process.run(["sysbench", *words], cwd=Path(empty), timeout_s=CHORE_TIMEOUT_S)
+        return process.run(["sysbench", *words], cwd=Path(empty), timeout_s=STEP_TIMEOUT_S)

@@ -15,7 +15,7 @@ from bisectperf.build.workspace import Workspace
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.model import Subject
-from bisectperf.system import error_lines, files, process
+from bisectperf.system import error_lines, files, hashing, process
 from bisectperf.system.capture import Result
 from bisectperf.system.git import command as git
 
@@ -38,7 +38,7 @@ class CommandBuilder:
     def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
         pass
 
-    def inputs(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
         return {}
 
     def facts(self) -> dict[str, str]:
@@ -47,7 +47,7 @@ class CommandBuilder:
     def toolchain(self) -> dict[str, str]:
         return {}
 
-    def borrowed(self, commit: str) -> list[str]:
+    def picked_commits(self, commit: str) -> list[str]:
         return []
 
     def describe(self, commit: str) -> list[str]:
@@ -97,9 +97,9 @@ class CommandBuilder:
             kernel = Kernel(
                 subject,
                 folder,
-                files.digest(self._key(replace(subject, layout=0)))
+                hashing.digest(self._key(replace(subject, layout=0)))
                 if why_not
-                else files.digest_folder(folder),
+                else hashing.digest_folder(folder),
                 build_id=elf.build_id(vmlinux) if vmlinux.is_file() else "",
                 warnings=(_REBUILD_WARNING.format(why_not),) if why_not else (),
             )
@@ -107,7 +107,7 @@ class CommandBuilder:
             return self._cache.store(key, kernel, log)
 
     def _key(self, subject: Subject) -> str:
-        return files.digest(subject.commit, *subject.changes, self._settings.command)[:32]
+        return hashing.digest(subject.commit, *subject.changes, self._settings.command)[:32]
 
     def _open_workspace(self) -> Workspace:
         if self._workspace is None:
@@ -124,7 +124,7 @@ class CommandBuilder:
                 "BISECTPERF_COMMIT": subject.commit,
                 "BISECTPERF_REVERTS": " ".join(subject.reverts),
                 "BISECTPERF_LAYOUT": str(subject.layout or ""),
-                "BISECTPERF_ARTIFACTS": str(files.renew(folder)),
+                "BISECTPERF_ARTIFACTS": str(files.make_empty_folder(folder)),
                 "BISECTPERF_CONFIG_DIR": str(self._context.folder),
             },
             timeout_s=self._settings.timeout,

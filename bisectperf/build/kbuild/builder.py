@@ -22,7 +22,7 @@ from bisectperf.build.workspace import Workspace
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.model import Subject
-from bisectperf.system import files, host
+from bisectperf.system import files, hashing, host, known_folders
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.git.repository import Repository
 
@@ -36,7 +36,7 @@ class KernelBuilder:
         self._layers = kconfig.read_layers(self._settings, context.folder, context.requirements.kconfig)
         self._toolchain = Toolchain(self._settings, context.arch)
         self._repairs = Repairs(context.repository, self._toolchain, self._is_on)
-        self._cache = BuildCache(files.cache_folder("kernels"))
+        self._cache = BuildCache(known_folders.cache_folder("kernels"))
         self._workspace: Workspace | None = None
         self._ends: Sequence[str] = ()
         self._trace = False
@@ -50,7 +50,7 @@ class KernelBuilder:
                     f"{repository.path} is not a kernel tree: {commit[:12]} has no Makefile or no Kconfig",
                     "Name the kernel with --tree, or set `build.kind: command` for another project.",
                 )
-        if re.search(r"[\s:]", str(work := files.cache_folder("work"))):
+        if re.search(r"[\s:]", str(work := known_folders.cache_folder("work"))):
             raise UsageError(
                 f"the kernel's Makefile cannot build in {work}, since the path has a space or a colon",
                 "Set XDG_CACHE_HOME to a folder without one.",
@@ -59,12 +59,14 @@ class KernelBuilder:
             host.require_programs(["depmod"])
         self._ends, self._trace, self._range_wide = ends, trace, self._range_repairs(ends)
 
-    def inputs(self) -> dict[str, str]:
-        inputs = {"kernel config": files.digest(self._layers.target, self._layers.text())}
-        inputs |= self._toolchain.identity
+    def fingerprint(self) -> dict[str, str]:
+        fingerprint = {"kernel config": hashing.digest(self._layers.target, self._layers.text())}
+        fingerprint |= self._toolchain.identity
         if self._range_wide:
-            inputs["repairs of every commit"] = "; ".join(repair.workaround for repair in self._range_wide)
-        return inputs | {
+            fingerprint["repairs of every commit"] = "; ".join(
+                repair.workaround for repair in self._range_wide
+            )
+        return fingerprint | {
             f"patch {n} ({patch.name})": patch.digest for n, patch in enumerate(self._patches, 1)
         }
 
@@ -75,7 +77,7 @@ class KernelBuilder:
     def toolchain(self) -> dict[str, str]:
         return self._toolchain.identity
 
-    def borrowed(self, commit: str) -> list[str]:
+    def picked_commits(self, commit: str) -> list[str]:
         repairs = [repair for one in {commit, *self._ends} for repair in self._repairs.needed(one)]
         fixes = [fix for repair in repairs for fix in self._repairs.fixes(repair)]
         return sorted({patch.commit for patch in (*self._patches, *fixes) if patch.commit})
@@ -93,7 +95,7 @@ class KernelBuilder:
         return [*(f"# {text}" for text in applied.descriptions), *(shlex.join(make.argv(*s)) for s in steps)]
 
     def cached_trees(self) -> set[str]:
-        return self._cache.trees(files.digest(*self.inputs().values()))
+        return self._cache.trees(hashing.digest(*self.fingerprint().values()))
 
     def patches_left_out(self, commit: str) -> dict[str, str]:
         if not self._patches:
@@ -115,15 +117,15 @@ class KernelBuilder:
         return replace(kernel, patches_left_out=left_out)
 
     def _find_or_build(self, subject: Subject, log: Path, reuse: bool) -> Kernel:
-        context, setup_hash = self._context, files.digest(*self.inputs().values())
+        context, setup_hash = self._context, hashing.digest(*self.fingerprint().values())
         tree, needed = context.repository.tree_of(subject.commit), self._repairs.needed(subject.commit)
         repair_ids = [
             f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed
         ]
-        key = files.digest(tree, *subject.changes, setup_hash, *repair_ids)[:32]
+        key = hashing.digest(tree, *subject.changes, setup_hash, *repair_ids)[:32]
         traced = self._trace and subject.commit in self._ends and not subject.changes
         kernel = self._cache.find(key, subject, log) if reuse else None
-        if kernel and (kernel.reads.exists() or not traced):
+        if kernel and (kernel.dependencies_file.exists() or not traced):
             return kernel
         self._toolchain.check_unchanged()
         workspace = self._prepare_workspace()
@@ -161,8 +163,8 @@ class KernelBuilder:
             # The name ignores the forced options, so that another job file can reuse most of the objects.
             own = replace(self._layers, forced={})
             parts = (own.target, own.text(), *self._toolchain.identity.values())
-            name = files.digest(str(context.repository.git_path("objects")), *parts)[:12]
-            self._workspace = Workspace(files.cache_folder("work"), name, context.repository)
+            name = hashing.digest(str(context.repository.git_path("objects")), *parts)[:12]
+            self._workspace = Workspace(known_folders.cache_folder("work"), name, context.repository)
         workspace = self._workspace
         if not self._settings.incremental:
             files.remove(workspace.objects)

@@ -16,7 +16,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
-from bisectperf.system import files
+from bisectperf.system import files, hashing
 from bisectperf.system.deadline import Deadline
 
 
@@ -43,7 +43,7 @@ class Compilation:
             if not incremental:
                 raise
             self.workspace.checkout.clean()
-            fresh = replace(make, objects=files.renew(make.source / ".retry"))
+            fresh = replace(make, objects=files.make_empty_folder(make.source / ".retry"))
             try:
                 if failure.targets and self._fails_alone(fresh, failure):
                     raise
@@ -57,7 +57,7 @@ class Compilation:
         objects, draft = self.make.objects, self.workspace.draft
         if not (objects / self._image).is_file():
             raise CommitError("build", f"make succeeded, but left no {self._image}", self.make.log)
-        kernel = Kernel(self.subject, files.renew(draft / "artifacts"), hash="")
+        kernel = Kernel(self.subject, files.make_empty_folder(draft / "artifacts"), hash="")
         shutil.copyfile(objects / self._image, kernel.folder / self._image.name)
         shutil.copyfile(objects / ".config", kernel.config)
         options = kconfig.read(kernel.config)
@@ -68,12 +68,12 @@ class Compilation:
                     elf.make_relocations_plain(module)
         if traced:
             in_force = (path for path, name in self._definitions() if options.get(name, "n") != "n")
-            kernel.reads.write_text(
+            kernel.dependencies_file.write_text(
                 "\n".join(dependencies.trace(objects, in_force)), errors="surrogateescape"
             )
         return replace(
             kernel,
-            hash=files.digest_folder(kernel.folder, leave_out=(kernel.config.name,)),
+            hash=hashing.digest_folder(kernel.folder, leave_out=(kernel.config.name,)),
             release=(objects / "include/config/kernel.release").read_text().strip(),
             build_id=elf.build_id(objects / "vmlinux"),
             warnings=self.layers.lost_options(options, lambda: {name for _, name in self._definitions()}),

@@ -10,7 +10,7 @@ from pathlib import Path
 from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
-from bisectperf.system import files
+from bisectperf.system import known_folders, text_files
 from bisectperf.system.arch import ARCHES, Arch
 from bisectperf.system.git.repository import Repository
 
@@ -118,15 +118,15 @@ def read_layers(settings: KbuildSettings, folder: Path, forced: Options) -> Conf
     shipped: dict[str, str] = {}
     wanted: dict[str, str] = {}
     if not settings.config:
-        shipped |= read(files.shipped("kconfigs") / "default.config")
+        shipped |= read(known_folders.shipped("kconfigs") / "default.config")
     elif _TARGET.fullmatch(settings.config) and not (folder / settings.config).is_file():
         target = settings.config
     else:
         base = read(_existing(settings.config, folder, "build.config", "a make target such as defconfig"))
-    names = sorted(path.stem for path in files.shipped("kconfigs").glob("*.config"))
+    names = sorted(path.stem for path in known_folders.shipped("kconfigs").glob("*.config"))
     for fragment in settings.fragments:
         if fragment in names and not (folder / fragment).is_file():
-            options = read(files.shipped("kconfigs") / f"{fragment}.config")
+            options = read(known_folders.shipped("kconfigs") / f"{fragment}.config")
             shipped |= options
             wanted = {name: value for name, value in wanted.items() if name not in options}
         else:
@@ -167,7 +167,7 @@ def _arches_in(options: Options) -> list[str]:
 
 def read(path: Path) -> dict[str, str]:
     options = {}
-    for number, line in enumerate(files.read_text(path, "kernel config", 4 << 20).splitlines(), 1):
+    for number, line in enumerate(text_files.read_text(path, "kernel config", 4 << 20).splitlines(), 1):
         line = line.strip()
         if match := _LINE.fullmatch(line):
             options[match[1] or match[3]] = "n" if match[3] else match[2]

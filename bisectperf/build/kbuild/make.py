@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisectperf.build.kbuild.toolchain import Toolchain
 from bisectperf.errors import CommitError, HostError
-from bisectperf.system import error_lines, files, process
+from bisectperf.system import disk_space, error_lines, process
 from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.git import command as git
@@ -68,7 +68,7 @@ class Make:
         error_lines.raise_if_hosts_fault(
             result, "the build", "Is the host short of memory? Fewer build.jobs need less."
         )
-        files.require_space(self.objects, 16 << 20, "a build")
+        disk_space.require_space(self.objects, 16 << 20, "a build")
         missing = _MISSING.search(result.text)
         if missing and (missing[3] or "Error 127" in result.text):
             raise HostError(

@@ -11,7 +11,7 @@ from pathlib import Path
 from bisectperf.build.checkout import Checkout
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
-from bisectperf.system import error_lines, files
+from bisectperf.system import error_lines, hashing, text_files
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
 
@@ -27,7 +27,7 @@ class Patch:
 
     @property
     def digest(self) -> str:
-        return files.digest(self.data.decode("latin-1"))
+        return hashing.digest(self.data.decode("latin-1"))
 
 
 def commit_patch(repository: Repository, commit: str) -> Patch:
@@ -46,7 +46,7 @@ def read_patch(name: str, folder: Path, repository: Repository) -> Patch:
     """An entry of `build.patches`: a file, or else a commit."""
     with contextlib.suppress(ValueError):
         if (path := resolve_path(name, folder)).is_file():
-            text = files.read_text(path, "patch", _LIMIT_BYTES)
+            text = text_files.read_text(path, "patch", _LIMIT_BYTES)
             data = path.read_bytes()
             # Saved on Windows or from a mail program. Otherwise the bytes stand, whatever their encoding.
             patch = Patch(path.name, text.encode() if b"\0" in data or b"\r\n+++ " in data else data)

@@ -9,7 +9,7 @@ from functools import cached_property
 
 from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.errors import HostError, UsageError
-from bisectperf.system import files, host, process
+from bisectperf.system import host, known_folders, process
 from bisectperf.system.arch import Arch
 
 _BUILD_TOOLS = ("make", "bc", "bison", "flex")
@@ -44,7 +44,7 @@ class Toolchain:
 
     @cached_property
     def prefix(self) -> list[str]:
-        work = str(files.cache_folder("work"))
+        work = str(known_folders.cache_folder("work"))
         return [word.replace("{work}", work) for word in shlex.split(self._settings.prefix)]
 
     @cached_property
@@ -92,7 +92,7 @@ class Toolchain:
             } | process.clean_environment()
         # The user's settings may allow sloppy matches. Even depend mode is unsafe: it overlooks .incbin, and
         # so wraps an earlier kernel in a new bzImage.
-        ccache = {"CCACHE_DIR": str(files.cache_folder("ccache")), "CCACHE_CONFIGPATH": "/dev/null"}
+        ccache = {"CCACHE_DIR": str(known_folders.cache_folder("ccache")), "CCACHE_CONFIGPATH": "/dev/null"}
         return process.clean_environment() | (ccache if self._ccache else {})
 
     @cached_property

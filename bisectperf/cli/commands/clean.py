@@ -23,7 +23,7 @@ def clean(context: CommandContext, /, keep: str | None, dry_run: bool) -> None:
     Example:
       bisectperf clean --keep 2G
     """
-    from bisectperf.config.units import parse_size
+    from bisectperf.config_fields.units import parse_size
     from bisectperf.session.clean import clean as free_space
 
     try:

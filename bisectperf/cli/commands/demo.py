@@ -14,7 +14,7 @@ from bisectperf.cli.output import say
 from bisectperf.cli.run_session import run_bisection
 from bisectperf.errors import HostError
 from bisectperf.journal import State
-from bisectperf.report import formatting
+from bisectperf.report import number_format
 
 
 @click.command(cls=options.StrictCommand)
@@ -42,7 +42,7 @@ def demo(context: CommandContext, /, tree: str | None, folder: str, seed: int, r
     if context.state == CommandContext().state:
         context.state = State(example.state_folder)
     say(
-        f"Made {formatting.count(example.commits, 'commit')}: some are merges, "
+        f"Made {number_format.count(example.commits, 'commit')}: some are merges, "
         f"{example.broken} do not compile,\n"
         "and one is a planted slowdown in the block layer. The search is not told where."
     )

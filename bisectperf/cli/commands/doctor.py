@@ -10,7 +10,7 @@ from bisectperf.cli import options
 from bisectperf.cli.context import debug_option
 from bisectperf.cli.flag_values import config_file, overrides
 from bisectperf.cli.output import wants_colour, wrap
-from bisectperf.report import formatting
+from bisectperf.report import sanitize
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
@@ -32,8 +32,7 @@ def doctor(**flags: Any) -> int:
     for finding in doctor_checks.examine(config.load(config_file(flags), overrides(flags))):
         problems += finding.level == "problem"
         text = "\n".join(
-            wrap(line, " " * 9)
-            for line in formatting.harmless(f"{finding.text}\n{finding.mend}").splitlines()
+            wrap(line, " " * 9) for line in sanitize.printable(f"{finding.text}\n{finding.fix}").splitlines()
         )
         label = f"{finding.level:<9}"
         click.echo((click.style(label, fg=_COLOURS[finding.level]) if wants_colour() else label) + text[9:])

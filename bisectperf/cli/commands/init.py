@@ -11,7 +11,7 @@ from bisectperf.cli import options
 from bisectperf.cli.context import debug_option
 from bisectperf.cli.flag_values import absolute, overrides
 from bisectperf.cli.output import say
-from bisectperf.report import formatting
+from bisectperf.report import labels
 
 
 @click.command(cls=options.StrictCommand)
@@ -45,5 +45,5 @@ def init(example: str, output: str, schema: bool, **flags: Any) -> None:
         return
     written = init_files.write(absolute(output), example, overrides(flags))
     choice = "" if output == "bisectperf.yaml" else f" -c {output}"
-    say(f"Wrote {formatting.listing([path.name for path in written])}.")
+    say(f"Wrote {labels.listing([path.name for path in written])}.")
     say(f"Next: bisectperf doctor{choice}")

@@ -8,7 +8,7 @@ from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
 from bisectperf.cli.flag_values import absolute
 from bisectperf.cli.output import say
-from bisectperf.report import formatting
+from bisectperf.report import number_format
 
 
 @click.command(cls=options.StrictCommand)
@@ -37,4 +37,4 @@ def mark(context: CommandContext, /, word: str, revisions: tuple[str, ...], tree
         if stopped
         else "The run will take it up."
     )
-    say(f"Marked {formatting.count(len(marked.commits), 'commit')} as {word}. {then}")
+    say(f"Marked {number_format.count(len(marked.commits), 'commit')} as {word}. {then}")

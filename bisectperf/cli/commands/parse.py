@@ -9,7 +9,7 @@ import click
 
 from bisectperf.cli.context import debug_option
 from bisectperf.errors import BisectperfError
-from bisectperf.system import files
+from bisectperf.system import text_files
 
 _LIMIT_BYTES = 64 << 20
 
@@ -31,7 +31,9 @@ def parse(file: str) -> None:
 
     path = Path(file).expanduser()
     try:
-        tool, metrics = saved_output.parse(files.read_text(path, "benchmark output", _LIMIT_BYTES), path.name)
+        tool, metrics = saved_output.parse(
+            text_files.read_text(path, "benchmark output", _LIMIT_BYTES), path.name
+        )
     except BadOutput as error:
         raise BisectperfError(f"{'standard input' if file == '-' else file}: {error}") from error
     rounded = {name: float(f"{value:.12g}") for name, value in metrics.items()}

@@ -6,7 +6,7 @@ import click
 
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
-from bisectperf.report import formatting
+from bisectperf.report import labels, number_format, sanitize
 from bisectperf.report.formats import text
 
 
@@ -28,8 +28,11 @@ def status(context: CommandContext, /) -> None:
     else:
         where = f"stopped; `bisectperf resume{context.state.flag}` continues it" if unfinished else "finished"
     if start.is_comparison:  # its answer is the table
-        parts = [f"Comparing {formatting.count(len(start.subjects), 'subject')}: {where}", text.answer(trail)]
+        parts = [
+            f"Comparing {number_format.count(len(start.subjects), 'subject')}: {where}",
+            text.answer(trail),
+        ]
     else:
-        heading = f"{formatting.span(trail)}, {formatting.count(start.commits, 'commit')}: {where}"
+        heading = f"{labels.revision_range(trail)}, {number_format.count(start.commits, 'commit')}: {where}"
         parts = [heading, text.answer(trail), text.table(trail)]
-    click.echo(formatting.harmless("\n\n".join(parts)))
+    click.echo(sanitize.printable("\n\n".join(parts)))

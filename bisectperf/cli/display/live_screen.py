@@ -12,7 +12,7 @@ from bisectperf.cli.context import CommandContext
 from bisectperf.cli.display.messages import Messages
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Subject
-from bisectperf.report import formatting
+from bisectperf.report import labels, number_format, sanitize
 from bisectperf.report.formats import text
 
 
@@ -30,14 +30,14 @@ class LiveScreen(Messages):
 
     def print(self, line: str) -> None:
         with contextlib.suppress(OSError):
-            self._console.print(Text(formatting.harmless(line)), soft_wrap=True)
+            self._console.print(Text(sanitize.printable(line)), soft_wrap=True)
 
     def opened(self, trail: Trail, resumed: bool) -> None:
         super().opened(trail, resumed)
         self._update(trail)
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
-        name = f"{subject.commit[:12]} {formatting.title(self.trail, subject) if self.trail else ''}"
+        name = f"{subject.commit[:12]} {labels.title(self.trail, subject) if self.trail else ''}"
         if self._doing is None or self._doing[:2] != (name, phase):
             self._since = time.monotonic()
         self._doing = (name, phase, detail)
@@ -45,7 +45,7 @@ class LiveScreen(Messages):
     def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
         doing = phase or "idle"
         if subject and self.trail:
-            title = formatting.title(self.trail, subject)
+            title = labels.title(self.trail, subject)
             doing = f"{subject.commit[:12]} {f'{phase} {detail}'.strip()}: {title}"
         self._workers = {**self._workers, name: doing}
 
@@ -55,7 +55,7 @@ class LiveScreen(Messages):
 
     def _update(self, trail: Trail) -> None:
         self._table = text.table(trail).splitlines()
-        self._outlook = f"{trail.summary.phase}: {formatting.outlook(trail)}"
+        self._outlook = f"{trail.summary.phase}: {labels.work_left(trail)}"
 
     def finish(self) -> None:
         self._doing, self._workers = None, {}
@@ -67,12 +67,12 @@ class LiveScreen(Messages):
         lines = [(line, "" if index else "dim") for index, line in enumerate(table)]
         if doing:
             name, phase, detail = doing
-            elapsed = formatting.duration(time.monotonic() - self._since)
+            elapsed = number_format.duration(time.monotonic() - self._since)
             lines += [("", ""), (name, "bold"), (f"  {f'{phase} {detail}'.strip()}, {elapsed}", "cyan")]
         if workers:
             lines += [
                 ("", ""),
-                *((formatting.one_line(f"{name}: {what}"), "cyan") for name, what in sorted(workers.items())),
+                *((sanitize.one_line(f"{name}: {what}"), "cyan") for name, what in sorted(workers.items())),
             ]
         if doing or workers:
             lines.append((self._outlook, ""))

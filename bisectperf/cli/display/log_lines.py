@@ -12,7 +12,7 @@ from bisectperf.cli.context import CommandContext
 from bisectperf.cli.display.messages import Messages
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Subject, Summary
-from bisectperf.report import formatting
+from bisectperf.report import labels, number_format
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.formats import text
 
@@ -45,7 +45,7 @@ class LogLines(Messages):
                     _REMINDER_S, (now - max(one[2] for one in doing)) / 5
                 ):
                     for phase, detail, since in doing:
-                        self.print(f"{phase} {detail}".strip() + f", {formatting.duration(now - since)}")
+                        self.print(f"{phase} {detail}".strip() + f", {number_format.duration(now - since)}")
 
         threading.Thread(target=remind, daemon=True).start()
         try:
@@ -67,9 +67,7 @@ class LogLines(Messages):
             self._once(f"Waiting {detail}.")
         elif phase == "checkout" and subject and self.trail:
             doing = f"building on {name}" if name else "building"
-            self.print(
-                text.shorten(f"{subject.commit[:12]} {doing}: {formatting.title(self.trail, subject)}")
-            )
+            self.print(text.shorten(f"{subject.commit[:12]} {doing}: {labels.title(self.trail, subject)}"))
 
     def recorded(self, record: Record, trail: Trail) -> None:
         if isinstance(record, Summary):
@@ -77,11 +75,12 @@ class LogLines(Messages):
                 verdict = row.verdict(trail)
                 if (row.values or row.slow_runs) and self._verdicts.get(row.subject) != verdict:
                     self._verdicts[row.subject] = verdict
-                    name = "the revert  " if row.subject.reverts else row.subject.commit[:12]
-                    name = formatting.name(trail, row.subject) if trail.start.is_comparison else name
-                    runs = formatting.count(len(row.values) + row.slow_runs, "run")
+                    name = row.subject.commit[:12] + labels.changes(row.subject)
+                    name = "the revert  " if row.subject.reverts else name
+                    name = labels.name(trail, row.subject) if trail.start.is_comparison else name
+                    runs = number_format.count(len(row.values) + row.slow_runs, "run")
                     left = (
-                        f"; {formatting.outlook(trail)}" if verdict and record.outcome == "unfinished" else ""
+                        f"; {labels.work_left(trail)}" if verdict and record.outcome == "unfinished" else ""
                     )
                     self.print(f"{name} {verdict or 'measured'}: {row.result(trail)}, {runs}{left}")
         super().recorded(record, trail)

@@ -6,7 +6,7 @@ from bisectperf.cli.context import CommandContext
 from bisectperf.cli.output import say, wrap
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Build, Failure, GuestSetup, Summary
-from bisectperf.report import formatting
+from bisectperf.report import labels, number_format
 from bisectperf.session import failure_messages
 from bisectperf.session.listener import Listener
 
@@ -28,13 +28,12 @@ class Messages(Listener):
         self._context.trail = self.trail = trail
         start, invocation = trail.start, trail.invocations[-1]
         if start.is_comparison:
-            question = (
-                f"{'Resuming' if resumed else 'Comparing'} {formatting.count(len(start.subjects), 'subject')}"
-            )
+            subjects = number_format.count(len(start.subjects), "subject")
+            question = f"{'Resuming' if resumed else 'Comparing'} {subjects}"
         else:
-            question = f"{'Resuming' if resumed else 'Bisecting'} {formatting.span(trail)}: "
-            question += formatting.count(start.commits, "commit")
-        self.note(f"{question}, by {start.metric} ({formatting.direction(trail)}).")
+            question = f"{'Resuming' if resumed else 'Bisecting'} {labels.revision_range(trail)}: "
+            question += number_format.count(start.commits, "commit")
+        self.note(f"{question}, by {start.metric} ({labels.direction(trail.start)}).")
         if not invocation.config_file and not resumed:
             self.note(
                 f"There is no config file, so this uses "
@@ -60,7 +59,7 @@ class Messages(Listener):
                 then = {"retry": "trying again", "skip": "skipped", "slow": "counted as slow"}[record.action]
                 detail = failure_messages.cause_and_log(record, self._context.state.folder)
                 self.print(
-                    f"{record.subject.commit[:12]}{' with the revert' if record.subject.reverts else ''} "
+                    f"{record.subject.commit[:12]}{labels.changes(record.subject)} "
                     f"{failure_messages.VERBS[record.stage]}; {then}:{detail}"
                 )
             case Summary():
@@ -73,12 +72,12 @@ class Messages(Listener):
             self._ends_known = True
             noise = "" if summary.noise is None else f", and runs vary by {summary.noise:.1%}"
             self.note(
-                f"The ends differ by {formatting.change(summary.change.value)}{noise}: "
-                f"{trail.terms.old} then {trail.terms.new}. {formatting.outlook(trail)}."
+                f"The ends differ by {number_format.change(summary.change.value)}{noise}: "
+                f"{trail.terms.old} then {trail.terms.new}. {labels.work_left(trail)}."
             )
         for culprit in summary.culprits:
-            effect = formatting.change(culprit.change.value)
-            self._once(f"Confirmed: {formatting.cite(trail, culprit.commit)}, {effect}.", key=culprit.commit)
+            effect = number_format.change(culprit.change.value)
+            self._once(f"Confirmed: {labels.cite(trail, culprit.commit)}, {effect}.", key=culprit.commit)
 
     def _once(self, sentence: str, key: str = "") -> None:
         if (key or sentence) not in self._said:

@@ -26,12 +26,12 @@ from bisectperf.executors.cluster import transfer
 from bisectperf.executors.cluster.messages import Activity, Answer, Assignment, Delivery
 from bisectperf.executors.request_runner import RequestRunner
 from bisectperf.guest import remote_cleanup
-from bisectperf.guest.base import LEFTOVERS
+from bisectperf.guest.base import CLEANUP_FOLDER
 from bisectperf.journal.state_folder import hold_spare
 from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
-from bisectperf.system import archive, files, host, signals
+from bisectperf.system import archive, files, host, known_folders, signals
 from bisectperf.system.generators import consuming
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
@@ -47,13 +47,15 @@ class Agent(Progress):
 
     def __init__(self, stack: contextlib.ExitStack, assignment: Assignment, send: Callable[[object], None]):
         self._stack, self._assignment, self._send = stack, assignment, send
-        self._home = files.cache_folder("lab") / assignment.bisection
+        self._home = known_folders.cache_folder("lab") / assignment.bisection
         self._state = hold_spare(stack, self._home / "worker", tag=uuid.uuid4().hex[:6])
-        remote_cleanup.clear(self._state.folder / LEFTOVERS)
+        remote_cleanup.run_pending(self._state.folder / CLEANUP_FOLDER)
         self._sent: dict[Path, tuple[int, int]] = {}  # the size and mtime of each file when it was sent
         self._testbeds: dict[str, Testbed] = {}
         self._kernel_files: dict[str, list[Path]] = {}  # of each kernel that has arrived, by its hash
-        self._git = PrivateGit(files.cache_folder("lab") / f"{assignment.object_format}.git", bare=True)
+        self._git = PrivateGit(
+            known_folders.cache_folder("lab") / f"{assignment.object_format}.git", bare=True
+        )
 
     def check(self, inputs: bytes, builds: bool, measures: bool) -> dict[str, dict[str, str]]:
         """Unpack the input files, check the guest, and return this machine's toolchain for each variant."""
@@ -62,7 +64,7 @@ class Agent(Progress):
         testbeds = self._open_testbeds()
         if measures:
             for testbed in testbeds.values():
-                testbed.guest.inputs()
+                testbed.guest.fingerprint()
         return {name: testbed.toolchain() for name, testbed in testbeds.items()} if builds else {}
 
     def missing_commits(self, commits: Sequence[str]) -> tuple[list[str], list[str]]:
@@ -132,9 +134,9 @@ class Agent(Progress):
     def _repository(self) -> Repository:
         assignment = self._assignment
         if not assignment.tree and not self._git.folder.exists():
-            draft = PrivateGit(files.renew(self._state.private / "draft.git"), bare=True)
+            draft = PrivateGit(files.make_empty_folder(self._state.private / "draft.git"), bare=True)
             draft.output("init", "--quiet", "--bare", f"--object-format={assignment.object_format}")
-            files.publish(draft.folder, self._git.folder)
+            files.move_into_place(draft.folder, self._git.folder)
         return Repository(assignment.tree) if assignment.tree else Repository(self._git.folder, self._git)
 
     def _open_testbeds(self) -> dict[str, Testbed]:

@@ -28,7 +28,7 @@ class ClusterExecutor:
         self._context = context
         self._testbeds, self._trail, self._progress = context.testbeds, context.trail, context.progress
         self._settings = context.first_testbed.settings.cluster
-        self._kernel_archives = files.renew(context.first_testbed.state.private / "kernels")
+        self._kernel_archives = files.make_empty_folder(context.first_testbed.state.private / "kernels")
         self._pool = WorkerPool()
         self._batches: list[Batch] = []
         self._ahead: Sequence[Subject] = ()
@@ -169,7 +169,7 @@ class ClusterExecutor:
         if not self._settings.address:
             start(([], []))
             return
-        changes = [*subject.reverts, *testbed.builder.borrowed(subject.commit)]
+        changes = [*subject.reverts, *testbed.builder.picked_commits(subject.commit)]
         parents = [parent for commit in repository.describe(changes) for parent in commit.parents]
         needed = [*dict.fromkeys([subject.commit, *testbed.ends, *changes, *parents])]
         self._client.send(worker, "build", start, "missing_commits", needed).subject = subject

@@ -46,7 +46,9 @@ class _AgentProcess:
             ours, theirs = socket.socketpair()
             with theirs:
                 argv = [sys.executable, "-P", "-c", _AGENT_SCRIPT]
-                spawned = process.spawn(argv, env=os.environ, talk=theirs.fileno(), grace_s=_CLEAN_UP_S)
+                spawned = process.spawn(
+                    argv, env=os.environ, stdio_socket=theirs.fileno(), grace_s=_CLEAN_UP_S
+                )
                 self.stack.enter_context(spawned)
             self.connection, self.assignment = self.stack.enter_context(Connection(ours.detach())), assignment
             self.connection.send(assignment)

@@ -17,7 +17,7 @@ from bisectperf.executors.base import ExecutorContext, Result
 from bisectperf.executors.cluster import dask_tasks, timeouts
 from bisectperf.executors.cluster.messages import Activity, Answer, Delivery, Event, Reply
 from bisectperf.executors.cluster.workers import Task, TaskKind, Worker, WorkerPool
-from bisectperf.system import clock
+from bisectperf.system import awake_clock
 from bisectperf.system.deadline import Deadline
 
 _LIST_WORKERS_INTERVAL_S = 1.0
@@ -47,14 +47,14 @@ class TaskClient:
         dask.subscribe_topic(self._topic, lambda event: self._inbox.put(event[1]))
 
     def new_workers(self) -> list[Worker]:
-        if clock.now() - self._listed_at >= _LIST_WORKERS_INTERVAL_S:
+        if awake_clock.now() - self._listed_at >= _LIST_WORKERS_INTERVAL_S:
             try:
                 if self._dask.status != "running":
                     raise OSError("the connection was closed")
                 self._present = self._dask.scheduler_info(n_workers=-1)["workers"]
             except (OSError, KeyError) as error:
                 raise HostError(f"the cluster's scheduler is gone: {error}") from error
-            self._listed_at = clock.now()
+            self._listed_at = awake_clock.now()
         new = [Worker.from_dask(*entry) for entry in self._present.items() if entry[0] not in self._seen]
         self._seen.update(self._present)
         return new
@@ -138,9 +138,9 @@ class TaskClient:
     def _why_lost(self, worker: Worker, task: Task) -> str:
         if not self.is_present(worker):
             return "it has left the cluster"
-        if clock.now() - task.last_heard > self._patience_s:
+        if awake_clock.now() - task.last_heard > self._patience_s:
             return f"it has been silent for {self._patience_s:.0f} s"
-        if (stuck_s := clock.now() - task.last_progress) > self._patience_s + self._phase_limit_s(task):
+        if (stuck_s := awake_clock.now() - task.last_progress) > self._patience_s + self._phase_limit_s(task):
             activity = task.activity
             where = f"{activity.phase} of {activity.subject.commit[:12]}" if activity else task.kind
             return f"it has been stuck in the {where} for {stuck_s:.0f} s"
@@ -159,7 +159,7 @@ class TaskClient:
         worker = next((one for one in self._pool if one.task and one.task.id == event.task), None)
         if worker is None or (task := worker.task) is None:
             return ()
-        task.last_heard, message = clock.now(), event.message
+        task.last_heard, message = awake_clock.now(), event.message
         if isinstance(message, Activity | Delivery):
             task.last_progress = task.last_heard
         if isinstance(message, Activity):

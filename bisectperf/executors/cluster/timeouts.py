@@ -6,7 +6,7 @@ import math
 
 from bisectperf.config import Settings
 from bisectperf.executors.cluster.messages import Activity
-from bisectperf.system.machine import CHORE_TIMEOUT_S
+from bisectperf.system.machine import STEP_TIMEOUT_S
 
 
 def phase_limit_s(activity: Activity | None, settings: Settings, run_timeout_s: float) -> float:
@@ -24,5 +24,5 @@ def phase_limit_s(activity: Activity | None, settings: Settings, run_timeout_s: 
             return 3 * settings.guest.boot_timeout + hooks * benchmark.setup_timeout
         case "run":
             hooks = len(benchmark.before_run) + bool(benchmark.metric_command) + bool(benchmark.warmup)
-            return run_timeout_s + hooks * benchmark.setup_timeout + 2 * CHORE_TIMEOUT_S
+            return run_timeout_s + hooks * benchmark.setup_timeout + 2 * STEP_TIMEOUT_S
     return benchmark.setup_timeout

@@ -11,7 +11,7 @@ from pathlib import Path
 from bisectperf.config import Settings, input_files
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Trail
-from bisectperf.system import archive, error_lines, files
+from bisectperf.system import archive, disk_space, error_lines, files
 from bisectperf.system.git.repository import Repository
 
 _LIMIT_BYTES = 1 << 30  # an archive is held in memory, by the scheduler too
@@ -19,13 +19,13 @@ _LIMIT_BYTES = 1 << 30  # an archive is held in memory, by the scheduler too
 
 def unpack(data: bytes, folder: Path) -> None:
     """Unpacks all of a tar archive or none of it. It is trusted, since its sender can run any code here."""
-    draft = files.renew(folder.with_name(f"{folder.name}.{os.getpid()}"))
+    draft = files.make_empty_folder(folder.with_name(f"{folder.name}.{os.getpid()}"))
     with tarfile.open(fileobj=io.BytesIO(data)) as tar:
         for member in tar:
             member.uid, member.gid, member.uname, member.gname = os.getuid(), os.getgid(), "", ""
         tar.extraction_filter = lambda member, _: member
         tar.extractall(draft)
-    files.publish(draft, folder)
+    files.move_into_place(draft, folder)
 
 
 def pack_inputs(variants: Iterable[Settings], trail: Trail) -> bytes:
@@ -33,7 +33,7 @@ def pack_inputs(variants: Iterable[Settings], trail: Trail) -> bytes:
     paths = sorted(
         {Path(os.path.normpath(path)) for settings in variants for path in _files_to_send(settings, trail)}
     )
-    if sum(files.size_of(path.resolve()) for path in paths) > _LIMIT_BYTES:
+    if sum(disk_space.size_of(path.resolve()) for path in paths) > _LIMIT_BYTES:
         raise UsageError(f"the inputs to send to the workers are over {_LIMIT_BYTES >> 30} GiB, the limit")
     return archive.pack({str(path.relative_to("/")): path for path in paths}, follow_links=True)
 

@@ -8,11 +8,11 @@ from typing import Any, Literal
 
 from distributed import Future
 
-from bisectperf.config.guest import GuestSettings
 from bisectperf.executors.cluster.messages import Activity, Assignment
+from bisectperf.guest.settings import GuestSettings
 from bisectperf.model import Subject
 from bisectperf.planning import Request
-from bisectperf.system import clock
+from bisectperf.system import awake_clock
 
 TaskKind = Literal["check", "build", "measure", "drain"]
 
@@ -39,9 +39,9 @@ class Task:
     batch: Batch | None = None  # of a measurement
     attempt: str = ""  # if Dask runs the task twice, only the attempt that delivers first counts
     delivered: int = 0
-    last_heard: float = field(default_factory=clock.now)
+    last_heard: float = field(default_factory=awake_clock.now)
     activity: Activity | None = None
-    last_progress: float = field(default_factory=clock.now)  # a heartbeat is not progress
+    last_progress: float = field(default_factory=awake_clock.now)  # a heartbeat is not progress
 
 
 @dataclass(eq=False)

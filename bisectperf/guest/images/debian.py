@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bisectperf.errors import HostError, UsageError
 from bisectperf.guest.images import disk_files, rootfs
-from bisectperf.system import error_lines, files, host, process
+from bisectperf.system import disk_space, error_lines, files, hashing, host, known_folders, process
 from bisectperf.system.arch import Arch
 
 # Beyond the essential packages, what a set-up script takes for granted.
@@ -36,7 +36,7 @@ class DebianImage:
 
     @property
     def digest(self) -> str:
-        return files.digest(*(f"{name} {version}" for name, version in sorted(self.versions.items())))
+        return hashing.digest(*(f"{name} {version}" for name, version in sorted(self.versions.items())))
 
 
 def check_host(packages: Iterable[str], arch: Arch) -> None:
@@ -58,10 +58,10 @@ def image_of(packages: Iterable[str], arch: Arch, tell: Callable[[str], None]) -
         with rootfs.draft_folder("debian-draft") as draft:
             if not folder.exists():  # another bisection may have made it while we waited
                 check_host(wanted, arch)
-                files.require_space(draft, _SPACE_BYTES, "a Debian image")
+                disk_space.require_space(draft, _SPACE_BYTES, "a Debian image")
                 tell(f"Making an image with {', '.join(wanted)}. That takes minutes, once.")
                 _bootstrap(wanted, arch, draft, folder.with_suffix(".log"))
-                files.publish(_convert(draft) if arch.native else _make_root(draft), folder)
+                files.move_into_place(_convert(draft) if arch.native else _make_root(draft), folder)
     rows = (line.split("\t") for line in (folder / "packages").read_text().splitlines())
     return DebianImage(folder / "image.ext4", dict(rows))
 
@@ -72,7 +72,10 @@ def _with_base_packages(packages: Iterable[str], arch: Arch) -> list[str]:
 
 def _folder(packages: list[str], arch: Arch) -> Path:
     root = [] if arch.native else [arch.name, rootfs.INIT.read_text()]
-    return files.cache_folder("images") / f"debian-{files.digest(_LAYOUT, _suite(), *packages, *root)[:16]}"
+    return (
+        known_folders.cache_folder("images")
+        / f"debian-{hashing.digest(_LAYOUT, _suite(), *packages, *root)[:16]}"
+    )
 
 
 def _suite() -> str:
@@ -133,7 +136,7 @@ def _installing() -> list[str]:
 
 
 def _make_root(draft: Path) -> Path:
-    root, made = draft / "root", files.renew(draft / "made")
+    root, made = draft / "root", files.make_empty_folder(draft / "made")
     (draft / "packages").rename(made / "packages")
     for unwanted in ("etc/apt", "var/cache", "var/lib/apt", "usr/share/doc", "usr/share/locale", "dev"):
         files.remove(root / unwanted)
@@ -148,7 +151,11 @@ def _make_root(draft: Path) -> Path:
 
 def _convert(draft: Path) -> Path:
     """From the tar archive to a folder with the image and the list of its packages."""
-    root, made, archive = files.renew(draft / "root"), files.renew(draft / "made"), draft / "root.tar"
+    root, made, archive = (
+        files.make_empty_folder(draft / "root"),
+        files.make_empty_folder(draft / "made"),
+        draft / "root.tar",
+    )
     with (made / "image.ext4").open("wb") as file:
         file.truncate((archive.stat().st_size * 5 // 4 + _SPARE_BYTES) >> 20 << 20)
     # One fakeroot for both steps, since it remembers the files' owners only while it runs.

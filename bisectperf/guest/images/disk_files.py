@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bisectperf.system import files, process
+from bisectperf.system import known_folders, process
 
 # Pinned, since a new mkfs.ext4 switches on features that old kernels cannot mount.
 _FEATURES = (
@@ -23,7 +23,7 @@ def anonymous(size_bytes: int, in_memory: bool, folder: Path | None = None) -> I
     with (
         os.fdopen(os.memfd_create("bisectperf-disk"), "r+b")
         if in_memory
-        else tempfile.TemporaryFile(dir=folder or files.cache_folder("disks"))
+        else tempfile.TemporaryFile(dir=folder or known_folders.cache_folder("disks"))
     ) as file:
         file.truncate(size_bytes)
         yield file.fileno()

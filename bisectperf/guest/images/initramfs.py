@@ -40,7 +40,7 @@ def initramfs_for(kernel: Kernel, folder: Path) -> Path | None:
         contents |= {f"modules/{number:03}.ko": _unpack(path) for number, path in enumerate(modules)}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "draft").write_bytes(_cpio(contents))
-        files.publish(folder / "draft", image)
+        files.move_into_place(folder / "draft", image)
     return image
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bisectperf.guest.images import disk_files
-from bisectperf.system import files, host, lock, process
+from bisectperf.system import files, hashing, host, known_folders, lock, process
 
 PROGRAMS = ("busybox", "dropbear", "dropbearkey")
 INIT = Path(__file__).with_name("init.sh")
@@ -45,12 +45,12 @@ def root_image(programs: Iterable[str]) -> Path:
     stamps = [
         f"{name} {path.stat().st_size} {path.stat().st_mtime_ns}" for name, path in sorted(contents.items())
     ]
-    folder = files.cache_folder("images")
-    image = folder / f"root-{files.digest(INIT.read_text(), Path(__file__).read_text(), *stamps)[:16]}.ext4"
+    folder = known_folders.cache_folder("images")
+    image = folder / f"root-{hashing.digest(INIT.read_text(), Path(__file__).read_text(), *stamps)[:16]}.ext4"
     if not image.exists():
         with draft_folder() as draft:
             _fill(draft / "root", contents)
-            files.publish(disk_files.image_of(draft / "root", draft / "image"), image)
+            files.move_into_place(disk_files.image_of(draft / "root", draft / "image"), image)
     return image
 
 
@@ -64,11 +64,11 @@ def program_names(programs: Iterable[str]) -> set[str]:
 @contextlib.contextmanager
 def draft_folder(name: str = "draft") -> Iterator[Path]:
     """An empty folder beside the cached images. One process uses it at a time."""
-    folder = files.cache_folder("images")
+    folder = known_folders.cache_folder("images")
     with contextlib.ExitStack() as stack:
         stack.enter_context(lock.hold(folder / f"{name}.lock", patience_s=math.inf))
         stack.callback(files.remove, folder / name)
-        yield files.renew(folder / name)
+        yield files.make_empty_folder(folder / name)
 
 
 def libraries(programs: list[Path]) -> set[Path]:

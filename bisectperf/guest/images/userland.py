@@ -16,7 +16,7 @@ from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import debian, rootfs
 from bisectperf.guest.vm.settings import VmSettings
 from bisectperf.model import GuestSetup
-from bisectperf.system import files, host, package_names
+from bisectperf.system import hashing, host, package_names
 
 
 class Userland:
@@ -33,7 +33,7 @@ class Userland:
         }
         self._packages = [*settings.packages, *(package_names.package_of(name) for name in self._tools)]
 
-    def inputs(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
         """Raises UsageError if something is missing. It makes no image, since a dry run asks too."""
         if self._is_other_arch and (self._extra or self._settings.image):
             raise UsageError(
@@ -42,13 +42,15 @@ class Userland:
             )
         for_root = [] if self._is_other_arch else ["ldd", *rootfs.PROGRAMS]
         found = host.require_programs(["mkfs.ext4", *for_root, *self._from_host, *self._extra.values()])
-        inputs = {name: host.version_of(name) for name in self._from_host}
-        inputs |= {f"program {name}": files.digest_file(found[path]) for name, path in self._extra.items()}
+        fingerprint = {name: host.version_of(name) for name in self._from_host}
+        fingerprint |= {
+            f"program {name}": hashing.digest_file(found[path]) for name, path in self._extra.items()
+        }
         if self._uses_debian:
             debian.check_host(self._packages, self._context.arch)
         if self._settings.image:
-            inputs["guest's image"] = self._own_image_stamp(self._settings.image)
-        return inputs
+            fingerprint["guest's image"] = self._own_image_stamp(self._settings.image)
+        return fingerprint
 
     def program_names(self) -> set[str] | None:
         """All that the guest can run by name, or None if only a boot can tell."""
@@ -94,4 +96,4 @@ class Userland:
         if not (image.is_file() and os.access(image, os.R_OK)):
             raise UsageError(f"guest.image: cannot read the file {image}", "Give a raw or qcow2 disk image.")
         status = image.stat()  # hashing it would cost a minute at every start
-        return files.digest(str(status.st_size), str(status.st_mtime_ns))
+        return hashing.digest(str(status.st_size), str(status.st_mtime_ns))

@@ -16,7 +16,7 @@ from bisectperf.guest.qemu import host_device
 from bisectperf.guest.qemu.settings import QemuDiskSettings, QemuSettings
 from bisectperf.guest.vm.blank_disks import BlankDisks
 from bisectperf.guest.vm.disks import Disk
-from bisectperf.system import files, host
+from bisectperf.system import disk_space, host
 
 _HOST_RESERVE_BYTES = 1 << 30
 
@@ -103,7 +103,7 @@ def _blank(stack: contextlib.ExitStack, disk: QemuDiskSettings, automatic: str, 
     else:
         assert disk.size is not None
         if disk.folder:  # a disk that fills up in mid-run would pass for the commit's fault
-            files.require_space(disk.folder, disk.size, "a disk of the guest")
+            disk_space.require_space(disk.folder, disk.size, "a disk of the guest")
         in_memory = _backing(disk, automatic) == "memory"
         descriptor = stack.enter_context(disk_files.anonymous(disk.size, in_memory, disk.folder))
     return replace(named("", disk, disk_files.path_of(descriptor)), role="blank", descriptor=descriptor)

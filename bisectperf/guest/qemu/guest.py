@@ -28,7 +28,7 @@ from bisectperf.guest.vm.console import Console
 from bisectperf.guest.vm.disks import Disk, devices_of
 from bisectperf.model import GuestSetup
 from bisectperf.requirements import Requirements, enabled
-from bisectperf.system import error_lines, files, host, process
+from bisectperf.system import disk_space, error_lines, files, host, known_folders, process
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.machine import Machine
 from bisectperf.system.ssh import fabric_client
@@ -60,13 +60,13 @@ class QemuGuest:
         self._userland = Userland(settings, context)
         self._blanks = blank_disks.for_job(context.needs, DISK_PREFIX, len(settings.disks))
 
-    def inputs(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
         settings = self._settings
         host.require_programs([self._qemu])
         pinning.check(settings.pin)
         return {
             "hypervisor": host.version_of(self._qemu),
-            **self._userland.inputs(),
+            **self._userland.fingerprint(),
             **self._devices,
         }
 
@@ -101,7 +101,7 @@ class QemuGuest:
             return "the host has another architecture"
         return "as configured" if self._settings.asks_for_emulation else ""
 
-    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
+    def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         settings = self._settings
         # This comes first, so that a failure to make an image does not look like one of KVM.
         userland = self._userland.make_images()
@@ -134,7 +134,9 @@ class QemuGuest:
         if reason := self._why_emulated():
             return reason
         try:
-            with self.boot(kernel, setup, files.renew(folder / "kvm"), start_timeout_s=_KVM_START_TIMEOUT_S):
+            with self.boot(
+                kernel, setup, files.make_empty_folder(folder / "kvm"), start_timeout_s=_KVM_START_TIMEOUT_S
+            ):
                 return ""
         except TransientError:
             raise
@@ -216,7 +218,7 @@ def _start(
 
 
 def _check_qemu(child: subprocess.Popen[bytes], console: Console) -> None:
-    files.require_space(files.cache_folder("disks"), 16 << 20, "the guest")
+    disk_space.require_space(known_folders.cache_folder("disks"), 16 << 20, "the guest")
     if console.panicked or not console.dead:
         return
     status, last = child.wait(), console.last_line()

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from bisectperf.system import files, process
+from bisectperf.system import known_folders, process
 from bisectperf.system.diagnosis import Finding
 
 _TIMEOUT_S = 20.0
@@ -18,7 +18,10 @@ class _Started(Exception):
 
 
 def diagnose(qemu: str, *, required: bool) -> Finding:
-    kernels = [*files.cache_folder("kernels").glob("*/artifacts/bzImage"), *Path("/boot").glob("vmlinuz-*")]
+    kernels = [
+        *known_folders.cache_folder("kernels").glob("*/artifacts/bzImage"),
+        *Path("/boot").glob("vmlinuz-*"),
+    ]
     why, started = _why_not(qemu, kernels)
     if not why:
         return Finding("ok", f"KVM: {started} starts under it")

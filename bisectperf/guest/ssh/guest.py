@@ -50,7 +50,7 @@ class SshGuest:
         self._remote = Remote(settings.host, settings.ssh_config)
         self._commit = ""  # the one that is being booted
 
-    def inputs(self) -> dict[str, str]:
+    def fingerprint(self) -> dict[str, str]:
         return self._versions
 
     @cached_property
@@ -72,7 +72,7 @@ class SshGuest:
         start = "kexec -l KERNEL" if self._settings.start == "kexec" else "grub-reboot ENTRY && reboot"
         return [f"ssh {self._settings.host} {start}  # once; then back to the default kernel"]
 
-    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
+    def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         self._remote.connect(self._settings.boot_timeout)
         script = "sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo; cat /sys/class/dmi/id/sys_vendor || :"
         about = ", ".join(self._remote.check(script, "describing the machine").strip().splitlines())
@@ -84,7 +84,7 @@ class SshGuest:
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
         boot_steps.require_image(kernel)
         context, settings, self._commit = self._context, self._settings, kernel.subject.commit[:12]
-        remote_cleanup.clear(context.cleanup_folder)
+        remote_cleanup.run_pending(context.cleanup_folder)
         installation = Installation(kernel, settings.folder)
         cleanup = remote_cleanup.PendingCleanup(
             name=installation.name,
@@ -96,7 +96,7 @@ class SshGuest:
             boot_timeout_s=settings.boot_timeout,
         )
         before = self._default_kernel(patient=True)
-        cleanup.note(context.cleanup_folder)
+        cleanup.save(context.cleanup_folder)
         try:
             self._install(installation, kernel)
             running = self._start(installation, before, cleanup, folder)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 from bisectperf.errors import CommitError, UsageError
-from bisectperf.system.machine import CHORE_TIMEOUT_S, Machine
+from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
 
 _SHARED = ("/dev", "/proc", "/sys", "/run", "/tmp", "/var/tmp", "/lib/modules")
 
@@ -32,7 +32,7 @@ exec /usr/bin/busybox chroot /image /bin/sh "$@"
 
 
 def mount(machine: Machine, device: str) -> None:
-    if not machine.run(_MOUNT.format(device=device), timeout_s=CHORE_TIMEOUT_S).ok:
+    if not machine.run(_MOUNT.format(device=device), timeout_s=STEP_TIMEOUT_S).ok:
         raise CommitError(
             "boot",
             "the guest's image has no file system that this kernel can mount and whose /bin/sh it can run",

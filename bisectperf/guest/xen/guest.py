@@ -25,7 +25,7 @@ from bisectperf.guest.xen import dom0
 from bisectperf.guest.xen.settings import XenDiskSettings, XenSettings
 from bisectperf.model import GuestSetup
 from bisectperf.requirements import Requirements, enabled
-from bisectperf.system import files, host, process
+from bisectperf.system import hashing, host, process
 from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.machine import Machine
@@ -57,8 +57,8 @@ class XenGuest:
         self._remote = Remote(settings.host, settings.ssh_config)
         self._dom0 = dom0.Dom0(self._remote, settings.folder)
 
-    def inputs(self) -> dict[str, str]:
-        return {**self._userland.inputs(), "hypervisor": self._hypervisor}
+    def fingerprint(self) -> dict[str, str]:
+        return {**self._userland.fingerprint(), "hypervisor": self._hypervisor}
 
     @cached_property
     def _hypervisor(self) -> str:
@@ -81,7 +81,7 @@ class XenGuest:
         remarks = [f"# {caveat}" for caveat in self._blanks.caveats]
         return [f"xl create CONFIG  # on {self._remote.name}, with:", *config.splitlines(), *remarks]
 
-    def choose(self, kernel: Kernel, folder: Path) -> GuestSetup:
+    def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         settings, userland = self._settings, self._userland.make_images()
         self._remote.connect(remote_cleanup.CONNECT_TIMEOUT_S)
         script = "sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo"
@@ -102,7 +102,7 @@ class XenGuest:
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
         boot_steps.require_image(kernel)
         settings, remote, cleanup_folder = self._settings, self._remote, self._context.cleanup_folder
-        remote_cleanup.clear(cleanup_folder)  # of a boot whose connection was dropped
+        remote_cleanup.run_pending(cleanup_folder)  # of a boot whose connection was dropped
         remote.connect(remote_cleanup.CONNECT_TIMEOUT_S)
         domain = dom0.DomainResources(settings.folder)
         cleanup = remote_cleanup.PendingCleanup(
@@ -111,7 +111,7 @@ class XenGuest:
             host=settings.host,
             ssh_config=str(settings.ssh_config or ""),
         )
-        cleanup.note(cleanup_folder)
+        cleanup.save(cleanup_folder)
         with contextlib.ExitStack() as stack:
             stack.callback(self._remove, cleanup)
             made = self._create(domain, kernel, setup, folder)
@@ -161,7 +161,7 @@ class XenGuest:
         provide, name = self._dom0.provide, kernel.hash[:32]
         images = {"kernel": provide(f"kernel-{name}", lambda _: kernel.image)}
         if initrd := initramfs.initramfs_for(kernel, self._context.private / "initramfs"):
-            images["ramdisk"] = provide(f"ramdisk-{files.digest_file(initrd)[:32]}", lambda _: initrd)
+            images["ramdisk"] = provide(f"ramdisk-{hashing.digest_file(initrd)[:32]}", lambda _: initrd)
         made, steps = self._disks(domain, kernel, setup)
         if not self._settings.bridge:
             steps.append(domain.private_bridge())
@@ -203,7 +203,7 @@ class XenGuest:
         for number in range(len(self._blanks.before), len(self._blanks.all)):
             add(Disk("blank", ""), domain.blank(blank, f"blank{number}"))
         if image := self._userland.image(setup):
-            stamp = files.digest(str(image), str(image.stat().st_size), str(image.stat().st_mtime_ns))
+            stamp = hashing.digest(str(image), str(image.stat().st_size), str(image.stat().st_mtime_ns))
             add(Disk("image", ""), domain.copy(provide(f"image-{stamp[:32]}", partial(_raw, image)), "image"))
         if kernel.modules.is_dir():
             modules = provide(f"modules-{kernel.hash[:32]}", partial(_modules_image, kernel))

@@ -6,17 +6,17 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Culprit, Subject
-from bisectperf.report import labels, number_format, run_groups
+from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import Block, FieldList, Paragraph
 from bisectperf.report.content import environment, metric_table, system_differences
 from bisectperf.report.redaction import Redactor
-from bisectperf.report.run_groups import SubjectRuns
+from bisectperf.report.subject_runs import SubjectRuns
 
 _FILES_AT_MOST = 8
 
 
 def of_culprit(trail: Trail, culprit: Culprit, redactor: Redactor, brief: bool) -> Iterator[Block]:
-    before, after = run_groups.parent_and_culprit(trail, culprit)
+    before, after = subject_runs.parent_and_culprit(trail, culprit)
     fields = [(runs.label, labels.cite(trail, runs.subject.commit)) for runs in (before, after)]
     if not brief:
         fields += _commit_fields(trail, culprit.commit)
@@ -58,8 +58,8 @@ def _revert(trail: Trail, commit: str) -> Iterator[Block]:
     def result(runs: SubjectRuns) -> str:
         return f"{number_format.quantity(runs.median, trail.start.unit)} (n={len(runs.samples)})"
 
-    reverted = run_groups.runs_of(trail, Subject(trail.start.new, reverts=(commit,)))
-    reverted, old, new = run_groups.on_one_machine([reverted, *run_groups.ends(trail)])
+    reverted = subject_runs.runs_of(trail, Subject(trail.start.new, reverts=(commit,)))
+    reverted, old, new = subject_runs.on_one_machine([reverted, *subject_runs.ends(trail)])
     if reverted.samples and new.samples and old.samples:
         yield Paragraph(
             f"With {commit[:12]} reverted, {new.label} gives {result(reverted)}. Without the revert it "

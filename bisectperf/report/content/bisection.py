@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Culprit, SlowBoots, Subject
-from bisectperf.report import labels, number_format, run_groups
+from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import (
     AnswerLine,
     Block,
@@ -29,12 +29,12 @@ def headline(trail: Trail) -> str:
     summary, metric = trail.summary, labels.metric(trail)
     if summary.culprits:
         main, *others = summary.culprits
-        moves = change_figure.in_words(trail, run_groups.parent_and_culprit(trail, main), main.change)
+        moves = change_figure.in_words(trail, subject_runs.parent_and_culprit(trail, main), main.change)
         more = f", and moves with {count(len(others), 'other commit')}" if others else ""
         if boots := main.slow_boots:
             moves = f"is {_slow_boots(boots)},"
         return f"{metric} {moves} with {labels.cite(trail, main.commit)}{more}"
-    old, new = run_groups.ends(trail)
+    old, new = subject_runs.ends(trail)
     between = f"between {labels.listing([old.label, new.label])}"
     unfinished = " (unfinished)" if summary.outcome == "unfinished" else ""
     if summary.outcome == "no-difference":
@@ -56,7 +56,7 @@ def outcome(trail: Trail) -> Iterator[Block]:
     elif summary.outcome == "inconclusive":
         yield AnswerLine("Inconclusive. These commits remain:" if summary.candidates else "Inconclusive.")
         yield from _candidates(trail)
-    yield from _transient(trail)
+    yield from transient(trail)
     yield from results_of_ends(trail)
 
 
@@ -65,7 +65,7 @@ def _slow_boots(boots: SlowBoots) -> str:
     return f"slow in {count(boots.slow, 'boot')} of {boots.boots}, against {before}"
 
 
-def _transient(trail: Trail) -> Iterator[Block]:
+def transient(trail: Trail) -> Iterator[Block]:
     for one in trail.summary.transient:
         yield Paragraph(
             f"For a part of the range, {labels.cite(trail, one.commit)} changed {trail.start.metric} by "
@@ -151,7 +151,7 @@ def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSe
         blocks = tuple(before_and_after.of_culprit(trail, culprit, redactor, brief))
         yield ReportSection("other" if index else "sides", f"Before and after {culprit.commit[:12]}", blocks)
     if not trail.summary.culprits:
-        old, new = run_groups.ends(trail)
+        old, new = subject_runs.ends(trail)
         blocks = tuple(before_and_after.of_pair(trail, old, new, redactor, brief))
         yield ReportSection("sides", f"{old.label} and {new.label} side by side", blocks)
     yield ReportSection("trail", "Trail", tuple(_trail(trail, brief)))

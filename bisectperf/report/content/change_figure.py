@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from bisectperf.journal import Trail
 from bisectperf.model import Culprit, Estimate, Subject
 from bisectperf.report import number_format
-from bisectperf.report.run_groups import SubjectRuns
+from bisectperf.report.subject_runs import SubjectRuns
 
 _TOLERANCE = 0.15  # of the whole change; the search also calls the rest unexplained beyond this
 

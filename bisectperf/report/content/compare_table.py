@@ -27,7 +27,7 @@ class ComparedSubject:
         return "undecided" if self.row.values and not self.is_baseline else None
 
 
-def entries(trail: Trail) -> list[ComparedSubject]:
+def compared_subjects(trail: Trail) -> list[ComparedSubject]:
     comparisons = {one.subject: one for one in trail.summary.comparisons}
     rows = [row for row in trail_rows(trail) if row.subject in trail.start.subjects]
     # If the first subject fails, the next one becomes the baseline.
@@ -46,7 +46,7 @@ def entries(trail: Trail) -> list[ComparedSubject]:
 
 def table(trail: Trail, reasons: bool) -> Table:
     header = ("", "median", "n", "spread", "ratio", "95% interval", "real?")
-    return Table(header, "lrrrrrl", tuple(_row(trail, entry, reasons) for entry in entries(trail)))
+    return Table(header, "lrrrrrl", tuple(_row(trail, entry, reasons) for entry in compared_subjects(trail)))
 
 
 def _row(trail: Trail, entry: ComparedSubject, reasons: bool) -> TableRow:
@@ -84,7 +84,7 @@ def _verdict_cell(trail: Trail, comparison: Comparison) -> str:
 def explanations(trail: Trail) -> Iterator[Block]:
     """Spells out the table's verdict on each subject that shows no difference."""
     groups: dict[str, list[str]] = {}
-    for entry in entries(trail):
+    for entry in compared_subjects(trail):
         if sentence := _explanation(entry):
             groups.setdefault(sentence, []).append(entry.name)
     yield from (Paragraph(f"{labels.listing(names)}: {sentence}.") for sentence, names in groups.items())
@@ -112,13 +112,13 @@ def until_decided(trail: Trail) -> bool:
 
 def advice(trail: Trail) -> Iterator[Block]:
     ended = trail.summary.outcome == "compared" and not until_decided(trail)
-    if ended and any(entry.verdict == "undecided" for entry in entries(trail)):
+    if ended and any(entry.verdict == "undecided" for entry in compared_subjects(trail)):
         yield Paragraph("`bisectperf resume --until-decided` adds runs until every verdict is clear.")
 
 
 def grid(trail: Trail) -> Iterator[Block]:
     """Gives a row for each variant and a column for each kernel, if there are several of both."""
-    rows = {entry.row.subject: entry.row for entry in entries(trail)}
+    rows = {entry.row.subject: entry.row for entry in compared_subjects(trail)}
     kernels = list(dict.fromkeys(replace(subject, variant="") for subject in rows))
     variants = list(dict.fromkeys(subject.variant for subject in rows))
     if min(len(kernels), len(variants)) < 2:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bisectperf.journal import Trail
-from bisectperf.report import labels, run_groups
+from bisectperf.report import labels, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, ReportSection, Table
 from bisectperf.report.content import compare_table, metric_table, system_differences
 from bisectperf.report.redaction import Redactor
@@ -29,7 +29,7 @@ def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSe
 
 def _side_by_side(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[Block]:
     yield from compare_table.grid(trail)
-    measured = [runs for runs in run_groups.principal(trail) if runs.samples]
+    measured = [runs for runs in subject_runs.main_subjects(trail) if runs.samples]
     short_tables = brief or len(measured) > 2
     against_baseline = [metric_table.changes(trail, measured[0], runs) for runs in measured[1:]]
     # The table at the top of the report already shows the deciding metric.

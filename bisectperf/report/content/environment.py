@@ -6,14 +6,14 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Sample, Subject
-from bisectperf.report import labels, number_format, run_groups
+from bisectperf.report import labels, number_format, subject_runs
 
 _NOISY_FROM = 0.1
 _TAINT_LETTERS = "PFSRMBUDAWCIOELKXTNJ"  # in the order of their bits
 
 
 def facts(trail: Trail) -> dict[str, str]:
-    invocation, main_subjects = trail.invocations[-1], run_groups.principal(trail)
+    invocation, main_subjects = trail.invocations[-1], subject_runs.main_subjects(trail)
     found = dict(invocation.facts)
     found |= _merged({variant: guest.facts for variant, guest in trail.guests.items()})
     in_guest = _merged({runs.label: runs.boots[-1].facts for runs in main_subjects if runs.boots})
@@ -67,7 +67,7 @@ def caveats(trail: Trail) -> list[str]:
             f"Which way of {trail.start.metric} is better is only assumed, so this report says how it "
             "changes and does not judge that."
         )
-    main_subjects = run_groups.principal(trail)
+    main_subjects = subject_runs.main_subjects(trail)
     if tainted := [runs.label for runs in main_subjects if runs.taint]:
         found.append(f"Runs of {labels.listing(tainted)} had a tainted kernel.")
     if len({sample.machine for runs in main_subjects for sample in runs.samples}) > 1:
@@ -75,13 +75,13 @@ def caveats(trail: Trail) -> list[str]:
             f"The runs of {labels.listing([runs.label for runs in main_subjects])} come from several "
             "machines, so their medians may differ for that reason."
         )
-    if factors := run_groups.machine_factors(trail):
+    if factors := subject_runs.machine_factors(trail):
         divided = labels.listing([f"{machine} by {factor:.3g}" for machine, factor in factors.items()])
         found.append(f"To level the machines, the trail divides the values of {divided}.")
     return [*filter(None, found), *_repairs(trail, main_subjects), *_patches_left_out(trail)]
 
 
-def _repairs(trail: Trail, main_subjects: list[run_groups.SubjectRuns]) -> Iterator[str]:
+def _repairs(trail: Trail, main_subjects: list[subject_runs.SubjectRuns]) -> Iterator[str]:
     built = {build.subject for build in trail.builds}
     repaired: dict[str, set[Subject]] = {}
     for build in trail.builds:

@@ -13,7 +13,7 @@ from bisectperf.journal.metric_units import unit_of
 from bisectperf.report import averages, number_format
 from bisectperf.report.blocks import Block, Paragraph, Table, TableRow
 from bisectperf.report.content import change_figure
-from bisectperf.report.run_groups import SubjectRuns
+from bisectperf.report.subject_runs import SubjectRuns
 
 PERCENTILE = re.compile(r"(.*(?:lat|latency))\.p(\d+(?:\.\d+)?)")
 

@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from bisectperf.journal import Trail
-from bisectperf.report import formatting, run_groups, stored_files
+from bisectperf.report import labels, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
 from bisectperf.report.content.compare_table import until_decided
 from bisectperf.report.redaction import Redactor
@@ -52,15 +52,15 @@ def _portable(data: Any) -> Any:
 
 def comparison(trail: Trail) -> list[str]:
     """The arguments with which `compare` repeats what the report is about."""
-    principal = run_groups.principal(trail)
+    compared = subject_runs.main_subjects(trail)
     kernels = dict.fromkeys(
         _revision(trail, group.subject.commit) or f"./{posixpath.basename(group.subject.image)}"
-        for group in principal
+        for group in compared
     )
     if trail.start.is_comparison:
         runs = trail.invocations[-1].settings.get("compare", {}).get("runs", _LEAST_RUNS)
     else:
-        runs = min(max(min(len(group.samples) for group in principal), _LEAST_RUNS), _MOST_RUNS)
+        runs = min(max(min(len(group.samples) for group in compared), _LEAST_RUNS), _MOST_RUNS)
     decided = ["--until-decided"] if trail.start.is_comparison and until_decided(trail) else []
     return [*kernels, "--runs", str(runs), *decided, *_direction(trail)]
 
@@ -90,7 +90,7 @@ def _revision(trail: Trail, commit: str) -> str:
     start = trail.start
     names = start.names or {**start.also_old, start.old: start.old_name, start.new: start.new_name}
     name = names.get(commit, "")
-    return name if formatting.is_release(name) else commit[:12]
+    return name if labels.is_release(name) else commit[:12]
 
 
 def blocks(trail: Trail, redactor: Redactor) -> Iterator[Block]:
@@ -112,7 +112,7 @@ def blocks(trail: Trail, redactor: Redactor) -> Iterator[Block]:
     if rest := [
         name.removeprefix(config_folder) for name in (inputs.config, *inputs.files) if name not in quoted
     ]:
-        yield Paragraph(f"In the report's bundle, and not shown here: {formatting.listing(rest)}.")
+        yield Paragraph(f"In the report's bundle, and not shown here: {labels.listing(rest)}.")
     if inputs.left_out:
         names = [posixpath.basename(name) for name in redactor.data(inputs.left_out)]
-        yield Paragraph(f"You need your own {formatting.listing(names)}.")
+        yield Paragraph(f"You need your own {labels.listing(names)}.")

@@ -11,7 +11,7 @@ from bisectperf.journal import Trail
 from bisectperf.report import labels, stored_files
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
 from bisectperf.report.redaction import Redactor
-from bisectperf.report.run_groups import SubjectRuns
+from bisectperf.report.subject_runs import SubjectRuns
 
 CONFIG, DMESG, MOUNTS = "config options", "kernel messages", "mount options"
 

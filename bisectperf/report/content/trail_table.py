@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from bisectperf.journal import Trail
 from bisectperf.model import Failure, Mark, Sample, Side, Subject
-from bisectperf.report import averages, labels, number_format, run_groups
+from bisectperf.report import averages, labels, number_format, subject_runs
 from bisectperf.report.blocks import Table, TableRow
 
 
@@ -65,7 +65,7 @@ class TrailRow:
 def trail_rows(trail: Trail) -> list[TrailRow]:
     start = trail.start
     rows = {subject: TrailRow(subject) for subject in start.given}
-    factors = run_groups.machine_factors(trail)
+    factors = subject_runs.machine_factors(trail)
     for record in trail.standing:
         if isinstance(record, Mark):
             for subject in map(Subject, record.commits):

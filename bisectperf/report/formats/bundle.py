@@ -12,14 +12,14 @@ from collections.abc import Iterator
 
 from bisectperf import report
 from bisectperf.journal import Trail
-from bisectperf.report import labels, number_format, redaction, run_groups, stored_files
+from bisectperf.report import labels, number_format, redaction, stored_files, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
 from bisectperf.report.content import answer, reproduce
 from bisectperf.report.formats import bisect_log, html
 from bisectperf.report.formats.text_layout import TextLayout
 from bisectperf.report.plots import canvas, drawing
 from bisectperf.report.redaction import Redactor
-from bisectperf.report.run_groups import SubjectRuns
+from bisectperf.report.subject_runs import SubjectRuns
 from bisectperf.system import archive
 
 _REPORTS = {
@@ -56,7 +56,7 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     bundle = _Bundle(trail, redactor)
     bundle.add_reports()
     bundle.add_inputs()
-    main_subjects = run_groups.principal(trail)
+    main_subjects = subject_runs.main_subjects(trail)
     bundle.add_configs_and_dmesg(main_subjects)
     bundle.add_raw_outputs(main_subjects)
     bundle.files["README.txt"] = (TextLayout(79).blocks(bundle.readme()) + "\n").encode()

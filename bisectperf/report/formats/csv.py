@@ -36,7 +36,7 @@ COLUMNS = (
 def render(trail: Trail, redactor: Redactor) -> str:
     standing = {record.order for record in trail.standing if isinstance(record, Sample)}
     verdicts = {row.subject: row.verdict(trail) for row in trail_rows(trail)}
-    compared = {entry.row.subject: entry.verdict for entry in compare_table.entries(trail)}
+    compared = {entry.row.subject: entry.verdict for entry in compare_table.compared_subjects(trail)}
     rows = [
         {
             **vars(sample),

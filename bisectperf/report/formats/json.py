@@ -9,7 +9,7 @@ from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Boot, Build, Culprit, CulpritInfo, Estimate, Sample
-from bisectperf.report import labels, run_groups
+from bisectperf.report import labels, subject_runs
 from bisectperf.report.content import (
     answer,
     compare_table,
@@ -41,7 +41,7 @@ def _as_strict_json(value: Any) -> Any:
 
 def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
     start, summary = trail.start, trail.summary
-    found = redactor.data(system_differences.find(trail, run_groups.principal(trail)))
+    found = redactor.data(system_differences.find(trail, subject_runs.main_subjects(trail)))
     standing = {record.order for record in trail.standing if isinstance(record, Sample)}
     return {
         "format": FORMAT,
@@ -115,7 +115,7 @@ def _subjects(trail: Trail) -> list[dict[str, Any]]:
             "same_binary": entry.comparison.same_binary if entry.comparison else None,
             "cause": entry.row.failure.cause if entry.row.failure else None,
         }
-        for entry in compare_table.entries(trail)
+        for entry in compare_table.compared_subjects(trail)
     ]
 
 
@@ -132,7 +132,7 @@ def _estimate(name: str, estimate: Estimate | None) -> dict[str, Any]:
 
 def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
     info = trail.culprit_info.get(culprit.commit, CulpritInfo(culprit.commit))
-    changes = metric_table.changes(trail, *run_groups.parent_and_culprit(trail, culprit))
+    changes = metric_table.changes(trail, *subject_runs.parent_and_culprit(trail, culprit))
     return {
         **_commit(trail, culprit.commit),
         "probability": culprit.probability,

@@ -13,7 +13,7 @@ from email.headerregistry import Address
 from email.message import EmailMessage
 
 from bisectperf.journal import Trail
-from bisectperf.report import labels, run_groups, sanitize, stored_files
+from bisectperf.report import labels, sanitize, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, ReportSection, Verbatim
 from bisectperf.report.content import answer, bisection, change_figure, outline
 from bisectperf.report.content.trail_table import trail_rows
@@ -70,7 +70,7 @@ def _compose(trail: Trail) -> _Mail:
     if trail.start.assumed:  # whom to write to, and what to ask of them, depends on the direction
         return _Mail(headline, list(_culprits(trail) if summary.culprits else answer.outcome(trail)))
     if summary.culprits:
-        fixes = [one.commit for one in summary.culprits if run_groups.is_improvement(trail, one)]
+        fixes = [one.commit for one in summary.culprits if subject_runs.is_improvement(trail, one)]
         if summary.culprits[0].commit in fixes:
             return _backport(trail, fixes)
         return _regression(trail, [one.commit for one in summary.culprits if one.commit not in fixes])
@@ -122,7 +122,7 @@ def _backport(trail: Trail, commits: list[str]) -> _Mail:
 
 
 def _between_ends(trail: Trail) -> str:
-    old, new = (runs.label for runs in run_groups.ends(trail))
+    old, new = (runs.label for runs in subject_runs.ends(trail))
     return f"Between {old} ({trail.terms.old}) and {new} ({trail.terms.new})"
 
 
@@ -133,13 +133,14 @@ def _culprits(trail: Trail) -> Iterator[Block]:
         yield Paragraph("Another part of the change comes from:" if index else _first_sentences(trail))
         yield Verbatim((f"commit {labels.cite(trail, culprit.commit)}",))
         yield from bisection.culprit_figures(trail, culprit)
+    yield from bisection.transient(trail)
     yield from bisection.results_of_ends(trail)
 
 
 def _first_sentences(trail: Trail) -> str:
     summary, start = trail.summary, f"{_between_ends(trail)}, {labels.metric(trail)}"
     if summary.change and not change_figure.one_culprit_explains_all(trail):
-        moves = change_figure.in_words(trail, run_groups.ends(trail), summary.change)
+        moves = change_figure.in_words(trail, subject_runs.ends(trail), summary.change)
         return f"{start} {moves} in all. I bisected that, and found this commit:"
     medians = [row.median for row in trail_rows(trail)[:2]]
     moves = change_figure.in_values(trail, medians, summary.change or summary.culprits[0].change)
@@ -147,7 +148,7 @@ def _first_sentences(trail: Trail) -> str:
 
 
 def _offer_of_bundle(trail: Trail) -> ReportSection:
-    main_subjects = run_groups.principal(trail)
+    main_subjects = subject_runs.main_subjects(trail)
     kept = {
         "the .config": all(stored_files.path(trail, runs.config_file) for runs in main_subjects),
         "the dmesg": all(

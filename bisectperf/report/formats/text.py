@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisectperf.journal import Trail
-from bisectperf.report import run_groups
+from bisectperf.report import subject_runs
 from bisectperf.report.content import answer as answers
 from bisectperf.report.content import system_differences
 from bisectperf.report.formats.text_layout import TextLayout
@@ -25,7 +25,7 @@ def answer(trail: Trail) -> str:
     blocks = list(answers.outcome(trail))
     if trail.start.is_comparison:
         kinds = (system_differences.DMESG, system_differences.MOUNTS)
-        found = system_differences.find(trail, run_groups.principal(trail), kinds)
+        found = system_differences.find(trail, subject_runs.main_subjects(trail), kinds)
         blocks += system_differences.blocks(found, _DIFFERENCES_AT_MOST)
     return _TERMINAL.blocks([*blocks, *answers.remarks(trail)])
 

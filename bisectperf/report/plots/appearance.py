@@ -7,7 +7,7 @@ from typing import NamedTuple, Protocol
 
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
-from bisectperf.report import labels, run_groups
+from bisectperf.report import labels, subject_runs
 from bisectperf.report.content.trail_table import TrailRow, trail_rows
 from bisectperf.report.plots.canvas import BLUE, GREEN, GREY, RED, Plot
 
@@ -99,7 +99,7 @@ class _Bisection:
 
     def highlighted(self) -> dict[Subject, str]:
         start, culprits = self._trail.start, self._trail.summary.culprits
-        pair = run_groups.principal(self._trail)
+        pair = subject_runs.main_subjects(self._trail)
         if not culprits:
             return {runs.subject: runs.label for runs in pair}
         named = {runs.subject: f"{runs.label} {runs.subject.commit[:12]}" for runs in pair}

@@ -9,7 +9,7 @@ from bisectperf.journal import Trail
 from bisectperf.journal.metric_units import unit_of
 from bisectperf.report import averages, stored_files
 from bisectperf.report.content.metric_table import PERCENTILE
-from bisectperf.report.run_groups import SubjectRuns
+from bisectperf.report.subject_runs import SubjectRuns
 
 Curve = list[tuple[float, float]]
 

@@ -11,12 +11,12 @@ from matplotlib.ticker import MaxNLocator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
-from bisectperf.report import labels, run_groups
+from bisectperf.report import labels, subject_runs
 from bisectperf.report.plots import canvas, curves
 from bisectperf.report.plots.appearance import Appearance, appearance_of
 from bisectperf.report.plots.canvas import AMBER, BAND, BLUE, GREEN, GREY, INK, PINK, RED, SKY, Plot
 from bisectperf.report.plots.curves import Curve
-from bisectperf.report.run_groups import SubjectRuns
+from bisectperf.report.subject_runs import SubjectRuns
 
 _COLOURS = (BLUE, RED, GREEN, PINK, AMBER, SKY, INK)
 # Lines of good kernels get cold colours, and lines of bad kernels get warm ones.
@@ -33,10 +33,10 @@ def draw(trail: Trail) -> Iterator[Plot]:
     if not any(row.values for row in appearance.rows):
         return
     yield _overview(trail, appearance)
-    measured = [runs for runs in run_groups.principal(trail) if runs.samples]
+    measured = [runs for runs in subject_runs.main_subjects(trail) if runs.samples]
     if 2 <= len(measured) <= len(_COLOURS):
         yield _run_by_run(trail, measured)
-    kernels = {row.subject: run_groups.runs_of(trail, row.subject) for row in appearance.rows if row.values}
+    kernels = {row.subject: subject_runs.runs_of(trail, row.subject) for row in appearance.rows if row.values}
     kernels |= {runs.subject: runs for runs in measured}
     yield from _over_time(trail, kernels, appearance)
     yield from _percentiles(trail, kernels, appearance)
@@ -52,7 +52,7 @@ def _overview(trail: Trail, appearance: Appearance) -> Plot:
     for place, row in enumerate(rows):
         if culprit := culprits.get(row.subject):
             band = axes.axhspan(place - 0.5, place + 0.5, color=BAND, zorder=0)
-            entries["the fix" if run_groups.is_improvement(trail, culprit) else "the culprit"] = band
+            entries["the fix" if subject_runs.is_improvement(trail, culprit) else "the culprit"] = band
         if row.median is None:
             note = f"{row.verdict(trail)}: {row.result(trail)}" if row.skipped else row.result(trail)
             axes.text(0.01, place, note, transform=axes.get_yaxis_transform(), va="center", color=GREY)

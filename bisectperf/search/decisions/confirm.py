@@ -350,6 +350,8 @@ class Confirmation:
             return self._ask([subject] if alone else [subject, reference], least - done, purpose)
         gap = analysis.difference(subject, reference)
         proof = _log_ratio(gap.value - innocent, guilty - innocent, gap.error**2)
+        if proof < 0 and done < 2 and not analysis.long_runs:  # one bad run must not clear a suspect
+            return self._ask([subject, reference], 1, purpose)
         if abs(proof) >= PROOF or gap.error < abs(self.size) / 8:
             return Check("passed" if proof > 0 else "failed")
         variance = 2 * analysis.fit.visit_variance(analysis.runs_per_visit)

@@ -134,7 +134,7 @@ class Remote:
             return
         ours, theirs = socket.socketpair()
         argv = [*self._ssh, "-W", f"{address}:{port}", "--", self.destination]
-        with ours, theirs, process.spawn(argv, env=process.user_environment(), talk=theirs.fileno()):
+        with ours, theirs, process.spawn(argv, env=process.user_environment(), stdio_socket=theirs.fileno()):
             theirs.close()
             yield ours
 

@@ -63,7 +63,7 @@ def runs_of(trail: Trail, subject: Subject, label: str = "") -> SubjectRuns:
     )
 
 
-def principal(trail: Trail) -> list[SubjectRuns]:
+def main_subjects(trail: Trail) -> list[SubjectRuns]:
     """A report is about all subjects of a comparison, or the main culprit and its parent, or the two ends."""
     if trail.start.is_comparison:
         return [runs_of(trail, subject) for subject in trail.start.subjects]
