@@ -1,5 +1,5 @@
-# bcache under the job of the lvmcache case, with and without its cut-off for sequential I/O
-# (Andy Smith, 2017: 12,654 and 68,788 IOPS).
+# Runs the job of the lvmcache case on bcache, with and without bcache's cut-off for sequential I/O.
+# Andy Smith measured 12,654 IOPS with the cut-off and 68,788 IOPS without it in 2017.
 #   bisectperf compare -c bcache.yaml --tree ~/linux v4.12
 build:
   fragments: [bcache]
@@ -36,6 +36,6 @@ variants:
       memory: 512M
       scratch: {size: 64M}
       disks:
-        fast: {size: 512M}  # bcache wants over 512 buckets
+        fast: {size: 512M}  # bcache needs more than 512 buckets.
         slow: {size: 256M, iops: 300}
     benchmark.env: {SIZE: 16m, RUNTIME: 5s}

@@ -1,9 +1,9 @@
-# The config of `bisectperf demo`, which makes linux.git beside it.
+# The config of `bisectperf demo`, which creates the repository linux.git beside this file.
 tree: linux.git
 build:
   fragments: [tiny]
 guest:
-  clock: instructions  # steady even on a busy host without KVM
+  clock: instructions  # This keeps results steady even on a busy host without KVM.
   memory: 256M
   scratch: {size: 256M}
 benchmark:

@@ -2,7 +2,7 @@
 # isolation, and XFS did not (Mark Callaghan, 2018).
 #   bisectperf compare -c fileio.yaml --tree ~/linux v4.8 v4.13
 #   bisectperf run -c fileio.yaml --tree ~/linux --good v4.8 --bad v4.13 --variant dioread-nolock
-# He measured on bare metal with NVMe. For that, see docs/machines.md.
+# He measured on bare metal with NVMe. docs/machines.md explains how to use a real machine.
 build:
   fragments: [xfs, pti]
 guest:
@@ -39,7 +39,7 @@ variants:
   dioread-nolock: {benchmark.env.OPTIONS: "data=ordered,discard,dioread_nolock"}
   nobarrier: {benchmark.env.OPTIONS: "data=ordered,discard,nobarrier"}
   write-through: {benchmark.env.WRITE_CACHE: write through}
-  xfs:  # without the features that mkfs.xfs has gained since these kernels
+  xfs:  # MKFS turns off the features that mkfs.xfs has gained since these kernels.
     benchmark.env: {FS: xfs, MKFS: "-m reflink=0,bigtime=0,inobtcount=0", OPTIONS: discard}
   small:
     guest:

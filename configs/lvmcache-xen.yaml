@@ -1,8 +1,8 @@
 # The lvmcache case as Andy Smith ran it in 2017: a Xen guest with an SSD and an HDD under it.
 #   bisectperf run -c lvmcache-xen.yaml --tree ~/linux --good v4.11 --bad v4.13-rc1
-# Put in your dom0 and its volume groups. docs/xen.md says how to prepare them.
+# Fill in the names of your dom0 and its volume groups. docs/xen.md says how to prepare them.
 build:
-  # config: config-4.11.6-1   # he used that of Debian's package, which has everything as modules
+  # config: config-4.11.6-1   # He used the config of Debian's package, which builds the drivers as modules.
   fragments: [dm-cache, xen]
 guest:
   kind: xen
@@ -21,13 +21,13 @@ benchmark:
     - sh "$BISECTPERF_FILES/lvmcache.sh" mount
   directory: /mnt/cached
   before_run: sync; echo 3 > /proc/sys/vm/drop_caches
-  warmup: 1         # an empty cache is fast on every kernel
+  warmup: 1         # An empty cache is fast on every kernel, so the first run only fills it.
   runs_per_boot: 1
-  window: 4m        # a fixed kernel takes minutes to refill its cache
+  window: 4m        # A fixed kernel takes minutes to refill its cache, so only the end counts.
   metric: read.iops
 
 variants:
-  # Shows that dom0 is ready. It is too short to show the fix.
+  # This variant checks that dom0 is ready. Its runs are too short to show the fix.
   small:
     guest:
       memory: 256M

@@ -1,6 +1,6 @@
 # lvmcache was 50 times slower with a full cache until Linux 4.12 (Andy Smith, 2017).
 #   bisectperf run -c lvmcache.yaml --tree ~/linux --good v4.11 --bad v4.13-rc1
-# Throttles stand in for his SSD and HDD; lvmcache-xen.yaml has his own set-up.
+# An unthrottled and a throttled virtual disk replace his SSD and HDD. lvmcache-xen.yaml has his own set-up.
 build:
   fragments: [dm-cache]
 guest:
@@ -20,14 +20,15 @@ benchmark:
   before_run:
     - sync; echo 3 > /proc/sys/vm/drop_caches
     - sh "$BISECTPERF_FILES/lvmcache.sh" count
-  warmup: 1         # an empty cache is fast on every kernel
+  warmup: 1         # An empty cache is fast on every kernel, so the first run only fills it.
   runs_per_boot: 1
-  window: 4m        # a fixed kernel takes minutes to refill its cache
+  window: 4m        # A fixed kernel takes minutes to refill its cache, so only the end counts.
   metric: read.iops
   metric_command: sh "$BISECTPERF_FILES/lvmcache.sh" hit-rate
 
 variants:
-  # Under three minutes a sample. The hit rate decides, since under emulation it is steadier than IOPS.
+  # A sample takes under three minutes. The cache's hit rate decides, because it is steadier than
+  # IOPS under emulation.
   small:
     guest:
       memory: 512M

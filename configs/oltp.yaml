@@ -1,5 +1,5 @@
-# sysbench's OLTP tests with 1, 2 and 8 clients, here on MariaDB. Page table isolation cost about 2%
-# (Mark Callaghan, 2018).
+# Runs sysbench's OLTP tests on MariaDB with 1, 2 or 8 clients, with and without page table isolation.
+# In Mark Callaghan's tests of 2018, the isolation cost about 2%.
 #   bisectperf compare -c oltp.yaml --tree ~/linux v4.15 --variant 8-clients
 build:
   fragments: [pti]

@@ -1,4 +1,5 @@
-# PostgreSQL's reads with normal, 2 MiB and 1 GiB pages (Gary Little: 62,190, 66,864 and 69,702 a second).
+# Compares PostgreSQL's read-only throughput with normal, 2 MiB and 1 GiB pages.
+# Gary Little measured 62,190, 66,864 and 69,702 transactions a second.
 #   bisectperf compare -c pgbench.yaml --tree ~/linux v6.1
 build:
   fragments: [hugepages]
