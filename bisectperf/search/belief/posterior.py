@@ -275,7 +275,7 @@ class _SetSearch:
         factors = onward * ndtr((sizes - smallest) / errors) + (2 - onward) * ndtr(
             (-sizes - smallest) / errors
         )
-        factors /= 1 + self.causes.lasting[members] * np.square(np.square(sizes / HUGE_ODD_BUILD))
+        factors /= 1 + self.causes.lasting[members] * np.square(np.square(np.square(sizes / HUGE_ODD_BUILD)))
         accidents = self.causes.accident[members]
         contrary = np.minimum((accidents & (sizes > 0)).sum(axis=1), (accidents & (sizes < 0)).sum(axis=1))
         return np.asarray(np.log(factors + 1e-12).sum(axis=1) + contrary * math.log(CONTRARY_ODD_BUILD))

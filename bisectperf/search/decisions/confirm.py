@@ -21,7 +21,7 @@ from typing import Literal
 
 from bisectperf.model import Subject
 from bisectperf.planning import Request
-from bisectperf.search.belief.causes import ODD_BUILD
+from bisectperf.search.belief.causes import BACKING, ODD_BUILD
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.decisions.layout import DISPROOF, MOST_CHECK_LAYOUTS, ONE_BUILD, SMALL, Layouts
 from bisectperf.search.noise.observations import NEW, OLD
@@ -77,8 +77,10 @@ class Confirmation:
         if rebuilt.state != "passed":
             return rebuilt
         # A large step whose revert does nothing is first taken for one that was undone (see `sort_out`).
-        was_undone = self.revert_does_nothing and abs(self.size) > SMALL
-        if self.revert.state == "failed" and not self.layouts_passed and not was_undone:
+        # Its descendants prove nothing then, and nor do those of a step that may be undone again soon.
+        is_backed = any(run.about == self.id and run.purpose in BACKING for run in self.analysis.seen.visits)
+        is_exempt = (self.revert_does_nothing or is_backed) and abs(self.size) > SMALL
+        if self.revert.state == "failed" and not self.layouts_passed and not is_exempt:
             descendants = self.check_descendants()
             if descendants.state != "passed":
                 return descendants
@@ -128,6 +130,14 @@ class Confirmation:
         graph = self.graph
         named = (graph.index[one] for one in graph.history.follow_ups.get(self.id, ()) if one in graph.index)
         return [commit for commit in named if graph.ancestors(commit)[self.suspect]][:MOST_FOLLOW_UPS]
+
+    @property
+    def is_undone_by_follow_up(self) -> bool:
+        """Whether one of them measures like the suspect's parent, while its own parent does not."""
+        analysis, graph = self.analysis, self.graph
+        pairs = ((graph.subject(graph.parents[one][0]), graph.subject(one)) for one in self.follow_ups)
+        measured = (pair for pair in pairs if all(one in analysis.seen.subjects for one in pair))
+        return any(analysis.difference(*pair).value / self.size > 0.75 for pair in measured)
 
     def later(self, in_case: bool) -> Iterator[tuple[Request, ...]]:
         """Requests that need not wait for the check against the parents. `in_case` adds the descendants even

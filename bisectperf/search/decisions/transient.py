@@ -55,6 +55,7 @@ def sort_out(confirmed: Sequence[Confirmation], whole: float) -> Steps:
         step
         for step in left
         if step.revert_does_nothing
+        or step.is_undone_by_follow_up
         or (step.revert.state != "passed" and min(step.share, step.share * total / step.size) > TOO_LARGE)
     ]
     return Steps([step for step in left if step not in unsettled], undone, unsettled, whole)

@@ -190,11 +190,11 @@ class RangeSearch:
             return next_worker_plan(belief, decision) if analysis.parallel else WorkerPlan(decision.requests)
         if not requests and (work := self._settle(belief, decision)).requests:
             return work
-        is_lost = not (decision.requests or decision.culprits or decision.hidden or decision.gradual)
-        if not requests and is_lost and abs(analysis.whole.value) < SMALL and not analysis.pending:
-            if layouts.moved or (decision.refuted and layouts.are_proven):
+        has_no_answer = not (requests or decision.requests or decision.culprits or decision.hidden)
+        if has_no_answer and abs(analysis.whole.value) < SMALL and not analysis.pending:
+            if layouts.moved or ((decision.refuted or decision.stalled) and layouts.are_proven):
                 raise LayoutMatters
-            requests = layouts.test_ends(4)
+            requests = [] if decision.gradual else layouts.test_ends(4)
         decision.requests = tuple(requests) or decision.requests
         return WorkerPlan(share(analysis, requests) if requests else ())
 
@@ -210,7 +210,7 @@ class RangeSearch:
             if not self._is_inner and (work := self._find_reland(analysis, step.suspect)):
                 decision.requests = tuple(work.requests)
                 return work
-            if step.share > TOO_LARGE or self._came_back(analysis, step):
+            if step.share > TOO_LARGE or step.is_undone_by_follow_up or self._came_back(analysis, step):
                 continue
             check = Check("passed") if step.layouts_passed else step.check_descendants()
             if check.state == "open":
