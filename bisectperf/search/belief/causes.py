@@ -108,6 +108,8 @@ def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -
     separate_times = np.bincount(
         seen.subject[np.diff(seen.subject, prepend=-1) != 0], minlength=len(subjects)
     )
+    for run in (run for run in seen.visits if run.purpose in BACKING):
+        separate_times[seen.subjects[run.subject]] += 1  # earlier runs of another kind had predicted it
     accident, lasting = np.zeros((2, len(kind)), np.bool_)
     accident[kind == ODD_BUILD] = (odd_builds & ~odd).any(axis=1)
     lasting[kind == ODD_BUILD] = odd_builds @ (separate_times * ~odd) > 1

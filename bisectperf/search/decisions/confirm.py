@@ -80,7 +80,8 @@ class Confirmation:
         # Its descendants prove nothing then, and nor do those of a step that may be undone again soon.
         is_backed = any(run.about == self.id and run.purpose in BACKING for run in self.analysis.seen.visits)
         is_exempt = (self.revert_does_nothing or is_backed) and abs(self.size) > SMALL
-        if self.revert.state == "failed" and not self.layouts_passed and not is_exempt:
+        is_rebuilt = self.layouts_passed or self.analysis.over_layouts
+        if self.revert.state == "failed" and not is_rebuilt and not is_exempt:
             descendants = self.check_descendants()
             if descendants.state != "passed":
                 return descendants
@@ -252,7 +253,7 @@ class Confirmation:
         analysis, pair = self.analysis, (self.subject, self.differing()[0])
         if not self._wants_layouts:
             return Check("passed")
-        wanted = self._layouts.proof_wanted(self.size)
+        wanted = self._layouts.proof_wanted(self.size, *pair)
         proof = (
             ONE_BUILD
             if self.reverted.layout and self._layouts.are_proven and self.revert.state == "passed"

@@ -88,11 +88,16 @@ class Layouts:
             levels.append(statistics.median(analysis.difference(one, analysis.old).value for one in others))
         return abs(levels[1] - levels[0]) < abs(analysis.whole.value) / 2
 
-    def proof_wanted(self, size: float) -> float:
-        """That of three or four builds, and of two more if they are cheap or several builds have moved."""
-        costs = self.analysis.costs
-        more = self.moved > 1 or costs.build_s <= 2 * costs.run_s
-        return ONE_BUILD * (2.1 + (abs(size) < VERY_SMALL) + 2 * more)
+    def proof_wanted(self, size: float, suspect: Subject, parent: Subject) -> float:
+        """That of three builds, or of four for a very small step.
+
+        It takes more if builds are cheap, if several have moved, or if such a step is not all that changes.
+        """
+        analysis, is_very_small = self.analysis, abs(size) < VERY_SMALL
+        gaps = (analysis.difference(suspect, analysis.new), analysis.difference(parent, analysis.old))
+        is_partial = any(abs(gap.value) > max(MOVED * gap.error, abs(size) / 4) for gap in gaps)
+        more = self.moved > 1 or analysis.costs.build_s <= 2 * analysis.costs.run_s
+        return ONE_BUILD * (2.1 + is_very_small * (1 + 3 * is_partial) + 2 * more)
 
     def is_measured(self, rebuilt: Subject, size: float) -> bool:
         analysis, visits = self.analysis, self._visits(rebuilt)

@@ -185,7 +185,9 @@ class RangeSearch:
         analysis, layouts = belief.analysis, Layouts(belief.analysis)
         requests = [] if decision.checking else layouts.repeat_far_runs()
         if not requests and not fits_one_step(belief):
-            requests = layouts.test_ends(4)
+            requests = layouts.test_ends(4 + 2 * (len(analysis.built) // 25))
+            if layouts.moved > bool(requests):
+                raise LayoutMatters
         if not requests and decision.requests:
             return next_worker_plan(belief, decision) if analysis.parallel else WorkerPlan(decision.requests)
         if not requests and (work := self._settle(belief, decision)).requests:
