@@ -253,7 +253,7 @@ class Confirmation:
         analysis, pair = self.analysis, (self.subject, self.differing()[0])
         if not self._wants_layouts:
             return Check("passed")
-        wanted = self._layouts.proof_wanted(self.size, *pair)
+        wanted = self._layouts.proof_wanted(self.size, is_partial=abs(self.share - 1) > 0.08)
         proof = (
             ONE_BUILD
             if self.reverted.layout and self._layouts.are_proven and self.revert.state == "passed"

@@ -81,17 +81,15 @@ def decide(belief: Belief) -> Decision:
     return decision
 
 
-def fits_one_step(belief: Belief) -> bool:
-    """False where the change is small, and other builds have levels that one clean step does not explain."""
+def chance_of_one_step(belief: Belief) -> float:
+    """Low where the change is small, and other builds have levels that one clean step does not explain."""
     posterior, whole = belief.posterior, abs(belief.analysis.whole.value)
     if whole >= SMALL:
-        return True
+        return 1.0
     causes = (posterior.members >= 0).sum(axis=1)
     odd = posterior.holds(posterior.causes.kind == ODD_BUILD).sum(axis=1)
     offsets = (posterior.grid.offset * posterior.grid.sigma)[posterior.point]
-    return (
-        float(posterior.probability @ ((causes - odd <= 1) & (odd <= COMMON) & (offsets < whole / 4))) > 0.3
-    )
+    return float(posterior.probability @ ((causes - odd <= 1) & (odd <= COMMON) & (offsets < whole / 4)))
 
 
 def worth_more(belief: Belief, decision: Decision) -> bool:

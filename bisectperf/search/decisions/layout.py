@@ -88,14 +88,12 @@ class Layouts:
             levels.append(statistics.median(analysis.difference(one, analysis.old).value for one in others))
         return abs(levels[1] - levels[0]) < abs(analysis.whole.value) / 2
 
-    def proof_wanted(self, size: float, suspect: Subject, parent: Subject) -> float:
+    def proof_wanted(self, size: float, is_partial: bool) -> float:
         """That of three builds, or of four for a very small step.
 
         It takes more if builds are cheap, if several have moved, or if such a step is not all that changes.
         """
         analysis, is_very_small = self.analysis, abs(size) < VERY_SMALL
-        gaps = (analysis.difference(suspect, analysis.new), analysis.difference(parent, analysis.old))
-        is_partial = any(abs(gap.value) > max(MOVED * gap.error, abs(size) / 4) for gap in gaps)
         more = self.moved > 1 or analysis.costs.build_s <= 2 * analysis.costs.run_s
         return ONE_BUILD * (2.1 + is_very_small * (1 + 3 * is_partial) + 2 * more)
 

@@ -15,7 +15,7 @@ from bisectperf.search.belief.commit_probability import Belief, compute_belief
 from bisectperf.search.belief.priors import BLAMABLE, Priors, make_priors, overruled, still_inert
 from bisectperf.search.decisions.budget import afford
 from bisectperf.search.decisions.confirm import Check, Confirmation
-from bisectperf.search.decisions.decide import Decision, decide, fits_one_step
+from bisectperf.search.decisions.decide import Decision, chance_of_one_step, decide
 from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends, place
 from bisectperf.search.decisions.first_probes import first_probe
 from bisectperf.search.decisions.layout import SMALL, Layouts
@@ -184,9 +184,9 @@ class RangeSearch:
     def _next_work(self, belief: Belief, decision: Decision) -> WorkerPlan:
         analysis, layouts = belief.analysis, Layouts(belief.analysis)
         requests = [] if decision.checking else layouts.repeat_far_runs()
-        if not requests and not fits_one_step(belief):
+        if not requests and (chance := chance_of_one_step(belief)) < 0.3:
             requests = layouts.test_ends(4 + 2 * (len(analysis.built) // 25))
-            if layouts.moved > bool(requests):
+            if layouts.moved > bool(requests) and chance < 0.003:
                 raise LayoutMatters
         if not requests and decision.requests:
             return next_worker_plan(belief, decision) if analysis.parallel else WorkerPlan(decision.requests)
