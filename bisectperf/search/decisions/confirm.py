@@ -206,13 +206,14 @@ class Confirmation:
             )
             for parent in self.differing()
         }
-        wanted = [parent for parent, proof in proofs.items() if proof < PROOF]
+        enough = PROOF / 2 if self._wants_layouts else PROOF  # the runs of the rebuilt kernels are fresh too
+        wanted = [parent for parent, proof in proofs.items() if proof < enough]
         if not wanted:
             return Check("passed")
         weakest = min(proofs.values())
         if weakest < -3 * PROOF or max(len(pairs[parent]) for parent in wanted) >= MOST_ROUNDS:
             return Check("failed")
-        count = self._rounds_for(min(PROOF - weakest, PROOF), variance)
+        count = self._rounds_for(min(enough - weakest, PROOF), variance)
         return self._ask([self.subject, *wanted], count, "confirm")
 
     def _fresh_differences(self, parent: Subject) -> list[float]:
@@ -240,7 +241,7 @@ class Confirmation:
 
     def _pair_limit(self) -> float:
         analysis = self.analysis
-        more_follow = self._wants_layouts  # those runs are fresh too
+        more_follow = self._wants_layouts
         if analysis.seen.outliers:
             return PAIR_LIMIT if more_follow else PAIR_LIMIT_AMID_OUTLIERS
         if abs(self.size) > HUGE and analysis.long_runs:

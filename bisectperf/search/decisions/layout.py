@@ -95,19 +95,19 @@ class Layouts:
         """
         analysis, is_very_small = self.analysis, abs(size) < VERY_SMALL
         more = self.moved > 1 or analysis.costs.build_s <= 2 * analysis.costs.run_s
-        return ONE_BUILD * (2.1 + is_very_small * (1 + 3 * is_partial) + 2 * more)
+        return ONE_BUILD * (2.02 + is_very_small * (1 + 3 * is_partial) + 2 * more)
 
     def is_measured(self, rebuilt: Subject, size: float) -> bool:
         analysis, visits = self.analysis, self._visits(rebuilt)
         if visits >= MOST_VISITS or not analysis.seen.count(rebuilt):
             return visits >= MOST_VISITS
         gap = analysis.difference(rebuilt, replace(rebuilt, layout=0))
-        if abs(gap.value) < abs(size) / 4:
-            return gap.error < abs(size) / 3
-        return gap.error < abs(size) / 4 and visits > 1  # a single run that is far off may be an outlier
+        if abs(gap.value) < abs(size) / 3:
+            return gap.error < abs(size) / 2.7
+        return gap.error < abs(size) / 3.5 and visits > 1  # a single run that is far off may be an outlier
 
     def next_visits(self, rebuilt: Subject, size: float) -> list[Request]:
-        """Every second visit brings the usual build along, which shows where the host stands."""
+        """Every third visit brings the usual build along, which shows where the host stands."""
         analysis, done = self.analysis, self._visits(rebuilt)
         likely = analysis.fit.visit_variance(analysis.runs_per_visit) / (size / 3) ** 2
         count = max(1, min(round(likely / 2), MOST_VISITS - done)) if self.are_proven else 1
@@ -115,7 +115,7 @@ class Layouts:
         return [
             Request(subject, analysis.runs_per_visit, "layout")
             for visit in range(done, done + count)
-            for subject in subjects[: 1 + visit % 2]
+            for subject in subjects[: 1 + (visit % 3 == 1)]
         ]
 
     def _visits(self, subject: Subject) -> int:
