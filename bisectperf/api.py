@@ -19,7 +19,7 @@ from bisectperf.model import Better
 from bisectperf.session.bisect import bisect as run_bisection
 from bisectperf.session.compare import compare as run_comparison
 from bisectperf.session.listener import Listener
-from bisectperf.session.run_request import RunRequest
+from bisectperf.session.user_options import RunRequest
 
 __all__ = [
     "BisectperfError",

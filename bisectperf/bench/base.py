@@ -10,8 +10,8 @@ from typing import Generic, Protocol, TypeVar
 
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.errors import UsageError
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Better
-from bisectperf.requirements import Requirements
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 

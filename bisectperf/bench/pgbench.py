@@ -19,7 +19,7 @@ from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, sel
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config_fields.units import Seconds
 from bisectperf.errors import UsageError
-from bisectperf.requirements import Requirements
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 

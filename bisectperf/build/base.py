@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from bisectperf.build.settings import BuildSettings
 from bisectperf.built_kernel import Kernel
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
-from bisectperf.requirements import Requirements
 from bisectperf.system.arch import X86_64, Arch
 
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from bisectperf.config_fields.units import Bytes, Seconds
 
 if TYPE_CHECKING:
     from bisectperf.system.arch import Arch
-    from bisectperf.system.diagnosis import Finding
+    from bisectperf.system.doctor_findings import Finding
     from bisectperf.system.git.repository import Repository
 
 

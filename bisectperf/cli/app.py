@@ -30,7 +30,7 @@ from bisectperf.cli.commands.status import status
 from bisectperf.cli.commands.step import step
 from bisectperf.cli.context import CommandContext, debug_option, state_option
 from bisectperf.cli.exit_codes import STEP_ABORT
-from bisectperf.cli.output import say
+from bisectperf.cli.stderr import say
 from bisectperf.errors import BisectperfError, Interrupted
 from bisectperf.journal.store import StateDeleted
 from bisectperf.system import disk_space, error_lines, known_folders, signals

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from bisectperf.cli.flag_values import absolute
+from bisectperf.cli.flags_to_config import absolute
 from bisectperf.journal import State, Trail
 from bisectperf.journal.state_folder import DEFAULT_FOLDER
 

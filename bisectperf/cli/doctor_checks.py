@@ -16,7 +16,7 @@ from bisectperf.journal import State
 from bisectperf.progress import Progress
 from bisectperf.system import host, known_folders
 from bisectperf.system.arch import ARCHES
-from bisectperf.system.diagnosis import Finding, install_commands
+from bisectperf.system.doctor_findings import Finding, install_commands
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 

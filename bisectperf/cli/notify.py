@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 
 from bisectperf.cli.context import CommandContext
-from bisectperf.cli.output import say
+from bisectperf.cli.stderr import say
 from bisectperf.errors import BisectperfError
 from bisectperf.report.formats import text
 from bisectperf.system import error_lines, process

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from bisectperf.cli.flag_values import absolute, is_bundled
+from bisectperf.cli.flags_to_config import absolute, is_bundled
 
 _PATH = click.Path(readable=False)  # only for completion; the readers say what is wrong with it
 

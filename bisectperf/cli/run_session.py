@@ -9,12 +9,12 @@ import click
 from bisectperf.cli.context import CommandContext
 from bisectperf.cli.exit_codes import EXIT_CODES
 from bisectperf.cli.notify import notifying
-from bisectperf.cli.output import say
+from bisectperf.cli.stderr import say
 from bisectperf.journal import State, Trail
 from bisectperf.report.content import compare_table
 from bisectperf.report.formats import text
 from bisectperf.session.listener import Listener
-from bisectperf.session.run_request import RunRequest
+from bisectperf.session.user_options import RunRequest
 
 
 def run_bisection(context: CommandContext, request: RunRequest) -> Trail:

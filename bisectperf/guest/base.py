@@ -10,9 +10,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.guest.settings import GuestSettings
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup
 from bisectperf.progress import Progress
-from bisectperf.requirements import Requirements
 from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.machine import Machine
 

@@ -9,8 +9,8 @@ from pathlib import Path
 from bisectperf.built_kernel import Kernel
 from bisectperf.guest.base import GuestContext, GuestKind, variables
 from bisectperf.guest.settings import GuestSettings
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup
-from bisectperf.requirements import Requirements
 from bisectperf.system import files, host
 from bisectperf.system.arch import Arch
 from bisectperf.system.machine import LocalRunner, Machine

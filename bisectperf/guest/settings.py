@@ -15,7 +15,7 @@ from bisectperf.config_fields.units import FilePath, Many, Seconds
 if TYPE_CHECKING:
     from bisectperf.guest.base import GuestContext
     from bisectperf.system.arch import Arch
-    from bisectperf.system.diagnosis import Finding
+    from bisectperf.system.doctor_findings import Finding
 
 
 class GuestSettings(BackEndSection):

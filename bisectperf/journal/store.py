@@ -15,7 +15,7 @@ import msgspec
 
 from bisectperf import model
 from bisectperf.errors import HostError, Interrupted, UsageError
-from bisectperf.journal.trail import Record, Trail
+from bisectperf.journal.current_state import Record, Trail
 
 FORMAT = 1
 

@@ -8,7 +8,7 @@ from bisectperf.journal import Record, Trail
 from bisectperf.model import Commit, Subject, Summary
 from bisectperf.planning import Evidence, History
 from bisectperf.progress import Progress
-from bisectperf.ranges.build_hints import BuildHints
+from bisectperf.ranges.avoidable_builds import BuildHints
 from bisectperf.ranges.commit_info import CommitInfo, describe_new_commits
 from bisectperf.testbed.testbed import Testbed
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.journal import Trail, metric_direction
+from bisectperf.journal import Trail, assumed_direction
 from bisectperf.model import Better, Start, Subject
 from bisectperf.report.number_format import count, duration
 from bisectperf.report.sanitize import one_line
@@ -42,7 +42,7 @@ def direction(start: Start) -> str:
 
 def better(start: Start) -> Better:
     """An assumed direction is guessed again, because earlier releases assumed `higher` even for a time."""
-    return metric_direction.guess(start.metric) if start.assumed else start.better
+    return assumed_direction.guess(start.metric) if start.assumed else start.better
 
 
 def title(trail: Trail, subject: Subject) -> str:

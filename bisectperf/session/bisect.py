@@ -19,7 +19,7 @@ from bisectperf.session.loop import Session
 from bisectperf.session.open import Question, open_session
 from bisectperf.session.planner_input import evidence_of, goal_of
 from bisectperf.session.preparation import Preparation, prepare
-from bisectperf.session.run_request import RunRequest
+from bisectperf.session.user_options import RunRequest
 
 StepVerdict = Literal["old", "new", "skip", "abort"]
 

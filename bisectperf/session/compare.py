@@ -12,12 +12,12 @@ from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import FailuresWithdrawn, Subject
 from bisectperf.ranges.commit_ends import End
-from bisectperf.ranges.subject_list import SubjectList
+from bisectperf.ranges.compared_kernels import SubjectList
 from bisectperf.session import fingerprint
 from bisectperf.session.listener import Listener
 from bisectperf.session.open import Question, open_session
 from bisectperf.session.preparation import Preparation, prepare
-from bisectperf.session.run_request import RunRequest
+from bisectperf.session.user_options import RunRequest
 from bisectperf.system import hashing
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed

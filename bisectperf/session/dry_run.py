@@ -12,7 +12,7 @@ from bisectperf.model import Commit, Start
 from bisectperf.session.bisect import bisection_question
 from bisectperf.session.listener import Listener
 from bisectperf.session.preparation import prepare
-from bisectperf.session.run_request import RunRequest
+from bisectperf.session.user_options import RunRequest
 from bisectperf.testbed.testbed import Testbed
 
 

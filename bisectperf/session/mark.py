@@ -10,7 +10,7 @@ from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import Mark, Word
 from bisectperf.ranges.commit_info import describe_new_commits
-from bisectperf.ranges.moved_repository import check_not_moved
+from bisectperf.ranges.missing_repository import check_not_moved
 from bisectperf.system.git.repository import Repository
 
 _DESCRIBED_AT_MOST = 200

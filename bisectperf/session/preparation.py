@@ -13,12 +13,12 @@ from typing import Any
 from bisectperf import config, executors
 from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import CLEANUP_FOLDER
-from bisectperf.journal import Journal, State, Trail, metric_direction
+from bisectperf.journal import Journal, State, Trail, assumed_direction
 from bisectperf.model import Start
 from bisectperf.ranges.commit_ends import End
-from bisectperf.ranges.moved_repository import check_not_moved
+from bisectperf.ranges.missing_repository import check_not_moved
 from bisectperf.session.listener import Listener
-from bisectperf.session.run_request import RunRequest
+from bisectperf.session.user_options import RunRequest
 from bisectperf.system import hashing, known_folders
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
@@ -90,7 +90,7 @@ class Preparation:
             old_name=old.name,
             new_name=new.name,
             metric=metric.name,
-            better=metric_direction.guess(metric.name) if assumed else metric.better,
+            better=assumed_direction.guess(metric.name) if assumed else metric.better,
             assumed=assumed,
             unit=metric.unit,
             units={one.name: one.unit for testbed in testbeds for one in testbed.benchmark.metrics()},

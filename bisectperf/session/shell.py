@@ -11,7 +11,7 @@ from bisectperf.journal.state_folder import hold_spare
 from bisectperf.session.compare import subject_named
 from bisectperf.session.listener import Listener
 from bisectperf.session.preparation import prepare
-from bisectperf.session.run_request import RunRequest
+from bisectperf.session.user_options import RunRequest
 from bisectperf.system import files, known_folders
 
 _SHELL = "command -v bash > /dev/null && exec bash; exec sh"

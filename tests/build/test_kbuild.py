@@ -9,9 +9,9 @@ from bisectperf import config
 from bisectperf.build import BUILDERS, BuildContext
 from bisectperf.build.kbuild import kconfig, object_count
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
-from bisectperf.requirements import Requirements
 from bisectperf.system import known_folders
 from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository

@@ -10,8 +10,8 @@ import pytest
 import yaml
 
 from bisectperf import api, config
-from bisectperf.cli import doctor_checks, dry_run_text, init_files, output
-from bisectperf.config.schema import json_schema
+from bisectperf.cli import doctor_checks, dry_run_text, init_files, stderr
+from bisectperf.config.json_schema import json_schema
 from bisectperf.system.known_folders import shipped
 from tests.build.test_kbuild import Toy, speed
 from tests.support.program import bisectperf
@@ -117,7 +117,7 @@ def test_messages_are_wrapped_on_a_terminal_but_their_commands_are_not(capsys, m
         "  " + prose * 2 + "x",
     ]
     message = f"{prose}{whole[0]}\n{prose}so: {whole[1]}\n{whole[2]}"
-    output.say(message)
+    stderr.say(message)
     wrapped = [prose.strip(), whole[0], f"{prose}so:", whole[1], whole[2]]
     assert capsys.readouterr().err.splitlines() == (wrapped if terminal else message.split("\n"))
 

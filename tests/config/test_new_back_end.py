@@ -19,7 +19,7 @@ from bisectperf.bench import BENCHMARKS, base, saved_output, uploads
 from bisectperf.bench.metrics import select_metric
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.cli import doctor_checks
-from bisectperf.config.schema import json_schema
+from bisectperf.config.json_schema import json_schema
 from bisectperf.config_fields.roles import InputFile, Role
 from bisectperf.config_fields.units import FilePath
 from bisectperf.errors import UsageError
@@ -29,9 +29,9 @@ from bisectperf.guest.base import GuestKind
 from bisectperf.guest.local import LocalGuest
 from bisectperf.guest.settings import GuestSettings
 from bisectperf.journal import State
-from bisectperf.requirements import Requirements
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.system import hashing
-from bisectperf.system.diagnosis import Finding
+from bisectperf.system.doctor_findings import Finding
 from tests.support.repos import line, make_repository
 
 SLOW_FROM = 3

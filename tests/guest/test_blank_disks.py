@@ -11,7 +11,7 @@ from bisectperf.bench import BENCHMARKS
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.guest.qemu import disks as qemu_disks
-from bisectperf.guest.vm import after_boot, blank_disks
+from bisectperf.guest.vm import after_boot, job_file_disks
 from bisectperf.guest.vm.disks import devices_of
 from bisectperf.model import Subject
 
@@ -26,7 +26,7 @@ def reached(folder, job, kind="qemu", disks=(), **benchmark):
     needs = BENCHMARKS["fio"](settings.benchmark, folder).requirements
     kernel = Kernel(Subject("c0ffee"), folder, "")
     kernel.modules.mkdir()
-    blanks = blank_disks.for_job(needs, f"/dev/{PREFIXES[kind]}", len(disks))
+    blanks = job_file_disks.for_job(needs, f"/dev/{PREFIXES[kind]}", len(disks))
     images = {"root": folder / "job", "image": folder / "job"}
     with contextlib.ExitStack() as stack:
         made = qemu_disks.make(

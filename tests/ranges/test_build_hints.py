@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from bisectperf.build.kbuild.dependencies import Dependencies
+from bisectperf.build.kbuild.used_sources import Dependencies
 from bisectperf.journal import State
 from bisectperf.system import cpu_lock, known_folders
 from tests.build.test_kbuild import Toy, speed

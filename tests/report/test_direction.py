@@ -8,7 +8,7 @@ from email import message_from_string
 import pytest
 
 from bisectperf import api, report
-from bisectperf.journal import State, Trail, metric_direction
+from bisectperf.journal import State, Trail, assumed_direction
 from bisectperf.model import Invocation, Start, Summary
 from tests.released.test_journals import restore
 from tests.session.test_bisect import replay
@@ -139,6 +139,6 @@ def test_an_earlier_releases_time_and_swapped_ends():
     ],
 )
 def test_the_name_of_a_metric_suggests_its_direction(better, names):
-    assert {name: metric_direction.guess(name) for name in names.split()} == dict.fromkeys(
+    assert {name: assumed_direction.guess(name) for name in names.split()} == dict.fromkeys(
         names.split(), better
     )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from xml.etree import ElementTree
 
 from bisectperf import model
-from bisectperf.report.plots import appearance, canvas, drawing
+from bisectperf.report.plots import appearance, axes_and_export, drawing
 from tests.report.test_foreign_text import MARKUP
 from tests.support.journals import Story
 
@@ -50,7 +50,7 @@ def test_the_browser_check_would_notice(tmp_path):
 
 def test_forty_kernels_stay_readable(tmp_path):
     story = Story(tmp_path, last=39, culprit=20).bisect(between=[*range(1, 19), *range(21, 39)], runs=1)
-    with canvas.style():
+    with axes_and_export.style():
         drawn = {plot.name: plot for plot in drawing.draw(story.trail)}
         drawn["history"].figure.draw_without_rendering()
         boxes = [label.get_window_extent() for label in drawn["history"].axes.get_yticklabels()]

@@ -9,7 +9,7 @@ from bisectperf.bench.base import UNNAMED, BadOutput, HostsToolRefuses, Metric, 
 from bisectperf.bench.command import find_value, quantities
 from bisectperf.bench.command.settings import CommandBenchmarkSettings
 from bisectperf.errors import UsageError
-from bisectperf.requirements import Requirements
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.system import process
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine

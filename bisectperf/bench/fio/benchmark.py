@@ -12,7 +12,7 @@ from bisectperf.bench.fio import checks, job_file, json_output, time_logs, total
 from bisectperf.bench.fio.settings import FioSettings
 from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, select_metric, selected_first
 from bisectperf.errors import CommitError
-from bisectperf.requirements import ANY_DEVICE
+from bisectperf.kernel_requirements import ANY_DEVICE
 from bisectperf.system import hashing
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine

@@ -15,7 +15,7 @@ from bisectperf.bench import variables
 from bisectperf.bench.fio import pasted_job
 from bisectperf.bench.fio.settings import INCLUDE
 from bisectperf.errors import UsageError
-from bisectperf.requirements import ANY_DEVICE, Requirements, enabled
+from bisectperf.kernel_requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import text_files
 
 DIRECTIONS = ("read", "write", "trim")

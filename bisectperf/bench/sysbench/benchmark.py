@@ -13,7 +13,7 @@ from bisectperf.bench.sysbench import checks, text_output
 from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments, read_arguments
 from bisectperf.bench.sysbench.settings import SysbenchSettings
 from bisectperf.errors import CommitError, UsageError
-from bisectperf.requirements import Requirements
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 

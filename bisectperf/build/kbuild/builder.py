@@ -12,7 +12,7 @@ from pathlib import Path
 from bisectperf.build.base import BuildContext
 from bisectperf.build.cache import BuildCache
 from bisectperf.build.checkout import Checkout
-from bisectperf.build.kbuild import kconfig, layout, patches
+from bisectperf.build.kbuild import kconfig, link_padding, patches
 from bisectperf.build.kbuild.compilation import Compilation
 from bisectperf.build.kbuild.make import Make, MakeFailed
 from bisectperf.build.kbuild.repairs import AppliedRepairs, Repair, Repairs
@@ -134,7 +134,7 @@ class KernelBuilder:
             commit, applied = self._patch_and_repair(workspace.checkout, subject.commit)
             workspace.checkout.switch(replace(subject, commit=commit))
             if subject.layout:
-                layout.add_padding(workspace.checkout.folder, context.arch, subject.layout)
+                link_padding.add_padding(workspace.checkout.folder, context.arch, subject.layout)
             make = self._make(workspace.checkout.folder, workspace.objects, log, applied)
             layers = replace(self._layers, repaired=applied.options)
             compilation = Compilation(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.build import elf
-from bisectperf.build.kbuild import dependencies, kconfig, object_count
+from bisectperf.build.kbuild import kconfig, object_count, used_sources
 from bisectperf.build.kbuild.make import Make, MakeFailed
 from bisectperf.build.kbuild.repairs import AppliedRepairs
 from bisectperf.build.workspace import Workspace
@@ -69,7 +69,7 @@ class Compilation:
         if traced:
             in_force = (path for path, name in self._definitions() if options.get(name, "n") != "n")
             kernel.dependencies_file.write_text(
-                "\n".join(dependencies.trace(objects, in_force)), errors="surrogateescape"
+                "\n".join(used_sources.trace(objects, in_force)), errors="surrogateescape"
             )
         return replace(
             kernel,

@@ -15,7 +15,7 @@ from bisectperf.config_fields.roles import InputFile, Role
 from bisectperf.config_fields.units import Bytes, Many
 from bisectperf.system import host, process
 from bisectperf.system.arch import Arch
-from bisectperf.system.diagnosis import Finding, install_commands
+from bisectperf.system.doctor_findings import Finding, install_commands
 
 if TYPE_CHECKING:
     from bisectperf.system.git.repository import Repository

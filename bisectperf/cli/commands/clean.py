@@ -6,7 +6,7 @@ import click
 
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
-from bisectperf.cli.output import say
+from bisectperf.cli.stderr import say
 from bisectperf.errors import UsageError
 
 

@@ -9,9 +9,9 @@ import click
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
 from bisectperf.cli.exit_codes import EXIT_CODES
-from bisectperf.cli.flag_values import absolute, run_request
-from bisectperf.cli.output import say
+from bisectperf.cli.flags_to_config import absolute, run_request
 from bisectperf.cli.run_session import run_bisection
+from bisectperf.cli.stderr import say
 from bisectperf.errors import HostError
 from bisectperf.journal import State
 from bisectperf.report import number_format

@@ -8,8 +8,8 @@ import click
 
 from bisectperf.cli import options
 from bisectperf.cli.context import debug_option
-from bisectperf.cli.flag_values import config_file, overrides
-from bisectperf.cli.output import wants_colour, wrap
+from bisectperf.cli.flags_to_config import config_file, overrides
+from bisectperf.cli.stderr import wants_colour, wrap
 from bisectperf.report import sanitize
 
 _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}

@@ -9,8 +9,8 @@ import click
 
 from bisectperf.cli import options
 from bisectperf.cli.context import debug_option
-from bisectperf.cli.flag_values import absolute, overrides
-from bisectperf.cli.output import say
+from bisectperf.cli.flags_to_config import absolute, overrides
+from bisectperf.cli.stderr import say
 from bisectperf.report import labels
 
 
@@ -38,7 +38,7 @@ def init(example: str, output: str, schema: bool, **flags: Any) -> None:
       bisectperf init --example lvmcache
     """
     from bisectperf.cli import init_files
-    from bisectperf.config.schema import json_schema
+    from bisectperf.config.json_schema import json_schema
 
     if schema:
         click.echo(json.dumps(json_schema(), indent=1))

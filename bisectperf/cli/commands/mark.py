@@ -6,8 +6,8 @@ import click
 
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
-from bisectperf.cli.flag_values import absolute
-from bisectperf.cli.output import say
+from bisectperf.cli.flags_to_config import absolute
+from bisectperf.cli.stderr import say
 from bisectperf.report import number_format
 
 

@@ -9,7 +9,7 @@ import click
 from bisectperf import report as reports
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
-from bisectperf.cli.flag_values import absolute
+from bisectperf.cli.flags_to_config import absolute
 from bisectperf.model import Better
 
 

@@ -9,7 +9,7 @@ import click
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
 from bisectperf.cli.exit_codes import EXIT_CODES
-from bisectperf.cli.flag_values import run_request
+from bisectperf.cli.flags_to_config import run_request
 from bisectperf.cli.run_session import run_bisection, run_comparison
 
 

@@ -10,7 +10,7 @@ import click
 
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
-from bisectperf.cli.flag_values import run_request
+from bisectperf.cli.flags_to_config import run_request
 from bisectperf.errors import CommitError, HostError
 
 
@@ -31,7 +31,7 @@ def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
       bisectperf shell v6.1
       bisectperf shell v6.1 -- cat /proc/mounts
     """
-    from bisectperf.cli.display.phase_lines import PhaseLines
+    from bisectperf.cli.display.shell_progress import PhaseLines
     from bisectperf.session import failure_messages
     from bisectperf.session.shell import shell as open_shell
 

@@ -9,8 +9,8 @@ import click
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
 from bisectperf.cli.exit_codes import STEP_ABORT, STEP_CODES
-from bisectperf.cli.flag_values import run_request
-from bisectperf.cli.output import say
+from bisectperf.cli.flags_to_config import run_request
+from bisectperf.cli.stderr import say
 from bisectperf.report.formats import text
 
 

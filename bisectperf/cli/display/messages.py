@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisectperf.cli.context import CommandContext
-from bisectperf.cli.output import say, wrap
+from bisectperf.cli.stderr import say, wrap
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Build, Failure, GuestSetup, Summary
 from bisectperf.report import labels, number_format

@@ -14,8 +14,8 @@ from bisectperf.errors import UsageError
 from bisectperf.guest.images import disk_files
 from bisectperf.guest.qemu import host_device
 from bisectperf.guest.qemu.settings import QemuDiskSettings, QemuSettings
-from bisectperf.guest.vm.blank_disks import BlankDisks
 from bisectperf.guest.vm.disks import Disk
+from bisectperf.guest.vm.job_file_disks import BlankDisks
 from bisectperf.system import disk_space, host
 
 _HOST_RESERVE_BYTES = 1 << 30

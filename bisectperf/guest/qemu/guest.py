@@ -16,18 +16,18 @@ import tenacity
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import BisectperfError, HostError, TransientError
-from bisectperf.guest import boot_steps
+from bisectperf.guest import common_boot_code
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import initramfs
-from bisectperf.guest.images.userland import Userland
+from bisectperf.guest.images.select_image import Userland
 from bisectperf.guest.qemu import disks, pinning
 from bisectperf.guest.qemu.command_line import DISK_PREFIX, command_line, device_name
 from bisectperf.guest.qemu.settings import QemuSettings
-from bisectperf.guest.vm import after_boot, blank_disks, login
+from bisectperf.guest.vm import after_boot, job_file_disks, login
 from bisectperf.guest.vm.console import Console
 from bisectperf.guest.vm.disks import Disk, devices_of
+from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.model import GuestSetup
-from bisectperf.requirements import Requirements, enabled
 from bisectperf.system import disk_space, error_lines, files, host, known_folders, process
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.machine import Machine
@@ -58,7 +58,7 @@ class QemuGuest:
         self._qemu = settings.program(context.arch)
         self._key = fabric_client.make_key()
         self._userland = Userland(settings, context)
-        self._blanks = blank_disks.for_job(context.needs, DISK_PREFIX, len(settings.disks))
+        self._blanks = job_file_disks.for_job(context.needs, DISK_PREFIX, len(settings.disks))
 
     def fingerprint(self) -> dict[str, str]:
         settings = self._settings
@@ -155,7 +155,7 @@ class QemuGuest:
     def boot(
         self, kernel: Kernel, setup: GuestSetup, folder: Path, start_timeout_s: float | None = None
     ) -> Iterator[Machine]:
-        boot_steps.require_image(kernel)
+        common_boot_code.require_image(kernel)
         with contextlib.ExitStack() as stack:
             settings, needs = self._settings, self._context.needs
             root, image = self._userland.root, self._userland.image(setup)

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from bisectperf.system import known_folders, process
-from bisectperf.system.diagnosis import Finding
+from bisectperf.system.doctor_findings import Finding
 
 _TIMEOUT_S = 20.0
 

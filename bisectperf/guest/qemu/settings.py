@@ -13,7 +13,7 @@ from bisectperf.guest.qemu import kvm_probe
 from bisectperf.guest.settings import Disks
 from bisectperf.guest.vm.settings import ScratchSettings, VmDiskSettings, VmSettings
 from bisectperf.system.arch import Arch
-from bisectperf.system.diagnosis import Finding
+from bisectperf.system.doctor_findings import Finding
 
 Backing = Literal["auto", "memory", "file"]
 Cache = Literal["unsafe", "writeback", "writethrough", "none", "directsync"]

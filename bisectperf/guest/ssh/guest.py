@@ -11,12 +11,12 @@ from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, HostError, Interrupted, TransientError, UsageError
-from bisectperf.guest import boot_steps, remote_cleanup
+from bisectperf.guest import common_boot_code, remote_cleanup
 from bisectperf.guest.base import GuestContext, variables
 from bisectperf.guest.ssh.install_kernel import BOOT_PARAMETER, REBOOT, Installation
 from bisectperf.guest.ssh.settings import SshSettings
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup, Stage
-from bisectperf.requirements import Requirements
 from bisectperf.system import archive, error_lines
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.machine import Machine
@@ -82,7 +82,7 @@ class SshGuest:
 
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
-        boot_steps.require_image(kernel)
+        common_boot_code.require_image(kernel)
         context, settings, self._commit = self._context, self._settings, kernel.subject.commit[:12]
         remote_cleanup.run_pending(context.cleanup_folder)
         installation = Installation(kernel, settings.folder)
@@ -191,8 +191,8 @@ class SshGuest:
         scratch = f"{own_folder}/scratch"
         env = variables(f"{own_folder}/artifacts", scratch, disks)
         machine = Machine(self._remote, scratch=scratch, files=f"{own_folder}/files", home=scratch, env=env)
-        boot_steps.prove_identity(machine, kernel)
-        boot_steps.set_sysctls(machine, settings.sysctls)
+        common_boot_code.prove_identity(machine, kernel)
+        common_boot_code.set_sysctls(machine, settings.sysctls)
         return machine
 
     def _explain_loss(

@@ -11,9 +11,9 @@ from dataclasses import dataclass, replace
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.guest.base import variables
-from bisectperf.guest.boot_steps import prove_identity, set_sysctls
+from bisectperf.guest.common_boot_code import prove_identity, set_sysctls
 from bisectperf.guest.vm import chroot
-from bisectperf.requirements import ANY_DEVICE, Requirements, enabled
+from bisectperf.kernel_requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import archive
 from bisectperf.system.machine import Machine, Runner
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bisectperf.guest.vm import after_boot
-from bisectperf.guest.vm.blank_disks import BlankDisks
+from bisectperf.guest.vm.job_file_disks import BlankDisks
 
 
 @dataclass(frozen=True)

@@ -65,7 +65,7 @@ class VmSettings(GuestSettings):
         return self.has_default_image and arch.native and not replaced
 
     def program_names(self, context: GuestContext) -> set[str] | None:
-        from bisectperf.guest.images.userland import Userland  # it imports this module
+        from bisectperf.guest.images.select_image import Userland  # it imports this module
 
         return Userland(self, context).program_names()
 

@@ -14,17 +14,17 @@ from pathlib import Path
 from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.units import size_text
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
-from bisectperf.guest import boot_steps, remote_cleanup
+from bisectperf.guest import common_boot_code, remote_cleanup
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import disk_files, initramfs
-from bisectperf.guest.images.userland import Userland
-from bisectperf.guest.vm import after_boot, blank_disks, login
+from bisectperf.guest.images.select_image import Userland
+from bisectperf.guest.vm import after_boot, job_file_disks, login
 from bisectperf.guest.vm.console import Console
 from bisectperf.guest.vm.disks import Disk, devices_of
 from bisectperf.guest.xen import dom0
 from bisectperf.guest.xen.settings import XenDiskSettings, XenSettings
+from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.model import GuestSetup
-from bisectperf.requirements import Requirements, enabled
 from bisectperf.system import hashing, host, process
 from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
@@ -53,7 +53,7 @@ class XenGuest:
         self.on_this_host = not settings.host
         self._key = fabric_client.make_key()
         self._userland = Userland(settings, context)
-        self._blanks = blank_disks.for_job(context.needs, _DISK_PREFIX, len(settings.disks))
+        self._blanks = job_file_disks.for_job(context.needs, _DISK_PREFIX, len(settings.disks))
         self._remote = Remote(settings.host, settings.ssh_config)
         self._dom0 = dom0.Dom0(self._remote, settings.folder)
 
@@ -100,7 +100,7 @@ class XenGuest:
 
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
-        boot_steps.require_image(kernel)
+        common_boot_code.require_image(kernel)
         settings, remote, cleanup_folder = self._settings, self._remote, self._context.cleanup_folder
         remote_cleanup.run_pending(cleanup_folder)  # of a boot whose connection was dropped
         remote.connect(remote_cleanup.CONNECT_TIMEOUT_S)

@@ -17,7 +17,7 @@ from bisectperf.report.blocks import (
     TableRow,
     Verbatim,
 )
-from bisectperf.report.content import before_and_after, change_figure
+from bisectperf.report.content import before_and_after, change_estimate
 from bisectperf.report.content.trail_table import TrailRow, trail_rows, trail_table
 from bisectperf.report.number_format import change_with_interval, count, percent
 from bisectperf.report.redaction import Redactor
@@ -29,7 +29,7 @@ def headline(trail: Trail) -> str:
     summary, metric = trail.summary, labels.metric(trail)
     if summary.culprits:
         main, *others = summary.culprits
-        moves = change_figure.in_words(trail, subject_runs.parent_and_culprit(trail, main), main.change)
+        moves = change_estimate.in_words(trail, subject_runs.parent_and_culprit(trail, main), main.change)
         more = f", and moves with {count(len(others), 'other commit')}" if others else ""
         if boots := main.slow_boots:
             moves = f"is {_slow_boots(boots)},"
@@ -41,7 +41,7 @@ def headline(trail: Trail) -> str:
         return f"No change in {metric} {between}"
     if summary.improved is None or not summary.change:
         return f"A bisection of {metric} {between}{unfinished or ' (inconclusive)'}"
-    return f"{metric} {change_figure.in_words(trail, [old, new], summary.change)} {between}{unfinished}"
+    return f"{metric} {change_estimate.in_words(trail, [old, new], summary.change)} {between}{unfinished}"
 
 
 def outcome(trail: Trail) -> Iterator[Block]:
@@ -85,7 +85,7 @@ def culprit_figures(trail: Trail, culprit: Culprit) -> Iterator[Block]:
 
 def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]:
     metric, change = trail.start.metric, change_with_interval(culprit.change)
-    explains_all = change_figure.one_culprit_explains_all(trail)
+    explains_all = change_estimate.one_culprit_explains_all(trail)
     if culprit.parents:
         yield metric, change if explains_all else f"{change}, from this commit alone"
         yield "probability", number_format.probability(culprit.probability)
@@ -99,7 +99,7 @@ def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]
         )
     if culprit.layouts:
         yield "layout", f"the change holds in rebuilds with {count(culprit.layouts, 'other code layout')}"
-    if not change_figure.has_whole_share(trail, culprit):
+    if not change_estimate.has_whole_share(trail, culprit):
         yield "share", f"{percent(culprit.share, 0)} of the whole change"
     if len(culprit.parents) > 1:
         for parent, estimate in culprit.parents.items():
@@ -118,7 +118,7 @@ def results_of_ends(trail: Trail) -> Iterator[Block]:
         return
     old, new = (_result_of_end(trail, row) for row in rows)
     sentences = [f"The metric {start.metric} ({labels.direction(start)}) is {old} and {new}."]
-    if summary.change and not change_figure.one_culprit_explains_all(trail):
+    if summary.change and not change_estimate.one_culprit_explains_all(trail):
         which = "whole change" if summary.culprits else "change"
         sentences.append(f"The {which} between them is {change_with_interval(summary.change)}.")
     if summary.noise is not None:

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
 from bisectperf.journal.metric_units import unit_of
-from bisectperf.report import averages, number_format
+from bisectperf.report import median_and_spread, number_format
 from bisectperf.report.blocks import Block, Paragraph, Table, TableRow
-from bisectperf.report.content import change_figure
+from bisectperf.report.content import change_estimate
 from bisectperf.report.subject_runs import SubjectRuns
 
 PERCENTILE = re.compile(r"(.*(?:lat|latency))\.p(\d+(?:\.\d+)?)")
@@ -36,12 +36,12 @@ class MetricChange:
 
     @property
     def medians(self) -> tuple[float, float]:
-        return averages.median(self.before), averages.median(self.after)
+        return median_and_spread.median(self.before), median_and_spread.median(self.after)
 
     @property
     def size(self) -> float:
         """The difference relative to the larger median, so that a rise and a fall rank alike."""
-        before, after = averages.scaled_down(self.medians)
+        before, after = median_and_spread.scaled_down(self.medians)
         return abs(after - before) / (max(abs(before), abs(after)) or 1)
 
     @property
@@ -51,8 +51,8 @@ class MetricChange:
         if runs < 2 or not all(map(math.isfinite, self.before + self.after)):
             return False
         apart = max(self.before) < min(self.after) or max(self.after) < min(self.before)
-        before = averages.scaled_down(self.before, along_with=self.after)
-        after = averages.scaled_down(self.after, along_with=self.before)
+        before = median_and_spread.scaled_down(self.before, along_with=self.after)
+        after = median_and_spread.scaled_down(self.after, along_with=self.before)
         error = math.sqrt(sum(statistics.variance(values) / len(values) for values in (before, after)))
         distance = abs(statistics.fmean(after) - statistics.fmean(before))
         # The spread of a few runs is itself uncertain, so they need more standard errors.
@@ -90,7 +90,7 @@ def changes(trail: Trail, before: SubjectRuns, after: SubjectRuns) -> MetricChan
     """Returns None unless both subjects have runs."""
     if not (before.samples and after.samples):
         return None
-    estimate = change_figure.between(trail, before.subject, after.subject)
+    estimate = change_estimate.between(trail, before.subject, after.subject)
     deciding = MetricChange(
         trail.start.metric,
         before=tuple(before.values),
@@ -154,8 +154,8 @@ def table(trail: Trail, changes: MetricChanges, brief: bool) -> Table:
 
 def _row(trail: Trail, metric: MetricChange, bold: bool) -> TableRow:
     def cells(values: Sequence[float]) -> tuple[str, str]:
-        median = number_format.quantity(averages.median(values), unit_of(trail.start, metric.name))
-        return median, number_format.percent(averages.spread(values))
+        median = number_format.quantity(median_and_spread.median(values), unit_of(trail.start, metric.name))
+        return median, number_format.percent(median_and_spread.spread(values))
 
     if metric.change is None:
         change = "" if metric.medians[0] else "from 0"

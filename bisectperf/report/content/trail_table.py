@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from bisectperf.journal import Trail
 from bisectperf.model import Failure, Mark, Sample, Side, Subject
-from bisectperf.report import averages, labels, number_format, subject_runs
+from bisectperf.report import labels, median_and_spread, number_format, subject_runs
 from bisectperf.report.blocks import Table, TableRow
 
 
@@ -22,11 +22,11 @@ class TrailRow:
 
     @property
     def median(self) -> float | None:
-        return averages.median(self.values) if self.values else None
+        return median_and_spread.median(self.values) if self.values else None
 
     @property
     def spread(self) -> float | None:
-        return averages.spread(self.values)
+        return median_and_spread.spread(self.values)
 
     def reasons(self, logs: bool = True) -> tuple[str, ...]:
         if not self.failure:

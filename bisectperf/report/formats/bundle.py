@@ -16,8 +16,8 @@ from bisectperf.report import labels, number_format, redaction, stored_files, su
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
 from bisectperf.report.content import answer, reproduce
 from bisectperf.report.formats import bisect_log, html
-from bisectperf.report.formats.text_layout import TextLayout
-from bisectperf.report.plots import canvas, drawing
+from bisectperf.report.formats.text_wrapping import TextLayout
+from bisectperf.report.plots import axes_and_export, drawing
 from bisectperf.report.redaction import Redactor
 from bisectperf.report.subject_runs import SubjectRuns
 from bisectperf.system import archive
@@ -74,7 +74,7 @@ class _Bundle:
     def add_reports(self) -> None:
         trail, redactor = self._trail, self._redactor
         self.files |= {name: report.render_redacted(kind, trail, redactor) for name, kind in _REPORTS.items()}
-        with canvas.style():
+        with axes_and_export.style():
             drawn = list(drawing.draw(trail))
             self.files["report.html"] = html.page(trail, redactor, drawn).encode()
             self.files |= {f"plots/{plot.name}.png": plot.png() for plot in drawn}

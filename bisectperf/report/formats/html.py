@@ -12,13 +12,13 @@ from bisectperf.journal import Trail
 from bisectperf.report import sanitize
 from bisectperf.report.blocks import ReportSection
 from bisectperf.report.content import answer, outline
-from bisectperf.report.plots import canvas, drawing
-from bisectperf.report.plots.canvas import Plot
+from bisectperf.report.plots import axes_and_export, drawing
+from bisectperf.report.plots.axes_and_export import Plot
 from bisectperf.report.redaction import Redactor
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
-    with canvas.style():
+    with axes_and_export.style():
         return page(trail, redactor, list(drawing.draw(trail)))
 
 

@@ -15,10 +15,10 @@ from email.message import EmailMessage
 from bisectperf.journal import Trail
 from bisectperf.report import labels, sanitize, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, ReportSection, Verbatim
-from bisectperf.report.content import answer, bisection, change_figure, outline
+from bisectperf.report.content import answer, bisection, change_estimate, outline
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.formats import bisect_log, mail_recipients
-from bisectperf.report.formats.text_layout import TextLayout
+from bisectperf.report.formats.text_wrapping import TextLayout
 from bisectperf.report.redaction import Redactor
 
 _LAYOUT = TextLayout(76)
@@ -139,11 +139,11 @@ def _culprits(trail: Trail) -> Iterator[Block]:
 
 def _first_sentences(trail: Trail) -> str:
     summary, start = trail.summary, f"{_between_ends(trail)}, {labels.metric(trail)}"
-    if summary.change and not change_figure.one_culprit_explains_all(trail):
-        moves = change_figure.in_words(trail, subject_runs.ends(trail), summary.change)
+    if summary.change and not change_estimate.one_culprit_explains_all(trail):
+        moves = change_estimate.in_words(trail, subject_runs.ends(trail), summary.change)
         return f"{start} {moves} in all. I bisected that, and found this commit:"
     medians = [row.median for row in trail_rows(trail)[:2]]
-    moves = change_figure.in_values(trail, medians, summary.change or summary.culprits[0].change)
+    moves = change_estimate.in_values(trail, medians, summary.change or summary.culprits[0].change)
     return f"{start} {moves}. I bisected that to:"
 
 

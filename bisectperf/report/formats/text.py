@@ -6,7 +6,7 @@ from bisectperf.journal import Trail
 from bisectperf.report import subject_runs
 from bisectperf.report.content import answer as answers
 from bisectperf.report.content import system_differences
-from bisectperf.report.formats.text_layout import TextLayout
+from bisectperf.report.formats.text_wrapping import TextLayout
 from bisectperf.report.redaction import Redactor
 
 WIDTH = 79

@@ -9,7 +9,7 @@ from bisectperf.journal import Trail
 from bisectperf.model import Subject
 from bisectperf.report import labels, subject_runs
 from bisectperf.report.content.trail_table import TrailRow, trail_rows
-from bisectperf.report.plots.canvas import BLUE, GREEN, GREY, RED, Plot
+from bisectperf.report.plots.axes_and_export import BLUE, GREEN, GREY, RED, Plot
 
 
 class Marker(NamedTuple):

@@ -7,7 +7,7 @@ import statistics
 
 from bisectperf.journal import Trail
 from bisectperf.journal.metric_units import unit_of
-from bisectperf.report import averages, stored_files
+from bisectperf.report import median_and_spread, stored_files
 from bisectperf.report.content.metric_table import PERCENTILE
 from bisectperf.report.subject_runs import SubjectRuns
 
@@ -43,7 +43,7 @@ def percentiles(trail: Trail, runs: SubjectRuns) -> dict[tuple[str, str], Curve]
                 latency = match[1], unit_of(trail.start, name)
                 values.setdefault(latency, {}).setdefault(float(match[2]), []).append(value)
     return {
-        latency: [(percent, averages.median(own)) for percent, own in sorted(by_percent.items())]
+        latency: [(percent, median_and_spread.median(own)) for percent, own in sorted(by_percent.items())]
         for latency, by_percent in values.items()
         if len(by_percent) >= 3
     }

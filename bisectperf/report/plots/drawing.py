@@ -12,9 +12,9 @@ from matplotlib.ticker import MaxNLocator
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
 from bisectperf.report import labels, subject_runs
-from bisectperf.report.plots import canvas, curves
+from bisectperf.report.plots import axes_and_export, curves
 from bisectperf.report.plots.appearance import Appearance, appearance_of
-from bisectperf.report.plots.canvas import AMBER, BAND, BLUE, GREEN, GREY, INK, PINK, RED, SKY, Plot
+from bisectperf.report.plots.axes_and_export import AMBER, BAND, BLUE, GREEN, GREY, INK, PINK, RED, SKY, Plot
 from bisectperf.report.plots.curves import Curve
 from bisectperf.report.subject_runs import SubjectRuns
 
@@ -58,14 +58,20 @@ def _overview(trail: Trail, appearance: Appearance) -> Plot:
             axes.text(0.01, place, note, transform=axes.get_yaxis_transform(), va="center", color=GREY)
             continue
         marker = appearance.marker(row)
-        xs = [canvas.drawable(value) for value in row.values]
+        xs = [axes_and_export.drawable(value) for value in row.values]
         # The dots are spread within their row, because equal values would hide each other.
         ys = [place + 0.11 * ((index * 2 + 2) % 5 - 2) for index in range(len(row.values))]
         (dots,) = axes.plot(xs, ys, marker.shape, color=marker.colour, ms=5.5, alpha=0.75, mew=0)
         plot.add_tooltip(dots, f"{appearance.name(row.subject)}: {row.result(trail)}, n={len(row.values)}")
-        axes.plot([canvas.drawable(row.median)] * 2, [place - 0.4, place + 0.4], color=INK, lw=1, zorder=1.9)
+        axes.plot(
+            [axes_and_export.drawable(row.median)] * 2,
+            [place - 0.4, place + 0.4],
+            color=INK,
+            lw=1,
+            zorder=1.9,
+        )
         entries.setdefault(marker.legend, dots)
-    names = [canvas.shortened(appearance.name(row.subject), 54) for row in rows]
+    names = [axes_and_export.shortened(appearance.name(row.subject), 54) for row in rows]
     axes.set_yticks(range(len(rows)), names, family="monospace", size=8, ha="left")
     # The names start at one margin, as in a log. A letter of this font is 0.602 of its size wide.
     axes.tick_params("y", length=0, pad=8 + 0.602 * 8 * max(map(len, names)))
@@ -73,7 +79,7 @@ def _overview(trail: Trail, appearance: Appearance) -> Plot:
         text.set(weight="bold" if row.subject in culprits else "normal", color=INK if row.values else GREY)
     axes.set_ylim(len(rows) - 0.4, -0.6)
     values = [value for row in rows for value in row.values]
-    canvas.set_up_axis(axes, axes.xaxis, start.metric, start.unit, values, ticks=5)
+    axes_and_export.set_up_axis(axes, axes.xaxis, start.metric, start.unit, values, ticks=5)
     axes.set_xlabel(f"{axes.get_xlabel()}; {labels.direction(start)}")
     if appearance.colours_show_verdicts:
         plot.add_legend(dict(sorted(entries.items(), key=lambda entry: entry[0].startswith("the "))))
@@ -88,15 +94,15 @@ def _run_by_run(trail: Trail, measured: list[SubjectRuns]) -> Plot:
     plot = Plot(name="sides", section="sides", title="Run by run", caption=caption, height_inches=2.8)
     axes, entries = plot.axes, dict[str, Artist]()
     for runs, colour, shape in zip(measured, _COLOURS, _SHAPES, strict=False):
-        axes.axhline(canvas.drawable(runs.median), color=colour, lw=0.8, alpha=0.6)
+        axes.axhline(axes_and_export.drawable(runs.median), color=colour, lw=0.8, alpha=0.6)
         xs = [sample.order + 1 for sample in runs.samples]
-        ys = [canvas.drawable(value) for value in runs.values]
+        ys = [axes_and_export.drawable(value) for value in runs.values]
         entries[runs.label] = axes.plot(xs, ys, shape, color=colour, ms=5.5)[0]
     axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     axes.set_xlabel("number of the run")
     axes.margins(y=0.15)
     values = [value for runs in measured for value in runs.values]
-    canvas.set_up_axis(axes, axes.yaxis, trail.start.metric, trail.start.unit, values)
+    axes_and_export.set_up_axis(axes, axes.yaxis, trail.start.metric, trail.start.unit, values)
     plot.add_legend(entries)
     return plot
 
@@ -105,7 +111,7 @@ def _draw_lines(plot: Plot, lines: Mapping[Subject, Curve], appearance: Appearan
     """Draws a line for each kernel. A few stand out, and the rest take the colour of their verdict."""
 
     def draw_line(subject: Subject, colour: str, dashes: str, bold: bool) -> Artist:
-        xs, ys = zip(*(map(canvas.drawable, point) for point in lines[subject]), strict=True)
+        xs, ys = zip(*(map(axes_and_export.drawable, point) for point in lines[subject]), strict=True)
         (line,) = plot.axes.plot(xs, ys, color=colour, ls=dashes, marker="." if len(xs) < 3 else "")
         line.set(lw=1.9 if bold else 0.8, alpha=1 if bold else 0.35, zorder=3 if bold else 2)
         plot.add_tooltip(line, appearance.name(subject))
@@ -143,7 +149,7 @@ def _over_time(
         plot = Plot(name=f"{series}-over-time", section="curves", title=f"{name} over time", caption=caption)
         _draw_lines(plot, lines, appearance)
         values = [value for curve in lines.values() for _, value in curve]
-        canvas.set_up_axis(plot.axes, plot.axes.yaxis, name, unit, values, from_zero=True)
+        axes_and_export.set_up_axis(plot.axes, plot.axes.yaxis, name, unit, values, from_zero=True)
         plot.axes.set(xlabel="time into the run (s)", xlim=(0, None))
         drawn.append(series)
         yield plot
@@ -172,7 +178,7 @@ def _percentiles(
         ticks = [tick for tick in _PERCENT_TICKS if min(percents) <= tick <= max(percents)]
         plot.axes.set_xticks([position(tick) for tick in ticks], [f"{tick:g}" for tick in ticks])
         plot.axes.set_xlabel("percentile (%)")
-        canvas.set_up_axis(plot.axes, plot.axes.yaxis, name, unit, values, from_zero=True)
+        axes_and_export.set_up_axis(plot.axes, plot.axes.yaxis, name, unit, values, from_zero=True)
         yield plot
 
 
@@ -189,5 +195,5 @@ def _narrowing(trail: Trail) -> Plot:
     plot.axes.step(runs, left, where="post", color=BLUE, lw=1.9)
     plot.axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     plot.axes.set(xlabel="runs made", xlim=(0, None))
-    canvas.set_up_axis(plot.axes, plot.axes.yaxis, "commits left", "", left, from_zero=True)
+    axes_and_export.set_up_axis(plot.axes, plot.axes.yaxis, "commits left", "", left, from_zero=True)
     return plot

@@ -13,7 +13,7 @@ from bisectperf.search.arrays import Flags, Floats, Ints
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.commit_groups import CommitGroups
 from bisectperf.search.belief.kernel_changes import KernelChanges, find_kernel_changes
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.fitted_evidence import Analysis
 from bisectperf.search.noise.observations import NEW, OLD
 
 STEP = 0  # a commit of one group changed the metric

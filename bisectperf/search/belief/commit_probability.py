@@ -14,7 +14,7 @@ from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.causes import STEP, list_causes
 from bisectperf.search.belief.commit_groups import CommitGroups
 from bisectperf.search.belief.posterior import Posterior, explain
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.fitted_evidence import Analysis
 
 
 @dataclass(frozen=True)

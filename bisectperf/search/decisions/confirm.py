@@ -23,7 +23,7 @@ from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.search.belief.causes import BACKING, ODD_BUILD
 from bisectperf.search.belief.commit_probability import Belief
-from bisectperf.search.decisions.layout import DISPROOF, MOST_CHECK_LAYOUTS, ONE_BUILD, SMALL, Layouts
+from bisectperf.search.decisions.code_layout import DISPROOF, MOST_CHECK_LAYOUTS, ONE_BUILD, SMALL, Layouts
 from bisectperf.search.noise.observations import NEW, OLD
 
 PROOF = 3.0  # log likelihood ratio at which a check is decided

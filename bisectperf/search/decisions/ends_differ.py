@@ -8,7 +8,7 @@ from typing import Literal
 
 from bisectperf.model import Side, Subject, Summary
 from bisectperf.planning import Request
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.fitted_evidence import Analysis
 from bisectperf.search.noise.observations import NEW, OLD
 
 START_DOUBT = 0.0003  # that the difference has the other sign; strict, as it is tested after every round

@@ -7,9 +7,9 @@ from itertools import islice
 
 from bisectperf.search.arrays import Flags
 from bisectperf.search.belief.ancestry import Graph
+from bisectperf.search.decisions.code_layout import Layouts
 from bisectperf.search.decisions.ends_differ import EndsVerdict
-from bisectperf.search.decisions.layout import Layouts
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.fitted_evidence import Analysis
 
 ROUNDS = 4
 MOST_ROUNDS = 40

@@ -19,7 +19,7 @@ from bisectperf.search.decisions.budget import has_spare_budget
 from bisectperf.search.decisions.confirm import Confirmation
 from bisectperf.search.decisions.decide import Decision, worth_more
 from bisectperf.search.decisions.probe_ranking import ProbeRanker
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.fitted_evidence import Analysis
 
 # The gaps between these pairs keep work from being started and cancelled by turns.
 WORTH_STARTING, WORTH_FINISHING = 0.05, 0.01  # nats

@@ -14,7 +14,7 @@ from bisectperf.search.belief.causes import ODD_BUILD, OLDER_CHANGE, SLOPE, STEP
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.belief.kernel_changes import NO_TRACE
 from bisectperf.search.belief.priors import BLAMABLE
-from bisectperf.search.decisions.shortlist import failed_commits, plain_commits, shortlist
+from bisectperf.search.decisions.probe_candidates import failed_commits, plain_commits, shortlist
 
 DRAWS = 128
 DRAWS_AMID_FAILURES = 384  # where only short branches may be left to try

@@ -20,8 +20,8 @@ from bisectperf.search.arrays import Flags, Floats, Ints
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.decisions.budget import build_price_s
 from bisectperf.search.decisions.posterior_draws import draw, pooling, predict_measured, predict_unmeasured
-from bisectperf.search.decisions.shortlist import chance_to_work, plain_commits
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.decisions.probe_candidates import chance_to_work, plain_commits
+from bisectperf.search.noise.fitted_evidence import Analysis
 
 RUN_COUNTS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 NEARNESS = 0.03  # what it is worth to be next to the latest build, whose objects can be reused

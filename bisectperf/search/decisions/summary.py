@@ -15,8 +15,8 @@ from bisectperf.search.belief.priors import BLAMABLE
 from bisectperf.search.decisions import notes
 from bisectperf.search.decisions.confirm import Confirmation
 from bisectperf.search.decisions.decide import Decision
-from bisectperf.search.noise.analysis import Analysis
 from bisectperf.search.noise.boots import shared_modes
+from bisectperf.search.noise.fitted_evidence import Analysis
 from bisectperf.search.noise.observations import NEW, OLD
 
 CLEAR = 0.95

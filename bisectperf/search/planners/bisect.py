@@ -10,7 +10,7 @@ from bisectperf.model import Subject, Summary
 from bisectperf.planning import Evidence, Goal, History, Plan
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.planners.range_search import LayoutMatters, RangeSearch
-from bisectperf.search.planners.views import OverLayouts
+from bisectperf.search.planners.reverted_or_relinked import OverLayouts
 
 
 class Search:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bisectperf.errors import UsageError
-from bisectperf.requirements import Requirements
+from bisectperf.kernel_requirements import Requirements
 
 _DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|vd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
 _FIRST_LETTER = 2  # the root and the scratch disk come before all others

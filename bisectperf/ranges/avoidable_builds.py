@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 
-from bisectperf.build.kbuild.dependencies import Dependencies
+from bisectperf.build.kbuild.used_sources import Dependencies
 from bisectperf.journal import Trail
 from bisectperf.model import Build, Subject
 from bisectperf.planning import Evidence

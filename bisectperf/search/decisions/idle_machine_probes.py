@@ -8,8 +8,8 @@ from bisectperf.planning import Request
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.priors import BLAMABLE, Priors
 from bisectperf.search.decisions.budget import has_spare_budget
-from bisectperf.search.decisions.shortlist import best_splitters, earliest, plain_commits, split
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.decisions.probe_candidates import best_splitters, earliest, plain_commits, split
+from bisectperf.search.noise.fitted_evidence import Analysis
 
 DRAWS = 512
 

@@ -12,7 +12,7 @@ import numpy as np
 from bisectperf.model import Subject
 from bisectperf.search.arrays import Floats
 from bisectperf.search.belief.ancestry import Graph
-from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.fitted_evidence import Analysis
 
 
 def shortlist(

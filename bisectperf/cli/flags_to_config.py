@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from bisectperf.session.run_request import RunRequest
+from bisectperf.session.user_options import RunRequest
 
 
 def absolute(path: str) -> Path:
