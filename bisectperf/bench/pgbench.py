@@ -27,10 +27,18 @@ _N = r"(\d{1,20}(?:\.\d+)?)"
 _SIGN = re.compile(r"^ *pgbench(:| \()|transaction type:|transactions actually|^ *tps = ", re.MULTILINE)
 _FAILURE = re.compile(
     r"^.*(Run was aborted|[Cc]lient \d+ (script \d+ )?aborted|pgbench: (error|fatal):|FATAL: "
-    r"|[Cc]onnection to database .* failed).*",
+    r"|[Cc]onnection to database .* failed"
+    # Before version 12 these end a thread with all its clients, and the exit status is 0.
+    r"|invalid socket: |select\(\) failed: |could not open logfile ).*",
     re.MULTILINE,
 )
-_PROGRESS = re.compile(rf"^progress: {_N} s, {_N} tps, lat {_N} ms", re.MULTILINE | re.ASCII)
+# The vacuum before a run may fail, as it does when a script of the user's needs none of pgbench's tables.
+_IGNORED_ERROR = re.compile(
+    r"pgbench: error: ERROR: .*\n(?:(?!.*pgbench: ).*\n){0,5}pgbench: (?:detail: )?\(ignoring this error"
+)
+# Old versions print the latency of a second without transactions as -nan.
+_PROGRESS = re.compile(rf"^progress: {_N} s, {_N} tps, lat (?:{_N}|-?nan) ms", re.MULTILINE | re.ASCII)
+_FLAGS = "-[CdlnNqrSv]*"  # those without a value, which may come before another in one word
 _METRICS = (rate("transactions", "transactions/s"), latency("latency.mean"))
 
 
@@ -55,12 +63,13 @@ class PgbenchBenchmark:
         self.metric = select_metric(settings, "pgbench", _METRICS)
         if {"-i", "--initialize"}.intersection(words):
             raise UsageError("benchmark.args has -i", "The arguments of `pgbench -i` go into `prepare`.")
-        time = re.search(r" (?:-[CdnNqrSv]*T ?|--time[= ])(\d{1,9})", self.title)
-        self.expected_s = float(time[1]) if time else None
+        times = re.findall(rf" (?:{_FLAGS}T ?|--time[= ])(\d{{1,9}})", self.title)
+        self.expected_s = float(times[-1]) if times else None  # the last one holds
+        self._reconnects = bool(re.search(rf" (?:{_FLAGS}C|--connect\b)", self.title))
         if settings.window:
             if (self.expected_s or 0) < settings.window:
                 raise UsageError(f"benchmark.window needs a run of at least {settings.window:g} s: give -T")
-            if re.search(r" (-P|--progress)", self.title):
+            if re.search(rf" ({_FLAGS}P|--progress)", self.title):
                 raise UsageError("benchmark.window sets pgbench's progress reports", "Take -P out of `args`.")
             words = ["--progress=1", *words]
         self._argv = ["pgbench", *words]
@@ -71,7 +80,7 @@ class PgbenchBenchmark:
         return selected_first(self.metric, reported)
 
     def check(self) -> None:
-        if self.expected_s and re.search(r" (?:-[CdnNqrSv]*t ?|--transactions[= ])\d", self.title):
+        if self.expected_s and re.search(rf" (?:{_FLAGS}t ?|--transactions[= ])\d", self.title):
             raise UsageError("benchmark.args has both -t and -T, which pgbench refuses", "Keep one of them.")
 
     def fingerprint(self) -> dict[str, str]:
@@ -91,7 +100,7 @@ class PgbenchBenchmark:
         return variables.script(self._argv, machine.scratch, machine.env)
 
     def read(self, machine: Machine, result: Result) -> Reading:
-        whole = parse(result.all_text)
+        whole = parse(result.all_text, reconnects=self._reconnects)
         if not self._settings.window:
             return Reading(whole)
         of_whole = {WHOLE_RUN + name: value for name, value in whole.items()}
@@ -105,9 +114,10 @@ def _words(args: str, settings: PgbenchSettings, key: str) -> list[str]:
     return variables.words(variables.without_program(args, "pgbench"), settings.env, key)
 
 
-def parse(text: str) -> dict[str, float]:
+def parse(text: str, *, reconnects: bool = False) -> dict[str, float]:
+    """`reconnects` is true for a run with -C, which the report does not show before version 14."""
     # An aborted run still prints a rate.
-    if failure := _FAILURE.search(text):
+    if failure := _FAILURE.search(_IGNORED_ERROR.sub("", text)):
         raise BadOutput(f"pgbench failed: {failure[0].strip()[:300]}")
 
     def find(line: str) -> list[str]:
@@ -116,8 +126,9 @@ def parse(text: str) -> dict[str, float]:
             raise BadOutput(SEVERAL_RUNS)
         return list(found[0].groups("")) if found else []
 
-    # Before version 14 there is a second line, which includes the time to connect.
-    ways = "excluding connections establishing|without initial connection time|including reconnection times"
+    # Before version 14 there are two lines. With -C, connecting is the work that is measured.
+    old_way = f"{'including' if reconnects else 'excluding'} connections establishing"
+    ways = f"{old_way}|without initial connection time|including reconnection times"
     rate_line = find(rf"tps = (\d{{1,20}}\.\d{{6}}) \((?:{ways})\).*")
     count = find(r"number of transactions actually processed: (\d{1,20})(?:/(\d{1,20}))?")
     if not (rate_line and count):
@@ -141,7 +152,7 @@ def parse(text: str) -> dict[str, float]:
 
 def _within(text: str, window_s: float) -> dict[str, float]:
     """Each progress line covers the time since the one before, also after a stall."""
-    rows = [(float(time), float(tps), float(lat)) for time, tps, lat in _PROGRESS.findall(text)]
+    rows = [(float(time), float(tps), float(lat or 0)) for time, tps, lat in _PROGRESS.findall(text)]
     if not rows or rows[-1][0] < window_s - 1.5:  # the line for the last second may be missing
         raise BadOutput(f"pgbench's progress reports do not cover the window of {window_s:g} s")
     start_s = before_s = max(0.0, rows[-1][0] - window_s)
