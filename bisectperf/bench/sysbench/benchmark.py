@@ -49,23 +49,27 @@ class SysbenchBenchmark:
             self._arguments = Arguments(test, self._arguments.options)
         self._run = _with_window(self._arguments, settings.window)
         self._major = 1  # of the version in the machine, once that is known
-        self._database = bool(_DATABASE.fullmatch(Path(test).stem))
         self.title = f"sysbench {' '.join(args.split())}"
         # `mutex` does not look at the time, and before 1.0 --events lifts its default.
         untimed = test == "mutex" or (
             self._arguments.number("events") and "time" not in self._arguments.options
         )
-        self.expected_s = None if untimed else float(self._arguments.number("time") or 0) or None
+        time_s = self._arguments.number("time")
+        self.expected_s = float(time_s + _warmup_s(self._arguments)) if time_s and not untimed else None
         is_available = test in BUILT_IN or "/" in test
         self.beyond_default_image = (
             "" if is_available else f"sysbench's script {test} (built in: {', '.join(BUILT_IN)})"
         )
-        rates = (
-            ("transactions", "queries", "events") if self._database else ("events", "transactions", "queries")
+        is_database = _DATABASE.fullmatch(Path(test).stem)
+        rates: tuple[str, ...] = (
+            ("transactions", "queries", "events") if is_database else ("events", "transactions", "queries")
         )
+        rates = _RATES.get(test, rates)
+        if test == "memory" and self._arguments.options.get("memory-oper") == "none":
+            rates = ("events",)  # it transfers nothing
         percentile = self._arguments.number("percentile")
         ends = ["mean", "min", "max", *([] if percentile == 0 else [f"p{percentile or 95}"])]
-        self._metrics = [rate(name, _UNITS[name]) for name in _RATES.get(test, rates)]
+        self._metrics = [rate(name, _UNITS[name]) for name in rates]
         self._metrics += [latency(f"latency.{end}") for end in ends]
         self.metric = select_metric(settings, f"sysbench {Path(test).name}", self._metrics)
 
@@ -89,7 +93,7 @@ class SysbenchBenchmark:
             result = machine.run(script, timeout_s=self._settings.setup_timeout)
             # It can print FATAL and exit with 0. A script need not have this command.
             fatal = text_output.FATAL.search(result.all_text)
-            if (fatal or not result.ok) and "does not implement" not in result.all_text:
+            if (fatal or not result.ok) and "the 'prepare' command" not in result.all_text:
                 cause = "it passed benchmark.setup_timeout" if result.timed_out else result.all_text[-300:]
                 raise CommitError(
                     "benchmark", f"sysbench's prepare failed: {fatal[0] if fatal else cause.strip()}"
@@ -108,8 +112,13 @@ class SysbenchBenchmark:
         return Reading(metrics)
 
     def cleanup(self, machine: Machine) -> str:
+        script = self._script_for("cleanup", machine)
+        if not script or self._arguments.test == "fileio":
+            return script
+        # A script need not have this command, and sysbench then exits with 1.
         return (
-            self._script_for("cleanup", machine) if self._database or self._arguments.test == "fileio" else ""
+            f"said=$({script} 2>&1) || case $said in"
+            """ *"the 'cleanup' command"*) ;; *) printf '%s\\n' "$said" >&2; exit 1 ;; esac"""
         )
 
     def _script_for(self, command: str, machine: Machine) -> str:
@@ -129,8 +138,11 @@ def _with_window(arguments: Arguments, window_s: float | None) -> Arguments:
         raise UsageError(
             f"benchmark.window is {window_s:g} s; it must be whole seconds, at most --time={time_s}"
         )
-    return (
-        arguments
-        if window_s == time_s
-        else arguments.adding("report-checkpoints", f"{time_s - window_s:.0f}")
-    )
+    if window_s == time_s:
+        return arguments
+    return arguments.adding("report-checkpoints", f"{_warmup_s(arguments) + time_s - window_s:.0f}")
+
+
+def _warmup_s(arguments: Arguments) -> int:
+    """In 1.1 it comes on top of --time, and the clock of the checkpoints runs during it."""
+    return arguments.number("warmup-time") or 0

@@ -17,13 +17,13 @@ _RENAMED = {
     "max-requests": "events",
     "tx-rate": "rate",
     "seed-rng": "rand-seed",
-    "oltp-table-size": "table-size",
-    "oltp-tables-count": "tables",
 }
+_TABLES_RENAMED = {"oltp-table-size": "table-size", "oltp-tables-count": "tables"}
 # Gone in 1.0, which always seeds its random numbers and has --report-interval. They do not shape the load.
 _DROPPED = ("init-rng", "rand-init", "batch", "batch-delay")
 # Of the built-in test `oltp`, and of the scripts that replaced it.
 _OLTP_RENAMED = {
+    **_TABLES_RENAMED,
     "oltp-dist-type": "rand-type",
     "oltp-dist-iter": "rand-spec-iter",
     "oltp-dist-pct": "rand-spec-pct",
@@ -35,6 +35,11 @@ _OLTP_RENAMED = {
 }
 # The scripts behave like this without being told.
 _OLTP_IMPLIED = {"oltp-test-mode": "complex", "oltp-reconnect-mode": "session", "mysql-engine-trx": "yes"}
+# The scripts that came with 1.0. Those in the style of 0.5 read the old names, and ignore the new ones.
+_NEW_SCRIPT = re.compile(
+    r"oltp\w*|(?!.*oltp_legacy/)(.*/)?(oltp_(read_only|read_write|write_only|point_select|insert|delete"
+    r"|update_index|update_non_index)|select_random_(points|ranges))(\.lua)?"
+)
 _COMMANDS = ("prepare", "run", "cleanup")
 _DEFAULT_TIME = "10"  # since 1.0
 
@@ -54,7 +59,7 @@ class Arguments:
     def since_1_0(self) -> tuple[str, dict[str, str | None]]:
         """The test and the options. A script of the user's may have any options, so they stay."""
         test, options = self.test, dict(self.options)
-        if test not in BUILT_IN and not re.fullmatch(r"oltp\w*", test):
+        if test not in BUILT_IN and not _NEW_SCRIPT.fullmatch(test):
             return test, options
         if test == "oltp":  # it became a set of scripts
             read_only = options.pop("oltp-read-only", "off") in ("on", None)
@@ -76,9 +81,10 @@ class Arguments:
         else:
             if test in ("oltp_read_only", "oltp_read_write"):
                 options["oltp-read-only"], test = "on" if test == "oltp_read_only" else "off", "oltp"
-            if "events" not in options:  # the run would end after 10,000 requests
+            if not self.number("events"):  # the run would end after 10,000 requests, or with 0 never
                 options = {"time": _DEFAULT_TIME, "events": "0", **options}
-            old = {new: old for old, new in _RENAMED.items()}
+            renamed = _RENAMED | (_OLTP_RENAMED if test == "oltp" else _TABLES_RENAMED)
+            old = {new: old for old, new in renamed.items()}
             test, options = f"--test={test}", {old.get(name, name): value for name, value in options.items()}
         words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
         return ["sysbench", test, *words, command]

@@ -18,6 +18,7 @@ _BEGUN = re.compile(r"Threads started!|^ *total time: +[\d.]*s? *$|^ *(read|writ
 _NEW_FILE_RATES = re.compile(r"(read|write|fsync): +IOPS=")
 _DEBUG = re.compile(r"^ *DEBUG: .*\n?", re.MULTILINE)
 _START = re.compile(r"^ *Threads started! *$", re.MULTILINE)
+_EVENT_TIME = "total time taken by event execution"  # only before 1.0
 _MIB = float(1 << 20)
 
 
@@ -47,19 +48,24 @@ def read(text: str, saved: bool = False) -> tuple[dict[str, float], float]:
         rates = _file_rates(report)
         if not rates.get("iops"):
             raise BadOutput("sysbench did no I/O")
-        return {"events": rates["iops"] + rates["fsyncs"]} | rates | _latencies(report, None), math.inf
-    length_s = report.time_s() - (_Report(text[ends[-3] : ends[-2]]).time_s() if checkpoints else 0.0)
+        # With --file-fsync-all, a write and its fsync are one event.
+        fsync_events = 0.0 if "fsync() after each write" in text else rates["fsyncs"]
+        return {"events": rates["iops"] + fsync_events} | rates | _latencies(report, None), math.inf
+    length_s = report.time_s()
+    if checkpoints and _EVENT_TIME not in report.text:  # before 1.0, a checkpoint resets the time too
+        length_s -= _Report(text[ends[-3] : ends[-2]]).time_s()
     (events,) = report.need(f"total number of events: +{_N}")
     if not events or length_s <= 0:
         raise BadOutput("sysbench did no work")
-    # After a checkpoint the events count anew, and the total time does not.
+    # Since 1.0 the events count anew after a checkpoint, and the total time does not.
     if not checkpoints and "Threads started" not in text and float(_END.findall(text)[-1]) < 0.9 * length_s:
         raise BadOutput("sysbench's report lacks its start, without which its time cannot be trusted")
     if threads := _Report(text).find(f"Number of threads: {_N}"):
         (each,) = report.need(rf"events \(avg/stddev\): +{_N}/[\d.]+")
         report.check("the number of events", events, each * threads[0])
     metrics = {"events": events / length_s}
-    metrics |= _file_rates(report) | _memory_rate(report, length_s) | _database_rates(report, length_s)
+    metrics |= _file_rates(report) | _memory_rate(report, length_s)
+    metrics |= _database_rates(report, events, length_s)
     for pattern in (f"events per second: +{_N}", rf"events/s \(eps\): +{_N}"):
         if (printed := report.find(pattern)) and not checkpoints:
             report.check_rate("events per second", printed[0], events, length_s)
@@ -144,14 +150,14 @@ def _old_file_rates(report: _Report) -> dict[str, float]:
 
 
 def _memory_rate(report: _Report, length_s: float) -> dict[str, float]:
-    if not re.search(r"B transferred|Total operations|ops/sec", report.text):
+    if not re.search(r"B transferred|Mi?B/sec\)", report.text):  # as with --memory-oper=none
         return {}
     amount, rate = report.need(rf"{_N} Mi?B transferred \({_N} Mi?B/sec\)")
     report.check_rate("the bandwidth", rate, amount, length_s)
     return {"bw": rate * _MIB}
 
 
-def _database_rates(report: _Report, length_s: float) -> dict[str, float]:
+def _database_rates(report: _Report, events: float, length_s: float) -> dict[str, float]:
     if not re.search(r"queries performed|transactions:", report.text):
         return {}
     count, rate = report.need(rf"transactions: +{_N} +\({_N} per sec\.\)")
@@ -161,7 +167,8 @@ def _database_rates(report: _Report, length_s: float) -> dict[str, float]:
     report.check("the number of queries", queries, parts)
     if rate >= 100:  # it then has digits enough, and its time was taken together with the count
         length_s = count / rate
-    return {"transactions": count / length_s, "queries": queries / length_s}
+    # 0.5 counts only COMMIT statements, and a script in autocommit mode sends none. 1.0 counts the events.
+    return {"transactions": (count or events) / length_s, "queries": queries / length_s}
 
 
 def _latencies(report: _Report, events: float | None) -> dict[str, float]:
@@ -169,7 +176,7 @@ def _latencies(report: _Report, events: float | None) -> dict[str, float]:
     if not least <= mean <= most:
         raise BadOutput("sysbench's report is garbled: the mean latency is not between its min and max")
     if events:  # the sum has more digits than the mean, which is 0.00 for a quick test
-        old = report.find(f"total time taken by event execution: +{_N}s?")
+        old = report.find(f"{_EVENT_TIME}: +{_N}s?")
         sum_ms = old[0] * 1e3 if old else report.need(f"sum: +{_MS}")[0]
         report.check("the mean latency", mean, sum_ms / events, 0.01 + 0.1 / events)
         mean = sum_ms / events
