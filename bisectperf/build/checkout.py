@@ -27,7 +27,7 @@ class Checkout:
         self.folder = folder
         self._kept_folder = kept_folder
         self.git = PrivateGit(folder)
-        self._repository = repository
+        self.repository = repository
         self._ready = False
 
     @staticmethod
@@ -42,6 +42,8 @@ class Checkout:
     def switch(self, subject: Subject) -> None:
         """Make the tracked files those of the subject. Files that stay the same keep their times."""
         self.set_up()
+        if self.repository.partial_clone and self.repository.find(subject.commit):
+            self.repository.fetch_files(subject.commit)  # a commit of our own is made from fetched files
         try:
             self._check_out(subject.commit)
         except HostError:
@@ -74,7 +76,7 @@ class Checkout:
             error_lines.raise_if_hosts_fault(result, "git checkout")
             raise HostError(
                 f"cannot check out {commit[:12]}: {error_lines.explain(result)}",
-                f"If {self._repository.path} is a partial clone, use a full one: nothing is fetched into it.",
+                f"`git fsck` in {self.repository.path} tells whether it has lost objects.",
             )
 
     def _is_intact(self) -> bool:
@@ -96,20 +98,22 @@ class Checkout:
         git_dir = self.git.git_dir
         for lock in git_dir.glob("*.lock"):  # of a git that was killed; nobody else uses this folder
             lock.unlink()
-        init = ("init", "--quiet", "--template=", f"--object-format={self._repository.object_format}")
+        init = ("init", "--quiet", "--template=", f"--object-format={self.repository.object_format}")
         if not self.git.run(*init).ok:
             files.make_empty_folder(self.folder)
             self.git.output(*init)
         self.git.output("config", "gc.auto", "0")
-        (git_dir / "objects/info/alternates").write_bytes(bytes(self._repository.git_path("objects")) + b"\n")
+        alternates = b"".join(bytes(folder) + b"\n" for folder in self.repository.object_folders())
+        (git_dir / "objects/info/alternates").write_bytes(alternates)
         files.remove(git_dir / "shallow")
-        if self._repository.shallow:
-            shutil.copyfile(self._repository.git_path("shallow"), git_dir / "shallow")
+        if self.repository.shallow:
+            shutil.copyfile(self.repository.git_path("shallow"), git_dir / "shallow")
         self._ready = True
 
     def _revert(self, commit: str) -> None:
-        is_merge = len(self._repository.describe([commit])[0].parents) > 1
+        is_merge = len(self.repository.describe([commit])[0].parents) > 1
         options = ["--mainline=1"] if is_merge else []
+        self.repository.fetch_diff(commit)
         result = self.git.run("revert", "--no-commit", *options, commit)
         self.git.run("revert", "--quit")
         if not result.ok:

@@ -36,6 +36,8 @@ def read_history(
     parents: list[tuple[int, ...]] = [()] * len(outside)
     parents += [tuple(index[parent] for parent in row[1:]) for row in rows]
     priors = None
+    repository.fetch_trees(new, f"^{old}")  # they tell which files each commit changes
+    repository.fetch_trees("--no-walk", *outside)
     if paths:
         touching = _touching(repository, old, new, walk, paths)
         priors = [float(commit in touching) for commit in commits]

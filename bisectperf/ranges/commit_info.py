@@ -89,6 +89,8 @@ class CommitInfo:
 
     def _culprit_info(self, culprit: Commit, new_end: str) -> CulpritInfo:
         span = (culprit.parents[0], culprit.id) if culprit.parents else ("--root", culprit.id)
+        self._repository.fetch_diff(culprit.id)
+        self._repository.fetch_files(new_end, [_SCRIPT, *_SCRIPT_READS])
         changed = self._git.output("diff-tree", "-r", "--no-commit-id", "--name-only", *span).splitlines()
         maintainers = None
         if len(changed) <= _FILES_AT_MOST and self._repository.has_file(new_end, _SCRIPT):

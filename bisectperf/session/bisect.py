@@ -87,6 +87,7 @@ def bisection_question(preparation: Preparation) -> Question[CommitRange]:
         old, new, also_old = resolve_ends(
             repository, request.good, request.bad, log=log, earlier=earlier, progress=listener
         )
+    preparation.announce_fetching()
     history = read_history(repository, old.commit, new.commit, search.first_parent, search.paths)
     history = with_suspects(repository, history, search.first_parent, search.suspects)
     further_goods = FurtherGoodCommits(repository, history, search.first_parent)

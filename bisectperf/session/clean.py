@@ -10,7 +10,13 @@ from bisectperf.guest.base import CLEANUP_FOLDER
 from bisectperf.journal import State
 from bisectperf.system import disk_space, files, known_folders, lock
 
-_SHARED = {"images": "guest images", "ccache": "ccache", "lab": "workers' copies", "shell": "logs of shells"}
+_SHARED = {
+    "images": "guest images",
+    "ccache": "ccache",
+    "fetched": "files fetched for partial clones",
+    "lab": "workers' copies",
+    "shell": "logs of shells",
+}
 
 
 def clean(state: State, keep_bytes: int, dry_run: bool) -> tuple[Counter[str], set[str]]:

@@ -46,6 +46,8 @@ def compare(state: State, request: RunRequest, listener: Listener | None = None)
 def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
     kernels = _kernels(preparation)
     commits = {name: kernel.commit for name, kernel in kernels.items() if kernel.commit}
+    if commits:
+        preparation.announce_fetching()
     testbeds = _open_testbeds(preparation, [*commits.values()])
     inputs = {
         f"image {name}": hashing.digest_file(Path(kernel.image))

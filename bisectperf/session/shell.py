@@ -30,6 +30,8 @@ def shell(request: RunRequest, command: str, ends: Sequence[str], listener: List
         preparation = stack.enter_context(prepare(state, request, listener))
         subject = subject_named(preparation.repository, request.revisions[0])
         ends = (ends or [subject.commit]) if subject.commit else []
+        if ends:
+            preparation.announce_fetching()
         testbed = preparation.open_testbed(preparation.settings, ends, trace=False)
         testbed.guest.fingerprint()  # a missing program shows now, and not after the build
         with testbed.lock_cpus(subject, measuring=False):

@@ -39,6 +39,7 @@ def commit_patch(repository: Repository, commit: str) -> Patch:
         "--no-commit-id",
         "--diff-merges=first-parent",
     )
+    repository.fetch_diff(commit)
     return Patch(commit[:12], repository.git.run(*diff, commit).stdout, commit)
 
 
@@ -66,8 +67,8 @@ def read_patch(name: str, folder: Path, repository: Repository) -> Patch:
 class PatchedTree:
     """A commit's tree in an index of its own. No file is touched, so make sees only the net change."""
 
-    def __init__(self, git: PrivateGit, commit: str) -> None:
-        self._git, self._commit = git, commit
+    def __init__(self, git: PrivateGit, repository: Repository, commit: str) -> None:
+        self._git, self._repository, self._commit = git, repository, commit
         self._tree = ""
         self._applied: set[Patch] = set()
         self.refused: dict[Patch, str] = {}  # with the reason
@@ -77,6 +78,7 @@ class PatchedTree:
         if patch in self._applied:
             return True
         if not self._tree:
+            self._repository.fetch_files(self._commit)
             self._git.output("read-tree", self._commit)
             self._tree = self._git.output("write-tree")
         # Without this check, git could find another place with the same context, and patch that.
@@ -104,6 +106,7 @@ class PatchedTree:
 
 
 @contextlib.contextmanager
-def patched_tree(git: PrivateGit, commit: str) -> Iterator[PatchedTree]:
+def patched_tree(checkout: Checkout, commit: str) -> Iterator[PatchedTree]:
     with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
-        yield PatchedTree(git.with_env({"GIT_INDEX_FILE": f"{folder}/index"}), commit)
+        git = checkout.git.with_env({"GIT_INDEX_FILE": f"{folder}/index"})
+        yield PatchedTree(git, checkout.repository, commit)

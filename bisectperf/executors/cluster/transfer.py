@@ -68,6 +68,8 @@ def pin(settings: Settings, repository: Repository) -> Settings:
 
 def pack_commits(repository: Repository, commits: Sequence[str], had: Sequence[str]) -> bytes:
     """A git pack of the commits without their history, less what the trees of `had` hold."""
+    for commit in commits:
+        repository.fetch_files(commit)
     trees = [*(f"{commit}^{{tree}}" for commit in commits), *(f"^{commit}^{{tree}}" for commit in had)]
     objects = repository.git.output("rev-list", "--objects", "--no-object-names", *trees, "--")
     listing = "".join(f"{name}\n" for name in (*commits, *objects.split()))

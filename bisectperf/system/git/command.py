@@ -22,7 +22,7 @@ _READ_ONLY = frozenset(
     {"cat-file", "check-mailmap", "check-ref-format", "diff-tree", "for-each-ref", "log", "ls-tree"}
     | {"merge-base", "rev-list", "rev-parse"}
 )
-_READ_ONLY_WITH_FLAG = {"pack-objects": "--stdout", "tag": "--contains"}
+_READ_ONLY_WITH_FLAG = {"config": "--get-regexp", "pack-objects": "--stdout", "tag": "--contains"}
 # The user's git config could rewrite line ends, run hooks or start daemons.
 _PRIVATE_ENV = {
     "GIT_CONFIG_GLOBAL": os.devnull,
@@ -44,6 +44,9 @@ class Git:
         self.folder = folder
         self._wrapper = Wrapper()
         self._env = {process.OWNER_VARIABLE: process.OWNER, "GIT_TERMINAL_PROMPT": "0", **(env or {})}
+
+    def add_env(self, env: Mapping[str, str]) -> None:
+        self._env |= env
 
     def _location(self, args: Sequence[str]) -> list[str]:
         command = _command_in(args)

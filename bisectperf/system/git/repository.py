@@ -12,15 +12,19 @@ from bisectperf.errors import HostError, UsageError
 from bisectperf.model import Commit
 from bisectperf.system import error_lines
 from bisectperf.system.git.command import Git
+from bisectperf.system.git.partial_clone import PartialClone
 
+# In a partial clone, git would fetch into the user's repository. Before 2.45, only the last entry stops that.
+_READING = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 _MESSAGE_LIMIT = 64 << 10
+_PATHS_A_CALL = 500
 UNSHALLOW = "This is a shallow clone. `git fetch --unshallow` brings the whole history."
 
 
 class Repository:
     def __init__(self, path: Path, git: Git | None = None) -> None:
         """Pass `git` only for a repository of our own."""
-        self.git = git or Git(path, {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1"})
+        self.git = git or Git(path, _READING)
         self.path = path
 
     def check(self) -> Self:
@@ -41,6 +45,41 @@ class Repository:
     @cached_property
     def shallow(self) -> bool:
         return self.git.output("rev-parse", "--is-shallow-repository") == "true"
+
+    @cached_property
+    def partial_clone(self) -> PartialClone | None:
+        return PartialClone.of(self.git, self.git_path("objects"))
+
+    def object_folders(self) -> list[Path]:
+        """Another repository that lists these as its alternates has all that this one has."""
+        if not self.partial_clone:
+            return [self.git_path("objects")]
+        self.partial_clone.set_up()
+        return [self.git_path("objects"), self.partial_clone.objects]
+
+    def fetch_trees(self, *revisions: str) -> None:
+        """This and the next two make objects readable that a partial clone may lack."""
+        if self.partial_clone:
+            self.partial_clone.fetch("--filter=blob:none", *revisions, "--")
+
+    def fetch_files(self, commit: str, paths: Sequence[str] = ()) -> None:
+        """Without paths, it fetches all files of the commit."""
+        if self.partial_clone:
+            self.fetch_trees("--no-walk", commit)
+            self.partial_clone.fetch(f"{commit}^{{tree}}", "--", *(f":(top,literal){path}" for path in paths))
+
+    def fetch_diff(self, commit: str) -> None:
+        """Fetches both sides of what the commit changes against its first parent."""
+        if self.partial_clone:
+            parent = self.find(f"{commit}^")
+            self.fetch_trees("--no-walk", commit, parent or commit)
+            if not parent:
+                self.fetch_files(commit)
+                return
+            changes = self.git.output("diff-tree", "-r", "-z", "--no-renames", parent, commit).split("\0")
+            paths = changes[1::2]
+            for side in (parent, commit) if paths else ():
+                self.fetch_files(side, paths if len(paths) <= _PATHS_A_CALL else ())
 
     @property
     def object_format(self) -> str:
@@ -82,13 +121,17 @@ class Repository:
 
     def tree_of(self, commit: str) -> str:
         """Returns the id of the commit's tree. It ignores `git replace`, as our own checkout does."""
+        self.fetch_trees("--no-walk", commit)
         return self.git.output("--no-replace-objects", "rev-parse", f"{commit}^{{tree}}")
 
     def has_file(self, commit: str, path: str) -> bool:
+        self.fetch_files(commit, [path])
         return self.git.run("cat-file", "-e", f"{commit}:{path}").ok
 
     def read_files(self, commit: str, paths: Sequence[str]) -> dict[str, str]:
         """Returns the text of each of these files that the commit has. It is meant for a few files only."""
+        if paths:
+            self.fetch_files(commit, paths)
         names = "".join(f"{commit}:{path}\n" for path in paths).encode()
         rest, texts = self.git.run("--no-replace-objects", "cat-file", "--batch", stdin=[names]).stdout, {}
         for path in paths:
