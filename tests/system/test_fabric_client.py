@@ -42,6 +42,12 @@ def test_streams_status_and_binary_input(runner):
     assert (result.status, result.stdout, result.stderr) == (3, data, b"trouble\n")
 
 
+def test_a_script_longer_than_dropbear_takes(runner):
+    text = "it's $HOME é " * 20_000
+    result = runner.run(f"cat; cat <<'END'\n{text}\nEND\nexit 3", timeout_s=30, stdin=b"input ")
+    assert (result.status, result.text) == (3, f"input {text}\n")
+
+
 def test_another_host_key_is_refused(login):
     with pytest.raises(HostError, match="host key"):
         fabric_client.SshRunner(replace(login, host_key=fabric_client.make_key().get_base64())).connect(

@@ -37,9 +37,18 @@ def site(tmp_path):
 @pytest.fixture
 def remote(site, monkeypatch):
     if os.getuid():  # the test's server cannot make us root; scripts/test xen goes through a real sudo
-        monkeypatch.setattr(Remote, "_find_way_to_root", lambda self: setattr(self, "_sudo", []))
+        monkeypatch.setattr(Remote, "_check_for_root_or_sudo", lambda self: setattr(self, "_sudo", []))
     with contextlib.closing(Remote("far", site / "config")) as made:
         yield made
+
+
+@pytest.mark.parametrize("quotes", [1500, 20_000])
+def test_a_script_longer_than_dropbear_takes(remote, quotes):
+    """Quoting makes five bytes of each of these."""
+    remote.connect()
+    text = "'" * quotes
+    result = remote.run(f'cat; echo "{text}"; exit 3', stdin=b"input ", timeout_s=60)
+    assert (result.status, result.text) == (3, f"input {text}\n")
 
 
 def test_commands_and_a_tunnel_through_the_jump_host(remote, site):

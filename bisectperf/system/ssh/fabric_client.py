@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from bisectperf.errors import HostError
 from bisectperf.system.capture import Capture, Result
 from bisectperf.system.deadline import Deadline
-from bisectperf.system.ssh import terminal
+from bisectperf.system.ssh import long_scripts, terminal
 
 # paramiko prints a traceback for every refused banner, and those are routine while a guest boots.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -113,6 +113,7 @@ class SshRunner:
             raise ConnectionLost(str(error) or "no answer") from error
 
     def run(self, script: str, *, timeout_s: float, stdin: bytes = b"") -> Result:
+        script = long_scripts.shortened(script, self)
         deadline, out, err = Deadline(timeout_s), Capture(), Capture()
         transport = self._connection.client.get_transport()
         status, cause = -1, "the connection was dropped"
@@ -129,6 +130,7 @@ class SshRunner:
         return Result(status, out.finish(), err.finish(), timed_out=status == -1 and deadline.expired)
 
     def interact(self, script: str) -> int:
+        script = long_scripts.shortened(script, self)
         with self._connection.client.get_transport().open_session(timeout=_ATTEMPT_S) as channel:
             if os.isatty(0):
                 channel.get_pty(os.environ.get("TERM", "vt100"), *terminal.size())
