@@ -20,14 +20,17 @@ _GRUB = """
 grub=grub; command -v grub-reboot > /dev/null || grub=grub2
 """
 
-# One link claims the machine, so that two bisections never restart it under each other.
+# One link claims the machine, so that two bisections never restart it under each other. The files are copied
+# as plain contents: `mv` and `cp -a` would bring along an SELinux label under which modules cannot load,
+# and /boot may be on FAT, which has no owners and no links.
 _CLAIM = """
 mkdir -p {folder}
 ln -sT {name} {folder}/claim 2> /dev/null ||
     {{ echo "another bisection has claimed it, with the link" {folder}/claim >&2; exit 1; }}
 mkdir {own} {own}/scratch {own}/files {own}/artifacts
 tar -xmf - -C {own}/artifacts --no-same-owner
-mv {own}/artifacts/{image} /boot/{name}.kernel
+cat {own}/artifacts/{image} > /boot/{name}.kernel
+rm {own}/artifacts/{image}
 modules=/lib/modules/{release}
 if [ -d {own}/artifacts/modules/{release} ] && [ -e "$modules" ]; then
     # Only an image that is installed here may use the modules that are here.
@@ -37,18 +40,20 @@ elif [ -d {own}/artifacts/modules/{release} ]; then
     mkdir -p /lib/modules
     mkdir "$modules.{name}"
     touch "$modules.{name}/{name}"
-    cp -a {own}/artifacts/modules/{release}/. "$modules.{name}"
+    cp -RP {own}/artifacts/modules/{release}/. "$modules.{name}"
     mv -T "$modules.{name}" "$modules"
+    if command -v restorecon > /dev/null; then restorecon -R "$modules"; fi
 fi
 rm -rf {own}/artifacts/modules
 """
 
 _INITRAMFS = """
 if [ ! -e /boot/config-{release} ] && [ -e {own}/artifacts/config ]; then
-    ln -s {own}/artifacts/config /boot/config-{release}
+    {{ echo "# {name}"; cat {own}/artifacts/config; }} > /boot/config-{release}
 fi
 if command -v mkinitramfs > /dev/null; then mkinitramfs -o /boot/{name}.initrd {release}
 elif command -v dracut > /dev/null; then dracut --quiet /boot/{name}.initrd {release}
+elif command -v mkinitcpio > /dev/null; then mkinitcpio --kernel {release} --generate /boot/{name}.initrd
 fi
 """
 
@@ -102,7 +107,7 @@ if grep -qs {name} /boot/$grub/custom.cfg; then
 fi
 if [ -e {own}/entry.kexec ]; then kexec -u || :; fi
 [ ! -e /lib/modules/{release}/{name} ] || rm -rf /lib/modules/{release}
-[ "$(readlink /boot/config-{release})" != {own}/artifacts/config ] || rm /boot/config-{release}
+if grep -qsx "# {name}" /boot/config-{release}; then rm /boot/config-{release}; fi
 rm -rf /lib/modules/{release}.{name} /boot/{name}.kernel /boot/{name}.initrd
 grep -qF {name}/ /proc/mounts || rm -rf --one-file-system {own} || :
 [ "$(readlink {folder}/claim)" != {name} ] || rm {folder}/claim
