@@ -23,6 +23,8 @@ class Kernel:
     banner: str = ""  # of a ready-built image, which has no vmlinux: what `uname -v` will say
     repairs: tuple[str, ...] = ()
     patches_left_out: Mapping[str, str] = field(default_factory=dict)
+    preemption: str = ""  # this and the next are explained in model.Build
+    changed_options: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def image(self) -> Path:

@@ -125,6 +125,9 @@ class Build:
     folder: str = ""  # holds the log and the .config; relative to the state folder
     repairs: tuple[str, ...] = ()  # what was changed so that an old kernel builds or boots
     patches_left_out: dict[str, str] = field(default_factory=dict)  # of `build.patches`, with git's reason
+    preemption: str = ""  # the model in its config, such as voluntary; empty if the config was not looked at
+    # The options that the user has set and that this kernel has with another value, with that value.
+    changed_options: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -138,6 +141,15 @@ class Boot:
     dmesg: str = ""  # a file with dmesg up to the first run; relative to the state folder
     mounts: dict[str, str] = field(default_factory=dict)  # by mount point: the type and the options in force
     facts: dict[str, str] = field(default_factory=dict)  # versions, as the guest states them
+
+
+@dataclass(frozen=True)
+class QemuLoad:
+    """How many of the host's CPUs the threads of QEMU have kept busy, on average over a run."""
+
+    vcpus: float
+    own_threads: float  # all that are not vCPUs, such as those that serve the disks
+    busiest_own_thread: float
 
 
 @dataclass(frozen=True)
@@ -161,6 +173,7 @@ class Sample:
     taint: int | None = None
     counters: dict[str, float] = field(default_factory=dict)  # their growth over the run: vmstat.*, disk.*
     unit: float = 0.0  # the size of the unit of `value`, where benchmark.pattern leaves it open; else 1, or 0
+    qemu_load: QemuLoad | None = None
 
 
 @dataclass(frozen=True)

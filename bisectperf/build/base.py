@@ -12,6 +12,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
+from bisectperf.setup_version import LATEST
 from bisectperf.system.arch import X86_64, Arch
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ class BuildContext:
     private: Path  # a folder for what only this bisection may use
     progress: Progress
     arch: Arch = X86_64
+    setup_version: int = LATEST
 
 
 class Builder(Protocol):

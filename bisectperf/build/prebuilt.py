@@ -10,9 +10,13 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
 from bisectperf.system import files, hashing, host, process
+from bisectperf.system.arch import X86_64, Arch
 
 # From the x86 boot protocol.
 _MAGIC_AT, _VERSION_POINTER_AT, _POINTER_BASE = 0x202, 0x20E, 0x200
+# Each of these replaces a compressed file by its contents.
+_UNPACKERS = {".zst": ("zstd", "-dqf", "--rm"), ".xz": ("xz", "-df"), ".gz": ("gzip", "-df")}
+_FILES_A_CALL = 500
 
 
 def read_header(image: Path) -> tuple[str, str]:
@@ -34,12 +38,14 @@ def read_header(image: Path) -> tuple[str, str]:
     return release, version[version.index("#") :].strip()
 
 
-def copy_image(subject: Subject, parent: Path) -> Kernel:
+def copy_image(subject: Subject, parent: Path, arch: Arch) -> Kernel:
     """Copy the image and its modules into a folder like that of a build. The originals are only read."""
     image = Path(subject.image)
     release, banner = read_header(image)
+    if arch != X86_64:
+        raise UsageError(f"{image} is for x86, and `arch` is {arch.name}", "Set `arch: x86_64`.")
     identity = hashing.digest_file(image)
-    folder = parent / identity[:32]
+    folder = parent / f"{identity[:32]}-unpacked"
     modules = _find_modules(image, release)
     warnings = () if modules else (f"No modules were found for {release}, so it needs its drivers built in",)
     if not folder.exists():
@@ -71,7 +77,17 @@ def _copy_modules(source: Path, release: str, draft: Kernel) -> None:
     host.require_programs(["depmod"])
     staged = draft.folder / "lib/modules"
     shutil.copytree(source, staged / release, symlinks=True, ignore=shutil.ignore_patterns("build", "source"))
-    # A package comes without the index.
+    _unpack_modules(staged)
+    # A package comes without the index, and an installed one names the compressed files.
     process.output(["depmod", "-b", draft.folder, release], timeout_s=600)
     staged.rename(draft.modules)
     staged.parent.rmdir()
+
+
+def _unpack_modules(folder: Path) -> None:
+    """The guest loads them with busybox, which reads no zstd, and other formats only in some builds."""
+    for suffix, command in _UNPACKERS.items():
+        packed = [path for path in folder.rglob(f"*.ko{suffix}") if not path.is_symlink()]
+        for start in range(0, len(packed), _FILES_A_CALL):
+            host.require_programs(command[:1])
+            process.output([*command, *packed[start : start + _FILES_A_CALL]], timeout_s=600)

@@ -11,12 +11,12 @@ from pathlib import Path
 
 from bisectperf import executors
 from bisectperf.config import Settings
-from bisectperf.errors import BisectperfError, MissingPrograms
+from bisectperf.errors import BisectperfError
 from bisectperf.journal import State
 from bisectperf.progress import Progress
 from bisectperf.system import host, known_folders
 from bisectperf.system.arch import ARCHES
-from bisectperf.system.doctor_findings import Finding, install_commands
+from bisectperf.system.doctor_findings import Finding
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
@@ -34,7 +34,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
 
 def _examine_testbed(settings: Settings) -> Iterator[Finding]:
     repository, testbeds = Repository(settings.tree or Path.cwd()), []
-    yield from _attempt(lambda: f"tree: {repository.check().path}")
+    yield from _attempt(lambda: _tree(repository))
     with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
 
         def benchmark() -> str:
@@ -58,6 +58,13 @@ def _examine_testbed(settings: Settings) -> Iterator[Finding]:
         yield from settings.guest.diagnose(ARCHES[settings.arch])
 
 
+def _tree(repository: Repository) -> str:
+    if not (partial := repository.check().partial_clone):
+        return f"tree: {repository.path}"
+    partial.check_remote()
+    return f"tree: {repository.path}, a partial clone; what it lacks is fetched from {partial.remotes[0]}"
+
+
 def _build(testbed: Testbed, repository: Repository) -> str:
     facts, head = testbed.builder.facts(), repository.find("HEAD")
     testbed.builder.cover([head] if head else [])
@@ -73,8 +80,6 @@ def _attempt(check: Callable[[], str]) -> Generator[Finding, None, bool]:
     """Yields the text that the check returns, or its error. Returns whether it passed."""
     try:
         text = check()
-    except MissingPrograms as error:
-        yield Finding("problem", str(error), install_commands(error.names) or error.hint)
     except BisectperfError as error:
         yield Finding("problem", str(error), error.hint)
     else:

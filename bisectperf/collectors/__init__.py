@@ -8,6 +8,7 @@ from bisectperf.collectors.counters import CounterCollector
 from bisectperf.collectors.dmesg import DmesgCollector
 from bisectperf.collectors.group import CollectorGroup
 from bisectperf.collectors.mounts import MountCollector
+from bisectperf.collectors.qemu_load import QemuLoadCollector
 from bisectperf.system.machine import Machine
 
 __all__ = ["Collected", "Collector", "CollectorGroup", "PathFor", "for_machine"]
@@ -18,6 +19,8 @@ def for_machine(machine: Machine, *, booted: bool, long_runs: bool) -> Collector
     collectors: list[Collector] = []
     if booted or long_runs:  # reading the counters could double the cost of a short command on this host
         collectors.append(CounterCollector(machine.files))  # first, so that the others' work is not counted
+    if machine.vcpu_threads:
+        collectors.append(QemuLoadCollector(machine.vcpu_threads))
     if booted:
         # An oops may also upset the clock, so dmesg is asked before the clock source.
         collectors += [MountCollector(), DmesgCollector(), ClockSourceCollector()]

@@ -17,7 +17,7 @@ from bisectperf.config.settings import Settings
 from bisectperf.config.yaml_reader import Document, Key, parse
 from bisectperf.config_fields.section import Section, section_in
 from bisectperf.errors import UsageError
-from bisectperf.system import text_files
+from bisectperf.system import arch, text_files
 
 DEFAULT_FILE = "bisectperf.yaml"
 
@@ -52,21 +52,26 @@ def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) ->
     _merge(data, flags)
     if isinstance(variants := data.get("variants"), dict) and variants:
         _check_variants(variants, document)
-    if "folder" in data:
-        raise UsageError(f"{document.place(('folder',))}: unknown key `folder`", _known_keys(("folder",)))
+    for key in Settings.model_fields.keys() - Settings.config_keys().keys():
+        if key in data:
+            raise UsageError(f"{document.place((key,))}: unknown key `{key}`", _known_keys((key,)))
     try:
-        return Settings.model_validate({**data, "folder": folder}, context={"folder": folder})
+        settings = Settings.model_validate({**data, "folder": folder}, context={"folder": folder})
     except ValidationError as error:
         # A misspelt key is named first, since it is often the cause of the other errors.
         problem = _unknown_key(data, all_keys.model()) or error.errors()[0]
         assigned = dict(filter(None, map(read_assignment, names if "use" in flags else ())))
         raise _explain(problem, document, {**assigned, **overrides}) from error
+    if "arch" not in data and settings.guest.prefers_hosts_arch:
+        return settings.model_copy(update={"arch": arch.of_this_host().name})
+    return settings
 
 
 def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Settings:
     """The settings that a journal holds."""
     data = copy.deepcopy(dict(stored))
     folder = Path(data.pop("folder"))
+    data.pop("setup_version", None)  # a session sets it when it continues a journal
     return _validate(Document("the journal's settings", data), overrides or {}, folder)
 
 

@@ -27,6 +27,7 @@ class GuestSettings(BackEndSection):
 
     boots: ClassVar[bool] = True  # if not, the benchmark runs on this host, under the host's own kernel
     only_arch: ClassVar[str] = ""  # the one architecture that it can run, if there is such a limit
+    prefers_hosts_arch: ClassVar[bool] = False  # whether `arch` defaults to this host's, and not to x86-64
     has_host_noise: ClassVar[bool] = False  # whether this host's CPU governor, load and swap affect it
 
     @property

@@ -60,7 +60,7 @@ class Copier:
         self._config_folder = Path(os.path.normpath(settings.folder))
         copied = input_files.rewrite(settings, self._keep_entry)
         sections = {name: self._as_written(getattr(copied, name)) for name in _MEASUREMENT}
-        if sections["arch"] == Settings.model_fields["arch"].default:
+        if not settings.guest.boots:  # otherwise it is stated, since the reader's host may have another
             sections["arch"] = ""
         for section in (settings.build, settings.guest, settings.benchmark):
             self._keep_scripts(" ".join(command for _, command in section.shell_commands()))

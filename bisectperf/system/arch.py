@@ -14,6 +14,8 @@ class Arch:
     machine: str  # as uname and QEMU say it
     debian: str
     console: str  # the first serial port under QEMU
+    qemu_machine: str
+    emulated_cpu: str
 
     @property
     def native(self) -> bool:
@@ -24,6 +26,11 @@ class Arch:
         return "" if self.native else f"{self.machine}-linux-gnu-"
 
 
-X86_64 = Arch("x86_64", "x86", "bzImage", "x86_64", "amd64", "ttyS0")
-ARM64 = Arch("arm64", "arm64", "Image", "aarch64", "arm64", "ttyAMA0")
+X86_64 = Arch("x86_64", "x86", "bzImage", "x86_64", "amd64", "ttyS0", "pc", "max,la57=off")
+ARM64 = Arch("arm64", "arm64", "Image", "aarch64", "arm64", "ttyAMA0", "virt", "cortex-a72")
 ARCHES = {arch.name: arch for arch in (X86_64, ARM64)}
+
+
+def of_this_host() -> Arch:
+    """A host of any other architecture emulates x86-64."""
+    return ARM64 if ARM64.native else X86_64

@@ -25,8 +25,7 @@ def find_program(name: str) -> Path | None:
 def require_programs(names: Iterable[str]) -> dict[str, Path]:
     found = {name: find_program(name) for name in names}
     if missing := [name for name, path in found.items() if path is None]:
-        command = package_names.install_command(missing, package_names.family_of_this_host())
-        raise MissingPrograms(missing, command or "Check the path.")
+        raise MissingPrograms(missing, package_names.install_hint(missing))
     return {name: path for name, path in found.items() if path}
 
 
@@ -49,6 +48,10 @@ def tsc_khz() -> int:
     """Returns the rate of an x86 host's time stamp counter, from which its kernel derives BogoMIPS."""
     match = re.search(r"^bogomips\s*:\s*([\d.]+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     return round(float(match[1]) * 500) if match else 0
+
+
+def has_cpu_flag(name: str) -> bool:
+    return name in Path("/proc/cpuinfo").read_text().split()
 
 
 def machine_name() -> str:

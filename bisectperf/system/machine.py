@@ -44,6 +44,7 @@ class Machine:
     files: str  # a folder elsewhere, for job files and logs
     home: str  # where the user's own commands start
     env: Mapping[str, str] = field(default_factory=dict)
+    vcpu_threads: tuple[int, ...] = ()  # their ids, if it is a guest of a QEMU on this host
 
     def run(self, script: str, *, timeout_s: float, cwd: str | None = None, stdin: bytes = b"") -> Result:
         return self.runner.run(self._with_cwd_and_env(script, cwd), timeout_s=timeout_s, stdin=stdin)

@@ -4,56 +4,72 @@ from __future__ import annotations
 
 import contextlib
 import platform
+import re
 from collections.abc import Iterable
 
-INSTALLERS = {"Debian": "sudo apt install", "Fedora": "sudo dnf install", "Arch": "sudo pacman -S"}
-_FAMILIES = {"fedora": "Fedora", "rhel": "Fedora", "arch": "Arch"}
+_INSTALLERS = {
+    "Debian": "sudo apt install",
+    "Fedora": "sudo dnf install",
+    "Arch": "sudo pacman -S",
+    "openSUSE": "sudo zypper install",
+}
+# By the words of ID and ID_LIKE in /etc/os-release.
+_FAMILIES = {
+    **{"debian": "Debian", "ubuntu": "Debian", "fedora": "Fedora", "rhel": "Fedora"},
+    **{"arch": "Arch", "suse": "openSUSE"},
+}
 
-# The names are in the order of INSTALLERS, unless one name serves for all. A program that is not listed is
-# in a package of its own name.
+# The names are in the order of _INSTALLERS, unless one name serves for all. A key is a regular expression. A
+# program that is not listed is in a package of its own name.
 _PACKAGES = {
-    "aarch64-linux-gnu-gcc": "gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc",
-    "aarch64-linux-gnu-ld": "gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc",
-    "busybox": "busybox-static busybox busybox",
+    "aarch64-linux-gnu-.+": "gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc "
+    "cross-aarch64-gcc14",
+    "busybox": "busybox-static busybox busybox busybox-static",
     "depmod": "kmod",
-    "dropbear": "dropbear-bin dropbear dropbear",
-    "dropbearkey": "dropbear-bin dropbear dropbear",
-    "gelf.h": "libelf-dev elfutils-libelf-devel libelf",
-    "ld": "binutils",
-    "ld.lld": "lld",
-    "ldd": "libc-bin glibc-common glibc",
+    "dropbear(key)?": "dropbear-bin dropbear dropbear dropbear",
+    r"(gelf|libelf)\.h": "libelf-dev elfutils-libelf-devel libelf libelf-devel",
+    "ld|readelf": "binutils",
+    r"ld\.lld": "lld",
+    "ldd": "libc-bin glibc-common glibc glibc",
+    "llvm-[a-z]+": "llvm",
+    "lz4c": "lz4",
+    "lzma|xz": "xz-utils xz xz xz",
     "make-bcache": "bcache-tools",
-    "mkfs.ext4": "e2fsprogs",
-    "mkfs.xfs": "xfsprogs",
-    "newuidmap": "uidmap shadow-utils shadow",
-    "openssl/bio.h": "libssl-dev openssl-devel openssl",
-    "qemu-img": "qemu-utils qemu-img qemu-img",
-    "qemu-system-aarch64": "qemu-system-arm qemu-system-aarch64 qemu-system-aarch64",
-    "qemu-system-x86_64": "qemu-system-x86",
-    "readelf": "binutils",
-    "ssh": "openssh-client openssh-clients openssh",
+    r"mkfs\.ext4": "e2fsprogs",
+    r"mkfs\.xfs": "xfsprogs",
+    "newuidmap": "uidmap shadow-utils shadow shadow",
+    r"openssl/\w+\.h": "libssl-dev openssl-devel openssl libopenssl-devel",
+    "pahole": "dwarves dwarves pahole dwarves",
+    "qemu-img": "qemu-utils qemu-img qemu-img qemu-img",
+    "qemu-system-aarch64": "qemu-system-arm qemu-system-aarch64 qemu-system-aarch64 qemu-arm",
+    "qemu-system-x86_64": "qemu-system-x86 qemu-system-x86 qemu-system-x86 qemu-x86",
+    "ssh": "openssh-client openssh-clients openssh openssh-clients",
     "taskset": "util-linux",
-    "xz": "xz-utils xz xz",
 }
 
 
 def package_of(program: str, family: str = "Debian") -> str:
-    names = _PACKAGES.get(program, program).split() or [program]
-    return names[list(INSTALLERS).index(family) % len(names)]
+    """Returns an empty string for a program that is given as a path."""
+    listed = next((names for pattern, names in _PACKAGES.items() if re.fullmatch(pattern, program)), "")
+    if not listed:
+        return "" if "/" in program else program
+    names = listed.split()
+    return names[list(_INSTALLERS).index(family) % len(names)]
 
 
-def install_command(programs: Iterable[str], family: str) -> str:
-    """Returns an empty string if all of the programs are given as paths, since those name no package."""
-    names = dict.fromkeys(
-        package_of(name, family) for name in programs if name in _PACKAGES or "/" not in name
-    )
-    return f"{INSTALLERS[family]} {' '.join(names)}" if names else ""
+def install_hint(programs: Iterable[str]) -> str:
+    """Says how to install the programs or headers on this host's distribution."""
+    family = _family_of_this_host()
+    names = " ".join(dict.fromkeys(filter(None, (package_of(name, family or "Debian") for name in programs))))
+    if not names:
+        return "Check the path."
+    return f"{_INSTALLERS[family]} {names}" if family else f"Install what Debian calls {names}."
 
 
-def family_of_this_host() -> str:
+def _family_of_this_host() -> str:
     with contextlib.suppress(OSError):
         release = platform.freedesktop_os_release()
         for name in (release.get("ID", ""), *release.get("ID_LIKE", "").split()):
             if name in _FAMILIES:
                 return _FAMILIES[name]
-    return "Debian"
+    return ""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gzip
 import sys
+import zlib
 from pathlib import Path
 
 from bisectperf.errors import UsageError
@@ -11,14 +13,16 @@ TEXT_LIMIT_BYTES = 1 << 20
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 
 
-def read_text(path: Path, what: str, limit_bytes: int = TEXT_LIMIT_BYTES) -> str:
+def read_text(path: Path, what: str, limit_bytes: int = TEXT_LIMIT_BYTES, *, gzipped: bool = False) -> str:
     """Reads a file that a person saved, in any common encoding. The path `-` is standard input."""
     try:
         if str(path) == "-":
             data = sys.stdin.buffer.read(limit_bytes + 1)
         else:
-            with path.open("rb") as file:
+            with gzip.open(path) if gzipped else path.open("rb") as file:
                 data = file.read(limit_bytes + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"cannot unpack the {what} {path}: {error}", "Is it a whole gzip file?") from error
     except OSError as error:
         raise UsageError(f"cannot read the {what} {path}: {error.strerror}", "Check the path.") from error
     if len(data) > limit_bytes:

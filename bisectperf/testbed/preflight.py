@@ -144,7 +144,7 @@ def _on_host(name: str) -> bool:
 
 def _not_on_host(key: str, name: str) -> UsageError:
     if "/" not in name:
-        command = package_names.install_command([name], package_names.family_of_this_host())
+        command = package_names.install_hint([name])
         return UsageError(f"{key} runs {name}, which is not in $PATH", f"Check the name, or try: {command}")
     if os.access(name, os.F_OK):
         return UsageError(f"{key} runs {name}, which is not executable", f"chmod +x {shlex.quote(name)}")

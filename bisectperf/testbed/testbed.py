@@ -47,7 +47,7 @@ class Testbed:
         needs = self.benchmark.requirements
         arch = ARCHES[settings.arch]
         self._guest_context = GuestContext(
-            settings.guest, settings.folder, needs, state.private, progress, arch
+            settings.guest, settings.folder, needs, state.private, progress, arch, settings.setup_version
         )
         self.guest = GUESTS[settings.guest.kind](self._guest_context)
         build_context = BuildContext(
@@ -58,6 +58,7 @@ class Testbed:
             private=state.private,
             progress=progress,
             arch=arch,
+            setup_version=settings.setup_version,
         )
         self._builder = BUILDERS[settings.build.kind](build_context)
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
@@ -100,7 +101,7 @@ class Testbed:
     def build(self, subject: Subject, *, reuse: bool = True) -> tuple[Kernel, Build]:
         folder, began = self.state.new_folder("builds", subject), awake_clock.now()
         if subject.image:
-            kernel = prebuilt.copy_image(subject, self.state.private / "images")
+            kernel = prebuilt.copy_image(subject, self.state.private / "images", ARCHES[self.settings.arch])
         else:
             kernel = self.builder.build(subject, folder / "build.log", reuse=reuse)
         for file in (kernel.config, kernel.dependencies_file):
@@ -116,6 +117,8 @@ class Testbed:
             folder=self.state.stored(folder),
             repairs=kernel.repairs,
             patches_left_out=dict(kernel.patches_left_out),
+            preemption=kernel.preemption,
+            changed_options=dict(kernel.changed_options),
         )
 
     def choose(self, kernel: Kernel) -> GuestSetup:

@@ -60,12 +60,12 @@ def test_the_schema_rejects(wrong):
         jsonschema.validate(wrong, json_schema())
 
 
-def test_doctor_names_what_is_missing_for_three_distributions(project):
+def test_doctor_names_what_is_missing(project):
     made = project()
     assert made("doctor").status == 0
     ended = made("doctor", "--set", "guest.kind=qemu", "--set", "guest.programs=no-such-tool")
     assert ended.status == 1 and "not installed: " in ended.out
-    assert all(f"{installer}" in ended.out for installer in ("apt install", "dnf install", "pacman -S"))
+    assert "no-such-tool" in ended.out.partition("not installed: ")[2].partition("\n")[2]
 
 
 def test_doctor_finds_the_governor_and_turbo(tmp_path):

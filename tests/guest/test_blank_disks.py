@@ -30,7 +30,14 @@ def reached(folder, job, kind="qemu", disks=(), **benchmark):
     images = {"root": folder / "job", "image": folder / "job"}
     with contextlib.ExitStack() as stack:
         made = qemu_disks.make(
-            stack, settings.guest, blanks, "memory", kernel=kernel, identities={}, **images
+            stack,
+            settings.guest,
+            blanks,
+            "memory",
+            kernel=kernel,
+            identities={},
+            copy_on_write=False,
+            **images,
         )
     names = [f"/dev/{PREFIXES[kind]}{letter}" for letter in string.ascii_lowercase]
     devices = devices_of(made, names.__getitem__, blanks)

@@ -33,7 +33,9 @@ class KernelBuilder:
     def __init__(self, settings: KbuildSettings, context: BuildContext) -> None:
         self._settings = settings
         self._context = context
-        self._layers = kconfig.read_layers(self._settings, context.folder, context.requirements.kconfig)
+        self._layers = kconfig.read_layers(
+            self._settings, context.folder, context.requirements.kconfig, context.setup_version
+        )
         self._toolchain = Toolchain(self._settings, context.arch)
         self._repairs = Repairs(context.repository, self._toolchain, self._is_on)
         self._cache = BuildCache(known_folders.cache_folder("kernels"))
@@ -102,7 +104,7 @@ class KernelBuilder:
             return {}
         with (
             Checkout.temporary(self._context.repository) as checkout,
-            patches.patched_tree(checkout.git, commit) as tree,
+            patches.patched_tree(checkout, commit) as tree,
         ):
             named = zip(self._settings.patches, self._patches, strict=True)
             return {name: tree.refused[patch] for name, patch in named if not tree.apply(patch)}
@@ -114,7 +116,13 @@ class KernelBuilder:
         kernel = self._find_or_build(subject, log, reuse)
         refused = self.patches_left_out(subject.commit).items()
         left_out = {Path(name).name: why for name, why in refused if why != patches.ALREADY_THERE}
-        return replace(kernel, patches_left_out=left_out)
+        options = kconfig.read(kernel.config)
+        return replace(
+            kernel,
+            patches_left_out=left_out,
+            preemption=kconfig.preemption_model(options),
+            changed_options=self._layers.changed_options(options),
+        )
 
     def _find_or_build(self, subject: Subject, log: Path, reuse: bool) -> Kernel:
         context, setup_hash = self._context, hashing.digest(*self.fingerprint().values())
@@ -203,7 +211,7 @@ class KernelBuilder:
         unfixed, fitting = [], set()
         with Checkout.temporary(self._context.repository) as checkout:
             for end in ends:
-                with patches.patched_tree(checkout.git, end) as tree:
+                with patches.patched_tree(checkout, end) as tree:
                     own, needed = self._apply_patches(checkout, tree)
                     fitting.update(own)
                     risky = (repair for repair in needed if repair.affects_speed)
@@ -225,7 +233,7 @@ class KernelBuilder:
     def _patch_and_repair(self, checkout: Checkout, commit: str) -> tuple[str, AppliedRepairs]:
         """Makes a commit with the user's patches and the fixes. Returns it, and the repairs that it got."""
         checkout.set_up()
-        with patches.patched_tree(checkout.git, commit) as tree:
+        with patches.patched_tree(checkout, commit) as tree:
             own, needed = self._apply_patches(checkout, tree)
             applied = self._repairs.apply(needed, self._range_wide, tree.apply)
             descriptions = (*(f"the patch {patch.name}" for patch in own), *applied.descriptions)

@@ -10,6 +10,7 @@ from pathlib import Path
 from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
+from bisectperf.setup_version import LATEST
 from bisectperf.system import known_folders, text_files
 from bisectperf.system.arch import ARCHES, Arch
 from bisectperf.system.git.repository import Repository
@@ -30,6 +31,26 @@ _ALWAYS = {
     "SYSTEM_TRUSTED_KEYS": '""',
     "SYSTEM_REVOCATION_KEYS": '""',
 }
+# The same, for options that few configs have. They are set only in those, and since set-up version 2.
+_WHERE_PRESENT = {
+    "EFI_SBAT_FILE": '""',
+    "UNUSED_KSYMS_WHITELIST": '""',
+    "SYSTEM_BLACKLIST_HASH_LIST": '""',
+    "IMA_APPRAISE_MODSIG": "n",  # it makes a new random key for each build
+}
+_KVM_CLOCK = ("HYPERVISOR_GUEST", "PARAVIRT", "KVM_GUEST")
+_PREEMPTION_MODELS = {  # in this order, since a real-time kernel has one of the next two as well
+    "PREEMPT_RT": "real-time",
+    "PREEMPT_LAZY": "lazy",
+    "PREEMPT": "full",
+    "PREEMPT_VOLUNTARY": "voluntary",
+    "PREEMPT_NONE": "none",
+}
+# Kconfig works these out from the toolchain and the architecture, so nobody has chosen their values.
+_DERIVED = re.compile(
+    r"(ARCH|AS|CC|CLANG|GCC|LD|LLD|PAHOLE|RUSTC|BINDGEN|TOOLS)_(HAS|CAN|IS|NO|SUPPORTS?|WANTS?|USES?|VERSION).*"
+    r"|(HAVE|NEED|GENERIC)_.*"
+)
 _TARGET = re.compile(
     r"[\w.+][\w.+-]*(def|tiny|allno|allyes|allmod)config|(def|tiny|allno|allyes|allmod)config"
 )
@@ -62,12 +83,18 @@ class ConfigLayers:
     wanted: Options  # from the user's own fragments and `build.options`
     forced: Options  # what the guest and the benchmark need
     repaired: Options = field(default_factory=dict)
+    where_present: Options = field(default_factory=dict)  # these replace only what the base has set
 
     def options(self, made: Options | None = None) -> Options:
         base = made or self.base
         # Debug information changes no code, but doubles a build's time and puts its folder into the kernel.
         plain = {name: "n" for name in base if name.startswith("DEBUG_INFO") and base[name] == "y"}
         plain |= {"DEBUG_INFO_NONE": "y"} if plain else {}
+        plain |= {
+            name: value
+            for name, value in self.where_present.items()
+            if base.get(name, "n") not in ("n", value)
+        }
         options: dict[str, str] = {}
         for layer in (base, plain, _ALWAYS, self.shipped, self.wanted, self.forced, self.repaired):
             for name, value in layer.items():
@@ -78,6 +105,15 @@ class ConfigLayers:
     def text(self, made: Options | None = None) -> str:
         return "".join(_line(name, value) + "\n" for name, value in self.options(made).items())
 
+    def changed_options(self, final: Options) -> dict[str, str]:
+        """The final values of the user's options that oldconfig has changed, the single ones first."""
+        meant = self.options()
+        return {
+            name: final.get(name, "n")
+            for name in (*self.wanted, *(name for name in self.base if not _DERIVED.fullmatch(name)))
+            if final.get(name, "n") != meant[name] == self.wanted.get(name, self.base.get(name))
+        }
+
     def lost_options(self, final: Options, defined: Callable[[], set[str]]) -> tuple[str, ...]:
         """A sentence for each requested option that is not in the final config."""
         asked, meant = {**self.forced, **self.wanted, **self.repaired}, self.options()
@@ -86,7 +122,9 @@ class ConfigLayers:
             name: value
             for name, value in requested.items()
             # Some kernels insist on what kconfigs/ leaves out to save time, which is no loss to the user.
-            if final.get(name, "n") != value and (name in asked or value != "n")
+            # Linux 7 lacks the preemption models that kconfigs/ names. The report states the one in force.
+            if final.get(name, "n") != value
+            and (name in asked or (value != "n" and name not in _PREEMPTION_MODELS))
         }
         dropped = [
             name
@@ -113,7 +151,13 @@ class ConfigLayers:
         return tuple(warnings)
 
 
-def read_layers(settings: KbuildSettings, folder: Path, forced: Options) -> ConfigLayers:
+def preemption_model(options: Options) -> str:
+    return next((model for name, model in _PREEMPTION_MODELS.items() if options.get(name) == "y"), "unknown")
+
+
+def read_layers(
+    settings: KbuildSettings, folder: Path, forced: Options, setup_version: int = LATEST
+) -> ConfigLayers:
     target, base = "", {}
     shipped: dict[str, str] = {}
     wanted: dict[str, str] = {}
@@ -122,11 +166,14 @@ def read_layers(settings: KbuildSettings, folder: Path, forced: Options) -> Conf
     elif _TARGET.fullmatch(settings.config) and not (folder / settings.config).is_file():
         target = settings.config
     else:
-        base = read(_existing(settings.config, folder, "build.config", "a make target such as defconfig"))
+        others = "`running`, or a make target such as defconfig"
+        base = read(_existing(settings.config, folder, "build.config", others))
     names = sorted(path.stem for path in known_folders.shipped("kconfigs").glob("*.config"))
     for fragment in settings.fragments:
         if fragment in names and not (folder / fragment).is_file():
             options = read(known_folders.shipped("kconfigs") / f"{fragment}.config")
+            if fragment == "tiny" and setup_version == 1:
+                options |= dict.fromkeys(_KVM_CLOCK, "n")
             shipped |= options
             wanted = {name: value for name, value in wanted.items() if name not in options}
         else:
@@ -135,7 +182,8 @@ def read_layers(settings: KbuildSettings, folder: Path, forced: Options) -> Conf
         name.removeprefix("CONFIG_"): _as_kconfig_value(value) for name, value in settings.options.items()
     }
     name = Path(settings.config).name or "the default config"
-    return ConfigLayers(name=name, target=target, base=base, shipped=shipped, wanted=wanted, forced=forced)
+    where_present = _WHERE_PRESENT if setup_version > 1 else {}
+    return ConfigLayers(name, target, base, shipped, wanted, forced, where_present=where_present)
 
 
 def check_arch(layers: ConfigLayers, arch: Arch, repository: Repository) -> None:
@@ -167,7 +215,8 @@ def _arches_in(options: Options) -> list[str]:
 
 def read(path: Path) -> dict[str, str]:
     options = {}
-    for number, line in enumerate(text_files.read_text(path, "kernel config", 4 << 20).splitlines(), 1):
+    text = text_files.read_text(path, "kernel config", 4 << 20, gzipped=path.suffix == ".gz")
+    for number, line in enumerate(text.splitlines(), 1):
         line = line.strip()
         if match := _LINE.fullmatch(line):
             options[match[1] or match[3]] = "n" if match[3] else match[2]

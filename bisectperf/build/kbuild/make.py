@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisectperf.build.kbuild.toolchain import Toolchain
 from bisectperf.errors import CommitError, HostError
-from bisectperf.system import disk_space, error_lines, process
+from bisectperf.system import disk_space, error_lines, package_names, process
 from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.git import command as git
@@ -71,8 +71,9 @@ class Make:
         disk_space.require_space(self.objects, 16 << 20, "a build")
         missing = _MISSING.search(result.text)
         if missing and (missing[3] or "Error 127" in result.text):
+            name = missing[missing.lastindex or 0]
             raise HostError(
-                f"the build needs {missing[missing.lastindex or 0]}, which is missing (log: {self.log})",
-                "Install it. The usual set on Debian: build-essential bc bison flex libelf-dev libssl-dev.",
+                f"the build needs {name}, which is missing (log: {self.log})",
+                package_names.install_hint([name]),
             )
         raise MakeFailed(result, self.source, self.log)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import os
+import platform
 import re
 import shlex
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from bisectperf.build.settings import BuildSettings
 from bisectperf.config_fields.roles import InputFile, Role
 from bisectperf.config_fields.units import Bytes, Many
 from bisectperf.system import host, process
 from bisectperf.system.arch import Arch
-from bisectperf.system.doctor_findings import Finding, install_commands
+from bisectperf.system.doctor_findings import Finding
+from bisectperf.system.package_names import install_hint
 
 if TYPE_CHECKING:
     from bisectperf.system.git.repository import Repository
@@ -27,10 +30,14 @@ def _command_line(text: str) -> str:
 
 
 _CommandLine = Annotated[str, AfterValidator(_command_line)]
+# /proc comes last, because what it holds changes when the host boots another kernel.
+_RUNNING_CONFIGS = ("/boot/config-{release}", "/lib/modules/{release}/config", "/proc/config.gz")
 
 
 class KbuildSettings(BuildSettings):
     config: Annotated[str, InputFile(), Role.COUNTS_BY_CONTENT] = ""
+    # This is another name for `config`, which gets its value.
+    kconfig: Annotated[str, Role.COUNTS_BY_CONTENT] = ""
     fragments: Annotated[Many[str], InputFile(), Role.COUNTS_BY_CONTENT] = ()
     options: Annotated[dict[str, str], Role.COUNTS_BY_CONTENT] = Field(default_factory=dict)
     patches: Annotated[Many[str], InputFile(or_commit=True), Role.COUNTS_BY_CONTENT] = ()
@@ -48,7 +55,7 @@ class KbuildSettings(BuildSettings):
     default_min_free_bytes = 3 << 30
     ample_free_bytes = 10 << 30
     suggested = {
-        "config": ("defconfig", "a file or a make target; the default is small"),
+        "config": ("defconfig", "a file, `running` or a make target; the default is small"),
         "fragments": (["dm-cache"], "more options, by name or path"),
     }
 
@@ -62,12 +69,31 @@ class KbuildSettings(BuildSettings):
             return
         if _lacks_header("gelf.h"):
             text = "gelf.h is missing, and most kernel configs need it"
-            yield Finding("problem", text, install_commands(["gelf.h"]))
+            yield Finding("problem", text, install_hint(["gelf.h"]))
         if _lacks_header("openssl/bio.h"):
             text = "openssl/bio.h is missing, and distributions' kernel configs need it"
-            yield Finding("warning", text, install_commands(["openssl/bio.h"]))
+            yield Finding("warning", text, install_hint(["openssl/bio.h"]))
         if self.ccache and not host.find_program("ccache"):
-            yield Finding("warning", "without ccache, builds take longer", install_commands(["ccache"]))
+            yield Finding("warning", "without ccache, builds take longer", install_hint(["ccache"]))
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_kconfig(cls, data: Any) -> Any:
+        if not (isinstance(data, dict) and data.get("kconfig")):
+            return data
+        if data.get("config"):
+            raise ValueError("`kconfig` is another name for `config`; keep one")
+        return {**data, "config": data["kconfig"], "kconfig": ""}
+
+    @field_validator("config")
+    @classmethod
+    def _find_running_config(cls, name: str, info: ValidationInfo) -> str:
+        if name != "running" or (info.context and (info.context["folder"] / name).is_file()):
+            return name
+        places = [place.format(release=platform.release()) for place in _RUNNING_CONFIGS]
+        if found := next((place for place in places if os.access(place, os.R_OK)), None):
+            return found
+        raise ValueError(f"none of {', '.join(places)} can be read; `sudo modprobe configs` may add the last")
 
     @field_validator("options")
     @classmethod

@@ -5,8 +5,9 @@ from __future__ import annotations
 from bisectperf.cli.context import CommandContext
 from bisectperf.cli.stderr import say, wrap
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Build, Failure, GuestSetup, Summary
+from bisectperf.model import Build, Failure, GuestSetup, Sample, Summary
 from bisectperf.report import labels, number_format
+from bisectperf.report.content import qemu_bottleneck, uneven_configs
 from bisectperf.session import failure_messages
 from bisectperf.session.listener import Listener
 
@@ -55,6 +56,10 @@ class Messages(Listener):
                 for patch, why in record.patches_left_out.items():
                     name = record.subject.commit[:12]
                     self._once(f"Warning: the patch {patch} does not apply to {name} ({why}).", key=patch)
+                for caveat in uneven_configs.caveats(trail):
+                    self._once(f"Warning: {caveat}", key=caveat.partition(":")[0])
+            case Sample() if record.qemu_load and (caveat := qemu_bottleneck.caveat(trail)):
+                self._once(f"Warning: {caveat} {qemu_bottleneck.ADVICE}", key=qemu_bottleneck.ADVICE)
             case Failure() if record.action != "stop":
                 then = {"retry": "trying again", "skip": "skipped", "slow": "counted as slow"}[record.action]
                 detail = failure_messages.cause_and_log(record, self._context.state.folder)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
+import struct
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,17 +18,30 @@ _FEATURES = (
     "uninit_bg,dir_nlink,extra_isize"
 )
 
+_FS_IOC_GETFLAGS, _FS_IOC_SETFLAGS, _FS_NOCOW_FL = 0x80086601, 0x40086602, 0x00800000  # from linux/fs.h
+
 
 @contextlib.contextmanager
-def anonymous(size_bytes: int, in_memory: bool, folder: Path | None = None) -> Iterator[int]:
+def anonymous(
+    size_bytes: int, in_memory: bool, folder: Path | None = None, copy_on_write: bool = False
+) -> Iterator[int]:
     """A sparse file without a name, as a descriptor: not even `kill -9` leaves it behind."""
     with (
         os.fdopen(os.memfd_create("bisectperf-disk"), "r+b")
         if in_memory
         else tempfile.TemporaryFile(dir=folder or known_folders.cache_folder("disks"))
     ) as file:
+        if not (in_memory or copy_on_write):
+            _write_in_place(file.fileno())
         file.truncate(size_bytes)
         yield file.fileno()
+
+
+def _write_in_place(descriptor: int) -> None:
+    """As `chattr +C` does. On btrfs, O_DIRECT otherwise measures copying and checksums, or the page cache."""
+    with contextlib.suppress(OSError):  # other file systems have no such flag
+        (flags,) = struct.unpack("i4x", fcntl.ioctl(descriptor, _FS_IOC_GETFLAGS, bytes(8)))
+        fcntl.ioctl(descriptor, _FS_IOC_SETFLAGS, struct.pack("i4x", flags | _FS_NOCOW_FL))
 
 
 def path_of(descriptor: int) -> str:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import gzip
-import lzma
 import stat
 from collections.abc import Mapping
 from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.guest.images import rootfs
-from bisectperf.system import files, host, process
+from bisectperf.guest.images import libraries
+from bisectperf.system import files, host
 
 _DRIVERS = """
     virtio_pci virtio_blk virtio_net virtio_rng xen_blkfront xen_netfront crc32c_generic ext4
@@ -36,8 +34,8 @@ def initramfs_for(kernel: Kernel, folder: Path) -> Path | None:
     if not image.exists():
         busybox = host.require_programs(["busybox"])["busybox"]
         contents = {"init": _INIT.encode(), "busybox": busybox.read_bytes()}
-        contents |= {str(path)[1:]: path.read_bytes() for path in rootfs.libraries([busybox])}
-        contents |= {f"modules/{number:03}.ko": _unpack(path) for number, path in enumerate(modules)}
+        contents |= {name: path.read_bytes() for name, path in libraries.needed_by([busybox]).items()}
+        contents |= {f"modules/{number:03}.ko": path.read_bytes() for number, path in enumerate(modules)}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "draft").write_bytes(_cpio(contents))
         files.move_into_place(folder / "draft", image)
@@ -52,16 +50,6 @@ def _load_order(folder: Path) -> list[Path]:
         if Path(module).name.partition(".")[0].replace("-", "_") in _DRIVERS:
             order |= dict.fromkeys(folder / name for name in (*reversed(needs.split()), module))
     return list(order)
-
-
-def _unpack(module: Path) -> bytes:
-    if module.suffix == ".zst":
-        host.require_programs(["zstd"])
-        return process.run(["zstd", "-dc", module], timeout_s=60).stdout
-    data = module.read_bytes()
-    if module.suffix == ".xz":
-        return lzma.decompress(data)
-    return gzip.decompress(data) if module.suffix == ".gz" else data
 
 
 def _cpio(contents: Mapping[str, bytes]) -> bytes:

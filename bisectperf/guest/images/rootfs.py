@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
-import re
 import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bisectperf.guest.images import disk_files
+from bisectperf.guest.images import disk_files, libraries
 from bisectperf.system import files, hashing, host, known_folders, lock, process
 
 PROGRAMS = ("busybox", "dropbear", "dropbearkey")
@@ -21,8 +20,6 @@ _ETC = {
     "hosts": "127.0.0.1 localhost guest\n",
     "nsswitch.conf": "passwd: files\ngroup: files\nhosts: files\n",
 }
-# Loaded at run time, so ldd does not list them.
-_LOADED_LATER = ("libnss_files.so.2", "libgcc_s.so.1")
 _PLUGIN_FOLDERS = ("/usr/lib64", "/usr/lib")
 
 
@@ -40,8 +37,8 @@ def root_image(programs: Iterable[str]) -> Path:
     plugins = [
         so for top in _PLUGIN_FOLDERS for path in found.values() for so in Path(top, path.name).glob("*.so")
     ]
-    for path in {*plugins, *libraries([*found.values(), *plugins])}:
-        contents[str(path.relative_to("/"))] = path
+    contents |= {str(path.relative_to("/")): path for path in plugins}
+    contents |= libraries.needed_by(list(found.values()), plugins)
     stamps = [
         f"{name} {path.stat().st_size} {path.stat().st_mtime_ns}" for name, path in sorted(contents.items())
     ]
@@ -69,15 +66,6 @@ def draft_folder(name: str = "draft") -> Iterator[Path]:
         stack.enter_context(lock.hold(folder / f"{name}.lock", patience_s=math.inf))
         stack.callback(files.remove, folder / name)
         yield files.make_empty_folder(folder / name)
-
-
-def libraries(programs: list[Path]) -> set[Path]:
-    listed = process.run(["ldd", *programs], timeout_s=60).text  # fails for static programs and scripts
-    found = {Path(name) for name in re.findall(r"(/\S+) \(0x", listed)}
-    beside_libc = {
-        path.with_name(name) for path in found if path.name == "libc.so.6" for name in _LOADED_LATER
-    }
-    return found | {path for path in beside_libc if path.exists()}
 
 
 def _interpreter(program: Path) -> str:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bisectperf.guest.qemu.settings import QemuSettings
+from bisectperf.guest.qemu.topology import Topology
 from bisectperf.guest.vm import login
 from bisectperf.guest.vm.disks import Disk
 from bisectperf.system import host
@@ -14,7 +15,7 @@ from bisectperf.system.arch import Arch
 
 DISK_PREFIX = "/dev/vd"
 _ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
-_MACHINES = {"x86_64": ("pc", "max,la57=off"), "arm64": ("virt", "cortex-a72")}  # and the CPU to emulate
+_MEASURED_DISKS = ("scratch", "blank", "named")
 
 
 def device_name(index: int) -> str:
@@ -31,23 +32,23 @@ def command_line(
     key: str,
 ) -> list[str]:
     """`images` are the kernel and its initramfs, if any. The first drive is the root."""
-    cpus, (machine, emulated_cpu) = int(choices["cpus"]), _MACHINES[arch.name]
+    topology, memory_mib = topology_of(settings, choices), settings.memory >> 20
     # With room for only one CPU, TCG drops the guest's memory barriers. But QEMU's I/O runs beside it, so
     # about once in two million requests a virtio notification is lost, and that disk hangs for good.
-    sockets = max(cpus, 2) if choices["accelerator"] == "tcg" and settings.clock == "host" else cpus
+    spare_socket = topology.cpus == 1 and choices["accelerator"] == "tcg" and settings.clock == "host"
     parameters = [
         login.kernel_cmdline(arch.console, device_name(0), f"{_ADDRESS}/24", key),
         _clock_parameters(settings, arch, choices["accelerator"]),
-        f"possible_cpus={cpus}" if sockets > cpus and arch.name == "x86_64" else "",
+        "possible_cpus=1" if spare_socket and arch.name == "x86_64" else "",
         settings.cmdline,
     ]
     argv = [
         settings.program(arch),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),  # a panic is its exit
-        *("-machine", machine, "-accel", choices["accelerator"]),
-        *("-cpu", "host" if choices["accelerator"] == "kvm" else emulated_cpu),
-        *("-smp", f"{cpus},maxcpus={sockets},sockets={sockets}"),  # without ACPI, one CPU a socket is found
-        *("-m", f"{settings.memory >> 20}M"),
+        *("-machine", arch.qemu_machine, "-accel", choices["accelerator"]),
+        *("-cpu", _hosts_cpu(topology) if choices["accelerator"] == "kvm" else arch.emulated_cpu),
+        *("-smp", "1,maxcpus=2,sockets=2" if spare_socket else topology.smp_option()),
+        *("-m", f"{memory_mib}M", *topology.numa_arguments(memory_mib)),
         *("-kernel", str(images[0]), "-append", " ".join(filter(None, parameters))),
         *(word for initramfs in images[1:] for word in ("-initrd", str(initramfs))),
         *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
@@ -59,8 +60,27 @@ def command_line(
         argv += ["-icount", "shift=1,sleep=on"]
     for index, drive in enumerate(drives):
         argv += ["-drive", f"file={drive.file.replace(',', ',,')},if=none,id=disk{index},{_options(drive)}"]
-        argv += ["-device", f"virtio-blk-pci,drive=disk{index}"]
+        device = f"virtio-blk-pci,drive=disk{index}"
+        if has_iothreads(choices) and drive.role in _MEASURED_DISKS:
+            # A thread that polls is always busy, so nobody could tell whether it is the bottleneck.
+            argv += ["-object", f"iothread,id=io{index},poll-max-ns=0"]
+            device += f",iothread=io{index},num-queues={topology.cpus}"
+        argv += ["-device", device]
     return argv
+
+
+def topology_of(settings: QemuSettings, choices: Mapping[str, str]) -> Topology:
+    cpus = int(choices["cpus"])
+    return settings.topology.for_cpus(cpus) if choices.get("vcpus are") == "cores" else Topology(sockets=cpus)
+
+
+def has_iothreads(choices: Mapping[str, str]) -> bool:
+    return choices["accelerator"] == "kvm" and choices.get("disks served by") == "iothreads"
+
+
+def _hosts_cpu(topology: Topology) -> str:
+    # An AMD CPU describes its threads only through this feature, which `host` leaves out.
+    return "host,topoext=on" if topology.threads > 1 and host.has_cpu_flag("topoext") else "host"
 
 
 def _clock_parameters(settings: QemuSettings, arch: Arch, accelerator: str) -> str:

@@ -6,6 +6,7 @@ import contextlib
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
@@ -64,26 +65,24 @@ def make(
     root: Path,
     image: Path | None,
     identities: Mapping[str, str],
+    copy_on_write: bool,
 ) -> list[Disk]:
     """Fresh disks that last as long as the stack, with the root first.
 
     `identities` is what `device_identities` gave when the bisection was opened.
     """
-    scratch = _blank(stack, _scratch(settings), automatic)
+    blank = partial(_blank, stack, automatic, copy_on_write)
+    scratch = blank(_scratch(settings))
     made = [Disk("root", str(root), "dropped"), replace(_with_ext4(scratch), role="scratch")]
-    made += [_blank(stack, _scratch(settings), automatic) for _ in blanks.before]
+    made += [blank(_scratch(settings)) for _ in blanks.before]
     for name, disk in settings.disks.items():
-        made.append(
-            replace(
-                _blank(stack, disk, automatic, identities.get(_device_key(name), "")), role="named", name=name
-            )
-        )
-    made += [_blank(stack, _scratch(settings), automatic) for _ in blanks.after]
+        made.append(replace(blank(disk, identities.get(_device_key(name), "")), role="named", name=name))
+    made += [blank(_scratch(settings)) for _ in blanks.after]
     if image:
         made.append(Disk("image", str(image), "dropped", "qcow2" if disk_files.is_qcow2(image) else "raw"))
     if kernel.modules.is_dir():
         room = QemuDiskSettings(size=disk_files.room_for(kernel.modules))
-        modules = _with_ext4(_blank(stack, room, automatic), kernel.modules)
+        modules = _with_ext4(blank(room), kernel.modules)
         made.append(replace(modules, role="modules", writes="refused"))
     return made
 
@@ -97,7 +96,13 @@ def _backing(disk: QemuDiskSettings, automatic: str) -> str:
     return "file" if disk.folder else automatic if disk.backing == "auto" else disk.backing
 
 
-def _blank(stack: contextlib.ExitStack, disk: QemuDiskSettings, automatic: str, identity: str = "") -> Disk:
+def _blank(
+    stack: contextlib.ExitStack,
+    automatic: str,
+    copy_on_write: bool,
+    disk: QemuDiskSettings,
+    identity: str = "",
+) -> Disk:
     if disk.device:
         descriptor = stack.enter_context(host_device.claim(disk.device, identity))
     else:
@@ -105,7 +110,9 @@ def _blank(stack: contextlib.ExitStack, disk: QemuDiskSettings, automatic: str, 
         if disk.folder:  # a disk that fills up in mid-run would pass for the commit's fault
             disk_space.require_space(disk.folder, disk.size, "a disk of the guest")
         in_memory = _backing(disk, automatic) == "memory"
-        descriptor = stack.enter_context(disk_files.anonymous(disk.size, in_memory, disk.folder))
+        descriptor = stack.enter_context(
+            disk_files.anonymous(disk.size, in_memory, disk.folder, copy_on_write)
+        )
     return replace(named("", disk, disk_files.path_of(descriptor)), role="blank", descriptor=descriptor)
 
 

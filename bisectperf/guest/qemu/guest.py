@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import shlex
 import socket
 import struct
@@ -20,8 +21,14 @@ from bisectperf.guest import common_boot_code
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import initramfs
 from bisectperf.guest.images.select_image import Userland
-from bisectperf.guest.qemu import disks, pinning
-from bisectperf.guest.qemu.command_line import DISK_PREFIX, command_line, device_name
+from bisectperf.guest.qemu import disks, kvm_probe, pinning, qmp
+from bisectperf.guest.qemu.command_line import (
+    DISK_PREFIX,
+    command_line,
+    device_name,
+    has_iothreads,
+    topology_of,
+)
 from bisectperf.guest.qemu.settings import QemuSettings
 from bisectperf.guest.vm import after_boot, job_file_disks, login
 from bisectperf.guest.vm.console import Console
@@ -54,7 +61,7 @@ class QemuGuest:
         self._context = context
         self._settings = settings
         hardware = enabled(f"{_HARDWARE[context.arch.name]} {_VIRTIO}")
-        self.requirements = Requirements(kconfig={**after_boot.USER_SPACE, **hardware})
+        self.requirements = Requirements({**after_boot.USER_SPACE, **hardware, **settings.topology.kconfig})
         self._qemu = settings.program(context.arch)
         self._key = fabric_client.make_key()
         self._userland = Userland(settings, context)
@@ -77,7 +84,7 @@ class QemuGuest:
     def describe(self) -> list[str]:
         settings = self._settings
         emulated = self._why_emulated()
-        choices = {"accelerator": "tcg" if emulated else "kvm", "cpus": str(self._cpus())}
+        choices = self._choices(finds_cores=True) | {"accelerator": "tcg" if emulated else "kvm"}
         drives = [Disk("root", "ROOT", "dropped"), Disk("scratch", "SCRATCH")]
         drives += [Disk("blank", "BLANK") for _ in self._blanks.before]
         drives += [disks.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
@@ -94,7 +101,16 @@ class QemuGuest:
         """One of the host's CPUs is left to QEMU's own I/O."""
         settings = self._settings
         host_cpus = len(settings.pin) or host.cpu_count()
-        return settings.cpus or (1 if settings.clock == "instructions" or host_cpus < 3 else 2)
+        usual = 1 if settings.clock == "instructions" or host_cpus < 3 or settings.topology.cores else 2
+        return settings.cpus or math.lcm(usual, settings.topology.fewest_cpus)
+
+    def _choices(self, finds_cores: bool) -> dict[str, str]:
+        """Those that need no boot. Without the last two, it is the guest of set-up version 1."""
+        choices = {"accelerator": "kvm", "cpus": str(self._cpus())}
+        if self._context.setup_version > 1:
+            choices["vcpus are"] = "cores" if finds_cores or self._settings.topology.is_set else "sockets"
+            choices["disks served by"] = "iothreads"
+        return choices
 
     def _why_emulated(self) -> str:
         if not self._context.arch.native:
@@ -106,9 +122,11 @@ class QemuGuest:
         # This comes first, so that a failure to make an image does not look like one of KVM.
         userland = self._userland.make_images()
         backing = disks.automatic_backing(settings, self._blanks)
-        cpus = self._cpus()
-        setup = GuestSetup({"accelerator": "kvm", "backing": backing, "cpus": str(cpus), **userland.choices})
+        finds_cores = self._context.arch.name != "x86_64" or not _lacks_acpi(kernel)
+        setup = GuestSetup({**self._choices(finds_cores), "backing": backing, **userland.choices})
         why_not_kvm = self._why_not_kvm(kernel, setup, folder)
+        choices = {**setup.choices, "accelerator": "tcg" if why_not_kvm else "kvm"}
+        topology = topology_of(settings, choices)
         caveats = []
         if why_not_kvm:
             caveats.append(f"The guest is emulated ({why_not_kvm}), so its speeds are not those of hardware.")
@@ -119,24 +137,27 @@ class QemuGuest:
             )
         caveats += self._blanks.caveats
         facts = {
-            "guest": f"QEMU, {cpus} vCPU, {settings.memory >> 20} MiB",
+            "guest": f"QEMU, {topology.cpus} vCPU, {settings.memory >> 20} MiB",
+            **({"topology": str(topology)} if topology.cpus > 1 else {}),
             "accelerator": "tcg (emulation)" if why_not_kvm else "kvm",
             "clock": settings.clock,
             **disks.facts(settings, backing),
+            **({"disk I/O": "an iothread a disk, a queue a vCPU"} if has_iothreads(choices) else {}),
             **userland.facts,
         }
-        return GuestSetup(
-            {**setup.choices, "accelerator": "tcg" if why_not_kvm else "kvm"}, facts, tuple(caveats)
-        )
+        return GuestSetup(choices, facts, tuple(caveats))
 
     def _why_not_kvm(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> str:
         """Only a boot proves KVM: /dev/kvm can open and QEMU can start, and the guest never prints a byte."""
         if reason := self._why_emulated():
             return reason
+        required = self._settings.accelerator == "kvm"
+        if not required and kvm_probe.was_silent(self._qemu):
+            return "an earlier guest hung under KVM; `bisectperf doctor` tries it again"
+        trial = files.make_empty_folder(folder / "kvm")
         try:
-            with self.boot(
-                kernel, setup, files.make_empty_folder(folder / "kvm"), start_timeout_s=_KVM_START_TIMEOUT_S
-            ):
+            with self.boot(kernel, setup, trial, start_timeout_s=None if required else _KVM_START_TIMEOUT_S):
+                kvm_probe.record_silence(self._qemu, False)
                 return ""
         except TransientError:
             raise
@@ -145,19 +166,25 @@ class QemuGuest:
             emulated = replace(setup, choices={**setup.choices, "accelerator": "tcg"})
             with self.boot(kernel, emulated, folder):
                 pass
-            if self._settings.accelerator == "kvm":
+            if required:
                 raise HostError(
                     f"KVM does not work: {error}", "`guest.accelerator: auto` emulates."
                 ) from error
-            return "KVM is not available" if isinstance(error, HostError) else "it did not boot under KVM"
+            if isinstance(error, HostError):
+                return kvm_probe.why_unusable() or "KVM is not available"
+            kvm_probe.record_silence(self._qemu, login.PRINTED_NOTHING in str(error))
+            return "it did not boot under KVM"
 
     @contextlib.contextmanager
     def boot(
         self, kernel: Kernel, setup: GuestSetup, folder: Path, start_timeout_s: float | None = None
     ) -> Iterator[Machine]:
+        """With `start_timeout_s`, the kernel must print its first line within that time."""
         common_boot_code.require_image(kernel)
         with contextlib.ExitStack() as stack:
             settings, needs = self._settings, self._context.needs
+            if start_timeout_s:  # at their own log level, most distributions' kernels leave that line out
+                settings = settings.model_copy(update={"cmdline": f"{settings.cmdline} loglevel=7"})
             root, image = self._userland.root, self._userland.image(setup)
             drives = disks.make(
                 stack,
@@ -168,6 +195,7 @@ class QemuGuest:
                 root=root,
                 image=image,
                 identities=self._devices,
+                copy_on_write=self._context.setup_version == 1,
             )
             descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
             initrd = initramfs.initramfs_for(kernel, self._context.private / "initramfs")
@@ -183,7 +211,7 @@ class QemuGuest:
                         settings, self._context.arch, setup.choices, images, drives, port, key
                     )
                     argv = pinning.wrap(argv, settings.pin, int(setup.choices["cpus"]))
-                    child, console = started.enter_context(_start(argv, descriptors, folder))
+                    child, console, monitor = started.enter_context(_start(argv, descriptors, folder))
                     check_qemu = partial(_check_qemu, child, console)
                     with login.explaining_failures(
                         "boot", console, check_qemu, _too_large(kernel, settings.memory)
@@ -194,24 +222,30 @@ class QemuGuest:
                         )
                     stack.push(started.pop_all())
             stack.callback(runner.close)
-            pinning.place_vcpus(child.pid, settings.pin)
+            with monitor:
+                vcpu_threads = qmp.vcpu_threads(monitor)
+            pinning.place_vcpus(vcpu_threads, settings.pin)
             with login.explaining_failures("boot", console, check_qemu):
                 devices = devices_of(drives, device_name, self._blanks)
                 machine = after_boot.set_up(runner, kernel, needs, devices, settings.sysctls)
             with login.explaining_failures("benchmark", console, check_qemu):
-                yield machine
+                yield replace(machine, vcpu_threads=tuple(vcpu_threads))
 
 
 @contextlib.contextmanager
 def _start(
     argv: list[str], descriptors: list[int], folder: Path
-) -> Iterator[tuple[subprocess.Popen[bytes], Console]]:
+) -> Iterator[tuple[subprocess.Popen[bytes], Console, socket.socket]]:
+    """The socket leads to QMP."""
+    ours, theirs = socket.socketpair()
+    argv, descriptors = [*argv, *qmp.arguments(theirs.fileno())], [*descriptors, theirs.fileno()]
     (folder / "qemu-command.txt").write_text(shlex.join(argv) + "\n")
-    with process.spawn(argv, merge_stderr=True, pass_fds=descriptors) as child:
+    with ours, theirs, process.spawn(argv, merge_stderr=True, pass_fds=descriptors) as child:
+        theirs.close()
         assert child.stdout is not None
         console = Console(child.stdout, folder / "console.log")
         try:
-            yield child, console
+            yield child, console, ours
         finally:
             child.kill()  # its disks are thrown away, so there is nothing to shut down
             console.wait_for_end(5)
@@ -228,6 +262,11 @@ def _check_qemu(child: subprocess.Popen[bytes], console: Console) -> None:
         raise TransientError(f"QEMU was killed from outside (console: {console.log})", "Is memory short?")
     if status > 0:
         raise HostError(f"QEMU failed: {error_lines.cause_of(console.text()[-1000:])}")
+
+
+def _lacks_acpi(kernel: Kernel) -> bool:
+    """Without ACPI, an x86 kernel finds only one CPU in each socket."""
+    return kernel.config.is_file() and b"\nCONFIG_ACPI=y\n" not in kernel.config.read_bytes()
 
 
 def _too_large(kernel: Kernel, memory_bytes: int) -> str:

@@ -2,17 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import re
 from collections.abc import Sequence
-from pathlib import Path
 
-from bisectperf.errors import HostError, UsageError
+from bisectperf.errors import UsageError
 from bisectperf.system import host
-
-# One thread runs all vCPUs under the instruction clock.
-_VCPU_THREAD = re.compile(r"CPU (\d+)/\w+|ALL CPUs/TCG")
 
 
 def check(pin: Sequence[int]) -> None:
@@ -36,17 +30,10 @@ def check(pin: Sequence[int]) -> None:
 def wrap(argv: list[str], pin: Sequence[int], vcpus: int) -> list[str]:
     if not pin:
         return argv
-    return ["taskset", "-c", ",".join(map(str, pin[vcpus:] or pin)), *argv, "-name", "guest,debug-threads=on"]
+    return ["taskset", "-c", ",".join(map(str, pin[vcpus:] or pin)), *argv]
 
 
-def place_vcpus(pid: int, pin: Sequence[int]) -> None:
-    if not pin:
-        return
-    placed = False
-    for thread in Path(f"/proc/{pid}/task").iterdir():
-        with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # I/O threads come and go
-            if match := _VCPU_THREAD.fullmatch((thread / "comm").read_text().strip()):
-                os.sched_setaffinity(int(thread.name), {pin[int(match[1] or 0)]})
-                placed = True
-    if not placed:
-        raise HostError("guest.pin: this QEMU does not name the threads of its vCPUs")
+def place_vcpus(threads: Sequence[int], pin: Sequence[int]) -> None:
+    """`threads` has the id of each vCPU's thread, and several vCPUs may share one."""
+    for thread, cpu in zip(dict.fromkeys(threads), pin, strict=False):
+        os.sched_setaffinity(thread, {cpu})

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 from bisectperf.config_fields.roles import Role
 from bisectperf.config_fields.units import Bytes
 from bisectperf.guest.qemu import kvm_probe
+from bisectperf.guest.qemu.topology import TopologySettings
 from bisectperf.guest.settings import Disks
 from bisectperf.guest.vm.settings import ScratchSettings, VmDiskSettings, VmSettings
 from bisectperf.system.arch import Arch
@@ -57,11 +58,13 @@ class QemuDiskSettings(VmDiskSettings):
 class QemuSettings(VmSettings):
     clock: Literal["host", "instructions"] = "host"
     accelerator: Literal["auto", "kvm", "tcg"] = "auto"
+    topology: TopologySettings = Field(default_factory=TopologySettings)
     scratch: QemuScratchSettings = Field(default_factory=QemuScratchSettings)
     disks: Disks[QemuDiskSettings] = Field(default_factory=dict)
     qemu: Annotated[str, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = ""
 
     has_host_noise = True
+    prefers_hosts_arch = True
     suggested = {"memory": ("1G", ""), "clock": ("instructions", "steady results without KVM")}
 
     @property
@@ -72,8 +75,19 @@ class QemuSettings(VmSettings):
         return self.qemu or f"qemu-system-{arch.machine}"
 
     def diagnose(self, arch: Arch) -> Iterator[Finding]:
-        if arch.name == "x86_64" and not self.asks_for_emulation:
-            yield kvm_probe.diagnose(self.program(arch), required=self.accelerator == "kvm")
+        if arch.native and not self.asks_for_emulation:
+            yield kvm_probe.diagnose(self.program(arch), arch, required=self.accelerator == "kvm")
+
+    @model_validator(mode="after")
+    def _check_topology(self) -> Self:
+        fewest = self.topology.fewest_cpus
+        if self.cpus and self.topology.cores and self.cpus != fewest:
+            raise ValueError(f"`topology` makes {fewest} vCPUs, and `cpus` is {self.cpus}")
+        if self.cpus and self.cpus % fewest:
+            raise ValueError(f"with this `topology`, `cpus` must be a multiple of {fewest}")
+        if self.pin and fewest > len(self.pin):
+            raise ValueError(f"`pin` names {len(self.pin)} of the host's CPUs, too few for {fewest} vCPUs")
+        return self
 
     @model_validator(mode="after")
     def _check_clock(self) -> Self:

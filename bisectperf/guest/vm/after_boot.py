@@ -33,6 +33,8 @@ if grep -qs jiffies /sys/devices/system/clocksource/*/current_clocksource &&
     echo "its only clock is the timer tick, which is not fit to measure by; CONFIG_ACPI gives it others" >&2
     exit 1
 fi"""
+# A distribution's CONFIG_MODPROBE_PATH names the place of its own modprobe.
+_NAME_MODPROBE = "{ [ ! -e /proc/sys/kernel/modprobe ] || echo /sbin/modprobe > /proc/sys/kernel/modprobe; }"
 _SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|usr)|/(dev|proc|sys|scratch)(/.*)?")
 
 
@@ -55,7 +57,7 @@ def set_up(
     prove_identity(bare, kernel)
     steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {devices.scratch} {SCRATCH}"]
     if devices.modules:
-        steps.append(f"mount -t ext4 -o ro {devices.modules} /lib/modules")
+        steps += [f"mount -t ext4 -o ro {devices.modules} /lib/modules", _NAME_MODPROBE]
     bound = [name for name in sorted(needs.directories) if not _SYSTEM_FOLDER.fullmatch(name)]
     for number, directory in enumerate(bound):
         source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)

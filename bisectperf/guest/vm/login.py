@@ -11,6 +11,8 @@ from bisectperf.model import Stage
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.ssh import fabric_client
 
+PRINTED_NOTHING = "it printed nothing"
+
 
 def kernel_cmdline(console: str, root: str, address: str, key: str) -> str:
     """The command line that init.sh expects. `key` is the public key that may log in."""
@@ -36,7 +38,7 @@ def log_in(
         raise fabric_client.ConnectionLost(
             f"it did not come up within {deadline.timeout_s:.0f} s; its last line: {last}"
             if last
-            else "it printed nothing"
+            else PRINTED_NOTHING
         )
     runner = fabric_client.SshRunner(login(console.host_key), lambda: console.dead)
     runner.connect(deadline)

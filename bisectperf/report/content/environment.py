@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from bisectperf.journal import Trail
 from bisectperf.model import Sample, Subject
 from bisectperf.report import labels, number_format, subject_runs
+from bisectperf.report.content import qemu_bottleneck, uneven_configs
 
 _NOISY_FROM = 0.1
 _TAINT_LETTERS = "PFSRMBUDAWCIOELKXTNJ"  # in the order of their bits
@@ -24,7 +25,8 @@ def facts(trail: Trail) -> dict[str, str]:
     taints = {
         runs.label: {"taint": _taint_text(runs.taint)} for runs in main_subjects if runs.taint is not None
     }
-    found |= _merged(releases) | _merged(taints)
+    models = {runs.label: {"preemption": runs.build.preemption} for runs in main_subjects if runs.build}
+    found |= _merged(releases) | _merged(models) | _merged(taints)
     if len(names := machines(trail)) > 1:
         found["machines"] = ", ".join(names)
     found["bisectperf"] = ", ".join(dict.fromkeys(one.version for one in trail.invocations))
@@ -59,6 +61,7 @@ def build_warnings(trail: Trail) -> list[str]:
 def caveats(trail: Trail) -> list[str]:
     # A guest's caveats are written to be read as one paragraph.
     found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
+    found += [qemu_bottleneck.caveat(trail), *uneven_configs.caveats(trail)]
     if (noise := trail.summary.noise) and noise > _NOISY_FROM:
         spread = number_format.percent(noise, 0)
         found.append(f"The host or the benchmark is noisy: the intervals allow for {spread} between runs.")

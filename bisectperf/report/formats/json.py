@@ -159,4 +159,6 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
 
 def _record_fields(record: Build | Boot | Sample) -> dict[str, Any]:
     fields = dict(vars(record))
+    if load := fields.get("qemu_load"):
+        fields["qemu_load"] = asdict(load)
     return {**vars(fields.pop("subject")), **fields}

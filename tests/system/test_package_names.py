@@ -1,0 +1,38 @@
+"""A hint names the packages of the user's own distribution."""
+
+import platform
+
+import pytest
+
+from bisectperf.errors import MissingPrograms
+from bisectperf.system import host, package_names
+
+WANTED = ["dropbear", "dropbearkey", "openssl/evp.h", "llvm-ar", "fio", "/opt/mine"]
+
+
+@pytest.mark.parametrize(
+    ("release", "hint"),
+    [
+        ({"ID": "ubuntu", "ID_LIKE": "debian"}, "sudo apt install dropbear-bin libssl-dev llvm fio"),
+        ({"ID": "fedora"}, "sudo dnf install dropbear openssl-devel llvm fio"),
+        (
+            {"ID": "rocky", "ID_LIKE": "rhel centos fedora"},
+            "sudo dnf install dropbear openssl-devel llvm fio",
+        ),
+        ({"ID": "cachyos", "ID_LIKE": "arch"}, "sudo pacman -S dropbear openssl llvm fio"),
+        (
+            {"ID": "opensuse-leap", "ID_LIKE": "suse"},
+            "sudo zypper install dropbear libopenssl-devel llvm fio",
+        ),
+        ({"ID": "nixos"}, "Install what Debian calls dropbear-bin libssl-dev llvm fio."),
+    ],
+)
+def test_by_distribution(monkeypatch, release, hint):
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: release)
+    assert package_names.install_hint(WANTED) == hint
+
+
+def test_a_path_names_no_package():
+    with pytest.raises(MissingPrograms) as raised:
+        host.require_programs(["/opt/no/such/fio"])
+    assert raised.value.hint == "Check the path."
