@@ -154,6 +154,19 @@ def test_a_killed_coordinator_resumes(project, cluster, tmp_path, flags):
     assert_counted_once(made)
 
 
+def test_a_scheduler_that_dies_stops_the_search_and_its_tasks(project, cluster):
+    made = project(parents=line(6), culprit=4)
+    await_build = hold(made, "before-build", "true")
+    cluster.add("only")
+    join(made, cluster)
+    running = made.start()
+    build = await_build()
+    cluster.scheduler.kill()
+    ended = running.wait(300)
+    assert ended.status == 1 and "the cluster's scheduler is gone" in " ".join(ended.err.split()), ended.err
+    wait_until(lambda: not is_alive(build))
+
+
 @pytest.mark.parametrize("step", ["before-build", "before-run"])
 def test_a_broken_workers_failures_are_not_the_commits(project, cluster, step):
     made = project(parents=line(24))

@@ -49,7 +49,7 @@ class Cluster(contextlib.ExitStack):
             "tls" if certificates else "tcp",
         ]
         notice = folder / "scheduler.json"
-        self._start("scheduler", {}, "scheduler", "--port", "0", "--scheduler-file", notice)
+        self.scheduler = self._start("scheduler", {}, "scheduler", "--port", "0", "--scheduler-file", notice)
         wait_until(lambda: notice.exists() and notice.read_text().rstrip().endswith("}"))
         self.address = json.loads(notice.read_text())["address"]
 

@@ -25,13 +25,13 @@ _QUIET_DASK = {
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.scheduler.work-stealing": False,
     "distributed.scheduler.active-memory-manager.start": False,
+    "distributed.admin.large-graph-warning-threshold": "1TB",  # kernels travel as the arguments of tasks
 }
 
 
 @contextlib.contextmanager
 def connect(settings: ClusterSettings) -> Iterator[Client]:
     logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong, in the user's terms
-    warnings.filterwarnings("ignore", "Sending large graph")
     with contextlib.ExitStack() as stack:
         stack.enter_context(dask.config.set(_QUIET_DASK))
         if settings.address:

@@ -15,10 +15,10 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from distributed import get_worker
-from distributed.worker import thread_state
 
 from bisectperf import __version__
 from bisectperf.errors import TransientError
+from bisectperf.executors.cluster import dask_internals
 from bisectperf.executors.cluster.messages import Activity, Answer, Assignment, Delivery, Event, Reply
 from bisectperf.system import host, process
 
@@ -82,26 +82,18 @@ def describe_worker() -> dict[str, Any]:
 
 def perform(topic: str, task_id: str, call: bytes) -> bytes:
     """`call` is the assignment, method and arguments. It is pickled, or Dask would look inside it."""
-    worker, key, attempt = get_worker(), thread_state.key, uuid.uuid4().hex
+    worker, attempt = get_worker(), uuid.uuid4().hex
+    key = worker.get_current_task()
     assignment, method, arguments = pickle.loads(call)
     agent = _AGENTS.setdefault(worker.address, _AgentProcess())
     deliveries: list[Event] = []
     phase, reported_at = "", 0.0
 
-    def is_wanted() -> bool:
-        """A task is cancelled on request, and also when its client has died."""
-        dask_task = worker.state.tasks.get(key)
-        return (
-            dask_task is not None
-            and dask_task.state != "cancelled"
-            and worker.status.name in ("running", "paused")
-        )
-
     with agent.lock:
         try:
             connection = agent.connect(assignment)
             connection.send((method, arguments))
-            while is_wanted():
+            while dask_internals.is_wanted(worker, key):
                 if not connection.poll(0.1):
                     continue
                 message = connection.recv()

@@ -14,7 +14,7 @@ from distributed import Client
 
 from bisectperf.errors import HostError
 from bisectperf.executors.base import ExecutorContext, Result
-from bisectperf.executors.cluster import dask_tasks, timeouts
+from bisectperf.executors.cluster import dask_internals, dask_tasks, timeouts
 from bisectperf.executors.cluster.messages import Activity, Answer, Delivery, Event, Reply
 from bisectperf.executors.cluster.workers import Task, TaskKind, Worker, WorkerPool
 from bisectperf.system import awake_clock
@@ -42,21 +42,19 @@ class TaskClient:
         self._topic = f"bisectperf-{uuid.uuid4().hex}"
         self._inbox: queue.SimpleQueue[bytes] = queue.SimpleQueue()  # an empty item means that a task ended
         self._seen: set[str] = set()
-        self._present: dict[str, Any] = {}
+        self._present: set[str] = set()
         self._listed_at = 0.0
         dask.subscribe_topic(self._topic, lambda event: self._inbox.put(event[1]))
 
     def new_workers(self) -> list[Worker]:
-        if awake_clock.now() - self._listed_at >= _LIST_WORKERS_INTERVAL_S:
-            try:
-                if self._dask.status != "running":
-                    raise OSError("the connection was closed")
-                self._present = self._dask.scheduler_info(n_workers=-1)["workers"]
-            except (OSError, KeyError) as error:
-                raise HostError(f"the cluster's scheduler is gone: {error}") from error
-            self._listed_at = awake_clock.now()
-        new = [Worker.from_dask(*entry) for entry in self._present.items() if entry[0] not in self._seen]
-        self._seen.update(self._present)
+        if awake_clock.now() - self._listed_at < _LIST_WORKERS_INTERVAL_S:
+            return []
+        try:
+            self._present, new = list_workers(self._dask, self._seen)
+        except (OSError, KeyError) as error:
+            raise HostError(f"the cluster's scheduler is gone: {error}") from error
+        self._listed_at = awake_clock.now()
+        self._seen |= self._present
         return new
 
     def ask_for_description(self, worker: Worker, on_success: Callable[[Any], None]) -> None:
@@ -100,7 +98,7 @@ class TaskClient:
 
     def close(self) -> None:
         """Cancel all tasks, and wait until the agents have cleaned up."""
-        if self._dask.status != "running":
+        if not dask_internals.is_connected(self._dask):
             return
         with contextlib.suppress(OSError, CancelledError):  # they also end by themselves, with their tasks
             self._dask.cancel([task.future for task in self._pool.tasks])
@@ -177,6 +175,21 @@ class TaskClient:
                     path.write_bytes(data)
                 return message.results
         return ()
+
+
+def list_workers(dask: Client, seen: set[str]) -> tuple[set[str], list[Worker]]:
+    """The addresses of all workers, and those workers that have not been seen before.
+
+    `scheduler_info` cannot tell who has left. It may answer from a cache, which the client itself
+    refills every few seconds with five workers or with none, depending on the version.
+    """
+    while dask_internals.is_connected(dask):
+        present = set(dask.nthreads())
+        new = present - seen
+        details = dask.scheduler_info(n_workers=-1)["workers"] if new else {}
+        if new <= details.keys():
+            return present, [Worker.from_dask(*entry) for entry in details.items() if entry[0] in new]
+    raise OSError("the connection was closed")
 
 
 def _lost(reason: str) -> Reply:

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from distributed import Future
 
+from bisectperf.executors.cluster import dask_internals
 from bisectperf.executors.cluster.messages import Activity, Assignment
 from bisectperf.guest.settings import GuestSettings
 from bisectperf.model import Subject
@@ -63,7 +64,7 @@ class Worker:
 
     @staticmethod
     def from_dask(address: str, info: Mapping[str, Any]) -> Worker:
-        builds, measures = (role in info.get("resources", {}) for role in ("build", "measure"))
+        builds, measures = (role in dask_internals.resources(info) for role in ("build", "measure"))
         name = f"worker {info.get('name', address)}"
         return Worker(address, name, builds or not measures, measures or not builds)
 
