@@ -98,6 +98,11 @@ class DomainResources:
         net, first = 1 + secrets.randbelow(160), 4 * secrets.randbelow(64)
         self.dom0_address, self.address = (f"169.254.{net}.{first + last}/30" for last in (1, 2))
 
+    def creation(self) -> str:
+        """Creates the domain paused. Without `-f`, xl would take a path with `=` in it for a setting."""
+        own = quote(self.own_folder)
+        return f"flock -o {own} xl create -q -p -f {own}/config"
+
     def removal(self) -> str:
         return _REMOVE.format(
             name=self.name, bridge=self.bridge, own=quote(self.own_folder), folder=quote(self._folder)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import re
 import shlex
 import string
@@ -36,6 +35,8 @@ from bisectperf.system.ssh.openssh import Remote, Unreachable
 _HARDWARE = "HYPERVISOR_GUEST PARAVIRT XEN XEN_BLKDEV_FRONTEND XEN_NETDEV_FRONTEND HVC_XEN KERNEL_GZIP"
 _BY_MODE = {"pv": "XEN_PV", "pvh": "PCI ACPI XEN_PVHVM XEN_PVH"}
 _UNLOADABLE = re.compile(r"xc_dom_(parse|find_loader|probe)|elf_xen|[Ii]nvalid kernel|xc_try_\w+_decode")
+_REMARK = re.compile(r"\w+: (progress|info|notice|warning): ")  # such as "NUMA placement failed"
+_PV_CMDLINE_BYTES = 1023  # Xen drops the rest without a word
 _DISK_PREFIX = "/dev/xvd"
 _XL_TIMEOUT_S = 900.0
 
@@ -52,6 +53,7 @@ class XenGuest:
         )
         self.on_this_host = not settings.host
         self._key = fabric_client.make_key()
+        self._check_cmdline()
         self._userland = Userland(settings, context)
         self._blanks = job_file_disks.for_job(context.needs, _DISK_PREFIX, len(settings.disks))
         self._remote = Remote(settings.host, settings.ssh_config)
@@ -138,6 +140,19 @@ class XenGuest:
     def close(self) -> None:
         self._remote.close()
 
+    def _cmdline(self, address: str, key: str) -> str:
+        words = login.kernel_cmdline("hvc0", _device_name(0), address, key)
+        return f"{words} bisectperf.stir={_device_name(0)} {self._settings.cmdline}".strip()
+
+    def _check_cmdline(self) -> None:
+        longest = self._cmdline(self._settings.address or "255.255.255.255/30", self._key.get_base64())
+        excess = len(longest.encode()) - _PV_CMDLINE_BYTES
+        if self._settings.mode == "pv" and excess > 0:
+            raise UsageError(
+                f"`guest.cmdline` is too long for a PV guest, and Xen would cut off its last {excess} bytes",
+                "Shorten it, or set guest.mode to pvh.",
+            )
+
     def _remove(self, cleanup: remote_cleanup.PendingCleanup) -> None:
         with contextlib.suppress(Unreachable):  # the record stays, for the next boot or the next run
             if cleanup.is_saved(self._context.cleanup_folder):
@@ -172,9 +187,7 @@ class XenGuest:
         (folder / "xl.cfg").write_text(config)
         script = "\n".join([domain.make_folders(), f"cat > {own_folder}/config", *steps])
         self._remote.check(script, "making the guest's disks", stdin=config.encode())
-        result = self._remote.run(
-            f"flock -o {own_folder} xl create -q -p {own_folder}/config", timeout_s=_XL_TIMEOUT_S
-        )
+        result = self._remote.run(domain.creation(), timeout_s=_XL_TIMEOUT_S)
         if not result.ok:
             (folder / "xl.log").write_text(result.all_text)
             raise _create_error(result, folder / "xl.log")
@@ -214,12 +227,11 @@ class XenGuest:
         self, domain: dom0.DomainResources, images: Mapping[str, str], made: list[Disk], key: str
     ) -> str:
         settings = self._settings
-        words = login.kernel_cmdline("hvc0", _device_name(0), settings.address or domain.address, key)
-        values = {
+        values: dict[str, str | int | list[str]] = {
             "name": domain.name,
             "type": settings.mode,
             **images,
-            "extra": f"{words} bisectperf.stir={_device_name(0)} {settings.cmdline}".strip(),
+            "cmdline": self._cmdline(settings.address or domain.address, key),
             "memory": settings.memory >> 20,
             "vcpus": settings.cpus or 1,
             **({"cpus": [str(cpu) for cpu in settings.pin[: settings.cpus or 1]]} if settings.pin else {}),
@@ -231,9 +243,16 @@ class XenGuest:
             "vif": [f"bridge={settings.bridge or domain.bridge}"],
             **dict.fromkeys(("on_poweroff", "on_reboot", "on_crash"), "destroy"),
         }
-        return "".join(
-            f"{name} = {json.dumps(value, ensure_ascii=False)}\n" for name, value in values.items()
-        )
+        return "".join(f"{name} = {_xl_value(value)}\n" for name, value in values.items())
+
+
+def _xl_value(value: str | int | list[str]) -> str:
+    """xl has no working escape for a character by its number, but takes any other than these three as is."""
+    if isinstance(value, list):
+        return f"[{', '.join(map(_xl_value, value))}]"
+    if isinstance(value, int):
+        return str(value)
+    return '"' + value.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
 def _device_name(index: int) -> str:
@@ -243,6 +262,7 @@ def _device_name(index: int) -> str:
 def _create_error(result: Result, log: Path) -> Exception:
     """The first error of a failed `xl create` is its cause. Those of the clean-up that follows mislead."""
     lines = [line.strip() for line in result.all_text.splitlines() if line.strip()]
+    lines = [line for line in lines if not _REMARK.match(line)]
     errors = [line for line in lines if re.search(r"error|fail|cannot|unable", line, re.IGNORECASE)] or lines
     if result.timed_out or not errors:
         return HostError(f"xl create {'timed out' if result.timed_out else 'failed'} (log: {log})")
