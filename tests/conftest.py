@@ -29,7 +29,7 @@ os.environ.update(
 
 @pytest.fixture(autouse=True)
 def private_cache(request, tmp_path_factory, monkeypatch):
-    real = any(request.node.get_closest_marker(name) for name in ("kernel", "cases", "defaults", "lab"))
+    real = any(map(request.node.get_closest_marker, ("kernel", "cases", "defaults", "lab", "latest")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(kept_folder() if real else tmp_path_factory.mktemp("cache")))
 
 

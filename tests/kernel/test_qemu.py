@@ -18,14 +18,13 @@ from bisectperf.errors import CommitError, TransientError
 from bisectperf.guest.images import rootfs
 from bisectperf.guest.qemu import guest as qemu
 from bisectperf.journal import State
-from bisectperf.model import Subject
-from bisectperf.progress import Progress
 from bisectperf.system import process
 from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 from tests.session.test_resume import die_at_write
 from tests.support.contract import GuestContract, booted
+from tests.support.kernels import build
+from tests.support.other_hosts import build_own_program, use_archs_ldd
 from tests.support.program import Running, bisectperf, wait_until
 
 pytestmark = pytest.mark.kernel
@@ -127,13 +126,22 @@ def test_a_port_that_is_taken(boot, monkeypatch):
 
 def test_kvm_that_starts_but_stays_silent_is_not_used(boot, tmp_path, monkeypatch):
     wrapper = tmp_path / "qemu"
-    wrapper.write_text(
-        '#!/bin/sh\ncase "$*" in *"-accel kvm"*) exec sleep 600;; esac\nexec qemu-system-x86_64 "$@"'
-    )
+    hang = f"echo try >> {tmp_path}/tries; exec sleep 600"
+    wrapper.write_text(f'#!/bin/sh\ncase "$*" in *"-accel kvm"*) {hang};; esac\nexec qemu-system-x86_64 "$@"')
     wrapper.chmod(0o755)
-    monkeypatch.setattr(qemu, "_KVM_SILENCE_S", 1.0)
-    with boot({"guest.accelerator": "auto", "guest.qemu": str(wrapper)}):
-        assert "-accel tcg" in (tmp_path / "qemu-command.txt").read_text()
+    monkeypatch.setattr(qemu, "_KVM_START_TIMEOUT_S", 1.0)
+    for _ in range(2):
+        with boot({"guest.accelerator": "auto", "guest.qemu": str(wrapper)}):
+            assert "-accel tcg" in (tmp_path / "qemu-command.txt").read_text()
+    assert (tmp_path / "tries").read_text() == "try\n"
+
+
+def test_an_image_made_on_arch_runs_an_own_build_with_a_long_script(boot, tmp_path, monkeypatch):
+    program, libraries = build_own_program(tmp_path)
+    use_archs_ldd(tmp_path / "bin", monkeypatch)
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries))
+    with boot({"guest.programs": str(program)}) as machine:
+        assert machine.run(f": {'x' * 20_000}; own", timeout_s=60).text == "42\n"
 
 
 def test_a_job_file_written_for_another_machine(boot, tmp_path):
@@ -181,11 +189,9 @@ def test_killed_during_a_boot_and_resumed_leaves_no_qemu(demo, tmp_path):
 
 
 def test_compare_takes_ready_built_images(demo, tmp_path):
-    settings = config.load(demo.config_file)
-    repository = Repository(settings.tree)
-    with contextlib.closing(Testbed(settings, repository, State(tmp_path), Progress())) as testbed:
-        for name in (demo.old, demo.new):
-            shutil.copy(testbed.build(Subject(repository.resolve(name)))[0].image, tmp_path / name)
+    names = (demo.old, demo.new)
+    for name, kernel in zip(names, build(config.load(demo.config_file), tmp_path, *names), strict=True):
+        shutil.copy(kernel.image, tmp_path / name)
     flags = ["-c", demo.config_file, "--tree", tmp_path, "--runs", "2"]
     ended = bisectperf("compare", f"./{demo.old}", f"./{demo.new}", *flags, cwd=tmp_path, timeout_s=600)
     assert ended.status == 0, ended.err

@@ -1,4 +1,4 @@
-"""A Debian machine inside QEMU, to serve as a Xen host or as a real machine."""
+"""A Debian machine inside QEMU, to serve as a KVM host, as a Xen host or as a real machine."""
 
 import contextlib
 import gzip
@@ -16,6 +16,10 @@ from bisectperf.system.ssh.openssh import Remote
 PACKAGES = """
     xen-hypervisor-amd64 xen-utils-4.17 linux-image-amd64 iproute2 lvm2
     grub2-common grub-pc-bin kexec-tools fio busybox dropbear-bin sudo
+""".split()  # noqa: SIM905
+
+MODULES = """
+    virtio_pci virtio_blk virtio_net virtio-rng xen-blkfront xen-netfront crc32c_generic ext4 null_blk romfs
 """.split()  # noqa: SIM905
 
 INITTAB = "::sysinit:/bin/sh /etc/start\n::shutdown:/bin/umount -a -r\n"
@@ -79,6 +83,25 @@ class Host:
         )
         self._debugfs("-R", f"dump /boot/{name} {self.folder / name}")
         return self.folder / name
+
+    def debians_kernel(self, folder):
+        """Lays Debian's kernel out as an unpacked package of Arch: with a few modules, packed by zstd."""
+        folder.mkdir()
+        image, config = (shutil.copy(self.get(name), folder) for name in ("vmlinuz-", "config-"))
+        modules = f"/usr/lib/modules/{config.rpartition('/config-')[2]}"
+        for line in self._debugfs("-R", f"cat {modules}/modules.dep").splitlines():
+            names = line.replace(":", "").split()
+            for name in names if names[0].rpartition("/")[2].removesuffix(".ko") in MODULES else ():
+                copy = folder / modules.removeprefix("/usr/lib/") / name
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                self._debugfs("-R", f"dump {modules}/{name} {copy}")
+        subprocess.run(["zstd", "-q", "--rm", *folder.rglob("*.ko")], check=True)
+        return image
+
+    def linux(self):
+        """QEMU's arguments for booting it with Debian's kernel."""
+        words = "console=ttyS0 root=/dev/vda net.ifnames=0 quiet"
+        return ["-kernel", self.get("vmlinuz-"), "-append", words, "-initrd", self.get("initrd.img-")]
 
     def xen(self):
         """QEMU's arguments for booting it as a Xen host."""

@@ -1,17 +1,13 @@
 """The ssh back end, with a QEMU guest that boots through GRUB as the machine."""
 
 import base64
-import contextlib
 
 import pytest
 
 from bisectperf import config
 from bisectperf.journal import State
-from bisectperf.model import Subject
-from bisectperf.progress import Progress
-from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 from tests.support.contract import GuestContract
+from tests.support.kernels import build
 from tests.support.program import Running, bisectperf
 
 pytestmark = pytest.mark.lab
@@ -31,10 +27,7 @@ STATE = "find /boot /lib/modules /var/lib -maxdepth 1 | sort; cat /boot/grub/cus
 @pytest.fixture(scope="module")
 def machine(host, configure, history):
     settings = config.load(configure(host.folder, kind="ssh", host="lab"))
-    with contextlib.closing(
-        Testbed(settings, Repository(settings.tree), State(host.folder), Progress())
-    ) as testbed:
-        own_kernel = testbed.build(Subject(history["first"]))[0].image  # it boots in a tenth of Debian's time
+    own_kernel = build(settings, host.folder, history["first"])[0].image  # it boots far sooner than Debian's
     host.put(own_kernel, "/boot/vmlinuz-99")
     with host.running("-kernel", own_kernel, "-append", "console=ttyS0 root=/dev/vda"):
         (host.folder / "grub").write_bytes(base64.b64decode(host.run(INSTALL_GRUB)))

@@ -1,9 +1,15 @@
 """Real kernels. They are kept between test runs, since the first build takes minutes."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
 
+from bisectperf.journal import State
+from bisectperf.model import Subject
+from bisectperf.progress import Progress
+from bisectperf.system.git.repository import Repository
+from bisectperf.testbed.testbed import Testbed
 from tests.support.repos import git
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")  # before any test changes it
@@ -29,6 +35,15 @@ def kept_folder():
     folder = _CACHE / "bisectperf-tests"
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def build(settings, folder, *wanted):
+    """The kernels of these revisions or subjects. The first two are built as the ends of a bisection are."""
+    repository = Repository(settings.tree)
+    subjects = [one if isinstance(one, Subject) else Subject(repository.resolve(one)) for one in wanted]
+    ends = [subject.commit for subject in subjects[:2]]
+    with contextlib.closing(Testbed(settings, repository, State(folder), Progress(), ends=ends)) as testbed:
+        return [testbed.build(subject)[0] for subject in subjects]
 
 
 def plant(tree, name, commits):

@@ -1,0 +1,74 @@
+"""A place where KVM works: this host, or else an emulated one that has this host's files."""
+
+import contextlib
+import json
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import yaml
+
+from bisectperf.guest.qemu import kvm_probe
+from bisectperf.system import process
+from bisectperf.system.arch import X86_64
+from bisectperf.system.ssh.openssh import Remote
+from tests.support.kernels import kept_folder
+
+# Only the kept folder can be written to. Temporary files go to /run, since the project may lie under /tmp.
+ENTER = """
+modprobe -a kvm_amd 9pnet_virtio 9p; chmod 666 /dev/kvm
+mkdir /outer
+mount -t 9p -o trans=virtio,msize=512000,cache=loose,ro root /outer
+mount -t 9p -o trans=virtio,msize=512000,cache=loose kept /outer{kept}
+for folder in dev proc sys; do mount --rbind /$folder /outer/$folder; done
+mount -t tmpfs -o mode=1777 tmpfs /outer/run
+"""
+
+
+class KvmHost:
+    def __init__(self, folder, remote=None):
+        self.folder, self._remote, self.is_emulated = folder, remote, remote is not None
+
+    def run(self, script):
+        """Runs a script as this user in `folder`, with `bisectperf` on its path. Returns what it prints."""
+        path = f"{Path(sys.executable).parent}:{process.search_path()}"
+        env = [
+            f"PATH={path}",
+            f"XDG_CACHE_HOME={kept_folder()}",
+            f"HOME={self.folder}",
+            f"TMPDIR={self.folder}",
+        ]
+        argv = ["env", *env, "OPENBLAS_NUM_THREADS=1", "sh", "-ec", f"mkdir -p ~; cd\n{script}"]
+        if self._remote:
+            argv = ["chroot", f"--userspec={os.getuid()}:{os.getgid()}", "/outer", *argv]
+            self._remote.connect(600)
+            result = self._remote.run(shlex.join(argv), timeout_s=7200)
+            assert result.ok, result.all_text
+            return result.text
+        ended = subprocess.run(argv, capture_output=True, text=True)
+        assert ended.returncode == 0, ended.stdout + ended.stderr
+        return ended.stdout
+
+    def configure(self, **sections):
+        """Begins a new session with this config."""
+        self.run(f"rm -rf .bisectperf; printf %s {shlex.quote(yaml.safe_dump(sections))} > bisectperf.yaml")
+
+    def report_after(self, command):
+        return json.loads(self.run(f"bisectperf {command} >&2; bisectperf report --format json"))
+
+
+@contextlib.contextmanager
+def kvm_host(host, folder):
+    """A kernel must have been built, so that there is one to try this host's KVM with."""
+    if kvm_probe.diagnose("qemu-system-x86_64", X86_64, required=True).level == "ok":
+        yield KvmHost(folder)
+        return
+    shares = {"root": "path=/,readonly=on", "kept": f"path={kept_folder()}"}
+    arguments = ["-cpu", "max", "-smp", "2", "-m", "4G", *host.linux()]
+    for tag, options in shares.items():
+        arguments += ["-virtfs", f"local,{options},mount_tag={tag},security_model=none,multidevs=remap"]
+    with host.running(*arguments), contextlib.closing(Remote("lab", host.ssh_config)) as remote:
+        host.run(ENTER.format(kept=shlex.quote(str(kept_folder()))))
+        yield KvmHost(Path("/run/test"), remote)
