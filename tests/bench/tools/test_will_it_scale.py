@@ -1,0 +1,64 @@
+"""will-it-scale: its lines and its outputs."""
+
+import pytest
+
+from bisectperf.bench import BadOutput
+from bisectperf.bench.tools.will_it_scale import TOOL
+from tests.bench.tools.output_checks import check_cuts, check_figures, check_two_runs, plan, sample
+
+EXPECTED = {
+    "will-it-scale.txt": {"ops": 15949},
+    "written-will-it-scale.csv": {"ops": 5000, "threads.ops": 4000},
+}
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_the_figures(name):
+    check_figures(TOOL, name, EXPECTED[name])
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_cut_is_refused_or_changes_nothing(name):
+    check_cuts(TOOL, name)
+
+
+@pytest.mark.parametrize("name", EXPECTED)
+def test_two_runs_are_refused(name):
+    check_two_runs(TOOL, name)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (sample("will-it-scale.txt") + "a_processes: a.c:9: testcase: Assertion `c' failed.\n", "Assertion"),
+        (sample("will-it-scale.txt").partition("average")[0], "needs -s"),
+        (sample("written-will-it-scale.csv") + "2,9000,0.00,7000,0.00,10000\n", "several numbers of tasks"),
+        (sample("written-will-it-scale.csv").replace("4000", "-1"), "no result"),
+    ],
+)
+def test_a_bad_run_is_refused(text, cause):
+    with pytest.raises(BadOutput, match=cause):
+        TOOL.parse(text)
+
+
+def test_a_table_of_threads_only():
+    assert TOOL.parse(sample("written-will-it-scale.csv").replace("1,5000", "1,0")) == {"ops": 4000}
+
+
+@pytest.mark.parametrize(
+    ("line", "arguments", "expected_s"),
+    [("-t $N", "-t $N -s 10", 16), ("-s0 -m", "-m -s 10", 16), ("-nt4 -s 30", "-nt4 -s 30", 36)],
+)
+def test_the_plan(line, arguments, expected_s):
+    run = plan(TOOL, line)
+    assert (" ".join(run.arguments), run.expected_s) == (arguments, expected_s)
+
+
+@pytest.mark.parametrize("line", ["--threads 4", "-t 4 input.txt", "-x"])
+def test_a_program_with_other_options_has_no_plan(line):
+    assert plan(TOOL, line) is None
+
+
+def test_the_names_of_its_programs():
+    assert all(map(TOOL.program.fullmatch, ["page_fault1_threads", "sched_yield_processes"]))
+    assert not TOOL.program.fullmatch("count_threads")
