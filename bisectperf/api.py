@@ -47,6 +47,7 @@ def bisect(
     listener: Listener | None = None,
     better: Better | None = None,
     pattern: str = "",
+    bench: str = "",
 ) -> Trail:
     """Bisect, or resume. `settings` are by dotted config key, and win over the config file."""
     if not (good and bad):
@@ -54,7 +55,7 @@ def bisect(
     if not isinstance(bad, str):
         raise UsageError("a bisection has one bad commit, though it may have several good ones")
     goods = (good,) if isinstance(good, str) else tuple(good)
-    request = replace(_request(config, settings, restart, better, pattern), good=goods, bad=bad)
+    request = replace(_request(config, settings, restart, better, pattern, bench), good=goods, bad=bad)
     return run_bisection(_state(state), request, listener)
 
 
@@ -69,13 +70,14 @@ def compare(
     better: Better | None = None,
     pattern: str = "",
     until_decided: bool = False,
+    bench: str = "",
 ) -> Trail:
     """Measure revisions side by side, under the variants in `compare.each`."""
     if isinstance(revisions, str) or not revisions:
         raise UsageError("a comparison needs a list of revisions")
     if until_decided:
         settings = {**(settings or {}), "compare.until_decided": True}
-    request = replace(_request(config, settings, restart, better, pattern), revisions=tuple(revisions))
+    request = replace(_request(config, settings, restart, better, pattern, bench), revisions=tuple(revisions))
     return run_comparison(_state(state), request, listener)
 
 
@@ -103,6 +105,7 @@ def _request(
     restart: bool,
     better: Better | None,
     pattern: str,
+    bench: str,
 ) -> RunRequest:
     keys = {
         key: str(value) if isinstance(value, PathLike) else value for key, value in (settings or {}).items()
@@ -110,6 +113,7 @@ def _request(
     keys |= {
         key: value for key, value in (("benchmark.better", better), ("benchmark.pattern", pattern)) if value
     }
+    keys |= {"benchmark.kind": "line", "benchmark.line": bench} if bench else {}
     return RunRequest(
         config_file=Path(config).expanduser() if config else None, overrides=keys, restart=restart
     )

@@ -14,17 +14,38 @@ class Requirements:
     """What a guest or a benchmark needs."""
 
     kconfig: Mapping[str, str] = field(default_factory=dict)  # without CONFIG_; forced into the kernel
-    programs: tuple[str, ...] = ()  # inside the guest
+    programs: tuple[str, ...] = ()  # inside the guest; each prints its version with --version
     directories: tuple[str, ...] = ()  # absolute paths that must lie on the scratch disk
     devices: tuple[str, ...] = ()  # paths under /dev that the benchmark opens
+    plain_programs: tuple[str, ...] = ()  # needed too, but --version might start their work
+    optional_programs: tuple[str, ...] = ()  # a guest that is made of this host's programs gets those it has
+    packages: tuple[str, ...] = ()  # of Debian, for what a few files of this host cannot give
+    mounts: bool = False  # cgroup2, debugfs and the others that a distribution mounts, if the kernel has them
+    peer: bool = False  # another address across a NIC of the guest
+    cpus: int = 1  # at the least
+
+    @property
+    def all_programs(self) -> tuple[str, ...]:
+        """Those without which the benchmark cannot run."""
+        return _joined(self.programs, self.plain_programs)
 
     def __or__(self, other: Requirements) -> Requirements:
         return Requirements(
             kconfig={**self.kconfig, **other.kconfig},
-            programs=tuple(dict.fromkeys(self.programs + other.programs)),
-            directories=tuple(dict.fromkeys(self.directories + other.directories)),
-            devices=tuple(dict.fromkeys(self.devices + other.devices)),
+            programs=_joined(self.programs, other.programs),
+            directories=_joined(self.directories, other.directories),
+            devices=_joined(self.devices, other.devices),
+            plain_programs=_joined(self.plain_programs, other.plain_programs),
+            optional_programs=_joined(self.optional_programs, other.optional_programs),
+            packages=_joined(self.packages, other.packages),
+            mounts=self.mounts or other.mounts,
+            peer=self.peer or other.peer,
+            cpus=max(self.cpus, other.cpus),
         )
+
+
+def _joined(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(first + second))
 
 
 def enabled(names: str) -> dict[str, str]:

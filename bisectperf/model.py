@@ -15,6 +15,8 @@ Verdict = Literal["different", "same", "undecided"]
 
 FIRST_AVERAGED_LAYOUT = 13  # lower numbers check one suspect; with these, a search averages over layouts
 
+ELAPSED = "time.elapsed"  # the metric that holds how long a run of a pasted line took
+
 
 @dataclass(frozen=True, order=True)
 class Subject:
@@ -77,6 +79,7 @@ class Start:
     swapped: bool = False  # the user called the newer end good
     also_old: dict[str, str] = field(default_factory=dict)  # the further good commits, with their names
     units: dict[str, str] = field(default_factory=dict)  # of each metric that the benchmark declares
+    may_be_timed: bool = False  # if the first run prints no number, its time decides in place of `metric`
 
     @property
     def is_comparison(self) -> bool:

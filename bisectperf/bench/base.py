@@ -12,6 +12,7 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Better
+from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
 
@@ -35,6 +36,19 @@ class Metric:
     better: Better
     unit: str = ""
     from_command: bool = False  # `metric_command` gives it, not the tool
+    may_be_timed: bool = False  # if the first run does not give it, time.elapsed decides in its place
+
+
+@dataclass(frozen=True)
+class BenchmarkContext:
+    """Where the benchmark is to run. The defaults describe this host."""
+
+    folder: Path  # of the config
+    arch: Arch = X86_64
+    boots: bool = False
+    is_virtual: bool = False  # all that a run changes is thrown away
+    has_hosts_programs: bool = True  # it runs this host's programs, or copies of them
+    has_own_programs: bool = False  # they are those of the user's image or machine
 
 
 @dataclass(frozen=True)
@@ -96,12 +110,11 @@ class BenchmarkKind(Generic[_Settings]):
     """An entry of BENCHMARKS. Reports import it, so slow imports belong inside its functions."""
 
     settings: type[_Settings]
-    create: Callable[[_Settings, Path], Benchmark]
+    create: Callable[[_Settings, BenchmarkContext], Benchmark]
     saved_output: SavedOutputReader | None = None
 
-    def __call__(self, settings: _Settings, folder: Path) -> Benchmark:
-        """`folder` is that of the config."""
-        return self.create(settings, folder)
+    def __call__(self, settings: _Settings, context: BenchmarkContext) -> Benchmark:
+        return self.create(settings, context)
 
 
 def must_agree(what: str, stated: float, implied: float, slack: float = 0.0) -> None:

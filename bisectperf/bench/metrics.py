@@ -21,6 +21,10 @@ def latency(name: str) -> Metric:
     return Metric(name, "lower", "ns")
 
 
+def duration(name: str) -> Metric:
+    return Metric(name, "lower", "s")
+
+
 def select_metric(settings: BenchmarkSettings, tool: str, offered: Sequence[Metric]) -> Metric:
     """The metric that the settings ask for. `offered` are those that can decide, with the default first."""
     by_name = {metric.name: metric for metric in offered}

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 import shlex
-from pathlib import Path
 
 from bisectperf.bench import uploads, variables
 from bisectperf.bench.base import (
     SEVERAL_RUNS,
     BadOutput,
+    BenchmarkContext,
     BenchmarkKind,
     Metric,
     Reading,
@@ -55,7 +55,7 @@ class PgbenchBenchmark:
     beyond_default_image = "PostgreSQL"
     writes: tuple[str, ...] = ()
 
-    def __init__(self, settings: PgbenchSettings, folder: Path) -> None:
+    def __init__(self, settings: PgbenchSettings, context: BenchmarkContext) -> None:
         self._settings = settings
         words = _words(settings.args, settings, "benchmark.args")
         self._init_args = _words(settings.prepare or "", settings, "benchmark.prepare")

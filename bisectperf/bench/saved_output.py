@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from bisectperf.bench import BENCHMARKS
-from bisectperf.bench.base import BadOutput
+from bisectperf.bench.base import BadOutput, SavedOutputReader
+from bisectperf.bench.tools import TOOLS
+from bisectperf.bench.tools.base import Tool
 from bisectperf.system import error_lines, pasted_text
 
 
@@ -11,6 +13,7 @@ def parse(text: str, file_name: str = "") -> tuple[str, dict[str, float]]:
     """Returns the tool and the metrics."""
     text = pasted_text.unquoted(text)
     readers = {tool: kind.saved_output for tool, kind in BENCHMARKS.items() if kind.saved_output}
+    readers |= {tool.name: _reader_of(tool) for tool in TOOLS}
     tools = [tool for tool, reader in readers.items() if reader.sign.search(text)]
     if len(tools) > 1:
         raise BadOutput(f"this is output of both {tools[0]} and {tools[1]}; give one at a time")
@@ -19,3 +22,7 @@ def parse(text: str, file_name: str = "") -> tuple[str, dict[str, float]]:
         ending = f"; it says: {error_lines.cause_of(text, 1)}" if text.strip() else ": it is empty"
         raise BadOutput(f"this is no report of {', '.join(others)} or {last}{ending}")
     return tools[0], readers[tools[0]].parse(text, file_name)
+
+
+def _reader_of(tool: Tool) -> SavedOutputReader:
+    return SavedOutputReader(tool.sign, lambda text, _: tool.parse(text))

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from typing import Annotated, ClassVar, Self
+from pathlib import Path
+from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -30,8 +31,14 @@ class BenchmarkSettings(BackEndSection):
     runs_per_boot: int | None = Field(default=None, ge=1)
     may_destroy: Annotated[Many[str], Role.CHANGES_NO_RESULT, Role.SITE_LOCAL] = ()
 
-    # Nothing is known of a user's own command: it may run what was built, and either direction may be better.
-    is_users_command: ClassVar[bool] = False
+    @property
+    def is_users_command(self) -> bool:
+        """Nothing is known of a user's own command, so it may be one that runs what was built."""
+        return False
+
+    def completed(self, folder: Path, boots: bool) -> Self:
+        """A copy with the keys that follow from the others. `folder` is that of the config."""
+        return self
 
     def commands_of_first_run(self) -> list[tuple[str, str]]:
         """The user's commands from the boot to the first result, in order and each after its key."""

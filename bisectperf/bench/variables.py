@@ -10,7 +10,7 @@ from bisectperf.errors import UsageError
 
 _ANY = re.compile(r"\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)", re.ASCII)
 _BRACED = re.compile(r"\$\{([^}]*)\}()")  # in a job file, $ncpus and the like are fio's own
-_SET_BY_GUEST = re.compile(r"BISECTPERF_(COMMIT|ARTIFACTS|SCRATCH|FILES|DISK_\w+)")
+_SET_BY_GUEST = re.compile(r"BISECTPERF_(COMMIT|ARTIFACTS|SCRATCH|FILES|CPUS|DISK_\w+)")
 LIMIT_BYTES = 128 << 10  # a script that sets them all is one argument, and Linux takes no longer one
 
 

@@ -35,6 +35,8 @@ def describe(dry_run: DryRun) -> str:
         "besides the ends, confirmation and revert.",
         f"{start.metric} decides, and {labels.direction(start)}.",
     ]
+    if start.may_be_timed:
+        lines.append("If the last line of the first run is no number, time.elapsed decides instead.")
     if start.assumed:
         lines.append("State the direction with --better higher or --better lower.")
     for heading, commands in (

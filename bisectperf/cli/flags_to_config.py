@@ -41,15 +41,16 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
     from bisectperf.config.loading import read_assignment
 
     found: dict[str, Any] = {}
-    benchmarks = [name for name in ("fio", "sysbench", "command") if flags.get(name) is not None]
+    benchmarks = [name for name in ("bench", "fio", "sysbench", "command") if flags.get(name) is not None]
     if len(benchmarks) > 1:
         raise click.UsageError(f"--{benchmarks[0]} and --{benchmarks[1]} exclude each other")
     if benchmarks:
-        found["benchmark.kind"] = benchmarks[0]
+        found["benchmark.kind"] = "line" if benchmarks[0] == "bench" else benchmarks[0]
     for flag, key in (("tree", "tree"), ("fio", "benchmark.job")):
         if flags.get(flag) is not None:
             found[key] = str(absolute(flags[flag]))
     for flag, key in (
+        ("bench", "benchmark.line"),
         ("sysbench", "benchmark.args"),
         ("command", "benchmark.command"),
         ("pattern", "benchmark.pattern"),

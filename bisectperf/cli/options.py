@@ -113,6 +113,9 @@ end_options = _together(
 
 measurement_options = _together(
     click.option("--tree", type=_PATH, metavar="DIR", help="The git repository.  [default: this folder]"),
+    click.option(
+        "--bench", metavar="LINE", help="Measure with this command line, as a report gives it, or a C file."
+    ),
     click.option("--fio", type=_PATH, metavar="JOBFILE", help="Measure with this fio job."),
     click.option("--sysbench", metavar="ARGS", help="Measure with sysbench, such as 'cpu --time=10'."),
     click.option("--command", metavar="CMD", help="Measure with a command whose last line is a number."),

@@ -62,9 +62,10 @@ def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) ->
         problem = _unknown_key(data, all_keys.model()) or error.errors()[0]
         assigned = dict(filter(None, map(read_assignment, names if "use" in flags else ())))
         raise _explain(problem, document, {**assigned, **overrides}) from error
+    completed: dict[str, Any] = {"benchmark": settings.benchmark.completed(folder, settings.guest.boots)}
     if "arch" not in data and settings.guest.prefers_hosts_arch:
-        return settings.model_copy(update={"arch": arch.of_this_host().name})
-    return settings
+        completed["arch"] = arch.of_this_host().name
+    return settings.model_copy(update=completed)
 
 
 def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Settings:

@@ -6,7 +6,8 @@ import shlex
 from collections.abc import Mapping
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.errors import CommitError, HostError
+from bisectperf.errors import CommitError, HostError, UsageError
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.system.machine import Machine
 
 
@@ -14,6 +15,14 @@ def require_image(kernel: Kernel) -> None:
     if not kernel.image.is_file():
         raise CommitError(
             "boot", "the build left no bzImage in $BISECTPERF_ARTIFACTS; `guest.kind: local` needs none"
+        )
+
+
+def require_cpus(needs: Requirements, cpus: int) -> None:
+    if cpus < needs.cpus:
+        raise UsageError(
+            f"the benchmark is pinned to CPU {needs.cpus - 1}, and the guest's last one is CPU {cpus - 1}",
+            f"Pin it to another, or give --set guest.cpus={needs.cpus}.",
         )
 
 

@@ -34,7 +34,8 @@ class LocalGuest:
         self._context = context
 
     def fingerprint(self) -> dict[str, str]:
-        return {name: host.version_of(name) for name in host.require_programs(self._context.needs.programs)}
+        host.require_programs(self._context.needs.all_programs)
+        return {name: host.version_of(name) for name in self._context.needs.programs}
 
     def describe(self) -> list[str]:
         return ["# none: the benchmark runs on this host"]

@@ -26,6 +26,7 @@ class GuestSettings(BackEndSection):
     pin: Annotated[tuple[int, ...], Role.NOT_A_KEY] = ()  # the CPUs that it is confined to
 
     boots: ClassVar[bool] = True  # if not, the benchmark runs on this host, under the host's own kernel
+    is_virtual: ClassVar[bool] = False
     only_arch: ClassVar[str] = ""  # the one architecture that it can run, if there is such a limit
     prefers_hosts_arch: ClassVar[bool] = False  # whether `arch` defaults to this host's, and not to x86-64
     has_host_noise: ClassVar[bool] = False  # whether this host's CPU governor, load and swap affect it
@@ -34,6 +35,11 @@ class GuestSettings(BackEndSection):
     def has_default_image(self) -> bool:
         """Whether it has only a few programs of this host, and so no database server, for example."""
         return False
+
+    @property
+    def has_own_programs(self) -> bool:
+        """Whether its programs are those of the user's own image or machine."""
+        return self.boots
 
     def runs_hosts_copy(self, programs: Sequence[str], arch: Arch) -> bool:
         """Whether it runs the very programs that this host has under these names."""

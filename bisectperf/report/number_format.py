@@ -10,6 +10,7 @@ _FACTOR_FROM = 3  # a rise to this multiple or more is written as a factor, and 
 _EXPONENT_FROM = 1e9  # a ratio of this size or more is written with an exponent
 _MULTIPLES = {
     "ns": ((1e9, "s"), (1e6, "ms"), (1e3, "us")),
+    "s": ((1, "s"), (1e-3, "ms"), (1e-6, "us")),
     "B/s": ((2**30, "GiB/s"), (2**20, "MiB/s"), (2**10, "KiB/s")),
 }
 

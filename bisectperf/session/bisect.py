@@ -30,8 +30,8 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
         with open_session(preparation, question) as session:
             from bisectperf.search import Search  # after the checks, since scipy is slow to import
 
-            goal = replace(goal_of(session.settings, session.trail.start), slots=session.slots)
-            session.run(Search(question.range.history, goal))
+            history, settings = question.range.history, session.settings
+            session.run(lambda start: Search(history, replace(goal_of(settings, start), slots=session.slots)))
             return session.trail
 
 
@@ -56,7 +56,7 @@ def _judge(session: Session, commit: str) -> StepVerdict:
         return replace(summary, outcome=outcome, verdicts={**trail.summary.verdicts, **summary.verdicts})
 
     summary = session.run(
-        StepPlanner(start.old, start.new, commit, goal_of(session.settings, start)), to_record
+        lambda start: StepPlanner(start.old, start.new, commit, goal_of(session.settings, start)), to_record
     )
     if summary.outcome == "found":
         return summary.verdicts[commit]

@@ -39,7 +39,7 @@ def compare(state: State, request: RunRequest, listener: Listener | None = None)
                 max_seconds=settings.search.max_time,
                 conditions={name: fingerprint.conditions(one) for name, one in question.testbeds.items()},
             )
-            session.run(planner)
+            session.run(lambda _: planner)
             return session.trail
 
 

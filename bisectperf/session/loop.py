@@ -7,14 +7,13 @@ from dataclasses import replace
 
 from bisectperf.config import Settings
 from bisectperf.errors import TransientError
-from bisectperf.executors.base import Executor, Result, Results, SubjectFailed, TransientSubjectError
+from bisectperf.executors.base import Executor, Fault, Result, Results, SubjectFailed, TransientSubjectError
 from bisectperf.journal import Journal, Record, Trail
-from bisectperf.model import Build, Failure, FailuresWithdrawn, Subject, Summary
+from bisectperf.model import Build, Failure, FailuresWithdrawn, Start, Subject, Summary
 from bisectperf.planning import Plan, Planner, Request
 from bisectperf.ranges.base import Range
-from bisectperf.session import failure_messages, failure_policy, planner_input
+from bisectperf.session import failure_messages, failure_policy, planner_input, samples
 from bisectperf.session.listener import Listener
-from bisectperf.session.samples import next_sample
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.run_result import RunResult
 
@@ -43,12 +42,17 @@ class Session:
         return self._journal.trail
 
     def run(
-        self, planner: Planner, to_record: Callable[[Summary], Summary] = lambda summary: summary
+        self,
+        planner_for: Callable[[Start], Planner],
+        to_record: Callable[[Summary], Summary] = lambda summary: summary,
     ) -> Summary:
         """Go on until the planner concludes. `to_record` turns its summary into the one for the journal."""
+        start, planner = self.trail.start, planner_for(self.trail.start)
         with self._journal.restoring_if_deleted():
             while True:
                 marks = self._journal.refresh().mark_count
+                if self.trail.start.better != start.better:  # the first run has shown that a line is timed
+                    start, planner = self.trail.start, planner_for(self.trail.start)
                 plan = self._plan(planner)
                 summary = plan.summary
                 if summary.outcome == "inconclusive" and (
@@ -96,10 +100,18 @@ class Session:
 
     def _record_result(self, result: Result) -> None:
         if isinstance(result, RunResult):
-            self._record(next_sample(result, self.trail))
-            self._host_failures = 0
+            self._record_run(result)
         elif not (isinstance(result, Build) and result.cached and self._is_recorded(result)):
             self._record(result)
+
+    def _record_run(self, result: RunResult) -> None:
+        self._host_failures = 0
+        if samples.is_first_without_number(result, self.trail):
+            self._record(samples.timed(self.trail.start))
+        if fault := samples.missing_number(result, self.trail):
+            self._handle_fault(fault)
+        else:
+            self._record(samples.next_sample(result, self.trail))
 
     def _is_recorded(self, build: Build) -> bool:
         builds = (record for record in self.trail.standing if isinstance(record, Build))
@@ -117,9 +129,12 @@ class Session:
             self._handle_host_failure(error)
             return
         except SubjectFailed as failed:
-            action = failure_policy.decide(self.trail, self._range.ends, failed.fault, self.settings.faults)
-            self._handle_failure(failed.fault.as_failure(action))
+            self._handle_fault(failed.fault)
         self._host_failures = 0
+
+    def _handle_fault(self, fault: Fault) -> None:
+        action = failure_policy.decide(self.trail, self._range.ends, fault, self.settings.faults)
+        self._handle_failure(fault.as_failure(action))
 
     def _handle_host_failure(self, error: TransientError) -> None:
         self._host_failures += 1

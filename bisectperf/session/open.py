@@ -16,7 +16,7 @@ from bisectperf.journal import Journal, State, Trail
 from bisectperf.model import FailuresWithdrawn, Invocation, Mark, Start
 from bisectperf.progress import Progress
 from bisectperf.ranges.base import Range
-from bisectperf.session import fingerprint
+from bisectperf.session import fingerprint, samples
 from bisectperf.session.input_copies import Copier
 from bisectperf.session.loop import Session
 from bisectperf.session.preparation import Preparation
@@ -97,6 +97,8 @@ def _has_results(trail: Trail) -> bool:
 def _resumed_start(state: State, earlier: Trail, start: Start) -> Start:
     changes = fingerprint.differences(earlier.start.inputs, start.inputs)
     if not changes:
+        if start.may_be_timed and earlier.start.metric != start.metric:
+            start = replace(samples.timed(start), assumed=start.assumed)
         if start.assumed and not earlier.start.assumed:  # once stated, the direction holds
             start = replace(start, better=earlier.start.better, assumed=False)
         # Another release may declare other units, and that alone must not make this a new Start.

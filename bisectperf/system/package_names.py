@@ -25,9 +25,12 @@ _PACKAGES = {
     "aarch64-linux-gnu-.+": "gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc "
     "cross-aarch64-gcc14",
     "busybox": "busybox-static busybox busybox busybox-static",
+    "cyclictest|hackbench": "rt-tests realtime-tests rt-tests rt-tests",
     "depmod": "kmod",
     "dropbear(key)?": "dropbear-bin dropbear dropbear dropbear",
+    "fs_mark": "fsmark fs_mark fs_mark fs_mark",
     r"(gelf|libelf)\.h": "libelf-dev elfutils-libelf-devel libelf libelf-devel",
+    "iperf3": "iperf3 iperf3 iperf3 iperf",
     "ld|readelf": "binutils",
     r"ld\.lld": "lld",
     "ldd": "libc-bin glibc-common glibc glibc",
@@ -37,14 +40,16 @@ _PACKAGES = {
     "make-bcache": "bcache-tools",
     r"mkfs\.ext4": "e2fsprogs",
     r"mkfs\.xfs": "xfsprogs",
+    "netserver": "netperf",
     "newuidmap": "uidmap shadow-utils shadow shadow",
     r"openssl/\w+\.h": "libssl-dev openssl-devel openssl libopenssl-devel",
     "pahole": "dwarves dwarves pahole dwarves",
+    "perf": "linux-perf perf perf perf",
     "qemu-img": "qemu-utils qemu-img qemu-img qemu-img",
     "qemu-system-aarch64": "qemu-system-arm qemu-system-aarch64 qemu-system-aarch64 qemu-arm",
     "qemu-system-x86_64": "qemu-system-x86 qemu-system-x86 qemu-system-x86 qemu-x86",
     "ssh": "openssh-client openssh-clients openssh openssh-clients",
-    "taskset": "util-linux",
+    "taskset|chrt|ionice|nsenter": "util-linux",
 }
 
 

@@ -36,6 +36,10 @@ def first_programs(script: str) -> list[str]:
     return found
 
 
+def is_builtin(name: str) -> bool:
+    return bool(_SIMPLE_BUILTIN.fullmatch(name) or _OTHER_BUILTIN.fullmatch(name)) or name == "exec"
+
+
 def _programs(words: list[str]) -> Iterator[str]:
     while words := list(itertools.dropwhile(_ASSIGNMENT.match, words)):
         name, *words = words

@@ -23,7 +23,7 @@ from bisectperf.config import Settings
 from bisectperf.errors import CommitError, TransientError, UsageError
 from bisectperf.guest import Guest
 from bisectperf.journal import State
-from bisectperf.model import Boot, GuestSetup, Subject
+from bisectperf.model import ELAPSED, Boot, GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.system import awake_clock, error_lines, host
@@ -118,7 +118,7 @@ class Measurer:
             kernel=measurement.kernel.hash,
             boot=output.parent.name if self._has_boots else "",
             machine=host.machine_name(),
-            value=reading.metrics[metric],
+            value=reading.metrics[metric if metric in reading.metrics else ELAPSED],
             printed_unit=reading.printed_unit,
             metrics=reading.metrics,
             seconds=awake_clock.now() - began,
@@ -223,7 +223,7 @@ class Measurer:
         if self._settings.metric_command:
             value = self._run_metric_command(machine, output)
             reading.metrics[metric.name if metric.from_command else UNNAMED] = value
-        if metric.name not in reading.metrics:
+        if metric.name not in reading.metrics and not metric.may_be_timed:
             raise UsageError(
                 f"the benchmark gave no metric {metric.name!r}", f"It has: {', '.join(reading.metrics)}."
             )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 
-from bisectperf.bench import BENCHMARKS
+from bisectperf.bench import BENCHMARKS, Benchmark, BenchmarkContext
 from bisectperf.build import BUILDERS, BuildContext, Builder, prebuilt
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
@@ -16,10 +16,23 @@ from bisectperf.journal import State
 from bisectperf.model import Build, GuestSetup, Subject
 from bisectperf.progress import Progress
 from bisectperf.system import awake_clock, cpu_lock
-from bisectperf.system.arch import ARCHES
+from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed import preflight
 from bisectperf.testbed.measure import Measurer
+
+
+def benchmark_of(settings: Settings) -> Benchmark:
+    guest, arch = settings.guest, ARCHES[settings.arch]
+    context = BenchmarkContext(
+        settings.folder,
+        arch if guest.boots else of_this_host(),
+        boots=guest.boots,
+        is_virtual=guest.is_virtual,
+        has_hosts_programs=guest.runs_hosts_copy((), arch),
+        has_own_programs=guest.has_own_programs,
+    )
+    return BENCHMARKS[settings.benchmark.kind](settings.benchmark, context)
 
 
 class Testbed:
@@ -43,7 +56,7 @@ class Testbed:
         self.ends = tuple(ends)
         self._trace = trace
         self._progress = progress
-        self.benchmark = BENCHMARKS[settings.benchmark.kind](settings.benchmark, settings.folder)
+        self.benchmark = benchmark_of(settings)
         needs = self.benchmark.requirements
         arch = ARCHES[settings.arch]
         self._guest_context = GuestContext(

@@ -7,13 +7,13 @@ import subprocess
 import pytest
 
 from bisectperf import config
-from bisectperf.bench import BENCHMARKS
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.guest.qemu import disks as qemu_disks
 from bisectperf.guest.vm import after_boot, job_file_disks
 from bisectperf.guest.vm.disks import devices_of
 from bisectperf.model import Subject
+from bisectperf.testbed.testbed import benchmark_of
 
 PREFIXES = {"qemu": "vd", "xen": "xvd"}
 
@@ -23,7 +23,7 @@ def reached(folder, job, kind="qemu", disks=(), **benchmark):
     (folder / "job").write_text(job)
     guest = {"scratch": {"size": "64M"}, "disks": {name: {"size": "1M"} for name in disks}}
     settings = config.load(None, {"guest": guest, "benchmark": {"job": "job", **benchmark}}, folder)
-    needs = BENCHMARKS["fio"](settings.benchmark, folder).requirements
+    needs = benchmark_of(settings).requirements
     kernel = Kernel(Subject("c0ffee"), folder, "")
     kernel.modules.mkdir()
     blanks = job_file_disks.for_job(needs, f"/dev/{PREFIXES[kind]}", len(disks))

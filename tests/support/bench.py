@@ -1,7 +1,6 @@
 """Measures on this host, as a bisection would, with nothing built."""
 
 from bisectperf import config
-from bisectperf.bench import BENCHMARKS
 from bisectperf.built_kernel import Kernel
 from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.journal import State
@@ -9,6 +8,7 @@ from bisectperf.model import Boot, GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.testbed.measure import Measurement, Measurer
+from bisectperf.testbed.testbed import benchmark_of
 
 SUBJECT = Subject("c0ffee" * 6 + "abcd")
 
@@ -47,7 +47,7 @@ class Bench(Progress):
             keys["job"] = str(self.write("mine.fio", keys["job"]))
         overrides = {"build.command": "true", "guest.kind": guest, "benchmark": keys}
         settings = config.load(None, overrides, self.folder)
-        self.benchmark = BENCHMARKS[settings.benchmark.kind](settings.benchmark, self.folder)
+        self.benchmark = benchmark_of(settings)
         context = GuestContext(settings.guest, self.folder, self.benchmark.requirements, self.state.private)
         return Measurer(settings, self.benchmark, GUESTS[guest](context), self.state, self)
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
-from bisectperf.bench.base import Benchmark, BenchmarkKind
+from bisectperf.bench.base import Benchmark, BenchmarkContext, BenchmarkKind
 from bisectperf.bench.command.settings import CommandBenchmarkSettings
 
 
-def _create(settings: CommandBenchmarkSettings, folder: Path) -> Benchmark:
+def _create(settings: CommandBenchmarkSettings, context: BenchmarkContext) -> Benchmark:
     from bisectperf.bench.command.benchmark import CommandBenchmark
 
     return CommandBenchmark(settings)

@@ -5,18 +5,30 @@ from __future__ import annotations
 import re
 from typing import Annotated, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import AfterValidator, model_validator
 
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config_fields.roles import Role
 
 
+def _check_pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    if pattern and not groups:
+        raise ValueError("the pattern needs a group in brackets around the number")
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
+
+
 class CommandBenchmarkSettings(BenchmarkSettings):
     command: Annotated[str, Role.SHELL_COMMAND] = ""
-    pattern: str = ""
+    pattern: Pattern = ""
 
     implied_by = "command"
-    is_users_command = True
     suggested = {"better": ("lower", "or higher; until then no report judges a change")}
 
     @model_validator(mode="after")
@@ -25,13 +37,6 @@ class CommandBenchmarkSettings(BenchmarkSettings):
             raise ValueError("`kind: command` needs `command`")
         return self
 
-    @field_validator("pattern")
-    @classmethod
-    def _check_pattern(cls, pattern: str) -> str:
-        try:
-            groups = re.compile(pattern).groups
-        except re.error as error:
-            raise ValueError(f"not a regular expression: {error}") from error
-        if pattern and not groups:
-            raise ValueError("the pattern needs a group in brackets around the number")
-        return pattern
+    @property
+    def is_users_command(self) -> bool:
+        return True

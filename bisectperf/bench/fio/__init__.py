@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 
-from bisectperf.bench.base import Benchmark, BenchmarkKind, SavedOutputReader
+from bisectperf.bench.base import Benchmark, BenchmarkContext, BenchmarkKind, SavedOutputReader
 from bisectperf.bench.fio.settings import FioSettings
 
 _LOG_ROW = r"\A\s*\d+, *\d+, *[012], *\d+(, *\w+){0,3}[ \t]*(\n|\Z)"  # the first row of one of fio's logs
 _REPORT = r'"fio version"|\(groupid=|\(g=\d+\):|Run status group|^fio: |\d%=\d+;|^\d;fio-'
 
 
-def _create(settings: FioSettings, folder: Path) -> Benchmark:
+def _create(settings: FioSettings, context: BenchmarkContext) -> Benchmark:
     from bisectperf.bench.fio.benchmark import FioBenchmark
 
     return FioBenchmark(settings)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import posixpath
 import re
 import shlex
+from pathlib import Path
 
 from bisectperf.bench import uploads, variables
 from bisectperf.bench.base import BadOutput, Metric, Reading
-from bisectperf.bench.fio import checks, job_file, json_output, time_logs, totals
+from bisectperf.bench.fio import checks, job_file, json_output, pasted_job, time_logs, totals
 from bisectperf.bench.fio.settings import FioSettings
 from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, select_metric, selected_first
 from bisectperf.errors import CommitError
@@ -25,10 +26,13 @@ class FioBenchmark:
     is_long = True
     beyond_default_image = ""
 
-    def __init__(self, settings: FioSettings) -> None:
+    def __init__(self, settings: FioSettings, arguments: str | None = None) -> None:
+        """`arguments` are those of a pasted line. Then `settings.job` is the job file among them, if any."""
         self._settings = settings
-        self._path = settings.job_path
-        self._job = job_file.read_job(self._path, settings.env)
+        self._path = settings.job_path if arguments is None else settings.job or Path("benchmark.line")
+        text = None if arguments is None else pasted_job.of_arguments(arguments, self._path, settings.job)
+        self._job = job_file.read_job(self._path, settings.env, text)
+        self._shown = shlex.quote(self._path.name) if arguments is None else arguments
         directory = variables.before_boot(settings.directory, settings.env, "benchmark.directory")
         self.requirements = self._job.requirements(directory)
         self.writes = self._job.writes()
@@ -60,7 +64,7 @@ class FioBenchmark:
         return {"job file": hashing.digest(self._job.text()), **uploads.fingerprint(self._settings.files)}
 
     def describe(self) -> str:
-        return f"{_COMMAND} {shlex.quote(self._path.name)}"
+        return f"{_COMMAND} {self._shown}"
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         text = self._logs.job().text()

@@ -192,13 +192,16 @@ def seconds(value: str) -> float | None:
     return int(match[1]) * _SECONDS.get(match[2], 1) if match else None
 
 
-def read_job(path: Path, env: Mapping[str, str] | None = None) -> JobFile:
+def read_job(
+    path: Path, env: Mapping[str, str] | None = None, text: pasted_job.PastedJob | None = None
+) -> JobFile:
+    """With `text`, the path only names it in messages, and says where its includes are."""
     if re.search(r"\bfio\s+-", str(path)) and not os.access(path, os.F_OK):
         raise UsageError(
             "--fio and `benchmark.job` take the name of a file, and this is a command line",
-            "Save the line in a file as it is, and give that file's name.",
+            "Give it to --bench, or as `benchmark.line`.",
         )
-    text = _text_of(path)
+    text = text or _text_of(path)
     lines = list(_lines(path, text, env or {}, 0))
     if not lines:
         raise UsageError(f"the job file {path} is empty")

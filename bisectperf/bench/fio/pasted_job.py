@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.errors import UsageError
@@ -71,7 +71,26 @@ def read(text: str, path: Path) -> PastedJob:
         is_option = not line.startswith("#") and re.search(r"(^| )--?[a-z][\w-]*=|^--[a-z]", line)
         if is_option or _JOB_LINE.match(line) or _OTHER_COMMAND.match(line):
             raise _more_than_fio(f"{path}:{place}", line)
-    options = list(_options(_words(command["arguments"], f"{path}:{number}"), f"{path}:{number}"))
+    return _job_of(_words(command["arguments"], f"{path}:{number}"), f"{path}:{number}", number)
+
+
+def of_arguments(arguments: str, path: Path, job_file: Path | None) -> PastedJob:
+    """The job of fio's command line. Its options come before those of the job file that it may name."""
+    words = _words(arguments, "benchmark.line")
+    if job_file:
+        words = [word for word in words if word.startswith("-") or Path(word).name != job_file.name]
+    if missing := [word for word in words if re.fullmatch(r"[^-=][^=]*\.(fio|job|ini)", word)]:
+        raise UsageError(
+            f"the line names the job file {missing[0]}, "
+            + ("and another one" if job_file else "and there is no such file"),
+            "Put all jobs into one file." if job_file else "Check the path.",
+        )
+    job = _job_of(words, "benchmark.line", 1)
+    return replace(job, lines=[*job.lines, (1, f"include {job_file.name}")]) if job_file else job
+
+
+def _job_of(words: list[str], place: str, number: int) -> PastedJob:
+    options = list(_options(words, place))
     job = [
         f"[{value}]" if name == "name" else name if value is None else f"{name}={value}"
         for name, value in options

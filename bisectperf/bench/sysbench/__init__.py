@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import re
-from pathlib import Path
 
-from bisectperf.bench.base import Benchmark, BenchmarkKind, SavedOutputReader
+from bisectperf.bench.base import Benchmark, BenchmarkContext, BenchmarkKind, SavedOutputReader
 from bisectperf.bench.sysbench.settings import SysbenchSettings
 
 _SIGN = re.compile(r"^ *sysbench \d|Threads fairness|Threads started|total number of events", re.MULTILINE)
 
 
-def _create(settings: SysbenchSettings, folder: Path) -> Benchmark:
+def _create(settings: SysbenchSettings, context: BenchmarkContext) -> Benchmark:
     from bisectperf.bench.sysbench.benchmark import SysbenchBenchmark
 
     return SysbenchBenchmark(settings)

@@ -69,7 +69,10 @@ def plan(words: Sequence[str]) -> ToolRun:
         ),
         expected_s=sum(map(float, times)) if all(map(str.isdecimal, times)) else None,
         server=Server(
-            ["iperf3", "-s", "-B", SERVER_ADDRESS, "-p", SERVER_PORT], host, options.value("-p", "--port")
+            ["iperf3", "-s", "-B", SERVER_ADDRESS, "-p", SERVER_PORT],
+            host,
+            options.value("-p", "--port"),
+            default_port="5201",
         ),
     )
 

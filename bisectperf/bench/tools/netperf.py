@@ -80,6 +80,7 @@ def plan(words: Sequence[str]) -> ToolRun:
             ["netserver", "-D", "-N", "-L", SERVER_ADDRESS, "-p", SERVER_PORT],
             host,
             options.value("-p").partition(",")[0],
+            default_port="12865",
         ),
     )
 

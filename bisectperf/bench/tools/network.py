@@ -13,7 +13,12 @@ _CONGESTION = re.compile(
 
 
 def server_host(host: str, wants_ipv6: bool) -> str:
-    return IPV6_LOOPBACK if wants_ipv6 and _LOCAL.fullmatch(host) else host
+    is_ipv6 = wants_ipv6 or host in ("localhost6", "ip6-localhost")
+    return IPV6_LOOPBACK if is_ipv6 and _LOCAL.fullmatch(host) else host
+
+
+def is_loopback(host: str) -> bool:
+    return host == IPV6_LOOPBACK or bool(_LOCAL.fullmatch(host))
 
 
 def kconfig(host: str, congestion: Iterable[str], *, sctp: bool, mptcp: bool = False) -> str:

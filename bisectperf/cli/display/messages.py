@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisectperf.cli.context import CommandContext
 from bisectperf.cli.stderr import say, wrap
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Build, Failure, GuestSetup, Sample, Summary
+from bisectperf.model import Build, Failure, GuestSetup, Sample, Start, Summary
 from bisectperf.report import labels, number_format
 from bisectperf.report.content import qemu_bottleneck, uneven_configs
 from bisectperf.session import failure_messages
@@ -34,7 +34,8 @@ class Messages(Listener):
         else:
             question = f"{'Resuming' if resumed else 'Bisecting'} {labels.revision_range(trail)}: "
             question += number_format.count(start.commits, "commit")
-        self.note(f"{question}, by {start.metric} ({labels.direction(trail.start)}).")
+        timed = ", or by its time if it prints no number" if start.may_be_timed and not trail.samples else ""
+        self.note(f"{question}, by {start.metric} ({labels.direction(trail.start)}){timed}.")
         if not invocation.config_file and not resumed:
             self.note(
                 f"There is no config file, so this uses "
@@ -48,6 +49,8 @@ class Messages(Listener):
         match record:
             case GuestSetup() if record.caveats:
                 self._once(" ".join(record.caveats))
+            case Start():
+                self.note(f"It prints no number, so {record.metric} decides ({labels.direction(record)}).")
             case Build():
                 for repair in record.repairs:
                     self._once(f"Repair: {repair}.")

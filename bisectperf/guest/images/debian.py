@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,6 +65,16 @@ def image_of(packages: Iterable[str], arch: Arch, tell: Callable[[str], None]) -
                 files.move_into_place(_convert(draft) if arch.native else _make_root(draft), folder)
     rows = (line.split("\t") for line in (folder / "packages").read_text().splitlines())
     return DebianImage(folder / "image.ext4", dict(rows))
+
+
+def package_on_host(program: str) -> str:
+    """The installed package that has the program, or an empty string."""
+    if not host.find_program("dpkg-query"):
+        return ""
+    paths = [f"{folder}/{program}" for folder in ("/usr/bin", "/usr/sbin", "/bin", "/sbin")]
+    owners = process.run(["dpkg-query", "--search", *paths], timeout_s=60).text
+    found = re.search(r"^([a-z0-9][a-z0-9+.-]+)(?::\w+)?: ", owners, re.MULTILINE)
+    return found[1] if found else ""
 
 
 def _with_base_packages(packages: Iterable[str], arch: Arch) -> list[str]:

@@ -7,8 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.guest.images import libraries
-from bisectperf.system import files, host
+from bisectperf.system import files, host, libraries
 
 _DRIVERS = """
     virtio_pci virtio_blk virtio_net virtio_rng xen_blkfront xen_netfront crc32c_generic ext4

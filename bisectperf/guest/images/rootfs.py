@@ -8,8 +8,8 @@ import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bisectperf.guest.images import disk_files, libraries
-from bisectperf.system import files, hashing, host, known_folders, lock, process
+from bisectperf.guest.images import disk_files
+from bisectperf.system import files, hashing, host, known_folders, libraries, lock, process
 
 PROGRAMS = ("busybox", "dropbear", "dropbearkey")
 INIT = Path(__file__).with_name("init.sh")

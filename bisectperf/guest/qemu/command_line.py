@@ -16,6 +16,11 @@ from bisectperf.system.arch import Arch
 DISK_PREFIX = "/dev/vd"
 _ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
 _MEASURED_DISKS = ("scratch", "blank", "named")
+PEER_NICS = [  # on a hub that has no other port
+    word
+    for name in ("ours", "peers")
+    for word in ("-netdev", f"hubport,id={name},hubid=1", "-device", f"virtio-net-pci,netdev={name},romfile=")
+]
 
 
 def device_name(index: int) -> str:

@@ -24,6 +24,7 @@ from bisectperf.guest.images.select_image import Userland
 from bisectperf.guest.qemu import disks, kvm_probe, pinning, qmp
 from bisectperf.guest.qemu.command_line import (
     DISK_PREFIX,
+    PEER_NICS,
     command_line,
     device_name,
     has_iothreads,
@@ -71,6 +72,7 @@ class QemuGuest:
         settings = self._settings
         host.require_programs([self._qemu])
         pinning.check(settings.pin)
+        common_boot_code.require_cpus(self._context.needs, self._cpus())
         return {
             "hypervisor": host.version_of(self._qemu),
             **self._userland.fingerprint(),
@@ -90,6 +92,7 @@ class QemuGuest:
         drives += [disks.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
         drives += [Disk("blank", "BLANK") for _ in self._blanks.after]
         argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, 2222, "KEY")
+        argv += PEER_NICS if self._context.needs.peer else ()
         remark = [] if emulated else ["# with -accel tcg, if a first boot shows that KVM does not work"]
         remark += [f"# {caveat}" for caveat in self._blanks.caveats]
         return [shlex.join(pinning.wrap(argv, settings.pin, self._cpus())), *remark]
@@ -210,6 +213,7 @@ class QemuGuest:
                     argv = command_line(
                         settings, self._context.arch, setup.choices, images, drives, port, key
                     )
+                    argv += PEER_NICS if needs.peer else ()
                     argv = pinning.wrap(argv, settings.pin, int(setup.choices["cpus"]))
                     child, console, monitor = started.enter_context(_start(argv, descriptors, folder))
                     check_qemu = partial(_check_qemu, child, console)

@@ -17,7 +17,7 @@ from bisectperf.guest.ssh.install_kernel import BOOT_PARAMETER, REBOOT, Installa
 from bisectperf.guest.ssh.settings import SshSettings
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup, Stage
-from bisectperf.system import archive, error_lines
+from bisectperf.system import archive, error_lines, package_names
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.machine import Machine
 from bisectperf.system.ssh.openssh import Remote, Unreachable
@@ -57,14 +57,18 @@ class SshGuest:
     def _versions(self) -> dict[str, str]:
         remote, tools = self._remote, self._context.needs.programs
         self._default_kernel(patient=self._context.cleanup_folder.exists())
-        programs = ["tar", "setsid", *tools]
+        programs = ["tar", "setsid", *self._context.needs.all_programs]
         if self._settings.start == "kexec":
             programs.append("kexec")
         missing = remote.missing(programs)
         if self._settings.start == "grub" and len(remote.missing(["grub-reboot", "grub2-reboot"])) == 2:
             missing.append("grub-reboot")
         if missing:
-            raise UsageError(f"not installed on {remote.name}: {', '.join(missing)}", "Install it there.")
+            packages = " ".join(dict.fromkeys(map(package_names.package_of, missing)))
+            raise UsageError(
+                f"not installed on {remote.name}: {', '.join(missing)}",
+                f"Install it there. Debian has it in {packages}.",
+            )
         said = {tool: remote.check(f"{shlex.quote(tool)} --version", f"asking {tool}") for tool in tools}
         return {tool: text.strip().partition("\n")[0] for tool, text in said.items()}
 

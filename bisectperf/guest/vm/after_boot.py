@@ -12,7 +12,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.guest.base import variables
 from bisectperf.guest.common_boot_code import prove_identity, set_sysctls
-from bisectperf.guest.vm import chroot
+from bisectperf.guest.vm import chroot, peer
 from bisectperf.kernel_requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import archive
 from bisectperf.system.machine import Machine, Runner
@@ -35,6 +35,13 @@ if grep -qs jiffies /sys/devices/system/clocksource/*/current_clocksource &&
 fi"""
 # A distribution's CONFIG_MODPROBE_PATH names the place of its own modprobe.
 _NAME_MODPROBE = "{ [ ! -e /proc/sys/kernel/modprobe ] || echo /sbin/modprobe > /proc/sys/kernel/modprobe; }"
+_MOUNTS = {
+    "cgroup2": "/sys/fs/cgroup",
+    "debugfs": "/sys/kernel/debug",
+    "tracefs": "/sys/kernel/tracing",
+    "mqueue": "/dev/mqueue",
+    "hugetlbfs": "/dev/hugepages",
+}
 _SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|usr)|/(dev|proc|sys|scratch)(/.*)?")
 
 
@@ -58,14 +65,18 @@ def set_up(
     steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {devices.scratch} {SCRATCH}"]
     if devices.modules:
         steps += [f"mount -t ext4 -o ro {devices.modules} /lib/modules", _NAME_MODPROBE]
+    for kind, folder in _MOUNTS.items() if needs.mounts else ():
+        steps.append(f"{{ mkdir -p {folder} && mount -t {kind} none {folder} || :; }} 2> /dev/null")
     bound = [name for name in sorted(needs.directories) if not _SYSTEM_FOLDER.fullmatch(name)]
     for number, directory in enumerate(bound):
         source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)
         steps += [f"mkdir -p {source} {target}", f"mount -o bind {source} {target}"]
     steps += [f"tar -xf - -C {_ARTIFACTS}", _CHECK_CLOCK]
+    env = variables(_ARTIFACTS, SCRATCH, devices.named)
     try:
         bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
         set_sysctls(bare, sysctls)
+        env |= peer.start(bare) if needs.peer else {}
         if devices.image:
             chroot.mount(bare, devices.image)
         if script := redirect_devices_script(
@@ -73,10 +84,10 @@ def set_up(
         ):  # last, since it takes the names of mounted disks
             bare.check(script, "putting blank disks in the place of the job's")
         if devices.image:
-            chroot.enter(bare, [SCRATCH, *bound], needs.programs)
+            chroot.enter(bare, [SCRATCH, *bound], needs.all_programs)
     except CommitError as error:
         raise CommitError("boot", str(error)) from error
-    return replace(bare, home=SCRATCH, env=variables(_ARTIFACTS, SCRATCH, devices.named))
+    return replace(bare, home=SCRATCH, env=env)
 
 
 def redirect_devices_script(needs: Requirements, devices: Devices) -> str:

@@ -13,6 +13,12 @@ _SHARED = ("/dev", "/proc", "/sys", "/run", "/tmp", "/var/tmp", "/lib/modules")
 # The root file system is the whole disk or one of its partitions. /bin/sh may be an absolute link.
 _MOUNT = """
 mkdir /image
+if [ "$(head -c 5 {device})" = 07070 ]; then  # an initramfs, which often lacks the links to its busybox
+    mount -t tmpfs -o size=100%,mode=755 tmpfs /image && cd /image && cpio -idmu < {device} || exit
+    mkdir -p bin
+    for busybox in bin/busybox usr/bin/busybox; do chroot . /$busybox --install -s /bin 2> /dev/null; done
+    exec chroot /image /bin/sh -c :
+fi
 for device in {device} {device}[0-9]*; do
     for type in ext4 xfs btrfs auto; do
         mount -t $type $device /image 2> /dev/null || continue

@@ -55,10 +55,17 @@ class VmSettings(GuestSettings):
     sysctls: Sysctls = Field(default_factory=dict)
     packages: Many[str] = ()
     image: FilePath | None = None
+    initramfs: FilePath | None = None
+
+    is_virtual = True
 
     @property
     def has_default_image(self) -> bool:
-        return not (self.packages or self.image)
+        return not (self.packages or self.has_own_programs)
+
+    @property
+    def has_own_programs(self) -> bool:
+        return bool(self.image or self.initramfs)
 
     def runs_hosts_copy(self, programs: Sequence[str], arch: Arch) -> bool:
         replaced = any(Path(name).name in programs for name in self.programs if "/" in name)
@@ -71,7 +78,12 @@ class VmSettings(GuestSettings):
 
     @model_validator(mode="after")
     def _check_vm(self) -> Self:
-        if len(given := [key for key in ("programs", "packages", "image") if getattr(self, key)]) > 1:
+        if (
+            len(
+                given := [key for key in ("programs", "packages", "image", "initramfs") if getattr(self, key)]
+            )
+            > 1
+        ):
             raise ValueError(
                 f"`{given[0]}` and `{given[1]}` each say where the guest's programs come from; keep one"
             )

@@ -26,7 +26,7 @@ while domains=$(xl list) || exit; echo "$domains" | grep -q '^{name} '; do
     [ $((tries += 1)) -le 30 ] || {{ echo "xl cannot destroy {name}" >&2; exit 1; }}
     xl destroy {name} || sleep 2
 done
-if [ -e /sys/class/net/{bridge} ]; then ip link delete {bridge}; fi
+for bridge in {bridges}; do if [ -e /sys/class/net/$bridge ]; then ip link delete $bridge; fi; done
 for made in {own}/made/*; do
     [ -L "$made" ] || continue
     target=$(readlink "$made")
@@ -91,7 +91,7 @@ class DomainResources:
 
     def __init__(self, folder: str) -> None:
         tag = secrets.token_hex(6)
-        self.name, self.bridge = f"bisectperf-{tag}", f"bp{tag}"
+        self.name, self.bridge, self.peer_bridge = f"bisectperf-{tag}", f"bp{tag}", f"bq{tag}"
         self.own_folder = f"{folder}/domains/{self.name}"
         self._folder = folder
         # A link-local network of four addresses, clear of 169.254.169.0/24, which clouds use.
@@ -105,7 +105,10 @@ class DomainResources:
 
     def removal(self) -> str:
         return _REMOVE.format(
-            name=self.name, bridge=self.bridge, own=quote(self.own_folder), folder=quote(self._folder)
+            name=self.name,
+            bridges=f"{self.bridge} {self.peer_bridge}",
+            own=quote(self.own_folder),
+            folder=quote(self._folder),
         )
 
     def make_folders(self) -> str:
@@ -116,6 +119,12 @@ class DomainResources:
             f"ip link add {self.bridge} type bridge\n"
             f"ip address add {self.dom0_address} dev {self.bridge}\nip link set {self.bridge} up"
         )
+
+    def bridge_to_peer(self) -> str:
+        """It joins two NICs of the guest, and dom0 has no address on it."""
+        change = f"ip link set {self.peer_bridge}"
+        no_address = f"{change} arp off; {change} addrgenmode none 2> /dev/null || :"
+        return f"ip link add {self.peer_bridge} type bridge\n{no_address}\n{change} up"
 
     def copy(self, source: str, label: str) -> tuple[str, str]:
         """The path of a disk that is a copy of a file, and how it is made."""

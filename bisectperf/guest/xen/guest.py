@@ -60,6 +60,7 @@ class XenGuest:
         self._dom0 = dom0.Dom0(self._remote, settings.folder)
 
     def fingerprint(self) -> dict[str, str]:
+        common_boot_code.require_cpus(self._context.needs, self._settings.cpus or 1)
         return {**self._userland.fingerprint(), "hypervisor": self._hypervisor}
 
     @cached_property
@@ -180,6 +181,8 @@ class XenGuest:
         made, steps = self._disks(domain, kernel, setup)
         if not self._settings.bridge:
             steps.append(domain.private_bridge())
+        if self._context.needs.peer:
+            steps.append(domain.bridge_to_peer())
         config, own_folder = (
             self._config(domain, images, made, self._key.get_base64()),
             shlex.quote(domain.own_folder),
@@ -227,6 +230,7 @@ class XenGuest:
         self, domain: dom0.DomainResources, images: Mapping[str, str], made: list[Disk], key: str
     ) -> str:
         settings = self._settings
+        bridges = [settings.bridge or domain.bridge, *[domain.peer_bridge] * 2 * self._context.needs.peer]
         values: dict[str, str | int | list[str]] = {
             "name": domain.name,
             "type": settings.mode,
@@ -240,7 +244,7 @@ class XenGuest:
                 f"access={'ro' if disk.writes == 'refused' else 'rw'},target={disk.file}"
                 for index, disk in enumerate(made)
             ],
-            "vif": [f"bridge={settings.bridge or domain.bridge}"],
+            "vif": [f"bridge={name}" for name in bridges],
             **dict.fromkeys(("on_poweroff", "on_reboot", "on_crash"), "destroy"),
         }
         return "".join(f"{name} = {_xl_value(value)}\n" for name, value in values.items())

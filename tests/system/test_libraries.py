@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from bisectperf.errors import UsageError
-from bisectperf.guest.images import libraries
+from bisectperf.system import libraries
 from tests.support.other_hosts import build_own_program, use_archs_ldd
 
 

@@ -1,0 +1,153 @@
+"""`benchmark.kind: line`: gets a pasted command line's programs into the guest, runs it and times it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from dataclasses import replace
+
+from bisectperf.bench import uploads
+from bisectperf.bench.base import BenchmarkContext, HostsToolRefuses, Metric, Reading
+from bisectperf.bench.line import named_files, needs, shell_syntax, timing
+from bisectperf.bench.line.kind_runner import KindRunner
+from bisectperf.bench.line.own_programs import FOLDER, OwnPrograms
+from bisectperf.bench.line.pasted_line import Call, call_of
+from bisectperf.bench.line.plain_runner import PlainRunner
+from bisectperf.bench.line.runner import Runner
+from bisectperf.bench.line.settings import LineSettings
+from bisectperf.bench.line.shell_syntax import Command
+from bisectperf.bench.line.tool_runner import ToolRunner
+from bisectperf.bench.metrics import selected_first
+from bisectperf.errors import UsageError
+from bisectperf.kernel_requirements import Requirements
+from bisectperf.system import host, process
+from bisectperf.system.capture import Result
+from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
+
+
+class LineBenchmark:
+    def __init__(self, settings: LineSettings, context: BenchmarkContext) -> None:
+        self._settings, self._context = settings, context
+        self._own = own = OwnPrograms(settings, context)
+        known = settings.tool_line
+        self._commands = [*known.before, Command(words=known.call.words)] if known else settings.commands
+        self._calls = [call_of(command) for command in self._commands]
+        self._runner: Runner
+        if known is None:
+            self._runner = PlainRunner(settings, own)
+        else:
+            call = self._as_machine_has_it(known.call)
+            self._calls[-1] = (
+                replace(known.call, program=call.program) if "/" not in call.program else known.call
+            )
+            if known.tool:
+                self._runner = ToolRunner(settings, context, known.tool, call)
+            else:
+                call = replace(call, arguments=known.call.arguments) if known.call.name == "fio" else call
+                self._runner = KindRunner(settings, context, known.call.name, call)
+        self._prelude = shell_syntax.text_of([*map(own.rewritten, known.before)]) if known else ""
+        # Another program may print anything and use files beside the config, so it starts where hooks do.
+        self._runs_in_scratch = bool(known or settings.directory)
+        self.title = shell_syntax.text_of(settings.commands)
+        self.is_long = known is not None
+        self.metric, self.expected_s = self._runner.metric, self._runner.expected_s
+        self.beyond_default_image = self._runner.beyond_default_image
+        # A kind knows better than we do which disks its own line reads and writes.
+        is_kind = isinstance(self._runner, KindRunner)
+        scripts = [self._prelude if is_kind else self.title, *own.shell_scripts()]
+        self.writes = (*self._runner.writes, *needs.written_devices(scripts))
+        self.requirements = self._runner.requirements | self._requirements(scripts)
+
+    def _as_machine_has_it(self, call: Call) -> Call:
+        """A path to a known tool that leads nowhere here is the reporter's, and means the installed one."""
+        words = self._own.rewritten(Command(words=call.words)).words
+        arguments = tuple(words[len(words) - len(call.arguments) :])
+        program = self._own.program(call.program)
+        is_reporters = call.program not in self._own.paths and "$" not in call.program
+        if is_reporters and not (self._context.has_own_programs or self._is_built(call)):
+            program = call.name
+        return replace(call, program=program, arguments=arguments)
+
+    def _is_built(self, call: Call) -> bool:
+        """On this host, the build may make it."""
+        return not self._context.boots and not host.find_program(call.name) and call.path.startswith("/")
+
+    def _requirements(self, scripts: list[str]) -> Requirements:
+        own, settings = self._own, self._settings
+        sources = [named_files.beginning_of(path).decode("latin-1") for path in own.paths.values()]
+        calls = [call for call in self._calls if call.program not in own.paths]
+        first = self._calls[-1 if self._runs_in_scratch and settings.tool_line else 0]
+        certain = [*first.wrapper_names, *own.interpreters()]
+        certain += [needs.name_on_path(first)] if first in calls else []
+        named = [name for script in scripts for name in needs.programs_in(script)]
+        named = [name for name in named if name not in own.paths]
+        found = needs.of_programs([*certain, *named, *timing.PROGRAMS])
+        changes_path = "PATH" in settings.env or any(word.startswith("PATH=") for word in first.words)
+        if not (settings.setup or settings.before_run or changes_path):  # these might provide a program
+            wanted = [name for name in certain if needs.is_program(name) and name in found.optional_programs]
+            skipped = ("sh", "pgbench", *self._runner.requirements.programs)
+            found |= Requirements(plain_programs=tuple(name for name in wanted if name not in skipped))
+        # A program of the user's own shows what it needs by its strings, but its disks are not ours to guess.
+        mentioned = needs.of_texts([*scripts, *sources, *first.wrappers]).kconfig
+        found |= replace(needs.of_texts(scripts), kconfig=mentioned)
+        return replace(found, mounts=True, cpus=needs.fewest_cpus(self._calls))
+
+    def metrics(self) -> list[Metric]:
+        return selected_first(self.metric, [*self._runner.metrics(), *timing.METRICS])
+
+    def check(self) -> None:
+        if not self._context.has_own_programs:
+            self._check_paths()
+        if isinstance(self._runner, KindRunner) and any(call.name == "cd" for call in self._calls):
+            raise UsageError(
+                "the line has a cd, which the tool would not follow", "Set `benchmark.directory`."
+            )
+        script = f"{self._prelude}\n{self._runner.describe()}"
+        if not (result := process.run(["sh", "-n", "-c", "--", script], timeout_s=STEP_TIMEOUT_S)).ok:
+            raise HostsToolRefuses(f"the line is no valid shell command: {result.all_text.strip()[:300]}")
+        self._own.check()
+        self._runner.check()
+
+    def _check_paths(self) -> None:
+        call, settings = self._calls[0], self._settings
+        scripts = call.arguments[:1] if named_files.INTERPRETER.fullmatch(call.name) else ()
+        for word in (call.program, *(word for word in scripts if not word.startswith("-"))):
+            is_file = word != call.program or word.endswith(".c") or not needs.name_on_path(call)
+            if not (word and is_file) or word in self._own.paths or "$" in word or word == "/dev/stdin":
+                continue
+            may_be_made = settings.setup or settings.before_run or not self._context.boots
+            if word.endswith(".c") or not (may_be_made or os.access(word, os.F_OK)):
+                raise UsageError(f"the line runs {word}, and there is no such file", "Check the path.")
+
+    def fingerprint(self) -> dict[str, str]:
+        return (
+            uploads.fingerprint(self._settings.files) | self._own.fingerprint() | self._runner.fingerprint()
+        )
+
+    def describe(self) -> str:
+        return "\n".join(filter(None, [self._prelude, self._runner.describe()]))
+
+    def prepare(self, machine: Machine) -> dict[str, str]:
+        self._own.install(machine)
+        return self._runner.prepare(machine)
+
+    def command(self, machine: Machine) -> str:
+        runner = self._runner
+        steps = [
+            f"cd {shlex.quote(machine.scratch)} || exit" if self._runs_in_scratch else "",
+            f'export PATH="$PATH":{FOLDER}/bin' if self._context.is_virtual else "",
+            runner.before(),
+            self._prelude,
+            f"{timing.timed(runner.command(machine))} || exit",
+            runner.after(),
+        ]
+        return "\n".join(filter(None, steps))
+
+    def read(self, machine: Machine, result: Result) -> Reading:
+        result, times = timing.read(result)
+        reading = self._runner.read(machine, result)
+        printed_unit = 1.0 if self.metric.name in times else reading.printed_unit
+        return replace(reading, metrics=reading.metrics | times, printed_unit=printed_unit)
+
+    def cleanup(self, machine: Machine) -> str:
+        return self._runner.cleanup(machine)

@@ -1,0 +1,89 @@
+"""The keys of `benchmark.kind: line`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Self
+
+from pydantic import field_validator, model_validator
+
+from bisectperf.bench.command.settings import Pattern
+from bisectperf.bench.fio.settings import INCLUDE
+from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.config_fields.roles import InputFile, Role
+from bisectperf.config_fields.units import FilePath, Seconds
+
+if TYPE_CHECKING:
+    from bisectperf.bench.line.recognise import ToolLine
+    from bisectperf.bench.line.shell_syntax import Command
+
+
+class LineSettings(BenchmarkSettings):
+    line: Annotated[str, Role.SHELL_COMMAND] = ""
+    pattern: Pattern = ""
+    cflags: str | None = None
+    own_server: Annotated[bool, Role.SITE_LOCAL] = False
+    window: Seconds | None = None
+    prepare: str | None = None
+    job: Annotated[FilePath | None, InputFile(include=INCLUDE), Role.COUNTS_BY_CONTENT] = None
+
+    implied_by = "line"
+
+    @property
+    def commands(self) -> list[Command]:
+        from bisectperf.bench.line import pasted_line
+
+        return pasted_line.read(self.line)
+
+    @property
+    def tool_line(self) -> ToolLine | None:
+        """None if the line is timed, or gives its number."""
+        from bisectperf.bench.line import recognise
+
+        return None if self.pattern else recognise.tool_line(self.commands)
+
+    @property
+    def is_users_command(self) -> bool:
+        return self.tool_line is None
+
+    def completed(self, folder: Path, boots: bool) -> Self:
+        """Adds the files that the line names. On this host, only sources and jobs need to be copied."""
+        from bisectperf.bench.line import named_files
+
+        known, changes = self.tool_line, dict[str, Any]()
+        files = {path.name: path for path in self.files}
+        for word, name in named_files.names_in(self.commands):
+            if not (path := named_files.find(name, folder)):
+                continue
+            if known and known.call.name == "fio" and word != known.call.program:
+                changes.setdefault("job", self.job or (path if word in known.call.arguments else None))
+            elif (boots or path.suffix == ".c") and path.name not in files:
+                files = {one.name: one for one in named_files.with_headers(path)} | files
+        run = known.tool.plan(known.call.arguments) if known and known.tool else None
+        if run and run.leaves_files:
+            changes["runs_per_boot"] = self.runs_per_boot or 1
+        return self.model_copy(update={**changes, "files": tuple(files.values())})
+
+    def commands_of_first_run(self) -> list[tuple[str, str]]:
+        """The benchmark itself looks for the programs of its line."""
+        return [(key, text) for key, text in super().commands_of_first_run() if key != "line"]
+
+    @field_validator("line")
+    @classmethod
+    def _check_line(cls, line: str) -> str:
+        from bisectperf.bench.line import pasted_line
+
+        pasted_line.read(line)
+        return line
+
+    @model_validator(mode="after")
+    def _check_keys(self) -> Self:
+        from bisectperf.bench.line import recognise
+
+        if not self.line:
+            raise ValueError("`kind: line` needs `line`")
+        name = known.call.name if (known := self.tool_line) else ""
+        for key, tools in (("window", recognise.KINDS), ("prepare", ["pgbench"]), ("job", ["fio"])):
+            if getattr(self, key) is not None and name not in tools:
+                raise ValueError(f"`{key}` goes only with a line of {', '.join(tools)}")
+        return self

@@ -1,0 +1,169 @@
+"""Lines that really run, on this host."""
+
+import json
+import re
+
+import pytest
+
+from bisectperf import config
+from bisectperf.errors import CommitError, UsageError
+from bisectperf.system import known_folders
+from bisectperf.testbed.testbed import benchmark_of
+from tests.support.other_hosts import put_on_path
+
+REPRO = """\
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include "repro.h"
+int main(int argc, char **argv) { printf("%g\\n", sqrt(atof(argv[1])) * FACTOR); }
+"""
+
+
+def for_guest(bench, line, guest=None, **keys):
+    overrides = {"guest": guest or {"kind": "qemu"}, "benchmark": {"line": line, **keys}}
+    return benchmark_of(config.load(None, overrides, bench.folder))
+
+
+def test_a_line_without_a_number_is_timed(bench):
+    sample = bench.measure(line="$ time sleep 0.2; dd if=/dev/zero of=/dev/null bs=1 count=300000")
+    times = sample.metrics
+    assert times.keys() == {"time.elapsed", "time.user", "time.sys"}
+    assert 0 < times["time.user"] + times["time.sys"] < times["time.elapsed"] - 0.15 < sample.seconds
+    assert sample.value == times["time.elapsed"]
+
+
+def test_a_line_gives_its_number_or_that_of_a_pattern(bench):
+    assert bench.measure(line="N=3 sh -c 'echo hello; echo ${N}k'").value == 3000
+    assert bench.measure(line="echo 7 apples", pattern=r"(\d+) apples").value == 7
+    sample = bench.measure(line="echo 7", metric="time.elapsed")
+    assert sample.value == sample.metrics["time.elapsed"] and sample.metrics["value"] == 7
+
+
+def test_a_failure_is_not_timed(bench):
+    with pytest.raises(CommitError, match="no luck"):
+        bench.measure(line="echo no luck >&2; false")
+
+
+def test_without_nanoseconds_the_uptime_serves(bench, monkeypatch):
+    put_on_path(bench.folder / "bin", monkeypatch, date="echo 1700000000.%N")
+    sample = bench.measure(line="sleep 0.1")
+    assert 0.09 <= sample.value <= sample.seconds + 0.02
+
+
+def test_what_only_bash_knows_runs_in_bash(bench):
+    assert bench.measure(line="for i in {1..5}; do echo; done | wc -l").value == 5
+
+
+def test_a_c_file_is_compiled_once(bench):
+    bench.write("my repro.c", REPRO)
+    bench.write("repro.h", "#define FACTOR 2\n")
+    assert bench.measure(line="taskset 1 'my repro.c' 400").value == 40
+    (program,) = known_folders.cache_folder("programs").iterdir()
+    made = program.stat().st_mtime_ns
+    assert bench.measure(line="./'my repro.c' 100").value == 20 and program.stat().st_mtime_ns == made
+    bench.write("repro.h", "#define FACTOR 3\n")
+    assert bench.measure(line="'my repro.c' 100").value == 30
+
+
+def test_the_flags_of_a_c_file(bench):
+    bench.write("a.c", '// gcc -O2 -DN=4 -o a a.c\n#include <stdio.h>\nint main() { printf("%d\\n", N); }')
+    assert bench.measure(line="a.c").value == 4
+    assert bench.measure(line="a.c", cflags="-DN=5").value == 5
+    with pytest.raises(UsageError, match=r"a\.c does not compile: (?s:.*)undeclared"):
+        for_guest(bench, "a.c", cflags="").check()
+
+
+def test_a_script_need_not_be_executable(bench):
+    bench.write("b.sh", "#!/bin/bash\necho $((${#BASH_VERSION} ? $1 : 0))\n")
+    assert bench.measure(line="b.sh 9").value == 9
+    bench.write("b.sh", "#!/bin/sh\r\necho 1\r\n")
+    with pytest.raises(UsageError, match="line ends of Windows"):
+        for_guest(bench, "./b.sh").check()
+
+
+def test_a_fio_line_gives_what_fio_printed(bench):
+    line = "$ sudo N=3 taskset 1 fio --name=a --rw=randread \\\n --size=${N}m --numjobs=$(nproc) | tee log"
+    sample = bench.measure(line=line)
+    (job,) = json.JSONDecoder().raw_decode(bench.text(sample.output))[0]["jobs"][:1]
+    assert job["read"]["io_kbytes"] == 3072 and sample.value >= job["read"]["iops"] * 0.999
+    assert sample.value == sample.metrics["iops"] and sample.metrics["time.elapsed"] > 0
+
+
+def test_a_fio_line_with_a_job_file(bench):
+    bench.write("jobs/two.fio", "[one]\nrw=read\n[two]\nrw=write\n")
+    sample = bench.measure(line="fio --size=1m --section=two jobs/two.fio")
+    assert sample.metrics["write.iops"] > 0 and "read.iops" not in sample.metrics
+    with pytest.raises(UsageError, match=r"job file gone\.fio, and there is no such file"):
+        bench.configure(line="fio gone.fio")
+
+
+def test_a_sysbench_line(bench):
+    sample = bench.measure(line="/opt/theirs/sysbench cpu --threads=$(nproc) --events=20 run")
+    assert re.search(r"total number of events: +20\b", bench.text(sample.output))
+    assert bench.benchmark.metric.name == "events" and sample.value == sample.metrics["events"]
+
+
+def test_a_pgbench_line_never_drops_tables_on_a_real_machine_unasked(bench, postgres):
+    bench.write("one.sql", "select 1;\n")
+    variables = " ".join(f"{name}={value}" for name, value in postgres.items())
+    sample = bench.measure(line=f"{variables} pgbench -n -f one.sql -t 5")
+    assert f"tps = {sample.value:.6f}" in bench.text(sample.output)
+    assert bench.benchmark._runner._inner._settings.prepare is None
+
+
+def test_a_network_tool_gets_its_server_and_leaves_none(bench):
+    sample = bench.measure(line="iperf3 -c localhost -n 5M", runs=2)
+    report = json.JSONDecoder().raw_decode(bench.text(sample.output))[0]
+    assert sample.value == pytest.approx(report["end"]["sum_received"]["bits_per_second"] / 8)
+    port = report["start"]["connecting_to"]["port"]
+    with open("/proc/net/tcp") as sockets:  # noqa: PTH123
+        assert not re.search(f":{port:04X} [0:]+ 0A", sockets.read())
+
+
+def test_another_host_is_never_contacted_unasked(bench):
+    with pytest.raises(UsageError, match=r"would connect to 192\.0\.2\.9"):
+        bench.configure(line="iperf3 -c 192.0.2.9")
+    assert for_guest(bench, "iperf3 -c 192.0.2.9").requirements.peer
+    assert not for_guest(bench, "iperf3 -c 127.0.0.1").requirements.peer
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "dd if=/dev/zero of=/dev/sdzz",
+        "mkfs.ext4 /dev/sdzz && hackbench",
+        "fio --name=a --rw=write --filename=/dev/sdzz",
+    ],
+)
+def test_a_disk_in_a_line_is_not_written_on_a_real_machine(bench, line):
+    with pytest.raises(UsageError, match="would write to /dev/sdzz"):
+        bench.configure(line=line)
+    assert for_guest(bench, line).requirements.devices == ("/dev/sdzz",)
+
+
+def test_what_a_guest_gets_for_a_line(bench):
+    bench.write("b.sh", "#!/bin/bash\nipset list; cat /sys/kernel/debug/x; python3 -V\n")
+    benchmark = for_guest(bench, "numactl -C 1 ./b.sh")
+    needs = benchmark.requirements
+    assert set(needs.plain_programs) == {"numactl", "bash"} and "ipset" in needs.optional_programs
+    assert {"NUMA", "IP_SET", "DEBUG_FS"} <= needs.kconfig.keys() and needs.mounts
+    assert (needs.packages, needs.cpus) == (("python3",), 2) and "file b.sh" in benchmark.fingerprint()
+    assert for_guest(bench, "pgbench -S -T 5").requirements.packages == ("postgresql",)
+    assert for_guest(bench, "sysbench oltp_read_only run").requirements.packages == ("mariadb-server",)
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("./gone 5", r"runs \./gone, and there is no such file"),
+        ("gone.c", r"runs gone\.c, and there is no such file"),
+        ("sh gone.sh", r"runs gone\.sh, and there is no such file"),
+        ("for i in 1 2; do hackbench; done", "its output would not be read"),
+        ("cd /mnt && fio --name=a --size=1m", "has a cd"),
+        ("for i in 1; echo", "no valid shell command"),
+    ],
+)
+def test_mistakes_show_before_any_build(bench, line, cause):
+    with pytest.raises(UsageError, match=cause):
+        for_guest(bench, line).check()
