@@ -263,3 +263,13 @@ def test_a_build_that_has_become_useless_is_ended(project):
 def test_an_unsafe_or_incomplete_address_is_refused_before_any_connection(project, keys, message):
     ended = project(config={"cluster": keys}).run("--dry-run")
     assert ended.status == 2 and message in ended.err
+
+
+def test_a_worker_gets_the_c_file_of_a_line_and_compiles_it(project, cluster):
+    made = project(parents=line(4), culprit=2)
+    made.write("repro.c", '#include "own.h"\nint main(void) { puts("5"); }')
+    made.write("own.h", "#include <stdio.h>\n")
+    cluster.add("only")
+    join(made, cluster)
+    ended = made("compare", "c0", "--runs", "1", "--bench", "repro.c")
+    assert ended.status == 0 and [sample.value for sample in trail_of(made).samples] == [5], ended.err

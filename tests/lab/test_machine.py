@@ -76,3 +76,16 @@ def test_grub_starts_a_kernel_once_so_a_hang_ends_on_the_default_one(real, histo
     assert [sample.subject.commit for sample in trail.samples] == [history["old"]], ended.err
     assert "BOOT_IMAGE=/boot/bisectperf-" in (tmp_path / ".bisectperf" / trail.boots[0].dmesg).read_text()
     assert trail.failures[-1].subject.commit == history["hangs"] and "was reset" in trail.failures[-1].cause
+
+
+def test_a_line_brings_its_c_file_and_names_what_the_machine_lacks(real, history, tmp_path):
+    real()
+    (tmp_path / "repro.c").write_text(
+        '#include <stdio.h>\nint main(int count, char **v) { printf("%d\\n", count); }'
+    )
+    command = ["compare", history["old"], "--runs", "1", "--bench"]
+    refused = bisectperf(*command, "hackbench", cwd=tmp_path, timeout_s=600)
+    assert refused.status == 2 and "rt-tests" in refused.err
+    ended = bisectperf(*command, "sudo taskset 1 repro.c a b", cwd=tmp_path, timeout_s=3600)
+    assert ended.status == 0, ended.err + ended.out
+    assert State(tmp_path / ".bisectperf").read().samples[0].value == 3

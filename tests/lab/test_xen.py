@@ -106,3 +106,13 @@ def test_the_lvmcache_case_on_logical_volumes(xen, dom0, history, tmp_path):
 def test_a_guest_that_cannot_be_made_is_the_hosts_fault(xen, history, tmp_path, keys, cause):
     with pytest.raises(HostError, match=cause), booted(config.load(xen(**keys)), history["old"], tmp_path):
         pass
+
+
+def test_a_line_of_iperf3_gets_a_peer(xen, dom0, tmp_path):
+    xen()
+    flags = ["--bench", "iperf3 -c 192.0.2.9 -t 2", "--set", "guest.memory=384M", "--runs", "1"]
+    ended = bisectperf(
+        "compare", dom0.debians_kernel(tmp_path / "package"), *flags, cwd=tmp_path, timeout_s=1200
+    )
+    assert ended.status == 0, ended.err + ended.out
+    assert State(tmp_path / ".bisectperf").read().samples[0].metrics["bw"] > 0

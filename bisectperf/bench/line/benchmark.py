@@ -125,7 +125,7 @@ class LineBenchmark:
         )
 
     def describe(self) -> str:
-        return "\n".join(filter(None, [self._prelude, self._runner.describe()]))
+        return "\n".join(filter(None, [self._runner.before(), self._prelude, self._runner.describe()]))
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         self._own.install(machine)
