@@ -31,7 +31,8 @@ _QUIET_DASK = {
 
 @contextlib.contextmanager
 def connect(settings: ClusterSettings) -> Iterator[Client]:
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # we say what went wrong, in the user's terms
+    for name in ("distributed", "distributed.client"):  # we say what went wrong, in the user's terms
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     with contextlib.ExitStack() as stack:
         stack.enter_context(dask.config.set(_QUIET_DASK))
         if settings.address:
