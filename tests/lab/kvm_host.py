@@ -7,9 +7,11 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import yaml
 
+from bisectperf.guest.images import rootfs
 from bisectperf.guest.qemu import kvm_probe
 from bisectperf.system import process
 from bisectperf.system.arch import X86_64
@@ -65,6 +67,9 @@ def kvm_host(host, folder):
     if kvm_probe.diagnose("qemu-system-x86_64", X86_64, required=True).level == "ok":
         yield KvmHost(folder)
         return
+    with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(kept_folder())):
+        for programs in ([], ["fio"]):  # the emulated host would take minutes to make these
+            rootfs.root_image(programs)
     shares = {"root": "path=/,readonly=on", "kept": f"path={kept_folder()}"}
     arguments = ["-cpu", "max", "-smp", "2", "-m", "4G", *host.linux()]
     for tag, options in shares.items():
