@@ -71,7 +71,8 @@ def kvm_host(host, folder):
         for programs in ([], ["fio"]):  # the emulated host would take minutes to make these
             rootfs.root_image(programs)
     shares = {"root": "path=/,readonly=on", "kept": f"path={kept_folder()}"}
-    arguments = ["-cpu", "max", "-smp", "2", "-m", "4G", *host.linux()]
+    cpu = "max,avx=off,avx2=off,fma=off,f16c=off"  # NumPy crashes in the AVX that QEMU 7.2 emulates
+    arguments = ["-cpu", cpu, "-smp", "2", "-m", "4G", *host.linux()]
     for tag, options in shares.items():
         arguments += ["-virtfs", f"local,{options},mount_tag={tag},security_model=none,multidevs=remap"]
     with host.running(*arguments), contextlib.closing(Remote("lab", host.ssh_config)) as remote:

@@ -5,6 +5,7 @@ import yaml
 
 from bisectperf import config
 from bisectperf.journal import State
+from bisectperf.system.host import tsc_khz
 from tests.lab.kvm_host import kvm_host
 from tests.support.kernels import build
 from tests.support.program import bisectperf
@@ -50,11 +51,12 @@ def test_xen_with_a_distributions_kernel(host, tmp_path):
     with host.running(*host.xen()):
         dmesg = measured(tmp_path, image, kind="xen", memory="384M", scratch={"size": "64M"}, **keys)
         assert host.run("xl list | wc -l") == "2"
-    assert "Booting paravirtualized kernel on Xen" in dmesg
+    assert "Hypervisor detected: Xen PV" in dmesg
 
 
 def test_ssh_with_boot_on_fat(host, tiny, tmp_path):
     keys = {"host": "lab", "ssh_config": str(host.ssh_config), "boot_timeout": "10m"}
+    keys["cmdline"] = f"tsc=reliable tsc_early_khz={tsc_khz()}"  # `tiny` has no other clock on this machine
     with host.running(*host.linux()):
         host.run(BOOT_ON_FAT)
         assert "bisectperf@bisectperf" in measured(tmp_path, tiny, kind="ssh", **keys)
