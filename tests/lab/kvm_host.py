@@ -1,5 +1,6 @@
 """A place where KVM works: this host, or else an emulated one that has this host's files."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -11,6 +12,7 @@ from unittest import mock
 
 import yaml
 
+import bisectperf
 from bisectperf.guest.images import rootfs
 from bisectperf.guest.qemu import kvm_probe
 from bisectperf.system import process
@@ -70,6 +72,7 @@ def kvm_host(host, folder):
     with mock.patch.dict(os.environ, XDG_CACHE_HOME=str(kept_folder())):
         for programs in ([], ["fio"]):  # the emulated host would take minutes to make these
             rootfs.root_image(programs)
+    compileall.compile_dir(Path(bisectperf.__file__).parent, quiet=1)
     shares = {"root": "path=/,readonly=on", "kept": f"path={kept_folder()}"}
     cpu = "max,avx=off,avx2=off,fma=off,f16c=off"  # NumPy crashes in the AVX that QEMU 7.2 emulates
     arguments = ["-cpu", cpu, "-smp", "2", "-m", "4G", *host.linux()]
