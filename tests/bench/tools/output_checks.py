@@ -20,6 +20,12 @@ def plan(tool, line):
     return tool.plan(shlex.split(line, posix=False))
 
 
+def check_saved_output(tool, name, expected):
+    check_figures(tool, name, expected)
+    check_cuts(tool, name)
+    check_two_runs(tool, name)
+
+
 def check_figures(tool, name, expected):
     for form in FORMS.values():
         assert saved_output.parse(form(sample(name))) == (tool.name, pytest.approx(expected, rel=1e-6))

@@ -12,7 +12,7 @@ from bisectperf.bench import BadOutput
 from bisectperf.bench.tools.base import SERVER_ADDRESS, SERVER_PORT
 from bisectperf.bench.tools.iperf3 import TOOL
 from bisectperf.errors import UsageError
-from tests.bench.tools.output_checks import check_cuts, check_figures, check_two_runs, plan, sample
+from tests.bench.tools.output_checks import check_saved_output, plan, sample
 
 EXPECTED = {
     "iperf3-tcp.txt": {"bw": 3.89e9 / 8, "sent.bw": 3.93e9 / 8},
@@ -28,18 +28,8 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_the_figures(name):
-    check_figures(TOOL, name, EXPECTED[name])
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_cut_is_refused_or_changes_nothing(name):
-    check_cuts(TOOL, name)
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_two_runs_are_refused(name):
-    check_two_runs(TOOL, name)
+def test_a_saved_output(name):
+    check_saved_output(TOOL, name, EXPECTED[name])
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pytest
 from bisectperf.bench import BadOutput
 from bisectperf.bench.tools.perf_bench import TOOL
 from bisectperf.errors import UsageError
-from tests.bench.tools.output_checks import check_cuts, check_figures, check_two_runs, plan, sample
+from tests.bench.tools.output_checks import check_saved_output, plan, sample
 
 EXPECTED = {
     "perf-pipe.txt": {"ops": 52641, "time.total": 0.037},
@@ -30,18 +30,8 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_the_figures(name):
-    check_figures(TOOL, name, EXPECTED[name])
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_cut_is_refused_or_changes_nothing(name):
-    check_cuts(TOOL, name)
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_two_runs_are_refused(name):
-    check_two_runs(TOOL, name)
+def test_a_saved_output(name):
+    check_saved_output(TOOL, name, EXPECTED[name])
 
 
 _MEMSET = "# Running 'mem/memset' benchmark:\n# Copying 1KB bytes ...\n\n"

@@ -4,7 +4,7 @@ import pytest
 
 from bisectperf.bench import BadOutput
 from bisectperf.bench.tools.will_it_scale import TOOL
-from tests.bench.tools.output_checks import check_cuts, check_figures, check_two_runs, plan, sample
+from tests.bench.tools.output_checks import check_saved_output, plan, sample
 
 EXPECTED = {
     "will-it-scale.txt": {"ops": 15949},
@@ -13,18 +13,8 @@ EXPECTED = {
 
 
 @pytest.mark.parametrize("name", EXPECTED)
-def test_the_figures(name):
-    check_figures(TOOL, name, EXPECTED[name])
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_a_cut_is_refused_or_changes_nothing(name):
-    check_cuts(TOOL, name)
-
-
-@pytest.mark.parametrize("name", EXPECTED)
-def test_two_runs_are_refused(name):
-    check_two_runs(TOOL, name)
+def test_a_saved_output(name):
+    check_saved_output(TOOL, name, EXPECTED[name])
 
 
 @pytest.mark.parametrize(
