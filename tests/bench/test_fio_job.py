@@ -109,7 +109,7 @@ def test_what_cannot_be_taken_over_is_named(bench, text, message):
 def test_the_line_in_the_place_of_its_file(bench):
     with pytest.raises(UsageError, match="this is a command line") as raised:
         read_job(bench.folder / (LINE * 9))
-    assert "Save the line in a file" in raised.value.hint
+    assert "--bench" in raised.value.hint
 
 
 def test_a_quoted_include_is_read_and_found_for_copies(bench):

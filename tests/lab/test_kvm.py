@@ -13,7 +13,18 @@ pytestmark = pytest.mark.lab
 
 SMALL = {"memory": "256M", "scratch": {"size": "64M"}, "boot_timeout": "20m"}
 NULL_JOB = "[null]\nfilename=/dev/nullb0\ndirect=1\nrw=randread\nsize=1g\nruntime=2\ntime_based=1\n"
-DISK_JOB = "[disk]\nfilename=/dev/sda\ndirect=1\nrw=write\nbs=8m\nruntime=20\ntime_based=1\n"
+DISK_JOB = """
+[disk]
+filename=/dev/sda
+direct=1
+ioengine=libaio
+iodepth=4
+rw=write
+bs=8m
+zero_buffers
+runtime=40
+time_based=1
+"""
 TOPOLOGY = """
 cd /sys/devices/system
 cat cpu/cpu*/topology/physical_package_id cpu/cpu*/topology/core_id node/node*/cpulist | xargs
@@ -113,9 +124,8 @@ def test_a_job_that_keeps_qemu_busy_is_said_to_measure_qemu(kvm, tiny):
     kvm.configure(guest=SMALL, benchmark={"job": "job.fio"})
     kvm.run(f"echo '{DISK_JOB}' > job.fio")
     report = kvm.report_after(f"compare {tiny} --runs 1")
-    assert any("measure QEMU more than the kernel" in caveat for caveat in report["caveats"]), report[
-        "samples"
-    ]
+    load = str(report["samples"][0]["qemu_load"])
+    assert any("measure QEMU more than the kernel" in caveat for caveat in report["caveats"]), load
 
 
 def test_a_compressed_module_loads_on_demand_whatever_the_path_of_modprobe(kvm, debians):

@@ -92,7 +92,6 @@ def test_another_fio_may_know_more_options(problems, other):
         ("gtod_reduce=1", "read.clat.p99", "gtod_reduce=1"),
         ("gtod_reduce=1\ngtod_reduce=0", "read.lat.mean", "gtod_reduce=1"),
         ("gtod_reduce=1", "read.iops", ""),
-        ("gtod_reduce=1\ndisable_lat=0", "read.lat.mean", ""),
         ("disable_clat=1", "read.clat.mean", "disable_clat=1"),
         ("disable_clat=1", "read.lat.mean", ""),
         ("clat_percentiles=0", "read.clat.p50", "clat_percentiles=0"),
@@ -112,6 +111,12 @@ def test_a_metric_is_refused_just_if_fio_does_not_give_it(problems, tmp_path, op
     assert cause in certain and bool(cause) == bool(certain)
     report = subprocess.check_output(["fio", "--output-format=json+", "job"], cwd=tmp_path, text=True)
     assert (metric in json_output.parse(report)) == (not cause)
+
+
+def test_a_latency_that_fio_reports_without_reading_its_clock_is_refused(problems):
+    assert (
+        "gtod_reduce=1" in problems(job="size=64k\ngtod_reduce=1\ndisable_lat=0", metric="read.lat.mean")[0]
+    )
 
 
 def test_syncs_have_no_window(problems):

@@ -134,6 +134,8 @@ def _unmeasured(section: JobSection, direction: str, latency: str, percentile: b
     for name, value in section.options:
         if name == f"disable_{latency}" or (name == "gtod_reduce" and value != "0"):
             why = "" if value == "0" else f"{name}={value}, which turns that latency off"
+    if section.has("gtod_reduce"):  # fio then reads no clock, and reports nonsense if a latency is turned on
+        why = f"gtod_reduce={section.get('gtod_reduce') or 1}, which turns that latency off"
     if why:
         return why
     engine = section.get("ioengine") or "psync"
