@@ -23,6 +23,7 @@ from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.search.belief.causes import BACKING, ODD_BUILD
 from bisectperf.search.belief.commit_probability import Belief
+from bisectperf.search.decisions import slow_boots
 from bisectperf.search.decisions.code_layout import DISPROOF, MOST_CHECK_LAYOUTS, ONE_BUILD, SMALL, Layouts
 from bisectperf.search.noise.observations import NEW, OLD
 
@@ -85,7 +86,15 @@ class Confirmation:
             descendants = self.check_descendants()
             if descendants.state != "passed":
                 return descendants
-        return self._check_follow_ups()
+        boots = self._check_slow_boots()
+        return self._check_follow_ups() if boots.state == "passed" else boots
+
+    def _check_slow_boots(self) -> Check:
+        pair = [self.subject, self.differing()[0]]
+        counts = slow_boots.counted(self.analysis, *pair)
+        if not (counts and slow_boots.could_be_chance(counts)):
+            return Check("passed")
+        return Check("failed") if counts.boots >= MOST_ROUNDS else self._ask(pair, 2, "confirm")
 
     @cached_property
     def _reverts(self) -> list[Subject]:

@@ -7,15 +7,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from bisectperf.model import Candidate, Culprit, Estimate, Side, SlowBoots, Subject, Summary, Transient
+from bisectperf.model import Candidate, Culprit, Estimate, Side, Summary, Transient
 from bisectperf.search.arrays import Floats
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.commit_probability import Belief, effective_count
 from bisectperf.search.belief.priors import BLAMABLE
-from bisectperf.search.decisions import notes
+from bisectperf.search.decisions import notes, slow_boots
 from bisectperf.search.decisions.confirm import Confirmation
 from bisectperf.search.decisions.decide import Decision
-from bisectperf.search.noise.boots import shared_modes
 from bisectperf.search.noise.fitted_evidence import Analysis
 from bisectperf.search.noise.observations import NEW, OLD
 
@@ -100,25 +99,8 @@ def _culprit(belief: Belief, found: Confirmation) -> Culprit:
         revert=_taken_back(analysis, found),
         interaction=len(differing) == len(belief.graph.parents[found.suspect]) > 1,
         layouts=analysis.seen.count(found.subject) if analysis.over_layouts else found.layouts_passed,
-        slow_boots=None if analysis.over_layouts else _slow_boots(analysis, found.subject, differing[0]),
+        slow_boots=slow_boots.counted(analysis, found.subject, differing[0]),
     )
-
-
-def _slow_boots(analysis: Analysis, subject: Subject, parent: Subject) -> SlowBoots | None:
-    """Only where the commit has changed how often each mode comes, and has left the modes where they were."""
-    seen, _ = analysis.measured
-    before, after = (
-        seen.value[seen.kernels[seen.subject] == seen.kernels[seen.subjects[one]]]
-        for one in (parent, subject)
-    )
-    modes = shared_modes(before, after)
-    if not modes or seen.scale.unit is not None:
-        return None
-    slow, fast = modes if analysis.goal.better == "higher" else reversed(modes)
-    counts = [int(np.sum(np.abs(own - slow) < np.abs(own - fast))) for own in (after, before)]
-    if counts[0] / len(after) > 0.85 and counts[1] / len(before) < 0.15:
-        return None  # an ordinary step, with a stray run
-    return SlowBoots(counts[0], len(after), counts[1], len(before), math.expm1(slow - fast))
 
 
 def _taken_back(analysis: Analysis, found: Confirmation) -> Estimate | None:
