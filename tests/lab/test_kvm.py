@@ -1,10 +1,12 @@
 """The QEMU back end under real KVM. Where that is nested in emulation, speeds mean nothing."""
 
 import shutil
+import subprocess
 
 import pytest
 
 from bisectperf import config
+from bisectperf.guest.images import rootfs
 from bisectperf.model import Subject
 from tests.lab.kvm_host import kvm_host
 from tests.support.kernels import SLOW, build, kept_folder, marker, plant
@@ -13,18 +15,7 @@ pytestmark = pytest.mark.lab
 
 SMALL = {"memory": "256M", "scratch": {"size": "64M"}, "boot_timeout": "20m"}
 NULL_JOB = "[null]\nfilename=/dev/nullb0\ndirect=1\nrw=randread\nsize=1g\nruntime=2\ntime_based=1\n"
-DISK_JOB = """
-[disk]
-filename=/dev/sda
-direct=1
-ioengine=libaio
-iodepth=4
-rw=write
-bs=8m
-zero_buffers
-runtime=40
-time_based=1
-"""
+SMALL_READS = "dd if=/bin/busybox of=/dev/null bs=512 count=400 iflag=direct && echo 1"
 TOPOLOGY = """
 cd /sys/devices/system
 cat cpu/cpu*/topology/physical_package_id cpu/cpu*/topology/core_id node/node*/cpulist | xargs
@@ -121,8 +112,11 @@ def test_pinning(kvm, tiny):
 
 
 def test_a_job_that_keeps_qemu_busy_is_said_to_measure_qemu(kvm, tiny):
-    kvm.configure(guest=SMALL, benchmark={"job": "job.fio"})
-    kvm.run(f"echo '{DISK_JOB}' > job.fio")
+    """For each read, QEMU has to inflate a compressed cluster of 2 MiB."""
+    image = kept_folder() / "compressed.qcow2"
+    convert = ["qemu-img", "convert", "-c", "-O", "qcow2", "-o", "cluster_size=2M"]
+    subprocess.run([*convert, rootfs.root_image([]), image], check=True)
+    kvm.configure(guest=SMALL | {"image": str(image)}, benchmark={"command": SMALL_READS})
     report = kvm.report_after(f"compare {tiny} --runs 1")
     load = str(report["samples"][0]["qemu_load"])
     assert any("measure QEMU more than the kernel" in caveat for caveat in report["caveats"]), load
