@@ -104,3 +104,9 @@ def test_a_script_of_the_users_is_cleaned_up(bench):
     bench.write("mine.lua", script + "function cleanup() error('it is stuck') end")
     bench.measure(**keys)
     assert "it is stuck" in bench.notes[0]
+
+
+def test_a_slow_oltp_run_gives_the_rate_that_it_printed():
+    """Its total time leaves out the start of the threads, and the printed rate does not."""
+    text = (OUTPUTS / "sysbench-oltp-emulated.txt").read_text()
+    assert text_output.read(text)[0]["transactions"] == pytest.approx(28.44)

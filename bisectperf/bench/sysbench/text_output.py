@@ -165,7 +165,7 @@ def _database_rates(report: _Report, events: float, length_s: float) -> dict[str
     (queries,) = report.need(f"total: +{_N}")
     parts = sum(report.need(f"{name}: +{_N}")[0] for name in ("read", "write", "other"))
     report.check("the number of queries", queries, parts)
-    if rate >= 100:  # it then has digits enough, and its time was taken together with the count
+    if rate >= 10:  # it then has digits enough, and its time was taken together with the count
         length_s = count / rate
     # 0.5 counts only COMMIT statements, and a script in autocommit mode sends none. 1.0 counts the events.
     return {"transactions": (count or events) / length_s, "queries": queries / length_s}
