@@ -11,6 +11,7 @@ from bisectperf.model import Stage
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.ssh import fabric_client
 
+_OUT_OF_MEMORY = "The guest ran out of memory and killed a process. It may need more guest.memory."
 PRINTED_NOTHING = "it printed nothing"
 
 
@@ -63,9 +64,10 @@ def explaining_failures(
         if console.dead:
             cause = console.crash_lines() or _explain_reset(console, known_cause)
             raise CommitError(stage, cause, console.log) from error
+        advice = f"\n{_OUT_OF_MEMORY}" if "Out of memory: Kill" in console.text() else ""
         if isinstance(error, CommitError):
-            raise CommitError(error.stage, str(error), error.log or console.log) from error
-        raise CommitError(stage, f"the guest does not answer: {error}", console.log) from error
+            raise CommitError(error.stage, f"{error}{advice}", error.log or console.log) from error
+        raise CommitError(stage, f"the guest does not answer: {error}{advice}", console.log) from error
 
 
 def _explain_reset(console: Console, known_cause: str) -> str:
