@@ -15,7 +15,10 @@ pytestmark = pytest.mark.lab
 
 SMALL = {"memory": "256M", "scratch": {"size": "64M"}, "boot_timeout": "20m"}
 NULL_JOB = "[null]\nfilename=/dev/nullb0\ndirect=1\nrw=randread\nsize=1g\nruntime=2\ntime_based=1\n"
-SMALL_READS = "dd if=/bin/busybox of=/dev/null bs=512 count=400 iflag=direct && echo 1"
+SMALL_READS = (
+    "fio --name=a --filename=/bin/busybox --readonly --direct=1 --ioengine=libaio --iodepth=2 "
+    "--runtime=40 --time_based && echo 1"
+)
 TOPOLOGY = """
 cd /sys/devices/system
 cat cpu/cpu*/topology/physical_package_id cpu/cpu*/topology/core_id node/node*/cpulist | xargs
@@ -115,7 +118,7 @@ def test_a_job_that_keeps_qemu_busy_is_said_to_measure_qemu(kvm, tiny):
     """For each read, QEMU has to inflate a compressed cluster of 2 MiB."""
     image = kept_folder() / "compressed.qcow2"
     convert = ["qemu-img", "convert", "-c", "-O", "qcow2", "-o", "cluster_size=2M"]
-    subprocess.run([*convert, rootfs.root_image([]), image], check=True)
+    subprocess.run([*convert, rootfs.root_image(["fio"]), image], check=True)
     kvm.configure(guest=SMALL | {"image": str(image)}, benchmark={"command": SMALL_READS})
     report = kvm.report_after(f"compare {tiny} --runs 1")
     load = str(report["samples"][0]["qemu_load"])
