@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from bisectperf.model import SlowBoots, Subject
+from bisectperf.search.arrays import Floats
 from bisectperf.search.noise.boots import shared_modes
 from bisectperf.search.noise.fitted_evidence import Analysis
 
@@ -27,10 +28,23 @@ def counted(analysis: Analysis, subject: Subject, parent: Subject) -> SlowBoots 
     if not modes or seen.scale.unit is not None:
         return None
     slow, fast = modes if analysis.goal.better == "higher" else reversed(modes)
-    counts = [int(np.sum(np.abs(own - slow) < np.abs(own - fast))) for own in (after, before)]
+    are_slow = [np.abs(own - slow) < np.abs(own - fast) for own in (after, before)]
+    if _fast_mode_has_moved(
+        after[~are_slow[0]], before[~are_slow[1]], analysis.difference(subject, parent).value
+    ):
+        return None  # an ordinary step, and the slow boots are spikes of the host
+    counts = [int(own.sum()) for own in are_slow]
     if counts[0] / len(after) > 0.85 and counts[1] / len(before) < 0.15:
         return None  # an ordinary step, with a stray run
     return SlowBoots(counts[0], len(after), counts[1], len(before), math.expm1(slow - fast))
+
+
+def _fast_mode_has_moved(after: Floats, before: Floats, step: float) -> bool:
+    if min(len(after), len(before)) < 3:
+        return False
+    moved = abs(after.mean() - before.mean())
+    error = math.sqrt(after.var(ddof=1) / len(after) + before.var(ddof=1) / len(before))
+    return bool(moved > max(4 * error, abs(step) / 2))
 
 
 def could_be_chance(counts: SlowBoots) -> bool:
