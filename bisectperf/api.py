@@ -48,12 +48,29 @@ def bisect(
     better: Better | None = None,
     pattern: str = "",
     bench: str = "",
+    good_config: AnyPath | None = None,
+    bad_config: AnyPath | None = None,
+    good_cmdline: str = "",
+    bad_cmdline: str = "",
+    good_sysctl: AnyPath | None = None,
+    bad_sysctl: AnyPath | None = None,
 ) -> Trail:
     """Bisect, or resume. `settings` are by dotted config key, and win over the config file."""
     if not (good and bad):
         raise UsageError("a bisection needs both ends")
     if not isinstance(bad, str):
         raise UsageError("a bisection has one bad commit, though it may have several good ones")
+    paths = {
+        "good.config": good_config,
+        "bad.config": bad_config,
+        "good.sysctl": good_sysctl,
+        "bad.sysctl": bad_sysctl,
+    }
+    ends = {key: str(Path(path).expanduser().absolute()) for key, path in paths.items() if path}
+    ends |= {
+        key: line for key, line in (("good.cmdline", good_cmdline), ("bad.cmdline", bad_cmdline)) if line
+    }
+    settings = {**(settings or {}), **ends}
     goods = (good,) if isinstance(good, str) else tuple(good)
     request = replace(_request(config, settings, restart, better, pattern, bench), good=goods, bad=bad)
     return run_bisection(_state(state), request, listener)

@@ -25,6 +25,8 @@ class Kernel:
     patches_left_out: Mapping[str, str] = field(default_factory=dict)
     preemption: str = ""  # this and the next are explained in model.Build
     changed_options: Mapping[str, str] = field(default_factory=dict)
+    cmdline: str = ""  # this and the next: what the subject is booted with, on top of the guest's own
+    sysctls: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def image(self) -> Path:

@@ -2,8 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import hashlib
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
+
+from bisectperf.option_records import Option as Option
+from bisectperf.option_records import OptionDifferences as OptionDifferences
+from bisectperf.option_records import Setting as Setting
 
 Better = Literal["higher", "lower"]
 Outcome = Literal["found", "no-difference", "inconclusive", "unfinished", "compared"]
@@ -20,23 +25,45 @@ ELAPSED = "time.elapsed"  # the metric that holds how long a run of a pasted lin
 
 @dataclass(frozen=True, order=True)
 class Subject:
-    """What gets measured: a commit with reverts under a variant of the settings, or a ready image."""
+    """What gets measured: a commit with reverts or other options, under a variant, or else a ready image."""
 
     commit: str
     reverts: tuple[str, ...] = ()
     variant: str = ""
     image: str = ""
     layout: int = 0  # above 0: the same code, placed otherwise in memory; each number is another arrangement
+    settings: tuple[Setting, ...] = ()  # they are laid over the old end's options, and make it a mixture
+
+    @property
+    def id(self) -> str:
+        """What the user calls it in a mark: its commit, or 12 digits of its own if it is a mixture."""
+        if not self.settings:
+            return self.commit
+        return hashlib.sha256(repr((self.commit, *map(tuple, self.settings))).encode()).hexdigest()[:12]
+
+    @property
+    def short(self) -> str:
+        return self.id[:12] or self.image
+
+    @property
+    def to_build(self) -> Subject:
+        """Itself without boot options and sysctls, which need no build."""
+        return replace(self, settings=tuple(one for one in self.settings if one.kind == "kconfig"))
+
+    def as_booted(self, kernel: str) -> str:
+        """The hash of its kernel, with a suffix if it boots that otherwise than the old end would."""
+        return kernel and " ".join([kernel, *(repr(one) for one in self.settings if one.kind != "kconfig")])
 
     @property
     def plain(self) -> bool:
         """Whether this is the commit as it stands in the history."""
-        return not (self.reverts or self.variant or self.image or self.layout)
+        return not (self.reverts or self.variant or self.image or self.layout or self.settings)
 
     @property
     def changes(self) -> tuple[str, ...]:
         """Names all that is done to the commit before it is built."""
-        return (*self.reverts, f"layout {self.layout}") if self.layout else self.reverts
+        options = (f"{one.name}={one.text}" for one in self.to_build.settings)
+        return (*self.reverts, *([f"layout {self.layout}"] if self.layout else []), *options)
 
 
 @dataclass(frozen=True)
@@ -80,6 +107,8 @@ class Start:
     also_old: dict[str, str] = field(default_factory=dict)  # the further good commits, with their names
     units: dict[str, str] = field(default_factory=dict)  # of each metric that the benchmark declares
     may_be_timed: bool = False  # if the first run prints no number, its time decides in place of `metric`
+    differences: OptionDifferences = field(default_factory=OptionDifferences)  # as they are on the new commit
+    packages: dict[Side, str] = field(default_factory=dict)  # the ready-built kernels that were given as ends
 
     @property
     def is_comparison(self) -> bool:
@@ -88,7 +117,17 @@ class Start:
     @property
     def given(self) -> tuple[Subject, ...]:
         """What the user named: the subjects of a comparison, or else the two ends."""
-        return self.subjects or (Subject(self.old), Subject(self.new))
+        settings = self.differences.settings_for(self.differences.options)
+        return self.subjects or (Subject(self.old), Subject(self.new, settings=settings))
+
+    @property
+    def ready_built(self) -> tuple[Subject, ...]:
+        """The two ends as they were given, if one of them is a package."""
+        ends = dict[Side, Subject](zip(("old", "new"), self.given, strict=False)) if self.packages else {}
+        for side, path in self.packages.items():
+            booted = tuple(one for one in ends[side].settings if one.kind != "kconfig")
+            ends[side] = Subject("", image=path, settings=booted)
+        return tuple(ends.values())
 
 
 @dataclass(frozen=True)
@@ -131,6 +170,7 @@ class Build:
     preemption: str = ""  # the model in its config, such as voluntary; empty if the config was not looked at
     # The options that the user has set and that this kernel has with another value, with that value.
     changed_options: dict[str, str] = field(default_factory=dict)
+    overridden: tuple[str, ...] = ()  # the names of the subject's settings that Kconfig has not kept
 
 
 @dataclass(frozen=True)
@@ -177,6 +217,7 @@ class Sample:
     counters: dict[str, float] = field(default_factory=dict)  # their growth over the run: vmstat.*, disk.*
     unit: float = 0.0  # the size of the unit of `value`, where benchmark.pattern leaves it open; else 1, or 0
     qemu_load: QemuLoad | None = None
+    modules: tuple[str, ...] = ()  # that were loaded when the run ended
 
 
 @dataclass(frozen=True)
@@ -210,6 +251,7 @@ class Mark:
     commits: tuple[str, ...]
     word: Word
     source: Literal["user", "import"] = "user"
+    kind: Literal["commit", "mixture", "option"] = "commit"  # of what `commits` names
 
 
 @dataclass(frozen=True)
@@ -243,6 +285,21 @@ class Culprit:
     interaction: bool = False  # a merge whose parents are all fine
     layouts: int = 0  # under how many other layouts of the code the change has held
     slow_boots: SlowBoots | None = None
+
+
+@dataclass(frozen=True)
+class OptionCulprit:
+    option: Option
+    probability: float
+    change: Estimate  # from `before` to `after`, which differ in this option
+    before: Subject
+    after: Subject
+    share: float = 1.0  # this and the next two are parts of the whole change
+    alone: Estimate | None = None  # what switching only this on the old end brings
+    revert: Estimate | None = None  # what switching only this back on the new end takes back
+    needs: tuple[Option, ...] = ()  # Kconfig allows it only with these, which do nothing by themselves
+    layouts: int = 0
+    default_from: str = ""  # the culprit that has changed its default, if that is why it differs
 
 
 @dataclass(frozen=True)
@@ -303,6 +360,10 @@ class Summary:
     notes: tuple[str, ...] = ()  # findings, as whole sentences; a second line is advice for whoever runs it
     comparisons: tuple[Comparison, ...] = ()
     transient: tuple[Transient, ...] = ()
+    options: tuple[OptionCulprit, ...] = ()
+    options_left: tuple[str, ...] = ()  # the names of those that are still in question
+    commit_share: Estimate | None = None  # of the whole change, where both commits and options differ
+    package_change: Estimate | None = None  # between the ready-built kernels that were given as ends
 
 
 @dataclass(frozen=True)

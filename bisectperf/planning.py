@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from bisectperf.model import Better, Mark, Sample, Subject, Summary
+from bisectperf.model import Better, Mark, Option, Sample, Subject, Summary
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,10 @@ class Evidence:
     # Commits that change no file which the builds of the ends read. Very likely, yet not surely, innocent.
     inert: frozenset[str] = frozenset()
     cached: frozenset[str] = frozenset()  # commits that cost nothing to build
+    unused_options: frozenset[str] = frozenset()  # that seem to change nothing in the running kernel
+    overridden: Mapping[Subject, Sequence[str]] = field(default_factory=dict)  # as in model.Build
+    # For a suspect, the options that have another value in its kernel than in its parent's.
+    changed_defaults: Mapping[str, Sequence[Option]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -41,9 +41,12 @@ class SimulatedExecutor:
         costs = self.costs
         return self.builds * costs.build_s + self.boots * costs.boot_s + len(self.samples) * costs.run_s
 
-    def evidence(self, pending: Sequence[Request] = ()) -> Evidence:
+    def known_inert(self) -> frozenset[str]:
         dag = self.world.dag
         has_ends = all(Subject(name(end)) in self.built for end in (dag.old, dag.new))
+        return self.inert if has_ends else frozenset()
+
+    def evidence(self, pending: Sequence[Request] = ()) -> Evidence:
         return Evidence(
             samples=tuple(self.samples),
             built=dict(self.built),
@@ -53,7 +56,7 @@ class SimulatedExecutor:
             costs=self.costs,
             spent_builds=self.builds,
             spent_s=self.spent_s,
-            inert=self.inert if has_ends else frozenset(),
+            inert=self.known_inert(),
             cached=self.cached,
         )
 

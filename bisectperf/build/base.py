@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 from bisectperf.build.settings import BuildSettings
 from bisectperf.built_kernel import Kernel
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.model import Subject
+from bisectperf.model import OptionDifferences, Subject
 from bisectperf.progress import Progress
 from bisectperf.setup_version import LATEST
 from bisectperf.system.arch import X86_64, Arch
@@ -29,6 +29,7 @@ class BuildContext:
     progress: Progress
     arch: Arch = X86_64
     setup_version: int = LATEST
+    config: Path | None = None  # the old end's kernel config, if the ends have their own
 
 
 class Builder(Protocol):
@@ -58,6 +59,9 @@ class Builder(Protocol):
 
     def patches_left_out(self, commit: str) -> dict[str, str]:
         """The entries of `build.patches` that a build of the commit would not get, with the reasons."""
+
+    def option_differences(self, commit: str, config: Path | None) -> OptionDifferences:
+        """How the new end's kernel config differs from the old end's, on this commit."""
 
     def is_self_contained(self, kernel: Kernel) -> bool:
         """Whether its folder holds all of it. If not, the next build of anything overwrites the rest."""

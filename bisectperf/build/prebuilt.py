@@ -2,21 +2,94 @@
 
 from __future__ import annotations
 
+import re
 import shutil
 import struct
+import tempfile
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
+from bisectperf.build import packages
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
-from bisectperf.system import files, hashing, host, process
+from bisectperf.system import files, hashing, host, known_folders, process
 from bisectperf.system.arch import X86_64, Arch
 
 # From the x86 boot protocol.
 _MAGIC_AT, _VERSION_POINTER_AT, _POINTER_BASE = 0x202, 0x20E, 0x200
 # Each of these replaces a compressed file by its contents.
 _UNPACKERS = {".zst": ("zstd", "-dqf", "--rm"), ".xz": ("xz", "-df"), ".gz": ("gzip", "-df")}
+_SUFFIXES = {b"\x28\xb5": ".zst", b"\xfd7": ".xz", b"\x1f\x8b": ".gz"}  # by the start of the data
 _FILES_A_CALL = 500
+
+
+def looks_like_a_file(name: str) -> bool:
+    """As opposed to a revision."""
+    is_path = name.startswith(("/", "./", "../", "~")) or name.endswith((".deb", ".rpm", ".pkg.tar.zst"))
+    return is_path or Path(name).is_file()
+
+
+def image_of(kernel: Path) -> Path:
+    """A ready-built kernel is an image, or a package that holds one."""
+    return packages.image_in(kernel) if packages.is_package(kernel) else kernel
+
+
+def release_of(kernel: Path) -> str:
+    return read_header(image_of(kernel))[0]
+
+
+def short_names(kernels: Mapping[str, Path]) -> dict[str, str]:
+    """For the user's name of each package or installed kernel, its release, unless another has that too."""
+    releases = {name: release_of(path) for name, path in kernels.items()}
+    return {
+        name: release
+        for name, release in releases.items()
+        if [*releases.values()].count(release) == 1
+        if packages.is_package(kernels[name]) or kernels[name].name.startswith("vmlinuz")
+    }
+
+
+def require_config(kernel: Path) -> Path:
+    if config := config_of(image_of(kernel)):
+        return config
+    raise UsageError(
+        f"no kernel config was found for {kernel}",
+        f"Put it beside the image as config-{release_of(kernel)}. Ubuntu has it in the package "
+        "linux-modules, which can lie beside linux-image.",
+    )
+
+
+def config_of(image: Path) -> Path | None:
+    """The config beside the image, or else the one that CONFIG_IKCONFIG has put into it, as on Arch."""
+    name = f"config-{read_header(image)[0]}"
+    if beside := next(filter(Path.is_file, (image.with_name(name), image.with_name("config"))), None):
+        return beside
+    kept = known_folders.cache_folder("packages") / hashing.digest_file(image)[:32] / name
+    if not kept.exists():
+        unpacked = _vmlinux_of(image)
+        match = re.search(rb"IKCFG_ST(?=\x1f\x8b)", unpacked)
+        kept.parent.mkdir(exist_ok=True)
+        (draft := kept.with_name("draft")).write_bytes(
+            zlib.decompressobj(wbits=31).decompress(unpacked[match.end() :]) if match else b""
+        )
+        files.move_into_place(draft, kept)
+    return kept if kept.stat().st_size else None
+
+
+def _vmlinux_of(image: Path) -> bytes:
+    """It is empty if the image is packed in a way that no distribution uses."""
+    data = image.read_bytes().ljust(0x250, b"\0")
+    offset, size = struct.unpack_from("<II", data, 0x248)
+    payload = data[(data[0x1F1] + 1) * 512 + offset :][:size]
+    if not ((suffix := _SUFFIXES.get(payload[:2])) and host.find_program(_UNPACKERS[suffix][0])):
+        return b""
+    with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
+        # The kernel's Makefile appends the unpacked size, with which a gzip file ends anyway.
+        (packed := Path(folder, f"vmlinux{suffix}")).write_bytes(payload if suffix == ".gz" else payload[:-4])
+        result = process.run([*_UNPACKERS[suffix], packed], timeout_s=600)
+        return packed.with_suffix("").read_bytes() if result.ok else b""
 
 
 def read_header(image: Path) -> tuple[str, str]:
@@ -29,7 +102,7 @@ def read_header(image: Path) -> tuple[str, str]:
             f"cannot read the kernel image {image}: {error.strerror}", "Check the path."
         ) from error
     if setup[_MAGIC_AT : _MAGIC_AT + 4] != b"HdrS" or len(setup) < _VERSION_POINTER_AT + 2:
-        raise UsageError(f"{image} is not an x86 kernel image", "Name a bzImage or a vmlinuz, or a commit.")
+        raise UsageError(f"{image} is not an x86 kernel image", "Name a vmlinuz, a package or a commit.")
     start = struct.unpack_from("<H", setup, _VERSION_POINTER_AT)[0] + _POINTER_BASE
     version = setup[start:].partition(b"\0")[0].decode(errors="replace")
     release = version.partition(" ")[0]
@@ -40,20 +113,19 @@ def read_header(image: Path) -> tuple[str, str]:
 
 def copy_image(subject: Subject, parent: Path, arch: Arch) -> Kernel:
     """Copy the image and its modules into a folder like that of a build. The originals are only read."""
-    image = Path(subject.image)
+    image = image_of(Path(subject.image))
     release, banner = read_header(image)
     if arch != X86_64:
         raise UsageError(f"{image} is for x86, and `arch` is {arch.name}", "Set `arch: x86_64`.")
-    identity = hashing.digest_file(image)
+    identity = hashing.digest_file(Path(subject.image))
     folder = parent / f"{identity[:32]}-unpacked"
     modules = _find_modules(image, release)
     warnings = () if modules else (f"No modules were found for {release}, so it needs its drivers built in",)
     if not folder.exists():
         draft = Kernel(subject, files.make_empty_folder(parent / "draft"), identity)
         shutil.copyfile(image, draft.image)
-        for config in (image.with_name(f"config-{release}"), image.with_name("config")):
-            if config.is_file():
-                shutil.copyfile(config, draft.config)
+        if config := config_of(image):
+            shutil.copyfile(config, draft.config)
         if modules:
             _copy_modules(modules, release, draft)
         files.move_into_place(draft.folder, folder)

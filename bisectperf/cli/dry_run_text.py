@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from bisectperf.report import labels, number_format, sanitize
+from bisectperf.report import labels, number_format, option_labels, sanitize
 from bisectperf.report.formats import text
 from bisectperf.session.dry_run import DryRun
 
@@ -23,14 +23,14 @@ def describe(dry_run: DryRun) -> str:
     if dry_run.bases:
         bases = labels.listing([base[:12] for base in dry_run.bases])
         lines.append(f"The ends' histories diverge at {bases}, which will be measured too.")
-    else:
+    elif start.old != start.new:
         lines.append("The old end is an ancestor of the new end.")
-    commits, merges = (
-        number_format.count(start.commits, "commit"),
-        number_format.count(dry_run.merges, "merge"),
-    )
+    if start.packages:
+        lines.append("The ready-built kernels are measured first, and then own builds with their configs.")
+    merges = f"; the range has {number_format.count(dry_run.merges, 'merge')}" * (start.old != start.new)
     lines += [
-        f"{commits} could be the culprit; the range has {merges}.",
+        f"{labels.what_differs(start)} could be the culprit{merges}.",
+        *(text.shorten(f"  {option_labels.at_new_end(one)}") for one in start.differences.options),
         f"Expect about {number_format.count(dry_run.steps, 'step')}, "
         "besides the ends, confirmation and revert.",
         f"{start.metric} decides, and {labels.direction(start)}.",

@@ -10,6 +10,12 @@ import click
 
 from bisectperf.session.user_options import RunRequest
 
+_PATH_KEYS = {
+    "tree": "tree",
+    "fio": "benchmark.job",
+    **{f"{end}_{key}": f"{end}.{key}" for end in ("good", "bad") for key in ("config", "sysctl")},
+}
+
 
 def absolute(path: str) -> Path:
     return Path(path).expanduser().absolute()
@@ -46,7 +52,7 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         raise click.UsageError(f"--{benchmarks[0]} and --{benchmarks[1]} exclude each other")
     if benchmarks:
         found["benchmark.kind"] = "line" if benchmarks[0] == "bench" else benchmarks[0]
-    for flag, key in (("tree", "tree"), ("fio", "benchmark.job")):
+    for flag, key in _PATH_KEYS.items():
         if flags.get(flag) is not None:
             found[key] = str(absolute(flags[flag]))
     for flag, key in (
@@ -56,6 +62,8 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         ("pattern", "benchmark.pattern"),
         ("metric", "benchmark.metric"),
         ("better", "benchmark.better"),
+        ("good_cmdline", "good.cmdline"),
+        ("bad_cmdline", "bad.cmdline"),
         ("term_old", "terms.old"),
         ("term_new", "terms.new"),
         ("first_parent", "search.first_parent"),
@@ -90,4 +98,4 @@ def is_bundled(config: str | None) -> bool:
 def _normalised(key: str, value: Any) -> list[str]:
     """Bring a flag's value and that of `--set` into one form, so that they can be compared."""
     items = value if isinstance(value, list | tuple) else [str(value).lower() if value is True else value]
-    return [str(absolute(item) if key in ("tree", "benchmark.job") else item) for item in items]
+    return [str(absolute(item) if key in _PATH_KEYS.values() else item) for item in items]

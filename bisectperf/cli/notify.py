@@ -33,6 +33,7 @@ def _notify(context: CommandContext, failure: str) -> None:
     variables = {
         "BISECTPERF_OUTCOME": "failed" if failure else trail.summary.outcome,
         "BISECTPERF_CULPRITS": " ".join(culprit.commit for culprit in trail.summary.culprits),
+        "BISECTPERF_OPTIONS": " ".join(one.option.name for one in trail.summary.options),
         "BISECTPERF_STATE": os.fspath(context.state.folder),
     }
     try:

@@ -92,7 +92,7 @@ end_options = _together(
         metavar="REV",
         multiple=True,
         shell_complete=complete_revision,
-        help="One end of the range, usually the older one. It may be repeated.",
+        help="One end, usually the older one: a commit or a kernel package. It may be repeated.",
     ),
     click.option(
         "--bad",
@@ -109,6 +109,18 @@ end_options = _together(
     click.option(
         "--term-new", "--term-bad", "term_new", metavar="WORD", help="The word for the new behaviour."
     ),
+)
+
+end_option_flags = _together(
+    *(
+        click.option(f"--{end}-{key}", f"--{alias}-{key}", type=kind, metavar=metavar, help=text.format(end))
+        for key, kind, metavar, text in (
+            ("config", _PATH, "FILE", "The {} end's kernel config."),
+            ("cmdline", str, "WORDS", "The {} end's boot options."),
+            ("sysctl", _PATH, "FILE", "The {} end's sysctls, as lines of name = value."),
+        )
+        for end, alias in (("good", "old"), ("bad", "new"))
+    )
 )
 
 measurement_options = _together(

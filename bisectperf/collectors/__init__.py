@@ -7,6 +7,7 @@ from bisectperf.collectors.clock_source import ClockSourceCollector
 from bisectperf.collectors.counters import CounterCollector
 from bisectperf.collectors.dmesg import DmesgCollector
 from bisectperf.collectors.group import CollectorGroup
+from bisectperf.collectors.modules import ModuleCollector
 from bisectperf.collectors.mounts import MountCollector
 from bisectperf.collectors.qemu_load import QemuLoadCollector
 from bisectperf.system.machine import Machine
@@ -23,5 +24,5 @@ def for_machine(machine: Machine, *, booted: bool, long_runs: bool) -> Collector
         collectors.append(QemuLoadCollector(machine.vcpu_threads))
     if booted:
         # An oops may also upset the clock, so dmesg is asked before the clock source.
-        collectors += [MountCollector(), DmesgCollector(), ClockSourceCollector()]
+        collectors += [MountCollector(), ModuleCollector(), DmesgCollector(), ClockSourceCollector()]
     return CollectorGroup(machine, collectors)

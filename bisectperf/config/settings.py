@@ -12,7 +12,7 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.build.settings import BuildSettings
 from bisectperf.config import kinds
 from bisectperf.config.cluster import ClusterSettings
-from bisectperf.config_fields.roles import Role
+from bisectperf.config_fields.roles import InputFile, Role
 from bisectperf.config_fields.section import Section
 from bisectperf.config_fields.units import FilePath, Fraction, Many, Seconds
 from bisectperf.guest.settings import GuestSettings
@@ -54,12 +54,22 @@ class TermSettings(Section):
     new: str = ""
 
 
+class EndSettings(Section):
+    """The options that one end has of its own."""
+
+    config: Annotated[FilePath | None, InputFile()] = None
+    cmdline: str = Field(default="", max_length=1 << 16)
+    sysctl: Annotated[FilePath | None, InputFile()] = None
+
+
 class Settings(Section):
     folder: Annotated[Path, Role.NOT_A_KEY] = Field(default_factory=Path.cwd)  # of the config file
     setup_version: Annotated[int, Role.NOT_A_KEY] = setup_version.LATEST
     tree: FilePath | None = None
     arch: Literal["x86_64", "arm64"] = "x86_64"
     terms: TermSettings = TermSettings()
+    good: EndSettings = EndSettings()
+    bad: EndSettings = EndSettings()
     build: SerializeAsAny[BuildSettings] = Field(default={}, validate_default=True)
     guest: SerializeAsAny[GuestSettings] = Field(default={}, validate_default=True)
     benchmark: SerializeAsAny[BenchmarkSettings] = Field(default={}, validate_default=True)

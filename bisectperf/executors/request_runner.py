@@ -55,7 +55,7 @@ class RequestRunner:
         """Measure a kernel that was built or adopted. The caller holds the lock on the CPUs."""
         subject = request.subject
         testbed, kernel = self._testbeds[subject.variant], self._kernels[subject]
-        maybe_overwritten = subject.commit and subject != self._last_built
+        maybe_overwritten = subject.commit and subject.to_build != self._last_built
         if maybe_overwritten and self._can_build and not testbed.builder.is_self_contained(kernel):
             kernel, build = self._build(request, reuse=False)
             yield build
@@ -82,7 +82,7 @@ class RequestRunner:
         subject, built_before, self._last_built = request.subject, self._last_built, None
         with self._attributing_errors(request):
             kernel, build = self._testbeds[subject.variant].build(subject, reuse=reuse)
-        self._last_built = built_before if kernel.cached else subject
+        self._last_built = built_before if kernel.cached else subject.to_build
         self.adopt(kernel, [kernel.folder, *kernel.folder.rglob("*")])
         return kernel, build
 
@@ -106,8 +106,7 @@ class RequestRunner:
                     self._require_complete(subject)
                 raise
         except TransientError as error:
-            name = subject.commit[:12] or subject.image
-            raise TransientSubjectError(f"with {name}, {error}", error.hint, subject) from error
+            raise TransientSubjectError(f"with {subject.short}, {error}", error.hint, subject) from error
         except CommitError as error:
             fault = Fault(
                 request=request,

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from collections.abc import Mapping
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, HostError, UsageError
 from bisectperf.kernel_requirements import Requirements
+from bisectperf.options.sysctl_files import OPTIONAL
 from bisectperf.system.machine import Machine
 
 
@@ -28,7 +30,8 @@ def require_cpus(needs: Requirements, cpus: int) -> None:
 
 def set_sysctls(machine: Machine, sysctls: Mapping[str, str]) -> None:
     for name, value in sysctls.items():
-        _set_sysctl(machine, name, value)
+        with contextlib.suppress(CommitError) if name.startswith(OPTIONAL) else contextlib.nullcontext():
+            _set_sysctl(machine, name.removeprefix(OPTIONAL), value)
 
 
 def _set_sysctl(machine: Machine, name: str, value: str) -> None:

@@ -54,6 +54,9 @@ class LocalGuest:
             files.make_empty_folder(area / "files"),
         )
         env = variables(str(kernel.folder), str(scratch), {})
+        # This host's own sysctls are never touched. The benchmark may boot something with them.
+        sysctls = "".join(f"{name} = {value}\n" for name, value in kernel.sysctls.items())
+        env |= {"BISECTPERF_CMDLINE": kernel.cmdline, "BISECTPERF_SYSCTLS": sysctls}
         try:
             yield Machine(
                 LocalRunner(),

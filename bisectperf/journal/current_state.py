@@ -115,6 +115,12 @@ class Trail:
         return {commit: mark for mark in self.standing if isinstance(mark, Mark) for commit in mark.commits}
 
     @property
+    def mixtures(self) -> dict[str, Subject]:
+        """Those that were tried, by their ids."""
+        subjects = {one.subject for one in self.builds} | {one.subject for one in self.failures}
+        return {subject.id: subject for subject in subjects if subject.settings and not subject.layout}
+
+    @property
     def also_old(self) -> list[str]:
         """The further good commits, except those that the user has since marked as something else."""
         old = {commit for commit, mark in self.marks.items() if mark.word == "old"}
@@ -186,7 +192,7 @@ class Trail:
         ]
         if mark.word == "unknown":
             for kind in (Sample, Failure):
-                self._withdraw(kind, lambda subject: subject.commit in commits)
+                self._withdraw(kind, lambda subject: subject.id in commits)
         else:
             self.standing.append(mark)
         self._reopen()
@@ -200,4 +206,4 @@ class Trail:
 
     def _reopen(self) -> None:
         """Withdraw the conclusion, since the evidence for it has changed."""
-        self.summary = replace(self.summary, outcome="unfinished", culprits=(), notes=())
+        self.summary = replace(self.summary, outcome="unfinished", culprits=(), options=(), notes=())

@@ -51,7 +51,7 @@ class State:
         parent = self.folder / kind
         parent.mkdir(exist_ok=True)
         disk_space.require_space(parent, 1 << 20, "the bisection's state")
-        name = (subject.commit[:12] or "image") + ("-reverted" if subject.reverts else "")
+        name = (subject.id[:12] or "image") + ("-reverted" if subject.reverts else "")
         name += f"-layout{subject.layout}" if subject.layout else ""
         name += f"-{self.tag}" if self.tag else ""
         folder = next(path for n in itertools.count(1) if not (path := parent / f"{name}-{n}").exists())

@@ -17,7 +17,8 @@ from bisectperf import model
 from bisectperf.errors import HostError, Interrupted, UsageError
 from bisectperf.journal.current_state import Record, Trail
 
-FORMAT = 1
+FORMAT = 2
+_WITHOUT_OPTIONS = 1  # a journal keeps this format until it holds something that a reader of it would misread
 
 KINDS: dict[str, type[Record]] = {
     "start": model.Start,
@@ -39,9 +40,15 @@ _NAMES = {kind: name for name, kind in KINDS.items()}
 _CREATE = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY, time REAL, kind TEXT, data TEXT);
-    PRAGMA user_version = {FORMAT};
+    PRAGMA user_version = {_WITHOUT_OPTIONS};
     COMMIT;
 """
+
+
+def _involves_options(record: Record) -> bool:
+    if isinstance(record, model.Start):
+        return bool(record.differences.options or record.packages)
+    return isinstance(record, model.Build | model.Failure) and bool(record.subject.settings)
 
 
 class StateDeleted(HostError):
@@ -118,6 +125,8 @@ class Journal:
                 self._db.executescript(_CREATE)
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
+                if any(map(_involves_options, records)):
+                    self._db.execute(f"PRAGMA user_version = {FORMAT}")
                 self._db.executemany("INSERT INTO records (time, kind, data) VALUES (?, ?, ?)", rows)
         self.refresh()
 

@@ -38,6 +38,7 @@ def resolve_ends(
     log: ImportedLog | None,
     earlier: Start | None,
     progress: Progress,
+    may_be_same: bool = False,
 ) -> Ends:
     """A missing end comes from the log. Names keep the commits that they had in the earlier journal."""
     pinned: dict[str, str] = {}
@@ -60,6 +61,10 @@ def resolve_ends(
         from_log("--good", log.old if log else "")
     ]
     bad = named(bad_name) if bad_name else from_log("--bad", log.new if log else "")
+    if {good.commit for good in goods} == {bad.commit}:
+        if not may_be_same:
+            raise same_commit(goods[0], bad)
+        return Ends(goods[0], bad, also_old={})
     if earlier and len(goods) == 1 and pinned:  # the order of ends on two branches is pinned too
         return Ends(End(earlier.old_name, earlier.old), End(earlier.new_name, earlier.new), also_old={})
     old, new = _choose_ends(repository, goods, bad, earlier.old if earlier else "")
@@ -85,12 +90,14 @@ def _choose_ends(repository: Repository, goods: Sequence[End], bad: End, preferr
     return min(goods, key=rank), bad
 
 
+def same_commit(good: End, bad: End, hint: str = "Name two different ends.") -> UsageError:
+    return UsageError(f"{good.name} and {bad.name} are the same commit, {good.commit[:12]}", hint)
+
+
 def _order_ends(repository: Repository, good: End, bad: End) -> tuple[End, End]:
     """Put the older end first. If neither descends from the other, keep the user's order."""
     if good.commit == bad.commit:
-        raise UsageError(
-            f"{good.name} and {bad.name} are the same commit, {good.commit[:12]}", "Name two different ends."
-        )
+        raise same_commit(good, bad)
     bases = repository.merge_bases(good.commit, bad.commit)
     if not bases:
         raise UsageError(

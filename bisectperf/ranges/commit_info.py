@@ -69,6 +69,7 @@ class CommitInfo:
         bits = {culprit.commit: 1 << number for number, culprit in enumerate(summary.culprits)}
         bits = bits or {commit: 1 for commit, side in summary.verdicts.items() if side == "new"}
         tried = {one.subject.commit for one in trail.samples} | {one.subject.commit for one in trail.failures}
+        tried.discard("")  # a ready-built kernel has no commit
         if self._ordered_for == (bits, tried):
             return trail.commit_order
         self._ordered_for = (bits, tried)

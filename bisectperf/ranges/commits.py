@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Commit, Subject, Summary
 from bisectperf.planning import Evidence, History
 from bisectperf.progress import Progress
 from bisectperf.ranges.avoidable_builds import BuildHints
+from bisectperf.ranges.changed_defaults import ChangedDefaults
 from bisectperf.ranges.commit_info import CommitInfo, describe_new_commits
 from bisectperf.testbed.testbed import Testbed
 
@@ -20,6 +22,8 @@ class CommitRange:
         self._repository = testbed.repository
         self._hints = BuildHints(history.old, history.new, testbed, progress)
         self._commit_info = CommitInfo(testbed.repository, progress)
+        takes_config = testbed.settings.build.makes_kernels or testbed.settings.good.config
+        self._defaults = ChangedDefaults() if takes_config else None
 
     def checked_out(self) -> str:
         """Return the commit that `git bisect` wants tested."""
@@ -37,7 +41,8 @@ class CommitRange:
         return [Subject(commit) for commit in (*candidates, *parents)]
 
     def add_hints(self, evidence: Evidence, trail: Trail) -> Evidence:
-        return self._hints.add_to(evidence, trail)
+        defaults = self._defaults.of_suspects(trail) if self._defaults else {}
+        return replace(self._hints.add_to(evidence, trail), changed_defaults=defaults)
 
     def report_records(self, trail: Trail) -> Sequence[Record]:
         return self._commit_info.missing_records(trail)

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bisectperf.journal import Trail, assumed_direction
 from bisectperf.model import Better, Start, Subject
+from bisectperf.report import option_labels
 from bisectperf.report.number_format import count, duration
 from bisectperf.report.sanitize import one_line
 
@@ -46,7 +48,13 @@ def better(start: Start) -> Better:
 
 
 def title(trail: Trail, subject: Subject) -> str:
-    """Returns the first line of the commit's message, or says what is reverted."""
+    """Returns the first line of the commit's message, or says what is reverted or switched."""
+    if subject.image:
+        return "as it was given"
+    if subject.settings:
+        return one_line(option_labels.of_mixture(trail, subject))
+    if trail.start.old == trail.start.new and trail.start.differences.options:
+        return "the old options"
     if subject.reverts:
         return f"with {' and '.join(commit[:12] for commit in subject.reverts)} reverted"
     commit = trail.commits.get(subject.commit)
@@ -56,6 +64,8 @@ def title(trail: Trail, subject: Subject) -> str:
 def name(trail: Trail, subject: Subject) -> str:
     """Returns the user's name for a subject, or else its abbreviated commit id."""
     start = trail.start
+    if not start.is_comparison and (start.packages or start.differences.options or subject.settings):
+        return one_line(_name_amid_options(start, subject)) + changes(subject)
     names = start.names or {start.old: start.old_name, start.new: start.new_name}
     if subject.variant and len(names) == 1:
         return one_line(subject.variant)
@@ -64,18 +74,49 @@ def name(trail: Trail, subject: Subject) -> str:
     return one_line(" ".join(filter(None, words))) + changes(subject)
 
 
+def _name_amid_options(start: Start, subject: Subject) -> str:
+    subject, names = replace(subject, reverts=(), layout=0), (start.old_name, start.new_name)
+    if subject in start.ready_built:
+        return names[start.ready_built.index(subject)]
+    if subject not in start.given:
+        return subject.short
+    side = start.given.index(subject)
+    if start.ready_built[side:] and start.ready_built[side].image:
+        return f"our build of {names[side]}"
+    return f"the {('old', 'new')[side]} options" if start.old == start.new else names[side]
+
+
+def short(trail: Trail, subject: Subject) -> str:
+    """Returns what stands for the subject in a column of ids."""
+    return name(trail, subject) if subject.image else subject.short
+
+
+def what_differs(start: Start) -> str:
+    return _commits_and_options(start.commits, len(start.differences.options))
+
+
+def _commits_and_options(commits: int, options: int) -> str:
+    if commits and options:
+        return f"{count(commits, 'commit')} and {count(options, 'option')}"
+    return count(options, "option") if options else count(commits, "commit")
+
+
 def changes(subject: Subject) -> str:
     """Says what was done to the commit, in words that follow its name."""
     return " with the revert" * bool(subject.reverts) + " under another layout" * bool(subject.layout)
 
 
 def revision_range(trail: Trail) -> str:
-    return "..".join(name(trail, Subject(end)) for end in (trail.start.old, trail.start.new))
+    start = trail.start
+    if start.old == start.new and not start.packages:
+        return one_line(start.new_name[:12] if start.new_name == start.new else start.new_name)
+    return "..".join(name(trail, end) for end in start.ready_built or start.given)
 
 
 def cite(trail: Trail, commit: str) -> str:
     """Cites a commit in the kernel's style, as a Fixes: tag does."""
-    return f'{commit[:12]} ("{title(trail, Subject(commit))}")'
+    known = trail.commits.get(commit)
+    return f'{commit[:12]} ("{one_line(known.subject) if known else ""}")'
 
 
 def work_left(trail: Trail) -> str:
@@ -85,6 +126,13 @@ def work_left(trail: Trail) -> str:
         done = f"{count(len(trail.samples), 'run')} of {count(len(start.subjects), 'subject')} so far"
         return f"{done}, about {time_left} left" if time_left else done
     if summary.improved is None:
-        return f"{count(start.commits, 'commit')} left; measuring the ends"
-    steps_left = f"{count(summary.commits_left, 'commit')} left, about {count(summary.builds_left, 'step')}"
+        return f"{what_differs(start)} left; measuring the ends"
+    if summary.phase == "cross":
+        return f"{what_differs(start)} left; measuring the new commit with the old options"
+    if summary.phase == "default" or (
+        start.differences.options and not (summary.commits_left or summary.options_left)
+    ):
+        return "checking the options that were found"
+    left = _commits_and_options(summary.commits_left, len(summary.options_left))
+    steps_left = f"{left} left, about {count(summary.builds_left, 'step')}"
     return f"{steps_left}, {time_left}" if time_left else steps_left

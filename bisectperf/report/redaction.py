@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from bisectperf.journal import Trail
-from bisectperf.model import Commit, CulpritInfo
+from bisectperf.model import Commit, CulpritInfo, Setting
 
 T = TypeVar("T")
 
@@ -88,6 +88,8 @@ class Redactor:
             return value
         if isinstance(value, dict):
             return {self._copy(name, ""): self._copy(inner, f"{key}.{name}") for name, inner in value.items()}
+        if isinstance(value, Setting):
+            return value._replace(text=self._copy(value.text, ""))
         if isinstance(value, list | tuple | set):
             return type(value)(self._copy(inner, key) for inner in value)
         # The git history is public, and a report must quote it exactly.

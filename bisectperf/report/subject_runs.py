@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
-from bisectperf.model import FIRST_AVERAGED_LAYOUT, Boot, Build, Culprit, Sample, Subject
+from bisectperf.model import FIRST_AVERAGED_LAYOUT, Boot, Build, Culprit, OptionCulprit, Sample, Subject
 from bisectperf.report import labels, median_and_spread
 
 
@@ -49,7 +49,8 @@ def runs_of(trail: Trail, subject: Subject, label: str = "") -> SubjectRuns:
         samples = rebuilt  # the search has stopped trusting the usual build
     if not samples and builds and not trail.start.is_comparison:
         # A bisection does not measure a commit whose binary it has already measured.
-        samples = tuple(sample for sample in standing if sample.kernel and sample.kernel == builds[-1].kernel)
+        kernel = subject.as_booted(builds[-1].kernel)
+        samples = tuple(run for run in standing if kernel and run.subject.as_booted(run.kernel) == kernel)
     booted = {sample.boot for sample in samples}
     # Variants that differ only in the guest or the benchmark share a build.
     kernels = {sample.kernel for sample in samples}
@@ -67,11 +68,20 @@ def main_subjects(trail: Trail) -> list[SubjectRuns]:
     """A report is about all subjects of a comparison, or the main culprit and its parent, or the two ends."""
     if trail.start.is_comparison:
         return [runs_of(trail, subject) for subject in trail.start.subjects]
-    return parent_and_culprit(trail, trail.summary.culprits[0]) if trail.summary.culprits else ends(trail)
+    if trail.summary.culprits:
+        return parent_and_culprit(trail, trail.summary.culprits[0])
+    return without_and_with(trail, trail.summary.options[0]) if trail.summary.options else ends(trail)
+
+
+def without_and_with(trail: Trail, option: OptionCulprit) -> list[SubjectRuns]:
+    return on_one_machine([runs_of(trail, option.before, "before"), runs_of(trail, option.after, "after")])
 
 
 def ends(trail: Trail) -> list[SubjectRuns]:
-    return on_one_machine([runs_of(trail, Subject(commit)) for commit in (trail.start.old, trail.start.new)])
+    """If the ends were given as packages, those stand for them until own builds show the change."""
+    start = trail.start
+    subjects = start.ready_built if start.packages and trail.summary.improved is None else start.given
+    return on_one_machine([runs_of(trail, subject) for subject in subjects])
 
 
 def parent_and_culprit(trail: Trail, culprit: Culprit) -> list[SubjectRuns]:
@@ -114,7 +124,7 @@ def machine_factors(trail: Trail) -> dict[str, float]:
     values: dict[str, dict[tuple[str, str], list[float]]] = {}
     for sample in trail.standing:
         if isinstance(sample, Sample):
-            kernel = (sample.kernel, sample.subject.variant)
+            kernel = (sample.subject.as_booted(sample.kernel), sample.subject.variant)
             values.setdefault(sample.machine, {}).setdefault(kernel, []).append(sample.value)
     medians = [{kernel: median_and_spread.median(own[kernel]) for kernel in own} for own in values.values()]
     factors: dict[str, float] = {}

@@ -5,15 +5,16 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Literal
 
+from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import Subject, Summary
 from bisectperf.ranges.bisect_log_import import import_log
 from bisectperf.ranges.bisect_terms import check_terms
-from bisectperf.ranges.commit_ends import resolve_ends, stored_ends
 from bisectperf.ranges.commit_graph import count_candidates, read_history, with_suspects
 from bisectperf.ranges.commits import CommitRange
 from bisectperf.ranges.good_commits import FurtherGoodCommits
-from bisectperf.session import fingerprint
+from bisectperf.ranges.options import OptionRange
+from bisectperf.session import fingerprint, given_ends
 from bisectperf.session.listener import Listener
 from bisectperf.session.loop import Session
 from bisectperf.session.open import Question, open_session
@@ -28,10 +29,12 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
     with prepare(state, request, listener) as preparation:
         question = bisection_question(preparation)
         with open_session(preparation, question) as session:
-            from bisectperf.search import Search  # after the checks, since scipy is slow to import
+            from bisectperf.search import CommitOrOption  # after the checks, since scipy is slow to import
 
-            history, settings = question.range.history, session.settings
-            session.run(lambda start: Search(history, replace(goal_of(settings, start), slots=session.slots)))
+            history, settings, slots = question.range.history, session.settings, session.slots
+            session.run(
+                lambda start: CommitOrOption(start, history, replace(goal_of(settings, start), slots=slots))
+            )
             return session.trail
 
 
@@ -39,6 +42,11 @@ def step(state: State, request: RunRequest, listener: Listener | None = None) ->
     """Judge the commit that `git bisect` has checked out. `run` can take the journal over at any time."""
     with prepare(state, request, listener) as preparation:
         question = bisection_question(preparation)
+        if not isinstance(question.range, CommitRange):
+            raise UsageError(
+                "`git bisect` knows only commits, and these ends also differ in options or are packages",
+                "Use `bisectperf run`.",
+            )
         with open_session(preparation, question) as session:
             return _judge(session, question.range.checked_out()), session.trail
 
@@ -66,13 +74,9 @@ def _judge(session: Session, commit: str) -> StepVerdict:
     return "abort"
 
 
-def bisection_question(preparation: Preparation) -> Question[CommitRange]:
+def bisection_question(preparation: Preparation) -> Question[CommitRange | OptionRange]:
     """Check the request and all that it needs. An imported log and further good commits become marks."""
-    request, listener, repository = (
-        preparation.request,
-        preparation.listener,
-        preparation.checked_repository(),
-    )
+    request, repository = preparation.request, preparation.checked_repository()
     earlier = preparation.earlier.start if preparation.earlier else None
     if earlier and earlier.is_comparison:
         earlier = None
@@ -81,30 +85,49 @@ def bisection_question(preparation: Preparation) -> Question[CommitRange]:
         preparation.add_overrides(log.overrides(preparation.settings))
     settings, search = preparation.settings, preparation.settings.search
     check_terms(repository, settings.terms.old, settings.terms.new)
-    if earlier and request.resumes:
-        old, new, also_old = stored_ends(repository, earlier)
-    else:
-        old, new, also_old = resolve_ends(
-            repository, request.good, request.bad, log=log, earlier=earlier, progress=listener
-        )
+    ends = given_ends.resolve(preparation, earlier, log)
+    old, new = ends.old.commit, ends.new.commit
     preparation.announce_fetching()
-    history = read_history(repository, old.commit, new.commit, search.first_parent, search.paths)
-    history = with_suspects(repository, history, search.first_parent, search.suspects)
-    further_goods = FurtherGoodCommits(repository, history, search.first_parent)
-    testbed = preparation.open_testbed(settings, [old.commit, new.commit], trace=True)
+    history = None
+    if old != new:
+        history = read_history(repository, old, new, search.first_parent, search.paths)
+        history = with_suspects(repository, history, search.first_parent, search.suspects)
+    testbed = preparation.open_testbed(
+        ends.settings(settings), [*dict.fromkeys([old, new])], trace=old != new
+    )
     testbed.check()
+    inputs = fingerprint.gather(testbed) | given_ends.fingerprint(ends)
+    # Once there are samples, a resume with other inputs is refused when the session is opened.
+    is_bound = request.resumes and preparation.continued and preparation.continued.samples
+    is_same = (
+        earlier
+        and (earlier.old, earlier.new) == (old, new)
+        and not fingerprint.differences(earlier.inputs, inputs)
+    )
+    if earlier and (is_same or is_bound):
+        differences = earlier.differences  # asking Kconfig again would take a checkout
+    else:
+        differences = given_ends.differences(preparation, ends, testbed)
+    further_goods = history and FurtherGoodCommits(repository, history, search.first_parent)
     start = preparation.new_start(
         [testbed],
-        old,
-        new,
-        commits=count_candidates(history, further_goods.ruled_out(also_old)),
+        ends.old,
+        ends.new,
+        commits=count_candidates(history, further_goods.ruled_out(ends.also_old))
+        if history and further_goods
+        else 0,
         first_parent=search.first_parent,
         paths=search.paths,
-        inputs=fingerprint.gather(testbed),
-        swapped=earlier.swapped if earlier and request.resumes else old.name == request.bad,
-        also_old=also_old,
+        inputs=inputs,
+        swapped=ends.swapped,
+        also_old=ends.also_old,
+        differences=differences,
+        packages=ends.packages,
     )
     resumed = preparation.continued if earlier and earlier.given == start.given else None
     marks = log.marks(resumed.ever_marked if resumed else set()) if log else []
-    marks += further_goods.marks(start, resumed.start if resumed else None)
-    return Question(start, CommitRange(history, testbed, listener), {"": testbed}, marks)
+    marks += further_goods.marks(start, resumed.start if resumed else None) if further_goods else []
+    commits = CommitRange(history, testbed, preparation.listener) if history else None
+    if commits and not (differences.options or ends.packages):
+        return Question(start, commits, {"": testbed}, marks)
+    return Question(start, OptionRange(start, commits, repository), {"": testbed}, marks)

@@ -13,6 +13,7 @@ from bisectperf.system import disk_space, files, known_folders, lock
 _SHARED = {
     "images": "guest images",
     "ccache": "ccache",
+    "packages": "unpacked kernel packages",
     "programs": "compiled benchmarks",
     "fetched": "files fetched for partial clones",
     "lab": "workers' copies",

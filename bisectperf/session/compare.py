@@ -99,11 +99,12 @@ def _check_patches(testbeds: Mapping[str, Testbed], commits: Mapping[str, str]) 
 def _kernels(preparation: Preparation) -> dict[str, Subject]:
     """The kernels by the user's names for them. On a resume, a name keeps the commit that it had."""
     request, earlier = preparation.request, preparation.earlier
+    pinned: dict[str, Subject] = {}
     if earlier and earlier.start.is_comparison:
         start = earlier.start
         pinned = {start.names[one.commit or one.image]: replace(one, variant="") for one in start.subjects}
         unfinished = earlier.summary.outcome == "unfinished"
-        if request.resumes or (unfinished and tuple(pinned) == request.revisions):
+        if request.resumes or (unfinished and _has_names(pinned, request.revisions)):
             for commit in filter(None, (one.commit for one in pinned.values())):
                 preparation.checked_repository().resolve(commit)
             return pinned
@@ -113,13 +114,27 @@ def _kernels(preparation: Preparation) -> dict[str, Subject]:
         if kernel in kernels.values():
             raise UsageError(f"{name} is named twice", "To measure one kernel in two ways, use --each.")
         kernels[name] = kernel
-    return kernels
+    if [*kernels.values()] == [*pinned.values()] and _has_names(pinned, request.revisions):
+        return pinned
+    short = prebuilt.short_names(
+        {name: Path(kernel.image) for name, kernel in kernels.items() if kernel.image}
+    )
+    return {
+        short[name] if short.get(name, name) not in kernels else name: one for name, one in kernels.items()
+    }
+
+
+def _has_names(kernels: Mapping[str, Subject], typed: Sequence[str]) -> bool:
+    """A ready-built kernel may have been given a shorter name than the path that the user typed."""
+    return len(kernels) == len(typed) and all(
+        own == name or kernel.image == str(Path(name).expanduser().absolute())
+        for (own, kernel), name in zip(kernels.items(), typed, strict=True)
+    )
 
 
 def subject_named(repository: Repository, name: str) -> Subject:
-    path = Path(name).expanduser()
-    if path.is_file() or name.startswith(("/", "./", "../", "~")):
-        prebuilt.read_header(path)
+    if prebuilt.looks_like_a_file(name):
+        prebuilt.release_of(path := Path(name).expanduser())
         return Subject("", image=str(path.absolute()))
     return Subject(repository.check().resolve(name))
 

@@ -29,7 +29,7 @@ class DryRun:
 
     @property
     def steps(self) -> int:
-        return math.ceil(math.log2(max(1, self.start.commits)))
+        return math.ceil(math.log2(max(1, self.start.commits, len(self.start.differences.options))))
 
 
 def dry_run(request: RunRequest, listener: Listener) -> DryRun:
@@ -40,13 +40,15 @@ def dry_run(request: RunRequest, listener: Listener) -> DryRun:
     ):
         question = bisection_question(preparation)
         start, history, testbed = question.start, question.range.history, question.testbeds[""]
-        old, new, *also_old = preparation.repository.describe([start.old, start.new, *start.also_old])
+        commits = [start.old, start.new, *start.also_old]
+        described = {one.id: one for one in preparation.repository.describe(commits)}
+        old, new, *also_old = map(described.__getitem__, commits)
         return DryRun(
             start=start,
             ends=(old, new),
             also_old=tuple(also_old),
-            bases=tuple(history.bases),
-            merges=sum(len(parents) > 1 for parents in history.parents),
+            bases=tuple(history.bases) if history else (),
+            merges=sum(len(parents) > 1 for parents in history.parents) if history else 0,
             build=testbed.builder.describe(start.old),
             guest=testbed.guest.describe(),
             benchmark=_benchmark_commands(testbed),

@@ -33,7 +33,7 @@ def stopped_by_setting(range: Range, failure: Failure, state_folder: Path) -> Ho
     key = f"faults.{failure.stage}"
     command = range.skip_command(failure.subject) or f"bisectperf resume --set {key}=skip"
     return HostError(
-        f"{failure.subject.commit[:12]} {VERBS[failure.stage]}, and {key} is `stop`:"
+        f"{failure.subject.short} {VERBS[failure.stage]}, and {key} is `stop`:"
         + cause_and_log(failure, state_folder),
         f"To go on without it: {command}",
     )
@@ -41,7 +41,7 @@ def stopped_by_setting(range: Range, failure: Failure, state_folder: Path) -> Ho
 
 def end_failed(start: Start, failure: Failure, state_folder: Path, *, withdrawn: int) -> HostError:
     """`withdrawn` is the number of skips that no longer count because of this failure."""
-    is_old = failure.subject.commit == start.old
+    is_old = failure.subject == start.given[0]
     end = f"the old end, {start.old_name}," if is_old else f"the new end, {start.new_name},"
     verb, cause = VERBS[failure.stage], cause_and_log(failure, state_folder)
     if withdrawn:

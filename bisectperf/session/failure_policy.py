@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 from bisectperf.config.settings import FaultSettings
 from bisectperf.executors.base import Fault
@@ -24,8 +25,10 @@ def decide(trail: Trail, ends: Sequence[Subject], fault: Fault, settings: FaultS
         return "retry"
     if action == "skip" and is_end:
         return "stop"
-    if action == "stop" and fault.subject.changes:
-        return "skip"  # the user did not ask for a revert or another layout, and the answer can do without
+    if action == "stop" and (
+        fault.subject.reverts or fault.subject.layout or fault.request.purpose == "default"
+    ):
+        return "skip"  # the user did not ask for such a build, and the answer can do without it
     return action
 
 
@@ -52,7 +55,11 @@ def unconfirmed_skips(trail: Trail, *, building: bool) -> list[Failure]:
         worked = (isinstance(record, Build) and not record.cached) if building else isinstance(record, Sample)
         if worked:
             break
-        if isinstance(record, Failure) and record.action == "skip" and record.subject.plain:
+        if (
+            isinstance(record, Failure)
+            and record.action == "skip"
+            and replace(record.subject, settings=()).plain
+        ):
             skips.append(record)
     return [skip for skip in skips if (skip.stage == "build") == building]
 
@@ -63,7 +70,7 @@ def next_to_rebuild(trail: Trail, needed: Sequence[Subject], rebuilt: set[Subjec
     reproduced = {error_lines.signature(skip.cause) for skip in skips if skip.subject in rebuilt}
     doubtful = {skip.subject for skip in skips if error_lines.signature(skip.cause) not in reproduced}
     doubtful -= rebuilt
-    return next((one for one in needed if one in doubtful and one.commit not in trail.marks), None)
+    return next((one for one in needed if one in doubtful and one.id not in trail.marks), None)
 
 
 def only_ends_work(trail: Trail, ends: Sequence[Subject], skips: Sequence[Failure]) -> bool:

@@ -9,6 +9,8 @@ from typing import Any
 
 from bisectperf.config_fields.roles import Role
 from bisectperf.config_fields.section import Section
+from bisectperf.options import kconfig_file, kernel_cmdline
+from bisectperf.system import hashing
 from bisectperf.testbed.testbed import Testbed
 
 _SECTIONS = {"arch", "build", "guest", "benchmark"}  # the others affect no sample
@@ -26,7 +28,21 @@ def gather(testbed: Testbed, built: bool = True) -> dict[str, str]:
     fingerprint["metric"] = f"{metric.name} ({metric.better} is better)"
     if built:
         fingerprint |= testbed.builder.fingerprint()
-    return fingerprint | testbed.guest.fingerprint() | testbed.benchmark.fingerprint()
+    return (
+        fingerprint
+        | _options_of_ends(testbed)
+        | testbed.guest.fingerprint()
+        | testbed.benchmark.fingerprint()
+    )
+
+
+def _options_of_ends(testbed: Testbed) -> dict[str, str]:
+    settings, sysctls, found = testbed.settings, testbed.sysctls, {}
+    for side, end, own in (("old", settings.good, sysctls.old), ("new", settings.bad, sysctls.new)):
+        parts = (kconfig_file.read(end.config) if end.config else {}, kernel_cmdline.parse(end.cmdline), own)
+        if any(parts):
+            found[f"set of the {side} end's options"] = hashing.digest(*map(repr, parts))
+    return found
 
 
 def conditions(testbed: Testbed) -> str:

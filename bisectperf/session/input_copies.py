@@ -22,7 +22,7 @@ _ELSEWHERE = "elsewhere"
 _COPY_LIMIT_BYTES = 16 << 20
 _SCRIPT_LIMIT_BYTES = 64 << 10
 # The other sections describe a place, such as the tree or a cluster, and not the measurement.
-_MEASUREMENT = ("arch", "build", "guest", "benchmark", "search", "faults")
+_MEASUREMENT = ("arch", "good", "bad", "build", "guest", "benchmark", "search", "faults")
 
 
 class Copier:

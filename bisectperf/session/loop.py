@@ -173,7 +173,7 @@ class Session:
         for building in (True, False) if measured else (True,):
             while len(failure_policy.unconfirmed_skips(self.trail, building=building)) >= after_skips:
                 needed, failures_before = True, len(self.trail.failures)
-                self._listener.note(f"Trying {end.commit[:12]} again, to see whether this host is at fault.")
+                self._listener.note(f"Trying {end.short} again, to see whether this host is at fault.")
                 if building:
                     self._execute(self._executor.rebuild(end))
                 else:
@@ -189,7 +189,7 @@ class Session:
         subject = failure_policy.next_to_rebuild(self.trail, needed, self._rebuilt)
         if subject is None:
             return False
-        self._listener.note(f"Building {subject.commit[:12]} once more, in case its failure was an accident.")
+        self._listener.note(f"Building {subject.short} once more, in case its failure was an accident.")
         self._rebuilt.add(subject)
         builds_before = len(self.trail.builds)
         self._execute(self._executor.rebuild(subject))

@@ -23,6 +23,9 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
         if start.is_comparison:
             raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")
         meaning = _meaning(trail, word)
+        if record := _of_options(trail, meaning, revisions):
+            journal.append(record)
+            return record
         repository = Repository(tree or Path(start.tree))
         check_not_moved(
             repository, shlex.join(["bisectperf", "mark", word, *revisions]) + f"{state.flag} --tree DIR"
@@ -50,6 +53,30 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
         record = Mark(tuple(dict.fromkeys(commits)), meaning)
         journal.append(*describe_new_commits(repository, record.commits[:_DESCRIBED_AT_MOST], trail), record)
         return record
+
+
+def _of_options(trail: Trail, meaning: Word, names: Sequence[str]) -> Mark | None:
+    """The mark if the names are those of options or of mixtures, and None if they are revisions."""
+    options = {one.name.removeprefix("CONFIG_"): one.name for one in trail.start.differences.options}
+    named = [options.get(name.removeprefix("CONFIG_")) for name in names]
+    mixtures = [
+        next((id for id in trail.mixtures if len(name) >= 7 and id.startswith(name)), None) for name in names
+    ]
+    if all(named):
+        return Mark(tuple(dict.fromkeys(filter(None, named))), meaning, kind="option")
+    if all(mixtures):
+        if trail.start.given[1].id in mixtures and meaning not in ("new", "unknown"):
+            raise UsageError(f"{trail.start.given[1].id} is the new end, so it cannot be marked {meaning}")
+        return Mark(tuple(dict.fromkeys(filter(None, mixtures))), meaning, kind="mixture")
+    if any(named) or any(mixtures) or trail.start.old == trail.start.new:
+        unknown = [name for name, *found in zip(names, named, mixtures, strict=True) if not any(found)]
+        raise UsageError(
+            f"{unknown[0]} is neither an option that differs nor a mixture that was tried"
+            if unknown
+            else "one mark cannot name both options and mixtures",
+            "Mark commits, options and mixtures each by themselves. `bisectperf status` lists the mixtures.",
+        )
+    return None
 
 
 def _meaning(trail: Trail, word: str) -> Word:

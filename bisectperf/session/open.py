@@ -87,7 +87,7 @@ def keep_input_copies(journal: Journal, variants: Mapping[str, Settings], progre
 
 
 def _ask_the_same(one: Start, other: Start) -> bool:
-    return (one.is_comparison, one.given) == (other.is_comparison, other.given)
+    return (one.is_comparison, one.given, one.packages) == (other.is_comparison, other.given, other.packages)
 
 
 def _has_results(trail: Trail) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections.abc import Iterable
+from dataclasses import replace
 
 from bisectperf.config import Settings
 from bisectperf.journal import Trail
@@ -32,15 +33,18 @@ def goal_of(settings: Settings, start: Start) -> Goal:
 
 def evidence_of(trail: Trail, settings: Settings) -> Evidence:
     worst = -math.inf if trail.start.better == "higher" else math.inf
-    skipped = {Subject(commit) for commit, mark in trail.marks.items() if mark.word == "skip"}
+    skips = {name: mark for name, mark in trail.marks.items() if mark.word == "skip"}
+    skipped = {Subject(commit) for commit, mark in skips.items() if mark.kind == "commit"}
+    skipped |= {subject for id, subject in trail.mixtures.items() if id in skips}
     samples: list[Sample] = []
     for record in trail.standing:
         if isinstance(record, Sample) and record.subject not in skipped:
-            samples.append(record)
+            kernel = record.subject.as_booted(record.kernel)
+            samples.append(record if kernel == record.kernel else replace(record, kernel=kernel))
         elif isinstance(record, Failure) and record.action == "slow" and record.subject not in skipped:
             slow_run = Sample(
                 subject=record.subject,
-                kernel=record.kernel,
+                kernel=record.subject.as_booted(record.kernel),
                 boot="",
                 machine=record.machine,
                 order=samples[-1].order if samples else 0,
@@ -49,17 +53,19 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
                 about=record.about,
             )
             samples.append(slow_run)
-    built = {record.subject: record.kernel for record in trail.standing if isinstance(record, Build)}
+    built = {
+        one.subject: one.subject.as_booted(one.kernel) for one in trail.standing if isinstance(one, Build)
+    }
     failures = trail.failures
+    tried = {*built, *(failure.subject for failure in failures if failure.stage == "build")}
+    marks = (mark for mark in trail.standing if isinstance(mark, Mark) and mark.commits)
     return Evidence(
         samples=samples,
         built=built,
         unusable=frozenset(skipped | {failure.subject for failure in failures if failure.action == "skip"}),
-        marks=[
-            mark for mark in trail.standing if isinstance(mark, Mark) and mark.commits and mark.word != "skip"
-        ],
+        marks=[mark for mark in marks if mark.word != "skip" or mark.kind == "option"],
         costs=_costs(trail, settings),
-        spent_builds=len({*built, *(failure.subject for failure in failures if failure.stage == "build")}),
+        spent_builds=len({subject.to_build for subject in tried}),
         spent_s=sum(
             part.seconds for parts in (trail.builds, trail.boots, trail.samples, failures) for part in parts
         ),

@@ -24,9 +24,11 @@ _FAMILIES = {
 _PACKAGES = {
     "aarch64-linux-gnu-.+": "gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc "
     "cross-aarch64-gcc14",
+    "bsdtar": "libarchive-tools bsdtar libarchive bsdtar",
     "busybox": "busybox-static busybox busybox busybox-static",
     "cyclictest|hackbench": "rt-tests realtime-tests rt-tests rt-tests",
     "depmod": "kmod",
+    "dpkg-deb": "dpkg",
     "dropbear(key)?": "dropbear-bin dropbear dropbear dropbear",
     "fs_mark": "fsmark fs_mark fs_mark fs_mark",
     r"(gelf|libelf)\.h": "libelf-dev elfutils-libelf-devel libelf libelf-devel",

@@ -35,6 +35,7 @@ from bisectperf.testbed.run_result import RunResult
 
 _MAX_SUSPENDED_S = 2.0  # a run during which this process was suspended for longer does not count
 _HANG_WARNING_S = 60.0
+_DEVICE_MODULES = {"BLK_DEV_NULL_BLK": "null_blk", "BLK_DEV_RAM": "brd"}  # nothing loads these on demand
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,7 @@ class Measurer:
                 if settings.setup:
                     self._progress.activity(kernel.subject, "boot", "setting up")
                 hooks.run("setup", settings.setup, settings.setup_timeout)
+                self._load_device_modules(machine, kernel)
                 machine = self._in_directory(machine)
                 if self._is_real_machine:
                     device_guard.check_machine(self._benchmark.writes, settings.may_destroy, machine)
@@ -158,6 +160,13 @@ class Measurer:
         if settings.files:
             uploads.send(settings.files, machine, folder, settings.setup_timeout)
         return replace(machine, env=variables.layered(settings.env, own))
+
+    def _load_device_modules(self, machine: Machine, kernel: Kernel) -> None:
+        """A ready-built kernel may have them as modules. `setup` comes first, as it may give parameters."""
+        needed = self._benchmark.requirements.kconfig
+        names = [name for option, name in _DEVICE_MODULES.items() if option in needed]
+        if names and kernel.subject.image and self._guest.boots:
+            machine.run("; ".join(f"modprobe -q {name}" for name in names), timeout_s=STEP_TIMEOUT_S)
 
     def _in_directory(self, machine: Machine) -> Machine:
         if not self._directory:
@@ -234,10 +243,9 @@ class Measurer:
         """Warn of a run that takes far longer than it should, well before it times out."""
         usual_s, began = self._longest_run_s or self._benchmark.expected_s, awake_clock.now()
         warn_after_s = 2 * usual_s + _HANG_WARNING_S if usual_s else 10 * _HANG_WARNING_S
-        name = subject.commit[:12] or subject.image
         should = f", where it should take about {usual_s:.0f} s" if usual_s else ""
         warning = (
-            f"A run of {name} has not ended after {warn_after_s:.0f} s{should}. "
+            f"A run of {subject.short} has not ended after {warn_after_s:.0f} s{should}. "
             f"It may hang, and will be given up after {timeout_s:.0f} s (benchmark.timeout)."
         )
         timer = threading.Timer(warn_after_s, self._progress.note, [warning])

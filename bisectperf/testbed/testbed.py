@@ -5,6 +5,7 @@ from __future__ import annotations
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from functools import cached_property, partial
 
 from bisectperf.bench import BENCHMARKS, Benchmark, BenchmarkContext
@@ -14,6 +15,7 @@ from bisectperf.config import Settings
 from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.journal import State
 from bisectperf.model import Build, GuestSetup, Subject
+from bisectperf.options import kconfig_file, kernel_cmdline, sysctl_files
 from bisectperf.progress import Progress
 from bisectperf.system import awake_clock, cpu_lock
 from bisectperf.system.arch import ARCHES, of_this_host
@@ -35,6 +37,14 @@ def benchmark_of(settings: Settings) -> Benchmark:
     return BENCHMARKS[settings.benchmark.kind](settings.benchmark, context)
 
 
+def _overridden(kernel: Kernel) -> tuple[str, ...]:
+    asked = kconfig_file.layer_of(kernel.subject.settings)
+    final = kconfig_file.read_built(kernel.config) if asked else {}
+    return tuple(
+        f"CONFIG_{name}" for name in asked if final and asked[name] not in ("", final.get(name, "n"))
+    )
+
+
 class Testbed:
     def __init__(
         self,
@@ -48,7 +58,8 @@ class Testbed:
     ) -> None:
         """`ends` are the commits that the user named. They decide which repairs every build gets.
 
-        With `trace`, their kernels come with a list of the source files that went into them.
+        With `trace`, their kernels come with a list of the source files that went into them. A subject
+        without settings of its own gets the options in `settings.good`.
         """
         self.settings = settings
         self.repository = repository
@@ -56,6 +67,7 @@ class Testbed:
         self.ends = tuple(ends)
         self._trace = trace
         self._progress = progress
+        self.sysctls = sysctl_files.read(settings.good.sysctl, settings.bad.sysctl)
         self.benchmark = benchmark_of(settings)
         needs = self.benchmark.requirements
         arch = ARCHES[settings.arch]
@@ -72,6 +84,7 @@ class Testbed:
             progress=progress,
             arch=arch,
             setup_version=settings.setup_version,
+            config=settings.good.config,
         )
         self._builder = BUILDERS[settings.build.kind](build_context)
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
@@ -116,7 +129,8 @@ class Testbed:
         if subject.image:
             kernel = prebuilt.copy_image(subject, self.state.private / "images", ARCHES[self.settings.arch])
         else:
-            kernel = self.builder.build(subject, folder / "build.log", reuse=reuse)
+            kernel = self.builder.build(subject.to_build, folder / "build.log", reuse=reuse)
+        kernel = self.booted_as(kernel, subject)
         for file in (kernel.config, kernel.dependencies_file):
             if file.is_file():
                 shutil.copyfile(file, folder / file.name)
@@ -132,7 +146,13 @@ class Testbed:
             patches_left_out=dict(kernel.patches_left_out),
             preemption=kernel.preemption,
             changed_options=dict(kernel.changed_options),
+            overridden=_overridden(kernel),
         )
+
+    def booted_as(self, kernel: Kernel, subject: Subject) -> Kernel:
+        """The same build, with the boot options and the sysctls of this subject."""
+        cmdline = kernel_cmdline.mixed(self.settings.good.cmdline, subject.settings)
+        return replace(kernel, subject=subject, cmdline=cmdline, sysctls=self.sysctls.mixed(subject.settings))
 
     def choose(self, kernel: Kernel) -> GuestSetup:
         self._progress.activity(kernel.subject, "boot", "trying the guest")

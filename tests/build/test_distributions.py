@@ -15,6 +15,7 @@ from bisectperf.build.kbuild import kconfig
 from bisectperf.build.kbuild import settings as kbuild_settings
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
+from bisectperf.options import kconfig_file
 from bisectperf.system import hashing
 from bisectperf.system.arch import ARM64, X86_64
 from tests.build.test_kbuild import Toy, speed
@@ -46,7 +47,7 @@ def with_options(*lines):
 def test_options_that_need_a_distributions_files_or_make_a_key_are_turned_off(tmp_path):
     (tmp_path / "base").write_text(FEDORAS)
     options = layers_of(tmp_path, config="base").options()
-    assert [options[name] for name in kconfig.read(tmp_path / "base")] == ['""', '""', "n", "y"]
+    assert [options[name] for name in kconfig_file.read(tmp_path / "base")] == ['""', '""', "n", "y"]
     assert "EFI_SBAT_FILE" not in layers_of(tmp_path).options()
     assert (
         layers_of(tmp_path, config="base", options={"EFI_SBAT_FILE": "a"}).options()["EFI_SBAT_FILE"] == '"a"'
@@ -86,7 +87,7 @@ def test_a_bisection_of_the_first_release_resumes_with_its_config_and_a_restart_
     def options(*flags):
         ended = bisectperf("resume", "--set", "search.max_runs=99", *flags, cwd=tmp_path)
         assert ended.status == 0, ended.err
-        configs = map(kconfig.read, tmp_path.glob(".bisectperf/builds/*/config"))
+        configs = map(kconfig_file.read, tmp_path.glob(".bisectperf/builds/*/config"))
         return {(one["KVM_GUEST"], one["IMA_APPRAISE_MODSIG"]) for one in configs}
 
     assert options() == options() == {("n", "y")}

@@ -11,6 +11,7 @@ from bisectperf.build.kbuild import kconfig, object_count
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Subject
+from bisectperf.options import kconfig_file
 from bisectperf.progress import Progress
 from bisectperf.system import known_folders
 from bisectperf.system.arch import X86_64
@@ -53,7 +54,7 @@ class Toy:
         return int(subprocess.check_output([runnable]))
 
     def options(self, number):
-        return kconfig.read(self.build(number).config)
+        return kconfig_file.read(self.build(number).config)
 
     @property
     def workspace(self):

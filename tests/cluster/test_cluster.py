@@ -20,6 +20,7 @@ from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.search import Search
 from tests.build.test_kbuild import Toy, replace_gcc, speed
 from tests.support.cluster import Cluster, make_certificates
+from tests.support.options import CONFIGS, SAME_COMMIT, found_options, with_options
 from tests.support.program import bisectperf, is_alive, wait_until
 from tests.support.repos import line
 
@@ -273,3 +274,15 @@ def test_a_worker_gets_the_c_file_of_a_line_and_compiles_it(project, cluster):
     join(made, cluster)
     ended = made("compare", "c0", "--runs", "1", "--bench", "repro.c")
     assert ended.status == 0 and [sample.value for sample in trail_of(made).samples] == [5], ended.err
+
+
+def test_options_on_workers_that_share_no_files(project, cluster):
+    made = with_options(project(culprit=None), slow="booted slow && has OPTION_4=y", count=8)
+    cluster.add("one")
+    cluster.add("two")
+    join(made, cluster)
+    ended = made("run", *SAME_COMMIT, *CONFIGS, "--bad-cmdline", "a slow b c")
+    assert ended.status == 0, ended.err
+    assert {name for _, name, _, _ in found_options(made)} == {"slow", "CONFIG_OPTION_4"}
+    builds = [build.subject for build in trail_of(made).builds if not build.cached]
+    assert len(builds) == len({subject.to_build for subject in builds})

@@ -29,7 +29,9 @@ def test_all_is_collected_in_one_round_trip(bench):
     machine.check(group.wrap("echo running >> log"), "the run")
     run = group.after_run(bench.folder.joinpath)
     assert (boot.texts, run.texts) == ({"dmesg": "booted\n"}, {"dmesg": "running\n"})
-    assert run.fields.keys() == {"counters", "taint"} and run.fields["counters"]["vmstat.pgfault"] > 0
+    assert (
+        run.fields.keys() == {"counters", "modules", "taint"} and run.fields["counters"]["vmstat.pgfault"] > 0
+    )
     assert machine.runner.calls == 3
 
 

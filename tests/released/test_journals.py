@@ -13,6 +13,7 @@ import pytest
 
 from bisectperf import config, report
 from bisectperf.journal import FORMAT, State
+from tests.support.options import found_options, with_options
 
 FOLDER = Path(__file__).with_name("journals")
 STORED = sorted(FOLDER.glob("*.sql"))
@@ -24,6 +25,7 @@ EXPECTED = {
     "1-interrupted": ("unfinished", 15, []),
     "1-marks": ("found", 26, [CULPRIT]),
     "1-revisions": ("compared", 12, []),
+    "2-options": ("unfinished", 6, []),
 }
 
 
@@ -78,6 +80,14 @@ def test_a_stored_journal_resumes_to_its_answer(name, project):
     made.assert_found(made("resume"))
     assert [one["value"] for one in made.report()["samples"]][: len(before)] == [one.value for one in before]
     assert len(made.counted("runs")) < 15
+
+
+def test_a_stored_search_among_options_resumes_to_its_answer(project):
+    made = with_options(project(culprit=None), slow="has OPTION_26=y")
+    before = restore("2-options", made.folder / ".bisectperf", made.folder).read().samples
+    assert made("resume").status == 0
+    assert found_options(made) == [("kconfig", "CONFIG_OPTION_26", "n", "y")]
+    assert [one["value"] for one in made.report()["samples"]][: len(before)] == [one.value for one in before]
 
 
 @pytest.mark.parametrize("name", ["1-finished", "1-revisions"])

@@ -13,8 +13,9 @@ from bisectperf.build.command import artifacts
 from bisectperf.build.command.settings import CommandBuildSettings
 from bisectperf.build.workspace import Workspace
 from bisectperf.built_kernel import Kernel
-from bisectperf.errors import CommitError
-from bisectperf.model import Subject
+from bisectperf.errors import CommitError, UsageError
+from bisectperf.model import OptionDifferences, Subject
+from bisectperf.options import kconfig_file
 from bisectperf.system import error_lines, files, hashing, process
 from bisectperf.system.capture import Result
 from bisectperf.system.git import command as git
@@ -58,6 +59,14 @@ class CommandBuilder:
 
     def patches_left_out(self, commit: str) -> dict[str, str]:
         return {}
+
+    def option_differences(self, commit: str, config: Path | None) -> OptionDifferences:
+        if not (config and self._context.config):
+            raise UsageError(
+                "only one end has a kernel config, and a build command has no default one",
+                "Give both --good-config and --bad-config.",
+            )
+        return kconfig_file.differences_as_written(*map(kconfig_file.read, (self._context.config, config)))
 
     def is_self_contained(self, kernel: Kernel) -> bool:
         if kernel.hash not in self._self_contained:
@@ -114,6 +123,15 @@ class CommandBuilder:
             self._workspace = Workspace(self._context.private, "work", self._context.repository)
         return self._workspace
 
+    def _write_config(self, subject: Subject, workspace: Workspace) -> str:
+        """Returns the path of the step's kernel config, or an empty string if the ends have none."""
+        if not self._context.config:
+            return ""
+        options = kconfig_file.read(self._context.config) | kconfig_file.layer_of(subject.settings)
+        path = workspace.folder / "kconfig"
+        path.write_text(kconfig_file.text({name: value for name, value in options.items() if value}))
+        return str(path)
+
     def _run(self, subject: Subject, workspace: Workspace, folder: Path, log: Path) -> Result:
         result = process.run(
             ["sh", "-c", self._settings.command],
@@ -124,6 +142,7 @@ class CommandBuilder:
                 "BISECTPERF_COMMIT": subject.commit,
                 "BISECTPERF_REVERTS": " ".join(subject.reverts),
                 "BISECTPERF_LAYOUT": str(subject.layout or ""),
+                "BISECTPERF_KCONFIG": self._write_config(subject, workspace),
                 "BISECTPERF_ARTIFACTS": str(files.make_empty_folder(folder)),
                 "BISECTPERF_CONFIG_DIR": str(self._context.folder),
             },

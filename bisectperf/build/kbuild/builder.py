@@ -12,7 +12,7 @@ from pathlib import Path
 from bisectperf.build.base import BuildContext
 from bisectperf.build.cache import BuildCache
 from bisectperf.build.checkout import Checkout
-from bisectperf.build.kbuild import kconfig, link_padding, patches
+from bisectperf.build.kbuild import kconfig, link_padding, option_differences, patches
 from bisectperf.build.kbuild.compilation import Compilation
 from bisectperf.build.kbuild.make import Make, MakeFailed
 from bisectperf.build.kbuild.repairs import AppliedRepairs, Repair, Repairs
@@ -20,8 +20,9 @@ from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.build.kbuild.toolchain import Toolchain
 from bisectperf.build.workspace import Workspace
 from bisectperf.built_kernel import Kernel
-from bisectperf.errors import CommitError, UsageError
-from bisectperf.model import Subject
+from bisectperf.errors import CommitError, HostError, UsageError
+from bisectperf.model import OptionDifferences, Subject
+from bisectperf.options import kconfig_file
 from bisectperf.system import files, hashing, host, known_folders
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.git.repository import Repository
@@ -33,9 +34,7 @@ class KernelBuilder:
     def __init__(self, settings: KbuildSettings, context: BuildContext) -> None:
         self._settings = settings
         self._context = context
-        self._layers = kconfig.read_layers(
-            self._settings, context.folder, context.requirements.kconfig, context.setup_version
-        )
+        self._layers = self._layers_on(context.config)
         self._toolchain = Toolchain(self._settings, context.arch)
         self._repairs = Repairs(context.repository, self._toolchain, self._is_on)
         self._cache = BuildCache(known_folders.cache_folder("kernels"))
@@ -43,6 +42,17 @@ class KernelBuilder:
         self._ends: Sequence[str] = ()
         self._trace = False
         self._range_wide: Sequence[Repair] = ()
+
+    def _layers_on(self, config: Path | None) -> kconfig.ConfigLayers:
+        """The config of an end takes the place of `build.config`."""
+        context = self._context
+        settings = self._settings.model_copy(update={"config": str(config)}) if config else self._settings
+        layers = kconfig.read_layers(
+            settings, context.folder, context.requirements.kconfig, context.setup_version
+        )
+        if config:
+            kconfig.check_arch(layers, context.arch, context.repository)
+        return layers
 
     def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
         repository = self._context.repository
@@ -109,6 +119,28 @@ class KernelBuilder:
             named = zip(self._settings.patches, self._patches, strict=True)
             return {name: tree.refused[patch] for name, patch in named if not tree.apply(patch)}
 
+    def option_differences(self, commit: str, config: Path | None) -> OptionDifferences:
+        sides = (self._layers, self._layers_on(config))
+        self._context.progress.note(f"Asking Kconfig how {sides[0].name} and {sides[1].name} differ.")
+        workspace = self._prepare_workspace()
+        checkout, log = workspace.checkout, workspace.folder / "kconfig.log"
+        with workspace.building():
+            patched, applied = self._patch_and_repair(checkout, commit)
+            checkout.switch(Subject(patched))
+            log.unlink(missing_ok=True)
+            make = self._make(
+                checkout.folder, files.make_empty_folder(checkout.folder / ".kconfig"), log, applied
+            )
+            try:
+                old, new = (replace(layers, repaired=applied.options) for layers in sides)
+                return option_differences.find(make, checkout.git, old, new)
+            except CommitError as error:
+                raise HostError(
+                    f"Kconfig fails on {commit[:12]}: {error}", f"The whole log: {log}"
+                ) from error
+            finally:
+                files.remove(make.objects)
+
     def is_self_contained(self, kernel: Kernel) -> bool:
         return True
 
@@ -116,12 +148,12 @@ class KernelBuilder:
         kernel = self._find_or_build(subject, log, reuse)
         refused = self.patches_left_out(subject.commit).items()
         left_out = {Path(name).name: why for name, why in refused if why != patches.ALREADY_THERE}
-        options = kconfig.read(kernel.config)
+        options = kconfig_file.read(kernel.config)
         return replace(
             kernel,
             patches_left_out=left_out,
             preemption=kconfig.preemption_model(options),
-            changed_options=self._layers.changed_options(options),
+            changed_options={} if subject.settings else self._layers.changed_options(options),
         )
 
     def _find_or_build(self, subject: Subject, log: Path, reuse: bool) -> Kernel:
@@ -144,7 +176,8 @@ class KernelBuilder:
             if subject.layout:
                 link_padding.add_padding(workspace.checkout.folder, context.arch, subject.layout)
             make = self._make(workspace.checkout.folder, workspace.objects, log, applied)
-            layers = replace(self._layers, repaired=applied.options)
+            switched = kconfig_file.layer_of(subject.settings)
+            layers = replace(self._layers, repaired=applied.options, switched=switched)
             compilation = Compilation(
                 subject=subject, workspace=workspace, make=make, layers=layers, progress=context.progress
             )

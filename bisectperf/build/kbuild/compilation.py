@@ -10,11 +10,13 @@ from pathlib import Path
 from bisectperf.build import elf
 from bisectperf.build.kbuild import kconfig, object_count, used_sources
 from bisectperf.build.kbuild.make import Make, MakeFailed
+from bisectperf.build.kbuild.option_differences import configure
 from bisectperf.build.kbuild.repairs import AppliedRepairs
 from bisectperf.build.workspace import Workspace
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.model import Subject
+from bisectperf.options import kconfig_file
 from bisectperf.progress import Progress
 from bisectperf.system import files, hashing
 from bisectperf.system.deadline import Deadline
@@ -60,7 +62,7 @@ class Compilation:
         kernel = Kernel(self.subject, files.make_empty_folder(draft / "artifacts"), hash="")
         shutil.copyfile(objects / self._image, kernel.folder / self._image.name)
         shutil.copyfile(objects / ".config", kernel.config)
-        options = kconfig.read(kernel.config)
+        options = kconfig_file.read(kernel.config)
         if options.get("MODULES") == "y":
             self._install_modules(draft / "install", kernel.modules)
             if any(repair.plain_relocations for repair in applied.workarounds):
@@ -84,7 +86,7 @@ class Compilation:
         """Compiling the one failed object from nothing takes seconds, where a whole kernel takes minutes."""
         self.progress.activity(self.subject, "build", f"trying {failure.targets[0]} from clean")
         try:
-            self._configure(fresh)
+            configure(fresh, self.layers)
             fresh(failure.targets[0])
         except MakeFailed as again:
             return failure.targets[0] in again.targets
@@ -99,23 +101,12 @@ class Compilation:
             self.progress.activity(self.subject, "build", remark + _progress(compiled, total, incremental))
 
         self.progress.activity(self.subject, "config")
-        options = self._configure(make)
+        _, options = configure(make, self.layers)
         total = object_count.estimate(make.source, make.toolchain.arch, options)
         files.remove(make.objects / self._image)
         self.progress.activity(self.subject, "build")
         targets = [self._image.name, "modules"] if options.get("MODULES") == "y" else [self._image.name]
         make(*targets, watch=count)
-
-    def _configure(self, make: Make) -> kconfig.Options:
-        config, made = make.objects / ".config", None
-        make.objects.mkdir(exist_ok=True)
-        if self.layers.target:
-            files.remove(config)
-            make(self.layers.target)
-            made = kconfig.read(config)
-        config.write_text(self.layers.text(made))
-        make("oldconfig")
-        return kconfig.read(config)
 
     def _install_modules(self, staging: Path, modules: Path) -> None:
         self.make("modules_install", f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1")

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
+from bisectperf.options import kconfig_file
+from bisectperf.options.kconfig_file import DERIVED, Options, read
 from bisectperf.setup_version import LATEST
-from bisectperf.system import known_folders, text_files
+from bisectperf.system import known_folders
 from bisectperf.system.arch import ARCHES, Arch
 from bisectperf.system.git.repository import Repository
-
-Options = Mapping[str, str]  # by name without CONFIG_; "n" for an option that is not set
 
 # Anything else would make two builds of the same code differ, or needs files that only a distribution has.
 _ALWAYS = {
@@ -46,15 +46,9 @@ _PREEMPTION_MODELS = {  # in this order, since a real-time kernel has one of the
     "PREEMPT_VOLUNTARY": "voluntary",
     "PREEMPT_NONE": "none",
 }
-# Kconfig works these out from the toolchain and the architecture, so nobody has chosen their values.
-_DERIVED = re.compile(
-    r"(ARCH|AS|CC|CLANG|GCC|LD|LLD|PAHOLE|RUSTC|BINDGEN|TOOLS)_(HAS|CAN|IS|NO|SUPPORTS?|WANTS?|USES?|VERSION).*"
-    r"|(HAVE|NEED|GENERIC)_.*"
-)
 _TARGET = re.compile(
     r"[\w.+][\w.+-]*(def|tiny|allno|allyes|allmod)config|(def|tiny|allno|allyes|allmod)config"
 )
-_LINE = re.compile(r"CONFIG_(\w+)\s*=\s*(.*)|#\s*CONFIG_(\w+) is not set")
 _NAMED_AT_MOST = 12
 # The option that each architecture sets. User-mode Linux sets X86_64 too, so it comes first.
 _ARCH_OPTIONS = {
@@ -84,6 +78,7 @@ class ConfigLayers:
     forced: Options  # what the guest and the benchmark need
     repaired: Options = field(default_factory=dict)
     where_present: Options = field(default_factory=dict)  # these replace only what the base has set
+    switched: Options = field(default_factory=dict)  # by a mixture; an empty value takes the line out
 
     def options(self, made: Options | None = None) -> Options:
         base = made or self.base
@@ -96,26 +91,30 @@ class ConfigLayers:
             if base.get(name, "n") not in ("n", value)
         }
         options: dict[str, str] = {}
-        for layer in (base, plain, _ALWAYS, self.shipped, self.wanted, self.forced, self.repaired):
+        users = (base, plain, _ALWAYS, self.shipped, self.wanted)
+        for layer in (*users, self.switched, self.forced, self.repaired):
             for name, value in layer.items():
                 options.pop(name, None)  # within a choice the last line wins, so order matters
-                options[name] = value
+                if value or layer is not self.switched:
+                    options[name] = value
         return options
 
     def text(self, made: Options | None = None) -> str:
-        return "".join(_line(name, value) + "\n" for name, value in self.options(made).items())
+        return kconfig_file.text(self.options(made))
 
     def changed_options(self, final: Options) -> dict[str, str]:
         """The final values of the user's options that oldconfig has changed, the single ones first."""
         meant = self.options()
         return {
             name: final.get(name, "n")
-            for name in (*self.wanted, *(name for name in self.base if not _DERIVED.fullmatch(name)))
+            for name in (*self.wanted, *(name for name in self.base if not DERIVED.fullmatch(name)))
             if final.get(name, "n") != meant[name] == self.wanted.get(name, self.base.get(name))
         }
 
     def lost_options(self, final: Options, defined: Callable[[], set[str]]) -> tuple[str, ...]:
-        """A sentence for each requested option that is not in the final config."""
+        """A sentence for each requested option that is not in the final config. Nobody requests a mixture."""
+        if self.switched:
+            return ()
         asked, meant = {**self.forced, **self.wanted, **self.repaired}, self.options()
         requested = {**self.shipped, **asked}
         lost = {
@@ -213,22 +212,6 @@ def _arches_in(options: Options) -> list[str]:
     return [name for option, name in _ARCH_OPTIONS.items() if options.get(option) == "y"]
 
 
-def read(path: Path) -> dict[str, str]:
-    options = {}
-    text = text_files.read_text(path, "kernel config", 4 << 20, gzipped=path.suffix == ".gz")
-    for number, line in enumerate(text.splitlines(), 1):
-        line = line.strip()
-        if match := _LINE.fullmatch(line):
-            options[match[1] or match[3]] = "n" if match[3] else match[2]
-        elif line and not line.startswith("#"):
-            raise UsageError(
-                f"{path}:{number}: not a kernel option: {line[:60]!r}", "Write it as CONFIG_NAME=value."
-            )
-    if not options:
-        raise UsageError(f"{path} sets no kernel option", "Is it the right file?")
-    return options
-
-
 def _existing(name: str, folder: Path, key: str, alternative: str) -> Path:
     try:
         path = resolve_path(name, folder)
@@ -246,7 +229,3 @@ def _as_kconfig_value(value: str) -> str:
     if re.fullmatch(r'[ymn]|-?\d+|0x[0-9a-fA-F]+|".*"', value):
         return value
     return '"' + value.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-
-def _line(name: str, value: str) -> str:
-    return f"# CONFIG_{name} is not set" if value == "n" else f"CONFIG_{name}={value}"

@@ -29,7 +29,7 @@ from bisectperf.cli.run_session import run_comparison
 def compare(context: CommandContext, /, **flags: Any) -> int:
     """Measure revisions and variants side by side.
 
-    REV is a commit or a ready-built kernel image. The first one is the baseline.
+    REV is a commit, a kernel image or a kernel package. The first one is the baseline.
 
     \b
     Example:

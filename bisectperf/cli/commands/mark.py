@@ -21,8 +21,8 @@ from bisectperf.report import number_format
 def mark(context: CommandContext, /, word: str, revisions: tuple[str, ...], tree: str | None) -> None:
     """Overrule the measurements.
 
-    WORD is one of the two terms, `skip`, or `unknown` to withdraw all that is known. REV is a commit or a
-    range of commits.
+    WORD is one of the two terms, `skip`, or `unknown` to withdraw all that is known. REV is a commit, a
+    range of commits, the name of an option, or the id of a mixture of options.
 
     \b
     Example:
@@ -37,4 +37,4 @@ def mark(context: CommandContext, /, word: str, revisions: tuple[str, ...], tree
         if stopped
         else "The run will take it up."
     )
-    say(f"Marked {number_format.count(len(marked.commits), 'commit')} as {word}. {then}")
+    say(f"Marked {number_format.count(len(marked.commits), marked.kind)} as {word}. {then}")

@@ -28,6 +28,7 @@ class _PathsAfterDashes(options.StrictCommand):
 
 @click.command(cls=_PathsAfterDashes)
 @options.end_options
+@options.end_option_flags
 @options.config_options
 @click.option(
     "--from-log",
@@ -44,7 +45,7 @@ class _PathsAfterDashes(options.StrictCommand):
 @debug_option
 @pass_context
 def run(context: CommandContext, /, **flags: Any) -> int:
-    """Bisect the commits between two ends.
+    """Bisect the commits and options between two ends.
 
     If you give the same command again, it resumes.
 

@@ -33,6 +33,6 @@ def status(context: CommandContext, /) -> None:
             text.answer(trail),
         ]
     else:
-        heading = f"{labels.revision_range(trail)}, {number_format.count(start.commits, 'commit')}: {where}"
+        heading = f"{labels.revision_range(trail)}, {labels.what_differs(start)}: {where}"
         parts = [heading, text.answer(trail), text.table(trail)]
     click.echo(sanitize.printable("\n\n".join(parts)))

@@ -37,7 +37,7 @@ class LiveScreen(Messages):
         self._update(trail)
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
-        name = f"{subject.commit[:12]} {labels.title(self.trail, subject) if self.trail else ''}"
+        name = f"{subject.id[:12]} {labels.title(self.trail, subject) if self.trail else ''}"
         if self._doing is None or self._doing[:2] != (name, phase):
             self._since = time.monotonic()
         self._doing = (name, phase, detail)
@@ -46,7 +46,7 @@ class LiveScreen(Messages):
         doing = phase or "idle"
         if subject and self.trail:
             title = labels.title(self.trail, subject)
-            doing = f"{subject.commit[:12]} {f'{phase} {detail}'.strip()}: {title}"
+            doing = f"{subject.id[:12]} {f'{phase} {detail}'.strip()}: {title}"
         self._workers = {**self._workers, name: doing}
 
     def recorded(self, record: Record, trail: Trail) -> None:

@@ -58,7 +58,7 @@ class LogLines(Messages):
 
     def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
         if subject:
-            what = f"{subject.commit[:12] or subject.image}{f' on {name}' if name else ''}: {phase}"
+            what = f"{subject.short}{f' on {name}' if name else ''}: {phase}"
             before, _, since = self._doing.get(name, ("", "", 0.0))
             self._doing[name] = (what, detail, since if before == what else time.monotonic())
         else:
@@ -67,7 +67,7 @@ class LogLines(Messages):
             self._once(f"Waiting {detail}.")
         elif phase == "checkout" and subject and self.trail:
             doing = f"building on {name}" if name else "building"
-            self.print(text.shorten(f"{subject.commit[:12]} {doing}: {labels.title(self.trail, subject)}"))
+            self.print(text.shorten(f"{subject.short} {doing}: {labels.title(self.trail, subject)}"))
 
     def recorded(self, record: Record, trail: Trail) -> None:
         if isinstance(record, Summary):
@@ -75,7 +75,7 @@ class LogLines(Messages):
                 verdict = row.verdict(trail)
                 if (row.values or row.slow_runs) and self._verdicts.get(row.subject) != verdict:
                     self._verdicts[row.subject] = verdict
-                    name = row.subject.commit[:12] + labels.changes(row.subject)
+                    name = labels.short(trail, row.subject) + labels.changes(row.subject)
                     name = "the revert  " if row.subject.reverts else name
                     name = labels.name(trail, row.subject) if trail.start.is_comparison else name
                     runs = number_format.count(len(row.values) + row.slow_runs, "run")

@@ -6,7 +6,7 @@ from bisectperf.cli.context import CommandContext
 from bisectperf.cli.stderr import say, wrap
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Build, Failure, GuestSetup, Sample, Start, Summary
-from bisectperf.report import labels, number_format
+from bisectperf.report import labels, number_format, option_labels
 from bisectperf.report.content import qemu_bottleneck, uneven_configs
 from bisectperf.session import failure_messages
 from bisectperf.session.listener import Listener
@@ -33,7 +33,7 @@ class Messages(Listener):
             question = f"{'Resuming' if resumed else 'Comparing'} {subjects}"
         else:
             question = f"{'Resuming' if resumed else 'Bisecting'} {labels.revision_range(trail)}: "
-            question += number_format.count(start.commits, "commit")
+            question += labels.what_differs(start)
         timed = ", or by its time if it prints no number" if start.may_be_timed and not trail.samples else ""
         self.note(f"{question}, by {start.metric} ({labels.direction(trail.start)}){timed}.")
         if not invocation.config_file and not resumed:
@@ -57,7 +57,7 @@ class Messages(Listener):
                 for warning in record.warnings:
                     self._once(f"Warning: {warning}.")
                 for patch, why in record.patches_left_out.items():
-                    name = record.subject.commit[:12]
+                    name = record.subject.short
                     self._once(f"Warning: the patch {patch} does not apply to {name} ({why}).", key=patch)
                 for caveat in uneven_configs.caveats(trail):
                     self._once(f"Warning: {caveat}", key=caveat.partition(":")[0])
@@ -67,7 +67,7 @@ class Messages(Listener):
                 then = {"retry": "trying again", "skip": "skipped", "slow": "counted as slow"}[record.action]
                 detail = failure_messages.cause_and_log(record, self._context.state.folder)
                 self.print(
-                    f"{record.subject.commit[:12]}{labels.changes(record.subject)} "
+                    f"{labels.short(trail, record.subject)}{labels.changes(record.subject)} "
                     f"{failure_messages.VERBS[record.stage]}; {then}:{detail}"
                 )
             case Summary():
@@ -86,6 +86,9 @@ class Messages(Listener):
         for culprit in summary.culprits:
             effect = number_format.change(culprit.change.value)
             self._once(f"Confirmed: {labels.cite(trail, culprit.commit)}, {effect}.", key=culprit.commit)
+        for one in summary.options:
+            effect = number_format.change(one.change.value)
+            self._once(f"Confirmed: {option_labels.at_new_end(one.option)}, {effect}.", key=one.option.name)
 
     def _once(self, sentence: str, key: str = "") -> None:
         if (key or sentence) not in self._said:

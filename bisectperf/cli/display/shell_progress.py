@@ -16,4 +16,4 @@ class PhaseLines(Messages):
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
         if phase != self._phase or time.monotonic() - self._since > 60:
             self._phase, self._since = phase, time.monotonic()
-            self.note(f"{subject.commit[:12] or subject.image}: {phase} {detail}")
+            self.note(f"{subject.short}: {phase} {detail}")

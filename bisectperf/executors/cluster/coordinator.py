@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from bisectperf.built_kernel import Kernel
@@ -133,12 +134,22 @@ class ClusterExecutor:
             if not pool.blocking(worker):
                 self._measure(worker, batch)
         reserved = [*reservations.values()]
-        building = [task.subject for task in pool.tasks]
+        building = [task.subject.to_build for task in pool.tasks if task.subject]
         wanted = [(batch, request) for batch in self._batches for request in batch.requests]
         if ahead and not reserved:
             wanted += [(Batch([]), Request(subject, 0, "ahead")) for subject in self._ahead]
         for batch, request in wanted:
-            if request.subject in building or (batch.reuse and request.subject in self._kernels):
+            if request.subject.to_build in building or (batch.reuse and request.subject in self._kernels):
+                continue
+            built = [
+                one for one in self._kernels.values() if one.subject.to_build == request.subject.to_build
+            ]
+            if built and batch.reuse:  # it only boots that kernel with other options
+                testbed = self._testbeds[request.subject.variant]
+                kernel = self._kernels[request.subject] = testbed.booted_as(built[0], request.subject)
+                record = next(one for one in self._trail.builds[::-1] if one.subject == built[0].subject)
+                self._needs_plan = True
+                yield replace(record, subject=kernel.subject, seconds=0.0, cached=True)
                 continue
             if request.subject.image:
                 kernel, build = RequestRunner(self._testbeds).build(request, reuse=True)
@@ -150,7 +161,7 @@ class ClusterExecutor:
                 for one in self._candidates("build", [request.subject])
                 if pool.may_start(one, "build", reserved)
             ]:
-                building.append(request.subject)
+                building.append(request.subject.to_build)
                 self._build(min(free, key=lambda worker: worker.measures), batch, request)
 
     def _build(self, worker: Worker, batch: Batch, request: Request) -> None:
@@ -258,9 +269,7 @@ class ClusterExecutor:
         if self._unconfirmed.pop(key, None) or trusted or alone or fault.stage == "patch":
             return False
         self._unconfirmed[key] = worker
-        self._progress.note(
-            f"{fault.subject.commit[:12]} fails on {worker.name}; another machine will try it."
-        )
+        self._progress.note(f"{fault.subject.short} fails on {worker.name}; another machine will try it.")
         return True
 
     def _abandon(self, task: Task | None) -> None:

@@ -140,7 +140,7 @@ class TaskClient:
             return f"it has been silent for {self._patience_s:.0f} s"
         if (stuck_s := awake_clock.now() - task.last_progress) > self._patience_s + self._phase_limit_s(task):
             activity = task.activity
-            where = f"{activity.phase} of {activity.subject.commit[:12]}" if activity else task.kind
+            where = f"{activity.phase} of {activity.subject.short}" if activity else task.kind
             return f"it has been stuck in the {where} for {stuck_s:.0f} s"
         return ""
 

@@ -186,8 +186,9 @@ class QemuGuest:
         common_boot_code.require_image(kernel)
         with contextlib.ExitStack() as stack:
             settings, needs = self._settings, self._context.needs
-            if start_timeout_s:  # at their own log level, most distributions' kernels leave that line out
-                settings = settings.model_copy(update={"cmdline": f"{settings.cmdline} loglevel=7"})
+            # At their own log level, most distributions' kernels leave their first line out.
+            words = (settings.cmdline, kernel.cmdline, "loglevel=7" if start_timeout_s else "")
+            settings = settings.model_copy(update={"cmdline": " ".join(filter(None, words))})
             root, image = self._userland.root, self._userland.image(setup)
             drives = disks.make(
                 stack,

@@ -87,7 +87,7 @@ class SshGuest:
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
         common_boot_code.require_image(kernel)
-        context, settings, self._commit = self._context, self._settings, kernel.subject.commit[:12]
+        context, settings, self._commit = self._context, self._settings, kernel.subject.short
         remote_cleanup.run_pending(context.cleanup_folder)
         installation = Installation(kernel, settings.folder)
         cleanup = remote_cleanup.PendingCleanup(
@@ -103,7 +103,7 @@ class SshGuest:
         cleanup.save(context.cleanup_folder)
         try:
             self._install(installation, kernel)
-            running = self._start(installation, before, cleanup, folder)
+            running = self._start(installation, kernel.cmdline, before, cleanup, folder)
             try:
                 yield self._set_up(installation, kernel)
             except Unreachable as error:
@@ -159,12 +159,13 @@ class SshGuest:
     def _start(
         self,
         installation: Installation,
+        cmdline: str,
         before: _BootIdentity,
         cleanup: remote_cleanup.PendingCleanup,
         folder: Path,
     ) -> _BootIdentity:
         settings = self._settings
-        script = installation.start(settings.start, settings.cmdline)
+        script = installation.start(settings.start, f"{settings.cmdline} {cmdline}".strip())
         (folder / "start.sh").write_text(script)
         result = self._remote.run(script, timeout_s=600)
         if not result.ok:
@@ -196,7 +197,7 @@ class SshGuest:
         env = variables(f"{own_folder}/artifacts", scratch, disks)
         machine = Machine(self._remote, scratch=scratch, files=f"{own_folder}/files", home=scratch, env=env)
         common_boot_code.prove_identity(machine, kernel)
-        common_boot_code.set_sysctls(machine, settings.sysctls)
+        common_boot_code.set_sysctls(machine, {**settings.sysctls, **kernel.sysctls})
         return machine
 
     def _explain_loss(

@@ -75,7 +75,7 @@ def set_up(
     env = variables(_ARTIFACTS, SCRATCH, devices.named)
     try:
         bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
-        set_sysctls(bare, sysctls)
+        set_sysctls(bare, {**sysctls, **kernel.sysctls})
         env |= peer.start(bare) if needs.peer else {}
         if devices.image:
             chroot.mount(bare, devices.image)

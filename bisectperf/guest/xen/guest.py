@@ -53,7 +53,7 @@ class XenGuest:
         )
         self.on_this_host = not settings.host
         self._key = fabric_client.make_key()
-        self._check_cmdline()
+        self._check_cmdline("")
         self._userland = Userland(settings, context)
         self._blanks = job_file_disks.for_job(context.needs, _DISK_PREFIX, len(settings.disks))
         self._remote = Remote(settings.host, settings.ssh_config)
@@ -104,6 +104,7 @@ class XenGuest:
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
         common_boot_code.require_image(kernel)
+        self._check_cmdline(kernel.cmdline)
         settings, remote, cleanup_folder = self._settings, self._remote, self._context.cleanup_folder
         remote_cleanup.run_pending(cleanup_folder)  # of a boot whose connection was dropped
         remote.connect(remote_cleanup.CONNECT_TIMEOUT_S)
@@ -141,16 +142,17 @@ class XenGuest:
     def close(self) -> None:
         self._remote.close()
 
-    def _cmdline(self, address: str, key: str) -> str:
+    def _cmdline(self, address: str, key: str, more: str) -> str:
         words = login.kernel_cmdline("hvc0", _device_name(0), address, key)
-        return f"{words} bisectperf.stir={_device_name(0)} {self._settings.cmdline}".strip()
+        return f"{words} bisectperf.stir={_device_name(0)} {self._settings.cmdline} {more}".strip()
 
-    def _check_cmdline(self) -> None:
-        longest = self._cmdline(self._settings.address or "255.255.255.255/30", self._key.get_base64())
+    def _check_cmdline(self, more: str) -> None:
+        longest = self._cmdline(self._settings.address or "255.255.255.255/30", self._key.get_base64(), more)
         excess = len(longest.encode()) - _PV_CMDLINE_BYTES
         if self._settings.mode == "pv" and excess > 0:
             raise UsageError(
-                f"`guest.cmdline` is too long for a PV guest, and Xen would cut off its last {excess} bytes",
+                f"{'the command line' if more else '`guest.cmdline`'} is too long for a PV guest, "
+                f"and Xen would cut off its last {excess} bytes",
                 "Shorten it, or set guest.mode to pvh.",
             )
 
@@ -184,7 +186,7 @@ class XenGuest:
         if self._context.needs.peer:
             steps.append(domain.bridge_to_peer())
         config, own_folder = (
-            self._config(domain, images, made, self._key.get_base64()),
+            self._config(domain, images, made, self._key.get_base64(), kernel.cmdline),
             shlex.quote(domain.own_folder),
         )
         (folder / "xl.cfg").write_text(config)
@@ -227,7 +229,12 @@ class XenGuest:
         return made, steps
 
     def _config(
-        self, domain: dom0.DomainResources, images: Mapping[str, str], made: list[Disk], key: str
+        self,
+        domain: dom0.DomainResources,
+        images: Mapping[str, str],
+        made: list[Disk],
+        key: str,
+        cmdline: str = "",
     ) -> str:
         settings = self._settings
         bridges = [settings.bridge or domain.bridge, *[domain.peer_bridge] * 2 * self._context.needs.peer]
@@ -235,7 +242,7 @@ class XenGuest:
             "name": domain.name,
             "type": settings.mode,
             **images,
-            "cmdline": self._cmdline(settings.address or domain.address, key),
+            "cmdline": self._cmdline(settings.address or domain.address, key, cmdline),
             "memory": settings.memory >> 20,
             "vcpus": settings.cpus or 1,
             **({"cpus": [str(cpu) for cpu in settings.pin[: settings.cpus or 1]]} if settings.pin else {}),

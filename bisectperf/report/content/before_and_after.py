@@ -59,7 +59,8 @@ def _revert(trail: Trail, commit: str) -> Iterator[Block]:
         return f"{number_format.quantity(runs.median, trail.start.unit)} (n={len(runs.samples)})"
 
     reverted = subject_runs.runs_of(trail, Subject(trail.start.new, reverts=(commit,)))
-    reverted, old, new = subject_runs.on_one_machine([reverted, *subject_runs.ends(trail)])
+    ends = (subject_runs.runs_of(trail, Subject(end)) for end in (trail.start.old, trail.start.new))
+    reverted, old, new = subject_runs.on_one_machine([reverted, *ends])
     if reverted.samples and new.samples and old.samples:
         yield Paragraph(
             f"With {commit[:12]} reverted, {new.label} gives {result(reverted)}. Without the revert it "

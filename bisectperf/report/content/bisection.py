@@ -17,7 +17,7 @@ from bisectperf.report.blocks import (
     TableRow,
     Verbatim,
 )
-from bisectperf.report.content import before_and_after, change_estimate
+from bisectperf.report.content import before_and_after, change_estimate, option_answer
 from bisectperf.report.content.trail_table import TrailRow, trail_rows, trail_table
 from bisectperf.report.number_format import change_with_interval, count, percent
 from bisectperf.report.redaction import Redactor
@@ -34,11 +34,15 @@ def headline(trail: Trail) -> str:
         if boots := main.slow_boots:
             moves = f"is {_slow_boots(boots)},"
         return f"{metric} {moves} with {labels.cite(trail, main.commit)}{more}"
+    if summary.options:
+        return option_answer.headline(trail)
     old, new = subject_runs.ends(trail)
     between = f"between {labels.listing([old.label, new.label])}"
     unfinished = " (unfinished)" if summary.outcome == "unfinished" else ""
     if summary.outcome == "no-difference":
         return f"No change in {metric} {between}"
+    if summary.improved is None and summary.package_change and summary.outcome == "inconclusive":
+        return f"{metric} {change_estimate.in_words(trail, [old, new], summary.package_change)} {between}"
     if summary.improved is None or not summary.change:
         return f"A bisection of {metric} {between}{unfinished or ' (inconclusive)'}"
     return f"{metric} {change_estimate.in_words(trail, [old, new], summary.change)} {between}{unfinished}"
@@ -50,12 +54,14 @@ def outcome(trail: Trail) -> Iterator[Block]:
         heading = "Part of the change comes from" if index else f"The first {trail.terms.new} commit is"
         yield AnswerLine(f"{heading} {culprit.commit}", labels.title(trail, Subject(culprit.commit)))
         yield from culprit_figures(trail, culprit)
+    yield from option_answer.found(trail)
     if summary.outcome == "no-difference":
         limit = f" A change of {percent(summary.detectable)} would have shown." if summary.detectable else ""
         yield AnswerLine(f"The ends do not differ.{limit}")
     elif summary.outcome == "inconclusive":
         yield AnswerLine("Inconclusive. These commits remain:" if summary.candidates else "Inconclusive.")
         yield from _candidates(trail)
+        yield from option_answer.remaining(trail)
     yield from transient(trail)
     yield from results_of_ends(trail)
 
@@ -113,13 +119,14 @@ def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]
 
 def results_of_ends(trail: Trail) -> Iterator[Block]:
     start, summary = trail.start, trail.summary
+    yield from option_answer.where_it_lies(trail)
     rows = trail_rows(trail)[:2]
     if not all(row.values or row.slow_runs for row in rows):
         return
     old, new = (_result_of_end(trail, row) for row in rows)
     sentences = [f"The metric {start.metric} ({labels.direction(start)}) is {old} and {new}."]
     if summary.change and not change_estimate.one_culprit_explains_all(trail):
-        which = "whole change" if summary.culprits else "change"
+        which = "whole change" if summary.culprits or summary.options else "change"
         sentences.append(f"The {which} between them is {change_with_interval(summary.change)}.")
     if summary.noise is not None:
         sentences.append(f"Runs vary by {percent(summary.noise)}.")
@@ -129,7 +136,8 @@ def results_of_ends(trail: Trail) -> Iterator[Block]:
 def _result_of_end(trail: Trail, row: TrailRow) -> str:
     runs = count(len(row.values) + row.slow_runs, "run")
     details = f"{trail.terms.of(row.side)}, {runs}" if row.side else runs
-    return f"{row.result(trail)} at {labels.name(trail, row.subject)} ({details})"
+    word = "with" if trail.start.old == trail.start.new or trail.start.packages else "at"
+    return f"{row.result(trail)} {word} {labels.name(trail, row.subject)} ({details})"
 
 
 def _candidates(trail: Trail) -> Iterator[Block]:
@@ -150,7 +158,8 @@ def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSe
     for index, culprit in enumerate(trail.summary.culprits):
         blocks = tuple(before_and_after.of_culprit(trail, culprit, redactor, brief))
         yield ReportSection("other" if index else "sides", f"Before and after {culprit.commit[:12]}", blocks)
-    if not trail.summary.culprits:
+    yield from option_answer.evidence(trail, redactor, brief)
+    if not (trail.summary.culprits or trail.summary.options):
         old, new = subject_runs.ends(trail)
         blocks = tuple(before_and_after.of_pair(trail, old, new, redactor, brief))
         yield ReportSection("sides", f"{old.label} and {new.label} side by side", blocks)
@@ -161,7 +170,7 @@ def _trail(trail: Trail, brief: bool) -> Iterator[Block]:
     kernels = count(len({sample.subject for sample in trail.samples}), "kernel")
     yield Paragraph(
         f"The search made {count(len(trail.samples), 'run')} on {kernels}, in a range of "
-        f"{count(trail.start.commits, 'commit')}. The spread is the standard deviation divided by the mean."
+        f"{labels.what_differs(trail.start)}. The spread is the standard deviation divided by the mean."
     )
     yield trail_table(trail, reasons=True, logs=not brief)
     if trail.summary.outcome == "unfinished" and trail.summary.candidates:

@@ -19,7 +19,9 @@ _TOLERANCE = 0.15  # of the whole change; the search also calls the rest unexpla
 def between(trail: Trail, before: Subject, after: Subject) -> Estimate | None:
     """Returns the planner's estimate of the change from one subject to the other, if it made one."""
     start, summary = trail.start, trail.summary
-    estimates = {(Subject(start.old), Subject(start.new)): summary.change}
+    estimates = {} if start.is_comparison else {start.given: summary.change}
+    estimates[start.ready_built] = summary.package_change
+    estimates |= {(one.before, one.after): one.change for one in summary.options}
     for culprit in summary.culprits:
         for parent, change in culprit.parents.items():
             estimates[Subject(parent), Subject(culprit.commit)] = change
@@ -35,6 +37,8 @@ def has_whole_share(trail: Trail, culprit: Culprit) -> bool:
 def one_culprit_explains_all(trail: Trail) -> bool:
     """If this holds, a report gives the culprit's figure, and no second one for the ends."""
     summary = trail.summary
+    if summary.options and not summary.culprits:
+        return all(abs(one.share - 1) <= _TOLERANCE for one in summary.options)
     if not summary.culprits or not has_whole_share(trail, summary.culprits[0]):
         return False
     # A culprit that only the user's marks point to has a share of 1, whatever was measured.

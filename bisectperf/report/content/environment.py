@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Sample, Subject
-from bisectperf.report import labels, number_format, subject_runs
+from bisectperf.report import labels, number_format, option_labels, subject_runs
 from bisectperf.report.content import qemu_bottleneck, uneven_configs
 
 _NOISY_FROM = 0.1
@@ -22,6 +22,7 @@ def facts(trail: Trail) -> dict[str, str]:
         differs_from_host = found.get(name, value) != value
         found[f"{name} (guest)" if differs_from_host else name] = value
     releases = {runs.label: {"release": runs.build.release} for runs in main_subjects if runs.build}
+    releases = {label: own for label, own in releases.items() if own["release"] != label}
     taints = {
         runs.label: {"taint": _taint_text(runs.taint)} for runs in main_subjects if runs.taint is not None
     }
@@ -62,6 +63,8 @@ def caveats(trail: Trail) -> list[str]:
     # A guest's caveats are written to be read as one paragraph.
     found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
     found += [qemu_bottleneck.caveat(trail), *uneven_configs.caveats(trail)]
+    if trail.start.differences.set_alike and trail.summary.outcome != "found":
+        found.append(option_labels.set_alike(trail.start.differences.set_alike))
     if (noise := trail.summary.noise) and noise > _NOISY_FROM:
         spread = number_format.percent(noise, 0)
         found.append(f"The host or the benchmark is noisy: the intervals allow for {spread} between runs.")

@@ -77,12 +77,22 @@ def _direction(trail: Trail) -> list[str]:
 def commands(trail: Trail) -> list[str]:
     """For a folder with the config and its files, and $TREE as the repository."""
     start = trail.start
-    found = [f'bisectperf compare --tree "$TREE" {shlex.join(comparison(trail))}']
-    if not start.is_comparison:
-        goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
-        ends = shlex.join([*goods, "--bad", _revision(trail, start.new), *_direction(trail)])
-        found.append(f'bisectperf run --tree "$TREE" {ends}')
-    return found
+    calls = [("compare", comparison(trail))] * can_compare(trail)
+    calls += [] if start.is_comparison else [("run", bisection(trail))]
+    return [f'bisectperf {command} --tree "$TREE" {shlex.join(arguments)}' for command, arguments in calls]
+
+
+def can_compare(trail: Trail) -> bool:
+    """`compare` measures commits and ready-built kernels, and no mixture of options."""
+    subjects = [runs.subject for runs in subject_runs.main_subjects(trail)]
+    return trail.start.is_comparison or not any(subject.settings for subject in subjects)
+
+
+def bisection(trail: Trail) -> list[str]:
+    """The arguments with which `run` repeats the search."""
+    start = trail.start
+    goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
+    return [*goods, "--bad", _revision(trail, start.new), *_direction(trail)]
 
 
 def _revision(trail: Trail, commit: str) -> str:
@@ -103,9 +113,7 @@ def blocks(trail: Trail, redactor: Redactor) -> Iterator[Block]:
     quoted = {inputs.config: text}
     quoted |= {job: redactor.text(found) for job in inputs.jobs if (found := stored_files.text(trail, job))}
     quoted = {name: text for name, text in quoted.items() if text.count("\n") <= _QUOTED_LINES_AT_MOST}
-    purpose = (
-        "this measures again" if trail.start.is_comparison else "the first compares, and the second bisects"
-    )
+    purpose = "the first compares, and the second bisects" if commands(trail)[1:] else "this measures again"
     yield Verbatim(tuple(commands(trail)), f"With the files below, and the repository in $TREE, {purpose}:")
     for name, text in quoted.items():
         yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(config_folder)}:")

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from bisectperf.journal import Trail
+from bisectperf.options import kconfig_file, running_kernel
 from bisectperf.report import labels, stored_files
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
 from bisectperf.report.redaction import Redactor
@@ -39,6 +40,7 @@ class Difference:
     kind: str
     only_in: tuple[str, ...]  # the labels of the subjects that have these lines
     lines: tuple[str, ...]
+    unused: int = 0  # so many of the last lines are config options that seem not to touch the running kernel
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,11 @@ def find(
     alike = []
     for kind in kinds:
         found = _FINDERS[kind](trail, subjects)
-        differences += [Difference(kind, owners, tuple(lines)) for owners, lines in (found or {}).items()]
+        unused = _unused_config_lines(trail, subjects) if kind == CONFIG and found else set()
+        differences += [
+            Difference(kind, owners, tuple(sorted(lines, key=unused.__contains__)), len(unused & {*lines}))
+            for owners, lines in (found or {}).items()
+        ]
         if found == {}:
             alike.append(kind)
     return SystemDifferences(tuple(differences), tuple(alike))
@@ -68,8 +74,12 @@ def redacted_blocks(
 
 def blocks(found: SystemDifferences, lines_at_most: int) -> Iterator[Block]:
     for one in found.differences:
-        more = len(one.lines) - lines_at_most
-        lines = one.lines if more <= 1 else (*one.lines[:lines_at_most], f"(and {more:,} more)")
+        is_long = len(one.lines) > lines_at_most + 1
+        lines = one.lines[: len(one.lines) - one.unused] if is_long else one.lines
+        if (more := len(lines) - lines_at_most) > 1:
+            lines = (*lines[:lines_at_most], f"(and {more:,} more)")
+        if is_long and one.unused:
+            lines += (f"({'and ' * bool(lines)}{one.unused:,} that seem not to touch the running kernel)",)
         yield Verbatim(lines, f"{one.kind.capitalize()} only with {labels.listing(one.only_in)}:")
     if found.alike:
         yield Paragraph(f"The {labels.listing(found.alike)} do not differ.")
@@ -97,6 +107,13 @@ def _config(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | No
         return None if text is None else {line: line for line in re.findall(r"^CONFIG_\w+=.*", text, re.M)}
 
     return _not_in_all({runs.label: options(runs) for runs in subjects})
+
+
+def _unused_config_lines(trail: Trail, subjects: Sequence[SubjectRuns]) -> set[str]:
+    configs = [kconfig_file.parse(stored_files.text(trail, runs.config_file) or "") for runs in subjects]
+    modules = {module for runs in subjects for sample in runs.samples for module in sample.modules}
+    unused = running_kernel.unused_options([*filter(None, configs)], modules)
+    return {kconfig_file.line(name, config[name]) for config in configs for name in unused & config.keys()}
 
 
 def _mounts(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | None:

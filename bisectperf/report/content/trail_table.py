@@ -64,11 +64,11 @@ class TrailRow:
 
 def trail_rows(trail: Trail) -> list[TrailRow]:
     start = trail.start
-    rows = {subject: TrailRow(subject) for subject in start.given}
+    rows = {subject: TrailRow(subject) for subject in (*start.given, *start.ready_built)}
     factors = subject_runs.machine_factors(trail)
     for record in trail.standing:
         if isinstance(record, Mark):
-            for subject in map(Subject, record.commits):
+            for subject in _marked(trail, record):
                 rows.setdefault(subject, TrailRow(subject)).mark = record
         elif isinstance(record, Sample):
             row = _row_for(record.subject, rows)
@@ -79,8 +79,15 @@ def trail_rows(trail: Trail) -> list[TrailRow]:
             row.slow_runs += record.action == "slow"
             row.failure = None if record.action == "slow" else record
     for subject, row in rows.items():
-        row.side = _side(trail, row) if subject.plain and not start.is_comparison else None
+        has_verdict = replace(subject, settings=()).plain and not start.is_comparison
+        row.side = _side(trail, row) if has_verdict else None
     return list(rows.values())
+
+
+def _marked(trail: Trail, mark: Mark) -> list[Subject]:
+    if mark.kind == "commit":
+        return [Subject(commit) for commit in mark.commits]
+    return [subject for id, subject in trail.mixtures.items() if id in mark.commits]
 
 
 def _row_for(subject: Subject, rows: dict[Subject, TrailRow]) -> TrailRow:
@@ -92,10 +99,11 @@ def _row_for(subject: Subject, rows: dict[Subject, TrailRow]) -> TrailRow:
 
 def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
     culprits = {Subject(culprit.commit) for culprit in trail.summary.culprits}
+    culprits |= {one.after for one in trail.summary.options}
     rows = (
         TableRow(
             (
-                row.subject.commit[:12],
+                labels.short(trail, row.subject),
                 row.verdict(trail),
                 row.result(trail),
                 str(len(row.values) or ""),
@@ -106,17 +114,22 @@ def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
             bold=row.subject in culprits,
         )
         for row in trail_rows(trail)
-        if row.subject.commit in trail.commits
+        if row.subject.commit in trail.commits or row.subject.image
     )
-    return Table(("commit", "verdict", "median", "n", "spread", ""), "clrrrl", tuple(rows))
+    has_others = trail.start.differences.options or trail.start.packages
+    return Table(
+        ("kernel" if has_others else "commit", "verdict", "median", "n", "spread", ""), "clrrrl", tuple(rows)
+    )
 
 
 def _side(trail: Trail, row: TrailRow) -> Side | None:
-    commit, summary = row.subject.commit, trail.summary
-    if commit in (trail.start.old, trail.start.new):
+    commit, summary, ends = row.subject.id, trail.summary, trail.start.given
+    if row.subject in ends:
         if summary.improved is None:
             return None
-        return "old" if commit == trail.start.old else "new"
+        return "old" if row.subject == ends[0] else "new"
+    if commit == trail.start.new and summary.commit_share:
+        return "new" if summary.commit_share.value > 0.5 else "old"
     if commit in summary.verdicts:
         return summary.verdicts[commit]
     if row.mark and row.mark.word in ("old", "new") and (row.mark.source == "user" or not row.values):

@@ -15,6 +15,7 @@ def caveats(trail: Trail) -> Iterator[str]:
     """Each variant is taken by itself, because variants are meant to differ."""
     for variant in dict.fromkeys(build.subject.variant for build in trail.builds):
         builds = [one for one in trail.builds if one.subject.variant == variant and one.preemption]
+        builds = [one for one in builds if not one.subject.to_build.settings]  # and so are mixtures
         ends = (trail.start.old, trail.start.new)
         builds.sort(key=lambda build: [build.subject.commit != end for end in ends])  # they are named first
         if models := _uneven(trail, builds, [build.preemption for build in builds]):

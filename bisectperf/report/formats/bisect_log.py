@@ -8,9 +8,19 @@ from bisectperf.report import labels
 from bisectperf.report.content.trail_table import TrailRow, trail_rows
 
 
+def has_verdicts_on_commits(trail: Trail) -> bool:
+    """Not in a comparison, nor where the change may lie wholly in options or in a distribution's patches."""
+    start, summary = trail.start, trail.summary
+    if start.is_comparison or start.old == start.new or (start.packages and summary.improved is None):
+        return False
+    return not start.differences.options or bool(summary.culprits or summary.commits_left)
+
+
 def render(trail: Trail) -> str:
     start, terms, summary = trail.start, trail.terms, trail.summary
     culprit = summary.culprits[0].commit if summary.culprits else ""
+    if not (start.is_comparison or has_verdicts_on_commits(trail)):
+        return "# No commits have been bisected, so there is nothing to replay.\n"
 
     def comment(label: str, commit: str) -> str:
         return f"# {label}: [{commit}] {labels.title(trail, Subject(commit))}".rstrip()

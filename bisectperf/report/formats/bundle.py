@@ -33,12 +33,12 @@ _RAW_LIMIT_BYTES = 48 << 20
 _LOG_TAIL_BYTES = 64 << 10
 _SCRIPT = """\
 #!/bin/sh
-# Repeats the comparison in the report. Further arguments go to `bisectperf compare`.
+# Repeats the {what} in the report. Further arguments go to `bisectperf {command}`.
 set -eu
 [ $# -ge 1 ] || {{ echo "usage: $0 TREE [FLAG...]" >&2; exit 2; }}
 here=$(dirname -- "$0") tree=$1
 shift
-exec bisectperf compare -c "$here"/{config} --state "$here/state" --tree "$tree" {arguments} "$@"
+exec bisectperf {command} -c "$here"/{config} --state "$here/state" --tree "$tree" {arguments} "$@"
 """
 _CONTENTS = {
     "report.html": "the report with its plots; report.txt, .md, .eml and .json say the same",
@@ -78,7 +78,7 @@ class _Bundle:
             drawn = list(drawing.draw(trail))
             self.files["report.html"] = html.page(trail, redactor, drawn).encode()
             self.files |= {f"plots/{plot.name}.png": plot.png() for plot in drawn}
-        if not trail.start.is_comparison:
+        if bisect_log.has_verdicts_on_commits(trail):
             self.files["bisect.log"] = bisect_log.render(trail).encode(errors="replace")
 
     def add_inputs(self) -> None:
@@ -92,8 +92,13 @@ class _Bundle:
                 self._executables.add(name)
         copies = [name for name in (inputs.config, *inputs.files) if name in self.files]
         self._redacted = [name for name in copies if redaction.WITHHELD.encode() in self.files[name]]
-        arguments = shlex.join(reproduce.comparison(self._trail))
-        script = _SCRIPT.format(config=shlex.quote(inputs.config), arguments=arguments)
+        compares = reproduce.can_compare(self._trail)
+        script = _SCRIPT.format(
+            what="comparison" if compares else "search",
+            command="compare" if compares else "run",
+            config=shlex.quote(inputs.config),
+            arguments=shlex.join((reproduce.comparison if compares else reproduce.bisection)(self._trail)),
+        )
         self.files["repeat.sh"] = script.encode(errors="replace")
 
     def add_configs_and_dmesg(self, main_subjects: list[SubjectRuns]) -> None:
@@ -142,7 +147,9 @@ class _Bundle:
                 f"It runs the commands in {inputs.config} on your machine, so read that file first. "
                 "Keys that name another machine or allow a device to be overwritten were taken out."
             )
-            images = [subject.image for subject in self._trail.start.subjects if subject.image]
+            images = [
+                runs.subject.image for runs in subject_runs.main_subjects(self._trail) if runs.subject.image
+            ]
             if lacking := [posixpath.basename(name) for name in dict.fromkeys([*inputs.left_out, *images])]:
                 yield Paragraph(f"The bundle lacks {labels.listing(lacking)}. Supply your own.")
         else:

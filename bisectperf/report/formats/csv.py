@@ -8,7 +8,7 @@ from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Sample
-from bisectperf.report import sanitize
+from bisectperf.report import labels, sanitize
 from bisectperf.report.content import compare_table
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.redaction import Redactor
@@ -43,6 +43,8 @@ def render(trail: Trail, redactor: Redactor) -> str:
             **vars(sample.subject),
             "subject": known.subject if (known := trail.commits.get(sample.subject.commit)) else "",
             "reverts": " ".join(sample.subject.reverts),
+            "mixture": sample.subject.id if sample.subject.settings else "",
+            "options": labels.title(trail, sample.subject) if sample.subject.settings else "",
             "verdict": verdicts.get(sample.subject, ""),
             "comparison": compared.get(sample.subject),
             "withdrawn": int(sample.order not in standing),
@@ -58,6 +60,8 @@ def render(trail: Trail, redactor: Redactor) -> str:
         columns.append("comparison")
     if any(sample.subject.layout for sample in trail.samples):
         columns.append("layout")
+    if any(sample.subject.settings for sample in trail.samples):
+        columns += ["mixture", "options"]
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))

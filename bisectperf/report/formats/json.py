@@ -8,7 +8,17 @@ from dataclasses import asdict
 from typing import Any
 
 from bisectperf.journal import Trail
-from bisectperf.model import Boot, Build, Culprit, CulpritInfo, Estimate, Sample
+from bisectperf.model import (
+    Boot,
+    Build,
+    Culprit,
+    CulpritInfo,
+    Estimate,
+    Option,
+    OptionCulprit,
+    Sample,
+    Subject,
+)
 from bisectperf.report import labels, subject_runs
 from bisectperf.report.content import (
     answer,
@@ -63,6 +73,12 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "noise": summary.noise,
         "detectable": summary.detectable,
         "culprits": [_culprit(trail, culprit) for culprit in summary.culprits],
+        "options": [_option_culprit(one) for one in summary.options],
+        "options_left": () if summary.outcome == "found" else summary.options_left,
+        "differing_options": [_option(option) for option in start.differences.options],
+        **_estimate("commit_share", summary.commit_share),
+        "packages": start.packages,
+        **_estimate("package_change", summary.package_change),
         "transient": [
             {**_commit(trail, one.commit), "undone_by": one.undone_by, **_estimate("change", one.change)}
             for one in summary.transient
@@ -81,6 +97,9 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
             {
                 **_commit(trail, row.subject.commit),
                 "reverts": row.subject.reverts,
+                "image": row.subject.image,
+                "mixture": _mixture(row.subject),
+                "switched": [one.name for one in start.differences.switched_in(row.subject.settings)],
                 "layouts": sorted(row.layouts),
                 "verdict": row.verdict(trail) or None,
                 "runs": len(row.values),
@@ -157,8 +176,31 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
     }
 
 
+def _option(option: Option) -> dict[str, Any]:
+    return {"kind": option.kind, "name": option.name, "old": option.old, "new": option.new}
+
+
+def _option_culprit(one: OptionCulprit) -> dict[str, Any]:
+    return {
+        **_option(one.option),
+        "probability": one.probability,
+        **_estimate("change", one.change),
+        "share": one.share,
+        **_estimate("alone", one.alone),
+        **_estimate("revert", one.revert),
+        "needs": [_option(option) for option in one.needs],
+        "layouts": one.layouts,
+        "default_from": one.default_from or None,
+    }
+
+
+def _mixture(subject: Subject) -> str | None:
+    return subject.id if subject.settings else None
+
+
 def _record_fields(record: Build | Boot | Sample) -> dict[str, Any]:
     fields = dict(vars(record))
     if load := fields.get("qemu_load"):
         fields["qemu_load"] = asdict(load)
-    return {**vars(fields.pop("subject")), **fields}
+    subject = {name: value for name, value in vars(fields.pop("subject")).items() if name != "settings"}
+    return {**subject, "mixture": _mixture(record.subject), **fields}

@@ -15,7 +15,7 @@ from email.message import EmailMessage
 from bisectperf.journal import Trail
 from bisectperf.report import labels, sanitize, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, ReportSection, Verbatim
-from bisectperf.report.content import answer, bisection, change_estimate, outline
+from bisectperf.report.content import answer, bisection, change_estimate, option_answer, outline
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.formats import bisect_log, mail_recipients
 from bisectperf.report.formats.text_wrapping import TextLayout
@@ -41,7 +41,7 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     opening = [Paragraph("Hi,"), *mail.opening, *answer.remarks(trail, advice=False)]
     sections = [*outline.sections_after_answer(trail, redactor, brief=True), _offer_of_bundle(trail)]
     parts = [_escape_tags(_LAYOUT.blocks(opening)), *mail.tags, _escape_tags(_LAYOUT.sections(sections))]
-    if not trail.start.is_comparison:
+    if bisect_log.has_verdicts_on_commits(trail):
         parts += ["Bisect log\n==========", sanitize.printable(bisect_log.render(trail)).rstrip()]
     lines = "\n\n".join(parts).split("\n")
     body = "".join(line.encode()[:_LINE_LIMIT_BYTES].decode(errors="ignore") + "\n" for line in lines)
@@ -74,7 +74,12 @@ def _compose(trail: Trail) -> _Mail:
         if summary.culprits[0].commit in fixes:
             return _backport(trail, fixes)
         return _regression(trail, [one.commit for one in summary.culprits if one.commit not in fixes])
-    if summary.improved is not False:
+    if summary.options:
+        found = (
+            f"On {labels.cite(trail, trail.start.new)}, I bisected the options in which two kernels differ."
+        )
+        return _Mail(headline, [Paragraph(found), *answer.outcome(trail)])
+    if summary.improved is not False or not bisect_log.has_verdicts_on_commits(trail):
         return _Mail(headline, list(answer.outcome(trail)))
     opening = Paragraph(
         f"{_between_ends(trail)} there is a regression, which I have not traced to one commit."
@@ -133,6 +138,7 @@ def _culprits(trail: Trail) -> Iterator[Block]:
         yield Paragraph("Another part of the change comes from:" if index else _first_sentences(trail))
         yield Verbatim((f"commit {labels.cite(trail, culprit.commit)}",))
         yield from bisection.culprit_figures(trail, culprit)
+    yield from option_answer.found(trail)
     yield from bisection.transient(trail)
     yield from bisection.results_of_ends(trail)
 

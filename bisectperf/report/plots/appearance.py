@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import NamedTuple, Protocol
 
 from bisectperf.journal import Trail
@@ -78,13 +79,15 @@ class _Bisection:
         return Plot(
             name="history",
             section="answer",
-            title="Along the history",
+            title="Along the history" if self._trail.start.commits else "From the old options to the new",
             caption="Each row is a kernel, the oldest first. A dot is a run, and a bar is a median.",
             height_inches=height_inches,
         )
 
     def name(self, subject: Subject) -> str:
-        return f"{labels.name(self._trail, Subject(subject.commit)):12} {labels.title(self._trail, subject)}"
+        trail, usual = self._trail, replace(subject, reverts=(), layout=0)
+        name = labels.name(trail, usual) if trail.start.commits else labels.short(trail, usual)
+        return f"{name:12} {labels.title(trail, subject)}"
 
     def marker(self, row: TrailRow) -> Marker:
         if row.subject.reverts:
@@ -117,10 +120,12 @@ def _oldest_first(trail: Trail, rows: list[TrailRow]) -> list[TrailRow]:
     places: dict[str, float] = {commit: place for place, commit in enumerate(trail.commit_order.commits)}
     places = {trail.start.old: -1, **places, trail.start.new: math.inf}
 
-    def place(row: TrailRow) -> tuple[bool, float, bool, str]:
+    def place(row: TrailRow) -> tuple[bool, float, int, bool, str]:
         # A commit that is not in the stored order yet is placed by its verdict and its date.
         commit = row.subject.commit
         date = trail.commits[commit].date if commit in trail.commits else ""
-        return bool(row.subject.reverts), places.get(commit, len(places)), row.side == "new", date
+        switched = len(trail.start.differences.switched_in(row.subject.settings))
+        last = bool(row.subject.reverts or row.subject.image)
+        return last, places.get(commit, len(places)), switched, row.side == "new", date
 
     return sorted(rows, key=place)

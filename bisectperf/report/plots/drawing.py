@@ -40,7 +40,7 @@ def draw(trail: Trail) -> Iterator[Plot]:
     kernels |= {runs.subject: runs for runs in measured}
     yield from _over_time(trail, kernels, appearance)
     yield from _percentiles(trail, kernels, appearance)
-    if len({count for _, count in curves.commits_left(trail)}) > 1:
+    if trail.start.commits and len({count for _, count in curves.commits_left(trail)}) > 1:
         yield _narrowing(trail)
 
 

@@ -25,6 +25,7 @@ from bisectperf.search.belief.causes import BACKING, ODD_BUILD
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.decisions import slow_boots
 from bisectperf.search.decisions.code_layout import DISPROOF, MOST_CHECK_LAYOUTS, ONE_BUILD, SMALL, Layouts
+from bisectperf.search.decisions.fresh_pairs import fresh_differences, log_ratio
 from bisectperf.search.noise.observations import NEW, OLD
 
 PROOF = 3.0  # log likelihood ratio at which a check is decided
@@ -201,7 +202,7 @@ class Confirmation:
         analysis = self.analysis
         if not analysis.usable(self.subject) or not self.size:
             return Check("failed")
-        pairs = {parent: self._fresh_differences(parent) for parent in self.baselines}
+        pairs = {one: fresh_differences(analysis, self.subject, one, self.id) for one in self.baselines}
         wanted = [parent for parent in self.baselines if not pairs[parent]]
         limit = self._pair_limit()
         if wanted:
@@ -210,9 +211,7 @@ class Confirmation:
             return Check("overlap")
         variance = 2 * analysis.fit.visit_variance(analysis.runs_per_visit)
         proofs = {
-            parent: sum(
-                max(-limit, min(limit, _log_ratio(gap, self.size, variance))) for gap in pairs[parent]
-            )
+            parent: sum(max(-limit, min(limit, log_ratio(gap, self.size, variance))) for gap in pairs[parent])
             for parent in self.differing()
         }
         enough = PROOF / 2 if self._wants_layouts else PROOF  # the runs of the rebuilt kernels are fresh too
@@ -224,29 +223,6 @@ class Confirmation:
             return Check("failed")
         count = self._rounds_for(min(enough - weakest, PROOF), variance)
         return self._ask([self.subject, *wanted], count, "confirm")
-
-    def _fresh_differences(self, parent: Subject) -> list[float]:
-        """Suspect less parent, for neighbouring visits of the confirmation. Unpaired visits are left out."""
-        seen = self.analysis.seen
-        differences = []
-        waiting: int | None = None
-        for place, visit in enumerate(seen.visits):
-            if visit.purpose != "confirm" or visit.about != self.id:
-                # Workers that share a machine take turns on it, so a pair can have their runs in between.
-                if waiting is not None and place - waiting >= self.analysis.goal.slots:
-                    waiting = None
-            elif visit.subject in (self.subject, parent):
-                if (
-                    waiting is None
-                    or seen.subject[waiting] == seen.subject[place]
-                    or seen.period[waiting] != seen.period[place]
-                ):
-                    waiting = place
-                    continue
-                gap = float(seen.value[place] - seen.value[waiting])
-                differences.append(gap if visit.subject == self.subject else -gap)
-                waiting = None
-        return differences
 
     def _pair_limit(self) -> float:
         analysis = self.analysis
@@ -370,7 +346,7 @@ class Confirmation:
             alone = analysis.long_runs and analysis.goal.slots == 1 and analysis.seen.count(reference) > 0
             return self._ask([subject] if alone else [subject, reference], least - done, purpose)
         gap = analysis.difference(subject, reference)
-        proof = _log_ratio(gap.value - innocent, guilty - innocent, gap.error**2)
+        proof = log_ratio(gap.value - innocent, guilty - innocent, gap.error**2)
         if proof < 0 and done < 2 and not analysis.long_runs:  # one bad run must not clear a suspect
             return self._ask([subject, reference], 1, purpose)
         if abs(proof) >= PROOF or gap.error < abs(self.size) / 8:
@@ -388,9 +364,3 @@ class Confirmation:
         built = self.analysis.evidence.built
         requests[: len(subjects)] = sorted(requests[: len(subjects)], key=lambda ask: ask.subject in built)
         return Check("open", tuple(requests))
-
-
-def _log_ratio(gap: float, size: float, variance: float, freedom: float = 8.0) -> float:
-    """How much better a step of `size` explains the gap than no step does, under Student noise."""
-    scale = freedom * variance
-    return (freedom + 1) / 2 * (math.log1p(gap**2 / scale) - math.log1p((gap - size) ** 2 / scale))

@@ -1,0 +1,34 @@
+"""Guesses which config options change nothing in the running kernel.
+
+It goes by names, so that it also works for a package without its source. So it may only put options in
+order, and must never rule one out.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Sequence
+
+from bisectperf.options.kconfig_file import DERIVED, Options
+
+_ONLY_A_TEXT = re.compile(r"LOCALVERSION|BUILD_SALT|DEFAULT_HOSTNAME|\w+_VERSION_TEXT|VERSION_SIGNATURE")
+
+
+def unused_options(configs: Sequence[Options], modules: Collection[str]) -> set[str]:
+    """The options of modules that were not loaded, their sub-options, and those that nobody sets."""
+    names = {name for config in configs for name in config}
+    loaded = [set(module.upper().replace("-", "_").split("_")) - {"MOD"} for module in modules]
+    not_loaded = {
+        name
+        for name in names
+        if {config.get(name, "n") for config in configs} - {"n"} == {"m"}
+        and not any(words.issubset(name.split("_")) for words in loaded)
+    }
+
+    def is_part_of_one(name: str) -> bool:
+        is_module = any(config.get(name) == "m" for config in configs)
+        prefixes = (name[: match.start()] for match in re.finditer("_", name))
+        return not is_module and not not_loaded.isdisjoint(prefixes)
+
+    unset_by_people = {name for name in names if DERIVED.fullmatch(name) or _ONLY_A_TEXT.fullmatch(name)}
+    return not_loaded | unset_by_people | set(filter(is_part_of_one, names))

@@ -1,0 +1,107 @@
+"""Differences between subjects, as parts of the whole change.
+
+The search among options is written as if it could measure at once. Where runs are missing, it raises
+`NeedsRuns`, and it starts from the top when they have been made. So every earlier decision is taken again
+with the later runs, and one that was wrong is put right.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from bisectperf.model import Estimate, Outcome, Subject, Summary
+from bisectperf.planning import Plan, Request
+from bisectperf.search.decisions.budget import afford
+from bisectperf.search.decisions.confirm import MOST_ROUNDS, PROOF
+from bisectperf.search.decisions.fresh_pairs import log_ratio
+from bisectperf.search.decisions.parallel import share
+from bisectperf.search.noise.fit import Contrast
+from bisectperf.search.noise.fitted_evidence import Analysis
+from bisectperf.search.noise.observations import NEW, OLD
+
+
+class NeedsRuns(Exception):
+    def __init__(self, requests: Sequence[Request]) -> None:
+        self.requests = requests
+        self.ahead: Sequence[Subject] = ()
+
+
+def ask_for(analysis: Analysis, summary: Summary, needs: NeedsRuns) -> Plan:
+    """The plan that makes those runs, or that ends the search if a budget is used up."""
+    granted, spent = afford(analysis, share(analysis, needs.requests))
+    if granted or analysis.pending:
+        ahead = [one for one in needs.ahead if analysis.parallel and one not in analysis.evidence.built]
+        return Plan(replace(summary, phase=needs.requests[0].purpose), granted, ahead)
+    outcome: Outcome = "found" if summary.options or summary.culprits else "inconclusive"
+    return Plan(replace(summary, outcome=outcome, phase="done", notes=(*summary.notes, spent)))
+
+
+class Levels:
+    """The old end is at 0 and the new end at 1."""
+
+    def __init__(self, analysis: Analysis) -> None:
+        self.analysis = analysis
+        self.whole = analysis.whole.value
+
+    def step(self, before: Subject, after: Subject) -> Contrast:
+        return self._scaled(self.analysis.difference(after, before))
+
+    def above_middle(self, subject: Subject, low: Subject, high: Subject) -> Contrast:
+        places, terms = self.analysis.seen.subjects, dict[int, float]()
+        for one, factor in ((subject, 1.0), (low, -0.5), (high, -0.5)):
+            terms[places[one]] = terms.get(places[one], 0.0) + factor
+        return self._scaled(self.analysis.fit.contrast(terms))
+
+    def estimate(self, before: Subject, after: Subject) -> Estimate:
+        """The step for a report. Its interval allows for the error of the whole change."""
+        seen, fit = self.analysis.measured
+        whole = fit.difference(NEW, OLD).value or 1.0
+        places = seen.subjects[after], seen.subjects[before]
+        part, terms = fit.difference(*places).value / whole, dict[int, float]()
+        for place, factor in zip((*places, NEW, OLD), (1.0, -1.0, -part, part), strict=True):
+            terms[place] = terms.get(place, 0.0) + factor
+        margin = fit.contrast(terms).margin() / abs(whole)
+        return Estimate(part, part - margin, part + margin)
+
+    def measure(self, subject: Subject, references: Sequence[Subject], purpose: str, about: str = "") -> None:
+        """Makes sure that it has had its first runs, each beside one of the references in turn."""
+        analysis = self.analysis
+        least = 1 if analysis.long_runs or analysis.few_runs_suffice(self.whole) else 2
+        done = analysis.seen.count(subject)
+        if done >= least or self.has_had_enough(subject):
+            return
+        if least == 1 and not analysis.parallel:
+            raise NeedsRuns(analysis.rounds([subject], 1, purpose, about))
+        pairs = [[subject, references[turn % len(references)]] for turn in range(done, least)]
+        raise NeedsRuns([request for pair in pairs for request in self.rounds(pair, 1, purpose, about)])
+
+    def more(self, subjects: Sequence[Subject], purpose: str, about: str = "") -> NeedsRuns:
+        """Further rounds. Their number grows with those made, so that a hard decision takes few plans."""
+        done = min(self.analysis.visits[subject] for subject in subjects)
+        return NeedsRuns(self.rounds(subjects, 1 + min(done // 6, 7), purpose, about))
+
+    def rounds(self, subjects: Sequence[Subject], count: int, purpose: str, about: str) -> list[Request]:
+        """What may not build goes first, so that no run of the others is wasted."""
+        requests, built = self.analysis.rounds(subjects, count, purpose, about), self.analysis.evidence.built
+        first = sorted(requests[: len(subjects)], key=lambda request: request.subject in built)
+        return first + requests[len(subjects) :]
+
+    def has_had_enough(self, *subjects: Subject) -> bool:
+        return min(self.analysis.visits[subject] for subject in subjects) >= MOST_ROUNDS
+
+    def shows(self, before: Subject, after: Subject, size: float, purpose: str, about: str) -> bool:
+        """Whether the two differ by a step of about this size, and not by nothing."""
+        self.measure(after, [before], purpose, about)
+        self.measure(before, [after], purpose, about)
+        gap = self.step(before, after)
+        proof = log_ratio(gap.value, size, gap.error**2)
+        runs_once = min(self.analysis.seen.count(one) for one in (before, after)) < 2
+        if proof < 0 and runs_once and not (self.analysis.long_runs or self.has_had_enough(before, after)):
+            raise self.more([before, after], purpose, about)  # one bad run must not clear a suspect
+        if abs(proof) >= PROOF or gap.error < size / 8 or self.has_had_enough(before, after):
+            return proof > 0
+        raise self.more([before, after], purpose, about)
+
+    def _scaled(self, contrast: Contrast) -> Contrast:
+        return replace(contrast, means=contrast.means / self.whole, errors=contrast.errors / abs(self.whole))

@@ -1,0 +1,219 @@
+"""The planner of `run`. It finds out where the change lies, and hands over to the search that fits.
+
+the ends as packages  ->  own builds of them  ->  the new commit with the old options
+                                                  |-> the commits, with the old options
+                                                  `-> the options, on the new commit
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+from bisectperf.model import Estimate, Start, Subject, Summary
+from bisectperf.planning import Evidence, Goal, History, Plan, Planner
+from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends
+from bisectperf.search.noise.fitted_evidence import Analysis
+from bisectperf.search.options import changed_defaults
+from bisectperf.search.options.levels import Levels, NeedsRuns, ask_for
+from bisectperf.search.planners.bisect import Search
+from bisectperf.search.planners.option_search import OptionSearch
+
+LEAST_PART = 0.15  # of the whole change; a smaller one gets no search of its own
+_PARTLY_IN_THE_DISTRIBUTION = (
+    "Own builds show only a part of the change. The rest lies in the distribution's patches or compiler."
+)
+_IN_THE_DISTRIBUTION = (
+    "So the change lies in the distribution's patches or in its compiler. Any stable updates after those "
+    "tags count among its patches.\n"
+    "Report it to the distribution, or name two commits of the distribution's own tree as the ends."
+)
+
+
+class CommitOrOption:
+    """What it keeps between calls only saves time. `history` is None if both ends have the same commit."""
+
+    def __init__(self, start: Start, history: History | None, goal: Goal) -> None:
+        self._start, self._history, self._goal = start, history, goal
+        self._searches: dict[tuple[str, Goal], Planner] = {}
+
+    def plan(self, evidence: Evidence) -> Plan:
+        if not (packages := self._start.ready_built):
+            return self._plan_own_builds(evidence, self._goal)
+        if evidence.unusable.intersection(packages):
+            note = "A ready-built kernel did not run in the guest, so only own builds were measured."
+            return _with_notes(self._plan_own_builds(evidence, self._goal), note)
+        phase = _Phase((packages[0], packages[1]), "packages", evidence, self._goal)
+        if phase.plan:
+            waiting = replace(phase.plan.summary, package_change=phase.summary.change, change=None)
+            return replace(phase.plan, summary=waiting)
+        plan = self._plan_own_builds(evidence, phase.goal_for(1 / 5))
+        return _against_packages(plan, phase.summary)
+
+    def _plan_own_builds(self, evidence: Evidence, goal: Goal) -> Plan:
+        has_options = bool(self._start.differences.options)
+        if self._history and has_options:
+            return self._plan_both(evidence, goal)
+        if self._history or has_options:
+            return (self._plan_commits if self._history else self._plan_options)(evidence, goal)
+        return Plan(Summary("no-difference", "done", notes=("Both ends have one commit and one config.",)))
+
+    def _plan_both(self, evidence: Evidence, goal: Goal) -> Plan:
+        old, new = self._start.given
+        phase, crossed = _Phase((old, new), "cross", evidence, goal), Subject(new.commit)
+        if phase.plan:
+            return phase.plan
+        if crossed in evidence.unusable:
+            note = (
+                "The new commit does not work with the old options, so the two cannot be told apart.\n"
+                "Give both ends one config to search the commits, or one commit to search the options."
+            )
+            return _with_notes(Plan(replace(phase.summary, outcome="inconclusive", phase="done")), note)
+        try:
+            share = _share_of_commits(Levels(phase.analysis), crossed)
+        except NeedsRuns as needs:
+            return phase.asking(needs)
+        parts: list[tuple[float, Callable[[Evidence, Goal], Plan]]] = [
+            (share.value, self._plan_commits),
+            (1 - share.value, self._plan_options),
+        ]
+        summary = replace(phase.summary, commit_share=share, notes=())
+        for part, plan_part in sorted(parts, key=lambda one: -one[0]):
+            if part >= LEAST_PART:
+                plan = plan_part(evidence, phase.goal_for(LEAST_PART / 2))
+                summary = _merged(summary, plan.summary, 1.0 if abs(part - 1) < LEAST_PART else part)
+                if plan.summary.outcome == "unfinished":
+                    return replace(plan, summary=summary)
+        return Plan(
+            replace(summary, outcome="found" if summary.culprits or summary.options else "inconclusive")
+        )
+
+    def _plan_options(self, evidence: Evidence, goal: Goal) -> Plan:
+        if ("options", goal) not in self._searches:
+            self._searches["options", goal] = OptionSearch(self._start.new, self._start.differences, goal)
+        return self._searches["options", goal].plan(evidence)
+
+    def _plan_commits(self, evidence: Evidence, goal: Goal) -> Plan:
+        assert self._history
+        if ("commits", goal) not in self._searches:
+            self._searches["commits", goal] = Search(self._history, goal)
+        plan = self._searches["commits", goal].plan(_of_commits(evidence))
+        summary = plan.summary
+        for culprit in summary.culprits if summary.outcome == "found" else ():
+            if analysis := changed_defaults.analysis_for(culprit, goal, evidence):
+                try:
+                    found = changed_defaults.find(culprit, analysis)
+                except NeedsRuns as needs:
+                    return ask_for(analysis, replace(summary, outcome="unfinished"), needs)
+                summary = replace(summary, options=summary.options + ((found,) if found else ()))
+        return replace(plan, summary=summary)
+
+
+class _Phase:
+    """Compares two subjects by runs of one purpose alone, so that later runs cannot undo its result."""
+
+    def __init__(self, ends: tuple[Subject, Subject], purpose: str, evidence: Evidence, goal: Goal) -> None:
+        self._purpose, self._goal = purpose, goal
+        samples = [replace(run, purpose="ends") for run in evidence.samples if run.purpose == purpose]
+        pending = [
+            replace(one, purpose="ends") if one.purpose == purpose else one for one in evidence.pending
+        ]
+        self.analysis = Analysis(ends, goal, replace(evidence, pending=pending), samples, evidence.built)
+        verdict = compare_ends(self.analysis, any(run.subject not in ends for run in samples))
+        self.summary = describe_ends(self.analysis, verdict.state == "differ")
+        self.plan: Plan | None = None  # None once the two are known to differ
+        if verdict.state == "open":
+            self.plan = self.asking(NeedsRuns(verdict.requests))
+        elif verdict.state == "equal":
+            self.plan = _with_notes(
+                Plan(replace(self.summary, outcome="no-difference", phase="done")), *verdict.notes
+            )
+
+    def asking(self, needs: NeedsRuns) -> Plan:
+        plan = ask_for(self.analysis, self.summary, needs)
+        summary = replace(plan.summary, phase=self._purpose) if plan.summary.phase != "done" else plan.summary
+        return Plan(summary, [replace(request, purpose=self._purpose) for request in plan.requests])
+
+    def goal_for(self, part: float) -> Goal:
+        """The goal of a search to which less than this part of the change does not matter."""
+        change = self.summary.change.value if self.summary.change else 0.0
+        least = math.expm1(part * min(abs(math.log(max(1 + change, 1e-9))), 1.0))
+        return replace(self._goal, min_change=max(self._goal.min_change, least))
+
+
+def _share_of_commits(levels: Levels, crossed: Subject) -> Estimate:
+    old, new = levels.analysis.old, levels.analysis.new
+    levels.measure(crossed, [old, new], "ends")
+    part = levels.step(old, crossed)
+    is_none = part.value < LEAST_PART and part.below(2 * LEAST_PART) > 0.99
+    is_all = part.value > 1 - LEAST_PART and part.below(1 - 2 * LEAST_PART) < 0.01
+    if is_none or is_all or part.error < LEAST_PART / 3 or levels.has_had_enough(crossed):
+        return levels.estimate(old, crossed)
+    raise levels.more([crossed, old, new], "ends")
+
+
+def _of_commits(evidence: Evidence) -> Evidence:
+    def counts(subject: Subject) -> bool:
+        return not (subject.settings or subject.image)
+
+    return replace(
+        evidence,
+        samples=[run for run in evidence.samples if counts(run.subject)],
+        built={subject: kernel for subject, kernel in evidence.built.items() if counts(subject)},
+        unusable=frozenset(filter(counts, evidence.unusable)),
+        pending=[request for request in evidence.pending if counts(request.subject)],
+        marks=[mark for mark in evidence.marks if mark.kind == "commit"],
+    )
+
+
+def _merged(whole: Summary, own: Summary, part: float) -> Summary:
+    """Adds the summary of a search that had this part of the whole change between its ends."""
+
+    def scaled(one: Estimate | None) -> Estimate | None:
+        return one and Estimate(one.value * part, one.low * part, one.high * part)
+
+    culprits = (replace(one, share=one.share * part, revert=scaled(one.revert)) for one in own.culprits)
+    options = (
+        replace(one, share=one.share * part, alone=scaled(one.alone), revert=scaled(one.revert))
+        for one in own.options
+    )
+    return replace(
+        whole,
+        phase=own.phase,
+        culprits=(*whole.culprits, *culprits),
+        options=(*whole.options, *options),
+        candidates=whole.candidates or own.candidates,
+        commits_left=whole.commits_left or own.commits_left,
+        options_left=whole.options_left or own.options_left,
+        builds_left=own.builds_left,
+        seconds_left=own.seconds_left,
+        verdicts=whole.verdicts | own.verdicts,
+        notes=tuple(dict.fromkeys(whole.notes + own.notes)),
+        transient=whole.transient + own.transient,
+    )
+
+
+def _against_packages(plan: Plan, packages: Summary) -> Plan:
+    own = replace(plan.summary, package_change=packages.change)
+    if own.outcome == "no-difference" or own.improved == (not packages.improved):
+        how = "do not show that change" if own.improved is None else "change the other way"
+        note = f"Own builds of the nearest tags, with the same configs, {how}. {_IN_THE_DISTRIBUTION}"
+        return Plan(
+            Summary(
+                outcome="inconclusive",
+                phase="done",
+                change=own.change,
+                noise=packages.noise,
+                notes=(note,),
+                package_change=packages.change,
+            )
+        )
+    largest = max(-own.change.low, own.change.high) if own.change and own.improved is not None else math.inf
+    if packages.change and largest < 0.7 * abs(packages.change.value):
+        own = replace(own, notes=(*own.notes, _PARTLY_IN_THE_DISTRIBUTION))
+    return replace(plan, summary=own)
+
+
+def _with_notes(plan: Plan, *notes: str) -> Plan:
+    return replace(plan, summary=replace(plan.summary, notes=(*plan.summary.notes, *notes)))

@@ -1,0 +1,139 @@
+"""Packages as the subjects of `compare` and as the ends of `run`."""
+
+import subprocess
+
+import pytest
+
+from bisectperf.build import prebuilt
+from bisectperf.errors import UsageError
+from bisectperf.progress import Progress
+from bisectperf.ranges import nearest_tag
+from bisectperf.system.git.repository import Repository
+from tests.support import options
+from tests.support.repos import git
+
+IS_NEW_PACKAGE = 'grep -qs 6.2.0-1 "$BISECTPERF_ARTIFACTS/bzImage"'
+
+
+def packaged(project, new_config="CONFIG_A=y\n", **how):
+    options.with_options(project, **how)
+    git(project.tree, "tag", "v6.1.7", "c0")
+    git(project.tree, "tag", "v6.2", "main")
+    old = options.kernel_deb(project.folder, "6.1.0-50-amd64", "6.1.9", "CONFIG_A=y\n")
+    new = options.kernel_deb(project.folder, "6.2.0-1-amd64", "6.2.0", new_config)
+    return old.name, new.name
+
+
+def test_compare_gives_short_names_and_ranks_the_config(project):
+    project = project()
+    drivers = "".join(f"CONFIG_DRIVER{number}=m\n" for number in range(40))
+    ends = packaged(project, f"CONFIG_A=y\n{drivers}CONFIG_RETPOLINE=y\n", slow=IS_NEW_PACKAGE)
+    assert project("compare", *ends).status == project("compare", *ends).status == 0
+    report = project.report()
+    assert [one["name"] for one in report["subjects"]] == ["6.1.0-50-amd64", "6.2.0-1-amd64"]
+    assert report["subjects"][1]["change"] == pytest.approx(-0.5, abs=0.02) and len(report["samples"]) == 10
+    assert "CONFIG_RETPOLINE=y\n  (and 40 that seem not to touch" in project("report").out
+
+
+def test_run_goes_from_the_packages_to_the_commit(project):
+    project = project()
+    good, bad = packaged(project, slow=IS_NEW_PACKAGE)
+    ended = project("run", "--good", good, "--bad", bad)
+    print(ended.err, ended.out)
+    project.assert_found(ended)
+    assert "the nearest tag in the tree is v6.1.7" in " ".join(ended.err.split())
+    report = project.report()
+    assert report["package_change"] == pytest.approx(-0.5, abs=0.02)
+    assert [end["name"] for end in report["ends"].values()] == ["6.1.0-50-amd64", "6.2.0-1-amd64"]
+    for name in ("email", "bundle", "csv"):
+        assert project("report", "--format", name, "-o", "out").status == 0
+    assert project("resume").status == project("run", "--good", good, "--bad", bad).status == 0
+    assert len(project.report()["samples"]) == len(report["samples"])
+
+
+def test_run_goes_from_the_packages_to_the_option(project):
+    project = project(culprit=None)
+    good, bad = packaged(project, "CONFIG_B=y\nCONFIG_C=y\n", slow="has B=y")
+    assert project("run", "--good", good, "--bad", bad).status == 0
+    assert options.found_options(project) == [("kconfig", "CONFIG_B", "n", "y")]
+
+
+@pytest.mark.parametrize("factor", [1, 2], ids=["not at all", "the other way"])
+def test_a_change_that_own_builds_lack_lies_in_the_distribution(project, factor):
+    project = project(factor=factor)
+    good, bad = packaged(project, slow=IS_NEW_PACKAGE)
+    ended = project("run", "--good", good, "--bad", bad)
+    print(ended.out)
+    assert ended.status == 4 and "lies in the distribution's patches" in " ".join(ended.out.split())
+    assert project.blamed() == [] and "regzbot" not in project("report", "--format", "email").out
+    assert "falls by 50" in project.report()["headline"] or "falls by 49" in project.report()["headline"]
+    assert project("report", "--format", "bundle", "-o", "out").status == 0
+
+
+def test_packages_that_do_not_differ_take_no_build(project):
+    project = project()
+    good, bad = packaged(project)
+    assert project("run", "--good", good, "--bad", bad, "--set", "search.min_change=5%").status == 3
+    assert project.counted("builds") == []
+
+
+def test_ubuntus_config_is_in_the_package_beside_it(tmp_path):
+    release = "6.8.0-45-generic"
+    image = {f"boot/vmlinuz-{release}": options.make_image(release)}
+    package = options.make_deb(tmp_path / f"linux-image-unsigned-{release}_6.8.0-45.45_amd64.deb", image)
+    with pytest.raises(UsageError, match="no kernel config was found"):
+        prebuilt.require_config(package)
+    config = {f"boot/config-{release}": "CONFIG_A=y\n"}
+    modules = options.make_deb(tmp_path / f"linux-modules-{release}_6.8.0-45.45_amd64.deb", config)
+    assert prebuilt.require_config(package).read_text() == "CONFIG_A=y\n"
+    with pytest.raises(UsageError, match="holds no kernel image"):
+        prebuilt.release_of(modules)
+    package.write_bytes(package.read_bytes()[:200])
+    with pytest.raises(UsageError, match="cannot unpack"):
+        prebuilt.release_of(package)
+
+
+@pytest.mark.parametrize("packer", ["zstd", "xz", "gzip"])
+def test_archs_config_is_inside_the_image(tmp_path, packer):
+    image = options.make_image("7.2.1-arch1-1", options.with_embedded_config("CONFIG_A=y\n", packer))
+    root = options.write_files(tmp_path / "root", {"usr/lib/modules/7.2.1-arch1-1/vmlinuz": image})
+    package = tmp_path / "linux-7.2.1.arch1-1-x86_64.pkg.tar.zst"
+    subprocess.run(["tar", "-caf", package, "-C", root, "usr"], check=True)
+    assert prebuilt.require_config(package).read_text() == "CONFIG_A=y\n"
+
+
+def test_an_rpm(tmp_path):
+    folder = "lib/modules/7.2.1-200.fc44.x86_64"
+    contents = {f"{folder}/vmlinuz": options.make_image(folder[12:]), f"{folder}/config": "CONFIG_A=y\n"}
+    options.write_files(tmp_path / "files", contents)
+    (tmp_path / "spec").write_text(
+        "Name: kernel-core\nVersion: 7.2.1\nRelease: 200.fc44\nSummary: none\nLicense: none\n%description\n"
+        f"%install\ncp -r {tmp_path}/files/lib %{{buildroot}}\n%files\n/lib\n"
+    )
+    defines = [f"--define=_{name} {tmp_path}" for name in ("topdir", "dbpath", "tmppath")]
+    subprocess.run(["rpmbuild", "-bb", *defines, tmp_path / "spec"], check=True, capture_output=True)
+    (package,) = tmp_path.glob("RPMS/*/*.rpm")
+    assert prebuilt.short_names({"given": package}) == {"given": "7.2.1-200.fc44.x86_64"}
+    assert prebuilt.require_config(package).read_text() == "CONFIG_A=y\n"
+
+
+@pytest.mark.parametrize(
+    ("release", "version", "tag"),
+    [
+        ("6.1.0-50-amd64", "6.1.176", "v6.1.100"),
+        ("6.1.0-1-amd64", "6.1.4", "v6.1"),
+        ("6.1.0-0.rc3.fc37", "6.1.0-rc3", "v6.1-rc2"),
+        ("6.10.0-arch1", None, "v6.10"),
+        ("6.2.0-1-amd64", "6.2.1", None),
+    ],
+)
+def test_the_nearest_tag(project, release, version, tag):
+    tree = project().tree
+    for name in ("v6.1-rc2", "v6.1", "v6.1.9", "v6.1.100", "v6.1.200", "v6.10", "v6.1.150-rt1"):
+        git(tree, "tag", name, "c1")
+    config = f"# Linux/x86 {version} Kernel Configuration" if version else ""
+    if tag:
+        assert nearest_tag.find(Repository(tree), release, config, Progress()) == tag
+    else:
+        with pytest.raises(UsageError, match=r"has no tag v6\.2"):
+            nearest_tag.find(Repository(tree), release, config, Progress())
