@@ -9,6 +9,8 @@ from typing import Any
 
 from bisectperf.model import Invocation
 
+_OF_ONE_KIND = {f"benchmark.{key}" for key in ("line", "job", "args", "command", "pattern", "metric")}
+
 
 @dataclass(frozen=True)
 class RunRequest:
@@ -29,8 +31,11 @@ class RunRequest:
 
     def with_config_of(self, invocation: Invocation) -> RunRequest:
         """Take the config file and the overrides of an earlier invocation. This request's own ones win."""
+        earlier = invocation.overrides
+        if self.overrides.get("benchmark.kind") not in (None, earlier.get("benchmark.kind")):
+            earlier = {key: value for key, value in earlier.items() if key not in _OF_ONE_KIND}
         return replace(
             self,
             config_file=Path(invocation.config_file) if invocation.config_file else None,
-            overrides={**invocation.overrides, **self.overrides},
+            overrides={**earlier, **self.overrides},
         )

@@ -130,6 +130,15 @@ def test_shell_runs_a_command_after_the_set_up(project):
     assert ended.status == 1 and "c3 does not build" in ended.err and "core.c:7:1" in ended.err
 
 
+def test_shell_takes_another_benchmark_than_that_of_the_folders_session(project):
+    made = project()
+    made.config["benchmark"] = {}
+    made.configure()
+    assert made("compare", "c1", "--runs", "1", "--command", "echo 1").status == 0
+    ended = made("shell", "c2", "--bench", "echo 2", "--", "echo here")
+    assert (ended.status, ended.out.split()) == (0, ["here"]), ended.err
+
+
 @pytest.mark.parametrize(
     ("broken", "outcome", "words"), [([], "found", "first bad commit"), ([0], "failed", "does not build")]
 )
