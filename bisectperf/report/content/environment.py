@@ -22,7 +22,6 @@ def facts(trail: Trail) -> dict[str, str]:
         differs_from_host = found.get(name, value) != value
         found[f"{name} (guest)" if differs_from_host else name] = value
     releases = {runs.label: {"release": runs.build.release} for runs in main_subjects if runs.build}
-    releases = {label: own for label, own in releases.items() if own["release"] != label}
     taints = {
         runs.label: {"taint": _taint_text(runs.taint)} for runs in main_subjects if runs.taint is not None
     }
