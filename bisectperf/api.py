@@ -18,6 +18,7 @@ from bisectperf.journal.state_folder import DEFAULT_FOLDER
 from bisectperf.model import Better
 from bisectperf.session.bisect import bisect as run_bisection
 from bisectperf.session.compare import compare as run_comparison
+from bisectperf.session.explain import explain as run_profiles
 from bisectperf.session.listener import Listener
 from bisectperf.session.user_options import RunRequest
 
@@ -29,6 +30,7 @@ __all__ = [
     "UsageError",
     "bisect",
     "compare",
+    "explain",
     "read",
     "report",
 ]
@@ -54,6 +56,7 @@ def bisect(
     bad_cmdline: str = "",
     good_sysctl: AnyPath | None = None,
     bad_sysctl: AnyPath | None = None,
+    explain: bool | None = None,
 ) -> Trail:
     """Bisect, or resume. `settings` are by dotted config key, and win over the config file."""
     if not (good and bad):
@@ -71,6 +74,8 @@ def bisect(
         key: line for key, line in (("good.cmdline", good_cmdline), ("bad.cmdline", bad_cmdline)) if line
     }
     settings = {**(settings or {}), **ends}
+    if explain is not None:
+        settings["explain.after_run"] = "always" if explain else "never"
     goods = (good,) if isinstance(good, str) else tuple(good)
     request = replace(_request(config, settings, restart, better, pattern, bench), good=goods, bad=bad)
     return run_bisection(_state(state), request, listener)
@@ -96,6 +101,24 @@ def compare(
         settings = {**(settings or {}), "compare.until_decided": True}
     request = replace(_request(config, settings, restart, better, pattern, bench), revisions=tuple(revisions))
     return run_comparison(_state(state), request, listener)
+
+
+def explain(
+    old: str = "",
+    new: str = "",
+    *,
+    config: AnyPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    state: AnyPath = DEFAULT_FOLDER,
+    restart: bool = False,
+    listener: Listener | None = None,
+    bench: str = "",
+    runs: int | None = None,
+) -> Trail:
+    """Profile the culprit and its parent, the subjects of a comparison, or else `old` and `new`."""
+    settings = {**(settings or {}), **({"explain.runs": runs} if runs else {})}
+    request = _request(config, settings, restart, None, "", bench)
+    return run_profiles(_state(state), replace(request, revisions=tuple(filter(None, (old, new)))), listener)
 
 
 def read(state: AnyPath = DEFAULT_FOLDER) -> Trail:

@@ -42,6 +42,12 @@ class Kernel:
         return self.folder / "config"
 
     @property
+    def symbols(self) -> Path:
+        """The System.map, which names the functions in a profile. A kernel may lack it."""
+        own = self.folder / "System.map"  # as a build command leaves it
+        return own if own.exists() else self.folder / "symbols"
+
+    @property
     def modules(self) -> Path:
         """The contents of /lib/modules. Absent if the kernel has none."""
         return self.folder / "modules"

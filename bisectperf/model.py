@@ -394,6 +394,7 @@ class CulpritInfo:
     follow_ups: dict[str, str] = field(default_factory=dict)  # subjects of commits that fix or revert it
     maintainers: tuple[str, ...] = ()  # people and lists, from get_maintainer.pl
     addresses: dict[str, str] = field(default_factory=dict)  # today's, for those in it that .mailmap replaces
+    diff: str = ""  # against its first parent; may be cut short
 
 
 # The names under which these were first released.

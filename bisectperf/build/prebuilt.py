@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import struct
@@ -126,6 +127,10 @@ def copy_image(subject: Subject, parent: Path, arch: Arch) -> Kernel:
         shutil.copyfile(image, draft.image)
         if config := config_of(image):
             shutil.copyfile(config, draft.config)
+        for name in (f"System.map-{release}", "System.map", draft.symbols.name):
+            if os.access(image.with_name(name), os.R_OK):
+                shutil.copyfile(image.with_name(name), draft.symbols)
+                break
         if modules:
             _copy_modules(modules, release, draft)
         files.move_into_place(draft.folder, folder)

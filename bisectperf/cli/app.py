@@ -18,6 +18,7 @@ from bisectperf.cli.commands.clean import clean
 from bisectperf.cli.commands.compare import compare
 from bisectperf.cli.commands.demo import demo
 from bisectperf.cli.commands.doctor import doctor
+from bisectperf.cli.commands.explain import explain
 from bisectperf.cli.commands.init import init
 from bisectperf.cli.commands.log import log
 from bisectperf.cli.commands.mark import mark
@@ -53,6 +54,7 @@ for _command in (
     run,
     resume,
     compare,
+    explain,
     step,
     demo,
     init,
@@ -138,5 +140,5 @@ def _resume_advice(context: CommandContext) -> str:
     with contextlib.suppress(BisectperfError, OSError):
         kept = context.state.read()
         if kept.start.id == context.trail.start.id and len(kept.samples) >= len(context.trail.samples):
-            return f"Nothing is lost. To go on: bisectperf resume{context.state.flag}"
+            return f"Nothing is lost. To go on: {context.go_on or f'bisectperf resume{context.state.flag}'}"
     return f"The journal in {context.state.folder} is gone or damaged, so this cannot be resumed."

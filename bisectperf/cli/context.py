@@ -20,6 +20,7 @@ class CommandContext:
     debug: bool = False
     trail: Trail | None = None  # once there is a journal to resume
     is_step: bool = False
+    go_on: str = ""  # how to go on after an interruption, unless that is `resume`
 
 
 def _set_state(ctx: click.Context, _: click.Parameter, folder: str | None) -> None:

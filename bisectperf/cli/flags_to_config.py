@@ -71,11 +71,14 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         ("use", "use"),
         ("each", "compare.each"),
         ("runs", "compare.runs"),
+        ("profile_runs", "explain.runs"),
         ("until_decided", "compare.until_decided"),
         ("notify", "notify"),
     ):
         if flags.get(flag):
             found[key] = flags[flag]
+    if flags.get("explain") is not None:
+        found["explain.after_run"] = "always" if flags["explain"] else "never"
     if flags.get("workers") is not None:
         found["cluster.workers"] = flags["workers"]
     for text in flags.get("assignments", ()):

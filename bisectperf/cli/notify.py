@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from bisectperf.cli.context import CommandContext
 from bisectperf.cli.stderr import say
 from bisectperf.errors import BisectperfError
+from bisectperf.journal import Trail
 from bisectperf.report.formats import text
 from bisectperf.system import error_lines, process
 
@@ -16,17 +17,17 @@ _NOTIFY_TIMEOUT_S = 600
 
 
 @contextlib.contextmanager
-def notifying(context: CommandContext) -> Iterator[None]:
+def notifying(context: CommandContext, answer: Callable[[Trail], str] = text.answer) -> Iterator[None]:
     """Run the user's `notify` command after the block, unless they have interrupted it themselves."""
     try:
         yield
     except Exception as error:
-        _notify(context, f"bisectperf has stopped: {error}")
+        _notify(context, f"bisectperf has stopped: {error}", answer)
         raise
-    _notify(context, "")
+    _notify(context, "", answer)
 
 
-def _notify(context: CommandContext, failure: str) -> None:
+def _notify(context: CommandContext, failure: str, answer: Callable[[Trail], str]) -> None:
     trail = context.trail
     if not (trail and (settings := trail.invocations[-1].settings).get("notify")):
         return
@@ -40,7 +41,7 @@ def _notify(context: CommandContext, failure: str) -> None:
         result = process.run(
             ["sh", "-c", settings["notify"]],
             env=process.user_environment() | variables,
-            stdin=f"{failure or text.answer(trail)}\n".encode(errors="replace"),
+            stdin=f"{failure or answer(trail)}\n".encode(errors="replace"),
             timeout_s=_NOTIFY_TIMEOUT_S,
         )
         if not result.ok:

@@ -75,6 +75,12 @@ better_option = click.option(
     "--better", type=click.Choice(["higher", "lower"]), help="Whether higher or lower values are better."
 )
 
+explain_option = click.option(
+    "--explain/--no-explain",
+    default=None,
+    help="Whether to profile the culprit.  [default: if that takes little time]",
+)
+
 compare_options = _together(
     click.option(
         "--runs", type=click.IntRange(min=1), metavar="N", help="How often to run each subject.  [default: 5]"

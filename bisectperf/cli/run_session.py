@@ -1,4 +1,4 @@
-"""Runs a bisection or a comparison with the progress display, and prints its answer."""
+"""Runs a command that measures with the progress display, and prints its answer."""
 
 from __future__ import annotations
 
@@ -20,27 +20,30 @@ from bisectperf.session.user_options import RunRequest
 def run_bisection(context: CommandContext, request: RunRequest) -> Trail:
     from bisectperf.session.bisect import bisect
 
-    return _carry_out(bisect, context, request)
+    return carry_out(bisect, context, request)
 
 
 def run_comparison(context: CommandContext, request: RunRequest) -> int:
     from bisectperf.session.compare import compare
 
-    trail = _carry_out(compare, context, request)
+    trail = carry_out(compare, context, request)
     if any(failure.action == "skip" for failure in trail.failures):
         return 1
     undecided = any(entry.verdict == "undecided" for entry in compare_table.compared_subjects(trail))
     return EXIT_CODES["inconclusive" if undecided and compare_table.until_decided(trail) else "compared"]
 
 
-def _carry_out(
-    work: Callable[[State, RunRequest, Listener], Trail], context: CommandContext, request: RunRequest
+def carry_out(
+    work: Callable[[State, RunRequest, Listener], Trail],
+    context: CommandContext,
+    request: RunRequest,
+    answer: Callable[[Trail], str] = text.answer,
 ) -> Trail:
     from bisectperf.cli.display import display
 
-    with notifying(context):
+    with notifying(context, answer):
         with display(context) as listener:
             trail = work(context.state, request, listener)
         say("")
-        click.echo(text.answer(trail))
+        click.echo(answer(trail))
     return trail

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from pathlib import Path
+
 from bisectperf.collectors.base import Collected, Collector, PathFor
 from bisectperf.collectors.clock_source import ClockSourceCollector
 from bisectperf.collectors.counters import CounterCollector
+from bisectperf.collectors.detailed_counters import DetailedCounterCollector
 from bisectperf.collectors.dmesg import DmesgCollector
 from bisectperf.collectors.group import CollectorGroup
 from bisectperf.collectors.modules import ModuleCollector
 from bisectperf.collectors.mounts import MountCollector
 from bisectperf.collectors.qemu_load import QemuLoadCollector
+from bisectperf.collectors.stacks.collector import StackCollector
 from bisectperf.system.machine import Machine
 
-__all__ = ["Collected", "Collector", "CollectorGroup", "PathFor", "for_machine"]
+__all__ = ["Collected", "Collector", "CollectorGroup", "PathFor", "for_machine", "for_profile"]
 
 
 def for_machine(machine: Machine, *, booted: bool, long_runs: bool) -> CollectorGroup:
@@ -26,3 +30,11 @@ def for_machine(machine: Machine, *, booted: bool, long_runs: bool) -> Collector
         # An oops may also upset the clock, so dmesg is asked before the clock source.
         collectors += [MountCollector(), ModuleCollector(), DmesgCollector(), ClockSourceCollector()]
     return CollectorGroup(machine, collectors)
+
+
+def for_profile(machine: Machine, system_map: Path, *, booted: bool) -> CollectorGroup:
+    """These slow the benchmark down, so its result must not count. The recorder must be on the machine."""
+    collectors: list[Collector] = [DmesgCollector(), ClockSourceCollector()] if booted else []
+    if booted:  # on this host, the counters would show the work of every other program too
+        collectors.append(DetailedCounterCollector(machine.files))
+    return CollectorGroup(machine, [*collectors, StackCollector(machine.files, system_map, booted=booted)])

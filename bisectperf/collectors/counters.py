@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from bisectperf.collectors.base import Collected, Collector, PathFor
 
-_READ = "cat /proc/vmstat /proc/diskstats"
+READ = "cat /proc/vmstat /proc/diskstats"
 _DISK_COLUMNS = (
     *("reads", "reads_merged", "sectors_read", "read_ms"),
     *("writes", "writes_merged", "sectors_written", "write_ms"),
@@ -20,18 +20,23 @@ class CounterCollector(Collector):
     def __init__(self, folder: str) -> None:
         """The values from before a run are kept in `folder`, on the machine."""
         self._saved = shlex.quote(f"{folder}/counters")
-        self.commands = (_READ, f"cat {self._saved}")
+        self.commands = (READ, f"cat {self._saved}")
 
     def wrap(self, script: str) -> str:
-        return f"{_READ} > {self._saved} 2> /dev/null; {script}"
+        return f"{READ} > {self._saved} 2> /dev/null; {script}"
 
     def after_run(self, outputs: Sequence[str], path_for: PathFor) -> Collected:
-        after, before = map(_parse, outputs)
-        growth = {name: value - before.get(name, value) for name, value in after.items()}
-        return Collected(fields={"counters": {name: float(value) for name, value in growth.items() if value}})
+        after, before = map(parse, outputs)
+        return Collected(fields={"counters": growth(before, after)})
 
 
-def _parse(text: str) -> dict[str, int]:
+def growth(before: Mapping[str, int], after: Mapping[str, int]) -> dict[str, float]:
+    """A counter that has not grown is left out."""
+    grown = {name: value - before.get(name, value) for name, value in after.items()}
+    return {name: float(value) for name, value in grown.items() if value}
+
+
+def parse(text: str) -> dict[str, int]:
     counters = {}
     for row in map(str.split, text.splitlines()):
         if len(row) == 2 and row[1].isdigit():

@@ -49,6 +49,11 @@ class CompareSettings(Section):
     until_decided: bool = False
 
 
+class ExplainSettings(Section):
+    after_run: Literal["auto", "always", "never"] = "auto"
+    runs: int = Field(default=3, ge=2, le=100)
+
+
 class TermSettings(Section):
     old: str = ""
     new: str = ""
@@ -76,6 +81,7 @@ class Settings(Section):
     search: SearchSettings = SearchSettings()
     faults: FaultSettings = FaultSettings()
     compare: CompareSettings = CompareSettings()
+    explain: ExplainSettings = ExplainSettings()
     cluster: ClusterSettings = ClusterSettings()
     notify: str = ""
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)

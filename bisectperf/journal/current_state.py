@@ -27,7 +27,9 @@ from bisectperf.model import (
     Subject,
     Summary,
 )
+from bisectperf.profile_records import Profile, ProfiledRun
 
+FollowUpRecord = ProfiledRun | Profile
 ReportRecord = Commit | Inputs | CommitOrder | CulpritInfo
 Record = (
     Start
@@ -41,6 +43,7 @@ Record = (
     | Mark
     | Summary
     | ReportRecord
+    | FollowUpRecord
 )
 
 
@@ -71,6 +74,8 @@ class Trail:
     lineup: CommitOrder = field(default_factory=CommitOrder)
     backgrounds: dict[str, CulpritInfo] = field(default_factory=dict)
     folder: Path | None = None  # holds the files that the records name
+    profiles: dict[tuple[Subject, Subject], Profile] = field(default_factory=dict)  # the latest is last
+    profiled_runs: list[ProfiledRun] = field(default_factory=list)  # that are in no profile yet
 
     # The released names of three fields stay, and these are what the code calls them.
     @property
@@ -158,6 +163,12 @@ class Trail:
                 self.lineup = record
             case CulpritInfo():
                 self.backgrounds[record.commit] = record
+            case ProfiledRun():
+                self.profiled_runs.append(record)
+            case Profile():
+                self.profiles.pop((record.old, record.new), None)
+                self.profiles[record.old, record.new] = record
+                self.profiled_runs = []
             case Boot():
                 self.boots.append(record)
             case Build():

@@ -13,12 +13,12 @@ from typing import Self
 
 import msgspec
 
-from bisectperf import model
+from bisectperf import model, profile_records
 from bisectperf.errors import HostError, Interrupted, UsageError
-from bisectperf.journal.current_state import Record, Trail
+from bisectperf.journal.current_state import FollowUpRecord, Record, Trail
 
 FORMAT = 2
-_WITHOUT_OPTIONS = 1  # a journal keeps this format until it holds something that a reader of it would misread
+_FIRST_FORMAT = 1  # a journal keeps it until it holds something that a reader of that format would misread
 
 KINDS: dict[str, type[Record]] = {
     "start": model.Start,
@@ -35,17 +35,21 @@ KINDS: dict[str, type[Record]] = {
     "inputs": model.Inputs,
     "lineup": model.CommitOrder,
     "background": model.CulpritInfo,
+    "profiled-run": profile_records.ProfiledRun,
+    "profile": profile_records.Profile,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}
 _CREATE = f"""
     BEGIN IMMEDIATE;
     CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY, time REAL, kind TEXT, data TEXT);
-    PRAGMA user_version = {_WITHOUT_OPTIONS};
+    PRAGMA user_version = {_FIRST_FORMAT};
     COMMIT;
 """
 
 
-def _involves_options(record: Record) -> bool:
+def _needs_second_format(record: Record) -> bool:
+    if isinstance(record, FollowUpRecord):
+        return True
     if isinstance(record, model.Start):
         return bool(record.differences.options or record.packages)
     return isinstance(record, model.Build | model.Failure) and bool(record.subject.settings)
@@ -125,7 +129,7 @@ class Journal:
                 self._db.executescript(_CREATE)
             with self._db:
                 self._db.execute("BEGIN IMMEDIATE")
-                if any(map(_involves_options, records)):
+                if any(map(_needs_second_format, records)):
                     self._db.execute(f"PRAGMA user_version = {FORMAT}")
                 self._db.executemany("INSERT INTO records (time, kind, data) VALUES (?, ?, ?)", rows)
         self.refresh()

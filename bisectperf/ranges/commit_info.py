@@ -23,11 +23,19 @@ _SCRIPT_READS = ("MAINTAINERS", ".mailmap", ".get_maintainer.ignore")
 _FILES_AT_MOST = 100  # a change to more of them would address half of the kernel's maintainers
 _FOLLOW_UPS_AT_MOST = 10
 _ADDRESSES_AT_MOST = 100
+_DIFF_LIMIT_BYTES = 128 << 10
 
 
 def describe_new_commits(repository: Repository, commits: Iterable[str], trail: Trail) -> list[Commit]:
     """Describe those that the journal does not have. A ready-built image has an empty id, and is left out."""
     return repository.describe([one for one in dict.fromkeys(commits) if one and one not in trail.commits])
+
+
+def _cut_short(patch: bytes) -> str:
+    text = patch[:_DIFF_LIMIT_BYTES].decode(errors="replace")
+    return (
+        text if len(patch) <= _DIFF_LIMIT_BYTES else text.rpartition("\n")[0] + "\n(The rest is left out.)\n"
+    )
 
 
 class CommitInfo:
@@ -93,9 +101,10 @@ class CommitInfo:
         self._repository.fetch_diff(culprit.id)
         self._repository.fetch_files(new_end, [_SCRIPT, *_SCRIPT_READS])
         changed = self._git.output("diff-tree", "-r", "--no-commit-id", "--name-only", *span).splitlines()
+        patch = self._git.run("diff-tree", "-p", "--no-commit-id", "--no-ext-diff", *span).stdout
         maintainers = None
         if len(changed) <= _FILES_AT_MOST and self._repository.has_file(new_end, _SCRIPT):
-            maintainers = self._attempt("the maintainers", partial(self._maintainers, span, new_end))
+            maintainers = self._attempt("the maintainers", partial(self._maintainers, patch, new_end))
         return CulpritInfo(
             culprit.id,
             files=tuple(changed[:_FILES_AT_MOST]),
@@ -104,6 +113,7 @@ class CommitInfo:
             follow_ups=self._follow_ups(culprit.id, new_end),
             maintainers=maintainers or (),
             addresses=self._current_addresses(culprit, new_end),
+            diff=_cut_short(patch),
         )
 
     def _release(self, commit: str) -> str:
@@ -136,7 +146,7 @@ class CommitInfo:
         current = (line.rpartition("<")[2].removesuffix(">") for line in said.split("\n"))
         return {old: new for old, new in zip(written, current, strict=True) if old != new}
 
-    def _maintainers(self, span: tuple[str, str], new_end: str) -> tuple[str, ...]:
+    def _maintainers(self, patch: bytes, new_end: str) -> tuple[str, ...]:
         """Run the new end's script in a mock-up of the tree, since the repository may have no checkout."""
         with tempfile.TemporaryDirectory(prefix="bisectperf-") as name:
             tree = Path(name)
@@ -148,7 +158,6 @@ class CommitInfo:
             for path in (_SCRIPT, *_SCRIPT_READS):
                 if (blob := self._git.run("cat-file", "blob", f"{new_end}:{path}")).ok:
                     (tree / path).write_bytes(blob.stdout)
-            patch = self._git.run("diff-tree", "-p", "--no-commit-id", *span).stdout
             (tree / "culprit.patch").write_bytes(patch)
             flags = ("--nogit", "--nogit-fallback", "--norolestats", "--noroles")
             result = process.run(

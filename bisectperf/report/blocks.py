@@ -17,6 +17,7 @@ class AnswerLine:
 class Paragraph:
     text: str
     caveat: bool = False
+    is_footnote: bool = False  # of the table before it
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class TableRow:
     cells: tuple[str, ...]
     notes: tuple[str, ...] = ()  # these are shown below the cells
     bold: bool = False
+    minor: bool = False  # a page folds it away
 
 
 @dataclass(frozen=True)

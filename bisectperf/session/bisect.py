@@ -35,7 +35,9 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
             session.run(
                 lambda start: CommitOrOption(start, history, replace(goal_of(settings, start), slots=slots))
             )
-            return session.trail
+    from bisectperf.session.explain import explain_if_worthwhile
+
+    return explain_if_worthwhile(state, session.trail, settings, preparation.listener)
 
 
 def step(state: State, request: RunRequest, listener: Listener | None = None) -> tuple[StepVerdict, Trail]:

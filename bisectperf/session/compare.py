@@ -48,7 +48,7 @@ def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
     commits = {name: kernel.commit for name, kernel in kernels.items() if kernel.commit}
     if commits:
         preparation.announce_fetching()
-    testbeds = _open_testbeds(preparation, [*commits.values()])
+    testbeds = open_testbeds(preparation, [*commits.values()])
     inputs = {
         f"image {name}": hashing.digest_file(Path(kernel.image))
         for name, kernel in kernels.items()
@@ -139,7 +139,7 @@ def subject_named(repository: Repository, name: str) -> Subject:
     return Subject(repository.check().resolve(name))
 
 
-def _open_testbeds(preparation: Preparation, commits: Sequence[str]) -> dict[str, Testbed]:
+def open_testbeds(preparation: Preparation, commits: Sequence[str]) -> dict[str, Testbed]:
     """One for each variant. Without variants, there is one under the empty name."""
     testbeds = {
         name: preparation.open_testbed(preparation.settings_of_variant(name), commits, trace=False)

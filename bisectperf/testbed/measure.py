@@ -25,11 +25,13 @@ from bisectperf.guest import Guest
 from bisectperf.journal import State
 from bisectperf.model import ELAPSED, Boot, GuestSetup, Subject
 from bisectperf.planning import Request
+from bisectperf.profile_records import PROFILE
 from bisectperf.progress import Progress
 from bisectperf.system import awake_clock, error_lines, host
+from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
-from bisectperf.testbed import device_guard
+from bisectperf.testbed import device_guard, recorder
 from bisectperf.testbed.hooks import Hooks
 from bisectperf.testbed.run_result import RunResult
 
@@ -68,6 +70,7 @@ class Measurer:
         self._progress = progress
         self._longest_run_s = 0.0
         self._is_this_host = not guest.boots
+        self._arch = ARCHES[settings.arch] if guest.boots else of_this_host()
         # Runs after one `setup` share what it did, as those of one boot do.
         self._has_boots = guest.boots or bool(own.setup)
         self._is_real_machine = not guest.is_virtual
@@ -93,7 +96,7 @@ class Measurer:
         """
         request, kernel = measurement.request, measurement.kernel
         folder, began = self._state.new_folder("boots", request.subject), awake_clock.now()
-        with self._prepare(kernel, measurement.guest_setup, folder) as prepared:
+        with self._prepare(kernel, measurement.guest_setup, folder, request.purpose == PROFILE) as prepared:
             self._warm_up(prepared, measurement, folder)
             if self._has_boots:
                 collected = prepared.collectors.after_boot(folder.joinpath)
@@ -130,7 +133,9 @@ class Measurer:
         )
 
     @contextlib.contextmanager
-    def _prepare(self, kernel: Kernel, guest_setup: GuestSetup, folder: Path) -> Iterator[_PreparedGuest]:
+    def _prepare(
+        self, kernel: Kernel, guest_setup: GuestSetup, folder: Path, profiled: bool = False
+    ) -> Iterator[_PreparedGuest]:
         settings = self._settings
         self._progress.activity(kernel.subject, "boot")
         with self._guest.boot(kernel, guest_setup, folder) as bare:
@@ -146,10 +151,15 @@ class Measurer:
                     device_guard.check_machine(self._benchmark.writes, settings.may_destroy, machine)
                 versions = self._benchmark.prepare(machine)
                 cleanup += filter(None, [self._benchmark.cleanup(machine)])
-                group = collectors.for_machine(
-                    machine, booted=self._guest.boots, long_runs=self._benchmark.is_long
-                )
+                group = self._collectors(machine, kernel, profiled)
                 yield _PreparedGuest(kernel.subject, machine, hooks, group, versions)
+
+    def _collectors(self, machine: Machine, kernel: Kernel, profiled: bool) -> CollectorGroup:
+        booted = self._guest.boots
+        if not profiled:
+            return collectors.for_machine(machine, booted=booted, long_runs=self._benchmark.is_long)
+        recorder.install(machine, self._arch)
+        return collectors.for_profile(machine, kernel.symbols, booted=booted)
 
     def _with_files_and_variables(self, machine: Machine, subject: Subject) -> Machine:
         """Upload the user's files, and return the machine with all variables set."""

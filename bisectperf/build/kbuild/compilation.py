@@ -62,6 +62,8 @@ class Compilation:
         kernel = Kernel(self.subject, files.make_empty_folder(draft / "artifacts"), hash="")
         shutil.copyfile(objects / self._image, kernel.folder / self._image.name)
         shutil.copyfile(objects / ".config", kernel.config)
+        if (objects / "System.map").is_file():
+            shutil.copyfile(objects / "System.map", kernel.symbols)
         options = kconfig_file.read(kernel.config)
         if options.get("MODULES") == "y":
             self._install_modules(draft / "install", kernel.modules)
@@ -75,7 +77,7 @@ class Compilation:
             )
         return replace(
             kernel,
-            hash=hashing.digest_folder(kernel.folder, leave_out=(kernel.config.name,)),
+            hash=hashing.digest_folder(kernel.folder, leave_out=(kernel.config.name, kernel.symbols.name)),
             release=(objects / "include/config/kernel.release").read_text().strip(),
             build_id=elf.build_id(objects / "vmlinux"),
             warnings=self.layers.lost_options(options, lambda: {name for _, name in self._definitions()}),

@@ -173,6 +173,7 @@ def read_layers(
             options = read(known_folders.shipped("kconfigs") / f"{fragment}.config")
             if fragment == "tiny" and setup_version == 1:
                 options |= dict.fromkeys(_KVM_CLOCK, "n")
+                options = _with_guessing_unwinder(options)
             shipped |= options
             wanted = {name: value for name, value in wanted.items() if name not in options}
         else:
@@ -183,6 +184,13 @@ def read_layers(
     name = Path(settings.config).name or "the default config"
     where_present = _WHERE_PRESENT if setup_version > 1 else {}
     return ConfigLayers(name, target, base, shipped, wanted, forced, where_present=where_present)
+
+
+def _with_guessing_unwinder(options: Options) -> dict[str, str]:
+    """The line goes where it stood, since the config's text is a part of the fingerprint."""
+    lines = list(options.items())
+    lines.insert(list(options).index("PREEMPT_NONE") + 1, ("UNWINDER_GUESS", "y"))
+    return dict(lines)
 
 
 def check_arch(layers: ConfigLayers, arch: Arch, repository: Repository) -> None:

@@ -17,6 +17,7 @@ from bisectperf.cli.run_session import run_bisection, run_comparison
 @options.tree_option
 @options.better_option
 @options.compare_options
+@options.explain_option
 @options.set_option
 @options.invocation_options
 @click.option(

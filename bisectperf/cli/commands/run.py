@@ -39,6 +39,7 @@ class _PathsAfterDashes(options.StrictCommand):
 @click.option("--first-parent", is_flag=True, help="Follow only the first parent of each merge.")
 @click.option("--restart", is_flag=True, help="Start over. The old journal is kept.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and build nothing.")
+@options.explain_option
 @options.invocation_options
 @click.argument("paths", metavar="[-- PATH...]", nargs=-1)
 @state_option

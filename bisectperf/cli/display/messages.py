@@ -45,6 +45,9 @@ class Messages(Listener):
         if trail.guest:
             self.recorded(trail.guest, trail)
 
+    def reopened(self, trail: Trail) -> None:
+        self._context.trail = self.trail = trail
+
     def recorded(self, record: Record, trail: Trail) -> None:
         match record:
             case GuestSetup() if record.caveats:

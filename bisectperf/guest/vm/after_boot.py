@@ -110,5 +110,5 @@ def redirect_devices_script(needs: Requirements, devices: Devices) -> str:
 
 
 def _pack_artifacts(kernel: Kernel) -> bytes:
-    left_out = (f"./{kernel.image.name}", f"./{kernel.modules.name}", "./vmlinux")
+    left_out = (f"./{kernel.image.name}", f"./{kernel.modules.name}", "./vmlinux", "./symbols")
     return archive.pack({".": kernel.folder}, adjust=lambda entry: None if entry.name in left_out else entry)

@@ -161,7 +161,10 @@ def _row(trail: Trail, metric: MetricChange, bold: bool) -> TableRow:
         change = "" if metric.medians[0] else "from 0"
     else:
         change = number_format.change(metric.change)
-    return TableRow((metric.name, *cells(metric.before), *cells(metric.after), change), bold=bold)
+    minor = bool(PERCENTILE.fullmatch(metric.name)) and not bold
+    return TableRow(
+        (metric.name, *cells(metric.before), *cells(metric.after), change), bold=bold, minor=minor
+    )
 
 
 def footnote(
@@ -179,4 +182,4 @@ def footnote(
         where = "The JSON report has" if in_json else "The samples in the JSON report have"
         sentences.append(f"{where} {figures} that moved.")
     if sentences:
-        yield Paragraph(" ".join(sentences))
+        yield Paragraph(" ".join(sentences), is_footnote=True)

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.report.blocks import Block, FieldList, ReportSection, Verbatim
-from bisectperf.report.content import answer, environment, reproduce
+from bisectperf.report.content import answer, environment, profile, reproduce
 from bisectperf.report.redaction import Redactor
 
 
 def sections(trail: Trail, redactor: Redactor) -> list[ReportSection]:
     top = ReportSection("answer", "", (*answer.outcome(trail), *answer.remarks(trail)))
-    return [top, *sections_after_answer(trail, redactor, brief=False)]
+    return [top, *profile.sections(trail), *sections_after_answer(trail, redactor, brief=False)]
 
 
 def sections_after_answer(trail: Trail, redactor: Redactor, brief: bool) -> list[ReportSection]:
@@ -21,7 +21,7 @@ def sections_after_answer(trail: Trail, redactor: Redactor, brief: bool) -> list
     return [
         *answer.content_of(trail).evidence(trail, redactor, brief),
         ReportSection("setup", "Set-up", tuple(_setup(trail, brief))),
-        ReportSection("repeat", "To repeat", tuple(reproduce.blocks(trail, redactor))),
+        ReportSection("repeat", "To repeat", tuple(reproduce.blocks(trail, redactor, brief))),
     ]
 
 

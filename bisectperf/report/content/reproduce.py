@@ -103,10 +103,21 @@ def _revision(trail: Trail, commit: str) -> str:
     return name if labels.is_release(name) else commit[:12]
 
 
-def blocks(trail: Trail, redactor: Redactor) -> Iterator[Block]:
+def in_brief(trail: Trail, redactor: Redactor) -> Iterator[Block]:
+    """The benchmark and one command, for the top of a mail."""
+    benchmark = trail.invocations[-1].facts.get("benchmark")
+    caption = f"The benchmark is `{benchmark}`. " if benchmark else ""
+    if config(trail, redactor) is not None:
+        yield Verbatim(tuple(commands(trail)[:1]), f"{caption}With the files named below, this repeats it:")
+    elif command := trail.invocations[0].command:
+        yield Verbatim((shlex.join(command),), f"{caption}This repeats it:")
+
+
+def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Block]:
+    """With `brief`, the commands are left to `in_brief`."""
     inputs, text = trail.inputs, config(trail, redactor)
     if not inputs or text is None:
-        if command := trail.invocations[0].command:
+        if (command := trail.invocations[0].command) and not brief:
             yield Verbatim((shlex.join(command),))
         return
     config_folder = posixpath.dirname(inputs.config) + "/"
@@ -114,7 +125,10 @@ def blocks(trail: Trail, redactor: Redactor) -> Iterator[Block]:
     quoted |= {job: redactor.text(found) for job in inputs.jobs if (found := stored_files.text(trail, job))}
     quoted = {name: text for name, text in quoted.items() if text.count("\n") <= _QUOTED_LINES_AT_MOST}
     purpose = "the first compares, and the second bisects" if commands(trail)[1:] else "this measures again"
-    yield Verbatim(tuple(commands(trail)), f"With the files below, and the repository in $TREE, {purpose}:")
+    if not brief:
+        yield Verbatim(
+            tuple(commands(trail)), f"With the files below, and the repository in $TREE, {purpose}:"
+        )
     for name, text in quoted.items():
         yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(config_folder)}:")
     if rest := [

@@ -12,9 +12,10 @@ from collections.abc import Iterator
 
 from bisectperf import report
 from bisectperf.journal import Trail
-from bisectperf.report import labels, number_format, redaction, stored_files, subject_runs
+from bisectperf.profiles import folded
+from bisectperf.report import labels, number_format, profile_stacks, redaction, stored_files, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
-from bisectperf.report.content import answer, reproduce
+from bisectperf.report.content import answer, profile, reproduce
 from bisectperf.report.formats import bisect_log, html
 from bisectperf.report.formats.text_wrapping import TextLayout
 from bisectperf.report.plots import axes_and_export, drawing
@@ -46,6 +47,7 @@ _CONTENTS = {
     "bisect.log": "for `git bisect replay`",
     "plots/": "the plots as PNG",
     "sides/": "the .config and the dmesg of each kernel that is compared",
+    "profiles/": "folded stacks in microseconds, for flamegraph.pl, inferno or speedscope",
     "inputs/": "the bisectperf config, and the files that it names",
     "boots/": "raw outputs, under the names that report.json gives",
     "builds/": "the last part of the log of each failed build",
@@ -58,6 +60,7 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     bundle.add_inputs()
     main_subjects = subject_runs.main_subjects(trail)
     bundle.add_configs_and_dmesg(main_subjects)
+    bundle.add_profiles()
     bundle.add_raw_outputs(main_subjects)
     bundle.files["README.txt"] = (TextLayout(79).blocks(bundle.readme()) + "\n").encode()
     return bundle.packed()
@@ -103,12 +106,21 @@ class _Bundle:
 
     def add_configs_and_dmesg(self, main_subjects: list[SubjectRuns]) -> None:
         for number, runs in enumerate(main_subjects, 1):
-            folder = f"sides/{number}-" + re.sub(r"[^\w.=+-]+", "_", runs.label, flags=re.ASCII)[-60:]
+            folder = f"sides/{number}-{_as_file_name(runs.label)}"
             self._copy(runs.config_file, f"{folder}/config")
             for boot in runs.boots[-1:]:
                 parts = [boot.dmesg, *(sample.dmesg for sample in runs.samples if sample.boot == boot.id)]
                 if text := "".join(stored_files.text(self._trail, name) or "" for name in parts):
                     self.files[f"{folder}/dmesg.txt"] = self._redactor.text(text).encode()
+
+    def add_profiles(self) -> None:
+        for number, one in enumerate(self._trail.profiles.values(), 1):
+            folder = f"profiles/{number}-{_as_file_name('-'.join(profile.names(self._trail, one)))}"
+            for kind, (old, new) in profile_stacks.of_both_sides(self._trail, one).items():
+                texts = {"old": folded.text(old), "new": folded.text(new)}
+                for name, text in (texts | {"diff": folded.differential_text(old, new)}).items():
+                    if text:
+                        self.files[f"{folder}/{kind}-{name}.folded"] = self._redactor.text(text).encode()
 
     def add_raw_outputs(self, main_subjects: list[SubjectRuns]) -> None:
         """The outputs of the main subjects come first, in case there is no room for all."""
@@ -178,6 +190,10 @@ class _Bundle:
 
         contents = {f"{top}/{name}": data for name, data in sorted(self.files.items())}
         return gzip.compress(archive.pack(contents, adjust=set_time_and_mode), compresslevel=6, mtime=0)
+
+
+def _as_file_name(label: str) -> str:
+    return re.sub(r"[^\w.=+-]+", "_", label, flags=re.ASCII)[-60:]
 
 
 def _is_inside(name: str) -> bool:

@@ -1,4 +1,4 @@
-"""Writes the report as one HTML page. Its style and its plots are inside it, so it needs no network."""
+"""Writes the report as one HTML page. All that it shows is inside it, so it needs no network."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from importlib import resources
 
 import jinja2
+from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from bisectperf.journal import Trail
-from bisectperf.report import sanitize
-from bisectperf.report.blocks import ReportSection
+from bisectperf.report import labels, sanitize
+from bisectperf.report.blocks import ReportSection, Verbatim
 from bisectperf.report.content import answer, outline
+from bisectperf.report.formats import flame_graph
 from bisectperf.report.plots import axes_and_export, drawing
 from bisectperf.report.plots.axes_and_export import Plot
 from bisectperf.report.redaction import Redactor
@@ -26,6 +28,9 @@ def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
     sections = outline.sections(trail, redactor)
     place = next(index for index, section in enumerate(sections) if section.key in ("trail", "setup"))
     sections.insert(place, ReportSection("curves", "Inside a run", ()))
+    sections[place:place] = _diffs(trail)
+    graphs = flame_graph.data(trail, redactor)
+    scripts = flame_graph.scripts() if graphs else []
     environment = jinja2.Environment(
         autoescape=True,
         finalize=lambda value: value if isinstance(value, Markup) else sanitize.one_line(str(value)),
@@ -40,7 +45,20 @@ def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
         sections=sections,
         plots=[(plot, Markup(plot.svg())) for plot in drawn],
         kind=lambda block: type(block).__name__,
+        graphs={key: htmlsafe_json_dumps(graph, separators=(",", ":")) for key, graph in graphs.items()},
+        scripts=[Markup(script) for script in scripts],
+        script_sources=Markup(" ".join(map(flame_graph.as_allowed_source, scripts)) or "'none'"),
     )
+
+
+def _diffs(trail: Trail) -> list[ReportSection]:
+    infos = (trail.culprit_info.get(culprit.commit) for culprit in trail.summary.culprits)
+    diffs = [
+        Verbatim(tuple(info.diff.expandtabs().splitlines()), labels.cite(trail, info.commit))
+        for info in infos
+        if info and info.diff
+    ]
+    return [ReportSection("diff", "The diff", tuple(diffs))]
 
 
 def _badge(trail: Trail) -> str:

@@ -19,6 +19,7 @@ from bisectperf.model import (
     Sample,
     Subject,
 )
+from bisectperf.profile_records import Profile
 from bisectperf.report import labels, subject_runs
 from bisectperf.report.content import (
     answer,
@@ -28,6 +29,7 @@ from bisectperf.report.content import (
     reproduce,
     system_differences,
 )
+from bisectperf.report.content import profile as profile_content
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.redaction import Redactor
 
@@ -88,6 +90,8 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
             for candidate in (() if summary.outcome == "found" else summary.candidates)
         ],
         "subjects": _subjects(trail),
+        "profile": next((_profile(trail, one) for one in reversed(trail.profiles.values())), None),
+        "profiles": [_profile(trail, one) for one in trail.profiles.values()],
         "notes": [note.replace("\n", " ") for note in summary.notes],
         "caveats": environment.caveats(trail),
         "environment": environment.facts(trail),
@@ -136,6 +140,30 @@ def _subjects(trail: Trail) -> list[dict[str, Any]]:
         }
         for entry in compare_table.compared_subjects(trail)
     ]
+
+
+def _profile(trail: Trail, profile: Profile) -> dict[str, Any]:
+    names = profile_content.names(trail, profile)
+    sides = zip(
+        ("old", "new"), names, (profile.old, profile.new), (profile.old_runs, profile.new_runs), strict=True
+    )
+    return {
+        **{
+            side: {"name": name, "commit": subject.commit, "image": subject.image, "runs": len(runs)}
+            for side, name, subject, runs in sides
+        },
+        "functions": [
+            {"name": one.name, "old": one.old, "new": one.new, "touched": one.touched}
+            for one in profile.functions
+        ],
+        "waits": [asdict(one) for one in profile.waits],
+        "counters": [asdict(one) for one in profile.counters],
+        "event": profile.new_runs[0].recording.event,
+        "added_options": profile.options,
+        **_estimate("change", profile.change),
+        "shows_change": profile_content.shows_change(trail, profile),
+        "caveats": list(profile_content.caveats(trail, profile)),
+    }
 
 
 def _commit(trail: Trail, commit: str) -> dict[str, str]:

@@ -1,30 +1,28 @@
-"""Writes a mail for `git send-email`: a regression report, or a request to backport a fix.
-
-The mail has no From line, so git puts in the sender's own. Nothing here sends anything.
-"""
+"""Writes a mail for `git send-email`: a regression report, or a request to backport a fix."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from email import policy
 from email.headerregistry import Address
-from email.message import EmailMessage
 
 from bisectperf.journal import Trail
 from bisectperf.report import labels, sanitize, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, ReportSection, Verbatim
-from bisectperf.report.content import answer, bisection, change_estimate, option_answer, outline
+from bisectperf.report.content import (
+    answer,
+    bisection,
+    change_estimate,
+    option_answer,
+    outline,
+    profile,
+    reproduce,
+)
 from bisectperf.report.content.trail_table import trail_rows
-from bisectperf.report.formats import bisect_log, mail_recipients
-from bisectperf.report.formats.text_wrapping import TextLayout
+from bisectperf.report.formats import bisect_log, mail_length, mail_recipients
+from bisectperf.report.formats.mail_message import as_text, message
 from bisectperf.report.redaction import Redactor
-
-_LAYOUT = TextLayout(76)
-_LINE_LIMIT_BYTES = 990  # SMTP allows 998
-# At the start of a line, these mean something to git or to regzbot.
-_TAG_START = re.compile(r"^(?=#regz|[\w-]*-by:|cc:|fixes:|from |---|diff -)", re.MULTILINE | re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,32 +35,23 @@ class _Mail:
 
 
 def render(trail: Trail, redactor: Redactor) -> bytes:
-    mail = _compose(trail)
-    opening = [Paragraph("Hi,"), *mail.opening, *answer.remarks(trail, advice=False)]
+    mail, has_log = _compose(trail), bisect_log.has_verdicts_on_commits(trail)
+    opening = [
+        Paragraph("Hi,"),
+        *mail.opening,
+        *profile.in_brief(trail),
+        *reproduce.in_brief(trail, redactor),
+    ]
+    opening += bisection.results_of_ends(trail) if trail.summary.culprits else ()
+    top = [as_text([*opening, *answer.remarks(trail, advice=False)]), *mail.tags]
     sections = [*outline.sections_after_answer(trail, redactor, brief=True), _offer_of_bundle(trail)]
-    parts = [_escape_tags(_LAYOUT.blocks(opening)), *mail.tags, _escape_tags(_LAYOUT.sections(sections))]
-    if bisect_log.has_verdicts_on_commits(trail):
+    for shorter in mail_length.shorter_and_shorter(sections, has_log):
+        parts = [*top, as_text(shorter)]
+        if message(mail.subject, mail.to, mail.cc, parts).count(b"\n") < mail_length.LINES:
+            break
+    if has_log:
         parts += ["Bisect log\n==========", sanitize.printable(bisect_log.render(trail)).rstrip()]
-    lines = "\n\n".join(parts).split("\n")
-    body = "".join(line.encode()[:_LINE_LIMIT_BYTES].decode(errors="ignore") + "\n" for line in lines)
-
-    message = EmailMessage(policy.default)
-    to = mail_recipients.distinct(mail.to)
-    for header, addresses in (("To", to), ("Cc", mail_recipients.distinct(mail.cc, to))):
-        if addresses:
-            message[header] = addresses
-    # Mail programs decode =?...?= in a header, and it can stand for any character, even a line break.
-    subject = sanitize.one_line(mail.subject).replace("=?", "= ?")[:300]
-    message.set_content(body, cte="8bit")
-    if subject.isascii():  # Python may fold it right after the colon, where git then finds no subject
-        return f"Subject: {subject}\n".encode() + message.as_bytes()
-    message["Subject"] = subject
-    return message.as_bytes()
-
-
-def _escape_tags(text: str) -> str:
-    """Indents the lines that git or regzbot would otherwise obey."""
-    return _TAG_START.sub(" ", text)
+    return message(mail.subject, mail.to, mail.cc, parts)
 
 
 def _compose(trail: Trail) -> _Mail:
@@ -140,7 +129,6 @@ def _culprits(trail: Trail) -> Iterator[Block]:
         yield from bisection.culprit_figures(trail, culprit)
     yield from option_answer.found(trail)
     yield from bisection.transient(trail)
-    yield from bisection.results_of_ends(trail)
 
 
 def _first_sentences(trail: Trail) -> str:

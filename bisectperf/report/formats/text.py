@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisectperf.journal import Trail
 from bisectperf.report import subject_runs
 from bisectperf.report.content import answer as answers
-from bisectperf.report.content import system_differences
+from bisectperf.report.content import profile, system_differences
 from bisectperf.report.formats.text_wrapping import TextLayout
 from bisectperf.report.redaction import Redactor
 
@@ -27,7 +27,14 @@ def answer(trail: Trail) -> str:
         kinds = (system_differences.DMESG, system_differences.MOUNTS)
         found = system_differences.find(trail, subject_runs.main_subjects(trail), kinds)
         blocks += system_differences.blocks(found, _DIFFERENCES_AT_MOST)
-    return _TERMINAL.blocks([*blocks, *answers.remarks(trail)])
+    return _TERMINAL.blocks([*blocks, *profile.in_brief(trail), *answers.remarks(trail)])
+
+
+def last_profiles(trail: Trail) -> str:
+    """Those that the last call of `explain` has made. They share the runs of their old side."""
+    *_, last = trail.profiles.values()
+    made = [one for one in trail.profiles.values() if one.old_runs == last.old_runs]
+    return _TERMINAL.sections(profile.section(trail, one) for one in made)
 
 
 def table(trail: Trail) -> str:

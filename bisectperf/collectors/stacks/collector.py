@@ -1,0 +1,53 @@
+"""Runs the benchmark under the recorder, and stores its stacks with the names of their functions."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+from bisectperf.collectors.base import Collected, Collector, PathFor
+from bisectperf.collectors.stacks import recording, symbols
+from bisectperf.errors import HostError
+from bisectperf.profiles import folded
+
+SOURCE = Path(__file__).with_name("recorder.c")
+
+
+class StackCollector(Collector):
+    def __init__(self, folder: str, system_map: Path, *, booted: bool) -> None:
+        """The recorder lies in `folder`, on the machine. Unless that was `booted`, it is this host."""
+        self._recorder = shlex.quote(f"{folder}/{recording.RECORDER}")
+        self._output = shlex.quote(f"{folder}/stacks")
+        self._system_map, self._booted = system_map, booted
+        self._programs = symbols.ProgramSymbols()
+        # The symbols are read after each run, since it may have loaded modules.
+        self.commands = (
+            f"[ -f {self._output} ] && grep ' [tTwW] ' /proc/kallsyms",
+            f"{{ cat {self._output} && rm {self._output}; }}",
+        )
+
+    def wrap(self, script: str) -> str:
+        scope = "system" if self._booted else "command"
+        return f"{self._recorder} {self._output} {scope} sh -c {shlex.quote(script)}"
+
+    def after_run(self, outputs: Sequence[str], path_for: PathFor) -> Collected:
+        kallsyms, output = outputs
+        if output.startswith("error "):
+            raise HostError(
+                f"the kernel refuses perf_event_open: {output.removeprefix('error ').strip()}",
+                "It takes Linux 4.3, CONFIG_PERF_EVENTS, and root or kernel.perf_event_paranoid <= 2.",
+            )
+        if not output.endswith("\nend\n"):
+            return Collected()  # the recorder has failed, and the run's status says why
+        table = symbols.of_kernel(kallsyms)
+        if not table and self._booted and self._system_map.is_file():
+            table = symbols.of_kernel(self._system_map.read_text(errors="replace"))
+        if not table and self._booted:
+            raise HostError(
+                "the kernel has neither /proc/kallsyms nor a System.map to name its functions",
+                "Build it with CONFIG_KALLSYMS, or put its System.map beside the image.",
+            )
+        figures, cpu, sleep = recording.read(output, table, self._programs)
+        texts = {"cpu_stacks": folded.text(cpu), "sleep_stacks": folded.text(sleep)}
+        return Collected(fields={"recording": figures}, texts=texts)

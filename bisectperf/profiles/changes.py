@@ -1,0 +1,144 @@
+"""Finds the functions, waits and counters whose change between two sides stands out from their noise."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean, variance
+
+from bisectperf.profile_records import CounterChange, ProfiledRun, Share
+from bisectperf.profiles import waits
+from bisectperf.profiles.folded import Stacks
+
+_MICROSECONDS = 1e6
+_SAMPLE_US = 1000
+_LEAST_SHARE = 0.01  # of a side's time
+_SHARE_NOISE = 0.1  # this and the next are relative; a few runs that agree better than that do so by chance
+_COUNTER_NOISE = 0.03
+_LEAST_COUNTER_CHANGE = 0.2
+_LEAST_COUNT = 100
+_SAME_LENGTH = 0.2  # runs have a fixed length if that changes by less than this part of their rate's change
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run with its stacks. Times are in microseconds."""
+
+    record: ProfiledRun
+    cpu: Stacks
+    sleep: Stacks
+
+    @cached_property
+    def cpu_time(self) -> float:
+        """Idle time counts up to that of one CPU, or a benchmark that only waits would seem to burn it."""
+        return max(self.record.recording.elapsed_s * _MICROSECONDS, self.cpu.total(), 1)
+
+    @cached_property
+    def task_time(self) -> float:
+        return max(self.record.recording.task_cpu_s * _MICROSECONDS + self.sleep.total(), 1)
+
+    @cached_property
+    def functions(self) -> Counter[str]:
+        found = Counter[str]()
+        for stack, time in self.cpu.items():
+            found[stack[-1]] += time
+        return found
+
+    @cached_property
+    def waits(self) -> Counter[tuple[str, str]]:
+        found = Counter[tuple[str, str]]()
+        for stack, time in self.sleep.items():
+            if waiter := waits.waiter(stack):
+                found[waiter] += time
+        return found
+
+    @cached_property
+    def waiters(self) -> Counter[str]:
+        found = Counter[str]()
+        for (name, _), time in self.waits.items():
+            found[name] += time
+        return found
+
+
+def work_of(old: Sequence[ProfiledRun], new: Sequence[ProfiledRun]) -> list[list[float]]:
+    """How much work each run has done, where the mean of the old side is 1.
+
+    Runs that end after a fixed time do more of it the faster they are. Others all do the same.
+    """
+    sides = (old, new)
+    if all(run.rate > 0 and run.recording.elapsed_s > 0 for runs in sides for run in runs):
+        rates = [fmean(math.log(run.rate) for run in runs) for runs in sides]
+        lengths = [fmean(math.log(run.recording.elapsed_s) for run in runs) for runs in sides]
+        if abs(lengths[1] - lengths[0]) < _SAME_LENGTH * abs(rates[1] - rates[0]):
+            work = [[run.rate * run.recording.elapsed_s for run in runs] for runs in sides]
+            return [[amount / fmean(work[0]) for amount in side] for side in work]
+    return [[1.0] * len(runs) for runs in sides]
+
+
+class Sides:
+    def __init__(self, old: Sequence[Run], new: Sequence[Run], touched: Collection[str]) -> None:
+        self._sides = (old, new)
+        self._touched = touched
+        self._work = work_of([run.record for run in old], [run.record for run in new])
+
+    def functions(self) -> tuple[Share, ...]:
+        return self._shares(lambda run: run.functions, lambda run: run.cpu_time)
+
+    def waits(self) -> tuple[Share, ...]:
+        pairs = sum((run.waits for runs in self._sides for run in runs), Counter[tuple[str, str]]())
+        usual = dict(pair for pair, _ in reversed(pairs.most_common()))
+        shares = self._shares(lambda run: run.waiters, lambda run: run.task_time)
+        return tuple(replace(share, through=usual[share.name]) for share in shares)
+
+    def counters(self) -> tuple[CounterChange, ...]:
+        def size(one: CounterChange) -> tuple[float, float]:
+            larger = max(one.old, one.new)
+            return round(abs(one.new - one.old) / larger, 2), larger
+
+        return tuple(sorted(self._counters(), key=size, reverse=True))
+
+    def _counters(self) -> Iterator[CounterChange]:
+        for name in sorted({name for runs in self._sides for run in runs for name in run.record.counters}):
+            old, new = self._per_work(name, lambda run: Counter(run.record.counters))
+            larger, distance = max(fmean(old), fmean(new)), abs(fmean(new) - fmean(old))
+            matters = larger >= _LEAST_COUNT and distance >= _LEAST_COUNTER_CHANGE * larger
+            if matters and _stands_out(old, new, lambda mean: abs(mean) + (_COUNTER_NOISE * mean) ** 2):
+                yield CounterChange(name, fmean(old), fmean(new))
+
+    def _shares(
+        self, times: Callable[[Run], Counter[str]], whole: Callable[[Run], float]
+    ) -> tuple[Share, ...]:
+        samples = min(whole(run) for runs in self._sides for run in runs) / _SAMPLE_US
+
+        def least_variance(share: float) -> float:
+            return share * (1 - share) / samples + (_SHARE_NOISE * share * (1 - share)) ** 2
+
+        found = []
+        for name in {name for runs in self._sides for run in runs for name in times(run)}:
+            old, new = ([times(run)[name] / whole(run) for run in runs] for runs in self._sides)
+            growth = fmean(new) - fmean(old)
+            if abs(growth) < _LEAST_SHARE or not _stands_out(old, new, least_variance):
+                continue
+            # When one function grows, the shares of all others fall though they take as long as before.
+            before, after = map(fmean, self._per_work(name, times))
+            if (after - before) * math.copysign(1, growth) >= _LEAST_COUNTER_CHANGE * max(before, after):
+                found.append(Share(name, fmean(old), fmean(new), name in self._touched))
+        return tuple(sorted(found, key=lambda share: (share.old - share.new, share.name)))
+
+    def _per_work(self, name: str, amounts: Callable[[Run], Counter[str]]) -> list[list[float]]:
+        return [
+            [amounts(run)[name] / work for run, work in zip(runs, works, strict=True)]
+            for runs, works in zip(self._sides, self._work, strict=True)
+        ]
+
+
+def _stands_out(old: Sequence[float], new: Sequence[float], least_variance: Callable[[float], float]) -> bool:
+    """The spread of a few runs is itself uncertain, so they need more standard errors."""
+    runs = min(len(old), len(new))
+    error = math.sqrt(
+        sum(max(variance(side), least_variance(fmean(side))) / len(side) for side in (old, new))
+    )
+    return abs(fmean(new) - fmean(old)) > (3 + 4 / (runs - 1)) * error

@@ -1,0 +1,121 @@
+"""Opens the folder of an earlier session for further measurements that must leave its answer as it is."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from bisectperf.built_kernel import Kernel
+from bisectperf.errors import HostError, TransientError
+from bisectperf.executors.base import SubjectFailed
+from bisectperf.executors.request_runner import RequestRunner
+from bisectperf.journal import Journal, Record, State, Trail
+from bisectperf.model import Boot, Build, Subject
+from bisectperf.planning import Request
+from bisectperf.report import labels
+from bisectperf.session import failure_messages, given_ends, samples
+from bisectperf.session.compare import open_testbeds
+from bisectperf.session.listener import Listener
+from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.run_timeout import expected_run_s, run_timeout_s
+from bisectperf.session.user_options import RunRequest
+from bisectperf.system.generators import consuming
+from bisectperf.testbed.run_result import RunResult
+from bisectperf.testbed.testbed import Testbed
+
+T = TypeVar("T")
+
+_HOST_TRIES = 3
+_TRIES = 2
+
+
+class FollowUp:
+    """It works on this host, also where a cluster did the search. It records nothing unless told to."""
+
+    def __init__(self, journal: Journal, preparation: Preparation, testbeds: Mapping[str, Testbed]) -> None:
+        self.testbeds = testbeds
+        self.settings, self.repository = preparation.settings, preparation.repository
+        self.state, self.listener = preparation.state, preparation.listener
+        self._journal = journal
+        self._runner = RequestRunner(testbeds, guest_setups=journal.trail.guests)
+        self._timeout_s = partial(run_timeout_s, journal.trail, expected_s=expected_run_s(testbeds.values()))
+        self._built: dict[Subject, tuple[Kernel, Build]] = {}
+
+    @property
+    def trail(self) -> Trail:
+        return self._journal.trail
+
+    def record(self, record: Record) -> None:
+        self._journal.append(record)
+        self.listener.recorded(record, self.trail)
+
+    def build(self, subject: Subject) -> tuple[Kernel, Build]:
+        """Raises SubjectFailed."""
+        if not self._runner.has_kernel(subject):
+            build = partial(self._runner.build, Request(subject, 0, ""), reuse=True)
+            self._built[subject] = self._trying(build, tries=1)
+        return self._built[subject]
+
+    def measure(self, subject: Subject, purpose: str) -> tuple[Boot | None, RunResult]:
+        """One boot with one run. Raises SubjectFailed if that fails twice."""
+        return self._trying(partial(self._measure, Request(subject, 1, purpose)), _TRIES)
+
+    @contextlib.contextmanager
+    def failing_as_error(self) -> Iterator[None]:
+        """For subjects without which nothing can be learnt."""
+        try:
+            yield
+        except SubjectFailed as failed:
+            failure = failed.fault.as_failure("stop")
+            name = labels.name(self.trail, replace(failure.subject, settings=()))
+            cause = failure_messages.cause_and_log(failure, self.state.folder)
+            raise HostError(f"{name} {failure_messages.VERBS[failure.stage]}:{cause}") from failed
+
+    def _measure(self, request: Request) -> tuple[Boot | None, RunResult]:
+        self.build(request.subject)
+        with (
+            self._runner.lock_cpus_for_measuring(request.subject),
+            consuming(self._runner.measure(request, self._timeout_s)) as stream,
+        ):
+            results = list(stream)
+        (run,) = (result for result in results if isinstance(result, RunResult))
+        if fault := samples.missing_number(run, self.trail):
+            raise SubjectFailed(fault)
+        return next((result for result in results if isinstance(result, Boot)), None), run
+
+    def _trying(self, work: Callable[[], T], tries: int) -> T:
+        number = 0
+        while True:
+            number += 1
+            try:
+                return work()
+            except TransientError as error:
+                if number >= _HOST_TRIES:
+                    raise
+                self.listener.note(f"Trying again: {error}")
+            except SubjectFailed:
+                if number >= tries:
+                    raise
+
+
+@contextlib.contextmanager
+def reopen(state: State, request: RunRequest, listener: Listener | None) -> Iterator[FollowUp]:
+    """The request names no ends. Its overrides hold only for this call."""
+    with prepare(state, request, listener) as preparation, state.open() as journal:
+        start = journal.trail.start
+        commits = [*dict.fromkeys(subject.commit for subject in start.given if subject.commit)]
+        if commits:
+            preparation.checked_repository()
+        if start.is_comparison:
+            testbeds = open_testbeds(preparation, commits)
+        else:
+            settings = given_ends.resolve(preparation, start, None).settings(preparation.settings)
+            testbeds = {"": preparation.open_testbed(settings, commits, trace=False)}
+        for testbed in testbeds.values():
+            testbed.check(built=bool(commits))
+        preparation.listener.reopened(journal.trail)
+        with journal.restoring_if_deleted():
+            yield FollowUp(journal, preparation, testbeds)
