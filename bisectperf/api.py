@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,8 @@ from bisectperf.session.bisect import bisect as run_bisection
 from bisectperf.session.compare import compare as run_comparison
 from bisectperf.session.explain import explain as run_profiles
 from bisectperf.session.listener import Listener
-from bisectperf.session.user_options import RunRequest
+from bisectperf.session.patch_testing import try_patch
+from bisectperf.session.user_options import RunRequest, as_patch_names
 
 __all__ = [
     "BisectperfError",
@@ -33,6 +34,7 @@ __all__ = [
     "explain",
     "read",
     "report",
+    "test_patch",
 ]
 
 AnyPath = str | PathLike[str]
@@ -93,10 +95,14 @@ def compare(
     pattern: str = "",
     until_decided: bool = False,
     bench: str = "",
+    patch: AnyPath | Sequence[AnyPath] = (),
 ) -> Trail:
     """Measure revisions side by side, under the variants in `compare.each`."""
     if isinstance(revisions, str) or not revisions:
         raise UsageError("a comparison needs a list of revisions")
+    if patch:
+        names = as_patch_names([patch] if isinstance(patch, str | PathLike) else patch)
+        settings = {**(settings or {}), "compare.patches": names}
     if until_decided:
         settings = {**(settings or {}), "compare.until_decided": True}
     request = replace(_request(config, settings, restart, better, pattern, bench), revisions=tuple(revisions))
@@ -121,18 +127,39 @@ def explain(
     return run_profiles(_state(state), replace(request, revisions=tuple(filter(None, (old, new)))), listener)
 
 
+def test_patch(
+    patch: AnyPath,
+    *,
+    on: str = "",
+    settings: Mapping[str, Any] | None = None,
+    state: AnyPath = DEFAULT_FOLDER,
+    restart: bool = False,
+    listener: Listener | None = None,
+) -> Trail:
+    """Test a patch in the folder of a bisection, or resume. The verdict is in `Trail.last_patch_test`."""
+    if not patch:
+        raise UsageError("the name of the patch is empty")
+    request = replace(_request(None, settings, restart, None, "", ""), patch=fspath(patch), on=on)
+    return try_patch(_state(state), request, listener)
+
+
+test_patch.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it in a module that imports it
+
+
 def read(state: AnyPath = DEFAULT_FOLDER) -> Trail:
     """The journal as it stands, also while a run is writing to it."""
     return _state(state).read()
 
 
-def report(format: str = "text", state: AnyPath = DEFAULT_FOLDER, *, better: Better | None = None) -> bytes:
+def report(
+    format: str = "text", state: AnyPath = DEFAULT_FOLDER, *, better: Better | None = None, patch: str = ""
+) -> bytes:
     """A report in one of the formats of the `report` command. All but a bundle are UTF-8."""
     if format not in reports.FORMATS:
         raise UsageError(f"there is no format {format!r}", f"There are: {', '.join(reports.FORMATS)}.")
     if better not in (None, "higher", "lower"):
         raise UsageError(f"better is {better!r}", "It is 'higher' or 'lower'.")
-    return reports.render(format, read(state), better)
+    return reports.render(format, read(state), better, patch)
 
 
 def _state(folder: AnyPath) -> State:

@@ -33,6 +33,7 @@ class Subject:
     image: str = ""
     layout: int = 0  # above 0: the same code, placed otherwise in memory; each number is another arrangement
     settings: tuple[Setting, ...] = ()  # they are laid over the old end's options, and make it a mixture
+    patch: str = ""  # the id of a diff in the state folder, which is applied last
 
     @property
     def id(self) -> str:
@@ -57,13 +58,16 @@ class Subject:
     @property
     def plain(self) -> bool:
         """Whether this is the commit as it stands in the history."""
-        return not (self.reverts or self.variant or self.image or self.layout or self.settings)
+        return not (self.reverts or self.variant or self.image or self.layout or self.settings or self.patch)
 
     @property
     def changes(self) -> tuple[str, ...]:
         """Names all that is done to the commit before it is built."""
         options = (f"{one.name}={one.text}" for one in self.to_build.settings)
-        return (*self.reverts, *([f"layout {self.layout}"] if self.layout else []), *options)
+        others = (
+            f"{name} {value}" for name, value in (("layout", self.layout), ("patch", self.patch)) if value
+        )
+        return (*self.reverts, *others, *options)
 
 
 @dataclass(frozen=True)
@@ -99,7 +103,7 @@ class Start:
     # Only for `compare`: what is measured side by side, the baseline first. `old` and `new` are then the
     # commits of the first and the last.
     subjects: tuple[Subject, ...] = ()
-    names: dict[str, str] = field(default_factory=dict)  # of their commits and images, as the user spelt them
+    names: dict[str, str] = field(default_factory=dict)  # of their commits, images and patches, as spelt
     # Nobody has stated `better`, and the metric is a command's number. The search needs a direction, but no
     # report may then call a change good or bad. None only on disk, in the journals of earlier releases.
     assumed: bool | None = None

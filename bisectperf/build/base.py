@@ -30,6 +30,10 @@ class BuildContext:
     arch: Arch = X86_64
     setup_version: int = LATEST
     config: Path | None = None  # the old end's kernel config, if the ends have their own
+    patch_file: Callable[[str], Path] = Path  # finds the diff with an id
+
+    def patch_of(self, subject: Subject) -> Path | None:
+        return self.patch_file(subject.patch) if subject.patch else None
 
 
 class Builder(Protocol):

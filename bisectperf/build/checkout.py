@@ -39,7 +39,7 @@ class Checkout:
             checkout.set_up()
             yield checkout
 
-    def switch(self, subject: Subject) -> None:
+    def switch(self, subject: Subject, patch: Path | None = None) -> None:
         """Make the tracked files those of the subject. Files that stay the same keep their times."""
         self.set_up()
         if self.repository.partial_clone and self.repository.find(subject.commit):
@@ -56,6 +56,16 @@ class Checkout:
             self._check_out(subject.commit)
         for commit in subject.reverts:
             self._revert(commit)
+        if patch:
+            self._apply(patch)
+
+    def _apply(self, diff: Path) -> None:
+        if not diff.is_file():
+            raise HostError(f"{diff} is gone", "Name the patch again.")
+        result = self.git.run("apply", "--index", "--whitespace=nowarn", str(diff.absolute()))
+        if not result.ok:
+            error_lines.raise_if_hosts_fault(result, "git apply")
+            raise CommitError("patch", error_lines.explain(result))
 
     def untracked(self) -> list[Path]:
         self.set_up()

@@ -29,6 +29,7 @@ from bisectperf.cli.commands.run import run
 from bisectperf.cli.commands.shell import shell
 from bisectperf.cli.commands.status import status
 from bisectperf.cli.commands.step import step
+from bisectperf.cli.commands.test_patch import test_patch
 from bisectperf.cli.context import CommandContext, debug_option, state_option
 from bisectperf.cli.exit_codes import STEP_ABORT
 from bisectperf.cli.stderr import say
@@ -55,6 +56,7 @@ for _command in (
     resume,
     compare,
     explain,
+    test_patch,
     step,
     demo,
     init,

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from bisectperf.session.user_options import RunRequest
+from bisectperf.session.user_options import RunRequest, as_patch_names
 
 _PATH_KEYS = {
     "tree": "tree",
@@ -77,6 +77,8 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
     ):
         if flags.get(flag):
             found[key] = flags[flag]
+    if flags.get("patches"):
+        found["compare.patches"] = as_patch_names(flags["patches"])
     if flags.get("explain") is not None:
         found["explain.after_run"] = "always" if flags["explain"] else "never"
     if flags.get("workers") is not None:

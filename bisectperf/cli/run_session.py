@@ -7,7 +7,7 @@ from collections.abc import Callable
 import click
 
 from bisectperf.cli.context import CommandContext
-from bisectperf.cli.exit_codes import EXIT_CODES
+from bisectperf.cli.exit_codes import EXIT_CODES, PATCH_CODES
 from bisectperf.cli.notify import notifying
 from bisectperf.cli.stderr import say
 from bisectperf.journal import State, Trail
@@ -31,6 +31,18 @@ def run_comparison(context: CommandContext, request: RunRequest) -> int:
         return 1
     undecided = any(entry.verdict == "undecided" for entry in compare_table.compared_subjects(trail))
     return EXIT_CODES["inconclusive" if undecided and compare_table.until_decided(trail) else "compared"]
+
+
+def run_patch_test(context: CommandContext, request: RunRequest) -> int:
+    from bisectperf.session.patch_testing import try_patch
+
+    context.go_on = "give the same command again"
+    test = carry_out(try_patch, context, request, text.last_patch_test).last_patch_test
+    assert test and test.verdict
+    if test.failure and test.failure.log:
+        say(f"\nThe whole log: {context.state.folder / test.failure.log}")
+    say(f"\n`bisectperf report --format reply{context.state.flag}` writes the reply.")
+    return PATCH_CODES[test.verdict]
 
 
 def carry_out(

@@ -47,6 +47,11 @@ class CompareSettings(Section):
     each: Many[str] = ()
     runs: int = Field(default=5, ge=1)
     until_decided: bool = False
+    patches: Many[str] = ()
+
+
+class PatchSettings(Section):
+    max_rounds: int = Field(default=50, ge=5)
 
 
 class ExplainSettings(Section):
@@ -82,6 +87,7 @@ class Settings(Section):
     faults: FaultSettings = FaultSettings()
     compare: CompareSettings = CompareSettings()
     explain: ExplainSettings = ExplainSettings()
+    patch: PatchSettings = PatchSettings()
     cluster: ClusterSettings = ClusterSettings()
     notify: str = ""
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)

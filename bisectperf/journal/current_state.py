@@ -27,9 +27,10 @@ from bisectperf.model import (
     Subject,
     Summary,
 )
+from bisectperf.patch_records import PatchRun, PatchTest
 from bisectperf.profile_records import Profile, ProfiledRun
 
-FollowUpRecord = ProfiledRun | Profile
+FollowUpRecord = ProfiledRun | Profile | PatchTest | PatchRun
 ReportRecord = Commit | Inputs | CommitOrder | CulpritInfo
 Record = (
     Start
@@ -76,6 +77,8 @@ class Trail:
     folder: Path | None = None  # holds the files that the records name
     profiles: dict[tuple[Subject, Subject], Profile] = field(default_factory=dict)  # the latest is last
     profiled_runs: list[ProfiledRun] = field(default_factory=list)  # that are in no profile yet
+    patch_tests: dict[str, PatchTest] = field(default_factory=dict)  # by id; the latest is last
+    patch_runs: dict[str, list[PatchRun]] = field(default_factory=dict)  # by the id of their test
 
     # The released names of three fields stay, and these are what the code calls them.
     @property
@@ -131,6 +134,10 @@ class Trail:
         old = {commit for commit, mark in self.marks.items() if mark.word == "old"}
         return [commit for commit in self.start.also_old if commit in old or commit not in self.ever_marked]
 
+    @property
+    def last_patch_test(self) -> PatchTest | None:
+        return next(reversed(self.patch_tests.values()), None)
+
     def directed(self, better: Better) -> Trail:
         """A view in which this direction is stated. The journal stays as it is."""
         start = replace(self.start, better=better, assumed=False)
@@ -169,6 +176,11 @@ class Trail:
                 self.profiles.pop((record.old, record.new), None)
                 self.profiles[record.old, record.new] = record
                 self.profiled_runs = []
+            case PatchTest():
+                self.patch_tests.pop(record.id, None)
+                self.patch_tests[record.id] = record
+            case PatchRun():
+                self.patch_runs.setdefault(record.test, []).append(record)
             case Boot():
                 self.boots.append(record)
             case Build():

@@ -18,7 +18,7 @@ from bisectperf.system import disk_space, files, known_folders, lock, process
 
 DEFAULT_FOLDER = ".bisectperf"
 _IGNORE_ALL = "*\n"
-_STORED = ("builds", "boots", "inputs")
+_STORED = ("builds", "boots", "inputs", "patches")
 
 
 @dataclass(frozen=True)
@@ -46,12 +46,21 @@ class State:
         """A file's name as the journal holds it."""
         return str(path.relative_to(self.folder)) if path else ""
 
+    def patch_file(self, id: str) -> Path:
+        return self.folder / "patches" / f"{id}.diff"
+
+    def keep_patch(self, id: str, diff: bytes) -> None:
+        path = self.patch_file(id)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(diff)
+
     def new_folder(self, kind: str, subject: Subject) -> Path:
         """Make a folder for the files of one build or one boot."""
         parent = self.folder / kind
         parent.mkdir(exist_ok=True)
         disk_space.require_space(parent, 1 << 20, "the bisection's state")
         name = (subject.id[:12] or "image") + ("-reverted" if subject.reverts else "")
+        name += "-patched" if subject.patch else ""
         name += f"-layout{subject.layout}" if subject.layout else ""
         name += f"-{self.tag}" if self.tag else ""
         folder = next(path for n in itertools.count(1) if not (path := parent / f"{name}-{n}").exists())

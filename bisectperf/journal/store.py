@@ -13,7 +13,7 @@ from typing import Self
 
 import msgspec
 
-from bisectperf import model, profile_records
+from bisectperf import model, patch_records, profile_records
 from bisectperf.errors import HostError, Interrupted, UsageError
 from bisectperf.journal.current_state import FollowUpRecord, Record, Trail
 
@@ -37,6 +37,8 @@ KINDS: dict[str, type[Record]] = {
     "background": model.CulpritInfo,
     "profiled-run": profile_records.ProfiledRun,
     "profile": profile_records.Profile,
+    "patch-test": patch_records.PatchTest,
+    "patch-run": patch_records.PatchRun,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}
 _CREATE = f"""
@@ -51,7 +53,9 @@ def _needs_second_format(record: Record) -> bool:
     if isinstance(record, FollowUpRecord):
         return True
     if isinstance(record, model.Start):
-        return bool(record.differences.options or record.packages)
+        return bool(
+            record.differences.options or record.packages or any(one.patch for one in record.subjects)
+        )
     return isinstance(record, model.Build | model.Failure) and bool(record.subject.settings)
 
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+from dataclasses import replace
+from pathlib import PurePath
 
 from bisectperf.errors import UsageError
 from bisectperf.journal import Trail
@@ -14,6 +16,7 @@ FORMATS = {
     "text": "text",
     "markdown": "markdown",
     "email": "mail",
+    "reply": "reply",
     "html": "html",
     "json": "json",
     "csv": "csv",
@@ -21,8 +24,18 @@ FORMATS = {
 }
 
 
-def render(name: str, trail: Trail, better: Better | None = None) -> bytes:
-    """`better` states the direction of the metric for this one report."""
+def render(name: str, trail: Trail, better: Better | None = None, patch: str = "") -> bytes:
+    """`better` states the direction of the metric for this one report. `patch` leaves out all others."""
+    if patch:
+        tests = {
+            id: one for id, one in trail.patch_tests.items() if one.name in (patch, PurePath(patch).name)
+        }
+        if not tests:
+            names = ", ".join(dict.fromkeys(one.name for one in trail.patch_tests.values()))
+            raise UsageError(
+                f"no patch named {patch} has been tested here", names and f"These have: {names}."
+            )
+        trail = replace(trail, patch_tests=tests)
     if better:
         if better != trail.start.better and any(failure.action == "slow" for failure in trail.failures):
             raise UsageError(

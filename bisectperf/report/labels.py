@@ -51,6 +51,8 @@ def title(trail: Trail, subject: Subject) -> str:
     """Returns the first line of the commit's message, or says what is reverted or switched."""
     if subject.image:
         return "as it was given"
+    if subject.patch:
+        return f"with {_patch_name(trail, subject)} applied"
     if subject.settings:
         return one_line(option_labels.of_mixture(trail, subject))
     if trail.start.old == trail.start.new and trail.start.differences.options:
@@ -64,6 +66,8 @@ def title(trail: Trail, subject: Subject) -> str:
 def name(trail: Trail, subject: Subject) -> str:
     """Returns the user's name for a subject, or else its abbreviated commit id."""
     start = trail.start
+    if subject.patch:
+        return f"{name(trail, replace(subject, patch=''))} + {_patch_name(trail, subject)}"
     if not start.is_comparison and (start.packages or start.differences.options or subject.settings):
         return one_line(_name_amid_options(start, subject)) + changes(subject)
     names = start.names or {start.old: start.old_name, start.new: start.new_name}
@@ -72,6 +76,11 @@ def name(trail: Trail, subject: Subject) -> str:
     kernel = names.get(subject.commit or subject.image, subject.image or subject.commit)
     words = [kernel[:12] if kernel == subject.commit else kernel, subject.variant]
     return one_line(" ".join(filter(None, words))) + changes(subject)
+
+
+def _patch_name(trail: Trail, subject: Subject) -> str:
+    tested = {test.patched.patch: test.name for test in trail.patch_tests.values()}
+    return one_line((trail.start.names | tested).get(subject.patch, "a patch"))
 
 
 def _name_amid_options(start: Start, subject: Subject) -> str:

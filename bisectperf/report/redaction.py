@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from bisectperf.journal import Trail
 from bisectperf.model import Commit, CulpritInfo, Setting
+from bisectperf.patch_records import PatchMail
 
 T = TypeVar("T")
 
@@ -92,8 +93,8 @@ class Redactor:
             return value._replace(text=self._copy(value.text, ""))
         if isinstance(value, list | tuple | set):
             return type(value)(self._copy(inner, key) for inner in value)
-        # The git history is public, and a report must quote it exactly.
-        if dataclasses.is_dataclass(value) and not isinstance(value, type | Commit | CulpritInfo):
+        # The git history and a patch's mail come from others, and a report must quote them exactly.
+        if dataclasses.is_dataclass(value) and not isinstance(value, type | Commit | CulpritInfo | PatchMail):
             fields = (field.name for field in dataclasses.fields(value))
             return dataclasses.replace(
                 value, **{name: self._copy(getattr(value, name), "") for name in fields}

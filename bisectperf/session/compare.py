@@ -7,13 +7,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisectperf.build import prebuilt
-from bisectperf.build.kbuild.patches import ALREADY_THERE
+from bisectperf.build.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import FailuresWithdrawn, Subject
 from bisectperf.ranges.commit_ends import End
 from bisectperf.ranges.compared_kernels import SubjectList
-from bisectperf.session import fingerprint
+from bisectperf.session import compared_patches, fingerprint
 from bisectperf.session.listener import Listener
 from bisectperf.session.open import Question, open_session
 from bisectperf.session.preparation import Preparation, prepare
@@ -59,6 +59,7 @@ def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
         suffix = f" of {variant}" if variant else ""
         inputs |= {name + suffix: value for name, value in fingerprint.gather(testbed, bool(commits)).items()}
     _check_patches(testbeds, commits)
+    patches = compared_patches.read(preparation, kernels)
     named = [End(name, kernel.commit) for name, kernel in kernels.items()]
     start = preparation.new_start(
         [*testbeds.values()],
@@ -67,16 +68,19 @@ def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
         commits=len(commits),
         inputs=inputs,
         subjects=tuple(
-            replace(kernel, variant=variant) for kernel in kernels.values() for variant in testbeds
+            replace(kernel, patch=patch, variant=variant)
+            for kernel in kernels.values()
+            for patch in ("", *patches.ids.get(kernel.commit, ()))
+            for variant in testbeds
         ),
-        names={kernel.commit or kernel.image: name for name, kernel in kernels.items()},
+        names={kernel.commit or kernel.image: name for name, kernel in kernels.items()} | patches.names,
     )
     # No other subject can stand in for one that has failed, so each invocation tries it again.
     failed = (
         tuple(failure.subject for failure in preparation.continued.failures) if preparation.continued else ()
     )
     records = [FailuresWithdrawn(failed, "tried again")] if failed else []
-    return Question(start, SubjectList(preparation.repository), testbeds, records)
+    return Question(start, SubjectList(preparation.repository), testbeds, records, patches.diffs)
 
 
 def _check_patches(testbeds: Mapping[str, Testbed], commits: Mapping[str, str]) -> None:
@@ -102,7 +106,10 @@ def _kernels(preparation: Preparation) -> dict[str, Subject]:
     pinned: dict[str, Subject] = {}
     if earlier and earlier.start.is_comparison:
         start = earlier.start
-        pinned = {start.names[one.commit or one.image]: replace(one, variant="") for one in start.subjects}
+        pinned = {
+            start.names[one.commit or one.image]: Subject(one.commit, image=one.image)
+            for one in start.subjects
+        }
         unfinished = earlier.summary.outcome == "unfinished"
         if request.resumes or (unfinished and _has_names(pinned, request.revisions)):
             for commit in filter(None, (one.commit for one in pinned.values())):

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import HostError, TransientError
-from bisectperf.executors.base import SubjectFailed
+from bisectperf.executors.base import Fault, SubjectFailed
 from bisectperf.executors.request_runner import RequestRunner
 from bisectperf.journal import Journal, Record, State, Trail
 from bisectperf.model import Boot, Build, Subject
@@ -60,8 +60,11 @@ class FollowUp:
         return self._built[subject]
 
     def measure(self, subject: Subject, purpose: str) -> tuple[Boot | None, RunResult]:
-        """One boot with one run. Raises SubjectFailed if that fails twice."""
+        """One boot with one run. Raises SubjectFailed if that fails twice, or once and counts as slow."""
         return self._trying(partial(self._measure, Request(subject, 1, purpose)), _TRIES)
+
+    def counts_as_slow(self, fault: Fault) -> bool:
+        return getattr(self.settings.faults, fault.stage, "") == "slow"
 
     @contextlib.contextmanager
     def failing_as_error(self) -> Iterator[None]:
@@ -96,8 +99,8 @@ class FollowUp:
                 if number >= _HOST_TRIES:
                     raise
                 self.listener.note(f"Trying again: {error}")
-            except SubjectFailed:
-                if number >= tries:
+            except SubjectFailed as failed:
+                if number >= tries or self.counts_as_slow(failed.fault):
                     raise
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Generic, TypeVar
 
@@ -35,6 +35,7 @@ class Question(Generic[AnyRange]):
     range: AnyRange
     testbeds: Mapping[str, Testbed]  # by variant
     records: Sequence[Mark | FailuresWithdrawn] = ()  # they go into the journal together with the start
+    diffs: Mapping[str, bytes] = field(default_factory=dict)  # of the subjects' patches, by id
 
 
 @contextlib.contextmanager
@@ -58,6 +59,8 @@ def open_session(preparation: Preparation, question: Question[AnyRange]) -> Iter
             files.remove(state.private)
         for testbed in testbeds.values():
             stack.callback(testbed.close)  # before the lock's release kills whatever is still running
+        for id, diff in question.diffs.items():
+            state.keep_patch(id, diff)
         journal = stack.enter_context(Journal(state.journal_file))
         _write_first_records(journal, replace(question, start=start), invocation)
         listener.opened(journal.trail, resumed)

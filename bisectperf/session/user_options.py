@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,12 @@ from typing import Any
 from bisectperf.model import Invocation
 
 _OF_ONE_KIND = {f"benchmark.{key}" for key in ("line", "job", "args", "command", "pattern", "metric")}
+
+
+def as_patch_names(typed: Iterable[str | os.PathLike[str]]) -> list[str]:
+    """A file becomes an absolute path. Anything else is a revision, or lies beside the config."""
+    paths = {os.fspath(name): Path(name).expanduser() for name in typed}
+    return [str(path.absolute()) if name and path.exists() else name for name, path in paths.items()]
 
 
 @dataclass(frozen=True)
@@ -24,6 +31,8 @@ class RunRequest:
     revisions: tuple[str, ...] = ()  # for `compare`; they may also be kernel images
     restart: bool = False
     command: tuple[str, ...] = ()  # for the report
+    patch: str = ""  # this and the next are for `test-patch`
+    on: str = ""
 
     @property
     def resumes(self) -> bool:

@@ -14,7 +14,15 @@ _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252"
 
 
 def read_text(path: Path, what: str, limit_bytes: int = TEXT_LIMIT_BYTES, *, gzipped: bool = False) -> str:
-    """Reads a file that a person saved, in any common encoding. The path `-` is standard input."""
+    """Reads a file that a person saved, in any common encoding."""
+    text = decode(read_bytes(path, what, limit_bytes, gzipped=gzipped))
+    if "\0" in text:
+        raise UsageError(f"{path} is not text, so it cannot be a {what}", "Unpack it, or save it as UTF-8.")
+    return text
+
+
+def read_bytes(path: Path, what: str, limit_bytes: int, *, gzipped: bool = False) -> bytes:
+    """The path `-` is standard input."""
     try:
         if str(path) == "-":
             data = sys.stdin.buffer.read(limit_bytes + 1)
@@ -29,10 +37,7 @@ def read_text(path: Path, what: str, limit_bytes: int = TEXT_LIMIT_BYTES, *, gzi
         raise UsageError(
             f"{path} is larger than {limit_bytes >> 20} MiB, the limit for a {what}", "Is it the right file?"
         )
-    text = decode(data)
-    if "\0" in text:
-        raise UsageError(f"{path} is not text, so it cannot be a {what}", "Unpack it, or save it as UTF-8.")
-    return text
+    return data
 
 
 def decode(data: bytes) -> str:

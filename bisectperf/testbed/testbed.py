@@ -85,6 +85,7 @@ class Testbed:
             arch=arch,
             setup_version=settings.setup_version,
             config=settings.good.config,
+            patch_file=state.patch_file,
         )
         self._builder = BUILDERS[settings.build.kind](build_context)
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)

@@ -60,6 +60,11 @@ def test_the_demo_from_a_wheel_finds_the_planted_commit(demo, snapshot, tmp_path
     assert report["culprits"][0]["revert"] == pytest.approx(1, abs=0.1)
     assert all("demo_type" in row["cause"] for row in report["trail"] if row["verdict"] == "skip")
 
+    top = report["profile"]["functions"][0]
+    assert (top["name"], top["touched"]) == ("submit_bio", True) and top["old"] < 0.05 < 0.2 < top["new"]
+    mail = call("report", "--format", "email").partition("Bisect log")[0].splitlines()
+    assert len(mail) < 90 and "on a CPU in submit_bio" in "".join(mail[:30])
+
     git(tmp_path, "clone", "-q", "--bare", "--shared", demo.config_file.parent / "linux.git", "replay")
     (tmp_path / "log").write_text(call("log"))
     assert f"{demo.planted} is the first" in git(tmp_path / "replay", "bisect", "replay", tmp_path / "log")

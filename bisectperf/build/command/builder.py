@@ -84,7 +84,7 @@ class CommandBuilder:
         checkout, folder = workspace.checkout, workspace.draft / "artifacts"
         with workspace.building():
             context.progress.activity(subject, "checkout")
-            checkout.switch(subject)
+            checkout.switch(subject, context.patch_of(subject))
             if not self._settings.incremental:
                 checkout.clean()
             stale = bool(checkout.untracked())
@@ -93,7 +93,7 @@ class CommandBuilder:
             if stale and not result.ok and not result.timed_out:
                 context.progress.activity(subject, "build", "again, from clean")
                 checkout.clean()
-                checkout.switch(subject)
+                checkout.switch(subject, context.patch_of(subject))
                 result = self._run(subject, workspace, folder, log)
             if result.timed_out:
                 raise CommitError("build", f"the build took over {self._settings.timeout:.0f} s", log)

@@ -9,10 +9,11 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from bisectperf.build import patches
 from bisectperf.build.base import BuildContext
 from bisectperf.build.cache import BuildCache
 from bisectperf.build.checkout import Checkout
-from bisectperf.build.kbuild import kconfig, link_padding, option_differences, patches
+from bisectperf.build.kbuild import kconfig, link_padding, option_differences
 from bisectperf.build.kbuild.compilation import Compilation
 from bisectperf.build.kbuild.make import Make, MakeFailed
 from bisectperf.build.kbuild.repairs import AppliedRepairs, Repair, Repairs
@@ -172,7 +173,7 @@ class KernelBuilder:
         with workspace.building():
             context.progress.activity(subject, "checkout")
             commit, applied = self._patch_and_repair(workspace.checkout, subject.commit)
-            workspace.checkout.switch(replace(subject, commit=commit))
+            workspace.checkout.switch(replace(subject, commit=commit), context.patch_of(subject))
             if subject.layout:
                 link_padding.add_padding(workspace.checkout.folder, context.arch, subject.layout)
             make = self._make(workspace.checkout.folder, workspace.objects, log, applied)

@@ -11,8 +11,8 @@ from pathlib import Path
 import msgspec
 import yaml
 
-from bisectperf.build.kbuild.patches import Patch, commit_patch
 from bisectperf.build.kbuild.toolchain import Toolchain
+from bisectperf.build.patches import Patch, commit_patch
 from bisectperf.system.git.repository import Repository
 
 TABLE = Path(__file__).with_name("repairs.yaml")

@@ -19,6 +19,14 @@ from bisectperf.cli.run_session import run_comparison
 @click.option(
     "--each", metavar="VARIANT", multiple=True, help="Measure under this variant, or under KEY=VALUE."
 )
+@click.option(
+    "--patch",
+    "patches",
+    metavar="PATCH",
+    type=click.Path(readable=False),
+    multiple=True,
+    help="Also measure each REV with this mail, diff or commit applied.",
+)
 @options.compare_options
 @options.config_options
 @options.invocation_options

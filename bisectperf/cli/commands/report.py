@@ -16,11 +16,16 @@ from bisectperf.model import Better
 @click.command(cls=options.StrictCommand)
 @click.option("--format", "name", type=click.Choice(list(reports.FORMATS)), default="text", show_default=True)
 @click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
+@click.option(
+    "--patch", metavar="NAME", default="", help="The patch to reply to.  [default: the last tested]"
+)
 @options.better_option
 @state_option
 @debug_option
 @pass_context
-def report(context: CommandContext, /, name: str, output: str | None, better: Better | None) -> None:
+def report(
+    context: CommandContext, /, name: str, output: str | None, patch: str, better: Better | None
+) -> None:
     """Write the bug report. Nothing is ever sent.
 
     \b
@@ -28,11 +33,12 @@ def report(context: CommandContext, /, name: str, output: str | None, better: Be
       bisectperf report --format html -o report.html
       bisectperf report --format email -o report.eml
       bisectperf report --format bundle -o report.tar.gz
+      bisectperf report --format reply -o reply.eml
     """
     to_file = output and output != "-"
     if name == "bundle" and not to_file and sys.stdout.isatty():
         raise click.UsageError("a bundle is a tar.gz, so name a file for it with -o")
-    document = reports.render(name, context.state.read(), better)
+    document = reports.render(name, context.state.read(), better, patch)
     if output and to_file:
         absolute(output).write_bytes(document)
     else:

@@ -10,7 +10,7 @@ from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
 from bisectperf.cli.exit_codes import EXIT_CODES
 from bisectperf.cli.flags_to_config import run_request
-from bisectperf.cli.run_session import run_bisection, run_comparison
+from bisectperf.cli.run_session import run_bisection, run_comparison, run_patch_test
 
 
 @click.command(cls=options.StrictCommand)
@@ -27,13 +27,17 @@ from bisectperf.cli.run_session import run_bisection, run_comparison
 @debug_option
 @pass_context
 def resume(context: CommandContext, /, **flags: Any) -> int:
-    """Continue the bisection or comparison in this folder.
+    """Continue the bisection, comparison or test of a patch in this folder.
 
     \b
     Example:
       bisectperf resume --set search.max_builds=150
     """
-    if context.state.read().start.is_comparison:
+    trail = context.state.read()
+    test, has_ended = trail.last_patch_test, trail.summary.outcome != "unfinished"
+    if test and not test.verdict and has_ended and not flags["restart"]:
+        return run_patch_test(context, run_request(flags))
+    if trail.start.is_comparison:
         return run_comparison(context, run_request(flags))
     if flags["runs"] or flags["until_decided"]:
         raise click.UsageError("--runs and --until-decided are for a comparison, and this is a bisection")

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from bisectperf.cli.context import CommandContext
 from bisectperf.cli.stderr import say, wrap
 from bisectperf.journal import Record, Trail
 from bisectperf.model import Build, Failure, GuestSetup, Sample, Start, Summary
+from bisectperf.patch_records import PatchRun
 from bisectperf.report import labels, number_format, option_labels
-from bisectperf.report.content import qemu_bottleneck, uneven_configs
+from bisectperf.report.content import patch_tests, qemu_bottleneck, uneven_configs
 from bisectperf.session import failure_messages
 from bisectperf.session.listener import Listener
 
@@ -73,6 +76,11 @@ class Messages(Listener):
                     f"{labels.short(trail, record.subject)}{labels.changes(record.subject)} "
                     f"{failure_messages.VERBS[record.stage]}; {then}:{detail}"
                 )
+            case PatchRun():
+                test, subject = trail.patch_tests[record.test], replace(record.sample.subject, layout=0)
+                runs = next(one for one in patch_tests.runs_of(trail, test) if one.subject == subject)
+                value = patch_tests.result(trail, record.sample.value)
+                self.note(f"{runs.label}, run {len(runs.samples)}: {value}")
             case Summary():
                 self._announce(record, trail)
 

@@ -17,6 +17,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -24,7 +25,7 @@
 #include <time.h>
 #include <unistd.h>
 
-#define HZ 997 /* no multiple of the kernel's tick */
+#define HZ 998
 #define NS 1000000000ULL
 #define RING_BYTES (256 << 10)
 #define SLOTS (1 << 19)
@@ -42,6 +43,12 @@ struct map { uint64_t start, end, offset; uint32_t name; struct map *older; };
 struct task { uint32_t tid, name, stack; uint64_t off_since; struct map *maps; };
 struct ring { struct perf_event_mmap_page *page; int root; };
 struct sample { struct perf_event_header header; uint32_t pid, tid; uint64_t time, depth, frames[]; };
+
+/*
+ * These add up to HZ. A single timer can keep step with the benchmark's loop, above all under an emulator's
+ * exact clock, and would then always find it in the same few places.
+ */
+static const int timer_rates[] = {139, 149, 163, 173, 181, 193, 0};
 
 static struct node nodes[NODES];
 static uint32_t slots[SLOTS], node_count = FIRST_NODE;
@@ -270,8 +277,11 @@ static uint64_t cycles_per_second(void)
 	return cycles * 50 > NS / 10 ? cycles * 50 : 0;
 }
 
-/* Returns whether any CPU has taken the event. One that is offline does not. */
-static int open_on_all_cpus(struct perf_event_attr attr, pid_t pid, int root, int cpus)
+/*
+ * Returns whether any CPU has taken the event. One that is offline does not. For each of `more_rates`, a timer
+ * of that rate writes into the same ring.
+ */
+static int open_on_all_cpus(struct perf_event_attr attr, pid_t pid, int root, int cpus, const int *more_rates)
 {
 	int before = ring_count;
 
@@ -290,6 +300,13 @@ static int open_on_all_cpus(struct perf_event_attr attr, pid_t pid, int root, in
 			continue;
 		polls[ring_count] = (struct pollfd){.fd = event, .events = POLLIN};
 		rings[ring_count++] = (struct ring){page, root};
+		for (const int *rate = more_rates; rate && *rate; rate++) {
+			struct perf_event_attr other = attr;
+
+			other.sample_period = NS / *rate;
+			if (ioctl(open_event(other, pid, cpu), PERF_EVENT_IOC_SET_OUTPUT, event))
+				return 0;
+		}
 	}
 	return ring_count > before;
 }
@@ -298,7 +315,7 @@ static int open_on_all_cpus(struct perf_event_attr attr, pid_t pid, int root, in
 static const char *open_events(pid_t child)
 {
 	struct perf_event_attr timer = {
-		.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK, .sample_period = NS / HZ};
+		.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK, .sample_period = NS / timer_rates[0]};
 	struct perf_event_attr switches = {
 		.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CONTEXT_SWITCHES, .sample_period = 1,
 		.context_switch = 1, .comm = 1, .comm_exec = 1, .task = 1, .mmap = own_tasks_only};
@@ -307,15 +324,15 @@ static const char *open_events(pid_t child)
 
 	rings = calloc(2 * cpus, sizeof(*rings));
 	polls = calloc(2 * cpus, sizeof(*polls));
-	if (!open_on_all_cpus(switches, child, OFF_CPU, cpus)) {
+	if (!open_on_all_cpus(switches, child, OFF_CPU, cpus, NULL)) {
 		user_only = own_tasks_only; /* that much is allowed with kernel.perf_event_paranoid = 2 */
-		if (!user_only || !open_on_all_cpus(switches, child, OFF_CPU, cpus))
+		if (!user_only || !open_on_all_cpus(switches, child, OFF_CPU, cpus, NULL))
 			return NULL;
 	}
 	cycles.sample_period = cycles_per_second() / HZ;
-	if (cycles.sample_period && open_on_all_cpus(cycles, sampled, ON_CPU, cpus))
+	if (cycles.sample_period && open_on_all_cpus(cycles, sampled, ON_CPU, cpus, NULL))
 		return "cycles";
-	return open_on_all_cpus(timer, sampled, ON_CPU, cpus) ? "cpu-clock" : NULL;
+	return open_on_all_cpus(timer, sampled, ON_CPU, cpus, timer_rates + 1) ? "cpu-clock" : NULL;
 }
 
 static void write_output(FILE *output, const char *event, uint64_t elapsed, struct rusage *usage)

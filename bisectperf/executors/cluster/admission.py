@@ -27,6 +27,8 @@ class Admission:
         self._variants = {
             name: transfer.pin(testbed.settings, self._repository) for name, testbed in self._testbeds.items()
         }
+        patches = {subject.patch for subject in self._start.subjects if subject.patch}
+        self._diffs = {id: first.state.patch_file(id).read_bytes() for id in patches}
         self._inputs = b""
         if self._settings.address:
             self._inputs = transfer.pack_inputs(self._variants.values(), context.trail)
@@ -81,6 +83,7 @@ class Admission:
             inputs=hashlib.sha256(self._inputs).hexdigest(),
             machine=worker.locate(description["host"], frozenset(cpus), description["all_cpus"], self._guest),
             cpus=frozenset(cpus),
+            diffs=self._diffs,
         )
 
     def _admit(self, worker: Worker, toolchains: dict[str, dict[str, str]]) -> None:

@@ -50,6 +50,8 @@ class Agent(Progress):
         self._home = known_folders.cache_folder("lab") / assignment.bisection
         self._state = hold_spare(stack, self._home / "worker", tag=uuid.uuid4().hex[:6])
         remote_cleanup.run_pending(self._state.folder / CLEANUP_FOLDER)
+        for id, diff in assignment.diffs.items():
+            self._state.keep_patch(id, diff)
         self._sent: dict[Path, tuple[int, int]] = {}  # the size and mtime of each file when it was sent
         self._testbeds: dict[str, Testbed] = {}
         self._kernel_files: dict[str, list[Path]] = {}  # of each kernel that has arrived, by its hash

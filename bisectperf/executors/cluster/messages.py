@@ -24,6 +24,7 @@ class Assignment:
     inputs: str  # the hash of the archive of input files
     machine: str
     cpus: frozenset[int]
+    diffs: Mapping[str, bytes]  # of the subjects' patches, by id
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,14 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.report.blocks import Block, FieldList, ReportSection, Verbatim
-from bisectperf.report.content import answer, environment, profile, reproduce
+from bisectperf.report.content import answer, environment, patch_tests, profile, reproduce
 from bisectperf.report.redaction import Redactor
 
 
 def sections(trail: Trail, redactor: Redactor) -> list[ReportSection]:
     top = ReportSection("answer", "", (*answer.outcome(trail), *answer.remarks(trail)))
-    return [top, *profile.sections(trail), *sections_after_answer(trail, redactor, brief=False)]
+    follow_ups = [*patch_tests.sections(trail, redactor), *profile.sections(trail)]
+    return [top, *follow_ups, *sections_after_answer(trail, redactor, brief=False)]
 
 
 def sections_after_answer(trail: Trail, redactor: Redactor, brief: bool) -> list[ReportSection]:

@@ -62,7 +62,15 @@ def comparison(trail: Trail) -> list[str]:
     else:
         runs = min(max(min(len(group.samples) for group in compared), _LEAST_RUNS), _MOST_RUNS)
     decided = ["--until-decided"] if trail.start.is_comparison and until_decided(trail) else []
-    return [*kernels, "--runs", str(runs), *decided, *_direction(trail)]
+    patches = [word for name in patch_files(trail) for word in ("--patch", name)]
+    return [*kernels, *patches, "--runs", str(runs), *decided, *_direction(trail)]
+
+
+def patch_files(trail: Trail) -> list[str]:
+    """Those of a comparison, as they were applied to its first revision. They lie by the bundle's config."""
+    first = trail.start.given[0].commit
+    ids = (subject.patch for subject in trail.start.given if subject.patch and subject.commit == first)
+    return [f"patches/{id}.diff" for id in dict.fromkeys(ids)]
 
 
 def _direction(trail: Trail) -> list[str]:
@@ -108,7 +116,7 @@ def in_brief(trail: Trail, redactor: Redactor) -> Iterator[Block]:
     benchmark = trail.invocations[-1].facts.get("benchmark")
     caption = f"The benchmark is `{benchmark}`. " if benchmark else ""
     if config(trail, redactor) is not None:
-        yield Verbatim(tuple(commands(trail)[:1]), f"{caption}With the files named below, this repeats it:")
+        yield Verbatim(tuple(commands(trail)[:1]), f"{caption}With the files below, this repeats it:")
     elif command := trail.invocations[0].command:
         yield Verbatim((shlex.join(command),), f"{caption}This repeats it:")
 

@@ -133,7 +133,7 @@ def _mounts(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | No
 
 def _dmesg(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | None:
     """A line counts if most boots of one subject have it and no boot of another subject does."""
-    logs = {runs.label: boots for runs in subjects if (boots := _dmesg_by_boot(trail, runs))}
+    logs = {runs.label: boots for runs in subjects if (boots := dmesg_by_boot(trail, runs))}
     if len(logs) < 2:
         return None
     # Small numbers, such as a queue's depth, matter. But it takes a few boots to know that one is steady.
@@ -158,7 +158,7 @@ def _dmesg(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | Non
     return {owners: list(dict.fromkeys(lines)) for owners, lines in (groups or {}).items()}
 
 
-def _dmesg_by_boot(trail: Trail, runs: SubjectRuns) -> list[list[str]]:
+def dmesg_by_boot(trail: Trail, runs: SubjectRuns) -> list[list[str]]:
     """Returns the dmesg lines of each boot, including those that were printed during its runs."""
     logs = []
     for boot in runs.boots:

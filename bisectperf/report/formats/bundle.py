@@ -93,6 +93,9 @@ class _Bundle:
             path = stored_files.path(self._trail, name)
             if self._copy(name) and path and path.stat().st_mode & stat.S_IXUSR:
                 self._executables.add(name)
+        for name in reproduce.patch_files(self._trail):
+            if path := stored_files.path(self._trail, name):  # redacting could keep it from applying
+                self.files[posixpath.join(posixpath.dirname(inputs.config), name)] = path.read_bytes()
         copies = [name for name in (inputs.config, *inputs.files) if name in self.files]
         self._redacted = [name for name in copies if redaction.WITHHELD.encode() in self.files[name]]
         compares = reproduce.can_compare(self._trail)

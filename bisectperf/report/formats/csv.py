@@ -45,6 +45,7 @@ def render(trail: Trail, redactor: Redactor) -> str:
             "reverts": " ".join(sample.subject.reverts),
             "mixture": sample.subject.id if sample.subject.settings else "",
             "options": labels.title(trail, sample.subject) if sample.subject.settings else "",
+            "patch": trail.start.names.get(sample.subject.patch, "") if sample.subject.patch else "",
             "verdict": verdicts.get(sample.subject, ""),
             "comparison": compared.get(sample.subject),
             "withdrawn": int(sample.order not in standing),
@@ -62,6 +63,8 @@ def render(trail: Trail, redactor: Redactor) -> str:
         columns.append("layout")
     if any(sample.subject.settings for sample in trail.samples):
         columns += ["mixture", "options"]
+    if any(sample.subject.patch for sample in trail.samples):
+        columns.append("patch")
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(map(_cell, columns))

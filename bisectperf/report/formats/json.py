@@ -19,6 +19,7 @@ from bisectperf.model import (
     Sample,
     Subject,
 )
+from bisectperf.patch_records import PatchTest
 from bisectperf.profile_records import Profile
 from bisectperf.report import labels, subject_runs
 from bisectperf.report.content import (
@@ -26,6 +27,7 @@ from bisectperf.report.content import (
     compare_table,
     environment,
     metric_table,
+    patch_tests,
     reproduce,
     system_differences,
 )
@@ -92,6 +94,7 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "subjects": _subjects(trail),
         "profile": next((_profile(trail, one) for one in reversed(trail.profiles.values())), None),
         "profiles": [_profile(trail, one) for one in trail.profiles.values()],
+        "patch_tests": [_patch_test(trail, test, redactor) for test in trail.patch_tests.values()],
         "notes": [note.replace("\n", " ") for note in summary.notes],
         "caveats": environment.caveats(trail),
         "environment": environment.facts(trail),
@@ -127,6 +130,7 @@ def _subjects(trail: Trail) -> list[dict[str, Any]]:
             "name": entry.name,
             "variant": entry.row.subject.variant,
             "image": entry.row.subject.image,
+            "patch": trail.start.names[entry.row.subject.patch] if entry.row.subject.patch else None,
             "runs": len(entry.row.values),
             "median": entry.row.median,
             "spread": entry.row.spread,
@@ -163,6 +167,27 @@ def _profile(trail: Trail, profile: Profile) -> dict[str, Any]:
         **_estimate("change", profile.change),
         "shows_change": profile_content.shows_change(trail, profile),
         "caveats": list(profile_content.caveats(trail, profile)),
+    }
+
+
+def _patch_test(trail: Trail, test: PatchTest, redactor: Redactor) -> dict[str, Any]:
+    sides = zip(("good", "unpatched", "patched"), patch_tests.runs_of(trail, test), strict=True)
+    return {
+        "name": test.name,
+        "verdict": test.verdict or "undecided",
+        "finished": bool(test.verdict),
+        **_estimate("recovered", Estimate(0.0, 0.0, 0.0) if test.same_binary else test.recovered),
+        **_estimate("change", test.change),
+        "base": {**_commit(trail, test.unpatched.commit), "name": test.base},
+        "subject": test.mail.subject,
+        "message_id": test.mail.message_id or None,
+        "same_binary": test.same_binary,
+        "failure": {"stage": test.failure.stage, "cause": test.failure.cause} if test.failure else None,
+        "worse_metrics": [
+            {"name": one.name, "change": one.change} for one in patch_tests.worse_metrics(trail, test)
+        ],
+        "warnings": redactor.data(patch_tests.new_warnings(trail, test)),
+        "values": {name: runs.values for name, runs in sides},
     }
 
 

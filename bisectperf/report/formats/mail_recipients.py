@@ -43,11 +43,17 @@ def distinct(addresses: Iterable[Address], known: Iterable[Address] = ()) -> lis
 
 def _addresses(trail: Trail, commit: str, lines: Iterable[str]) -> Iterator[Address]:
     mailmap = trail.culprit_info[commit].addresses if commit in trail.culprit_info else {}
-    for line in lines:
-        match = _NAMED.match(sanitize.one_line(line).strip())
-        if not match or _NOT_PEOPLE.fullmatch(spec := match["spec"] or match["bare"]):
-            continue
-        spec = mailmap[spec] if re.fullmatch(_SPEC, mailmap.get(spec, ""), re.ASCII) else spec
+    for address in parsed(lines):
+        if re.fullmatch(_SPEC, current := mailmap.get(address.addr_spec, ""), re.ASCII):
+            address = Address(address.display_name, *current.split("@"))
+        if not _NOT_PEOPLE.fullmatch(address.addr_spec):
+            yield address
+
+
+def parsed(lines: Iterable[str]) -> Iterator[Address]:
+    """Each line gives at most one address, whatever it holds."""
+    for match in filter(None, (_NAMED.match(sanitize.one_line(line).strip()) for line in lines)):
+        spec = match["spec"] or match["bare"]
         # A name must hold nothing that could be read as another address or as an encoded line break.
         name = " ".join(re.sub(r'["\\,;:@]|=\?', " ", match["name"] or "").split())[:70]
         yield Address(name, *spec.split("@"))

@@ -5,7 +5,7 @@ from __future__ import annotations
 from bisectperf.journal import Trail
 from bisectperf.report import subject_runs
 from bisectperf.report.content import answer as answers
-from bisectperf.report.content import profile, system_differences
+from bisectperf.report.content import patch_tests, profile, system_differences
 from bisectperf.report.formats.text_wrapping import TextLayout
 from bisectperf.report.redaction import Redactor
 
@@ -35,6 +35,11 @@ def last_profiles(trail: Trail) -> str:
     *_, last = trail.profiles.values()
     made = [one for one in trail.profiles.values() if one.old_runs == last.old_runs]
     return _TERMINAL.sections(profile.section(trail, one) for one in made)
+
+
+def last_patch_test(trail: Trail) -> str:
+    assert trail.last_patch_test
+    return _TERMINAL.blocks(patch_tests.answer(trail, trail.last_patch_test, Redactor(trail)))
 
 
 def table(trail: Trail) -> str:

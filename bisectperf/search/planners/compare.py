@@ -91,10 +91,10 @@ class ComparePlanner:
         """Student's t on the differences within each round, which a drifting host hardly touches."""
         pairs = [
             pair
-            for pair in zip(_by_boot(own[baseline]), _by_boot(own[subject]), strict=False)
+            for pair in zip(by_boot(own[baseline]), by_boot(own[subject]), strict=False)
             if all(map(math.isfinite, pair))
         ]
-        limit = _limit_at_any_time if repeated else _limit
+        limit = limit_at_any_time if repeated else _limit
         if len(pairs) < 2 or math.isinf(limit(len(pairs), _ALPHA)):
             return None
         relative = min(map(min, pairs)) > 0
@@ -121,7 +121,7 @@ def _limit(rounds: int, alpha: float) -> float:
     return float(special.stdtrit(rounds - 1, 1 - alpha / 2))
 
 
-def _limit_at_any_time(rounds: int, alpha: float) -> float:
+def limit_at_any_time(rounds: int, alpha: float) -> float:
     """The t that noise passes with at most this chance in all, however often one looks.
 
     It is where the Bayes factor of the t-test, with a normal prior on the difference over its noise, reaches
@@ -136,10 +136,10 @@ def _undecided(own: Mapping[Subject, list[Sample]], comparisons: Sequence[Compar
     """All subjects go on together, so that each value has one of the baseline from the same round."""
     if any(one.verdict == "undecided" for one in comparisons):
         return True
-    return len(comparisons) < len(own) - 1 and min(len(_by_boot(runs)) for runs in own.values()) < _PATIENCE
+    return len(comparisons) < len(own) - 1 and min(len(by_boot(runs)) for runs in own.values()) < _PATIENCE
 
 
-def _by_boot(samples: Sequence[Sample]) -> list[float]:
+def by_boot(samples: Sequence[Sample]) -> list[float]:
     boots: dict[str | int, list[float]] = {}
     for number, sample in enumerate(samples):
         boots.setdefault(sample.boot or number, []).append(sample.value)

@@ -15,7 +15,7 @@ from bisectperf.system import error_lines, hashing, text_files
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
 
-_LIMIT_BYTES = 16 << 20
+LIMIT_BYTES = 16 << 20
 ALREADY_THERE = "the commit has that change already"
 
 
@@ -47,7 +47,7 @@ def read_patch(name: str, folder: Path, repository: Repository) -> Patch:
     """An entry of `build.patches`: a file, or else a commit."""
     with contextlib.suppress(ValueError):
         if (path := resolve_path(name, folder)).is_file():
-            text = text_files.read_text(path, "patch", _LIMIT_BYTES)
+            text = text_files.read_text(path, "patch", LIMIT_BYTES)
             data = path.read_bytes()
             # Saved on Windows or from a mail program. Otherwise the bytes stand, whatever their encoding.
             patch = Patch(path.name, text.encode() if b"\0" in data or b"\r\n+++ " in data else data)
@@ -73,20 +73,25 @@ class PatchedTree:
         self._applied: set[Patch] = set()
         self.refused: dict[Patch, str] = {}  # with the reason
 
-    def apply(self, patch: Patch) -> bool:
-        """Returns whether it applied. A patch that the commit already has counts as refused."""
-        if patch in self._applied:
-            return True
+    def has(self, patch: Patch, *options: str) -> bool:
+        """Whether the tree holds what the patch would bring. `options` are those of `git apply`."""
         if not self._tree:
             self._repository.fetch_files(self._commit)
             self._git.output("read-tree", self._commit)
             self._tree = self._git.output("write-tree")
+        return self._git.run("apply", "--cached", "--reverse", "--check", *options, stdin=[patch.data]).ok
+
+    def apply(self, patch: Patch, *, ignore_space: bool = False) -> bool:
+        """Returns whether it applied. A patch that the commit already has counts as refused."""
+        if patch in self._applied:
+            return True
+        options = ["--ignore-whitespace"] if ignore_space else []
         # Without this check, git could find another place with the same context, and patch that.
-        if self._git.run("apply", "--cached", "--reverse", "--check", stdin=[patch.data]).ok:
+        if self.has(patch, *options):
             self.refused[patch] = ALREADY_THERE
             return False
         # A three-way merge is what cherry-pick does. It needs the patch's own base, so try plainly first.
-        for way in ([], ["--3way"]):
+        for way in (options, ["--3way"]):
             result = self._git.run("apply", "--cached", "--whitespace=nowarn", *way, stdin=[patch.data])
             if result.ok and (tree := self._git.output("write-tree")) != self._tree:
                 self._tree = tree

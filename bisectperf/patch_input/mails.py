@@ -1,0 +1,103 @@
+"""Reads one mail, or a file with a diff: the patches in it, and what a reply needs."""
+
+from __future__ import annotations
+
+import email
+import email.policy
+import email.utils
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from email.message import Message
+
+from bisectperf.patch_records import PatchMail
+from bisectperf.system import text_files
+from bisectperf.system.git.command import PrivateGit
+
+_DIFF = re.compile(rb"^(diff --git |--- \S.*\n\+\+\+ \S)", re.MULTILINE)
+_END_OF_MESSAGE = re.compile(r"^(---|-- $|diff -|Index: )", re.MULTILINE)
+_TAGS = re.compile(r"\s*(?P<reply>(re|aw):\s*)*(?P<tags>(\[[^\]]*\]\s*)*)", re.IGNORECASE)
+_MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
+_NOT_WORTH_QUOTING = re.compile(r">|From: |.*(wrote|writes):$|(Hi|Hello|Hey|Dear)\b.{0,30}$")
+_QUOTED_LINES = 3
+_REFERENCES = 20
+
+
+@dataclass(frozen=True)
+class Mail:
+    diffs: tuple[bytes, ...]  # git finds the diff amid the prose around it
+    details: PatchMail
+    base_commit: str  # as the mail states it
+    is_reply: bool
+    version: int
+    number: int | None  # 2 and 5 for [PATCH 2/5]
+    total: int | None
+
+
+def read(data: bytes, git: PrivateGit) -> Mail:
+    message = email.message_from_bytes(data)
+    parts = list(_plain_parts(message, git))
+    text = text_files.decode(parts[0]) if parts else ""
+    headers = email.message_from_string(data.partition(b"\n\n")[0].decode(errors="replace"))
+    subject = _decoded(headers.get("Subject", ""))
+    tags = _TAGS.match(subject)
+    assert tags  # every part of the pattern is optional
+    is_reply = bool(tags["reply"])
+    version = re.search(r"(?:\b|(?<=PATCH))v(\d{1,3})\b", tags["tags"], re.IGNORECASE)
+    place = re.search(r"\b(\d{1,4})/(\d{1,4})\b", tags["tags"])
+    base = re.search(r"^base-commit: ([0-9a-f]{12,64})$", text, re.MULTILINE)
+    written_by = _addresses(*re.findall(r"\AFrom: (.+)", text.lstrip()))  # somebody else has sent it
+    senders = _addresses(*(headers.get_all("Reply-To") or headers.get_all("From") or ()))
+    parents = headers.get("References") or headers.get("In-Reply-To", "")
+    details = PatchMail(
+        subject=subject,
+        authors=(*senders, *written_by),
+        copies=_addresses(*headers.get_all("To", ()), *headers.get_all("Cc", ())),
+        date=_decoded(headers.get("Date", "")),
+        message_id=next(iter(_MESSAGE_ID.findall(headers.get("Message-ID", ""))), ""),
+        references=tuple(_MESSAGE_ID.findall(parents)[-_REFERENCES:]),
+        quote=_quote(text, is_reply) if subject else (),
+    )
+    return Mail(
+        diffs=tuple(part for part in parts if _DIFF.search(part)),
+        details=details,
+        base_commit=base[1] if base else "",
+        is_reply=is_reply,
+        version=int(version[1]) if version else 1,
+        number=int(place[1]) if place else None,
+        total=int(place[2]) if place else None,
+    )
+
+
+def _plain_parts(message: Message, git: PrivateGit) -> Iterator[bytes]:
+    """The body and the attachments, without their transfer encoding."""
+    for part in message.walk():
+        data = part.get_payload(decode=True)
+        if not isinstance(data, bytes) or part.get_content_type() == "text/html":
+            continue
+        data = data.replace(b"\r\n", b"\n") + b"\n" * 4  # a diff's last lines of context may have been blank
+        if str(part.get_param("format", "")).lower() == "flowed":
+            delsp = "; delsp=yes" if str(part.get_param("delsp", "")).lower() == "yes" else ""
+            header = f"Content-Type: text/plain; format=flowed{delsp}\n\n".encode()
+            git.output("mailinfo", "-n", "message", "patch", stdin=[header, data])
+            data = (git.folder / "message").read_bytes() + (git.folder / "patch").read_bytes()
+        yield data
+
+
+def _decoded(header: str) -> str:
+    return " ".join(str(email.policy.default.header_factory("subject", " ".join(header.split()))).split())
+
+
+def _addresses(*headers: str) -> tuple[str, ...]:
+    """An encoded name is decoded only after the header is split, so that it cannot add an address."""
+    pairs = (pair for header in headers for pair in email.utils.getaddresses([" ".join(header.split())]))
+    return tuple(f"{re.sub('[<>]', ' ', _decoded(name))} <{spec}>".lstrip() for name, spec in pairs if spec)
+
+
+def _quote(text: str, is_reply: bool) -> tuple[str, ...]:
+    """The start of a commit message, or the last words before a diff in a reply."""
+    paragraphs = re.split(r"\n\s*\n", _END_OF_MESSAGE.split(text)[0])
+    own = [[line for line in one.split("\n") if not _NOT_WORTH_QUOTING.match(line)] for one in paragraphs]
+    own = [lines for lines in ([line for line in one if line.strip()] for one in own) if lines]
+    lines = own[-1 if is_reply else 0] if own else []
+    return (*lines[:_QUOTED_LINES], *(["[...]"] if lines[_QUOTED_LINES:] else []))

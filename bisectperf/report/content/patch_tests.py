@@ -1,0 +1,147 @@
+"""What a report, a reply and the end of `test-patch` say about the test of a patch."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bisectperf.journal import Trail
+from bisectperf.patch_records import PatchTest
+from bisectperf.report import labels, median_and_spread, number_format
+from bisectperf.report.blocks import AnswerLine, Block, Paragraph, ReportSection, Table, TableRow, Verbatim
+from bisectperf.report.content import metric_table, system_differences
+from bisectperf.report.content.metric_table import MetricChange
+from bisectperf.report.number_format import percent
+from bisectperf.report.redaction import Redactor
+from bisectperf.report.subject_runs import SubjectRuns
+
+_WARNING = re.compile(
+    r"WARNING\b|\bBUG\b|\b(UBSAN|K[ACM]?SAN)\b|INFO: (task|rcu|possible|trying)|detected stall|soft lockup"
+)
+_FAILURES = {
+    "build": "does not build",
+    "boot": "does not boot",
+    "benchmark": "fails the benchmark",
+    "timeout": "does not finish the benchmark in time",
+}
+_LINES_AT_MOST = 5
+_METRICS_AT_MOST = 3
+
+
+def sections(trail: Trail, redactor: Redactor) -> list[ReportSection]:
+    blocks = [block for test in trail.patch_tests.values() for block in answer(trail, test, redactor)]
+    return [ReportSection("patches", "Patches that were tested", tuple(blocks))]
+
+
+def answer(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
+    yield AnswerLine(f"{test.name} on {test.base}: {test.verdict or 'unfinished'}", test.mail.subject)
+    if test.verdict:
+        yield Paragraph(" ".join([finding(trail, test), *test.note.split("\n")[1:]]))
+    yield from evidence(trail, test, redactor)
+
+
+def finding(trail: Trail, test: PatchTest) -> str:
+    """The verdict in sentences, which speak of the patch as "it"."""
+    metric, what = trail.start.metric, "the change" if trail.start.assumed else "the regression"
+    if test.failure:
+        return f"With it, the kernel {_FAILURES[test.failure.stage]}."
+    if test.same_binary:
+        return "It changes no byte of the kernel under this config, so it can have no effect here."
+    change = f"{metric} changes by {number_format.change_with_interval(test.change)}" if test.change else ""
+    share = ""
+    if part := test.recovered:
+        share = f"{percent(part.value, 0)} (95% interval {percent(part.low, 0)} to {percent(part.high, 0)})"
+    match test.verdict:
+        case "fixed":
+            return f"It {'undoes' if trail.start.assumed else 'fixes'} {what}: it takes back {share} of it."
+        case "partly":
+            return f"It takes back a part of {what}: {share}."
+        case "no-effect":
+            return f"It makes no difference that matters: {change or f'it takes back {share} of {what}'}."
+        case "worse":
+            return f"It adds to {what}: {change}." if change else f"It adds to {what}."
+    return " ".join(
+        filter(None, [test.note.partition("\n")[0], share and f"It takes back {share} of {what}."])
+    )
+
+
+def evidence(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
+    if test.failure:
+        yield Verbatim(tuple(test.failure.cause.split("\n")[:_LINES_AT_MOST]))
+    sides = runs_of(trail, test)
+    if all(runs.samples for runs in sides):
+        header = (f"{trail.start.metric} ({labels.direction(trail.start)})", "median", "runs", "spread")
+        yield Table(header, "lrrr", tuple(_row(trail, runs) for runs in sides))
+    if worse := worse_metrics(trail, test)[:_METRICS_AT_MOST]:
+        figures = [f"{one.name} ({number_format.change(one.change or 0)})" for one in worse]
+        yield Paragraph(f"With the patch, {labels.listing(figures)} got worse.")
+    if warnings := redactor.data(new_warnings(trail, test)):
+        yield Verbatim(tuple(warnings[:_LINES_AT_MOST]), "Only with the patch, dmesg has this warning:")
+    found = system_differences.find(trail, sides[1:], [system_differences.DMESG]).differences
+    lines = [line for one in found if one.only_in == (sides[2].label,) for line in one.lines]
+    if lines and not warnings:
+        yield Verbatim(tuple(redactor.data(lines[:_LINES_AT_MOST])), "Only with the patch, dmesg says:")
+
+
+def result(trail: Trail, value: float) -> str:
+    return number_format.quantity(value, trail.start.unit) if math.isfinite(value) else "counts as slow"
+
+
+def _row(trail: Trail, runs: SubjectRuns) -> TableRow:
+    median = result(trail, runs.median)
+    return TableRow(
+        (runs.label, median, str(len(runs.samples)), percent(median_and_spread.spread(runs.values)))
+    )
+
+
+def runs_of(trail: Trail, test: PatchTest) -> list[SubjectRuns]:
+    """Those of the good, the unpatched and the patched kernel."""
+    names = (f"{labels.name(trail, test.good)} (good)", test.base, f"{test.base} with the patch")
+    found = []
+    for name, subject in zip(names, (test.good, test.unpatched, test.patched), strict=True):
+        runs = [
+            run
+            for run in trail.patch_runs.get(test.id, ())
+            if replace(run.sample.subject, layout=0) == subject
+        ]
+        boots = tuple(run.boot for run in runs if run.boot)
+        found.append(SubjectRuns(name, subject, tuple(run.sample for run in runs), boots, None))
+    return found
+
+
+def worse_metrics(trail: Trail, test: PatchTest) -> list[MetricChange]:
+    """One that the patch only brings back to where the good kernel has it is not its fault."""
+    good, unpatched, patched = runs_of(trail, test)
+
+    def worse_than(other: SubjectRuns) -> list[MetricChange]:
+        changes = metric_table.changes(trail, other, patched)
+        return [
+            one
+            for one in (changes.metrics if changes else ())
+            if one.change and test.directions.get(one.name) == ("lower" if one.change > 0 else "higher")
+        ]
+
+    if test.verdict == "worse":
+        return []  # the others follow the deciding one
+    beyond_good = {one.name for one in worse_than(good)}
+    return sorted(
+        (one for one in worse_than(unpatched) if one.name in beyond_good), key=lambda one: -one.size
+    )
+
+
+def new_warnings(trail: Trail, test: PatchTest) -> list[str]:
+    """A warning counts even if only one boot had it."""
+
+    def warnings(runs: SubjectRuns) -> dict[str, str]:
+        lines = (line for boot in system_differences.dmesg_by_boot(trail, runs) for line in boot)
+        # A patch moves line numbers and offsets, and the task that meets a warning varies.
+        return {
+            re.sub(r"0x\w+|\d+", "", line.rpartition(" at ")[2]): line
+            for line in lines
+            if _WARNING.search(line)
+        }
+
+    _, known, found = map(warnings, runs_of(trail, test))
+    return [line for key, line in found.items() if key not in known]

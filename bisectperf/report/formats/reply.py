@@ -1,0 +1,84 @@
+"""Writes the reply to the mail with the patch that was tested last."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+from bisectperf.errors import UsageError
+from bisectperf.journal import Trail
+from bisectperf.patch_records import PatchTest
+from bisectperf.report import labels, sanitize
+from bisectperf.report.blocks import Block, Paragraph
+from bisectperf.report.content import patch_tests
+from bisectperf.report.formats import mail_recipients
+from bisectperf.report.formats.mail_message import as_text, message
+from bisectperf.report.redaction import Redactor
+from bisectperf.system.git import identity
+
+_QUOTED_WIDTH = 76
+_MESSAGE_ID = re.compile(r"<[!-;=?-~]+>")
+
+
+def render(trail: Trail, redactor: Redactor) -> bytes:
+    test = trail.last_patch_test
+    if not test:
+        raise UsageError("no patch has been tested here", "Run `bisectperf test-patch FILE` first.")
+    if not test.verdict:
+        raise UsageError(f"the test of {test.name} is unfinished", "`bisectperf resume` goes on with it.")
+    mail = test.mail
+    subject = mail.subject if re.match(r"re:", mail.subject, re.IGNORECASE) else f"Re: {mail.subject}"
+    parent = [*filter(_MESSAGE_ID.fullmatch, [mail.message_id])]
+    earlier = [*filter(_MESSAGE_ID.fullmatch, mail.references)] if parent else []
+    return message(
+        subject if mail.subject else f"Test of {test.name}",
+        to=list(mail_recipients.parsed(mail.authors)),
+        cc=list(mail_recipients.parsed(mail.copies)),
+        paragraphs=[_quote(test), as_text(list(_body(trail, test, redactor))), _tag(trail, test)],
+        threading={"In-Reply-To": parent, "References": [*earlier, *parent]},
+    )
+
+
+def _quote(test: PatchTest) -> str:
+    mail, sender = test.mail, next(mail_recipients.parsed(test.mail.authors), None)
+    if not (mail.quote and sender):
+        return ""
+    day = re.match(r"(\w{3}, )?\d\d? \w{3} \d{4}", mail.date)
+    name = sender.display_name or sender.addr_spec
+    head = as_text([Paragraph(f"On {day[0]}, {name} wrote:" if day else f"{name} wrote:")])
+    return "\n".join(
+        [head, *(f"> {sanitize.one_line(line)}"[:_QUOTED_WIDTH].rstrip() for line in mail.quote)]
+    )
+
+
+def _body(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
+    what = f"this series of {test.patches} patches" if test.patches > 1 else "this patch"
+    release = f"{test.base}, which is " if labels.is_release(test.base) else ""
+    base = f"{release}commit {labels.cite(trail, test.unpatched.commit)}"
+    yield Paragraph(f"I tested {what} on top of {base}. {patch_tests.finding(trail, test)}")
+    yield from patch_tests.evidence(trail, test, redactor)
+    if test.same_binary or (test.failure and test.failure.stage == "build"):
+        facts = trail.invocations[-1].facts
+        if known := [
+            f"the {name} is {facts[name]}" for name in ("kernel config", "compiler") if name in facts
+        ]:
+            yield Paragraph(f"Here, {labels.listing(known)}. I can send the .config.")
+        return
+    if benchmark := trail.invocations[-1].facts.get("benchmark"):
+        yield Paragraph(f"The benchmark is `{benchmark}`, as in my report. The kernels were run in turn.")
+    if trail.guest and trail.guest.caveats:
+        yield Paragraph(" ".join(trail.guest.caveats), caveat=True)
+
+
+def _tag(trail: Trail, test: PatchTest) -> str:
+    """Nobody would put their name to a patch that brings a warning."""
+    if test.verdict != "fixed" or patch_tests.new_warnings(trail, test):
+        return ""
+    tree = Path(trail.start.tree)
+    if not (user := identity.of_user(tree if tree.is_dir() else Path.cwd())):
+        raise UsageError(
+            "git does not know your name and address, which the tag Tested-by: needs",
+            "Set user.name and user.email with `git config --global`.",
+        )
+    return f"Tested-by: {sanitize.one_line(user)}"
