@@ -155,8 +155,8 @@ def report(
     format: str = "text", state: AnyPath = DEFAULT_FOLDER, *, better: Better | None = None, patch: str = ""
 ) -> bytes:
     """A report in one of the formats of the `report` command. All but a bundle are UTF-8."""
-    if format not in reports.FORMATS:
-        raise UsageError(f"there is no format {format!r}", f"There are: {', '.join(reports.FORMATS)}.")
+    if format not in reports.ALL_FORMATS:
+        raise UsageError(f"there is no format {format!r}", f"There are: {', '.join(reports.ALL_FORMATS)}.")
     if better not in (None, "higher", "lower"):
         raise UsageError(f"better is {better!r}", "It is 'higher' or 'lower'.")
     return reports.render(format, read(state), better, patch)

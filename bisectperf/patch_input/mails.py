@@ -18,6 +18,7 @@ _DIFF = re.compile(rb"^(diff --git |--- \S.*\n\+\+\+ \S)", re.MULTILINE)
 _END_OF_MESSAGE = re.compile(r"^(---|-- $|diff -|Index: )", re.MULTILINE)
 _TAGS = re.compile(r"\s*(?P<reply>(re|aw):\s*)*(?P<tags>(\[[^\]]*\]\s*)*)", re.IGNORECASE)
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
+_ENTRY = re.compile(r'(?:"[^"]*"|\([^()]*\)|[^,])+')
 _NOT_WORTH_QUOTING = re.compile(r">|From: |.*(wrote|writes):$|(Hi|Hello|Hey|Dear)\b.{0,30}$")
 _QUOTED_LINES = 3
 _REFERENCES = 20
@@ -90,7 +91,9 @@ def _decoded(header: str) -> str:
 
 def _addresses(*headers: str) -> tuple[str, ...]:
     """An encoded name is decoded only after the header is split, so that it cannot add an address."""
-    pairs = (pair for header in headers for pair in email.utils.getaddresses([" ".join(header.split())]))
+    # Given a whole header, Python would drop all of its addresses for one that is malformed.
+    entries = (entry for header in headers for entry in _ENTRY.findall(" ".join(header.split())))
+    pairs = map(email.utils.parseaddr, entries)
     return tuple(f"{re.sub('[<>]', ' ', _decoded(name))} <{spec}>".lstrip() for name, spec in pairs if spec)
 
 

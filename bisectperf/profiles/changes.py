@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import fmean, variance
+from statistics import fmean, median, stdev, variance
 
 from bisectperf.profile_records import CounterChange, ProfiledRun, Share
 from bisectperf.profiles import waits
@@ -18,7 +18,7 @@ _SAMPLE_US = 1000
 _LEAST_SHARE = 0.01  # of a side's time
 _SHARE_NOISE = 0.1  # this and the next are relative; a few runs that agree better than that do so by chance
 _COUNTER_NOISE = 0.03
-_LEAST_COUNTER_CHANGE = 0.2
+_LEAST_CHANGE = 0.2  # of a count or a time, for the same work
 _LEAST_COUNT = 100
 _SAME_LENGTH = 0.2  # runs have a fixed length if that changes by less than this part of their rate's change
 
@@ -101,11 +101,14 @@ class Sides:
         return tuple(sorted(self._counters(), key=size, reverse=True))
 
     def _counters(self) -> Iterator[CounterChange]:
-        for name in sorted({name for runs in self._sides for run in runs for name in run.record.counters}):
-            old, new = self._per_work(name, lambda run: Counter(run.record.counters))
+        names = sorted({name for runs in self._sides for run in runs for name in run.record.counters})
+        counts = {name: self._per_work(name, lambda run: Counter(run.record.counters)) for name in names}
+        large = (side for sides in counts.values() for side in sides if fmean(side) >= _LEAST_COUNT)
+        noise = max(median([stdev(side) / fmean(side) for side in large] or [0.0]), _COUNTER_NOISE)
+        for name, (old, new) in counts.items():
             larger, distance = max(fmean(old), fmean(new)), abs(fmean(new) - fmean(old))
-            matters = larger >= _LEAST_COUNT and distance >= _LEAST_COUNTER_CHANGE * larger
-            if matters and _stands_out(old, new, lambda mean: abs(mean) + (_COUNTER_NOISE * mean) ** 2):
+            matters = larger >= _LEAST_COUNT and distance >= _LEAST_CHANGE * larger
+            if matters and _stands_out(old, new, lambda mean: abs(mean) + (noise * mean) ** 2):
                 yield CounterChange(name, fmean(old), fmean(new))
 
     def _shares(
@@ -124,7 +127,7 @@ class Sides:
                 continue
             # When one function grows, the shares of all others fall though they take as long as before.
             before, after = map(fmean, self._per_work(name, times))
-            if (after - before) * math.copysign(1, growth) >= _LEAST_COUNTER_CHANGE * max(before, after):
+            if (after - before) * math.copysign(1, growth) >= _LEAST_CHANGE * max(before, after):
                 found.append(Share(name, fmean(old), fmean(new), name in self._touched))
         return tuple(sorted(found, key=lambda share: (share.old - share.new, share.name)))
 

@@ -16,12 +16,12 @@ FORMATS = {
     "text": "text",
     "markdown": "markdown",
     "email": "mail",
-    "reply": "reply",
     "html": "html",
     "json": "json",
     "csv": "csv",
     "bundle": "bundle",
 }
+ALL_FORMATS = FORMATS | {"reply": "reply"}  # a reply needs a tested patch, and any journal gives the others
 
 
 def render(name: str, trail: Trail, better: Better | None = None, patch: str = "") -> bytes:
@@ -49,6 +49,6 @@ def render(name: str, trail: Trail, better: Better | None = None, patch: str = "
 
 def render_redacted(name: str, trail: Trail, redactor: Redactor) -> bytes:
     """The trail must be redacted already. `redactor` is for the files beside the journal."""
-    module = importlib.import_module(f"{__name__}.formats.{FORMATS[name]}")
+    module = importlib.import_module(f"{__name__}.formats.{ALL_FORMATS[name]}")
     document: str | bytes = module.render(trail, redactor)
     return document if isinstance(document, bytes) else document.encode(errors="replace")

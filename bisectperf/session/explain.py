@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import State, Trail
@@ -93,14 +94,11 @@ class _Profiler:
     def __init__(self, follow_up: FollowUp, subjects: Sequence[Subject], names: Sequence[str] = ()) -> None:
         self._follow_up, self._subjects, self._names = follow_up, subjects, tuple(names)
         self._options: dict[str, str] = {}  # for every kernel that can be built again
-        self._lacking: dict[str, str] = {}
+        self._lacking: dict[str, str] = {}  # in the kernels that are profiled
         for subject in subjects:
             with follow_up.failing_as_error():
                 kernel, _ = follow_up.build(subject)
-            config = kconfig_file.read_built(kernel.config)
-            if config and follow_up.testbeds[subject.variant].guest.boots:
-                wanted = kernel_options.missing(config, kernel.symbols.is_file())
-                (self._options if self._can_configure(subject) else self._lacking).update(wanted)
+            self._options |= self._missing_in(kernel) if self._can_configure(subject) else {}
 
     def cost_s(self, runs: int) -> float:
         trail, subjects = self._follow_up.trail, self._subjects
@@ -121,7 +119,7 @@ class _Profiler:
         follow_up.listener.note(f"Profiling {names}, with {number_format.count(runs, 'run')} each.{built}")
         with follow_up.failing_as_error():
             for subject in self._subjects:
-                follow_up.build(self._to_profile(subject))
+                self._lacking |= self._missing_in(follow_up.build(self._to_profile(subject))[0])
             for number in range(runs):
                 behind = [
                     place for place in range(len(self._subjects)) if len(self._runs_at(place)) <= number
@@ -130,6 +128,11 @@ class _Profiler:
                     follow_up.record(self._profile(place))
         for profile in [self._compare(place) for place in range(1, len(self._subjects))]:
             follow_up.record(profile)
+
+    def _missing_in(self, kernel: Kernel) -> dict[str, str]:
+        config = kconfig_file.read_built(kernel.config)
+        is_booted = self._follow_up.testbeds[kernel.subject.variant].guest.boots
+        return kernel_options.missing(config, kernel.symbols.is_file()) if config and is_booted else {}
 
     def _can_configure(self, subject: Subject) -> bool:
         return not subject.image and self._follow_up.testbeds[subject.variant].settings.build.makes_kernels
@@ -180,7 +183,7 @@ class _Profiler:
             counters=sides.counters(),
             change=_change([*old_runs, *new_runs]),
             touched=touched,
-            options=_lines(self._options),
+            options=tuple(line for line in _lines(self._options) if line not in _lines(self._lacking)),
             lacking=_lines(self._lacking),
             names=self._names,
         )

@@ -186,4 +186,4 @@ def test_the_manual_has_every_key_column_and_format(tmp_path):
     lists = [value for value in document.values() if isinstance(value, list)]
     keys = {*document, *(key for own in lists for one in own if isinstance(one, dict) for key in one)}
     documented = set(re.findall(r"`(\w+)`", MANUAL.read_text()))
-    assert {*keys, *csv_format.COLUMNS, *report.FORMATS} - documented == set()
+    assert {*keys, *csv_format.COLUMNS, *report.ALL_FORMATS} - documented == set()

@@ -19,7 +19,7 @@ QUIET_BROWSER = (
 )
 
 
-def load(folder, page):
+def load(folder, page, *more_flags):
     """The page as Chromium has it, its console messages, and the addresses that it asked for."""
     (folder / "page.html").write_text(page)
     flags = (
@@ -27,7 +27,7 @@ def load(folder, page):
         f"--log-net-log={folder}/net.json",
         "--enable-logging=stderr",
     )
-    command = [*QUIET_BROWSER, *flags, "--dump-dom", (folder / "page.html").as_uri()]
+    command = [*QUIET_BROWSER, *flags, *more_flags, "--dump-dom", (folder / "page.html").as_uri()]
     ended = subprocess.run(command, capture_output=True, text=True, check=True, timeout=300)
     # The browser's own requests have no page as their initiator.
     told = [event.get("params", {}) for event in json.loads((folder / "net.json").read_text())["events"]]

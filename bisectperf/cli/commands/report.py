@@ -14,7 +14,9 @@ from bisectperf.model import Better
 
 
 @click.command(cls=options.StrictCommand)
-@click.option("--format", "name", type=click.Choice(list(reports.FORMATS)), default="text", show_default=True)
+@click.option(
+    "--format", "name", type=click.Choice(list(reports.ALL_FORMATS)), default="text", show_default=True
+)
 @click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
 @click.option(
     "--patch", metavar="NAME", default="", help="The patch to reply to.  [default: the last tested]"

@@ -52,19 +52,18 @@ def finding(trail: Trail, test: PatchTest) -> str:
     change = f"{metric} changes by {number_format.change_with_interval(test.change)}" if test.change else ""
     share = ""
     if part := test.recovered:
-        share = f"{percent(part.value, 0)} (95% interval {percent(part.low, 0)} to {percent(part.high, 0)})"
+        interval = f"95% interval {percent(part.low, 0)} to {percent(part.high, 0)}"
+        share = f"takes back {percent(part.value, 0)} of {what} ({interval})"
     match test.verdict:
         case "fixed":
-            return f"It {'undoes' if trail.start.assumed else 'fixes'} {what}: it takes back {share} of it."
+            return f"It fixes the problem: it {share}."
         case "partly":
-            return f"It takes back a part of {what}: {share}."
+            return f"It helps only in part: it {share}."
         case "no-effect":
-            return f"It makes no difference that matters: {change or f'it takes back {share} of {what}'}."
+            return f"It makes no difference that matters: {change or f'it {share}'}."
         case "worse":
             return f"It adds to {what}: {change}." if change else f"It adds to {what}."
-    return " ".join(
-        filter(None, [test.note.partition("\n")[0], share and f"It takes back {share} of {what}."])
-    )
+    return " ".join(filter(None, [test.note.partition("\n")[0], share and f"It {share}."]))
 
 
 def evidence(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:

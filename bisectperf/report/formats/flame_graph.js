@@ -41,7 +41,7 @@ for (const figure of document.querySelectorAll("figure.flame")) {
       .setDetailsHandler((text) => { details.textContent = text || found; })
       .setSearchMatch((node, term) => term !== "" && node.data.name.includes(term))
       .setSearchHandler((frames, sum, total) => {
-        found = search.value && `${frames.length} frames match, with ${(100 * sum / total).toFixed(1)}% of the time.`;
+        found = search.value && `Matching frames: ${frames.length}, with ${(100 * sum / total).toFixed(1)}% of the time.`;
         details.textContent = found;
       });
     d3.select(place).datum(widths(root)).call(chart);
