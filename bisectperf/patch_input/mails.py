@@ -70,13 +70,25 @@ def read(data: bytes, git: PrivateGit) -> Mail:
     )
 
 
+def as_written(data: bytes) -> bytes:
+    """Undoes what copying from a terminal or a web page does, where the diff's own syntax shows that."""
+    data = data.replace(b"\r\n" if b"\n" in data else b"\r", b"\n")
+    if re.search(rb"(?m)^\x1b\[", data):
+        data = re.sub(rb"\x1b\[[\d;]*m", b"", data)
+    if re.search(rb"(?m)^(|From:?|---|@@)\xc2\xa0", data):
+        data = data.replace(b"\xc2\xa0", b" ")
+    if re.search(rb"(?m)^\+\+\+ \S+ [ \t]*$", data):
+        data = b"\n".join(line.rstrip() for line in data.split(b"\n"))
+    return data
+
+
 def _plain_parts(message: Message, git: PrivateGit) -> Iterator[bytes]:
     """The body and the attachments, without their transfer encoding."""
     for part in message.walk():
         data = part.get_payload(decode=True)
         if not isinstance(data, bytes) or part.get_content_type() == "text/html":
             continue
-        data = data.replace(b"\r\n", b"\n") + b"\n" * 4  # a diff's last lines of context may have been blank
+        data = as_written(data) + b"\n" * 4  # a diff's last lines of context may have been blank
         if str(part.get_param("format", "")).lower() == "flowed":
             delsp = "; delsp=yes" if str(part.get_param("delsp", "")).lower() == "yes" else ""
             header = f"Content-Type: text/plain; format=flowed{delsp}\n\n".encode()

@@ -68,7 +68,7 @@ def _contents(file: Path) -> bytes:
     data = text_files.read_bytes(file, "patch", LIMIT_BYTES, gzipped=file.suffix == ".gz")
     if data.startswith(codecs.BOM_UTF8) or b"\0" in data[:100]:
         data = text_files.decode(data).encode()
-    return data.lstrip()
+    return mails.as_written(data).lstrip()
 
 
 def _from_mails(path: Path, found: Sequence[Mail]) -> Series:

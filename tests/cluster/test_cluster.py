@@ -286,3 +286,12 @@ def test_options_on_workers_that_share_no_files(project, cluster):
     assert {name for _, name, _, _ in found_options(made)} == {"slow", "CONFIG_OPTION_4"}
     builds = [build.subject for build in trail_of(made).builds if not build.cached]
     assert len(builds) == len({subject.to_build for subject in builds})
+
+
+def test_a_worker_that_shares_no_files_gets_the_patch(project, cluster):
+    made = project(parents=line(4), culprit=2)
+    cluster.add("only")
+    join(made, cluster)
+    ended = made("compare", "c1", "--patch", made.culprit, "--runs", "1")
+    values = {bool(sample.subject.patch): sample.value for sample in trail_of(made).samples}
+    assert ended.status == 0 and values[True] / values[False] == pytest.approx(0.5, abs=0.03), ended.err

@@ -100,6 +100,8 @@ FORMS = {
     "from PowerShell": lambda diff: diff.replace("\n", "\r\n").encode("utf-16"),
     "after blank lines": lambda diff: f"\n\n{diff}\n\n".encode(),
     "without trailing spaces": lambda diff: diff.replace("\n \n", "\n\n").encode(),
+    "from a web page": lambda diff: diff.replace(" ", "\xa0").encode(),
+    "from a terminal": lambda diff: re.sub(r"(?m)^.+", "\x1b[32m\\g<0>\x1b[m   ", diff).encode(),
     "from diff -u": lambda diff: diff[diff.index("--- a") :].encode(),
     "in a reply": lambda diff: mail(reply(diff), cte="8bit").as_bytes(),
     "quoted-printable": lambda diff: mail(reply(diff), cte="quoted-printable").as_bytes(),

@@ -14,6 +14,7 @@ import pytest
 from bisectperf import config, report
 from bisectperf.journal import FORMAT, State
 from tests.support.options import found_options, with_options
+from tests.support.repos import git
 
 FOLDER = Path(__file__).with_name("journals")
 STORED = sorted(FOLDER.glob("*.sql"))
@@ -25,6 +26,7 @@ EXPECTED = {
     "1-interrupted": ("unfinished", 15, []),
     "1-marks": ("found", 26, [CULPRIT]),
     "1-revisions": ("compared", 12, []),
+    "2-follow-ups": ("found", 16, [CULPRIT]),
     "2-options": ("unfinished", 6, []),
 }
 
@@ -97,6 +99,20 @@ def test_a_stored_bundle_repeats_its_comparison(name, project, tmp_path):
     subprocess.run([top / "repeat.sh", project().tree], env=os.environ | {"PATH": path}, check=True)
     last = State(top / "state").read().summary.comparisons[-1]
     assert last.real and last.change.value == pytest.approx(-0.5, abs=0.02)
+
+
+def test_a_stored_profile_and_patch_test_are_whole(tmp_path):
+    trail = restore("2-follow-ups", tmp_path).read()
+    assert [len(one.new_runs) for one in trail.profiles.values()] == [2]
+    assert b"In-Reply-To: <1@example.org>" in report.render("reply", trail)
+
+
+def test_a_patch_is_tested_in_a_journal_of_the_first_release(project):
+    made = project()
+    before = restore("1-finished", made.folder / ".bisectperf", made.folder).read().summary
+    made.write("fix.diff", git(made.tree, "diff", made.culprit, f"{made.culprit}^") + "\n")
+    assert made("test-patch", "fix.diff").status == 0
+    assert State(made.folder / ".bisectperf").read().summary == before
 
 
 def test_there_is_one_of_every_format():
