@@ -118,6 +118,7 @@ class Script:
 def run_bisectperf(folder: Path, label: str, culprit: str) -> float:
     began = time.monotonic()
     argv = [sys.executable, "-m", "bisectperf", "run", "--good", "source", "--bad", "new", "--state", label]
+    argv.append("--no-explain")  # the script makes no profile either
     subprocess.run(argv, cwd=folder, stdout=sys.stderr, check=True)
     seconds, trail = time.monotonic() - began, State(folder / label).read()
     parts = {

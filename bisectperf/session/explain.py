@@ -54,15 +54,16 @@ def explain(state: State, request: RunRequest, listener: Listener | None = None)
 def explain_if_worthwhile(state: State, trail: Trail, settings: Settings, listener: Listener) -> Trail:
     """Profile what a bisection has found. Whatever goes wrong here, its answer stands."""
     when = settings.explain.after_run
-    if trail.summary.outcome != "found" or when == "never" or (when == "auto" and not settings.guest.boots):
+    suits = settings.guest.boots and not settings.cluster.address
+    if trail.summary.outcome != "found" or when == "never" or (when == "auto" and not suits):
         return trail
-    subjects = _subjects_of(trail)
-    if (subjects[0], subjects[1]) in trail.profiles:
+    old, new = subject_runs.main_subjects(trail)
+    if (old.subject, new.subject) in trail.profiles or not (old.samples and new.samples):
         return trail
     later = f"`bisectperf explain{state.flag}`"
     try:
         with reopen(state, RunRequest(), listener) as follow_up:
-            profiler = _Profiler(follow_up, subjects)
+            profiler = _Profiler(follow_up, [old.subject, new.subject])
             runs = settings.explain.runs
             allowed_s = max(_SHARE_OF_TIME * evidence_of(trail, settings).spent_s, _ALWAYS_WORTH_S)
             while when == "auto" and runs >= _LEAST_RUNS and profiler.cost_s(runs) > allowed_s:

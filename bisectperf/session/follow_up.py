@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.errors import HostError, TransientError
+from bisectperf.errors import HostError, TransientError, UsageError
 from bisectperf.executors.base import Fault, SubjectFailed
 from bisectperf.executors.request_runner import RequestRunner
 from bisectperf.journal import Journal, Record, State, Trail
@@ -33,7 +33,7 @@ _TRIES = 2
 
 
 class FollowUp:
-    """It works on this host, also where a cluster did the search. It records nothing unless told to."""
+    """It builds and measures on this host, and records nothing unless it is told to."""
 
     def __init__(self, journal: Journal, preparation: Preparation, testbeds: Mapping[str, Testbed]) -> None:
         self.testbeds = testbeds
@@ -109,6 +109,11 @@ def reopen(state: State, request: RunRequest, listener: Listener | None) -> Iter
     """The request names no ends. Its overrides hold only for this call."""
     with prepare(state, request, listener) as preparation, state.open() as journal:
         start = journal.trail.start
+        if preparation.settings.cluster.address:  # its devices and machines may be others when seen from here
+            raise UsageError(
+                "profiles and tests of patches run on this host, and the config is for a cluster",
+                "If its disks and machines are right for this host too, add --set cluster.address=''.",
+            )
         commits = [*dict.fromkeys(subject.commit for subject in start.given if subject.commit)]
         if commits:
             preparation.checked_repository()

@@ -1,8 +1,12 @@
 """What follows the demo on real kernels: patches with their replies, and further profiles."""
 
 import json
+import os
 import re
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -78,3 +82,13 @@ def test_a_comparison_of_two_ready_built_images(demo, tmp_path):
     call(tmp_path, "explain", "--runs", "2")
     profile = report(tmp_path)["profile"]
     assert (profile["functions"][0]["name"], profile["shows_change"]) == ("submit_bio", True)
+
+
+def test_the_walk_through_works_as_it_is_written(demo, tmp_path):
+    page = (Path(__file__).parents[2] / "docs/walkthrough.md").read_text()
+    script = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
+    (tmp_path / "bisectperf-demo").symlink_to(demo.config_file.parent)
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=os.environ | {"PATH": path}, check=True)
+    assert "on a CPU in submit_bio" in (tmp_path / "walkthrough/report.eml").read_text()
+    assert "\nTested-by: " in (tmp_path / "walkthrough/reply.eml").read_text()

@@ -220,3 +220,13 @@ def test_compare_with_patches_and_its_bundle(project):
     assert ended.status == 0, ended.err
     assert project.report("--state", "again")["subjects"][1]["change"] == pytest.approx(1, abs=0.05)
     assert project("compare", "c0", "--patch", "half.eml", "--state", "refused").status == 2
+
+
+def test_a_config_for_other_hosts_is_not_run_on_this_one_unasked(project):
+    patch, runs = posted(project, "fix.eml", {"speed/step": None}), project.counted("runs")
+    project.configure(cluster={"address": "tcp://127.0.0.1:9"})
+    for words in (["test-patch", patch], ["explain"]):
+        ended = project(*words)
+        assert ended.status == 2 and "--set cluster.address=''" in ended.err
+    assert project.counted("runs") == runs
+    assert project("test-patch", patch, "--set", "cluster.address=").status == 0

@@ -24,6 +24,7 @@ class LiveScreen(Messages):
         self._console = console
         self._table: list[str] = []
         self._outlook = ""
+        self._is_searching = True
         self._doing: tuple[str, str, str] | None = None
         self._since = time.monotonic()
         self._workers: dict[str, str] = {}
@@ -35,6 +36,10 @@ class LiveScreen(Messages):
     def opened(self, trail: Trail, resumed: bool) -> None:
         super().opened(trail, resumed)
         self._update(trail)
+
+    def reopened(self, trail: Trail) -> None:
+        super().reopened(trail)
+        self._is_searching, self._outlook = False, ""
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
         name = f"{subject.id[:12]} {labels.title(self.trail, subject) if self.trail else ''}"
@@ -51,7 +56,8 @@ class LiveScreen(Messages):
 
     def recorded(self, record: Record, trail: Trail) -> None:
         super().recorded(record, trail)
-        self._update(trail)
+        if self._is_searching:
+            self._update(trail)
 
     def _update(self, trail: Trail) -> None:
         self._table = text.table(trail).splitlines()

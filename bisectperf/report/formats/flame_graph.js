@@ -50,7 +50,7 @@ for (const figure of document.querySelectorAll("figure.flame")) {
 
   kind.addEventListener("change", draw);
   side.addEventListener("change", draw);
-  addEventListener("resize", draw);
+  addEventListener("resize", () => chart.width() === place.clientWidth || draw());
   search.addEventListener("input", () => chart.search(search.value));
   unzoom.addEventListener("click", () => chart.resetZoom());
   form.addEventListener("submit", (event) => event.preventDefault());
