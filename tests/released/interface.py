@@ -16,6 +16,9 @@ import click
 from bisectperf import api, errors, model
 from bisectperf.cli.app import cli
 from bisectperf.config import all_keys
+from bisectperf.profile_records import Share
+from tests.report.test_profile import profiled
+from tests.report.test_reply import with_fix
 from tests.support.journals import Story, around
 
 PINNED = Path(__file__).with_name("interface.txt")
@@ -118,7 +121,9 @@ def _stories(folder):
     compared.measure(0)
     compared.measure(-1)
     compared.add(model.Summary("compared", comparisons=(model.Comparison(new, old, around(-0.25), True),)))
-    return found, unfinished, compared
+    waits = (Share("ip_set_swap", 0, 0.9, through="synchronize_rcu"),)
+    patched = with_fix(folder / "patched", latencies=(100, 100, 200))
+    return found, unfinished, compared, profiled(folder / "profiled", waits=waits), patched
 
 
 def _keys(value, path):
