@@ -113,6 +113,7 @@ class Start:
     may_be_timed: bool = False  # if the first run prints no number, its time decides in place of `metric`
     differences: OptionDifferences = field(default_factory=OptionDifferences)  # as they are on the new commit
     packages: dict[Side, str] = field(default_factory=dict)  # the ready-built kernels that were given as ends
+    tool: str = ""  # the program that gives the metric
 
     @property
     def is_comparison(self) -> bool:

@@ -36,6 +36,11 @@ class BenchmarkSettings(BackEndSection):
         """Nothing is known of a user's own command, so it may be one that runs what was built."""
         return False
 
+    @property
+    def tool_name(self) -> str:
+        """What a report calls the program that gives the metric."""
+        return self.kind
+
     def completed(self, folder: Path, boots: bool) -> Self:
         """A copy with the keys that follow from the others. `folder` is that of the config."""
         return self

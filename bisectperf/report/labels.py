@@ -32,7 +32,7 @@ def metric(trail: Trail) -> str:
     """Names the deciding metric for a reader who has not seen the set-up yet, as in "fio read.iops"."""
     start = trail.start
     if start.unit:  # a tool declares a unit for each of its metrics, and a user's command declares none
-        tool = trail.invocations[-1].settings.get("benchmark", {}).get("kind", "")
+        tool = start.tool or trail.invocations[-1].settings.get("benchmark", {}).get("kind", "")
         return f"{tool} {start.metric}".strip()
     return "the benchmark's result" if start.metric == _UNNAMED_METRIC else start.metric
 

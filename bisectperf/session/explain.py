@@ -7,7 +7,9 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
+from bisectperf.build import prebuilt
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import HostError, UsageError
@@ -42,11 +44,16 @@ def explain(state: State, request: RunRequest, listener: Listener | None = None)
         raise UsageError("another config or benchmark needs two kernels, as in `bisectperf explain OLD NEW`")
     if names and (brings_settings or not state.journal_file.exists()):
         overrides = {"compare.runs": 3, **request.overrides}
-        compare(state, replace(request, revisions=tuple(dict.fromkeys(names)), overrides=overrides), listener)
+        distinct = tuple(dict.fromkeys(names))
+        compared = compare(state, replace(request, revisions=distinct, overrides=overrides), listener)
+        if any(failure.action == "skip" for failure in compared.failures):
+            raise HostError(
+                "a kernel has failed, so there is nothing to profile", "`bisectperf report` says why."
+            )
     with reopen(state, RunRequest(overrides=request.overrides), listener) as follow_up:
         variant = next(iter(follow_up.testbeds))
         subjects = [replace(subject_named(follow_up.repository, name), variant=variant) for name in names]
-        profiler = _Profiler(follow_up, subjects or _subjects_of(follow_up.trail), names)
+        profiler = _Profiler(follow_up, subjects or _subjects_of(follow_up.trail), _short(names, subjects))
         profiler.run(follow_up.settings.explain.runs)
         return follow_up.trail
 
@@ -76,6 +83,12 @@ def explain_if_worthwhile(state: State, trail: Trail, settings: Settings, listen
     except Exception as error:
         listener.note(f"There is no profile, but the answer stands: {error}. {later} tries again.")
     return trail
+
+
+def _short(names: Sequence[str], subjects: Sequence[Subject]) -> list[str]:
+    named = dict(zip(names, subjects, strict=True))
+    short = prebuilt.short_names({name: Path(one.image) for name, one in named.items() if one.image})
+    return [name[:12] if name == named[name].commit else short.get(name, name) for name in names]
 
 
 def _subjects_of(trail: Trail) -> list[Subject]:

@@ -105,7 +105,7 @@ def _resumed_start(state: State, earlier: Trail, start: Start) -> Start:
         if start.assumed and not earlier.start.assumed:  # once stated, the direction holds
             start = replace(start, better=earlier.start.better, assumed=False)
         # Another release may declare other units, and that alone must not make this a new Start.
-        return replace(start, id=earlier.start.id, units=earlier.start.units)
+        return replace(start, id=earlier.start.id, units=earlier.start.units, tool=earlier.start.tool)
     if _has_results(earlier):
         raise UsageError(
             f"new samples would not be comparable with those in {state.folder}: {'; '.join(changes)}",

@@ -104,6 +104,7 @@ class Preparation:
             better=assumed_direction.guess(metric.name) if assumed else metric.better,
             assumed=assumed,
             unit=metric.unit,
+            tool=stating.settings.benchmark.tool_name,
             may_be_timed=any(testbed.benchmark.metric.may_be_timed for testbed in testbeds),
             units={one.name: one.unit for testbed in testbeds for one in testbed.benchmark.metrics()},
             seed=int(hashing.digest(old.commit, new.commit)[:8], 16),

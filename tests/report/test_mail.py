@@ -112,3 +112,9 @@ def test_a_subject_adds_no_header_and_no_recipient(tmp_path, subject):
     assert not message.defects and not message["Bcc"] and "\n" not in message["Subject"]
     assert story("email").count("\n#regzbot") == 1
     assert dry_run(story) == {"author@example.org", "regressions@lists.linux.dev"}
+
+
+def test_the_subject_names_the_program_of_a_line(project):
+    made = project()
+    made("compare", "c0", "--runs", "1", "--bench", "nice sleep 0.01")
+    assert "Subject: A comparison of c0 by sleep time.elapsed\n" in made("report", "--format", "email").out

@@ -46,6 +46,12 @@ class LineSettings(BenchmarkSettings):
     def is_users_command(self) -> bool:
         return self.tool_line is None
 
+    @property
+    def tool_name(self) -> str:
+        from bisectperf.bench.line import pasted_line
+
+        return pasted_line.call_of(self.commands[-1]).name
+
     def completed(self, folder: Path, boots: bool) -> Self:
         """Adds the files that the line names. On this host, only sources and jobs need to be copied."""
         from bisectperf.bench.line import named_files

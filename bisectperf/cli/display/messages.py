@@ -40,9 +40,9 @@ class Messages(Listener):
         timed = ", or by its time if it prints no number" if start.may_be_timed and not trail.samples else ""
         self.note(f"{question}, by {start.metric} ({labels.direction(trail.start)}){timed}.")
         if not invocation.config_file and not resumed:
+            build = "your build command" if "build" in invocation.facts else "the kernels as they are"
             self.note(
-                f"There is no config file, so this uses "
-                f"{invocation.facts.get('kernel config', 'your build command')}, "
+                f"There is no config file, so this uses {invocation.facts.get('kernel config', build)}, "
                 f"guest {invocation.settings['guest']['kind']}, {invocation.facts['benchmark']}."
             )
         if trail.guest:

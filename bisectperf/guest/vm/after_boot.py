@@ -27,12 +27,15 @@ SCRATCH = "/scratch"
 _FILES = "/run/bisectperf"
 _ARTIFACTS = "/run/artifacts"
 # A guest loses timer ticks whenever its host is busy. If it counts them for time, all looks faster.
+# Before Linux 4.16, the TSC becomes a clock only a second after the boot.
 _CHECK_CLOCK = """\
-if grep -qs jiffies /sys/devices/system/clocksource/*/current_clocksource &&
-    ! grep -q clocksource= /proc/cmdline; then
+for tries_left in $(seq 20 -1 0); do
+    grep -qs jiffies /sys/devices/system/clocksource/*/current_clocksource || break
+    ! grep -q clocksource= /proc/cmdline || break
+    [ "$tries_left" = 0 ] || { sleep 0.1; continue; }
     echo "its only clock is the timer tick, which is not fit to measure by; CONFIG_ACPI gives it others" >&2
     exit 1
-fi"""
+done"""
 # A distribution's CONFIG_MODPROBE_PATH names the place of its own modprobe.
 _NAME_MODPROBE = "{ [ ! -e /proc/sys/kernel/modprobe ] || echo /sbin/modprobe > /proc/sys/kernel/modprobe; }"
 _MOUNTS = {

@@ -113,12 +113,19 @@ def _revision(trail: Trail, commit: str) -> str:
 
 def in_brief(trail: Trail, redactor: Redactor) -> Iterator[Block]:
     """The benchmark and one command, for the top of a mail."""
-    benchmark = trail.invocations[-1].facts.get("benchmark")
-    caption = f"The benchmark is `{benchmark}`. " if benchmark else ""
-    if config(trail, redactor) is not None:
-        yield Verbatim(tuple(commands(trail)[:1]), f"{caption}With the files below, this repeats it:")
-    elif command := trail.invocations[0].command:
-        yield Verbatim((shlex.join(command),), f"{caption}This repeats it:")
+    has_files, benchmark = config(trail, redactor) is not None, benchmark_lines(trail)
+    command = commands(trail)[0] if has_files else shlex.join(trail.invocations[0].command)
+    caption = "The benchmark, and the command" if benchmark else "The command"
+    if command:
+        yield Verbatim(
+            (*benchmark, command), f"{caption} that repeats it{' with the files below' * has_files}:"
+        )
+
+
+def benchmark_lines(trail: Trail) -> tuple[str, ...]:
+    """They are never wrapped, so that they can be pasted. A long script is left to the config."""
+    lines = trail.invocations[-1].facts.get("benchmark", "").splitlines()
+    return (*lines[:3], *["[...]"] * (len(lines) > 3))
 
 
 def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Block]:

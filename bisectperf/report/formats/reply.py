@@ -10,8 +10,8 @@ from bisectperf.errors import UsageError
 from bisectperf.journal import Trail
 from bisectperf.patch_records import PatchTest
 from bisectperf.report import labels, sanitize
-from bisectperf.report.blocks import Block, Paragraph
-from bisectperf.report.content import patch_tests
+from bisectperf.report.blocks import Block, Paragraph, Verbatim
+from bisectperf.report.content import patch_tests, reproduce
 from bisectperf.report.formats import mail_recipients
 from bisectperf.report.formats.mail_message import as_text, message
 from bisectperf.report.redaction import Redactor
@@ -65,8 +65,8 @@ def _body(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
         ]:
             yield Paragraph(f"Here, {labels.listing(known)}. I can send the .config.")
         return
-    if benchmark := trail.invocations[-1].facts.get("benchmark"):
-        yield Paragraph(f"The benchmark is `{benchmark}`, as in my report. The kernels were run in turn.")
+    if benchmark := reproduce.benchmark_lines(trail):
+        yield Verbatim(benchmark, "The kernels ran this in turn, with the set-up of my bisection:")
     if trail.guest and trail.guest.caveats:
         yield Paragraph(" ".join(trail.guest.caveats), caveat=True)
 
