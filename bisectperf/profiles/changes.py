@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median, stdev, variance
@@ -20,6 +21,7 @@ _SHARE_NOISE = 0.1  # this and the next are relative; a few runs that agree bett
 _COUNTER_NOISE = 0.03
 _LEAST_CHANGE = 0.2  # of a count or a time, for the same work
 _LEAST_COUNT = 100
+_EVENT_SIZES = {r"\.sectors_": 8, r"\.pgpg": 4, r"_ns$": 1e6}
 _SAME_LENGTH = 0.2  # runs have a fixed length if that changes by less than this part of their rate's change
 
 
@@ -102,14 +104,14 @@ class Sides:
 
     def _counters(self) -> Iterator[CounterChange]:
         names = sorted({name for runs in self._sides for run in runs for name in run.record.counters})
-        counts = {name: self._per_work(name, lambda run: Counter(run.record.counters)) for name in names}
+        counts = {name: self._per_work(name, _events) for name in names}
         large = (side for sides in counts.values() for side in sides if fmean(side) >= _LEAST_COUNT)
         noise = max(median([stdev(side) / fmean(side) for side in large] or [0.0]), _COUNTER_NOISE)
         for name, (old, new) in counts.items():
             larger, distance = max(fmean(old), fmean(new)), abs(fmean(new) - fmean(old))
             matters = larger >= _LEAST_COUNT and distance >= _LEAST_CHANGE * larger
             if matters and _stands_out(old, new, lambda mean: abs(mean) + (noise * mean) ** 2):
-                yield CounterChange(name, fmean(old), fmean(new))
+                yield CounterChange(name, fmean(old) * _per_event(name), fmean(new) * _per_event(name))
 
     def _shares(
         self, times: Callable[[Run], Counter[str]], whole: Callable[[Run], float]
@@ -131,11 +133,21 @@ class Sides:
                 found.append(Share(name, fmean(old), fmean(new), name in self._touched))
         return tuple(sorted(found, key=lambda share: (share.old - share.new, share.name)))
 
-    def _per_work(self, name: str, amounts: Callable[[Run], Counter[str]]) -> list[list[float]]:
+    def _per_work(self, name: str, amounts: Callable[[Run], Mapping[str, float]]) -> list[list[float]]:
         return [
             [amounts(run)[name] / work for run, work in zip(runs, works, strict=True)]
             for runs, works in zip(self._sides, self._work, strict=True)
         ]
+
+
+def _events(run: Run) -> Mapping[str, float]:
+    counters = run.record.counters
+    return defaultdict(float, {name: count / _per_event(name) for name, count in counters.items()})
+
+
+def _per_event(counter: str) -> float:
+    """One page is 8 sectors or 4 KiB, and chance works on whole pages. A millisecond counts as an event."""
+    return next((size for pattern, size in _EVENT_SIZES.items() if re.search(pattern, counter)), 1)
 
 
 def _stands_out(old: Sequence[float], new: Sequence[float], least_variance: Callable[[float], float]) -> bool:

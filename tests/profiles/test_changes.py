@@ -60,6 +60,12 @@ def test_only_what_takes_longer_for_the_same_work_is_listed(fixed_time):
     assert (counter.name, counter.new / counter.old) == ("faults", pytest.approx(10, rel=0.05))
 
 
+def test_a_few_pages_of_writeback_are_no_change():
+    rng = random.Random(3)
+    old, new = (runs(rng, {"a": 1}, counters={"disk.vda.sectors_written": n}, noise=0) for n in (232, 110))
+    assert Sides(old, new, ()).counters() == ()
+
+
 def test_a_benchmark_that_waits_gets_no_cpu_culprit():
     rng, stack = (
         random.Random(2),
