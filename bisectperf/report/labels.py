@@ -12,6 +12,13 @@ from bisectperf.report import option_labels
 from bisectperf.report.number_format import count, duration
 from bisectperf.report.sanitize import one_line
 
+FAILURE_VERBS = {
+    "patch": "cannot be patched",
+    "build": "does not build",
+    "boot": "does not boot",
+    "benchmark": "fails the benchmark",
+    "timeout": "times out",
+}
 _UNNAMED_METRIC = "value"
 
 

@@ -9,14 +9,7 @@ from pathlib import Path
 from bisectperf.errors import HostError
 from bisectperf.model import Failure, Start, Subject
 from bisectperf.ranges.base import Range
-
-VERBS = {
-    "patch": "cannot be patched",
-    "build": "does not build",
-    "boot": "does not boot",
-    "benchmark": "fails the benchmark",
-    "timeout": "times out",
-}
+from bisectperf.report.labels import FAILURE_VERBS
 
 
 def cause_and_log(failure: Failure, state_folder: Path) -> str:
@@ -33,7 +26,7 @@ def stopped_by_setting(range: Range, failure: Failure, state_folder: Path) -> Ho
     key = f"faults.{failure.stage}"
     command = range.skip_command(failure.subject) or f"bisectperf resume --set {key}=skip"
     return HostError(
-        f"{failure.subject.short} {VERBS[failure.stage]}, and {key} is `stop`:"
+        f"{failure.subject.short} {FAILURE_VERBS[failure.stage]}, and {key} is `stop`:"
         + cause_and_log(failure, state_folder),
         f"To go on without it: {command}",
     )
@@ -43,7 +36,7 @@ def end_failed(start: Start, failure: Failure, state_folder: Path, *, withdrawn:
     """`withdrawn` is the number of skips that no longer count because of this failure."""
     is_old = failure.subject == start.given[0]
     end = f"the old end, {start.old_name}," if is_old else f"the new end, {start.new_name},"
-    verb, cause = VERBS[failure.stage], cause_and_log(failure, state_folder)
+    verb, cause = FAILURE_VERBS[failure.stage], cause_and_log(failure, state_folder)
     if withdrawn:
         return HostError(
             f"{withdrawn} commits failed, and now {end} {verb} too:{cause}",

@@ -75,7 +75,7 @@ class FollowUp:
             failure = failed.fault.as_failure("stop")
             name = labels.name(self.trail, replace(failure.subject, settings=()))
             cause = failure_messages.cause_and_log(failure, self.state.folder)
-            raise HostError(f"{name} {failure_messages.VERBS[failure.stage]}:{cause}") from failed
+            raise HostError(f"{name} {labels.FAILURE_VERBS[failure.stage]}:{cause}") from failed
 
     def _measure(self, request: Request) -> tuple[Boot | None, RunResult]:
         self.build(request.subject)

@@ -32,7 +32,7 @@ def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
       bisectperf shell v6.1 -- cat /proc/mounts
     """
     from bisectperf.cli.display.shell_progress import PhaseLines
-    from bisectperf.session import failure_messages
+    from bisectperf.report import labels
     from bisectperf.session.shell import shell as open_shell
 
     command = " ".join(flags.pop("words"))
@@ -48,5 +48,5 @@ def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
     except CommitError as error:
         log = f"The whole log: {error.log}" if error.log else ""
         raise HostError(
-            f"{revision} {failure_messages.VERBS[error.stage]}:\n{textwrap.indent(str(error), '  ')}", log
+            f"{revision} {labels.FAILURE_VERBS[error.stage]}:\n{textwrap.indent(str(error), '  ')}", log
         ) from error

@@ -74,7 +74,7 @@ class Messages(Listener):
                 detail = failure_messages.cause_and_log(record, self._context.state.folder)
                 self.print(
                     f"{labels.short(trail, record.subject)}{labels.changes(record.subject)} "
-                    f"{failure_messages.VERBS[record.stage]}; {then}:{detail}"
+                    f"{labels.FAILURE_VERBS[record.stage]}; {then}:{detail}"
                 )
             case PatchRun():
                 test, subject = trail.patch_tests[record.test], replace(record.sample.subject, layout=0)

@@ -20,12 +20,6 @@ from bisectperf.report.subject_runs import SubjectRuns
 _WARNING = re.compile(
     r"WARNING\b|\bBUG\b|\b(UBSAN|K[ACM]?SAN)\b|INFO: (task|rcu|possible|trying)|detected stall|soft lockup"
 )
-_FAILURES = {
-    "build": "does not build",
-    "boot": "does not boot",
-    "benchmark": "fails the benchmark",
-    "timeout": "does not finish the benchmark in time",
-}
 _LINES_AT_MOST = 5
 _METRICS_AT_MOST = 3
 
@@ -46,7 +40,7 @@ def finding(trail: Trail, test: PatchTest) -> str:
     """The verdict in sentences, which speak of the patch as "it"."""
     metric, what = trail.start.metric, "the change" if trail.start.assumed else "the regression"
     if test.failure:
-        return f"With it, the kernel {_FAILURES[test.failure.stage]}."
+        return f"With it, the kernel {labels.FAILURE_VERBS[test.failure.stage]}."
     if test.same_binary:
         return "It changes no byte of the kernel under this config, so it can have no effect here."
     change = f"{metric} changes by {number_format.change_with_interval(test.change)}" if test.change else ""

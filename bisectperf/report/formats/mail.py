@@ -47,7 +47,7 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     sections = [*outline.sections_after_answer(trail, redactor, brief=True), _offer_of_bundle(trail)]
     for shorter in mail_length.shorter_and_shorter(sections, has_log):
         parts = [*top, as_text(shorter)]
-        if message(mail.subject, mail.to, mail.cc, parts).count(b"\n") < mail_length.LINES:
+        if message(mail.subject, mail.to, mail.cc, parts).count(b"\n") <= mail_length.LINES:
             break
     if has_log:
         parts += ["Bisect log\n==========", sanitize.printable(bisect_log.render(trail)).rstrip()]

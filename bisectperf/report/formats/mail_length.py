@@ -8,7 +8,7 @@ from dataclasses import replace
 from bisectperf.report import labels
 from bisectperf.report.blocks import Block, FieldList, Paragraph, ReportSection, Table, Verbatim
 
-LINES = 90  # with the headers, and without the bisect log
+LINES = 88  # at most, with the headers and without the bisect log
 
 _TABLES = ("sides", "other")
 _ROWS = 4
