@@ -32,6 +32,11 @@ def test_boots_that_were_never_seen_to_be_steady_need_five_rounds():
     assert mixed.judge(rounds[:4]).verdict is None and PatchJudge(True, 0.01).judge(rounds).verdict == "fixed"
 
 
+def test_rounds_without_the_regression_do_not_speak_for_the_patch():
+    judge, rounds = PatchJudge(False, 0.01), [Round(0, 1, 0), Round(0, 1, 0), Round(0, 0, 0)]
+    assert (judge.judge(rounds * 4).verdict, judge.judge(rounds * 5).verdict) == (None, "fixed")
+
+
 def test_twice_as_slow_as_good_is_no_fix_however_large_the_regression():
     assert PatchJudge(False, 0.01).judge([Round(3, 30_000, 6)] * 5).verdict == "partly"
 

@@ -29,6 +29,7 @@ _WIDEST_PART = 0.5
 # If boots are fast or slow by chance, a round looks like a fix at most once in four times. That leaves one in
 # 1,000 after five rounds. Three are as safe once six earlier boots of each side have all been on their side.
 _ROUNDS, _ROUNDS_IF_STEADY, _BOOTS_TO_BE_STEADY = 5, 3, 6
+_LUCK = 0.001  # for the scenario `rare-count`
 _ROUNDS_TO_TRIM = 12  # this and the next are for the scenarios `spikes` and `slow-boots`
 _WORTH_TRIMMING = 2
 _LAYOUT_MATTERS = 2  # a ratio of variances; for `aligned`
@@ -103,7 +104,8 @@ class PatchJudge:
         if relative:
             tolerance = max(_TOLERANCE / max(gap.value, 1), min(least / gap.value, _MOST_TOLERANCE))
         share = pairs.ratio()
-        return Judgement(_verdict(share, tolerance), share, change)
+        verdict = _verdict(share, tolerance)
+        return Judgement(None if verdict == "fixed" and _may_be_luck(gains, gaps) else verdict, share, change)
 
     def _least_rounds(self) -> int:
         if self.varies_layout or min(len(self.good_boots), len(self.bad_boots)) < _BOOTS_TO_BE_STEADY:
@@ -133,6 +135,18 @@ def _verdict(share: Estimate, tolerance: float) -> PatchVerdict | None:
     if share.value < 0:
         return "worse" if share.high < 0 else None
     return "partly" if share.low > 0 and share.high < 1 and share.high - share.low <= _WIDEST_PART else None
+
+
+def _may_be_luck(gains: Sequence[float], gaps: Sequence[float]) -> bool:
+    """If the unpatched kernel is sometimes as fast as the good one, so is a uselessly patched one.
+
+    Rounds without a regression then say nothing, so the patch must pass a sign test on the others.
+    """
+    if min(gaps) > fmean(gaps) / 3:
+        return False
+    wins, losses = sum(gain > 0 for gain in gains), sum(gain < 0 for gain in gains)
+    as_good = sum(math.comb(wins + losses, fewer) for fewer in range(losses + 1))
+    return bool(as_good / 2 ** (wins + losses) > _LUCK)
 
 
 def _levels(rounds: Sequence[Round]) -> tuple[list[Round], bool]:
