@@ -9,6 +9,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from bisectperf import config
 from bisectperf.build import prebuilt
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
@@ -31,6 +32,7 @@ from bisectperf.session.user_options import RunRequest
 _SHARE_OF_TIME = 0.1  # that a bisection spends on a profile unasked
 _ALWAYS_WORTH_S = 120.0
 _LEAST_RUNS = 2  # with fewer, nothing shows how much a profile varies
+_RUNS_TO_COMPARE = 3
 _RATES = ("iops", "ops")  # they stand in where the deciding metric is a latency
 
 
@@ -43,7 +45,9 @@ def explain(state: State, request: RunRequest, listener: Listener | None = None)
     if brings_settings and not names:
         raise UsageError("another config or benchmark needs two kernels, as in `bisectperf explain OLD NEW`")
     if names and (brings_settings or not state.journal_file.exists()):
-        overrides = {"compare.runs": 3, **request.overrides}
+        settings, overrides = config.load(request.config_file, request.overrides), dict(request.overrides)
+        if "runs" not in settings.compare.model_fields_set:
+            overrides["compare.runs"] = _RUNS_TO_COMPARE
         distinct = tuple(dict.fromkeys(names))
         compared = compare(state, replace(request, revisions=distinct, overrides=overrides), listener)
         if any(failure.action == "skip" for failure in compared.failures):
@@ -144,9 +148,9 @@ class _Profiler:
             follow_up.record(profile)
 
     def _missing_in(self, kernel: Kernel) -> dict[str, str]:
-        config = kconfig_file.read_built(kernel.config)
+        options = kconfig_file.read_built(kernel.config)
         is_booted = self._follow_up.testbeds[kernel.subject.variant].guest.boots
-        return kernel_options.missing(config, kernel.symbols.is_file()) if config and is_booted else {}
+        return kernel_options.missing(options, kernel.symbols.is_file()) if options and is_booted else {}
 
     def _can_configure(self, subject: Subject) -> bool:
         return not subject.image and self._follow_up.testbeds[subject.variant].settings.build.makes_kernels

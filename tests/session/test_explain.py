@@ -112,7 +112,10 @@ def test_the_function_that_burns_heads_the_profile_and_no_run_is_a_sample(call):
 
 
 def test_a_wait_heads_waits_and_two_revisions_need_no_earlier_run(call):
+    with (call.folder / "bisectperf.yaml").open("a") as file:
+        file.write("compare: {runs: 1}\n")
     call("explain", "c0", "c4")
+    assert len(call.report()["samples"]) == 2
     profile = call.report()["profile"]
     top = profile["waits"][0]
     assert "nanosleep" in top["name"] and top["old"] == 0 and top["new"] > 0.3
