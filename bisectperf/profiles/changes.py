@@ -35,8 +35,12 @@ class Run:
 
     @cached_property
     def cpu_time(self) -> float:
-        """Idle time counts up to that of one CPU, or a benchmark that only waits would seem to burn it."""
-        return max(self.record.recording.elapsed_s * _MICROSECONDS, self.cpu.total(), 1)
+        """Idle time counts up to that of one CPU, or a benchmark that only waits would seem to burn it.
+
+        Time in which other programs kept the benchmark from running was not idle.
+        """
+        preempted = self.sleep.total() - self.waits.total()
+        return max(self.record.recording.elapsed_s * _MICROSECONDS - preempted, self.cpu.total(), 1)
 
     @cached_property
     def task_time(self) -> float:

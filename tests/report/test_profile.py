@@ -100,6 +100,12 @@ def test_no_more_is_claimed_than_the_profile_shows(tmp_path, fields, said):
     assert said in profiled(tmp_path, **fields).flowing()
 
 
+def test_long_names_leave_room_for_the_figures(tmp_path):
+    story = profiled(tmp_path, names=("/boot/" + "a" * 80, "/boot/" + "b" * 80))
+    story.summarise("inconclusive")
+    assert re.search(r"on a CPU in +old +new\n +slow +0.0% +50.0% +changed", story("text"))
+
+
 def test_a_profile_of_other_kernels_stays_out_of_the_mail(tmp_path):
     story = profiled(tmp_path)
     story.culprit = 6

@@ -6,6 +6,8 @@ import os
 import re
 import subprocess
 import tarfile
+from functools import partial
+from pathlib import Path
 
 import pytest
 import yaml
@@ -14,6 +16,7 @@ from bisectperf import api, config
 from bisectperf.journal import State
 from bisectperf.model import Sample
 from bisectperf.session import explain
+from tests.session.test_resume import die_at_write
 from tests.support import program
 from tests.support.repos import make_repository
 
@@ -50,7 +53,10 @@ VERSIONS = [
     ("usleep(900000)", 100),
 ]
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root may profile the kernel")
+pytestmark = pytest.mark.skipif(
+    os.geteuid() != 0 or not Path("/proc/sys/kernel/perf_event_paranoid").exists(),
+    reason="profiling this host's kernel takes root and perf events",
+)
 
 
 class Program:
@@ -196,3 +202,12 @@ def test_perf_finds_the_same_share(call, tmp_path):
 )
 def test_wrong_calls(call, words, message):
     assert message in call("explain", *words, status=2).err
+
+
+@pytest.mark.parametrize("kind", ["profiled-run", "profile"])
+def test_killed_inside_a_write(call, kind):
+    call("compare", "c0", "c1", "--runs", "1")
+    hook = partial(die_at_write, kind, "inside", int(kind == "profiled-run"))
+    assert program.bisectperf("explain", "--runs", "2", cwd=call.folder, hook=hook).status == -9
+    call("explain", "--runs", "2")
+    assert [call.report()["profile"][side]["runs"] for side in ("old", "new")] == [2, 2]

@@ -6,11 +6,13 @@ import json
 import re
 import shutil
 import subprocess
+from functools import partial
 
 import pytest
 
 from bisectperf import api
 from bisectperf.journal import State
+from tests.session.test_resume import die_at_write
 from tests.support.program import Running
 from tests.support.project import Project
 from tests.support.repos import git
@@ -230,3 +232,12 @@ def test_a_config_for_other_hosts_is_not_run_on_this_one_unasked(project):
         assert ended.status == 2 and "--set cluster.address=''" in ended.err
     assert project.counted("runs") == runs
     assert project("test-patch", patch, "--set", "cluster.address=").status == 0
+
+
+@pytest.mark.parametrize("kind", ["patch-test", "patch-run"])
+def test_killed_at_each_kind_of_write(project, kind):
+    patch = posted(project, "fix.eml", {"speed/step": None})
+    for moment in ("before", "inside", "after"):
+        assert project("test-patch", patch, hook=partial(die_at_write, kind, moment, 1)).status == -9
+    assert project("test-patch", patch).status == 0
+    assert [one["verdict"] for one in project.report()["patch_tests"]] == ["fixed"]

@@ -14,6 +14,7 @@ from bisectperf.report.number_format import count, percent
 MARK = " *"
 
 _ROWS, _BRIEF_ROWS = 15, 3
+_NAMES_IN_HEADER = 26  # characters for both
 _LOST_TO_MENTION = 0.01
 _EVENTS = {"cycles": "the CPUs' cycle counters", "cpu-clock": "a timer"}
 
@@ -31,6 +32,12 @@ def names(trail: Trail, profile: Profile) -> list[str]:
     return list(profile.names) or [labels.name(trail, subject) for subject in (profile.old, profile.new)]
 
 
+def _columns(trail: Trail, profile: Profile) -> list[str]:
+    """Long names, such as the paths of images, would leave no room for the figures."""
+    both = names(trail, profile)
+    return both if sum(map(len, both)) <= _NAMES_IN_HEADER else ["old", "new"]
+
+
 def largest(profile: Profile) -> list[Share]:
     """The functions and the waits together."""
     return _by_size((*profile.functions, *profile.waits))
@@ -42,6 +49,8 @@ def sections(trail: Trail) -> list[ReportSection]:
 
 def section(trail: Trail, profile: Profile, key: str = "") -> ReportSection:
     old, new = names(trail, profile)
+    if _columns(trail, profile) != [old, new]:
+        old, new = f"{old} (old)", f"{new} (new)"
     return ReportSection(key, f"Profile of {new} against {old}", tuple(_blocks(trail, profile)))
 
 
@@ -52,7 +61,7 @@ def in_brief(trail: Trail) -> Iterator[Block]:
         return
     if shares := largest(profile)[:_BRIEF_ROWS]:
         rows = (_row(one, "asleep in " if one in profile.waits else "on a CPU in ") for one in shares)
-        yield Table(("share of the time", *names(trail, profile), ""), "lrrl", tuple(rows))
+        yield Table(("share of the time", *_columns(trail, profile), ""), "lrrl", tuple(rows))
     else:
         yield Paragraph(_nothing_stands_out(trail, profile))
     if shows_change(trail, profile) is False:
@@ -60,7 +69,7 @@ def in_brief(trail: Trail) -> Iterator[Block]:
 
 
 def _blocks(trail: Trail, profile: Profile) -> Iterator[Block]:
-    sides, shares = names(trail, profile), largest(profile)
+    sides, shares = _columns(trail, profile), largest(profile)
     for title, own in (("on a CPU in", profile.functions), ("asleep in", profile.waits)):
         if own:
             yield Table((title, *sides, ""), "crrl", tuple(map(_row, _by_size(own)[:_ROWS])))
