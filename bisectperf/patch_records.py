@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 from bisectperf.model import Better, Boot, Estimate, Failure, Sample, Subject
 
@@ -43,6 +43,7 @@ class PatchTest:
     failure: Failure | None = None  # of the patched kernel
     note: str = ""  # why it is undecided; a second line is advice for whoever runs it
     directions: dict[str, Better] = field(default_factory=dict)  # of the other metrics
+    overrides: dict[str, Any] = field(default_factory=dict)  # what flags set for this test alone
 
 
 @dataclass(frozen=True)

@@ -32,19 +32,20 @@ _PURPOSE = "patch"
 
 def try_patch(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
     """The same patch on the same base goes on where it stopped. Without a patch, the last test does."""
-    with reopen(state, RunRequest(overrides=request.overrides), listener) as follow_up:
+    resumed = None if request.patch else state.read().last_patch_test
+    overrides = {**(resumed.overrides if resumed else {}), **request.overrides}
+    with reopen(state, RunRequest(overrides=overrides), listener) as follow_up:
         trail = follow_up.trail
         if trail.start.is_comparison:
             raise UsageError(
                 "this folder holds a comparison, so it has no good end to measure a patch against",
                 "Use `bisectperf compare REV --patch FILE`.",
             )
-        test = _new_test(follow_up, request) if request.patch else trail.last_patch_test
-        assert test
+        test = resumed or _new_test(follow_up, request)
         conditions = hashing.digest(repr(fingerprint.gather(follow_up.testbeds[""])))
         same = (one for one in reversed(trail.patch_tests.values()) if not request.restart)
         id = next((one.id for one in same if _measure_the_same(one, test, conditions)), uuid.uuid4().hex[:12])
-        test = replace(test, id=id, conditions=conditions)
+        test = replace(test, id=id, conditions=conditions, overrides=overrides)
         with follow_up.failing_as_error():
             follow_up.record(_Tester(follow_up, test).run())
         return trail

@@ -172,7 +172,8 @@ def test_on_another_base(project):
 def test_an_interrupted_test_resumes_without_its_file(project):
     patch, before = posted(project, "fix.eml", {"speed/step": None}), len(project.counted("runs"))
     project.write("before-run", f'[ "$(wc -l < runs)" -ne {before + 5} ] || {{ touch waiting; sleep 600; }}')
-    Running(["test-patch", patch], project.folder).kill_when((project.folder / "waiting").exists)
+    running = Running(["test-patch", patch, "--set", "benchmark.env.A=1"], project.folder)
+    running.kill_when((project.folder / "waiting").exists)
     assert "is unfinished" in project("report", "--format", "reply").err
     patch.unlink()
     assert project("resume").status == 0

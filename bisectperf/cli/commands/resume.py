@@ -34,8 +34,9 @@ def resume(context: CommandContext, /, **flags: Any) -> int:
       bisectperf resume --set search.max_builds=150
     """
     trail = context.state.read()
-    test, has_ended = trail.last_patch_test, trail.summary.outcome != "unfinished"
-    if test and not test.verdict and has_ended and not flags["restart"]:
+    has_answer = trail.summary.outcome == "found"
+    means_bisection = flags["restart"] or flags["better"] or flags["explain"] is not None or not has_answer
+    if (test := trail.last_patch_test) and not test.verdict and not means_bisection:
         return run_patch_test(context, run_request(flags))
     if trail.start.is_comparison:
         return run_comparison(context, run_request(flags))

@@ -26,7 +26,7 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     if not test:
         raise UsageError("no patch has been tested here", "Run `bisectperf test-patch FILE` first.")
     if not test.verdict:
-        raise UsageError(f"the test of {test.name} is unfinished", "`bisectperf resume` goes on with it.")
+        raise UsageError(f"the test of {test.name} is unfinished", "The same `test-patch` goes on with it.")
     mail = test.mail
     subject = mail.subject if re.match(r"re:", mail.subject, re.IGNORECASE) else f"Re: {mail.subject}"
     parent = [*filter(_MESSAGE_ID.fullmatch, [mail.message_id])]
