@@ -115,7 +115,7 @@ class _Profiler:
         self._lacking: dict[str, str] = {}  # in the kernels that are profiled
         for subject in subjects:
             with follow_up.failing_as_error():
-                kernel, _ = follow_up.build(subject)
+                kernel = follow_up.build(subject)
             self._options |= self._missing_in(kernel) if self._can_configure(subject) else {}
 
     def cost_s(self, runs: int) -> float:
@@ -137,7 +137,7 @@ class _Profiler:
         follow_up.listener.note(f"Profiling {names}, with {number_format.count(runs, 'run')} each.{built}")
         with follow_up.failing_as_error():
             for subject in self._subjects:
-                self._lacking |= self._missing_in(follow_up.build(self._to_profile(subject))[0])
+                self._lacking |= self._missing_in(follow_up.build(self._to_profile(subject)))
             for number in range(runs):
                 behind = [
                     place for place in range(len(self._subjects)) if len(self._runs_at(place)) <= number

@@ -14,7 +14,8 @@ from bisectperf.system import error_lines
 
 SKIPS_BEFORE_HOST_CHECK = 4  # in a row; then an end is tried again, to see whether the host is at fault
 SKIPS_BEFORE_STOP = 8  # with one cause, while nothing between the ends has ever worked
-_TRIES = 2
+HOST_TRIES = 3  # in a row, where the host has disturbed the work
+TRIES = 2
 _TRIES_FOR_A_MEASURED_END = 4  # giving up on an end stops the whole night's work
 
 
@@ -44,7 +45,7 @@ def _has_tries_left(trail: Trail, fault: Fault, is_end: bool) -> bool:
         old for old in trail.standing if isinstance(old, Sample | Failure) and old.subject == fault.subject
     ]
     measured_end = is_end and any(isinstance(old, Sample) for old in own)
-    retries = (_TRIES_FOR_A_MEASURED_END if measured_end and fault.stage != "build" else _TRIES) - 1
+    retries = (_TRIES_FOR_A_MEASURED_END if measured_end and fault.stage != "build" else TRIES) - 1
     return sum(isinstance(old, Failure) and old.action == "retry" for old in own[-retries:]) < retries
 
 

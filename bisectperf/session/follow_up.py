@@ -13,10 +13,10 @@ from bisectperf.errors import HostError, TransientError, UsageError
 from bisectperf.executors.base import Fault, SubjectFailed
 from bisectperf.executors.request_runner import RequestRunner
 from bisectperf.journal import Journal, Record, State, Trail
-from bisectperf.model import Boot, Build, Subject
+from bisectperf.model import Boot, Subject
 from bisectperf.planning import Request
 from bisectperf.report import labels
-from bisectperf.session import failure_messages, given_ends, samples
+from bisectperf.session import failure_messages, failure_policy, given_ends, samples
 from bisectperf.session.compare import open_testbeds
 from bisectperf.session.listener import Listener
 from bisectperf.session.preparation import Preparation, prepare
@@ -27,9 +27,6 @@ from bisectperf.testbed.run_result import RunResult
 from bisectperf.testbed.testbed import Testbed
 
 T = TypeVar("T")
-
-_HOST_TRIES = 3
-_TRIES = 2
 
 
 class FollowUp:
@@ -42,7 +39,7 @@ class FollowUp:
         self._journal = journal
         self._runner = RequestRunner(testbeds, guest_setups=journal.trail.guests)
         self._timeout_s = partial(run_timeout_s, journal.trail, expected_s=expected_run_s(testbeds.values()))
-        self._built: dict[Subject, tuple[Kernel, Build]] = {}
+        self._kernels: dict[Subject, Kernel] = {}
 
     @property
     def trail(self) -> Trail:
@@ -52,16 +49,16 @@ class FollowUp:
         self._journal.append(record)
         self.listener.recorded(record, self.trail)
 
-    def build(self, subject: Subject) -> tuple[Kernel, Build]:
+    def build(self, subject: Subject) -> Kernel:
         """Raises SubjectFailed."""
         if not self._runner.has_kernel(subject):
             build = partial(self._runner.build, Request(subject, 0, ""), reuse=True)
-            self._built[subject] = self._trying(build, tries=1)
-        return self._built[subject]
+            self._kernels[subject], _ = self._trying(build, tries=1)
+        return self._kernels[subject]
 
     def measure(self, subject: Subject, purpose: str) -> tuple[Boot | None, RunResult]:
         """One boot with one run. Raises SubjectFailed if that fails twice, or once and counts as slow."""
-        return self._trying(partial(self._measure, Request(subject, 1, purpose)), _TRIES)
+        return self._trying(partial(self._measure, Request(subject, 1, purpose)), failure_policy.TRIES)
 
     def counts_as_slow(self, fault: Fault) -> bool:
         return getattr(self.settings.faults, fault.stage, "") == "slow"
@@ -96,7 +93,7 @@ class FollowUp:
             try:
                 return work()
             except TransientError as error:
-                if number >= _HOST_TRIES:
+                if number >= failure_policy.HOST_TRIES:
                     raise
                 self.listener.note(f"Trying again: {error}")
             except SubjectFailed as failed:

@@ -17,8 +17,6 @@ from bisectperf.session.listener import Listener
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.run_result import RunResult
 
-_HOST_TRIES = 3
-
 
 class Session:
     """An open journal with its loop. Nothing else writes results to the journal."""
@@ -138,7 +136,7 @@ class Session:
 
     def _handle_host_failure(self, error: TransientError) -> None:
         self._host_failures += 1
-        if self._host_failures < _HOST_TRIES:
+        if self._host_failures < failure_policy.HOST_TRIES:
             self._listener.note(f"Trying again: {error}")
             return
         if isinstance(error, TransientSubjectError) and error.subject:

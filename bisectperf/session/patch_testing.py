@@ -18,6 +18,7 @@ from bisectperf.patch_input import applying, series
 from bisectperf.patch_records import PatchRun, PatchTest, PatchVerdict
 from bisectperf.ranges.commit_info import describe_new_commits
 from bisectperf.report import labels
+from bisectperf.report.content import patch_tests
 from bisectperf.session import fingerprint, samples
 from bisectperf.session.follow_up import FollowUp, reopen
 from bisectperf.session.listener import Listener
@@ -100,7 +101,7 @@ class _Tester:
         good = labels.name(follow_up.trail, test.good)
         follow_up.listener.note(f"Testing {test.name} on {test.base}, beside {test.base} itself and {good}.")
         try:
-            unpatched, patched = (follow_up.build(subject)[0] for subject in (test.unpatched, test.patched))
+            unpatched, patched = (follow_up.build(subject) for subject in (test.unpatched, test.patched))
             if unpatched.hash == patched.hash:
                 return replace(test, verdict="no-effect", same_binary=True)
             follow_up.build(test.good)
@@ -123,7 +124,7 @@ class _Tester:
     def _measure_until_decided(self) -> PatchTest:
         most = self._follow_up.settings.patch.max_rounds
         while not (judgement := self._judge.judge(self._rounds())).verdict:
-            counts = [len(self._values(subject)) for subject in self._subjects]
+            counts = [len(values) for values in self._values()]
             if min(counts) >= most:
                 note = f"After {min(counts)} rounds, the runs still vary too much to tell."
                 advice = "A higher limit goes on from here: --set patch.max_rounds=N."
@@ -150,7 +151,7 @@ class _Tester:
         first = layout - layout % LAYOUTS
         try:
             if layout and self._has_layouts:
-                self._has_layouts = build(replace(patched, layout=layout))[0].hash != build(patched)[0].hash
+                self._has_layouts = build(replace(patched, layout=layout)).hash != build(patched).hash
             for subject in reversed(self._subjects) if layout and self._has_layouts else ():
                 for number in range(first, first + LAYOUTS):
                     build(replace(subject, layout=number))
@@ -175,14 +176,13 @@ class _Tester:
         else:
             follow_up.record(PatchRun(self._test.id, samples.next_sample(result, follow_up.trail), boot))
 
-    def _values(self, subject: Subject) -> list[float]:
-        runs = self._follow_up.trail.patch_runs.get(self._test.id, ())
-        return [run.sample.value for run in runs if replace(run.sample.subject, layout=0) == subject]
+    def _values(self) -> list[list[float]]:
+        return [runs.values for runs in patch_tests.runs_of(self._follow_up.trail, self._test)]
 
     def _rounds(self) -> list[Round]:
         from bisectperf.search.planners.patch_verdict import Round
 
-        return [Round(*values) for values in zip(*map(self._values, self._subjects), strict=False)]
+        return [Round(*values) for values in zip(*self._values(), strict=False)]
 
     @cached_property
     def _judge(self) -> PatchJudge:

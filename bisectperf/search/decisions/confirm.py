@@ -359,8 +359,4 @@ class Confirmation:
         return max(1, min(8, round(proof * variance / self.size**2)))
 
     def _ask(self, subjects: list[Subject], rounds: int, purpose: str) -> Check:
-        requests = self.analysis.rounds(subjects, rounds, purpose, self.id)
-        # What may not build goes first, so that no run of the others is wasted.
-        built = self.analysis.evidence.built
-        requests[: len(subjects)] = sorted(requests[: len(subjects)], key=lambda ask: ask.subject in built)
-        return Check("open", tuple(requests))
+        return Check("open", tuple(self.analysis.rounds_unbuilt_first(subjects, rounds, purpose, self.id)))

@@ -129,6 +129,14 @@ class Analysis:
             for subject in self.random.sample(subjects, len(subjects))
         ]
 
+    def rounds_unbuilt_first(
+        self, subjects: Sequence[Subject], count: int, purpose: str, about: str
+    ) -> list[Request]:
+        """What may not build goes first, so that no run of the others is wasted."""
+        requests = self.rounds(subjects, count, purpose, about)
+        first = sorted(requests[: len(subjects)], key=lambda request: request.subject in self.evidence.built)
+        return first + requests[len(subjects) :]
+
     def _observe(self, threshold: float | None) -> Observations:
         pause_s = PAUSE_S + 3 * (self.costs.build_s + self.costs.boot_s + self.costs.run_s)
         return observe(

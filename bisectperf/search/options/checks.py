@@ -87,7 +87,9 @@ class Suspect:
         if proof < -3 * PROOF or len(gaps) >= MOST_ROUNDS:
             return False
         count = 1 + min(len(gaps) // 4, 7) if gaps else math.ceil(PROOF / limit)
-        raise NeedsRuns(self._levels.rounds(self.pair, count, "confirm", self.option.name))
+        raise NeedsRuns(
+            self._levels.analysis.rounds_unbuilt_first(self.pair, count, "confirm", self.option.name)
+        )
 
     def _switch_on_ends(self) -> tuple[list[Pair], bool]:
         """The pairs that show the step, and whether all of them could be measured."""

@@ -74,18 +74,13 @@ class Levels:
         if least == 1 and not analysis.parallel:
             raise NeedsRuns(analysis.rounds([subject], 1, purpose, about))
         pairs = [[subject, references[turn % len(references)]] for turn in range(done, least)]
-        raise NeedsRuns([request for pair in pairs for request in self.rounds(pair, 1, purpose, about)])
+        rounds = (analysis.rounds_unbuilt_first(pair, 1, purpose, about) for pair in pairs)
+        raise NeedsRuns([request for requests in rounds for request in requests])
 
     def more(self, subjects: Sequence[Subject], purpose: str, about: str = "") -> NeedsRuns:
         """Further rounds. Their number grows with those made, so that a hard decision takes few plans."""
         done = min(self.analysis.visits[subject] for subject in subjects)
-        return NeedsRuns(self.rounds(subjects, 1 + min(done // 6, 7), purpose, about))
-
-    def rounds(self, subjects: Sequence[Subject], count: int, purpose: str, about: str) -> list[Request]:
-        """What may not build goes first, so that no run of the others is wasted."""
-        requests, built = self.analysis.rounds(subjects, count, purpose, about), self.analysis.evidence.built
-        first = sorted(requests[: len(subjects)], key=lambda request: request.subject in built)
-        return first + requests[len(subjects) :]
+        return NeedsRuns(self.analysis.rounds_unbuilt_first(subjects, 1 + min(done // 6, 7), purpose, about))
 
     def has_had_enough(self, *subjects: Subject) -> bool:
         return min(self.analysis.visits[subject] for subject in subjects) >= MOST_ROUNDS
