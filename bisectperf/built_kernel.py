@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -27,6 +27,11 @@ class Kernel:
     changed_options: Mapping[str, str] = field(default_factory=dict)
     cmdline: str = ""  # this and the next: what the subject is booted with, on top of the guest's own
     sysctls: Mapping[str, str] = field(default_factory=dict)
+    module_requests: tuple[str, ...] | None = None  # this and the next are explained in model.Build
+    objects: int = 0
+
+    def may_lack(self, module_requests: Collection[str]) -> bool:
+        return self.module_requests is not None and not set(module_requests) <= set(self.module_requests)
 
     @property
     def image(self) -> Path:
@@ -36,6 +41,11 @@ class Kernel:
     def dependencies_file(self) -> Path:
         """The list of the source files that went into it. Only the kernel of an end has one."""
         return self.folder.with_name("reads")
+
+    @property
+    def object_sources_file(self) -> Path:
+        """The same for each object. Ends that an earlier release has built lack it."""
+        return self.folder.with_name("reads-by-object.gz")
 
     @property
     def config(self) -> Path:

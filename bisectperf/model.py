@@ -176,6 +176,9 @@ class Build:
     # The options that the user has set and that this kernel has with another value, with that value.
     changed_options: dict[str, str] = field(default_factory=dict)
     overridden: tuple[str, ...] = ()  # the names of the subject's settings that Kconfig has not kept
+    # If it has only some of its config's modules: the names and aliases for which they were chosen.
+    module_requests: tuple[str, ...] | None = None
+    objects: int = 0  # how many make has compiled for it
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
@@ -70,8 +70,13 @@ class Builder(Protocol):
     def is_self_contained(self, kernel: Kernel) -> bool:
         """Whether its folder holds all of it. If not, the next build of anything overwrites the rest."""
 
-    def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
-        """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is not consulted."""
+    def build(
+        self, subject: Subject, log: Path, *, reuse: bool = True, modules: Collection[str] | None = None
+    ) -> Kernel:
+        """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is not consulted.
+
+        If `modules` is given, it may leave out those modules that have none of these names and aliases.
+        """
 
     def close(self) -> None: ...
 

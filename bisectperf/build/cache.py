@@ -42,6 +42,7 @@ class BuildCache:
                     if key not in self._held:
                         self._held.add(key)
                         self._stack.push(stack.pop_all())
+                    requests = stored.get("module_requests")
                     return Kernel(
                         subject,
                         entry / "artifacts",
@@ -51,6 +52,7 @@ class BuildCache:
                         warnings=tuple(stored["warnings"]),
                         cached=True,
                         repairs=tuple(stored.get("repairs", ())),
+                        module_requests=None if requests is None else tuple(requests),
                     )
         self._held.discard(key)
         _discard(entry)  # it is damaged
@@ -65,6 +67,7 @@ class BuildCache:
             "build_id": kernel.build_id,
             "warnings": kernel.warnings,
             "repairs": kernel.repairs,
+            "module_requests": kernel.module_requests,
             "contents": hashing.digest_folder(kernel.folder),
             _SETUP_HASH: setup_hash,
             "tree": tree,
@@ -72,11 +75,12 @@ class BuildCache:
         (draft / _RECORD).write_text(json.dumps(stored))
         shutil.copyfile(log, draft / "build.log")
         self._folder.mkdir(parents=True, exist_ok=True)
-        if entry.exists() and kernel.dependencies_file.exists():
-            kernel.dependencies_file.replace(entry / kernel.dependencies_file.name)
+        for listing in (kernel.object_sources_file, kernel.dependencies_file):
+            if entry.exists() and listing.exists():
+                listing.replace(entry / listing.name)
         files.move_into_place(draft, entry)
         # If the entry was there already, that one stands: others may have samples of it.
-        return replace(self.find(key, kernel.subject, log) or kernel, cached=False)
+        return replace(self.find(key, kernel.subject, log) or kernel, cached=False, objects=kernel.objects)
 
     def trees(self, setup_hash: str) -> set[str]:
         """The git trees that were built with this config, toolchain and set of patches."""

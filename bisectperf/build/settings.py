@@ -22,6 +22,7 @@ class BuildSettings(BackEndSection):
     timeout: Annotated[Seconds, Role.CHANGES_NO_RESULT] = 4 * 3600
     min_free: Annotated[Bytes | None, Role.CHANGES_NO_RESULT] = None
     patches: Annotated[tuple[str, ...], Role.NOT_A_KEY] = ()
+    modules: Annotated[tuple[str, ...], Role.NOT_A_KEY] = ()
 
     makes_kernels: ClassVar[bool] = False  # whether what it builds can only be measured by booting it
     default_min_free_bytes: ClassVar[int] = 16 << 20  # for the first build

@@ -81,7 +81,7 @@ class Executor(Protocol):
     """Its methods yield each result as soon as it is known, and go on once the caller has recorded it.
 
     They hold guests and locks while suspended, so the caller reads them in a `consuming` block. When a
-    subject fails, they raise SubjectFailed and drop the rest of its plan.
+    subject fails or lacks a module, they raise SubjectFailed or ModulesMissing and drop the rest of its plan.
     """
 
     slots: int  # how many plans it can carry out at once

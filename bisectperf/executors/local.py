@@ -17,7 +17,9 @@ class LocalExecutor:
     def __init__(self, context: ExecutorContext) -> None:
         self._trail = context.trail
         self._run_timeout_s = context.run_timeout_s
-        self._runner = RequestRunner(context.testbeds, guest_setups=context.trail.guests)
+        self._runner = RequestRunner(
+            context.testbeds, guest_setups=context.trail.guests, modules=context.trail.wanted_modules
+        )
 
     def advance(self, plan: Plan) -> Results:
         return self.carry_out(plan.requests)

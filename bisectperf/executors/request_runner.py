@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
@@ -28,8 +28,13 @@ class RequestRunner:
         *,
         guest_setups: Mapping[str, GuestSetup] | None = None,
         can_build: bool = True,
+        modules: Callable[[], Collection[str]] = tuple,
     ) -> None:
-        """Both mappings are by variant. A runner that cannot build measures the kernels that it adopts."""
+        """Both mappings are by variant. A runner that cannot build measures the kernels that it adopts.
+
+        `modules` tells which ones guests have asked for so far.
+        """
+        self._modules = modules
         self._testbeds = testbeds
         self._guest_setups = dict(guest_setups or {})
         self._can_build = can_build
@@ -38,7 +43,8 @@ class RequestRunner:
         self._last_built: Subject | None = None
 
     def has_kernel(self, subject: Subject) -> bool:
-        return subject in self._kernels and self._is_complete(subject)
+        kernel = self._kernels.get(subject)
+        return kernel is not None and self._is_complete(subject) and not kernel.may_lack(self._modules())
 
     def adopt(self, kernel: Kernel, files: list[Path]) -> None:
         """Take a finished kernel, with the list of the files that it must have."""
@@ -81,7 +87,9 @@ class RequestRunner:
     def _build(self, request: Request, reuse: bool) -> tuple[Kernel, Build]:
         subject, built_before, self._last_built = request.subject, self._last_built, None
         with self._attributing_errors(request):
-            kernel, build = self._testbeds[subject.variant].build(subject, reuse=reuse)
+            kernel, build = self._testbeds[subject.variant].build(
+                subject, reuse=reuse, modules=self._modules()
+            )
         self._last_built = built_before if kernel.cached else subject.to_build
         self.adopt(kernel, [kernel.folder, *kernel.folder.rglob("*")])
         return kernel, build

@@ -29,7 +29,11 @@ from bisectperf.model import (
 )
 from bisectperf.patch_records import PatchRun, PatchTest
 from bisectperf.profile_records import Profile, ProfiledRun
+from bisectperf.search_records import ALL_MODULES, EndProfile, ModuleRequests, ShortRun
 
+_MOST_NEEDLESS_BUILDS = 5  # for requests that no module has answered
+
+SearchRecord = ModuleRequests | EndProfile | ShortRun
 FollowUpRecord = ProfiledRun | Profile | PatchTest | PatchRun
 ReportRecord = Commit | Inputs | CommitOrder | CulpritInfo
 Record = (
@@ -44,6 +48,7 @@ Record = (
     | Mark
     | Summary
     | ReportRecord
+    | SearchRecord
     | FollowUpRecord
 )
 
@@ -79,6 +84,9 @@ class Trail:
     profiled_runs: list[ProfiledRun] = field(default_factory=list)  # that are in no profile yet
     patch_tests: dict[str, PatchTest] = field(default_factory=dict)  # by id; the latest is last
     patch_runs: dict[str, list[PatchRun]] = field(default_factory=dict)  # by the id of their test
+    module_requests: list[ModuleRequests] = field(default_factory=list)
+    end_profiles: dict[Subject, EndProfile] = field(default_factory=dict)
+    short_runs: list[ShortRun] = field(default_factory=list)  # not withdrawn
 
     # The released names of three fields stay, and these are what the code calls them.
     @property
@@ -138,6 +146,13 @@ class Trail:
     def last_patch_test(self) -> PatchTest | None:
         return next(reversed(self.patch_tests.values()), None)
 
+    def wanted_modules(self) -> frozenset[str]:
+        """A benchmark may ask for other made-up names in every run, and only all modules end that."""
+        records = self.module_requests
+        needless = len(records) - len({(record.subject, record.kernel) for record in records})
+        wanted = frozenset(request for record in records for request in record.requests)
+        return wanted | {ALL_MODULES} if needless >= _MOST_NEEDLESS_BUILDS else wanted
+
     def directed(self, better: Better) -> Trail:
         """A view in which this direction is stated. The journal stays as it is."""
         start = replace(self.start, better=better, assumed=False)
@@ -181,6 +196,12 @@ class Trail:
                 self.patch_tests[record.id] = record
             case PatchRun():
                 self.patch_runs.setdefault(record.test, []).append(record)
+            case ModuleRequests():
+                self.module_requests.append(record)
+            case EndProfile():
+                self.end_profiles[record.subject] = record
+            case ShortRun():
+                self.short_runs.append(record)
             case Boot():
                 self.boots.append(record)
             case Build():
@@ -216,6 +237,7 @@ class Trail:
         if mark.word == "unknown":
             for kind in (Sample, Failure):
                 self._withdraw(kind, lambda subject: subject.id in commits)
+            self.short_runs = [run for run in self.short_runs if run.subject.id not in commits]
         else:
             self.standing.append(mark)
         self._reopen()

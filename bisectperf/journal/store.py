@@ -13,9 +13,9 @@ from typing import Self
 
 import msgspec
 
-from bisectperf import model, patch_records, profile_records
+from bisectperf import model, patch_records, profile_records, search_records
 from bisectperf.errors import HostError, Interrupted, UsageError
-from bisectperf.journal.current_state import FollowUpRecord, Record, Trail
+from bisectperf.journal.current_state import FollowUpRecord, Record, SearchRecord, Trail
 
 FORMAT = 2
 _FIRST_FORMAT = 1  # a journal keeps it until it holds something that a reader of that format would misread
@@ -39,6 +39,9 @@ KINDS: dict[str, type[Record]] = {
     "profile": profile_records.Profile,
     "patch-test": patch_records.PatchTest,
     "patch-run": patch_records.PatchRun,
+    "module-requests": search_records.ModuleRequests,
+    "end-profile": search_records.EndProfile,
+    "short-run": search_records.ShortRun,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}
 _CREATE = f"""
@@ -50,7 +53,7 @@ _CREATE = f"""
 
 
 def _needs_second_format(record: Record) -> bool:
-    if isinstance(record, FollowUpRecord):
+    if isinstance(record, SearchRecord | FollowUpRecord):
         return True
     if isinstance(record, model.Start):
         return bool(

@@ -25,6 +25,7 @@ from bisectperf.session.user_options import RunRequest
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.run_result import RunResult
 from bisectperf.testbed.testbed import Testbed
+from bisectperf.testbed.wanted_modules import ModulesMissing
 
 T = TypeVar("T")
 
@@ -37,7 +38,9 @@ class FollowUp:
         self.settings, self.repository = preparation.settings, preparation.repository
         self.state, self.listener = preparation.state, preparation.listener
         self._journal = journal
-        self._runner = RequestRunner(testbeds, guest_setups=journal.trail.guests)
+        self._runner = RequestRunner(
+            testbeds, guest_setups=journal.trail.guests, modules=journal.trail.wanted_modules
+        )
         self._timeout_s = partial(run_timeout_s, journal.trail, expected_s=expected_run_s(testbeds.values()))
         self._kernels: dict[Subject, Kernel] = {}
 
@@ -55,6 +58,16 @@ class FollowUp:
             build = partial(self._runner.build, Request(subject, 0, ""), reuse=True)
             self._kernels[subject], _ = self._trying(build, tries=1)
         return self._kernels[subject]
+
+    def are_one_kernel(self, one: Subject, other: Subject, purpose: str) -> bool:
+        """They may differ in a module that was not built, and only a run shows whether that is loaded."""
+        kernel = self.build(one)
+        is_proven = kernel.module_requests is None or any(
+            run.kernel == kernel.hash for run in self.trail.samples
+        )
+        if kernel.hash == self.build(other).hash and not is_proven:
+            self.measure(one, purpose)
+        return self.build(one).hash == self.build(other).hash
 
     def measure(self, subject: Subject, purpose: str) -> tuple[Boot | None, RunResult]:
         """One boot with one run. Raises SubjectFailed if that fails twice, or once and counts as slow."""
@@ -92,6 +105,9 @@ class FollowUp:
             number += 1
             try:
                 return work()
+            except ModulesMissing as missing:
+                self.record(missing.record)
+                number -= 1
             except TransientError as error:
                 if number >= failure_policy.HOST_TRIES:
                     raise

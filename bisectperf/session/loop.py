@@ -16,6 +16,7 @@ from bisectperf.session import failure_messages, failure_policy, planner_input, 
 from bisectperf.session.listener import Listener
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.run_result import RunResult
+from bisectperf.testbed.wanted_modules import ModulesMissing
 
 
 class Session:
@@ -113,7 +114,8 @@ class Session:
 
     def _is_recorded(self, build: Build) -> bool:
         builds = (record for record in self.trail.standing if isinstance(record, Build))
-        return any((old.subject, old.kernel) == (build.subject, build.kernel) for old in builds)
+        own = (build.subject, build.kernel, build.module_requests)
+        return any((old.subject, old.kernel, old.module_requests) == own for old in builds)
 
     # Carrying out work, and handling its failures
 
@@ -128,6 +130,8 @@ class Session:
             return
         except SubjectFailed as failed:
             self._handle_fault(failed.fault)
+        except ModulesMissing as missing:
+            self._record(missing.record)
         self._host_failures = 0
 
     def _handle_fault(self, fault: Fault) -> None:

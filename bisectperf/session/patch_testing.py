@@ -101,8 +101,7 @@ class _Tester:
         good = labels.name(follow_up.trail, test.good)
         follow_up.listener.note(f"Testing {test.name} on {test.base}, beside {test.base} itself and {good}.")
         try:
-            unpatched, patched = (follow_up.build(subject) for subject in (test.unpatched, test.patched))
-            if unpatched.hash == patched.hash:
+            if follow_up.are_one_kernel(test.unpatched, test.patched, "control"):
                 return replace(test, verdict="no-effect", same_binary=True)
             follow_up.build(test.good)
             return self._measure_until_decided()

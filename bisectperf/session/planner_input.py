@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from bisectperf.config import Settings
@@ -53,15 +53,15 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
                 about=record.about,
             )
             samples.append(slow_run)
-    built = {
-        one.subject: one.subject.as_booted(one.kernel) for one in trail.standing if isinstance(one, Build)
-    }
+    builds = {one.subject: one for one in trail.standing if isinstance(one, Build)}
     failures = trail.failures
-    tried = {*built, *(failure.subject for failure in failures if failure.stage == "build")}
+    tried = {*builds, *(failure.subject for failure in failures if failure.stage == "build")}
     marks = (mark for mark in trail.standing if isinstance(mark, Mark) and mark.commits)
     return Evidence(
         samples=samples,
-        built=built,
+        built={
+            build.subject: build.subject.as_booted(build.kernel) for build in _whole(builds.values(), trail)
+        },
         unusable=frozenset(skipped | {failure.subject for failure in failures if failure.action == "skip"}),
         marks=[mark for mark in marks if mark.word != "skip" or mark.kind == "option"],
         costs=_costs(trail, settings),
@@ -70,6 +70,14 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
             part.seconds for parts in (trail.builds, trail.boots, trail.samples, failures) for part in parts
         ),
     )
+
+
+def _whole(builds: Iterable[Build], trail: Trail) -> Iterator[Build]:
+    """Equal hashes mean nothing while the kernels may lack a module. One that was measured lacks none."""
+    wanted, measured = trail.wanted_modules(), {sample.kernel for sample in trail.samples}
+    for build in builds:
+        if build.module_requests is None or build.kernel in measured or wanted <= set(build.module_requests):
+            yield build
 
 
 def _costs(trail: Trail, settings: Settings) -> Costs:

@@ -7,12 +7,17 @@ from collections.abc import Sequence
 
 from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import CLEANUP_FOLDER
+from bisectperf.journal import Trail
 from bisectperf.journal.state_folder import hold_spare
+from bisectperf.model import Subject
 from bisectperf.session.compare import subject_named
 from bisectperf.session.listener import Listener
 from bisectperf.session.preparation import prepare
 from bisectperf.session.user_options import RunRequest
 from bisectperf.system import files, known_folders
+from bisectperf.system.machine import Machine
+from bisectperf.testbed.testbed import Testbed
+from bisectperf.testbed.wanted_modules import ModulesMissing
 
 _SHELL = "command -v bash > /dev/null && exec bash; exec sh"
 
@@ -35,12 +40,25 @@ def shell(request: RunRequest, command: str, ends: Sequence[str], listener: List
         testbed = preparation.open_testbed(preparation.settings, ends, trace=False)
         testbed.guest.fingerprint()  # a missing program shows now, and not after the build
         with testbed.lock_cpus(subject, measuring=False):
-            kernel, _ = testbed.build(subject)
-            guest_setup = testbed.choose(kernel)
-            for caveat in guest_setup.caveats:
-                listener.note(caveat)
-            folder = state.new_folder("boots", subject)
-            machine = stack.enter_context(testbed.measurer.booted(kernel, guest_setup, folder))
+            machine = _boot(stack, testbed, subject, listener)
         if not command:
             listener.note(f"One run is: {testbed.benchmark.describe()}")
         return machine.interact(command or _SHELL, machine.scratch)
+
+
+def _boot(stack: contextlib.ExitStack, testbed: Testbed, subject: Subject, listener: Listener) -> Machine:
+    trail = Trail()
+    while True:
+        kernel, _ = testbed.build(subject, modules=trail.wanted_modules())
+        try:
+            guest_setup = testbed.choose(kernel)
+            folder = testbed.state.new_folder("boots", subject)
+            machine = stack.enter_context(testbed.measurer.booted(kernel, guest_setup, folder))
+        except ModulesMissing as missing:
+            trail.add(missing.record)
+            continue
+        for caveat in guest_setup.caveats:
+            listener.note(caveat)
+        if kernel.module_requests is not None:
+            listener.note("It has only the modules that the set-up loads. Name others in build.modules.")
+        return machine

@@ -31,7 +31,7 @@ from bisectperf.system import awake_clock, error_lines, host
 from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
-from bisectperf.testbed import device_guard, recorder
+from bisectperf.testbed import device_guard, recorder, wanted_modules
 from bisectperf.testbed.hooks import Hooks
 from bisectperf.testbed.run_result import RunResult
 
@@ -52,7 +52,7 @@ class Measurement:
 
 @dataclass(frozen=True)
 class _PreparedGuest:
-    subject: Subject
+    kernel: Kernel
     machine: Machine  # its `scratch` is where the tool runs
     hooks: Hooks
     collectors: CollectorGroup
@@ -138,7 +138,10 @@ class Measurer:
     ) -> Iterator[_PreparedGuest]:
         settings = self._settings
         self._progress.activity(kernel.subject, "boot")
-        with self._guest.boot(kernel, guest_setup, folder) as bare:
+        with (
+            wanted_modules.explaining_failures(kernel, folder),
+            self._guest.boot(kernel, guest_setup, folder) as bare,
+        ):
             machine = self._with_files_and_variables(bare, kernel.subject)
             hooks = Hooks(machine, folder / "steps.txt", self._is_this_host)
             with hooks.ending_daemons(), self._tearing_down(hooks, kernel.subject) as cleanup:
@@ -152,7 +155,8 @@ class Measurer:
                 versions = self._benchmark.prepare(machine)
                 cleanup += filter(None, [self._benchmark.cleanup(machine)])
                 group = self._collectors(machine, kernel, profiled)
-                yield _PreparedGuest(kernel.subject, machine, hooks, group, versions)
+                wanted_modules.check(kernel, machine)
+                yield _PreparedGuest(kernel, machine, hooks, group, versions)
 
     def _collectors(self, machine: Machine, kernel: Kernel, profiled: bool) -> CollectorGroup:
         booted = self._guest.boots
@@ -223,7 +227,7 @@ class Measurer:
         machine, metric = prepared.machine, self._benchmark.metric
         prepared.hooks.run("before_run", self._settings.before_run, self._settings.setup_timeout)
         suspended_s = awake_clock.suspended_s()
-        with self._warning_of_hang(prepared.subject, timeout_s):
+        with self._warning_of_hang(prepared.kernel.subject, timeout_s):
             result = machine.run(
                 prepared.collectors.wrap(self._benchmark.command(machine)), timeout_s=timeout_s
             )
@@ -232,6 +236,7 @@ class Measurer:
             raise TransientError(f"a run does not count, since it was suspended for {suspended_s:.0f} s")
         if result.timed_out:
             raise CommitError("timeout", f"the benchmark did not end within {timeout_s:g} s", output)
+        wanted_modules.check(prepared.kernel, machine)
         collected = prepared.collectors.after_run(partial(_beside, output))
         if not result.ok:
             raise CommitError("benchmark", _cause(result), output)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,10 +17,11 @@ from bisectperf.journal import State
 from bisectperf.model import Build, GuestSetup, Subject
 from bisectperf.options import kconfig_file, kernel_cmdline, sysctl_files
 from bisectperf.progress import Progress
+from bisectperf.search_records import ALL_MODULES
 from bisectperf.system import awake_clock, cpu_lock
 from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed import preflight
+from bisectperf.testbed import preflight, wanted_modules
 from bisectperf.testbed.measure import Measurer
 
 
@@ -125,14 +126,26 @@ class Testbed:
         pinned = self.settings.guest.pin if measuring else ()
         return cpu_lock.take(alone=measuring, waiting=waiting, more_cpus=pinned)
 
-    def build(self, subject: Subject, *, reuse: bool = True) -> tuple[Kernel, Build]:
+    @cached_property
+    def _named_modules(self) -> set[str]:
+        """Only in a virtual machine is modprobe ours to watch. A real one may need any module to boot."""
+        if not self.guest.is_virtual:
+            return {ALL_MODULES}
+        return wanted_modules.named_by_user(self.settings, self.benchmark)
+
+    def build(
+        self, subject: Subject, *, reuse: bool = True, modules: Collection[str] = ()
+    ) -> tuple[Kernel, Build]:
+        """`modules` are what guests have asked for so far."""
         folder, began = self.state.new_folder("builds", subject), awake_clock.now()
         if subject.image:
             kernel = prebuilt.copy_image(subject, self.state.private / "images", ARCHES[self.settings.arch])
         else:
-            kernel = self.builder.build(subject.to_build, folder / "build.log", reuse=reuse)
+            wanted = self._named_modules.union(modules)
+            some = None if ALL_MODULES in wanted else wanted
+            kernel = self.builder.build(subject.to_build, folder / "build.log", reuse=reuse, modules=some)
         kernel = self.booted_as(kernel, subject)
-        for file in (kernel.config, kernel.dependencies_file):
+        for file in (kernel.config, kernel.dependencies_file, kernel.object_sources_file):
             if file.is_file():
                 shutil.copyfile(file, folder / file.name)
         return kernel, Build(
@@ -148,6 +161,8 @@ class Testbed:
             preemption=kernel.preemption,
             changed_options=dict(kernel.changed_options),
             overridden=_overridden(kernel),
+            module_requests=kernel.module_requests,
+            objects=kernel.objects,
         )
 
     def booted_as(self, kernel: Kernel, subject: Subject) -> Kernel:
@@ -157,7 +172,9 @@ class Testbed:
 
     def choose(self, kernel: Kernel) -> GuestSetup:
         self._progress.activity(kernel.subject, "boot", "trying the guest")
-        return self.guest.decide_setup(kernel, self.state.new_folder("boots", kernel.subject))
+        folder = self.state.new_folder("boots", kernel.subject)
+        with wanted_modules.explaining_failures(kernel, folder):
+            return self.guest.decide_setup(kernel, folder)
 
     def close(self) -> None:
         self._builder.close()

@@ -7,14 +7,13 @@ import pytest
 
 from bisectperf import config
 from bisectperf.build import BUILDERS, BuildContext
-from bisectperf.build.kbuild import kconfig, object_count
+from bisectperf.build.kbuild import kconfig
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Subject
 from bisectperf.options import kconfig_file
 from bisectperf.progress import Progress
 from bisectperf.system import known_folders
-from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository
 from tests.support import toy_kernel
 from tests.support.program import bisectperf
@@ -282,17 +281,3 @@ def test_ccache_never_hides_a_change_in_an_included_binary(tmp_path, monkeypatch
         tmp_path, *({"before-link": f"sleep 1; {wrap}", "piggy.S": piggy, "payload": byte} for byte in "AB")
     )
     assert (toy.speed(1), toy.speed(2)) == (65, 66)
-
-
-def test_the_objects_of_a_config_are_counted_from_its_makefiles(tmp_path):
-    makefiles = {
-        "Kbuild": "obj-y += fs/ \\\n  mm/\nobj-$(CONFIG_NET) += net/",
-        "fs/Makefile": "obj-y := a.o # b.o\nobj-$(CONFIG_X) += x.o\nx-y := c.o d.o\nx-$(CONFIG_NET) += e.o",
-        "mm/Makefile": "ifdef CONFIG_NET\nobj-y += f.o g.o\nelse\nobj-y += h.o\nendif",
-        "net/Makefile": "obj-y += i.o",
-    }
-    for name, text in makefiles.items():
-        (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert object_count.estimate(tmp_path, X86_64, {"X": "m"}) == 4
-    assert object_count.estimate(tmp_path, X86_64, {"NET": "y"}) == 4

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -74,7 +74,9 @@ class CommandBuilder:
             self._self_contained[kernel.hash] = not why_not
         return self._self_contained[kernel.hash]
 
-    def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
+    def build(
+        self, subject: Subject, log: Path, *, reuse: bool = True, modules: Collection[str] | None = None
+    ) -> Kernel:
         context = self._context
         key = self._key(subject)
         if reuse and (kernel := self._cache.find(key, subject, log)):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -43,6 +43,7 @@ class KernelBuilder:
         self._ends: Sequence[str] = ()
         self._trace = False
         self._range_wide: Sequence[Repair] = ()
+        self._latest_modules: Collection[str] = ()
 
     def _layers_on(self, config: Path | None) -> kconfig.ConfigLayers:
         """The config of an end takes the place of `build.config`."""
@@ -145,8 +146,14 @@ class KernelBuilder:
     def is_self_contained(self, kernel: Kernel) -> bool:
         return True
 
-    def build(self, subject: Subject, log: Path, *, reuse: bool = True) -> Kernel:
-        kernel = self._find_or_build(subject, log, reuse)
+    def build(
+        self, subject: Subject, log: Path, *, reuse: bool = True, modules: Collection[str] | None = None
+    ) -> Kernel:
+        may_be_modular = self._is_on("MODULES", presumed=False) or any(
+            one.name == "CONFIG_MODULES" for one in subject.settings
+        )
+        requests = tuple(sorted(modules)) if modules is not None and may_be_modular else None
+        kernel = self._find_or_build(subject, log, reuse, requests)
         refused = self.patches_left_out(subject.commit).items()
         left_out = {Path(name).name: why for name, why in refused if why != patches.ALREADY_THERE}
         options = kconfig_file.read(kernel.config)
@@ -157,13 +164,16 @@ class KernelBuilder:
             changed_options={} if subject.settings else self._layers.changed_options(options),
         )
 
-    def _find_or_build(self, subject: Subject, log: Path, reuse: bool) -> Kernel:
+    def _find_or_build(
+        self, subject: Subject, log: Path, reuse: bool, module_requests: tuple[str, ...] | None
+    ) -> Kernel:
         context, setup_hash = self._context, hashing.digest(*self.fingerprint().values())
         tree, needed = context.repository.tree_of(subject.commit), self._repairs.needed(subject.commit)
         repair_ids = [
             f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed
         ]
-        key = hashing.digest(tree, *subject.changes, setup_hash, *repair_ids)[:32]
+        selection = [] if module_requests is None else ["modules", *module_requests]
+        key = hashing.digest(tree, *subject.changes, setup_hash, *repair_ids, *selection)[:32]
         traced = self._trace and subject.commit in self._ends and not subject.changes
         kernel = self._cache.find(key, subject, log) if reuse else None
         if kernel and (kernel.dependencies_file.exists() or not traced):
@@ -180,7 +190,13 @@ class KernelBuilder:
             switched = kconfig_file.layer_of(subject.settings)
             layers = replace(self._layers, repaired=applied.options, switched=switched)
             compilation = Compilation(
-                subject=subject, workspace=workspace, make=make, layers=layers, progress=context.progress
+                subject=subject,
+                workspace=workspace,
+                make=make,
+                layers=layers,
+                progress=context.progress,
+                module_requests=module_requests,
+                likely_modules=self._latest_modules,
             )
             try:
                 compilation.run()
@@ -188,6 +204,7 @@ class KernelBuilder:
                 raise self._with_advice(failure, subject, applied) from failure
             self._toolchain.check_unchanged()
             kernel = compilation.collect(applied, traced)
+            self._latest_modules = [*(compilation.modules or ())]
             workspace.check_not_emptied()
             plain_tree = "" if subject.changes else tree
             kernel = self._cache.store(key, kernel, log, setup_hash=setup_hash, tree=plain_tree)

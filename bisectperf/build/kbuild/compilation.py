@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import re
 import shutil
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bisectperf.build import elf
-from bisectperf.build.kbuild import kconfig, object_count, used_sources
+from bisectperf.build.kbuild import kconfig, makefiles, modules, used_sources
 from bisectperf.build.kbuild.make import Make, MakeFailed
+from bisectperf.build.kbuild.module_lookup import ModuleLookup
 from bisectperf.build.kbuild.option_differences import configure
 from bisectperf.build.kbuild.repairs import AppliedRepairs
 from bisectperf.build.workspace import Workspace
@@ -22,13 +24,18 @@ from bisectperf.system import files, hashing
 from bisectperf.system.deadline import Deadline
 
 
-@dataclass(frozen=True)
+@dataclass
 class Compilation:
     subject: Subject
     workspace: Workspace
     make: Make
     layers: kconfig.ConfigLayers
     progress: Progress
+    module_requests: tuple[str, ...] | None = None  # None asks for all modules
+    likely_modules: Collection[str] = ()
+    # Once it has run: each module with its objects, if it has built only some.
+    modules: dict[str, set[str]] | None = field(default=None, init=False)
+    _compiled: int = field(default=0, init=False)
 
     @property
     def _image(self) -> Path:
@@ -65,23 +72,27 @@ class Compilation:
         if (objects / "System.map").is_file():
             shutil.copyfile(objects / "System.map", kernel.symbols)
         options = kconfig_file.read(kernel.config)
+        release = (objects / "include/config/kernel.release").read_text().strip()
         if options.get("MODULES") == "y":
-            self._install_modules(draft / "install", kernel.modules)
+            self._install_modules(draft / "install", release, kernel.modules)
             if any(repair.plain_relocations for repair in applied.workarounds):
                 for module in kernel.modules.rglob("*.ko"):
                     elf.make_relocations_plain(module)
         if traced:
             in_force = (path for path, name in self._definitions() if options.get(name, "n") != "n")
-            kernel.dependencies_file.write_text(
-                "\n".join(used_sources.trace(objects, in_force)), errors="surrogateescape"
-            )
+            of_modules = None if self.modules is None else set[str]().union(*self.modules.values())
+            read, by_object = used_sources.trace(objects, in_force, of_modules)
+            kernel.dependencies_file.write_text("\n".join(read), errors="surrogateescape")
+            by_object.write(kernel.object_sources_file)
         return replace(
             kernel,
             hash=hashing.digest_folder(kernel.folder, leave_out=(kernel.config.name, kernel.symbols.name)),
-            release=(objects / "include/config/kernel.release").read_text().strip(),
+            release=release,
             build_id=elf.build_id(objects / "vmlinux"),
             warnings=self.layers.lost_options(options, lambda: {name for _, name in self._definitions()}),
             repairs=applied.descriptions,
+            module_requests=None if self.modules is None else self.module_requests,
+            objects=self._compiled,
         )
 
     def _fails_alone(self, fresh: Make, failure: MakeFailed) -> bool:
@@ -95,27 +106,52 @@ class Compilation:
         return False
 
     def _compile(self, make: Make, remark: str = "") -> None:
-        compiled, incremental = 0, any(make.objects.glob("*/*.o"))
+        self._compiled, self.modules, incremental = 0, None, any(make.objects.glob("*/*.o"))
 
         def count(data: bytes) -> None:
-            nonlocal compiled
-            compiled += len(re.findall(rb"^  (?:CC|AS) ", data, re.MULTILINE))
-            self.progress.activity(self.subject, "build", remark + _progress(compiled, total, incremental))
+            self._compiled += len(re.findall(rb"^  (?:CC|AS) ", data, re.MULTILINE))
+            self.progress.activity(
+                self.subject, "build", remark + _progress(self._compiled, total, incremental)
+            )
 
         self.progress.activity(self.subject, "config")
         _, options = configure(make, self.layers)
-        total = object_count.estimate(make.source, make.toolchain.arch, options)
+        listed, has_modules = (
+            makefiles.read(make.source, make.toolchain.arch, options),
+            options.get("MODULES") == "y",
+        )
+        # With TRIM_UNUSED_KSYMS, the image itself depends on every module.
+        requests = self.module_requests if has_modules and options.get("TRIM_UNUSED_KSYMS") != "y" else None
+        total = listed.count if requests is None else len(listed.built_in)
         files.remove(make.objects / self._image)
         self.progress.activity(self.subject, "build")
-        targets = [self._image.name, "modules"] if options.get("MODULES") == "y" else [self._image.name]
-        make(*targets, watch=count)
+        if requests is not None:
+            make(self._image.name, watch=count)
+            if self._compile_modules(make, listed, requests, count):
+                return
+            total = listed.count
+        make(self._image.name, *(["modules"] if has_modules else []), watch=count)
 
-    def _install_modules(self, staging: Path, modules: Path) -> None:
-        self.make("modules_install", f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1")
-        (staging / "lib/modules").rename(modules)
+    def _compile_modules(
+        self, make: Make, listed: makefiles.Objects, requests: Collection[str], watch: Callable[[bytes], None]
+    ) -> bool:
+        """Returns whether that has worked without the other modules."""
+        lookup = ModuleLookup(listed.modules, make, self.workspace.checkout.git)
+        try:
+            built = modules.ModuleBuild(make, lookup, watch).run(requests, self.likely_modules)
+        except modules.NeedsAllModules as why:
+            self.progress.note(f"Building all modules of {self.subject.short}, since {why}.")
+            return False
+        self.modules = {module: listed.modules[module] for module in built}
+        return True
+
+    def _install_modules(self, staging: Path, release: str, folder: Path) -> None:
+        if self.modules is None:
+            modules.install_all(self.make, staging)
+        else:
+            modules.install_some(self.make, staging, release, self.modules)
+        (staging / "lib/modules").rename(folder)
         files.remove(staging)
-        for link in [*modules.glob("*/build"), *modules.glob("*/source")]:
-            link.unlink()
 
     def _definitions(self) -> list[tuple[str, str]]:
         """Each option of this architecture, after the file that defines it."""

@@ -51,7 +51,8 @@ class Make:
         make = ["make", "-C", str(self.source), f"O={self.objects}", f"-j{self.jobs}"]
         return [*self.toolchain.prefix, *make, *_VARIABLES, *self.toolchain.variables(self.flags), *targets]
 
-    def __call__(self, *targets: str, watch: Callable[[bytes], None] | None = None) -> None:
+    def __call__(self, *targets: str, watch: Callable[[bytes], None] | None = None) -> str:
+        """Returns what it has printed."""
         self.objects.mkdir(exist_ok=True)
         result = process.run(
             self.argv(*targets),
@@ -64,7 +65,7 @@ class Make:
         if result.timed_out:
             raise CommitError("build", f"the build took over {self.deadline.timeout_s:.0f} s", self.log)
         if result.ok:
-            return
+            return result.text
         error_lines.raise_if_hosts_fault(
             result, "the build", "Is the host short of memory? Fewer build.jobs need less."
         )

@@ -41,6 +41,7 @@ class KbuildSettings(BuildSettings):
     fragments: Annotated[Many[str], InputFile(), Role.COUNTS_BY_CONTENT] = ()
     options: Annotated[dict[str, str], Role.COUNTS_BY_CONTENT] = Field(default_factory=dict)
     patches: Annotated[Many[str], InputFile(or_commit=True), Role.COUNTS_BY_CONTENT] = ()
+    modules: Annotated[Many[str], Role.CHANGES_NO_RESULT] = ()
     cc: _CommandLine = ""
     llvm: bool = False
     make: dict[str, str] = Field(default_factory=dict)
@@ -102,6 +103,12 @@ class KbuildSettings(BuildSettings):
             if not re.fullmatch(r"\w+", name) or "\n" in value:
                 raise ValueError(f"{name!r} is not a kernel option with a value on one line")
         return options
+
+    @field_validator("modules")
+    @classmethod
+    def _split_modules(cls, entries: tuple[str, ...]) -> tuple[str, ...]:
+        names = (name for entry in entries for name in re.split(r"[\s,]+", entry) if name)
+        return tuple(name.rpartition("/")[2].partition(".ko")[0] for name in names)
 
     @field_validator("make")
     @classmethod

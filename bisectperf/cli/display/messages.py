@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from dataclasses import replace
 
 from bisectperf.cli.context import CommandContext
@@ -11,6 +12,7 @@ from bisectperf.model import Build, Failure, GuestSetup, Sample, Start, Summary
 from bisectperf.patch_records import PatchRun
 from bisectperf.report import labels, number_format, option_labels
 from bisectperf.report.content import patch_tests, qemu_bottleneck, uneven_configs
+from bisectperf.search_records import ModuleRequests
 from bisectperf.session import failure_messages
 from bisectperf.session.listener import Listener
 
@@ -58,6 +60,8 @@ class Messages(Listener):
             case Start():
                 self.note(f"It prints no number, so {record.metric} decides ({labels.direction(record)}).")
             case Build():
+                if record.module_requests is not None:
+                    self._once("Of the config's modules, only those that the guest asks for are built.")
                 for repair in record.repairs:
                     self._once(f"Repair: {repair}.")
                 for warning in record.warnings:
@@ -67,6 +71,9 @@ class Messages(Listener):
                     self._once(f"Warning: the patch {patch} does not apply to {name} ({why}).", key=patch)
                 for caveat in uneven_configs.caveats(trail):
                     self._once(f"Warning: {caveat}", key=caveat.partition(":")[0])
+            case ModuleRequests():
+                asked = textwrap.shorten(labels.listing(record.requests), 200, placeholder=" and more")
+                self.note(f"The guest asks modprobe for {asked}, so {record.subject.short} is built again.")
             case Sample() if record.qemu_load and (caveat := qemu_bottleneck.caveat(trail)):
                 self._once(f"Warning: {caveat} {qemu_bottleneck.ADVICE}", key=qemu_bottleneck.ADVICE)
             case Failure() if record.action != "stop":

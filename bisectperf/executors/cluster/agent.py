@@ -12,7 +12,7 @@ import signal
 import threading
 import time
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -36,6 +36,7 @@ from bisectperf.system.generators import consuming
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
+from bisectperf.testbed.wanted_modules import ModulesMissing
 
 _HEARTBEAT_S = 2.0
 _IDLE_S = 900.0  # after this, the coordinator is taken to be gone; a later task would start a new agent
@@ -76,13 +77,15 @@ class Agent(Progress):
         return [commit for commit in commits if not repository.find(commit)], received
 
     def build(
-        self, request: Request, reuse: bool, pack: bytes, commits: Sequence[str]
+        self, request: Request, reuse: bool, modules: Collection[str], pack: bytes, commits: Sequence[str]
     ) -> tuple[Kernel, bytes]:
         if pack:
             self._git.output("index-pack", "--stdin", stdin=[pack])
             with (self._git.folder / "received").open("a") as log:
                 log.write("".join(f"{commit}\n" for commit in commits))
-        kernel, build = RequestRunner(self._open_testbeds()).build(request, reuse=reuse)
+        kernel, build = RequestRunner(self._open_testbeds(), modules=lambda: modules).build(
+            request, reuse=reuse
+        )
         self.deliver(build)
         return kernel, archive.pack({".": kernel.folder})
 
@@ -162,7 +165,7 @@ class Agent(Progress):
 def _perform(agent: Agent, method: str, arguments: Sequence[Any]) -> Answer:
     try:
         return Answer(getattr(agent, method)(*arguments))
-    except (BisectperfError, SubjectFailed) as error:
+    except (BisectperfError, SubjectFailed, ModulesMissing) as error:
         return Answer(error=error)
     except Exception as error:
         return Answer(error=HostError(str(error) if isinstance(error, OSError) else repr(error)))

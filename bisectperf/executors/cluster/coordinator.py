@@ -19,6 +19,7 @@ from bisectperf.model import Subject
 from bisectperf.planning import Plan, Request
 from bisectperf.system import archive, files
 from bisectperf.system.deadline import Deadline
+from bisectperf.testbed.wanted_modules import ModulesMissing
 
 _HOST_TRIES = 3  # a worker is dismissed after this many transient errors in a row
 _MAX_FALSE_FAILURES = 2  # or once this many commits have failed on it and worked elsewhere
@@ -129,6 +130,8 @@ class ClusterExecutor:
         return reserved
 
     def _dispatch(self, ahead: bool) -> Results:
+        modules = self._trail.wanted_modules()
+        self._kernels = {key: kernel for key, kernel in self._kernels.items() if not kernel.may_lack(modules)}
         pool, reservations = self._pool, self._reserve()
         for batch, worker in reservations.items():
             if not pool.blocking(worker):
@@ -172,7 +175,7 @@ class ClusterExecutor:
             missing, received = answer
             known = [*filter(repository.find, received)]
             pack = transfer.pack_commits(repository, missing, known) if missing else b""
-            arguments = (request, batch.reuse, pack, missing)
+            arguments = (request, batch.reuse, self._trail.wanted_modules(), pack, missing)
             self._client.send(
                 worker, "build", partial(self._keep_kernel, batch), "build", *arguments
             ).subject = subject
@@ -252,7 +255,7 @@ class ClusterExecutor:
             for batch in [batch for batch in self._batches if error.fault.subject in batch.subjects]:
                 self._drop(batch)
             raise error
-        if isinstance(error, UsageError) and worker.admitted:
+        if isinstance(error, ModulesMissing) or (isinstance(error, UsageError) and worker.admitted):
             raise error
         worker.host_failures += 1
         worker.kernels.clear()  # its cache may have been emptied

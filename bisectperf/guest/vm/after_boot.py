@@ -12,7 +12,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.guest.base import variables
 from bisectperf.guest.common_boot_code import prove_identity, set_sysctls
-from bisectperf.guest.vm import chroot, peer
+from bisectperf.guest.vm import chroot, modprobe_log, peer
 from bisectperf.kernel_requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import archive
 from bisectperf.system.machine import Machine, Runner
@@ -78,6 +78,8 @@ def set_up(
     env = variables(_ARTIFACTS, SCRATCH, devices.named)
     try:
         bare.check(" && ".join(steps), "setting up the guest", stdin=_pack_artifacts(kernel))
+        if kernel.module_requests is not None:
+            modprobe_log.start(bare, in_image=False)
         set_sysctls(bare, {**sysctls, **kernel.sysctls})
         env |= peer.start(bare) if needs.peer else {}
         if devices.image:
@@ -88,6 +90,8 @@ def set_up(
             bare.check(script, "putting blank disks in the place of the job's")
         if devices.image:
             chroot.enter(bare, [SCRATCH, *bound], needs.all_programs)
+            if kernel.module_requests is not None:
+                modprobe_log.start(bare, in_image=True)
     except CommitError as error:
         raise CommitError("boot", str(error)) from error
     return replace(bare, home=SCRATCH, env=env)
