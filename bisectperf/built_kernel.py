@@ -8,6 +8,9 @@ from pathlib import Path
 
 from bisectperf.model import Subject
 
+READ_FILES = "reads"
+OBJECT_SOURCES = "reads-by-object.gz"
+
 
 @dataclass(frozen=True)
 class Kernel:
@@ -40,12 +43,12 @@ class Kernel:
     @property
     def dependencies_file(self) -> Path:
         """The list of the source files that went into it. Only the kernel of an end has one."""
-        return self.folder.with_name("reads")
+        return self.folder.with_name(READ_FILES)
 
     @property
     def object_sources_file(self) -> Path:
         """The same for each object. Ends that an earlier release has built lack it."""
-        return self.folder.with_name("reads-by-object.gz")
+        return self.folder.with_name(OBJECT_SOURCES)
 
     @property
     def config(self) -> Path:

@@ -7,6 +7,9 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from bisectperf.model import Better, Mark, Option, Sample, Subject, Summary
+from bisectperf.search_records import ShortRun
+
+RUN_LENGTHS_S = tuple(2**power for power in range(12))  # to which a run may be shortened
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,11 @@ class Costs:
     boot_s: float = 0.0
     run_s: float = 1.0
     runs_per_boot: int | None = None  # a longer request is split over several boots
+    length_s: float = 0.0  # what the benchmark's settings give as a run's length, if a shorter one can be set
+    link_s: float = (
+        0.0  # this and the next, if they are known: a build that compiles nothing, and each object
+    )
+    object_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,7 @@ class Request:
     runs: int
     purpose: str
     about: str = ""
+    length_s: int = 0  # if it is set, the runs end after that time, and come back among the short ones
 
 
 @dataclass(frozen=True)
@@ -83,6 +92,11 @@ class Evidence:
     # Commits that change no file which the builds of the ends read. Very likely, yet not surely, innocent.
     inert: frozenset[str] = frozenset()
     cached: frozenset[str] = frozenset()  # commits that cost nothing to build
+    rebuilds: Mapping[str, int] = field(default_factory=dict)  # for a commit that outdates many objects
+    # Shares of the prior probability that go to these commits. The rest is spread over all as it was.
+    weights: Mapping[str, float] = field(default_factory=dict)
+    can_profile: frozenset[Subject] = frozenset()  # the ends whose profiles would bring such weights
+    short_runs: Sequence[ShortRun] = ()
     unused_options: frozenset[str] = frozenset()  # that seem to change nothing in the running kernel
     overridden: Mapping[Subject, Sequence[str]] = field(default_factory=dict)  # as in model.Build
     # For a suspect, the options that have another value in its kernel than in its parent's.

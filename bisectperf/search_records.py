@@ -33,5 +33,6 @@ class ShortRun:
     """A run that was ended early. Its value compares only with those of runs of the same length."""
 
     subject: Subject
-    length_s: float
+    length_s: int
     sample: Sample | None = None  # None if the benchmark has failed, which may be due to the length
+    is_derived: bool = False  # it is the beginning of a whole run, and is not in the journal

@@ -81,6 +81,9 @@ class Benchmark(Protocol):
     def describe(self) -> str:
         """The command for one run, as far as it is known without a machine."""
 
+    def shortened(self, length_s: int) -> Benchmark | None:
+        """A copy whose runs end after that time. None if that cannot be set, or if only their end counts."""
+
     def prepare(self, machine: Machine) -> dict[str, str]:
         """Is called once in each boot, and returns the versions of the tools in the machine."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import shlex
 
@@ -88,6 +89,13 @@ class PgbenchBenchmark:
 
     def describe(self) -> str:
         return shlex.join(self._argv)
+
+    def shortened(self, length_s: int) -> PgbenchBenchmark | None:
+        if self._settings.window or not self.expected_s:
+            return None
+        short = copy.copy(self)
+        short._argv = [*self._argv, f"--time={length_s}"]
+        return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         version = machine.check("pgbench --version", "starting pgbench").text.strip()

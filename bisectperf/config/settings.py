@@ -28,6 +28,8 @@ class SearchSettings(Section):
     max_time: Seconds | None = None
     build_cost: float | None = Field(default=None, ge=0)
     check_layout: bool = True
+    profile: bool = True
+    short_runs: bool = True
     first_parent: bool = False
     paths: Many[str] = ()
     suspects: Many[str] = ()

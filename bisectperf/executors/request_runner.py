@@ -11,10 +11,11 @@ from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
-from bisectperf.errors import CommitError, TransientError
+from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.executors.base import Fault, Results, SubjectFailed, TransientSubjectError
 from bisectperf.model import Build, GuestSetup, Subject
 from bisectperf.planning import Request
+from bisectperf.search_records import END_PROFILE
 from bisectperf.system import awake_clock, host
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.measure import Measurement
@@ -109,9 +110,11 @@ class RequestRunner:
         try:
             try:
                 yield
-            except Exception:
+            except Exception as error:
                 if kernel:
                     self._require_complete(subject)
+                if kernel and request.purpose == END_PROFILE and isinstance(error, HostError | UsageError):
+                    raise CommitError("benchmark", str(error)) from error  # the search can do without it
                 raise
         except TransientError as error:
             raise TransientSubjectError(f"with {subject.short}, {error}", error.hint, subject) from error

@@ -126,6 +126,10 @@ class Trail:
         return [record for record in self.standing if isinstance(record, Failure)]
 
     @property
+    def short_samples(self) -> list[Sample]:
+        return [run.sample for run in self.short_runs if run.sample]
+
+    @property
     def marks(self) -> dict[str, Mark]:
         """The mark in force for each commit."""
         return {commit: mark for mark in self.standing if isinstance(mark, Mark) for commit in mark.commits}

@@ -5,6 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 
+def names_functions(config: Mapping[str, str]) -> bool:
+    """Whether a profile of an own build can at least name the function that each sample lies in."""
+    return config.get("PERF_EVENTS") == "y" and (
+        config.get("KALLSYMS") == "y" or config.get("RANDOMIZE_BASE") != "y"
+    )
+
+
 def missing(config: Mapping[str, str], has_system_map: bool) -> dict[str, str]:
     """The options to set, with their values. Names are without CONFIG_."""
 

@@ -25,7 +25,7 @@ class Range(Protocol):
         """Return the subjects whose results would tell the summary's candidates apart, likeliest first."""
 
     def add_hints(self, evidence: Evidence, trail: Trail) -> Evidence:
-        """Add what is known without measuring, and can save builds."""
+        """Add what can save builds and runs, and is no verdict on any commit."""
 
     def report_records(self, trail: Trail) -> Sequence[Record]:
         """Return what the reports need and the journal still lacks. Most calls find nothing."""

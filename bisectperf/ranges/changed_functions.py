@@ -1,8 +1,10 @@
-"""Finds the C functions whose source differs between two commits."""
+"""Finds the C functions whose source differs between two commits, or that each of many commits changes."""
 
 from __future__ import annotations
 
 import re
+from collections import defaultdict
+from collections.abc import Sequence
 
 from bisectperf.system.git.repository import Repository
 
@@ -11,6 +13,7 @@ _FILES_AT_MOST = 100  # beyond that, nearly every function of a profile would be
 _FUNCTION = re.compile(
     r"^(?P<head>[A-Za-z_][^;{}=#]{0,1000}?\))\s*\{(?P<body>[^\n]*\}[ \t]*$|.*?^\})", re.MULTILINE | re.DOTALL
 )
+_HEAD = re.compile(r"^[A-Za-z_][^;{}=#\n(]*\([^;\n]*$", re.MULTILINE)  # its first line with a bracket
 _COMMENT = re.compile(r"/\*.*?\*/|//[^\n]*", re.DOTALL)
 _SYSCALL = re.compile(r"\bSYSCALL_DEFINE\d\(\s*(\w+)")
 _SYSCALL_PREFIXES = ("__do_sys_", "__se_sys_", "__x64_sys_", "__arm64_sys_", "sys_", "SyS_", "SYSC_")
@@ -42,9 +45,45 @@ def functions_in(source: str) -> set[tuple[str, str]]:
     """Each function's name with its body. One name may have several, under different #ifs."""
     found = set()
     for match in _FUNCTION.finditer(_COMMENT.sub("", source)):
-        if syscall := _SYSCALL.search(match["head"]):
-            names = [prefix + syscall[1] for prefix in _SYSCALL_PREFIXES]
-        else:
-            names = re.findall(r"(\w+)\s*\(", _ANNOTATION.sub("", match["head"]))[:1]
-        found |= {(name, " ".join(match["body"].split())) for name in names}
+        found |= {(name, " ".join(match["body"].split())) for name in _names(match["head"])}
     return found
+
+
+def names_in(source: str) -> set[str]:
+    """The functions that it seems to define. This is much faster than `functions_in`, and less exact."""
+    return {name for head in _HEAD.findall(source) for name in _names(head)}
+
+
+def by_commit(repository: Repository, commits: Sequence[str], paths: Sequence[str]) -> dict[str, set[str]]:
+    """By git's hunk headers. A partial clone gets none, since it would fetch every version of each file."""
+    if repository.partial_clone or not (commits and paths):
+        return {}
+    heads = [
+        word
+        for driver in ("default", "cpp")
+        for word in ("-c", f"diff.{driver}.xfuncname=^[A-Za-z_].*\\(.*$")
+    ]
+    listed = repository.git.output(
+        *(*heads, "--literal-pathspecs", "log", "--no-walk", "--stdin", "--format=%x01%H", "--unified=0"),
+        *("--no-show-signature", "--no-color", "--no-ext-diff", "--no-textconv", "--no-renames"),
+        *("--no-relative", "--diff-merges=first-parent", "--patch"),
+        stdin=["\n".join([*commits, "--", *paths, ""]).encode(errors="surrogateescape")],
+    )
+    found: dict[str, set[str]] = defaultdict(set)
+    commit, around = "", ""
+    for line in listed.split("\n"):
+        if line.startswith("\1"):
+            commit = line[1:]
+        elif line.startswith("@@"):
+            around = line.partition(" @@ ")[2]
+        elif line.startswith(("+", "-")) and _HEAD.match(line[1:]):
+            found[commit].update(_names(around := line[1:]))
+        elif line.startswith(("+\t", "-\t", "+ ", "- ")) and not line[1:].lstrip().startswith(("*", "/*")):
+            found[commit].update(_names(around))
+    return found
+
+
+def _names(head: str) -> list[str]:
+    if syscall := _SYSCALL.search(head):
+        return [prefix + syscall[1] for prefix in _SYSCALL_PREFIXES]
+    return re.findall(r"(\w+)\s*\(", _ANNOTATION.sub("", head))[:1]

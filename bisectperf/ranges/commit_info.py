@@ -76,7 +76,9 @@ class CommitInfo:
         start, summary = trail.start, trail.summary
         bits = {culprit.commit: 1 << number for number, culprit in enumerate(summary.culprits)}
         bits = bits or {commit: 1 for commit, side in summary.verdicts.items() if side == "new"}
-        tried = {one.subject.commit for one in trail.samples} | {one.subject.commit for one in trail.failures}
+        tried = {
+            one.subject.commit for some in (trail.samples, trail.short_runs, trail.failures) for one in some
+        }
         tried.discard("")  # a ready-built kernel has no commit
         if self._ordered_for == (bits, tried):
             return trail.commit_order

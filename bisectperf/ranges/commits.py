@@ -12,6 +12,8 @@ from bisectperf.progress import Progress
 from bisectperf.ranges.avoidable_builds import BuildHints
 from bisectperf.ranges.changed_defaults import ChangedDefaults
 from bisectperf.ranges.commit_info import CommitInfo, describe_new_commits
+from bisectperf.ranges.profile_weights import ProfileWeights
+from bisectperf.ranges.run_beginnings import RunBeginnings
 from bisectperf.testbed.testbed import Testbed
 
 
@@ -20,7 +22,9 @@ class CommitRange:
         self.history = history
         self.ends: Sequence[Subject] = (Subject(history.old), Subject(history.new))
         self._repository = testbed.repository
-        self._hints = BuildHints(history.old, history.new, testbed, progress)
+        self._hints = BuildHints(history, testbed, progress)
+        self._weights = ProfileWeights(self.ends, self._hints, testbed, progress)
+        self._beginnings = RunBeginnings(testbed)
         self._commit_info = CommitInfo(testbed.repository, progress)
         takes_config = testbed.settings.build.makes_kernels or testbed.settings.good.config
         self._defaults = ChangedDefaults() if takes_config else None
@@ -42,7 +46,9 @@ class CommitRange:
 
     def add_hints(self, evidence: Evidence, trail: Trail) -> Evidence:
         defaults = self._defaults.of_suspects(trail) if self._defaults else {}
-        return replace(self._hints.add_to(evidence, trail), changed_defaults=defaults)
+        for hints in (self._hints, self._weights, self._beginnings):
+            evidence = hints.add_to(evidence, trail)
+        return replace(evidence, changed_defaults=defaults)
 
     def report_records(self, trail: Trail) -> Sequence[Record]:
         return self._commit_info.missing_records(trail)

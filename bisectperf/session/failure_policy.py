@@ -76,7 +76,7 @@ def next_to_rebuild(trail: Trail, needed: Sequence[Subject], rebuilt: set[Subjec
 
 def only_ends_work(trail: Trail, ends: Sequence[Subject], skips: Sequence[Failure]) -> bool:
     """Whether many subjects have failed in the same way, and nothing but the ends has been measured."""
-    if not ends or any(sample.subject not in ends for sample in trail.samples):
+    if not ends or any(sample.subject not in ends for sample in (*trail.samples, *trail.short_samples)):
         return False
     counts = Counter(error_lines.signature(skip.cause) for skip in skips)
     return max(counts.values(), default=0) >= SKIPS_BEFORE_STOP

@@ -12,6 +12,7 @@ from bisectperf.journal import Journal, Record, Trail
 from bisectperf.model import Build, Failure, FailuresWithdrawn, Start, Subject, Summary
 from bisectperf.planning import Plan, Planner, Request
 from bisectperf.ranges.base import Range
+from bisectperf.search_records import END_PROFILE, EndProfile, ShortRun
 from bisectperf.session import failure_messages, failure_policy, planner_input, samples
 from bisectperf.session.listener import Listener
 from bisectperf.system.generators import consuming
@@ -104,13 +105,18 @@ class Session:
             self._record(result)
 
     def _record_run(self, result: RunResult) -> None:
-        self._host_failures = 0
+        self._host_failures, request = 0, result.request
+        if request.purpose == END_PROFILE:
+            stacks = (result.collected.get(name, "") for name in ("cpu_stacks", "sleep_stacks"))
+            self._record(EndProfile(request.subject, result.seconds, *stacks))
+            return
         if samples.is_first_without_number(result, self.trail):
             self._record(samples.timed(self.trail.start))
         if fault := samples.missing_number(result, self.trail):
             self._handle_fault(fault)
-        else:
-            self._record(samples.next_sample(result, self.trail))
+            return
+        sample = samples.next_sample(result, self.trail)
+        self._record(ShortRun(request.subject, request.length_s, sample) if request.length_s else sample)
 
     def _is_recorded(self, build: Build) -> bool:
         builds = (record for record in self.trail.standing if isinstance(record, Build))
@@ -135,8 +141,15 @@ class Session:
         self._host_failures = 0
 
     def _handle_fault(self, fault: Fault) -> None:
-        action = failure_policy.decide(self.trail, self._range.ends, fault, self.settings.faults)
-        self._handle_failure(fault.as_failure(action))
+        """A run that fails under the profiler or at another length is not held against its commit."""
+        request = fault.request
+        if request.purpose == END_PROFILE:
+            self._record(EndProfile(request.subject, fault.seconds, failure=fault.cause))
+        elif request.length_s and fault.stage in ("benchmark", "timeout"):
+            self._record(ShortRun(request.subject, request.length_s))
+        else:
+            action = failure_policy.decide(self.trail, self._range.ends, fault, self.settings.faults)
+            self._handle_failure(fault.as_failure(action))
 
     def _handle_host_failure(self, error: TransientError) -> None:
         self._host_failures += 1

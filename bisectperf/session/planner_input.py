@@ -13,6 +13,7 @@ from bisectperf.model import Build, Failure, Mark, Sample, Start, Subject
 from bisectperf.planning import Costs, Evidence, Goal
 
 _USUAL_BUILD_RUNS = 10  # the cost of a build, in runs, until one has been timed
+_MANY_OBJECTS = 50  # builds that differ by fewer do not show what one costs
 
 
 def goal_of(settings: Settings, start: Start) -> Goal:
@@ -54,6 +55,7 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
             )
             samples.append(slow_run)
     builds = {one.subject: one for one in trail.standing if isinstance(one, Build)}
+    work = (trail.builds, trail.boots, trail.samples, trail.short_samples, trail.end_profiles.values())
     failures = trail.failures
     tried = {*builds, *(failure.subject for failure in failures if failure.stage == "build")}
     marks = (mark for mark in trail.standing if isinstance(mark, Mark) and mark.commits)
@@ -66,15 +68,13 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
         marks=[mark for mark in marks if mark.word != "skip" or mark.kind == "option"],
         costs=_costs(trail, settings),
         spent_builds=len({subject.to_build for subject in tried}),
-        spent_s=sum(
-            part.seconds for parts in (trail.builds, trail.boots, trail.samples, failures) for part in parts
-        ),
+        spent_s=sum(part.seconds for parts in (*work, failures) for part in parts),
     )
 
 
 def _whole(builds: Iterable[Build], trail: Trail) -> Iterator[Build]:
     """Equal hashes mean nothing while the kernels may lack a module. One that was measured lacks none."""
-    wanted, measured = trail.wanted_modules(), {sample.kernel for sample in trail.samples}
+    wanted, measured = trail.wanted_modules(), {run.kernel for run in (*trail.samples, *trail.short_samples)}
     for build in builds:
         if build.module_requests is None or build.kernel in measured or wanted <= set(build.module_requests):
             yield build
@@ -90,7 +90,18 @@ def _costs(trail: Trail, settings: Settings) -> Costs:
     else:  # the first build starts from nothing, and the others do not
         build_s = _median(builds[1:] or builds, _USUAL_BUILD_RUNS * run_s)
     boot_s = _median((boot.seconds for boot in trail.boots), 0.0)
-    return Costs(build_s=build_s, boot_s=boot_s, run_s=run_s, runs_per_boot=settings.benchmark.runs_per_boot)
+    costs = Costs(build_s=build_s, boot_s=boot_s, run_s=run_s, runs_per_boot=settings.benchmark.runs_per_boot)
+    return costs if settings.search.build_cost is not None else _with_object_costs(costs, trail.builds)
+
+
+def _with_object_costs(costs: Costs, builds: Iterable[Build]) -> Costs:
+    """From the fastest build and the slowest. In the others, ccache may have had the objects."""
+    timed = sorted((build.seconds, build.objects) for build in builds if build.objects)
+    if not timed or timed[-1][1] < timed[0][1] + _MANY_OBJECTS:
+        return costs
+    (least_s, fewest), (most_s, most) = timed[0], timed[-1]
+    object_s = (most_s - least_s) / (most - fewest)
+    return replace(costs, link_s=max(least_s - fewest * object_s, least_s / 10), object_s=object_s)
 
 
 def _median(values: Iterable[float], default: float) -> float:

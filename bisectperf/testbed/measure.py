@@ -27,6 +27,7 @@ from bisectperf.model import ELAPSED, Boot, GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.profile_records import PROFILE
 from bisectperf.progress import Progress
+from bisectperf.search_records import END_PROFILE
 from bisectperf.system import awake_clock, error_lines, host
 from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.capture import Result
@@ -53,6 +54,7 @@ class Measurement:
 @dataclass(frozen=True)
 class _PreparedGuest:
     kernel: Kernel
+    benchmark: Benchmark  # perhaps shortened
     machine: Machine  # its `scratch` is where the tool runs
     hooks: Hooks
     collectors: CollectorGroup
@@ -86,7 +88,7 @@ class Measurer:
     @contextlib.contextmanager
     def booted(self, kernel: Kernel, guest_setup: GuestSetup, folder: Path) -> Iterator[Machine]:
         """Boot a fresh guest, and do all that comes before the first run or warm-up run."""
-        with self._prepare(kernel, guest_setup, folder) as prepared:
+        with self._prepare(Request(kernel.subject, 0, ""), kernel, guest_setup, folder) as prepared:
             yield prepared.machine
 
     def measure(self, measurement: Measurement) -> Generator[Boot | RunResult, None, None]:
@@ -96,7 +98,7 @@ class Measurer:
         """
         request, kernel = measurement.request, measurement.kernel
         folder, began = self._state.new_folder("boots", request.subject), awake_clock.now()
-        with self._prepare(kernel, measurement.guest_setup, folder, request.purpose == PROFILE) as prepared:
+        with self._prepare(request, kernel, measurement.guest_setup, folder) as prepared:
             self._warm_up(prepared, measurement, folder)
             if self._has_boots:
                 collected = prepared.collectors.after_boot(folder.joinpath)
@@ -134,9 +136,11 @@ class Measurer:
 
     @contextlib.contextmanager
     def _prepare(
-        self, kernel: Kernel, guest_setup: GuestSetup, folder: Path, profiled: bool = False
+        self, request: Request, kernel: Kernel, guest_setup: GuestSetup, folder: Path
     ) -> Iterator[_PreparedGuest]:
         settings = self._settings
+        benchmark = self._benchmark.shortened(request.length_s) if request.length_s else self._benchmark
+        assert benchmark, "only a benchmark that can be shortened is asked for short runs"
         self._progress.activity(kernel.subject, "boot")
         with (
             wanted_modules.explaining_failures(kernel, folder),
@@ -152,11 +156,11 @@ class Measurer:
                 machine = self._in_directory(machine)
                 if self._is_real_machine:
                     device_guard.check_machine(self._benchmark.writes, settings.may_destroy, machine)
-                versions = self._benchmark.prepare(machine)
-                cleanup += filter(None, [self._benchmark.cleanup(machine)])
-                group = self._collectors(machine, kernel, profiled)
+                versions = benchmark.prepare(machine)
+                cleanup += filter(None, [benchmark.cleanup(machine)])
+                group = self._collectors(machine, kernel, request.purpose in (PROFILE, END_PROFILE))
                 wanted_modules.check(kernel, machine)
-                yield _PreparedGuest(kernel, machine, hooks, group, versions)
+                yield _PreparedGuest(kernel, benchmark, machine, hooks, group, versions)
 
     def _collectors(self, machine: Machine, kernel: Kernel, profiled: bool) -> CollectorGroup:
         booted = self._guest.boots
@@ -229,7 +233,7 @@ class Measurer:
         suspended_s = awake_clock.suspended_s()
         with self._warning_of_hang(prepared.kernel.subject, timeout_s):
             result = machine.run(
-                prepared.collectors.wrap(self._benchmark.command(machine)), timeout_s=timeout_s
+                prepared.collectors.wrap(prepared.benchmark.command(machine)), timeout_s=timeout_s
             )
         output.write_bytes(result.stdout + result.stderr)
         if (suspended_s := awake_clock.suspended_s() - suspended_s) > _MAX_SUSPENDED_S:
@@ -241,7 +245,7 @@ class Measurer:
         if not result.ok:
             raise CommitError("benchmark", _cause(result), output)
         try:
-            reading = self._benchmark.read(machine, result)
+            reading = prepared.benchmark.read(machine, result)
         except BadOutput as error:
             raise CommitError("benchmark", str(error), output) from error
         if self._settings.metric_command:

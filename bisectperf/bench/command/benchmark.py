@@ -20,14 +20,13 @@ class CommandBenchmark:
     requirements = Requirements()
     beyond_default_image = ""
     writes: tuple[str, ...] = ()
-    expected_s: float | None = None
 
     def __init__(self, settings: CommandBenchmarkSettings) -> None:
         self._settings = settings
         self.metric = Metric(
             settings.metric or UNNAMED, settings.better or "higher", "", bool(settings.metric_command)
         )
-        self.title = settings.command
+        self.title, self.expected_s = settings.command, settings.length
 
     def metrics(self) -> list[Metric]:
         return [self.metric]
@@ -47,14 +46,22 @@ class CommandBenchmark:
         return uploads.fingerprint(self._settings.files)
 
     def describe(self) -> str:
-        return self._settings.command
+        return f"{self._length()}{self._settings.command}"
+
+    def _length(self) -> str:
+        return f"export BISECTPERF_LENGTH={self.expected_s:.10g}; " if self.expected_s else ""
+
+    def shortened(self, length_s: int) -> CommandBenchmark | None:
+        if not self.expected_s:
+            return None
+        return CommandBenchmark(self._settings.model_copy(update={"length": length_s}))
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         return {}
 
     def command(self, machine: Machine) -> str:
         move = f"cd {shlex.quote(machine.scratch)} && " if self._settings.directory else ""
-        return f"{move}exec sh -c {shlex.quote(self._settings.command)}"
+        return f"{self._length()}{move}exec sh -c {shlex.quote(self._settings.command)}"
 
     def read(self, machine: Machine, result: Result) -> Reading:
         name = "command" if self.metric.from_command else self.metric.name

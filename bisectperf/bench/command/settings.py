@@ -9,6 +9,7 @@ from pydantic import AfterValidator, model_validator
 
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config_fields.roles import Role
+from bisectperf.config_fields.units import Seconds
 
 
 def _check_pattern(pattern: str) -> str:
@@ -27,6 +28,7 @@ Pattern = Annotated[str, AfterValidator(_check_pattern)]
 class CommandBenchmarkSettings(BenchmarkSettings):
     command: Annotated[str, Role.SHELL_COMMAND] = ""
     pattern: Pattern = ""
+    length: Seconds | None = None  # the command reads it from $BISECTPERF_LENGTH
 
     implied_by = "command"
     suggested = {"better": ("lower", "or higher; until then no report judges a change")}

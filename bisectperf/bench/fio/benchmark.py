@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import posixpath
 import re
 import shlex
@@ -65,6 +66,13 @@ class FioBenchmark:
 
     def describe(self) -> str:
         return f"{_COMMAND} {self._shown}"
+
+    def shortened(self, length_s: int) -> FioBenchmark | None:
+        if self._settings.window or not (job := self._job.ending_after(length_s)):
+            return None
+        short = copy.copy(self)
+        short._job, short._logs = job, time_logs.TimeLogs(job, self.metric, None)
+        return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         text = self._logs.job().text()

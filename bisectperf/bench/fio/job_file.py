@@ -8,7 +8,7 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.bench import variables
@@ -147,6 +147,19 @@ class JobFile:
                 for section, end_s in ends_s
             )
         return total_s if math.isfinite(total_s) else None
+
+    def ending_after(self, length_s: int) -> JobFile | None:
+        """None if some jobs wait for others or start later, since they would then meet another state."""
+        if any(one.stage or one.has("startdelay") or one.has("wait_for") for one in self.sections):
+            return None
+        return JobFile(
+            tuple(
+                replace(one, options=(*one.options, ("runtime", str(length_s))))
+                if (seconds(one.get("runtime")) or math.inf) > length_s
+                else one
+                for one in self.sections
+            )
+        )
 
     def layout_s(self) -> float:
         """A generous time for laying out its files, which a first run does besides."""

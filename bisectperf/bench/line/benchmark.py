@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import shlex
 from dataclasses import replace
@@ -126,6 +127,13 @@ class LineBenchmark:
 
     def describe(self) -> str:
         return "\n".join(filter(None, [self._runner.before(), self._prelude, self._runner.describe()]))
+
+    def shortened(self, length_s: int) -> LineBenchmark | None:
+        if not (runner := self._runner.shortened(length_s)):
+            return None
+        short = copy.copy(self)
+        short._runner = runner
+        return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         self._own.install(machine)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import shlex
 from collections.abc import Sequence
@@ -79,6 +80,13 @@ class KindRunner(Runner):
 
     def describe(self) -> str:
         return " ".join([*self._call.variables, *self._call.wrappers, self._inner.describe()])
+
+    def shortened(self, length_s: int) -> KindRunner | None:
+        if not (inner := self._inner.shortened(length_s)):
+            return None
+        short = copy.copy(self)
+        short._inner = inner
+        return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         folder = f"$(dirname {self._call.program}):" if "/" in self._call.program else ""

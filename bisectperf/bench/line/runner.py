@@ -31,6 +31,9 @@ class Runner:
     def describe(self) -> str:
         raise NotImplementedError
 
+    def shortened(self, length_s: int) -> Runner | None:
+        return None
+
     def prepare(self, machine: Machine) -> dict[str, str]:
         return {}
 

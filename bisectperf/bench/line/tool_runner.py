@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 from dataclasses import replace
 
@@ -50,6 +51,15 @@ class ToolRunner(Runner):
         newer = self._run.newer_arguments if self._is_new_enough else ()
         call = replace(self._call, arguments=(*newer, *self._run.arguments))
         return " ".join(["LC_ALL=C", *call.words])
+
+    def shortened(self, length_s: int) -> ToolRunner | None:
+        if not (self._run.length_flag and self.expected_s):
+            return None
+        short, words = copy.copy(self), [*self._run.arguments]
+        end = words.index("--") if "--" in words else len(words)
+        words[end:end] = [self._run.length_flag, str(length_s)]
+        short._run = replace(self._run, arguments=words)
+        return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         tool, newer = self._tool, self._run.newer_arguments

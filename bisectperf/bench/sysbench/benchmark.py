@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import re
 import shlex
 from pathlib import Path
@@ -85,6 +86,13 @@ class SysbenchBenchmark:
 
     def describe(self) -> str:
         return shlex.join(self._run.argv("run"))
+
+    def shortened(self, length_s: int) -> SysbenchBenchmark | None:
+        if self._settings.window or not self.expected_s:
+            return None
+        short = copy.copy(self)
+        short._run = short._arguments = self._arguments.adding("time", str(length_s))
+        return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         version = machine.check("sysbench --version", "starting sysbench").text.strip()

@@ -37,6 +37,7 @@ class ToolRun:
     kconfig: str = ""  # options to build in, separated by white space
     directories: tuple[str, ...] = ()  # absolute paths that it writes below
     expected_s: float | None = None
+    length_flag: str = ""  # sets that length in seconds; of several, the last one holds
     server: Server | None = None
     leaves_files: bool = False  # so a second run in the same boot would meet a fuller disk
 

@@ -68,6 +68,7 @@ def plan(words: Sequence[str]) -> ToolRun:
             host, congestion, sctp=options.has("--sctp"), mptcp=options.has("-m", "--mptcp")
         ),
         expected_s=sum(map(float, times)) if all(map(str.isdecimal, times)) else None,
+        length_flag="-t",
         server=Server(
             ["iperf3", "-s", "-B", SERVER_ADDRESS, "-p", SERVER_PORT],
             host,

@@ -76,6 +76,7 @@ def plan(words: Sequence[str]) -> ToolRun:
         [rate("transactions", "transactions/s") if counts_transactions else rate("bw", "B/s")],
         kconfig=network.kconfig(host, congestion, sctp=sctp),
         expected_s=float(seconds) if seconds.isdecimal() and not options.has("-i", "-I") else None,
+        length_flag="-l",
         server=Server(
             ["netserver", "-D", "-N", "-L", SERVER_ADDRESS, "-p", SERVER_PORT],
             host,

@@ -72,6 +72,7 @@ def plan(words: Sequence[str]) -> ToolRun | None:
         kconfig=stressors.kconfig(options),
         directories=tuple(path for path in options.values("--temp-path") if re.fullmatch("/[^$`]*", path)),
         expected_s=float(length[1]) * _SECONDS[length[2]] if length else None,
+        length_flag="--timeout",
         leaves_files=options.has("--keep-files"),
     )
 

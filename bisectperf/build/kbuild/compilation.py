@@ -19,9 +19,13 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.model import Subject
 from bisectperf.options import kconfig_file
+from bisectperf.options.kconfig_file import Options
 from bisectperf.progress import Progress
 from bisectperf.system import files, hashing
 from bisectperf.system.deadline import Deadline
+
+_CONFIG_STAMP = ".config-inputs"
+_MAY_AFFECT_CONFIG = (["scripts"], [f":!*.{ending}" for ending in ("c", "h", "S", "rst")])
 
 
 @dataclass
@@ -115,7 +119,7 @@ class Compilation:
             )
 
         self.progress.activity(self.subject, "config")
-        _, options = configure(make, self.layers)
+        options = self._configure(make)
         listed, has_modules = (
             makefiles.read(make.source, make.toolchain.arch, options),
             options.get("MODULES") == "y",
@@ -131,6 +135,25 @@ class Compilation:
                 return
             total = listed.count
         make(self._image.name, *(["modules"] if has_modules else []), watch=count)
+
+    def _configure(self, make: Make) -> Options:
+        """Kconfig takes seconds, so it is left out while nothing but code has changed since its last run."""
+        git, config, stamp = (
+            self.workspace.checkout.git,
+            make.objects / ".config",
+            make.objects / _CONFIG_STAMP,
+        )
+        listing = [git.output("ls-files", "--stage", "--", *paths) for paths in _MAY_AFFECT_CONFIG]
+        inputs = (repr(self.layers), *make.argv(), *listing)
+        if not (
+            stamp.is_file()
+            and config.is_file()
+            and stamp.read_text() == hashing.digest(*inputs, hashing.digest_file(config))
+        ):
+            files.remove(stamp)
+            configure(make, self.layers)
+            stamp.write_text(hashing.digest(*inputs, hashing.digest_file(config)))
+        return kconfig_file.read(config)
 
     def _compile_modules(
         self, make: Make, listed: makefiles.Objects, requests: Collection[str], watch: Callable[[bytes], None]

@@ -73,12 +73,12 @@ class LogLines(Messages):
         if isinstance(record, Summary):
             for row in trail_rows(trail):
                 verdict = row.verdict(trail)
-                if (row.values or row.slow_runs) and self._verdicts.get(row.subject) != verdict:
+                if row.runs and self._verdicts.get(row.subject) != verdict:
                     self._verdicts[row.subject] = verdict
                     name = labels.short(trail, row.subject) + labels.changes(row.subject)
                     name = "the revert  " if row.subject.reverts else name
                     name = labels.name(trail, row.subject) if trail.start.is_comparison else name
-                    runs = number_format.count(len(row.values) + row.slow_runs, "run")
+                    runs = number_format.count(row.runs, "run")
                     left = (
                         f"; {labels.work_left(trail)}" if verdict and record.outcome == "unfinished" else ""
                     )

@@ -12,7 +12,7 @@ from bisectperf.model import Build, Failure, GuestSetup, Sample, Start, Summary
 from bisectperf.patch_records import PatchRun
 from bisectperf.report import labels, number_format, option_labels
 from bisectperf.report.content import patch_tests, qemu_bottleneck, uneven_configs
-from bisectperf.search_records import ModuleRequests
+from bisectperf.search_records import EndProfile, ModuleRequests, ShortRun
 from bisectperf.session import failure_messages
 from bisectperf.session.listener import Listener
 
@@ -74,6 +74,13 @@ class Messages(Listener):
             case ModuleRequests():
                 asked = textwrap.shorten(labels.listing(record.requests), 200, placeholder=" and more")
                 self.note(f"The guest asks modprobe for {asked}, so {record.subject.short} is built again.")
+            case EndProfile() if record.failure:
+                self.note(f"The search goes on without the profiles of the ends: {record.failure}")
+            case ShortRun() if record.subject not in trail.start.given:
+                self._once(
+                    f"Runs of {record.length_s} s tell the ends apart too, so commits are probed with those. "
+                    "Whole runs will confirm the answer."
+                )
             case Sample() if record.qemu_load and (caveat := qemu_bottleneck.caveat(trail)):
                 self._once(f"Warning: {caveat} {qemu_bottleneck.ADVICE}", key=qemu_bottleneck.ADVICE)
             case Failure() if record.action != "stop":

@@ -167,10 +167,13 @@ def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSe
 
 
 def _trail(trail: Trail, brief: bool) -> Iterator[Block]:
-    kernels = count(len({sample.subject for sample in trail.samples}), "kernel")
+    runs = [*trail.samples, *trail.short_samples]
+    kernels = count(len({sample.subject for sample in runs}), "kernel")
+    short = f" Short runs ({len(trail.short_samples)}) count in no figure." if trail.short_samples else ""
     yield Paragraph(
-        f"The search made {count(len(trail.samples), 'run')} on {kernels}, in a range of "
-        f"{labels.what_differs(trail.start)}. The spread is the standard deviation divided by the mean."
+        f"The search made {count(len(runs), 'run')} on {kernels}, in a range of "
+        f"{labels.what_differs(trail.start)}.{short} "
+        "The spread is the standard deviation divided by the mean."
     )
     yield trail_table(trail, reasons=True, logs=not brief)
     if trail.summary.outcome == "unfinished" and trail.summary.candidates:

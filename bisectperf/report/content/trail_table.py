@@ -18,11 +18,17 @@ class TrailRow:
     failure: Failure | None = None  # the reason why it was skipped or stopped the run
     mark: Mark | None = None
     side: Side | None = None
+    short_values: list[float] = field(default_factory=list)  # they are shown only if it has no others
+    length_s: int = 0  # of those runs
     layouts: set[int] = field(default_factory=set)  # all other layouts of one subject share a row
 
     @property
     def median(self) -> float | None:
         return median_and_spread.median(self.values) if self.values else None
+
+    @property
+    def runs(self) -> int:
+        return len(self.values) + self.slow_runs or len(self.short_values)
 
     @property
     def spread(self) -> float | None:
@@ -57,6 +63,9 @@ class TrailRow:
             return number_format.quantity(self.median, trail.start.unit)
         if self.slow_runs:
             return "too slow"
+        if self.short_values:
+            middle = number_format.quantity(median_and_spread.median(self.short_values), trail.start.unit)
+            return f"{middle} ({self.length_s} s)"
         if self.mark:
             return "marked" if self.mark.source == "user" else "imported"
         return f"{self.failure.stage} failed" if self.failure else ""
@@ -66,6 +75,11 @@ def trail_rows(trail: Trail) -> list[TrailRow]:
     start = trail.start
     rows = {subject: TrailRow(subject) for subject in (*start.given, *start.ready_built)}
     factors = subject_runs.machine_factors(trail)
+    for run in trail.short_runs:
+        if run.sample and run.subject not in start.given:
+            row = _row_for(run.subject, rows)
+            row.short_values.append(run.sample.value)
+            row.length_s = run.length_s
     for record in trail.standing:
         if isinstance(record, Mark):
             for subject in _marked(trail, record):
@@ -106,7 +120,7 @@ def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
                 labels.short(trail, row.subject),
                 row.verdict(trail),
                 row.result(trail),
-                str(len(row.values) or ""),
+                str(len(row.values or row.short_values) or ""),
                 number_format.percent(row.spread),
                 row.title(trail),
             ),

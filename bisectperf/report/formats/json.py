@@ -120,6 +120,9 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "samples": [
             {**_record_fields(sample), "withdrawn": sample.order not in standing} for sample in trail.samples
         ],
+        "short_runs": [
+            {**_record_fields(run.sample), "length_s": run.length_s} for run in trail.short_runs if run.sample
+        ],
     }
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -49,7 +49,13 @@ class Priors:
         return int(self.allowed.argmax()) if self.user and self.allowed.sum() == 1 else None
 
 
-def make_priors(graph: Graph, marks: Sequence[Mark], inert: frozenset[str] = frozenset()) -> Priors:
+def make_priors(
+    graph: Graph,
+    marks: Sequence[Mark],
+    inert: frozenset[str] = frozenset(),
+    shares: Mapping[str, float] | None = None,
+) -> Priors:
+    """`shares` are the weights of the evidence."""
     user, imported = (_latest(graph, marks, source) for source in ("user", "import"))
     # A marked range can hold thousands of commits. Only those at its edge are followed through the graph.
     known_old, known_new = np.zeros((2, graph.size), np.bool_)
@@ -82,6 +88,12 @@ def make_priors(graph: Graph, marks: Sequence[Mark], inert: frozenset[str] = fro
         if members.any():
             prior[members] *= share / prior[members].sum()
     prior[: graph.outside] = 0
+    if shares:
+        moved, blamable = np.zeros(graph.size), eligibility == BLAMABLE
+        moved[[graph.index[commit] for commit in shares]] = list(shares.values())
+        rest = 1 - float(moved[blamable].sum())
+        prior[blamable] = rest * prior[blamable] + moved[blamable]
+        at_new_end *= rest
     imported = {commit: side for commit, side in imported.items() if commit not in user}
     return Priors(eligibility, prior, idle, bulk, at_new_end, user, imported, known_old, known_new, allowed)
 

@@ -1,16 +1,26 @@
-"""The planner of `run`. It searches the commits as they are built, or else averaged over code layouts."""
+"""The search among commits. Profiles and short runs may show it where to look, and whole runs decide.
+
+It searches the commits as they are built, or else averaged over code layouts.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import math
 import statistics
 from dataclasses import replace
 
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Evidence, Goal, History, Plan
 from bisectperf.search.belief.ancestry import Graph
+from bisectperf.search.decisions.profile_ends import profile_requests
+from bisectperf.search.decisions.run_length import choose_length
 from bisectperf.search.planners.range_search import LayoutMatters, RangeSearch
 from bisectperf.search.planners.reverted_or_relinked import OverLayouts
+from bisectperf.search.planners.short_probes import ShortProbes
+from bisectperf.search_records import END_PROFILE
+
+_BETWEEN_ENDS = ("search", "confirm")  # the purposes with which the search of the range begins
 
 
 class Search:
@@ -22,8 +32,36 @@ class Search:
         self._as_built = RangeSearch(graph, goal)
         self._averaged = RangeSearch(graph, replace(goal, check_layout=False), over_layouts=True)
         self._view = OverLayouts(graph)
+        self._short = ShortProbes(graph, goal)
 
     def plan(self, evidence: Evidence) -> Plan:
+        has_shortcuts = evidence.can_profile or evidence.short_runs or evidence.costs.length_s
+        if has_shortcuts and not any(run.purpose in _BETWEEN_ENDS for run in evidence.samples):
+            others = [request for request in evidence.pending if request.purpose != END_PROFILE]
+            plan = self._plan_whole_runs(replace(evidence, pending=others))
+            if plan.summary.outcome == "unfinished" and len(others) < len(evidence.pending):
+                return Plan(plan.summary)
+            if not any(request.purpose in _BETWEEN_ENDS for request in plan.requests):
+                return plan
+            if early := self._plan_shortcuts(evidence, plan.summary):
+                return early
+        if not (length := self._short.length_in_use(evidence)):
+            return self._plan_whole_runs(evidence)
+        plan = self._plan_whole_runs(replace(evidence, weights=self._short.weights(evidence, length)))
+        return replace(plan, summary=self._short.with_verdicts(plan.summary, evidence, length))
+
+    def _plan_shortcuts(self, evidence: Evidence, summary: Summary) -> Plan | None:
+        """First the length of a run is settled, then the ends are profiled, and then short runs probe."""
+        if length := self._short.length_in_use(evidence):
+            return self._short.plan(evidence, length, summary)
+        ends, slots = (Subject(self._history.old), Subject(self._history.new)), self._goal.slots
+        length = choose_length(evidence, ends, math.log2(summary.commits_left + 1), may_try=slots == 1)
+        requests = length.requests or profile_requests(evidence, ends, summary.commits_left, length, slots)
+        if requests:
+            return Plan(replace(summary, phase=requests[0].purpose), requests)
+        return self._short.plan(evidence, length, summary) if length.length_s and slots == 1 else None
+
+    def _plan_whole_runs(self, evidence: Evidence) -> Plan:
         if not (self._goal.check_layout and self._view.is_in_use(evidence)):
             with contextlib.suppress(LayoutMatters):
                 return self._as_built.plan(evidence)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bisectperf.model import Mark, Outcome, Side, Subject, Summary
+from bisectperf.model import Outcome, Side, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Request
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.commit_groups import group_commits
@@ -42,7 +42,7 @@ class RangeSearch:
         """An inner search has a step reverted, and only looks for the commit that has brought it back."""
         self._graph, self._goal = graph, goal
         self._over_layouts, self._is_inner = over_layouts, is_inner
-        self._given: tuple[tuple[Mark, ...], frozenset[str]] = ((), frozenset())  # what the priors rest on
+        self._given: object = ((), frozenset(), {})  # what the priors rest on
         self._priors = make_priors(self._graph, ())
         self._belief: Belief | None = None
         self._inner: dict[int, RangeSearch] = {}
@@ -71,7 +71,7 @@ class RangeSearch:
         return self._check_bases(analysis, summary) or self._search(analysis, summary)
 
     def _priors_for(self, evidence: Evidence) -> Priors:
-        given = (tuple(evidence.marks), still_inert(self._graph, evidence))
+        given = (tuple(evidence.marks), still_inert(self._graph, evidence), evidence.weights)
         if given != self._given:
             self._given, self._priors = given, make_priors(self._graph, *given)
         return self._priors

@@ -1,0 +1,130 @@
+"""A search by short runs. It blames nothing: it only tells the search by whole runs where to look first."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
+
+from bisectperf.model import Sample, Side, Subject, Summary
+from bisectperf.planning import Evidence, Goal, Plan
+from bisectperf.search.belief.ancestry import Graph
+from bisectperf.search.belief.causes import MINOR_SHARE
+from bisectperf.search.decisions.run_length import RunLength, log_gap
+from bisectperf.search.planners.range_search import RangeSearch
+
+TRUST = 0.95  # the share of the prior probability that goes to its suspects
+BETWEEN = 0.15  # of the whole change: a level that far from both ends means that there are several steps
+RUNS_A_HALVING = 8  # short runs; a search that takes more is not getting anywhere with them
+
+
+class ShortProbes:
+    """What it keeps between calls only saves time."""
+
+    def __init__(self, graph: Graph, goal: Goal) -> None:
+        self._graph = graph
+        self._ends = (graph.subject(graph.old), graph.subject(graph.new))
+        self._search = RangeSearch(graph, replace(goal, check_layout=False))
+        self._latest: tuple[object, Summary] = (None, Summary())
+
+    def length_in_use(self, evidence: Evidence) -> RunLength | None:
+        """None until a commit between the ends has had a short run."""
+        runs = [run for run in evidence.short_runs if run.subject not in self._ends and not run.is_derived]
+        if not runs:
+            return None
+        seconds = [run.sample.seconds for run in runs if run.sample]
+        return RunLength(runs[0].length_s, fmean(seconds or [float(runs[0].length_s)]))
+
+    def plan(self, evidence: Evidence, length: RunLength, ends: Summary) -> Plan | None:
+        """None once whole runs must take over. `ends` has the figures, which come from those alone."""
+        own = self._evidence(evidence, length)
+        plan = self._search.plan(own)
+        is_probing = any(request.purpose in ("search", "ends", "base") for request in plan.requests)
+        made = sum(not run.is_derived for run in evidence.short_runs)
+        if not plan.requests or made > RUNS_A_HALVING * (2 + math.log2(self._graph.size)):
+            return None
+        if not (is_probing or self._has_several_steps(own.samples)):
+            return None
+        summary = replace(
+            ends,
+            phase="search",
+            candidates=plan.summary.candidates,
+            commits_left=plan.summary.commits_left,
+            builds_left=plan.summary.builds_left,
+            seconds_left=plan.summary.seconds_left and plan.summary.seconds_left + 4 * evidence.costs.run_s,
+            verdicts=plan.summary.verdicts,
+        )
+        return Plan(summary, [replace(request, length_s=length.length_s) for request in plan.requests])
+
+    def weights(self, evidence: Evidence, length: RunLength) -> Mapping[str, float]:
+        """Most of the prior goes to its suspects, until whole runs have cleared the likeliest."""
+        summary = self._conclusion(evidence, length)
+        chances = {one.commit: one.probability for one in summary.candidates}
+        chances |= {one.commit: one.probability for one in summary.culprits}
+        if not chances or self._is_cleared(max(chances, key=chances.__getitem__), evidence.samples):
+            return evidence.weights
+        total = max(sum(chances.values()), 1.0)
+        rest = 1 - TRUST * sum(chances.values()) / total
+        weights = defaultdict(float, {commit: rest * share for commit, share in evidence.weights.items()})
+        for commit, chance in chances.items():
+            weights[commit] += TRUST * chance / total
+        return weights
+
+    def with_verdicts(self, summary: Summary, evidence: Evidence, length: RunLength) -> Summary:
+        """Adds the verdicts on commits that have had only short runs, as far as they fit the answer."""
+        if summary.outcome not in ("unfinished", "found"):
+            return summary
+        graph, verdicts = self._graph, self._conclusion(evidence, length).verdicts
+        for culprit in summary.culprits[:1]:
+            place = graph.index[culprit.commit]
+            sides: dict[bool, Side] = {True: "new", False: "old"}
+            verdicts = {
+                commit: side
+                for commit, side in verdicts.items()
+                if side == sides[bool(graph.ancestors(graph.index[commit])[place])]
+            }
+        return replace(summary, verdicts=verdicts | summary.verdicts)
+
+    def _conclusion(self, evidence: Evidence, length: RunLength) -> Summary:
+        """It rests on the short runs alone, so that later builds and runs leave it as it is."""
+        own = self._evidence(evidence, length)
+        key = (own.samples, own.unusable, own.marks, own.inert, own.weights)
+        if key != self._latest[0]:
+            built = {run.subject: run.kernel for run in own.samples}
+            costs = replace(own.costs, build_s=10 * length.cost_s, boot_s=0.0)
+            frozen = replace(own, built=built, costs=costs, spent_builds=0, spent_s=0.0)
+            self._latest = key, self._search.plan(frozen).summary
+        return self._latest[1]
+
+    def _evidence(self, evidence: Evidence, length: RunLength) -> Evidence:
+        runs = [run for run in evidence.short_runs if run.length_s == length.length_s]
+        return replace(
+            evidence,
+            samples=[run.sample for run in runs if run.sample],
+            unusable=evidence.unusable | {run.subject for run in runs if run.sample is None},
+            costs=replace(evidence.costs, run_s=length.cost_s),
+            pending=(),
+        )
+
+    def _has_several_steps(self, samples: Sequence[Sample]) -> bool:
+        runs = _by_subject(samples)
+        old, new = (runs[end] for end in self._ends)
+        whole = log_gap(old, new) or 1.0
+        parts = (log_gap(old, own) / whole for own in runs.values())
+        return any(min(abs(part), abs(part - 1)) > BETWEEN for part in parts)
+
+    def _is_cleared(self, commit: str, samples: Sequence[Sample]) -> bool:
+        graph, runs = self._graph, _by_subject(samples)
+        own, parents = runs[Subject(commit)], graph.parents[graph.index[commit]]
+        before = runs[graph.subject(parents[0])] if parents else []
+        least = MINOR_SHARE * abs(log_gap(*(runs[end] for end in self._ends)))
+        return bool(own and before) and abs(log_gap(before, own)) < least
+
+
+def _by_subject(samples: Sequence[Sample]) -> defaultdict[Subject, list[Sample]]:
+    runs = defaultdict(list)
+    for sample in samples:
+        runs[sample.subject].append(sample)
+    return runs
