@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from statistics import mean
 
 from benchmarks.simulation.graphs import Dag, kernel_like, line
-from benchmarks.simulation.scenarios import CLEAN, HARD, SCENARIOS
+from benchmarks.simulation.scenarios import CLEAN, HARD, SCENARIOS, SHORTCUTS
+from benchmarks.simulation.shortcuts import PLACES
 from benchmarks.simulation.speed import report_speed
 from benchmarks.simulation.trials import Trial, try_cluster, try_git, try_search
 
@@ -23,7 +24,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
-        "scenarios", nargs="*", help="names from the list below, `clean` or `hard`; by default, all"
+        "scenarios",
+        nargs="*",
+        help="names from the list below, `clean`, `hard` or `shortcuts`; by default, all",
     )
     parser.add_argument("--commits", type=int, default=1000)
     parser.add_argument("--linear", action="store_true", help="a history without merges")
@@ -37,10 +40,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--unequal", type=float, default=1.0, metavar="F", help="every second worker is F times as fast"
     )
     parser.add_argument("--build-cost", type=float, metavar="RUNS", help="in place of each scenario's own")
+    parser.add_argument(
+        "--profile", choices=PLACES, help="the ends can be profiled, and that has the culprit here"
+    )
+    parser.add_argument("--plain", action="store_true", help="keep short runs and rebuilds from the search")
     parser.add_argument("--speed", action="store_true", help="time the decisions instead")
     options = parser.parse_args(arguments)
-    groups = {"clean": CLEAN, "hard": HARD}
+    groups = {"clean": CLEAN, "hard": HARD, "shortcuts": SHORTCUTS}
     options.scenarios = [name for word in options.scenarios for name in groups.get(word, [word])]
+    if options.workers and (options.profile or options.plain):
+        parser.error("--profile and --plain do not go with --workers")
     if options.build_cost is not None and (options.workers or not options.build_cost > 0):
         parser.error("--build-cost must be positive, and does not go with --workers")
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
@@ -62,7 +71,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if options.workers:
         trials = report_workers(scenarios, cases, options.workers, options.unequal)
     else:
-        trials = report_accuracy(scenarios, cases, options.git_runs, options.build_cost)
+        trials = report_accuracy(scenarios, cases, options)
     print(
         f"\nTrials: {len(trials):,}. Commits blamed at 99% or more: {sum(t.blamed for t in trials):,}, "
         f"of which innocent: {sum(t.innocent for t in trials)}. "
@@ -72,15 +81,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
 
 
-def report_accuracy(
-    scenarios: list[str], cases: Cases, git_runs: int, build_cost: float | None
-) -> list[Trial]:
+def report_accuracy(scenarios: list[str], cases: Cases, options: argparse.Namespace) -> list[Trial]:
+    git_runs, build_cost = options.git_runs, options.build_cost
     git = f"`git:{git_runs}`"
     print(f"| Scenario | % right | % wrong | Builds | Runs | Cost | {git} % right | % wrong | Runs | Cost |")
     print("|---" + "|--:" * 9 + "|")
     everything: list[Trial] = []
     for name in scenarios:
-        ours = [try_search(name, dag, seed, build_cost) for dag, seed in cases]
+        ours = [
+            try_search(name, dag, seed, build_cost, options.profile, not options.plain) for dag, seed in cases
+        ]
         gits = [try_git(name, dag, seed, git_runs, build_cost) for dag, seed in cases]
         builds = mean(trial.builds for trial in ours)
         print(

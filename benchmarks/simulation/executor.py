@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import median
 
 from benchmarks.simulation.graphs import name
+from benchmarks.simulation.shortcuts import Shortcuts
 from benchmarks.simulation.worlds import World
 from bisectperf.model import Mark, Sample, Subject, Summary
 from bisectperf.planning import Costs, Evidence, Planner, Request
+from bisectperf.search_records import END_PROFILE, ShortRun
 
 
 @dataclass
@@ -32,6 +35,12 @@ class SimulatedExecutor:
     unusable: set[Subject] = field(default_factory=set)
     builds: int = 0
     boots: int = 0
+    shortcuts: Shortcuts = field(default_factory=Shortcuts)
+    is_told: bool = True  # of the short runs and the rebuilds that the world has
+    short_runs: list[ShortRun] = field(default_factory=list)
+    profiled: set[Subject] = field(default_factory=set)
+    _compiling_s: list[float] = field(default_factory=list)  # of each build, beyond `costs.build_s`
+    _other_runs_s: float = 0.0
 
     def __post_init__(self) -> None:
         self.inert = self.inert or frozenset(map(name, self.world.inert))
@@ -39,7 +48,8 @@ class SimulatedExecutor:
     @property
     def spent_s(self) -> float:
         costs = self.costs
-        return self.builds * costs.build_s + self.boots * costs.boot_s + len(self.samples) * costs.run_s
+        usual_s = self.builds * costs.build_s + self.boots * costs.boot_s + len(self.samples) * costs.run_s
+        return usual_s + sum(self._compiling_s) + self._other_runs_s
 
     def known_inert(self) -> frozenset[str]:
         dag = self.world.dag
@@ -47,17 +57,24 @@ class SimulatedExecutor:
         return self.inert if has_ends else frozenset()
 
     def evidence(self, pending: Sequence[Request] = ()) -> Evidence:
+        dag, weights = self.world.dag, self.shortcuts.weights
+        unprofiled = frozenset(Subject(name(end)) for end in (dag.old, dag.new)) - self.profiled
+        costs = replace(self.costs, build_s=self.costs.build_s + median(self._compiling_s[1:] or [0.0]))
         return Evidence(
             samples=tuple(self.samples),
             built=dict(self.built),
             unusable=frozenset(self.unusable),
             marks=self.marks,
             pending=pending,
-            costs=self.costs,
+            costs=costs if self.is_told else replace(costs, length_s=0.0, object_s=0.0),
             spent_builds=self.builds,
             spent_s=self.spent_s,
             inert=self.known_inert(),
             cached=self.cached,
+            rebuilds=self.shortcuts.rebuilds,
+            weights={} if unprofiled else weights or {},
+            can_profile=frozenset() if weights is None else unprofiled,
+            short_runs=tuple(self.short_runs),
         )
 
     def finish(self, planner: Planner) -> Summary:
@@ -83,7 +100,11 @@ class SimulatedExecutor:
             if subject not in self.built:
                 applies = self.world.applies(subject)
                 if applies and not (subject.plain and subject.commit in self.cached):
-                    yield self.costs.build_s / machine.speed
+                    objects = (
+                        self.shortcuts.objects(self.world, subject, self.built) if self.costs.object_s else 0
+                    )
+                    yield (self.costs.build_s + objects * self.costs.object_s) / machine.speed
+                    self._compiling_s.append(objects * self.costs.object_s)
                     self.builds += 1
                 if not (applies and self.world.builds(subject)):
                     self.unusable.add(subject)
@@ -94,21 +115,33 @@ class SimulatedExecutor:
 
     def _run(self, request: Request, machine: Machine) -> Iterator[float]:
         costs, subject = self.costs, request.subject
+        world, noise, run_s = self.world, machine.noise, costs.run_s
+        if request.length_s and self.shortcuts.early:
+            part = request.length_s / costs.length_s
+            world, noise = self.shortcuts.early, (factor ** (part**-0.5) for factor in machine.noise)
+            run_s -= costs.length_s - request.length_s
         for run in range(request.runs):
             if run % (costs.runs_per_boot or request.runs) == 0:
                 yield costs.boot_s / machine.speed
                 boot = self.boots = self.boots + 1
-                values = self.world.values(subject, boot, machine.noise)
-            yield costs.run_s / machine.speed
-            self.samples.append(
-                Sample(
-                    subject,
-                    self.built[subject],
-                    boot=str(boot) if costs.boot_s else "",
-                    machine=machine.name,
-                    order=len(self.samples),
-                    purpose=request.purpose,
-                    value=next(values) * machine.speed,
-                    about=request.about,
-                )
+                values = world.values(subject, boot, noise)
+            yield run_s / machine.speed
+            sample = Sample(
+                subject,
+                self.built[subject],
+                boot=str(boot) if costs.boot_s else "",
+                machine=machine.name,
+                order=len(self.samples),
+                purpose=request.purpose,
+                value=next(values) * machine.speed,
+                about=request.about,
+                seconds=run_s,
             )
+            if request.purpose == END_PROFILE:
+                self.profiled.add(subject)
+            elif request.length_s:
+                self.short_runs.append(ShortRun(subject, request.length_s, sample))
+            else:
+                self.samples.append(sample)
+                continue
+            self._other_runs_s += run_s

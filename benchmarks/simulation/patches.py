@@ -12,7 +12,7 @@ from dataclasses import replace
 from statistics import mean
 
 from benchmarks.simulation.graphs import Dag, line, name
-from benchmarks.simulation.scenarios import SCENARIOS
+from benchmarks.simulation.scenarios import CLEAN, HARD, SCENARIOS
 from benchmarks.simulation.worlds import World, draw_world
 from bisectperf.config.settings import PatchSettings
 from bisectperf.model import Subject
@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     print("| Scenario | Useless: % fixed | % no effect | Rounds | A fix: % fixed | % undecided | Rounds |")
     print("|---" + "|--:" * 6 + "|")
     for kind in options.scenarios or [
-        kind for kind, one in SCENARIOS.items() if one.factors and not one.joint
+        kind for kind, one in (CLEAN | HARD).items() if one.factors and not one.joint
     ]:
         cells = []
         for fixes, own, words in (

@@ -45,6 +45,9 @@ class Scenario:
         0.0  # if set, the metric is a count that is zero without the culprit and has this mean with it
     )
     gradual: bool = False  # the right answer is that no single commit is to blame
+    early: tuple[float, ...] = ()  # the factors that short runs show, if they are others
+    early_elsewhere: bool = False  # short runs show them at other commits
+    headers: float = 0.0  # share of the commits that outdate 3% to all of the objects
 
 
 EMULATED = Costs(build_s=20, boot_s=5, run_s=3)
@@ -191,4 +194,29 @@ HARD["reverted"] = replace(
     announced=True,
     reverts_apply=0.7,
 )
-SCENARIOS = CLEAN | HARD
+
+_TENFOLD = Scenario(
+    "a tenth of the speed, 3% noise, runs of 30 s that can be shortened",
+    (0.1,),
+    hosts.steady(0.03),
+    costs=Costs(build_s=15, boot_s=4, run_s=31, length_s=30),
+)
+SHORTCUTS = {
+    "tenfold": _TENFOLD,
+    "late": replace(_TENFOLD, about="as tenfold, but in short runs the new end is the faster", early=(1.5,)),
+    "misleading": replace(
+        _TENFOLD, about="as tenfold, but short runs show it at another commit", early_elsewhere=True
+    ),
+    "steps": replace(_TENFOLD, about="as tenfold, in two steps", factors=(0.3, 0.3)),
+    "accidents": replace(
+        _TENFOLD, about="half the speed, and so is every tenth build", factors=(0.5,), slow_builds=0.1
+    ),
+    "headers": Scenario(
+        "half the speed, and one commit in 50 rebuilds much of the kernel, which takes 40 times a link",
+        (0.5,),
+        QUIET,
+        costs=Costs(build_s=15, boot_s=4, run_s=10, link_s=15, object_s=0.6),
+        headers=0.02,
+    ),
+}
+SCENARIOS = CLEAN | HARD | SHORTCUTS

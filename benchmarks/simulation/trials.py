@@ -13,6 +13,7 @@ from benchmarks.simulation.cluster import Cluster
 from benchmarks.simulation.executor import Machine, SimulatedExecutor
 from benchmarks.simulation.graphs import Dag, number
 from benchmarks.simulation.scenarios import SCENARIOS, Scenario
+from benchmarks.simulation.shortcuts import draw_shortcuts
 from benchmarks.simulation.worlds import World, draw_world
 from bisectperf.model import Summary
 from bisectperf.planning import Goal
@@ -36,9 +37,17 @@ class Trial:
     cpu_s: float
 
 
-def try_search(scenario: str, dag: Dag, seed: int, build_cost: float | None = None) -> Trial:
-    """`build_cost` is in runs, and replaces the scenario's own."""
-    executor, case = _executor(scenario, dag, seed, build_cost), SCENARIOS[scenario]
+def try_search(
+    scenario: str,
+    dag: Dag,
+    seed: int,
+    build_cost: float | None = None,
+    profile: str | None = None,
+    is_told: bool = True,
+) -> Trial:
+    """`build_cost` is in runs, and replaces the scenario's own. `profile` is one of shortcuts.PLACES."""
+    executor = replace(_executor(scenario, dag, seed, build_cost, profile), is_told=is_told)
+    case = SCENARIOS[scenario]
     start = time.process_time()
     summary = executor.finish(Search(executor.world.history, Goal(better=case.better, seed=seed)))
     return _score_summary(executor, case, summary, start)
@@ -64,11 +73,14 @@ def try_git(scenario: str, dag: Dag, seed: int, runs: int, build_cost: float | N
     return _score(executor, {} if blamed is None else {blamed: 1.0}, blamed is not None, start)
 
 
-def _executor(scenario: str, dag: Dag, seed: int, build_cost: float | None) -> SimulatedExecutor:
+def _executor(
+    scenario: str, dag: Dag, seed: int, build_cost: float | None, profile: str | None = None
+) -> SimulatedExecutor:
     costs = SCENARIOS[scenario].costs
     if build_cost is not None:
         costs = replace(costs, build_s=build_cost * costs.run_s)
-    return SimulatedExecutor(draw_world(scenario, dag, seed), costs)
+    world = draw_world(scenario, dag, seed)
+    return SimulatedExecutor(world, costs, shortcuts=draw_shortcuts(SCENARIOS[scenario], world, profile))
 
 
 def _score_summary(executor: SimulatedExecutor, case: Scenario, summary: Summary, start: float) -> Trial:
@@ -92,7 +104,10 @@ def _score(executor: SimulatedExecutor, blamed: dict[int, float], answered: bool
         innocent=sum(blamed[commit] >= SURE for commit in innocent),
         overlooked=overlooked,
         builds=executor.builds,
-        kernels=len({sample.kernel for sample in executor.samples}),
+        kernels=len(
+            {run.kernel for run in executor.samples}
+            | {executor.built[run.subject] for run in executor.short_runs}
+        ),
         runs=len(executor.samples),
         cost=executor.spent_s / executor.costs.run_s,
         cpu_s=time.process_time() - start,

@@ -26,7 +26,7 @@ from bisectperf.testbed.testbed import Testbed
 
 # In lkp's reports, the profile's difference had a function that the culprit changes in 38%, and one of its
 # files in 55%. At least a quarter stays with all commits, so a culprit elsewhere costs two more probes.
-_GROWN_FUNCTIONS, _THEIR_FILES, _EXECUTED_CODE = 0.37, 0.18, 0.2
+_GROUP_SHARES = (0.37, 0.18, 0.2)
 _CALLEE_WEIGHT = 0.3  # for a function that a grown one calls, and that may have been inlined into it
 _FILE_WEIGHT = 0.3  # for a commit that changes only other functions of a file that is executed
 _FILES_A_CALL = 100
@@ -119,24 +119,20 @@ class ProfiledCode:
                     self._callees[callee] = max(self._callees[callee], _CALLEE_WEIGHT * own[name])
 
     def weigh(self, commits: Mapping[str, Collection[str]]) -> dict[str, float]:
-        """`commits` has the files that each one changes. The shares add up to 3/4 at most."""
+        """`commits` has the files that each one changes."""
         grown_files, executed_files = map(self._with_headers, (self._grown_files, self._executed_files))
         touching = {commit: paths for commit, paths in commits.items() if executed_files.keys() & paths}
         paths = {path for own in touching.values() for path in own if path in executed_files}
         functions = changed_functions.by_commit(self._repository, list(touching), sorted(paths))
         suspects, executed = {**self._callees, **self.grown}, dict.fromkeys(self._executed, 1.0)
-        groups: dict[float, dict[str, float]] = {_GROWN_FUNCTIONS: {}, _THEIR_FILES: {}, _EXECUTED_CODE: {}}
-        for commit, own in touching.items():
-            names = functions.get(commit, ())
-            groups[_GROWN_FUNCTIONS][commit] = _highest(suspects, names)
-            groups[_THEIR_FILES][commit] = _highest(grown_files, own)
-            groups[_EXECUTED_CODE][commit] = max(_highest(executed, names), _highest(executed_files, own))
-        weights: dict[str, float] = defaultdict(float)
-        for share, scores in groups.items():
-            total = sum(scores.values())
-            for commit in (commit for commit in scores if scores[commit]):
-                weights[commit] += share * scores[commit] / total
-        return dict(weights)
+        return weights_of(
+            {commit: _highest(suspects, names) for commit, names in functions.items()},
+            {commit: _highest(grown_files, own) for commit, own in touching.items()},
+            {
+                commit: max(_highest(executed, functions.get(commit, ())), _highest(executed_files, own))
+                for commit, own in touching.items()
+            },
+        )
 
     def _with_headers(self, files: Scores) -> dict[str, float]:
         """A header counts for less, the more of the objects that read it are not among these."""
@@ -148,6 +144,16 @@ class ProfiledCode:
                     part = math.sqrt((readers & own).bit_count() / readers.bit_count())
                     found[path] = max(found.get(path, 0.0), score * part)
         return found
+
+
+def weights_of(grown_functions: Scores, their_files: Scores, executed_code: Scores) -> dict[str, float]:
+    """Each group's share is divided by the scores of its commits. That of an empty group stays with all."""
+    weights: dict[str, float] = defaultdict(float)
+    for share, scores in zip(_GROUP_SHARES, (grown_functions, their_files, executed_code), strict=True):
+        total = sum(scores.values())
+        for commit in (commit for commit in scores if scores[commit]):
+            weights[commit] += share * scores[commit] / total
+    return dict(weights)
 
 
 def _highest(scores: Scores, keys: Collection[str]) -> float:
