@@ -9,15 +9,15 @@ import argparse
 import contextlib
 import os
 import random
-import re
 import shlex
 import shutil
 import statistics
 import subprocess
-import sys
 import time
 from pathlib import Path
 
+from benchmarks import made_up_history as history
+from benchmarks.made_up_history import git
 from bisectperf import config
 from bisectperf.build import elf
 from bisectperf.built_kernel import Kernel
@@ -35,20 +35,8 @@ from bisectperf.testbed.testbed import Testbed
 BUILT = ["block/blk-timeout.c", "fs/filesystems.c", "mm/mmzone.c", "lib/ctype.c", "kernel/range.c"]
 HEADERS = ["include/linux/blk-mq.h", "include/linux/jbd2.h", "include/linux/virtio_config.h"]
 UNBUILT = ["drivers/scsi/sd.c", "fs/xfs/xfs_log.c", "sound/core/pcm.c", "net/ipv6/udp.c"]
-SLOW_FILE, SLOWDOWN = "block/blk-core.c", "\t{ volatile int n; for (n = 0; n < 20000; n++); }\n"
-JOB = "[job]\nfilename=/dev/nullb0\ndirect=1\nrw=randread\nsize=1g\nruntime=10\ntime_based=1\n"
-CONFIG = """\
-tree: linux.git
-build: {fragments: [tiny]}
-guest: {accelerator: tcg, memory: 256M, scratch: {size: 256M}}
-benchmark: {job: job.fio}
-"""
+SLOW_FILE = "block/blk-core.c"
 RUNS = 5
-
-
-def git(folder: Path, *words: str, text: str | None = None) -> str:
-    argv = ["git", "-C", str(folder), *words]
-    return subprocess.run(argv, input=text, stdout=subprocess.PIPE, encoding="latin-1", check=True).stdout
 
 
 def make_history(tree: Path, commits: int, seed: int) -> str:
@@ -56,25 +44,19 @@ def make_history(tree: Path, commits: int, seed: int) -> str:
     rng = random.Random(seed)
     texts = {path: git(tree, "show", f"source:{path}") for path in (*BUILT, *HEADERS, *UNBUILT, SLOW_FILE)}
     built = rng.sample(range(1, commits + 1), commits // 8)
-    stream = []
+    changes = []
     for number in range(1, commits + 1):
         if number == built[0]:
             path = SLOW_FILE
-            texts[path] = re.sub(r"void submit_bio\(.*\)\n\{\n", lambda head: head[0] + SLOWDOWN, texts[path])
+            texts[path] = history.with_statement(texts[path], "submit_bio", history.SLOWDOWN)
         elif number in built[1 : 1 + len(built) // 8]:
             path = rng.choice(HEADERS)
             texts[path] += f"#define MARKER_{number} {number}\n"
         else:
             path = rng.choice(BUILT if number in built else UNBUILT)
             texts[path] += f"int marker_{number} = 1;\n"
-        stream += [f"commit refs/tags/new\nmark :{number}"]
-        stream += [f"committer bisectperf <bisectperf@localhost> {1700000000 + number} +0000"]
-        stream += [f"data <<END\nChange {path}\nEND"]
-        if number == 1:
-            stream += ["from refs/tags/source"]
-        stream += [f"M 100644 inline {path}\ndata {len(texts[path])}\n{texts[path]}"]
-    stream.append(f"get-mark :{built[0]}\n")
-    return git(tree, "fast-import", "--quiet", "--force", text="\n".join(stream)).strip()
+        changes.append((path, texts[path]))
+    return history.write_commits(tree, changes)[built[0] - 1]
 
 
 class Script:
@@ -117,14 +99,14 @@ class Script:
 
 def run_bisectperf(folder: Path, label: str, culprit: str) -> float:
     began = time.monotonic()
-    argv = [sys.executable, "-m", "bisectperf", "run", "--good", "source", "--bad", "new", "--state", label]
-    argv.append("--no-explain")  # the script makes no profile either
-    subprocess.run(argv, cwd=folder, stdout=sys.stderr, check=True)
-    seconds, trail = time.monotonic() - began, State(folder / label).read()
+    trail = history.bisect(folder, label)
+    seconds = time.monotonic() - began
     parts = {
         f"{sum(not build.cached for build in trail.builds)} builds": trail.builds,
         f"{len(trail.boots)} boots": trail.boots,
-        f"{len(trail.samples)} runs": trail.samples,
+        f"{len(trail.samples)} whole runs": trail.samples,
+        f"{len(trail.short_samples)} short runs": trail.short_samples,
+        f"{len(trail.end_profiles)} profiles": trail.end_profiles.values(),
     }
     spent = {name: sum(record.seconds for record in records) for name, records in parts.items()}
     spent["its own"] = seconds - sum(spent.values())
@@ -147,11 +129,9 @@ def main() -> None:
     os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
     import_source.import_source(import_source.find(None), tree, print)
     culprit = make_history(tree, options.commits, options.seed)
-    (folder / "job.fio").write_text(JOB)
-    (folder / "bisectperf.yaml").write_text(CONFIG)
     repository, own = Repository(tree), files.make_empty_folder(folder / "script")
     old, new = repository.resolve("source"), repository.resolve("new")
-    settings = config.load(folder / "bisectperf.yaml")
+    settings = config.load(history.write_config(folder))
     testbed = Testbed(settings, repository, State(own), Progress(), ends=[old, new])
     with contextlib.closing(testbed):
         first = testbed.build(Subject(old))[0]
@@ -164,6 +144,9 @@ def main() -> None:
     print(
         f"the script: {theirs:.0f} s, {'right' if right else 'WRONG'}\nratio: {ours / theirs:.2f}", flush=True
     )
+    began = time.monotonic()
+    history.bisectperf(folder, "first", "explain")
+    print(f"explain, afterwards: {(time.monotonic() - began) / theirs:.2f} of the script's time", flush=True)
     if options.repeat:
         run_bisectperf(folder, "again", culprit)
 

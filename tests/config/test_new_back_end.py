@@ -73,6 +73,9 @@ class Stopwatch:
     def describe(self):
         return shlex.join(["sh", str(self._settings.script), *self._settings.args])
 
+    def shortened(self, length_s):
+        return None
+
     def prepare(self, machine):
         return {}
 

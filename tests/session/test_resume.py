@@ -57,12 +57,15 @@ def hung(planted, hook="before-run", counter="runs", count=9):
     return running, int(wait_until(lambda: stray.exists() and stray.read_text().strip()))
 
 
+SHORTCUTS = {"module-requests", "end-profile", "short-run"}
 FOLLOW_UPS = {"patch-test", "patch-run", "profile", "profiled-run"}
 
 
-@pytest.mark.parametrize("kind", sorted(set(store.KINDS) - {"boot", "pardon", "mark"} - FOLLOW_UPS))
+@pytest.mark.parametrize(
+    "kind", sorted(set(store.KINDS) - {"boot", "pardon", "mark"} - FOLLOW_UPS - SHORTCUTS)
+)
 def test_killed_at_each_kind_of_write(project, kind):
-    """Boots are in the kernel tests; pardons and marks are below; profiles and patches have their own."""
+    """Boots are in the kernel tests; pardons and marks are below; the others have their own."""
     planted = project(parents=line(16), culprit=14, broken=range(5, 12))
     skip = 2 if kind in ("sample", "summary") else 0
     for moment in ("before", "inside", "after"):

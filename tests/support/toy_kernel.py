@@ -47,3 +47,56 @@ FILES = {
     "main.c": '#include <stdio.h>\nint speed(void);\nint main(void) { printf("%d\\n", speed()); }',
     "speed.c": "int speed(void) { return 100; }",
 }
+
+# Single modules, as kbuild makes them. A module's objects, exports and dependencies are real.
+MODULE_RULES = """
+include Kbuild
+single-ko := $(filter %.ko, $(MAKECMDGOALS))
+$(single-ko): single_modules ;
+single_modules: $(single-ko:%.ko=$(O)/%.ko.o)
+\tsh modpost $(O) $(single-ko)
+$(O)/%.ko.o: %.c
+\t@echo '  CC [M]  $*.o'; echo $* >> $(O)/../../compiled; mkdir -p $(@D)
+\t@printf 'cmd := gcc -DMODULE -c\\nsource_$*.o := ../$<\\n' > $(@D)/.$(*F).o.cmd
+\t@$(CC) -Iinclude -c $< -o $@ || { echo 'make: *** [Makefile:1: $*.o] Error 1'; exit 1; }
+%.i: %.c
+\tmkdir -p $(O)/$(@D) && $(CC) -Iinclude -E $< -o $(O)/$@
+"""
+MODPOST = """\
+cd "$1" && shift
+for module; do
+    depends=
+    for symbol in $(nm -u -j "$module.o"); do
+        owner=$(nm -A --defined-only $(printf '%s.o ' "$@") | sed -n "s,.*/\\(.*\\).ko.o:.* $symbol$,\\1,p")
+        [ -n "$owner" ] || echo "WARNING: modpost: \\"$symbol\\" [$module] undefined!"
+        depends=$depends$owner,
+    done
+    echo "const char depends[] __attribute__((section(\\".modinfo\\"))) = \\"depends=$depends\\";" |
+        gcc -xc -r -nostdlib - -xnone "$module.o" -o "$module"
+done
+"""
+MODULE_H = """\
+#define MODULE_INFO(tag, text) \\
+    static const char tag[] __attribute__((used, section(".modinfo"))) = #tag "=" text
+#define MODULE_ALIAS(name) MODULE_INFO(alias, name)
+#define QUOTED(word) #word
+#define VALUE_OF(word) QUOTED(word)
+#define MODULE_ALIAS_NETPROTO(number) \\
+    MODULE_ALIAS("net-pf-" VALUE_OF(number))
+#define MODULE_SOFTDEP(names) MODULE_INFO(softdep, names)
+#define EXPORT_SYMBOL(name)
+#define PF_INET6 10
+"""
+
+
+def modular(**sources):
+    """The files for a kernel with a module in drivers/ for each keyword."""
+    names = {name.replace("_", "-"): text for name, text in sources.items()}
+    return {
+        "Makefile": MAKEFILE + MODULE_RULES,
+        "Kbuild": "obj-y += main.o speed.o drivers/",
+        "drivers/Makefile": f"obj-m += {' '.join(f'{name}.o' for name in names)}",
+        "modpost": MODPOST,
+        "include/module.h": MODULE_H,
+        **{f"drivers/{name}.c": f'#include "module.h"\n{text}' for name, text in names.items()},
+    }

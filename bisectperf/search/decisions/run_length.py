@@ -75,7 +75,8 @@ def _worth_having(evidence: Evidence, runs: dict[int, list[list[Sample]]]) -> li
             found.append((length, costs.run_s * length / costs.length_s + STARTING_S))
     negligible_s = NEGLIGIBLE * (costs.build_s + costs.boot_s)
     found = [one for one in found if one[1] <= min(LONGEST * costs.run_s, costs.run_s - negligible_s)]
-    return [one for one in found if one[1] >= negligible_s] or found[-1:]
+    tried = {run.length_s for run in evidence.short_runs if not run.is_derived}
+    return [one for one in found if one[1] >= negligible_s or one[0] in tried] or found[-1:]
 
 
 def _shows(whole: float, old: list[Sample], new: list[Sample]) -> bool | None:

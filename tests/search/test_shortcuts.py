@@ -1,0 +1,131 @@
+"""Profiles, short runs and the cost of rebuilds save time, and never decide."""
+
+from dataclasses import replace
+from statistics import mean
+
+import pytest
+
+from benchmarks.simulation.cluster import Cluster
+from benchmarks.simulation.executor import Machine, SimulatedExecutor
+from benchmarks.simulation.graphs import kernel_like, line, name
+from benchmarks.simulation.scenarios import SCENARIOS
+from benchmarks.simulation.shortcuts import Shortcuts, draw_shortcuts
+from benchmarks.simulation.trials import try_search
+from benchmarks.simulation.worlds import draw_world
+from bisectperf.model import Sample, Subject
+from bisectperf.planning import Costs, Evidence, Goal
+from bisectperf.ranges.run_beginnings import beginnings
+from bisectperf.search import Search
+from bisectperf.search.decisions.run_length import choose_length
+from tests.search.common import blamed, lab_for, search
+
+DAG = kernel_like(400, seed=0)
+ENDS = (Subject("old"), Subject("new"))
+
+
+def lab_of(scenario, profile=None, seed=0):
+    world, case = draw_world(scenario, DAG, seed), SCENARIOS[scenario]
+    return SimulatedExecutor(world, case.costs, shortcuts=draw_shortcuts(case, world, profile))
+
+
+def test_a_profile_saves_builds_if_it_shows_the_culprit_and_costs_few_if_not():
+    trials = {
+        place: [try_search("easy", DAG, seed, profile=place) for seed in range(6)]
+        for place in (None, "function", "unseen")
+    }
+    assert {trial.verdict for own in trials.values() for trial in own} == {"right"}
+    builds = {place: mean(trial.builds for trial in own) for place, own in trials.items()}
+    assert builds["function"] + 3 < builds[None] < builds["unseen"] <= builds[None] + 3
+
+
+@pytest.mark.parametrize(
+    ("commits", "run_s", "is_profiled"), [(256, 10, True), (12, 10, False), (256, 1800, False)]
+)
+def test_a_profile_is_made_only_where_it_pays(commits, run_s, is_profiled):
+    lab = lab_for(line(commits), {7: 0.5})
+    lab.costs, lab.shortcuts = Costs(build_s=30, boot_s=4, run_s=run_s), Shortcuts(weights={name(3): 0.7})
+    assert blamed(search(lab)) == [7] and bool(lab.profiled) == is_profiled
+
+
+def test_several_machines_wait_for_one_profile_of_each_end():
+    lab = lab_of("builds", "function")
+    machines = [Machine(f"machine {number}", lab.world.noise) for number in range(3)]
+    summary = Cluster(lab, machines).finish(Search(DAG.history, Goal(slots=3)))
+    assert blamed(summary) == list(lab.world.effects) and len(lab.profiled) == 2
+
+
+def test_only_the_ends_and_the_checks_have_whole_runs_and_only_those_give_figures():
+    lab = lab_of("tenfold")
+    lab.shortcuts.early.effects.update(dict.fromkeys(lab.world.effects, 0.07))
+    summary = search(lab)
+    assert blamed(summary) == list(lab.world.effects)
+    assert {run.purpose for run in lab.samples} <= {"ends", "confirm", "revert", "witness"}
+    assert summary.change.value == pytest.approx(-0.9, abs=0.01)
+    assert summary.culprits[0].change.value == pytest.approx(-0.9, abs=0.01)
+    assert {run.subject.commit for run in lab.short_runs} <= summary.verdicts.keys()
+
+
+def test_short_runs_that_mislead_leave_no_wrong_verdict():
+    lab = lab_of("misleading")
+    summary = search(lab)
+    (culprit,) = lab.world.effects
+    assert blamed(summary) == [culprit] and len(lab.short_runs) > 8
+    after = {name(commit) for commit in range(DAG.size) if DAG.descendants(culprit)[commit]}
+    assert all((commit in after) == (side == "new") for commit, side in summary.verdicts.items())
+
+
+@pytest.mark.parametrize("scenario", ["tenfold", "steps", "misleading", "headers"])
+def test_a_new_planner_decides_as_the_one_that_has_seen_all(scenario):
+    lab, planner = lab_of(scenario, "file"), Search(DAG.history, Goal())
+    while (plan := planner.plan(lab.evidence())).requests:
+        assert Search(DAG.history, Goal()).plan(lab.evidence()) == plan
+        for request in plan.requests:
+            lab.measure(request)
+    assert plan.summary.outcome == "found"
+
+
+def length_for(folder, old, new):
+    """Each end has two whole runs, whose IOPS are given for every 20 s."""
+    samples = []
+    for end, rates in zip(ENDS * 2, (old, new) * 2, strict=True):
+        rows = "".join(f"{second + 1},{rates[second // 20]}\n" for second in range(20 * len(rates)))
+        (folder / end.commit).write_text(f"time_s,value\n{rows}")
+        run = Sample(end, "", "", "", 0, "ends", mean(rates), seconds=20 * len(rates))
+        samples.append(replace(run, series={"iops": end.commit}))
+    short = [one for run in samples for one in beginnings(run, folder)]
+    costs = Costs(build_s=30, boot_s=5, run_s=samples[0].seconds, length_s=samples[0].seconds)
+    return choose_length(Evidence(samples, short_runs=short, costs=costs), ENDS, probes=10, may_try=True)
+
+
+def test_a_steady_change_needs_no_trial_runs(tmp_path):
+    length = length_for(tmp_path, [1000] * 10, [100] * 10)
+    assert (length.length_s, length.requests) == (4, ())
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        pytest.param([903, 1418, *[1450] * 8], [301, 1148, 4015, *[6000] * 7], id="lvmcache"),
+        pytest.param([1000] * 10, [100, 1000, *[10] * 8], id="alike only at first"),
+        pytest.param([1000] * 10, [900] * 10, id="small"),
+    ],
+)
+def test_runs_stay_whole_unless_their_beginning_shows_all_of_a_large_change(tmp_path, old, new):
+    length = length_for(tmp_path, old, new)
+    assert (length.length_s, length.requests) == (0, ())
+
+
+def test_a_probe_spares_a_rebuild_where_a_neighbour_teaches_nearly_as_much():
+    def first_probe(header):
+        lab = lab_for(line(200), {150: 0.5})
+        lab.costs = Costs(build_s=15, link_s=15, object_s=0.6)
+        lab.shortcuts = Shortcuts(rebuilds={name(header): 900, name(199): 900})
+        lab.measure(
+            replace(
+                Search(lab.world.history, Goal()).plan(lab.evidence()).requests[0], subject=Subject(name(200))
+            )
+        )
+        search(lab)
+        return next(run.subject for run in lab.samples if run.purpose == "search")
+
+    assert first_probe(header=90) in [Subject(name(commit)) for commit in range(70, 90)]
