@@ -8,11 +8,11 @@ from statistics import mean
 
 from benchmarks.simulation.graphs import Dag, kernel_like, line
 from benchmarks.simulation.scenarios import CLEAN, HARD, SCENARIOS, SHORTCUTS
-from benchmarks.simulation.shortcuts import PLACES
 from benchmarks.simulation.speed import report_speed
 from benchmarks.simulation.trials import Trial, try_cluster, try_git, try_search
 
 GRAPHS = 5  # that the trials take turns on
+GROUPS = {"clean": CLEAN, "hard": HARD, "shortcuts": SHORTCUTS}
 Cases = Sequence[tuple[Dag, int]]  # a graph and a seed
 
 
@@ -40,16 +40,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--unequal", type=float, default=1.0, metavar="F", help="every second worker is F times as fast"
     )
     parser.add_argument("--build-cost", type=float, metavar="RUNS", help="in place of each scenario's own")
-    parser.add_argument(
-        "--profile", choices=PLACES, help="the ends can be profiled, and that has the culprit here"
-    )
     parser.add_argument("--plain", action="store_true", help="keep short runs and rebuilds from the search")
     parser.add_argument("--speed", action="store_true", help="time the decisions instead")
     options = parser.parse_args(arguments)
-    groups = {"clean": CLEAN, "hard": HARD, "shortcuts": SHORTCUTS}
-    options.scenarios = [name for word in options.scenarios for name in groups.get(word, [word])]
-    if options.workers and (options.profile or options.plain):
-        parser.error("--profile and --plain do not go with --workers")
+    options.scenarios = [name for word in options.scenarios for name in GROUPS.get(word, [word])]
+    if options.workers and options.plain:
+        parser.error("--plain does not go with --workers")
     if options.build_cost is not None and (options.workers or not options.build_cost > 0):
         parser.error("--build-cost must be positive, and does not go with --workers")
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
@@ -88,13 +84,11 @@ def report_accuracy(scenarios: list[str], cases: Cases, options: argparse.Namesp
     print("|---" + "|--:" * 9 + "|")
     everything: list[Trial] = []
     for name in scenarios:
-        ours = [
-            try_search(name, dag, seed, build_cost, options.profile, not options.plain) for dag, seed in cases
-        ]
+        ours = [try_search(name, dag, seed, build_cost, is_told=not options.plain) for dag, seed in cases]
         gits = [try_git(name, dag, seed, git_runs, build_cost) for dag, seed in cases]
         builds = mean(trial.builds for trial in ours)
         print(
-            f"| {name} | {_rates(ours)} | {builds:.1f} | {_work(ours)} | {_rates(gits)} | {_work(gits)} |",
+            f"| {name} | {rates(ours)} | {builds:.1f} | {_work(ours)} | {rates(gits)} | {_work(gits)} |",
             flush=True,
         )
         everything += ours
@@ -113,14 +107,14 @@ def report_workers(scenarios: list[str], cases: Cases, counts: list[int], unequa
             ours = [try_cluster(name, dag, seed, speeds) for dag, seed in cases]
             builds, ratio = mean(trial.builds for trial in ours), mean(t.cost for t in ours) / alone
             print(
-                f"| {name} | {count} | {_rates(ours)} | {builds:.1f} | {_work(ours)} | {ratio:.2f} |",
+                f"| {name} | {count} | {rates(ours)} | {builds:.1f} | {_work(ours)} | {ratio:.2f} |",
                 flush=True,
             )
             everything += ours
     return everything
 
 
-def _rates(trials: list[Trial]) -> str:
+def rates(trials: list[Trial]) -> str:
     return " | ".join(f"{100 * mean(t.verdict == word for t in trials):.1f}" for word in ("right", "wrong"))
 
 

@@ -28,8 +28,11 @@ class LocalExecutor:
         # All builds come first, so that none lies between two runs that are to be compared.
         for request in requests:
             if not self._runner.has_kernel(request.subject):
-                _, build = self._runner.build(request, reuse=True)
+                kernel, build = self._runner.build(request, reuse=True)
                 yield build
+                if kernel.module_requests is not None and not self._trail.samples and request is requests[0]:
+                    # Once the next kernel is built, this one would have to be linked again for a module.
+                    yield from self._runner.try_set_up(request)
         marks = self._trail.mark_count
         with self._runner.lock_cpus_for_measuring(requests[0].subject):
             for request in requests:

@@ -69,11 +69,7 @@ class RequestRunner:
         per_boot = testbed.settings.benchmark.runs_per_boot or request.runs
         for done in range(0, request.runs, per_boot):
             with self._attributing_errors(request, kernel):
-                if subject.variant not in self._guest_setups:
-                    self._guest_setups[subject.variant] = replace(
-                        testbed.choose(kernel), variant=subject.variant
-                    )
-                    yield self._guest_setups[subject.variant]
+                yield from self._choose_guest(kernel)
                 measurement = Measurement(
                     request=replace(request, runs=min(per_boot, request.runs - done)),
                     kernel=kernel,
@@ -84,6 +80,22 @@ class RequestRunner:
                     for result in results:
                         self._require_complete(subject)
                         yield result
+
+    def try_set_up(self, request: Request) -> Results:
+        """Boot a kernel that was built, and run nothing but the set-up. That raises what a run would."""
+        subject = request.subject
+        testbed, kernel = self._testbeds[subject.variant], self._kernels[subject]
+        with self.lock_cpus_for_measuring(subject), self._attributing_errors(request, kernel):
+            yield from self._choose_guest(kernel)
+            folder = testbed.state.new_folder("boots", subject)
+            with testbed.measurer.booted(kernel, self._guest_setups[subject.variant], folder):
+                pass
+
+    def _choose_guest(self, kernel: Kernel) -> Results:
+        variant = kernel.subject.variant
+        if variant not in self._guest_setups:
+            self._guest_setups[variant] = replace(self._testbeds[variant].choose(kernel), variant=variant)
+            yield self._guest_setups[variant]
 
     def _build(self, request: Request, reuse: bool) -> tuple[Kernel, Build]:
         subject, built_before, self._last_built = request.subject, self._last_built, None

@@ -11,7 +11,6 @@ from collections.abc import Collection, Iterable, Mapping
 from functools import cached_property
 
 from bisectperf.build.kbuild.make import Make, MakeFailed
-from bisectperf.system import files
 from bisectperf.system.git.command import Git
 
 _ALIAS = re.compile(r"^([^:\n]+)\.c:\s*(\w*MODULE_ALIAS\w*)\s*\((.*)", re.MULTILINE)
@@ -83,18 +82,17 @@ class ModuleLookup:
         if likely:
             with contextlib.suppress(MakeFailed):
                 self._make("--keep-going", *(f"{path}.i" for path in likely))
-        declared = [(path, alias) for path in likely for alias in self._take_aliases(path)]
+        declared = [(path, alias) for path in likely for alias in self._aliases_in(path)]
         return {
             request: self._modules_of(path for path, alias in declared if fnmatch.fnmatchcase(request, alias))
             for request in requests
         }
 
-    def _take_aliases(self, path: str) -> list[str]:
+    def _aliases_in(self, path: str) -> list[str]:
         """A file that cannot be preprocessed by itself may declare anything."""
         if not (output := self._make.objects / f"{path}.i").is_file():
             return ["*"]
         declared = _PREPROCESSED_ALIAS.findall(output.read_text("latin-1"))
-        files.remove(output)
         return [canonical("".join(_STRING.findall(strings))) for strings in declared]
 
 
