@@ -25,8 +25,8 @@ from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
 # In lkp's reports, the profile's difference had a function that the culprit changes in 38%, and one of its
-# files in 55%. At least a quarter stays with all commits, so a culprit elsewhere costs two more probes.
-_GROUP_SHARES = (0.37, 0.18, 0.2)
+# files in 55%. Over a third stays with all commits, so a culprit elsewhere costs two more probes.
+_GROUP_SHARES = (0.37, 0.18, 0.1)
 _CALLEE_WEIGHT = 0.3  # for a function that a grown one calls, and that may have been inlined into it
 _FILE_WEIGHT = 0.3  # for a commit that changes only other functions of a file that is executed
 _FILES_A_CALL = 100

@@ -49,7 +49,7 @@ def dry_run(request: RunRequest, listener: Listener) -> DryRun:
             also_old=tuple(also_old),
             bases=tuple(history.bases) if history else (),
             merges=sum(len(parents) > 1 for parents in history.parents) if history else 0,
-            build=testbed.builder.describe(start.old),
+            build=testbed.describe_build(start.old),
             guest=testbed.guest.describe(),
             benchmark=_benchmark_commands(testbed),
         )

@@ -133,6 +133,16 @@ class Testbed:
             return {ALL_MODULES}
         return wanted_modules.named_by_user(self.settings, self.benchmark)
 
+    def describe_build(self, commit: str) -> list[str]:
+        commands = self.builder.describe(commit)
+        if (
+            self.settings.build.makes_kernels
+            and commands[-1].endswith(" modules")
+            and ALL_MODULES not in self._named_modules
+        ):
+            commands.append("# but of the modules, only those that the guest asks for")
+        return commands
+
     def build(
         self, subject: Subject, *, reuse: bool = True, modules: Collection[str] = ()
     ) -> tuple[Kernel, Build]:

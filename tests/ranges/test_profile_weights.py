@@ -64,7 +64,7 @@ def test_commits_weigh_more_the_nearer_they_are_to_what_has_grown(tmp_path):
     code = ProfiledCode(Repository(tmp_path / "tree"), ids["unseen"], OBJECTS, FAST, SLOW)
     by_id = code.weigh({ids[name]: [path] for name, (path, _, _) in CHANGES.items()})
     weights = {name: by_id.get(ids[name], 0) for name in CHANGES}
-    assert list(code.grown) == ["submit"] and sum(weights.values()) == pytest.approx(0.75)
+    assert list(code.grown) == ["submit"] and sum(weights.values()) == pytest.approx(0.65)
     assert weights["grown"] > weights["inlined"] > weights["same file"] == weights["comment"]
     assert weights["own header"] > weights["common header"] > 0
     assert weights["executed"] > weights["beside executed"] > weights["unseen"] == 0
