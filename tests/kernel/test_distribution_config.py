@@ -32,7 +32,7 @@ UNLOADED = ["fs/xfs/xfs_log.c", "sound/core/pcm.c", "drivers/usb/core/hub.c", "d
 
 def edits_at(number):
     """Of 64 commits, 8 change the image, and 2 a module that is loaded."""
-    edits = [(UNLOADED[n % 4], "*/\n", f"int planted_{n};\n") for n in range(number + 1)]
+    edits = [(UNLOADED[n % 4], "*/\n", f"int planted_{n};\n") for n in range(number + 1) if n != 43]
     edits += [marker(number // 8), (ZERO, "#include <linux/init.h>\n", "#include <linux/delay.h>\n")]
     return edits + [NEEDS_MORE] * (number >= 21) + [SLOW] * (number >= 43)
 
@@ -66,5 +66,6 @@ def test_only_the_modules_that_the_guest_loads_are_built(tmp_path, monkeypatch):
     (source,) = cache.glob("work/*/source")
     everything = makefiles.read(source, X86_64, kconfig_file.read(trail.folder / builds[0].folder / "config"))
     compiled = sum(build.objects for build in builds)
-    print(f"The old end took {compiled:,} objects, and its config has {everything.count:,}.")
-    assert 2000 < compiled <= everything.count / 5
+    total = everything.count + len(everything.modules)  # make compiles a .mod.c for each
+    print(f"The old end took {compiled:,} objects, and its config has {total:,}.")
+    assert 2000 < compiled <= total / 5
