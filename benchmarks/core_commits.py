@@ -41,7 +41,7 @@ def changes(tree: Path, kernel: Kernel, commits: int, culprit: int, seed: int) -
     rng, symbols = random.Random(seed), set(kernel.symbols.read_text().split())
     sources = ObjectSources.read(kernel.object_sources_file).sources
     core = sorted(path for path in sources if posixpath.dirname(path) in FOLDERS and path.endswith(".c"))
-    texts, functions = {path: history.git(tree, "show", f"source:{path}") for path in core}, defaultdict(list)
+    texts, functions = Repository(tree).read_files("source", core), defaultdict(list)
     for path, text in texts.items():
         named = (name for name in _DEFINITION.findall(text) if name in symbols)
         functions[posixpath.dirname(path)] += [(path, name) for name in named]

@@ -151,11 +151,21 @@ class Trail:
         return next(reversed(self.patch_tests.values()), None)
 
     def wanted_modules(self) -> frozenset[str]:
-        """A benchmark may ask for other made-up names in every run, and only all modules end that."""
-        records = self.module_requests
-        needless = len(records) - len({(record.subject, record.kernel) for record in records})
-        wanted = frozenset(request for record in records for request in record.requests)
-        return wanted | {ALL_MODULES} if needless >= _MOST_NEEDLESS_BUILDS else wanted
+        """What guests have asked for, or else all modules.
+
+        A benchmark may ask for other made-up names in every run, and only all modules end that. And where the
+        samples are of kernels with all modules, later ones need them too, or equal code would hash otherwise.
+        """
+        wanted: set[str] = set()
+        askers = []
+        for record in self.module_requests:
+            if not wanted.issuperset(record.requests):  # several workers may report the same
+                askers.append((record.subject, record.kernel))
+            wanted.update(record.requests)
+        has_samples = any(sample.subject.commit for sample in self.samples)
+        had_all = has_samples and all(build.module_requests is None for build in self.builds)
+        needs_all = had_all or len(askers) - len(set(askers)) >= _MOST_NEEDLESS_BUILDS
+        return frozenset({*wanted, ALL_MODULES} if needs_all else wanted)
 
     def directed(self, better: Better) -> Trail:
         """A view in which this direction is stated. The journal stays as it is."""

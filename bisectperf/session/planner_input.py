@@ -74,9 +74,11 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
 
 def _whole(builds: Iterable[Build], trail: Trail) -> Iterator[Build]:
     """Equal hashes mean nothing while the kernels may lack a module. One that was measured lacks none."""
-    wanted, measured = trail.wanted_modules(), {run.kernel for run in (*trail.samples, *trail.short_samples)}
+    wanted = trail.wanted_modules()
+    measured = {(run.subject, run.kernel) for run in (*trail.samples, *trail.short_samples)}
     for build in builds:
-        if build.module_requests is None or build.kernel in measured or wanted <= set(build.module_requests):
+        is_current = build.module_requests is None or wanted <= set(build.module_requests)
+        if is_current or (build.subject, build.kernel) in measured:
             yield build
 
 

@@ -23,7 +23,7 @@ class Hooks:
 
     def __init__(self, machine: Machine, log: Path, on_this_host: bool) -> None:
         self._machine = machine
-        self._log = log
+        self.log = log
         self._on_this_host = on_this_host
         self._numbers = itertools.count()
         self._owner = uuid.uuid4().hex
@@ -38,17 +38,17 @@ class Hooks:
             shell = f"{_OWNER_VARIABLE}={self._owner} setsid sh" if self._on_this_host else "sh"
             script = f"{shell} -ec {shlex.quote(command)} < /dev/null > {output} 2>&1; status=$?"
             result = self._machine.run(f"{script}; cat {output}; exit $status", timeout_s=timeout_s)
-            with self._log.open("a", errors="replace") as log:
+            with self.log.open("a", errors="replace") as log:
                 log.write(f"$ {command.strip()}\n{result.all_text}")
             what = f"benchmark.{key} `{textwrap.shorten(command, 60, placeholder=' ...')}`"
             if result.timed_out:
                 cause = f"{what} did not end within {timeout_s:g} s (benchmark.setup_timeout)"
-                raise CommitError("benchmark", cause, self._log)
+                raise CommitError("benchmark", cause, self.log)
             if not result.ok:
                 # With `set -e`, the command that failed is the last one that printed anything.
                 end = b"\n".join(result.stdout.splitlines()[-10:])
                 cause = f"{what} failed: {error_lines.explain(replace(result, stdout=end))}"
-                raise CommitError("benchmark", cause, self._log)
+                raise CommitError("benchmark", cause, self.log)
 
     @contextlib.contextmanager
     def ending_daemons(self) -> Iterator[None]:

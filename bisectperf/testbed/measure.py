@@ -159,7 +159,7 @@ class Measurer:
                 versions = benchmark.prepare(machine)
                 cleanup += filter(None, [benchmark.cleanup(machine)])
                 group = self._collectors(machine, kernel, request.purpose in (PROFILE, END_PROFILE))
-                wanted_modules.check(kernel, machine)
+                wanted_modules.check(kernel, machine, hooks.log)
                 yield _PreparedGuest(kernel, benchmark, machine, hooks, group, versions)
 
     def _collectors(self, machine: Machine, kernel: Kernel, profiled: bool) -> CollectorGroup:
@@ -240,7 +240,7 @@ class Measurer:
             raise TransientError(f"a run does not count, since it was suspended for {suspended_s:.0f} s")
         if result.timed_out:
             raise CommitError("timeout", f"the benchmark did not end within {timeout_s:g} s", output)
-        wanted_modules.check(prepared.kernel, machine)
+        wanted_modules.check(prepared.kernel, machine, prepared.hooks.log, output)
         collected = prepared.collectors.after_run(partial(_beside, output))
         if not result.ok:
             raise CommitError("benchmark", _cause(result), output)

@@ -43,10 +43,11 @@ def named_by_user(settings: Settings, benchmark: Benchmark) -> set[str]:
     return _valid(word.strip("\"'") for word in words) | set(settings.build.modules)
 
 
-def check(kernel: Kernel, machine: Machine) -> None:
-    """Raises ModulesMissing."""
+def check(kernel: Kernel, machine: Machine, *outputs: Path) -> None:
+    """Raises ModulesMissing. `outputs` are those of the user's commands."""
     if kernel.module_requests is not None:
-        _require(kernel, modprobe_log.read(machine))
+        texts = (path.read_text(errors="replace") for path in outputs if path.is_file())
+        _require(kernel, [*modprobe_log.read(machine), *_NOT_FOUND.findall("\n".join(texts))])
 
 
 @contextlib.contextmanager

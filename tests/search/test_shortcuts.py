@@ -17,7 +17,8 @@ from bisectperf.planning import Costs, Evidence, Goal
 from bisectperf.ranges.run_beginnings import beginnings
 from bisectperf.search import Search
 from bisectperf.search.decisions.run_length import choose_length
-from tests.search.common import blamed, lab_for, search
+from bisectperf.search_records import ShortRun
+from tests.search.common import blamed, lab_for, remaining, search
 
 DAG = kernel_like(400, seed=0)
 ENDS = (Subject("old"), Subject("new"))
@@ -129,3 +130,28 @@ def test_a_probe_spares_a_rebuild_where_a_neighbour_teaches_nearly_as_much():
         return next(run.subject for run in lab.samples if run.purpose == "search")
 
     assert first_probe(header=90) in [Subject(name(commit)) for commit in range(70, 90)]
+
+
+def test_a_weight_never_decides_between_a_commit_and_a_parent_that_does_not_build():
+    lab = lab_for(line(2000), {700: 0.5}, unbuildable=frozenset({700}), reverts_apply=0)
+    lab.shortcuts = Shortcuts(weights={name(701): 0.5})
+    summary = search(lab)
+    assert lab.profiled and not blamed(summary) and remaining(summary) == {700, 701}
+
+
+def test_whole_runs_take_over_when_short_ones_keep_failing():
+    lab, planner = lab_of("tenfold"), Search(DAG.history, Goal())
+    while (request := planner.plan(lab.evidence()).requests[0]).purpose != "search" or request.length_s:
+        if request.purpose == "search":
+            lab.short_runs.append(ShortRun(request.subject, request.length_s))
+        else:
+            for one in planner.plan(lab.evidence()).requests:
+                lab.measure(one)
+    assert sum(run.sample is None for run in lab.short_runs) == 3
+
+
+def test_a_budget_that_ends_amid_short_runs_keeps_what_they_have_shown():
+    lab = lab_of("tenfold")
+    summary = search(lab, max_builds=8)
+    assert summary.outcome == "inconclusive" and len(summary.verdicts) > 6
+    assert set(lab.world.effects) <= remaining(summary) and summary.commits_left < 40

@@ -5,7 +5,9 @@ import pytest
 from bisectperf import api
 from bisectperf.guest.local import LocalGuest
 from bisectperf.guest.vm import modprobe_log
-from bisectperf.journal import State
+from bisectperf.journal import State, Trail
+from bisectperf.model import Subject
+from bisectperf.search_records import ModuleRequests
 from tests.build.test_kbuild import Toy
 from tests.support.toy_kernel import modular
 
@@ -72,3 +74,23 @@ def test_a_benchmark_that_always_asks_for_other_names_gets_all_modules(tmp_path,
     keys = {"benchmark.command": ': > "$LOG/netdev-$$"; echo 1', "search.max_runs": 2}
     trail = bisect(toy, **keys)
     assert len(trail.samples) == 2 and trail.builds[-1].module_requests is None
+
+
+def test_a_modprobe_whose_failure_the_command_ignores_is_seen(tmp_path, bisect):
+    more = 'ls "$BISECTPERF_ARTIFACTS"/modules/*/kernel/drivers/extra.ko > /dev/null 2>&1 ||\n'
+    trail = bisect(
+        history(tmp_path, slow_from=6), f"{more}echo 'module extra not found in modules.dep' >&2\n"
+    )
+    assert all("extra" in build.module_requests for build in trail.builds[-2:])
+
+
+def test_a_request_that_many_workers_report_counts_once():
+    trail = Trail(module_requests=[ModuleRequests(Subject("a"), "kernel", ("xfs",))] * 16)
+    assert trail.wanted_modules() == {"xfs"}
+
+
+def test_a_bisection_that_began_with_all_modules_keeps_them(tmp_path, bisect):
+    toy = history(tmp_path, slow_from=6)
+    keys = {"benchmark.command": "echo 1", "search.max_runs": 2}
+    assert "all" in bisect(toy, **keys, **{"build.modules": "all"}).wanted_modules()
+    assert {build.module_requests for build in bisect(toy, **keys | {"search.max_runs": 4}).builds} == {None}

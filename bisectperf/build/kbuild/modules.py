@@ -73,7 +73,9 @@ class ModuleBuild:
         """Returns the symbols that nothing exports so far. modpost names only the first few."""
         make, targets = self.make, [f"{module}.ko" for module in modules]
         # Before Linux 5.4, each target runs modpost, on the modules that .tmp_versions lists by then.
-        takes_several = "single-ko" in (make.source / "Makefile").read_text("latin-1")
+        makefile = (make.source / "Makefile").read_text("latin-1")
+        if not (takes_several := "single-ko" in makefile) and "MODVERDIR" not in makefile:
+            raise NeedsAllModules("its kbuild does not link single modules against each other")
         for name in () if takes_several else (".tmp_versions", *targets):
             files.remove(make.objects / name)
         try:

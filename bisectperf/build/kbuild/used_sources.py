@@ -67,7 +67,7 @@ def trace(
             name = posixpath.normpath(f"{here}/{child[1:].removesuffix('.o.cmd')}")
             if of_modules is not None and name not in of_modules and _OF_A_MODULE.search(record):
                 continue
-            main = _MAIN_SOURCE.search(record)
+            main = None if here.startswith("tools") else _MAIN_SOURCE.search(record)
             bit = 1 << len(sources) if main else 0
             sources += [posixpath.normpath(main[1].decode())] if main else []
             for path in _SOURCE.findall(record):

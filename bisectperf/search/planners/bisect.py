@@ -41,10 +41,11 @@ class Search:
             plan = self._plan_whole_runs(replace(evidence, pending=others))
             if plan.summary.outcome == "unfinished" and len(others) < len(evidence.pending):
                 return Plan(plan.summary)
-            if not any(request.purpose in _BETWEEN_ENDS for request in plan.requests):
+            if any(request.purpose in _BETWEEN_ENDS for request in plan.requests):
+                if early := self._plan_shortcuts(evidence, plan.summary):
+                    return early
+            elif not self._short.length_in_use(evidence):
                 return plan
-            if early := self._plan_shortcuts(evidence, plan.summary):
-                return early
         if not (length := self._short.length_in_use(evidence)):
             return self._plan_whole_runs(evidence)
         plan = self._plan_whole_runs(replace(evidence, weights=self._short.weights(evidence, length)))
@@ -52,9 +53,9 @@ class Search:
 
     def _plan_shortcuts(self, evidence: Evidence, summary: Summary) -> Plan | None:
         """First the length of a run is settled, then the ends are profiled, and then short runs probe."""
-        if length := self._short.length_in_use(evidence):
-            return self._short.plan(evidence, length, summary)
         ends, slots = (Subject(self._history.old), Subject(self._history.new)), self._goal.slots
+        if length := self._short.length_in_use(evidence):
+            return self._short.plan(evidence, length, summary) if slots == 1 else None
         length = choose_length(evidence, ends, math.log2(summary.commits_left + 1), may_try=slots == 1)
         requests = length.requests or profile_requests(evidence, ends, summary.commits_left, length, slots)
         if requests:

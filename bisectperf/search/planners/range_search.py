@@ -12,7 +12,14 @@ from bisectperf.planning import Evidence, Goal, Plan, Request
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.commit_groups import group_commits
 from bisectperf.search.belief.commit_probability import Belief, compute_belief
-from bisectperf.search.belief.priors import BLAMABLE, Priors, make_priors, overruled, still_inert
+from bisectperf.search.belief.priors import (
+    BLAMABLE,
+    Priors,
+    make_priors,
+    overruled,
+    still_inert,
+    testable_weights,
+)
 from bisectperf.search.decisions.budget import afford
 from bisectperf.search.decisions.code_layout import SMALL, Layouts
 from bisectperf.search.decisions.confirm import Check, Confirmation
@@ -71,7 +78,11 @@ class RangeSearch:
         return self._check_bases(analysis, summary) or self._search(analysis, summary)
 
     def _priors_for(self, evidence: Evidence) -> Priors:
-        given = (tuple(evidence.marks), still_inert(self._graph, evidence), evidence.weights)
+        given = (
+            tuple(evidence.marks),
+            still_inert(self._graph, evidence),
+            testable_weights(self._graph, evidence),
+        )
         if given != self._given:
             self._given, self._priors = given, make_priors(self._graph, *given)
         return self._priors

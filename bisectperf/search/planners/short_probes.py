@@ -17,6 +17,7 @@ from bisectperf.search.planners.range_search import RangeSearch
 
 TRUST = 0.95  # the share of the prior probability that goes to its suspects
 BETWEEN = 0.15  # of the whole change: a level that far from both ends means that there are several steps
+MOST_FAILURES = 3  # whole runs must then show whether the fault is the length's, the commits' or the host's
 RUNS_A_HALVING = 8  # short runs; a search that takes more is not getting anywhere with them
 
 
@@ -27,6 +28,9 @@ class ShortProbes:
         self._graph = graph
         self._ends = (graph.subject(graph.old), graph.subject(graph.new))
         self._search = RangeSearch(graph, replace(goal, check_layout=False))
+        self._ending = RangeSearch(
+            graph, replace(goal, check_layout=False, max_runs=0)
+        )  # it concludes at once
         self._latest: tuple[object, Summary] = (None, Summary())
 
     def length_in_use(self, evidence: Evidence) -> RunLength | None:
@@ -39,6 +43,8 @@ class ShortProbes:
 
     def plan(self, evidence: Evidence, length: RunLength, ends: Summary) -> Plan | None:
         """None once whole runs must take over. `ends` has the figures, which come from those alone."""
+        if sum(run.sample is None for run in evidence.short_runs) >= MOST_FAILURES:
+            return None
         own = self._evidence(evidence, length)
         plan = self._search.plan(own)
         is_probing = any(request.purpose in ("search", "ends", "base") for request in plan.requests)
@@ -60,10 +66,8 @@ class ShortProbes:
 
     def weights(self, evidence: Evidence, length: RunLength) -> Mapping[str, float]:
         """Most of the prior goes to its suspects, until whole runs have cleared the likeliest."""
-        summary = self._conclusion(evidence, length)
-        chances = {one.commit: one.probability for one in summary.candidates}
-        chances |= {one.commit: one.probability for one in summary.culprits}
-        if not chances or self._is_cleared(max(chances, key=chances.__getitem__), evidence.samples):
+        chances = _chances(self._conclusion(evidence, length))
+        if self._has_misled(chances, evidence.samples):
             return evidence.weights
         total = max(sum(chances.values()), 1.0)
         rest = 1 - TRUST * sum(chances.values()) / total
@@ -74,9 +78,10 @@ class ShortProbes:
 
     def with_verdicts(self, summary: Summary, evidence: Evidence, length: RunLength) -> Summary:
         """Adds the verdicts on commits that have had only short runs, as far as they fit the answer."""
-        if summary.outcome not in ("unfinished", "found"):
+        graph, own = self._graph, self._conclusion(evidence, length)
+        if not summary.culprits and self._has_misled(_chances(own), evidence.samples):
             return summary
-        graph, verdicts = self._graph, self._conclusion(evidence, length).verdicts
+        verdicts = own.verdicts
         for culprit in summary.culprits[:1]:
             place = graph.index[culprit.commit]
             sides: dict[bool, Side] = {True: "new", False: "old"}
@@ -94,8 +99,8 @@ class ShortProbes:
         if key != self._latest[0]:
             built = {run.subject: run.kernel for run in own.samples}
             costs = replace(own.costs, build_s=10 * length.cost_s, boot_s=0.0)
-            frozen = replace(own, built=built, costs=costs, spent_builds=0, spent_s=0.0)
-            self._latest = key, self._search.plan(frozen).summary
+            frozen = replace(own, built=built, costs=costs, spent_builds=0)
+            self._latest = key, self._ending.plan(frozen).summary
         return self._latest[1]
 
     def _evidence(self, evidence: Evidence, length: RunLength) -> Evidence:
@@ -115,12 +120,20 @@ class ShortProbes:
         parts = (log_gap(old, own) / whole for own in runs.values())
         return any(min(abs(part), abs(part - 1)) > BETWEEN for part in parts)
 
-    def _is_cleared(self, commit: str, samples: Sequence[Sample]) -> bool:
-        graph, runs = self._graph, _by_subject(samples)
+    def _has_misled(self, chances: Mapping[str, float], samples: Sequence[Sample]) -> bool:
+        """Whether it has no suspect, or whole runs show no step at its likeliest."""
+        if not chances:
+            return True
+        graph, runs, commit = self._graph, _by_subject(samples), max(chances, key=chances.__getitem__)
         own, parents = runs[Subject(commit)], graph.parents[graph.index[commit]]
         before = runs[graph.subject(parents[0])] if parents else []
         least = MINOR_SHARE * abs(log_gap(*(runs[end] for end in self._ends)))
         return bool(own and before) and abs(log_gap(before, own)) < least
+
+
+def _chances(summary: Summary) -> dict[str, float]:
+    candidates = {one.commit: one.probability for one in summary.candidates}
+    return candidates | {one.commit: one.probability for one in summary.culprits}
 
 
 def _by_subject(samples: Sequence[Sample]) -> defaultdict[Subject, list[Sample]]:
