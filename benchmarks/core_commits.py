@@ -24,7 +24,7 @@ from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
 FOLDERS = ("block", "fs", "mm", "kernel", "kernel/sched", "kernel/time", "lib", "net/core")
-# Functions that each read of the job goes through once. The compiler inlines the last two.
+# Functions that each read of the job goes through once. The compiler inlines the last.
 SLOW_PLACES = (
     ("block/blk-core.c", "submit_bio"),
     ("fs/read_write.c", "vfs_read"),

@@ -155,3 +155,9 @@ def test_a_budget_that_ends_amid_short_runs_keeps_what_they_have_shown():
     summary = search(lab, max_builds=8)
     assert summary.outcome == "inconclusive" and len(summary.verdicts) > 6
     assert set(lab.world.effects) <= remaining(summary) and summary.commits_left < 40
+
+
+def test_a_weight_on_the_culprits_child_leaves_no_doubt():
+    lab = lab_for(line(1000), {700: 0.75}, noise=0.03, reverts_apply=0)
+    lab.costs, lab.shortcuts = Costs(600, 5, 10), Shortcuts(weights={name(701): 0.6})
+    assert blamed(search(lab)) == [700] and lab.profiled

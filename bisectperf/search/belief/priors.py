@@ -98,19 +98,6 @@ def make_priors(
     return Priors(eligibility, prior, idle, bulk, at_new_end, user, imported, known_old, known_new, allowed)
 
 
-def testable_weights(graph: Graph, evidence: Evidence) -> Mapping[str, float]:
-    """Less those of commits that no run can tell from their parent, or a weight alone would blame one."""
-    failed = {subject.commit for subject in evidence.unusable if subject.plain}
-
-    def is_testable(commit: str) -> bool:
-        return failed.isdisjoint(
-            [commit, *(graph.ids[parent] for parent in graph.parents[graph.index[commit]])]
-        )
-
-    weights = evidence.weights
-    return {commit: weights[commit] for commit in filter(is_testable, weights)} if failed else weights
-
-
 def still_inert(graph: Graph, evidence: Evidence) -> frozenset[str]:
     """The inert commits, less those whose kernel has turned out to differ from their parents'."""
     built, inert = evidence.built, evidence.inert

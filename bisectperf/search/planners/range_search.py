@@ -18,7 +18,6 @@ from bisectperf.search.belief.priors import (
     make_priors,
     overruled,
     still_inert,
-    testable_weights,
 )
 from bisectperf.search.decisions.budget import afford
 from bisectperf.search.decisions.code_layout import SMALL, Layouts
@@ -29,6 +28,7 @@ from bisectperf.search.decisions.idle_machine_probes import first_probe
 from bisectperf.search.decisions.neighbours_of_ends import compare_other_builds
 from bisectperf.search.decisions.notes import DROP_PATHS, WITHDRAW_MARK
 from bisectperf.search.decisions.parallel import WorkerPlan, next_worker_plan, share
+from bisectperf.search.decisions.standing_weights import standing_weights
 from bisectperf.search.decisions.summary import MOST_CANDIDATES, candidates, forecast, summarise
 from bisectperf.search.decisions.undone_changes import TOO_LARGE
 from bisectperf.search.noise.fitted_evidence import Analysis
@@ -81,7 +81,7 @@ class RangeSearch:
         given = (
             tuple(evidence.marks),
             still_inert(self._graph, evidence),
-            testable_weights(self._graph, evidence),
+            standing_weights(self._graph, evidence),
         )
         if given != self._given:
             self._given, self._priors = given, make_priors(self._graph, *given)

@@ -8,11 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from bisectperf.model import Sample, Side, Subject, Summary
+from bisectperf.model import Sample, Side, Summary
 from bisectperf.planning import Evidence, Goal, Plan
 from bisectperf.search.belief.ancestry import Graph
-from bisectperf.search.belief.causes import MINOR_SHARE
 from bisectperf.search.decisions.run_length import RunLength, log_gap
+from bisectperf.search.decisions.standing_weights import by_subject, is_cleared
 from bisectperf.search.planners.range_search import RangeSearch
 
 TRUST = 0.95  # the share of the prior probability that goes to its suspects
@@ -114,7 +114,7 @@ class ShortProbes:
         )
 
     def _has_several_steps(self, samples: Sequence[Sample]) -> bool:
-        runs = _by_subject(samples)
+        runs = by_subject(samples)
         old, new = (runs[end] for end in self._ends)
         whole = log_gap(old, new) or 1.0
         parts = (log_gap(old, own) / whole for own in runs.values())
@@ -122,22 +122,11 @@ class ShortProbes:
 
     def _has_misled(self, chances: Mapping[str, float], samples: Sequence[Sample]) -> bool:
         """Whether it has no suspect, or whole runs show no step at its likeliest."""
-        if not chances:
-            return True
-        graph, runs, commit = self._graph, _by_subject(samples), max(chances, key=chances.__getitem__)
-        own, parents = runs[Subject(commit)], graph.parents[graph.index[commit]]
-        before = runs[graph.subject(parents[0])] if parents else []
-        least = MINOR_SHARE * abs(log_gap(*(runs[end] for end in self._ends)))
-        return bool(own and before) and abs(log_gap(before, own)) < least
+        return not chances or is_cleared(
+            self._graph, max(chances, key=chances.__getitem__), by_subject(samples)
+        )
 
 
 def _chances(summary: Summary) -> dict[str, float]:
     candidates = {one.commit: one.probability for one in summary.candidates}
     return candidates | {one.commit: one.probability for one in summary.culprits}
-
-
-def _by_subject(samples: Sequence[Sample]) -> defaultdict[Subject, list[Sample]]:
-    runs = defaultdict(list)
-    for sample in samples:
-        runs[sample.subject].append(sample)
-    return runs
