@@ -56,9 +56,15 @@ class SimulatedExecutor:
         has_ends = all(Subject(name(end)) in self.built for end in (dag.old, dag.new))
         return self.inert if has_ends else frozenset()
 
+    def _unprofiled_ends(self) -> frozenset[Subject]:
+        """Empty in a world that has no profiles."""
+        if self.shortcuts.weights is None:
+            return frozenset()
+        dag = self.world.dag
+        return frozenset(Subject(name(end)) for end in (dag.old, dag.new)) - self.profiled
+
     def evidence(self, pending: Sequence[Request] = ()) -> Evidence:
-        dag, weights = self.world.dag, self.shortcuts.weights
-        unprofiled = frozenset(Subject(name(end)) for end in (dag.old, dag.new)) - self.profiled
+        unprofiled = self._unprofiled_ends()
         costs = replace(self.costs, build_s=self.costs.build_s + median(self._compiling_s[1:] or [0.0]))
         return Evidence(
             samples=tuple(self.samples),
@@ -72,8 +78,8 @@ class SimulatedExecutor:
             inert=self.known_inert(),
             cached=self.cached,
             rebuilds=self.shortcuts.rebuilds,
-            weights={} if unprofiled else weights or {},
-            can_profile=frozenset() if weights is None else unprofiled,
+            weights={} if unprofiled else self.shortcuts.weights or {},
+            can_profile=unprofiled,
             short_runs=tuple(self.short_runs),
         )
 
