@@ -161,3 +161,14 @@ def test_a_weight_on_the_culprits_child_leaves_no_doubt():
     lab = lab_for(line(1000), {700: 0.75}, noise=0.03, reverts_apply=0)
     lab.costs, lab.shortcuts = Costs(600, 5, 10), Shortcuts(weights={name(701): 0.6})
     assert blamed(search(lab)) == [700] and lab.profiled
+
+
+def test_weights_that_have_missed_one_step_do_not_lead_the_search_for_the_next():
+    lab, planner, compared = lab_of("relanded", "unseen"), Search(DAG.history, Goal()), 0
+    while requests := planner.plan(evidence := lab.evidence()).requests:
+        if any(run.purpose == "confirm" for run in lab.samples):
+            assert requests == Search(DAG.history, Goal()).plan(replace(evidence, weights={})).requests
+            compared += requests[0].purpose == "search"
+        for request in requests:
+            lab.measure(request)
+    assert lab.profiled and compared > 3

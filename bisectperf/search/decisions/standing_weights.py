@@ -34,6 +34,11 @@ def standing_weights(graph: Graph, evidence: Evidence) -> Mapping[str, float]:
     return {commit: weight for commit, weight in evidence.weights.items() if stands(commit)}
 
 
+def have_missed(evidence: Evidence) -> bool:
+    """Whether the search has come to a suspect without a weight. Then no further step is sought by them."""
+    return any(run.purpose == "confirm" and run.about not in evidence.weights for run in evidence.samples)
+
+
 def is_cleared(graph: Graph, commit: str, runs: Runs) -> bool:
     own, parents = runs[Subject(commit)], graph.parents[graph.index[commit]]
     before = runs[graph.subject(parents[0])] if parents else []

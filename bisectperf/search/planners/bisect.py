@@ -15,6 +15,7 @@ from bisectperf.planning import Evidence, Goal, History, Plan
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.decisions.profile_ends import profile_requests
 from bisectperf.search.decisions.run_length import choose_length
+from bisectperf.search.decisions.standing_weights import have_missed
 from bisectperf.search.planners.range_search import LayoutMatters, RangeSearch
 from bisectperf.search.planners.reverted_or_relinked import OverLayouts
 from bisectperf.search.planners.short_probes import ShortProbes
@@ -63,6 +64,8 @@ class Search:
         return self._short.plan(evidence, length, summary) if length.length_s and slots == 1 else None
 
     def _plan_whole_runs(self, evidence: Evidence) -> Plan:
+        if have_missed(evidence):
+            evidence = replace(evidence, weights={})
         if not (self._goal.check_layout and self._view.is_in_use(evidence)):
             with contextlib.suppress(LayoutMatters):
                 return self._as_built.plan(evidence)
