@@ -62,10 +62,11 @@ def test_only_the_modules_that_the_guest_loads_are_built(tmp_path, monkeypatch):
     assert not trail.failures and {"rtnl-link-dummy", "dm-zero", "crc7"} <= trail.wanted_modules()
     assert {"dm_zero", "dm_bufio", "dummy"} <= set(trail.samples[0].modules)
     assert trail.summary.culprits[0].revert and trail.profiles
-    builds = [build for build in trail.builds if build.subject.commit == ids[0]]
+    # The end that is built first, with the further builds for the modules that its guest asks for.
+    builds = [build for build in trail.builds if build.subject == trail.builds[0].subject]
     (source,) = cache.glob("work/*/source")
     everything = makefiles.read(source, X86_64, kconfig_file.read(trail.folder / builds[0].folder / "config"))
     compiled = sum(build.objects for build in builds)
     total = everything.count + len(everything.modules)  # make compiles a .mod.c for each
-    print(f"The old end took {compiled:,} objects, and its config has {total:,}.")
+    print(f"The first kernel took {compiled:,} objects, and its config has {total:,}.")
     assert 2000 < compiled <= total / 5
