@@ -172,3 +172,12 @@ def test_weights_that_have_missed_one_step_do_not_lead_the_search_for_the_next()
         for request in requests:
             lab.measure(request)
     assert lab.profiled and compared > 3
+
+
+def test_a_huge_change_takes_as_few_runs_where_a_build_costs_a_little_more_than_a_run():
+    runs = {}
+    for build_cost in (0.9, 1.5, 3.0):
+        trials = [try_search("tenfold", DAG, seed, build_cost) for seed in range(6)]
+        assert {trial.verdict for trial in trials} == {"right"}
+        runs[build_cost] = mean(trial.runs for trial in trials)
+    assert runs[1.5] <= runs[0.9] + 1 < runs[3.0]

@@ -229,10 +229,17 @@ class Confirmation:
         more_follow = self._wants_layouts
         if analysis.seen.outliers:
             return PAIR_LIMIT if more_follow else PAIR_LIMIT_AMID_OUTLIERS
-        if abs(self.size) > HUGE and analysis.long_runs:
+        if abs(self.size) > HUGE and self._runs_are_spared():
             return PROOF
-        is_plain = abs(self.size) > HUGE and analysis.few_runs_suffice(self.size)
-        return PROOF / 1.9 if is_plain or more_follow else PAIR_LIMIT
+        return PROOF / 1.9 if self._is_huge_and_plain() or more_follow else PAIR_LIMIT
+
+    def _is_huge_and_plain(self) -> bool:
+        return abs(self.size) > HUGE and self.analysis.few_runs_suffice(self.size)
+
+    def _runs_are_spared(self) -> bool:
+        """Whether a run that could only repeat what is known costs too much to be made."""
+        costs = self.analysis.costs
+        return self.analysis.long_runs or (self._is_huge_and_plain() and 2 * costs.run_s > costs.build_s)
 
     def _check_layouts(self) -> Check:
         """Rebuilds the suspect and its parent in turn, until it is clear whether they keep their levels."""
@@ -343,7 +350,7 @@ class Confirmation:
         if analysis.visits[subject] >= MOST_ROUNDS:
             return Check("failed")
         if done < least:
-            alone = analysis.long_runs and analysis.goal.slots == 1 and analysis.seen.count(reference) > 0
+            alone = self._runs_are_spared() and analysis.goal.slots == 1 and analysis.seen.count(reference) > 0
             return self._ask([subject] if alone else [subject, reference], least - done, purpose)
         gap = analysis.difference(subject, reference)
         proof = log_ratio(gap.value - innocent, guilty - innocent, gap.error**2)
