@@ -350,7 +350,9 @@ class Confirmation:
         if analysis.visits[subject] >= MOST_ROUNDS:
             return Check("failed")
         if done < least:
-            alone = self._runs_are_spared() and analysis.goal.slots == 1 and analysis.seen.count(reference) > 0
+            alone = (
+                self._runs_are_spared() and analysis.goal.slots == 1 and analysis.seen.count(reference) > 0
+            )
             return self._ask([subject] if alone else [subject, reference], least - done, purpose)
         gap = analysis.difference(subject, reference)
         proof = log_ratio(gap.value - innocent, guilty - innocent, gap.error**2)
