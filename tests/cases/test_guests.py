@@ -27,12 +27,12 @@ LVM = ["lvm2", "thin-provisioning-tools", "fio"]
 @pytest.fixture
 def boot(linux, tmp_path):
     @contextlib.contextmanager
-    def booted(**guest):
+    def booted(modules=(), **guest):
         keys = {"build.fragments": ["tiny", "cases"], "guest": {"accelerator": "tcg", **guest}}
         settings, repository = config.load(None, keys, tmp_path), Repository(linux)
         with contextlib.closing(Testbed(settings, repository, State(tmp_path), Progress())) as testbed:
             testbed.guest.fingerprint()
-            booted.kernel = kernel = testbed.build(Subject(repository.resolve("source")))[0]
+            booted.kernel = kernel = testbed.build(Subject(repository.resolve("source")), modules=modules)[0]
             with testbed.guest.boot(kernel, testbed.choose(kernel), tmp_path) as machine:
                 yield lambda script: machine.check(script, script).text.strip()
 
@@ -42,7 +42,7 @@ def boot(linux, tmp_path):
 def test_disks_sysctls_modules_programs_and_pinning(boot, tmp_path):
     cpu = max(os.sched_getaffinity(0))
     disks = {"fast": {"size": "8M"}, "slow": {"size": "16M", "iops": "50", "folder": "."}}
-    with boot(disks=disks, sysctls={"vm.swappiness": "7"}, programs=["bash"], pin=str(cpu)) as ask:
+    with boot(["xfs"], disks=disks, sysctls={"vm.swappiness": "7"}, programs=["bash"], pin=str(cpu)) as ask:
         assert ask('blockdev --getsize64 "$BISECTPERF_DISK_SLOW"') == str(16 << 20)
         assert ask("cat /proc/sys/vm/swappiness") == "7"
         assert ask("modprobe xfs && grep -o xfs /proc/filesystems") == "xfs"
