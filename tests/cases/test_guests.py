@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -47,14 +48,17 @@ def test_disks_sysctls_modules_programs_and_pinning(boot, tmp_path):
         assert ask("cat /proc/sys/vm/swappiness") == "7"
         assert ask("modprobe xfs && grep -o xfs /proc/filesystems") == "xfs"
         assert ask("bash -c 'echo $((6 ** 2))'") == "36"
-        threads = [path.parent for path in Path("/proc").glob("[0-9]*/task/*/comm") if is_vcpu(path)]
-        assert {cpu} in [os.sched_getaffinity(int(thread.name)) for thread in threads]
-    assert "throttling.iops-total=50" in (tmp_path / "qemu-command.txt").read_text()
+        command = (tmp_path / "qemu-command.txt").read_text()
+        threads = threads_of(re.search(r"hostfwd=\S+", command)[0])
+        assert {cpu} in [os.sched_getaffinity(thread) for thread in threads]
+    assert "throttling.iops-total=50" in command
 
 
-def is_vcpu(comm):
-    with contextlib.suppress(OSError):
-        return "TCG" in comm.read_text()
+def threads_of(argument):
+    for process in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            if argument.encode() in (process / "cmdline").read_bytes():
+                yield from (int(task.name) for task in (process / "task").iterdir())
 
 
 def test_a_sysctl_that_the_kernel_does_not_grant(boot):
