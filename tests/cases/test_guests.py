@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import re
 import subprocess
 from pathlib import Path
 
@@ -14,11 +13,11 @@ from bisectperf.guest.images import debian
 from bisectperf.journal import State
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
-from bisectperf.system import hashing
+from bisectperf.system import hashing, process
 from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
-from tests.support.program import bisectperf
+from tests.support.program import bisectperf, qemus
 
 pytestmark = pytest.mark.cases
 
@@ -48,17 +47,10 @@ def test_disks_sysctls_modules_programs_and_pinning(boot, tmp_path):
         assert ask("cat /proc/sys/vm/swappiness") == "7"
         assert ask("modprobe xfs && grep -o xfs /proc/filesystems") == "xfs"
         assert ask("bash -c 'echo $((6 ** 2))'") == "36"
-        command = (tmp_path / "qemu-command.txt").read_text()
-        threads = threads_of(re.search(r"hostfwd=\S+", command)[0])
-        assert {cpu} in [os.sched_getaffinity(thread) for thread in threads]
-    assert "throttling.iops-total=50" in command
-
-
-def threads_of(argument):
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            if argument.encode() in (process / "cmdline").read_bytes():
-                yield from (int(task.name) for task in (process / "task").iterdir())
+        (qemu,) = qemus(process.OWNER)
+        threads = [int(task.name) for task in Path(f"/proc/{qemu}/task").iterdir()]
+        assert set().union(*map(os.sched_getaffinity, threads)) == {cpu}  # the vCPU's thread is among them
+    assert "throttling.iops-total=50" in (tmp_path / "qemu-command.txt").read_text()
 
 
 def test_a_sysctl_that_the_kernel_does_not_grant(boot):

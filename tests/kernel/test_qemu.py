@@ -1,13 +1,11 @@
 """The QEMU guest, with a real kernel."""
 
-import contextlib
 import os
 import shutil
 import signal
 import socket
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 import pytest
 
@@ -25,22 +23,11 @@ from tests.session.test_resume import die_at_write
 from tests.support.contract import GuestContract, booted
 from tests.support.kernels import build
 from tests.support.other_hosts import build_own_program, use_archs_ldd
-from tests.support.program import Running, bisectperf, wait_until
+from tests.support.program import Running, bisectperf, qemus, wait_until
 
 pytestmark = pytest.mark.kernel
 
 QUICK = {"guest.clock": "host", "guest.accelerator": "tcg"}
-
-
-def qemus(marker):
-    """The QEMU processes whose command line or environment holds the marker."""
-    found = []
-    for entry in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            line = (entry / "cmdline").read_bytes()
-            if line.startswith(b"qemu-system") and marker.encode() in line + (entry / "environ").read_bytes():
-                found.append(int(entry.name))
-    return found
 
 
 @pytest.fixture

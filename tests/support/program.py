@@ -3,6 +3,7 @@
 The child is forked from a server that has done the imports, which saves a second on each call.
 """
 
+import contextlib
 import importlib
 import multiprocessing
 import os
@@ -93,3 +94,14 @@ def is_alive(pid):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     except OSError:
         return False
+
+
+def qemus(marker):
+    """The QEMU processes whose command line or environment holds the marker."""
+    found = []
+    for entry in Path("/proc").glob("[0-9]*"):
+        with contextlib.suppress(OSError):
+            line = (entry / "cmdline").read_bytes()
+            if line.startswith(b"qemu-system") and marker.encode() in line + (entry / "environ").read_bytes():
+                found.append(int(entry.name))
+    return found
