@@ -244,13 +244,15 @@ def ask_for_then_give_up(commit, begun):
 def test_a_build_that_has_become_useless_is_ended(project):
     made = project(parents=line(40), culprit=3)
     await_build = hold(made, "before-build", '[ "$(cat stamp)" = 39 ]')
-    made.write("before-run", "[ ! -e held/pid ] || kill -0 $(cat held/pid) 2> /dev/null || touch ended\n")
+    # An ended process is a zombie until init reaps it, and `kill -0` would take it for a running one.
+    state = 'grep -qs "^State:.[^ZX]" "/proc/$(cat held/pid)/status" && echo running || echo ended'
+    made.write("before-run", f"[ ! -e held/pid ] || {{ {state}; }} >> build-states\n")
     running = made.start(
         "--workers", "2", hook=partial(ask_for_then_give_up, made.ids[39], made.folder / "held/pid")
     )
     await_build()
     made.assert_found(running.wait(300))
-    assert (made.folder / "ended").exists()
+    assert set((made.folder / "build-states").read_text().split()) == {"ended"}
 
 
 @pytest.mark.parametrize(
