@@ -21,3 +21,38 @@ def test_a_lack_of_memory_is_named(tmp_path, line):
         with pytest.raises(CommitError) as raised, login.explaining_failures("boot", console, lambda: None):
             raise ConnectionLost("the connection was dropped")
     assert ("more guest.memory" in str(raised.value)) == ("memory" in line)
+
+
+WARNING = """\
+[    0.000000] WARNING: CPU: 0 PID: 0 at arch/x86/kernel/fpu/xstate.c:606 harmless+0x85a/0xb19
+[    0.000000] RIP: 0010:harmless+0x85a/0xb19
+[    0.000000] ---[ end trace 0000000000000000 ]---
+"""
+STALL = "rcu: INFO: rcu_sched self-detected stall on CPU\nRIP: 0010:slow+0x1/0x9\n"
+PANIC = "Kernel panic - not syncing: Fatal exception"
+
+
+def cause_after(text, tmp_path):
+    """What is said of a guest that prints this and is gone."""
+    (tmp_path / "printed").write_text(text)
+    with (tmp_path / "printed").open("rb") as stream:
+        console = Console(stream, tmp_path / "console.log")
+    console.wait_for_end(60)
+    with pytest.raises(CommitError) as raised, login.explaining_failures("boot", console, lambda: None):
+        raise ConnectionLost("the connection was dropped")
+    return str(raised.value)
+
+
+@pytest.mark.parametrize("survived", ["", WARNING, STALL], ids=["nothing", "a warning", "a stall"])
+class TestWhatTheKernelSurvivedIsNotTheCause:
+    def test_of_a_reset(self, tmp_path, survived):
+        cause = cause_after(f"{survived}smp: Bringing up secondary CPUs ...\n", tmp_path)
+        assert cause == "the guest reset itself after: smp: Bringing up secondary CPUs ..."
+
+    @pytest.mark.parametrize(
+        "oops", ["Oops: 0002 [#1] SMP", "divide error: 0000 [#1] SMP", "int3: 0000 [#1] PREEMPT SMP NOPTI"]
+    )
+    def test_of_an_oops(self, tmp_path, survived, oops):
+        crash = f"{oops}\nCPU: 1 PID: 1\nRIP: 0010:guilty+0x4/0x20\n{PANIC}\n---[ end {PANIC} ]---\n"
+        cause = cause_after(survived + crash, tmp_path)
+        assert cause.splitlines() == [oops, "RIP: 0010:guilty+0x4/0x20", PANIC]

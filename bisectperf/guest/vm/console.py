@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import threading
@@ -14,9 +15,11 @@ CONSOLE_LIMIT_BYTES = 8 << 20
 _HOST_KEY = re.compile(rb"bisectperf: host key ([A-Za-z0-9+/]{68}) end")
 _PANIC = re.compile(rb"Kernel panic - not syncing|PANIC: early exception| -- System halted")
 _CRASH_LINE = re.compile(
-    r"Kernel panic|PANIC:|\bBUG\b|\bOops\b|general protection|invalid opcode|\bRIP: |System halted"
+    r"Kernel panic|PANIC:|\bBUG\b|\bOops\b|general protection|invalid opcode|System halted"
+    r"|: [0-9a-f]{4,16} \[#\d+\]"  # the first line of any oops, such as "divide error: 0000 [#1]"
     r"|VFS: Cannot open root|bisectperf: init failed"
 )
+_CRASH_ADDRESS = re.compile(r"\bRIP: ")
 
 
 class Console:
@@ -43,7 +46,13 @@ class Console:
 
     def crash_lines(self) -> str:
         lines = (re.sub(r"^\[ *[\d.]+\] ", "", line).strip()[:300] for line in self.text().splitlines())
-        telling = (line for line in lines if _CRASH_LINE.search(line) and "---[ end" not in line)
+        # Warnings and stall reports print an address too, but the kernel survives them.
+        crash = itertools.dropwhile(lambda line: not _CRASH_LINE.search(line), lines)
+        telling = (
+            line
+            for line in crash
+            if (_CRASH_LINE.search(line) or _CRASH_ADDRESS.search(line)) and "---[ end" not in line
+        )
         return "\n".join(list(dict.fromkeys(telling))[:5])
 
     def last_line(self) -> str:
