@@ -1,18 +1,20 @@
 """The QEMU guest, with a real kernel."""
 
 import os
+import re
 import shutil
 import signal
 import socket
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 
 from bisectperf import config
 from bisectperf.build.kbuild.repairs import Repairs
 from bisectperf.build.kbuild.toolchain import Toolchain
-from bisectperf.errors import CommitError, TransientError
+from bisectperf.errors import CommitError, HostError, TransientError
 from bisectperf.guest.images import rootfs
 from bisectperf.guest.qemu import guest as qemu
 from bisectperf.journal import State
@@ -121,6 +123,19 @@ def test_kvm_that_starts_but_stays_silent_is_not_used(boot, tmp_path, monkeypatc
         with boot({"guest.accelerator": "auto", "guest.qemu": str(wrapper)}):
             assert "-accel tcg" in (tmp_path / "qemu-command.txt").read_text()
     assert (tmp_path / "tries").read_text() == "try\n"
+
+
+def test_kvm_that_is_required_and_fails_names_its_console(boot, tmp_path):
+    wrapper = tmp_path / "qemu"
+    wrapper.write_text(
+        '#!/bin/sh\ncase "$*" in *"-accel kvm"*) echo last words; exit;; esac\nexec qemu-system-x86_64 "$@"'
+    )
+    wrapper.chmod(0o755)
+    message = r"KVM does not work: .* last words \(console: (.*)\)"
+    required = {"guest.accelerator": "kvm", "guest.qemu": str(wrapper)}
+    with pytest.raises(HostError, match=message) as raised, boot(required):
+        pass
+    assert Path(re.match(message, str(raised.value))[1]).read_text() == "last words\n"
 
 
 def test_an_image_made_on_arch_runs_an_own_build_with_a_long_script(boot, tmp_path, monkeypatch):

@@ -16,7 +16,7 @@ from pathlib import Path
 import tenacity
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.errors import BisectperfError, HostError, TransientError
+from bisectperf.errors import BisectperfError, CommitError, HostError, TransientError
 from bisectperf.guest import common_boot_code
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.images import initramfs
@@ -170,8 +170,9 @@ class QemuGuest:
             with self.boot(kernel, emulated, folder):
                 pass
             if required:
+                log = f" (console: {error.log})" if isinstance(error, CommitError) and error.log else ""
                 raise HostError(
-                    f"KVM does not work: {error}", "`guest.accelerator: auto` emulates."
+                    f"KVM does not work: {error}{log}", "`guest.accelerator: auto` emulates."
                 ) from error
             if isinstance(error, HostError):
                 return kvm_probe.why_unusable() or "KVM is not available"
