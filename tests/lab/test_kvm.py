@@ -14,6 +14,7 @@ from tests.support.kernels import SLOW, build, kept_folder, marker, plant
 pytestmark = pytest.mark.lab
 
 SMALL = {"memory": "256M", "scratch": {"size": "64M"}, "boot_timeout": "20m"}
+UNDER_KVM = SMALL | {"accelerator": "kvm"}  # on an emulated host, `auto` may give KVM up as too slow to start
 NULL_JOB = "[null]\nfilename=/dev/nullb0\ndirect=1\nrw=randread\nsize=1g\nruntime=2\ntime_based=1\n"
 SMALL_READS = (
     "fio --name=a --filename=/bin/busybox --readonly --direct=1 --ioengine=libaio --iodepth=2 "
@@ -102,13 +103,13 @@ def test_a_bisection_chooses_kvm_and_finds_the_commit(kvm, base, commits):
     ("topology", "seen"), [({}, "0 0 0 1 0-1"), ({"nodes": 2}, "0 1 0 0 0 1")], ids=["cores", "nodes"]
 )
 def test_two_vcpus(kvm, debians, topology, seen):
-    guest = SMALL | {"memory": "512M", "cpus": 2, "accelerator": "kvm", "topology": topology}
+    guest = UNDER_KVM | {"memory": "512M", "cpus": 2, "topology": topology}
     kvm.configure(guest=guest, benchmark={"command": "echo 1"})
     assert kvm.run(f"bisectperf shell {debians} -- '{TOPOLOGY}'").splitlines() == [seen, "0 1", "kvm-clock"]
 
 
 def test_pinning(kvm, tiny):
-    guest = SMALL | {"cpus": 1, "pin": "1,0", "cmdline": "test=pinning"}
+    guest = UNDER_KVM | {"cpus": 1, "pin": "1,0", "cmdline": "test=pinning"}
     kvm.configure(guest=guest, benchmark={"command": "echo 1"})
     lists = kvm.run(AFFINITIES.format(image=tiny, marker="'test=pinnin[g]'")).split()[1::2]
     assert lists.count("1") == 1 and lists.count("0") >= 2
@@ -119,14 +120,14 @@ def test_a_job_that_keeps_qemu_busy_is_said_to_measure_qemu(kvm, tiny):
     image = kept_folder() / "compressed.qcow2"
     convert = ["qemu-img", "convert", "-c", "-O", "qcow2", "-o", "cluster_size=2M"]
     subprocess.run([*convert, rootfs.root_image(["fio"]), image], check=True)
-    kvm.configure(guest=SMALL | {"image": str(image)}, benchmark={"command": SMALL_READS})
+    kvm.configure(guest=UNDER_KVM | {"image": str(image)}, benchmark={"command": SMALL_READS})
     report = kvm.report_after(f"compare {tiny} --runs 1")
     load = str(report["samples"][0]["qemu_load"])
     assert any("measure QEMU more than the kernel" in caveat for caveat in report["caveats"]), load
 
 
 def test_a_compressed_module_loads_on_demand_whatever_the_path_of_modprobe(kvm, debians):
-    guest = SMALL | {"memory": "512M", "cmdline": "sysctl.kernel.modprobe=/usr/libexec/fedoras/modprobe"}
+    guest = UNDER_KVM | {"memory": "512M", "cmdline": "sysctl.kernel.modprobe=/usr/libexec/fedoras/modprobe"}
     kvm.configure(guest=guest, benchmark={"command": "echo 1"})
     script = "mount -t romfs /dev/null /scratch 2> /dev/null; grep -o romfs /proc/filesystems"
     assert kvm.run(f"bisectperf shell {debians} -- '{script}'") == "romfs\n"
