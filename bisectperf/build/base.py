@@ -12,7 +12,6 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import OptionDifferences, Subject
 from bisectperf.progress import Progress
-from bisectperf.setup_version import LATEST
 from bisectperf.system.arch import X86_64, Arch
 
 if TYPE_CHECKING:
@@ -28,7 +27,6 @@ class BuildContext:
     private: Path  # a folder for what only this bisection may use
     progress: Progress
     arch: Arch = X86_64
-    setup_version: int = LATEST
     config: Path | None = None  # the old end's kernel config, if the ends have their own
     patch_file: Callable[[str], Path] = Path  # finds the diff with an id
 

@@ -72,7 +72,7 @@ def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = Non
     """The settings that a journal holds."""
     data = copy.deepcopy(dict(stored))
     folder = Path(data.pop("folder"))
-    data.pop("setup_version", None)  # a session sets it when it continues a journal
+    data.pop("setup_version", None)  # journals of format 2 have it
     return _validate(Document("the journal's settings", data), overrides or {}, folder)
 
 

@@ -7,7 +7,6 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
-from bisectperf import setup_version
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.build.settings import BuildSettings
 from bisectperf.config import kinds
@@ -76,7 +75,6 @@ class EndSettings(Section):
 
 class Settings(Section):
     folder: Annotated[Path, Role.NOT_A_KEY] = Field(default_factory=Path.cwd)  # of the config file
-    setup_version: Annotated[int, Role.NOT_A_KEY] = setup_version.LATEST
     tree: FilePath | None = None
     arch: Literal["x86_64", "arm64"] = "x86_64"
     terms: TermSettings = TermSettings()

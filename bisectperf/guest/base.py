@@ -13,7 +13,6 @@ from bisectperf.guest.settings import GuestSettings
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup
 from bisectperf.progress import Progress
-from bisectperf.setup_version import LATEST
 from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.machine import Machine
 
@@ -28,7 +27,6 @@ class GuestContext:
     private: Path  # a folder for what only this bisection may use
     progress: Progress = field(default_factory=Progress)
     arch: Arch = X86_64
-    setup_version: int = LATEST
 
     @property
     def cleanup_folder(self) -> Path:

@@ -19,7 +19,7 @@ from bisectperf.ranges.commit_ends import End
 from bisectperf.ranges.missing_repository import check_not_moved
 from bisectperf.session.listener import Listener
 from bisectperf.session.user_options import RunRequest
-from bisectperf.system import arch, hashing, known_folders
+from bisectperf.system import hashing, known_folders
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
@@ -83,9 +83,6 @@ class Preparation:
     def open_testbed(self, settings: config.Settings, ends: Sequence[str], *, trace: bool) -> Testbed:
         """The testbed is closed when the preparation ends."""
         executors.check(settings)
-        if self.continued and self.continued.samples and _has_ends(self.continued.start, ends):
-            begun = self.continued.invocations[-1].settings
-            settings, self.settings = _as_begun(settings, begun), _as_begun(self.settings, begun)
         testbed = Testbed(settings, self.repository, self.state, self.listener, ends=ends, trace=trace)
         return self._stack.enter_context(contextlib.closing(testbed))
 
@@ -128,18 +125,6 @@ class Preparation:
 def _direction_is_assumed(testbed: Testbed) -> bool:
     """Only a tool's own metrics have a unit and a direction. For a command's number, the user must say."""
     return not (testbed.settings.benchmark.better or testbed.benchmark.metric.unit)
-
-
-def _has_ends(start: Start, ends: Sequence[str]) -> bool:
-    return {subject.commit for subject in start.given if subject.commit} == set(ends)
-
-
-def _as_begun(settings: config.Settings, begun: Mapping[str, Any]) -> config.Settings:
-    """Keeps the defaults of the release that took the first samples, so that later ones are comparable."""
-    kept = {"setup_version": begun.get("setup_version", 1)}
-    if kept["setup_version"] == 1 and settings.arch == arch.of_this_host().name != arch.X86_64.name:
-        kept["arch"] = begun["arch"]
-    return settings.model_copy(update=kept)
 
 
 def _earlier_trail(state: State, request: RunRequest) -> Trail | None:

@@ -73,7 +73,7 @@ class Testbed:
         needs = self.benchmark.requirements
         arch = ARCHES[settings.arch]
         self._guest_context = GuestContext(
-            settings.guest, settings.folder, needs, state.private, progress, arch, settings.setup_version
+            settings.guest, settings.folder, needs, state.private, progress, arch
         )
         self.guest = GUESTS[settings.guest.kind](self._guest_context)
         build_context = BuildContext(
@@ -84,7 +84,6 @@ class Testbed:
             private=state.private,
             progress=progress,
             arch=arch,
-            setup_version=settings.setup_version,
             config=settings.good.config,
             patch_file=state.patch_file,
         )

@@ -3,7 +3,6 @@
 import gzip
 import json
 import platform
-import sqlite3
 import struct
 import subprocess
 
@@ -16,7 +15,6 @@ from bisectperf.build.kbuild import settings as kbuild_settings
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
 from bisectperf.options import kconfig_file
-from bisectperf.system import hashing
 from bisectperf.system.arch import ARM64, X86_64
 from tests.build.test_kbuild import Toy, speed
 from tests.support import toy_kernel
@@ -36,8 +34,8 @@ benchmark: {{command: 'install $BISECTPERF_ARTIFACTS/bzImage image && ./image', 
 """
 
 
-def layers_of(folder, setup_version=2, **keys):
-    return kconfig.read_layers(config.load(None, {"build": keys}, folder).build, folder, {}, setup_version)
+def layers_of(folder, **keys):
+    return kconfig.read_layers(config.load(None, {"build": keys}, folder).build, folder, {})
 
 
 def with_options(*lines):
@@ -57,41 +55,6 @@ def test_options_that_need_a_distributions_files_or_make_a_key_are_turned_off(tm
 def test_tiny_has_kvm_clock(tmp_path):
     options = layers_of(tmp_path, fragments="tiny").options()
     assert [options[name] for name in ("HYPERVISOR_GUEST", "PARAVIRT", "KVM_GUEST")] == ["y"] * 3
-
-
-@pytest.mark.parametrize(
-    ("fragments", "digest"),
-    [([], "ca48d0deef71"), (["tiny"], "8f11e9c506d3"), (["tiny", "xen"], "35c890ec9485")],
-)
-def test_setup_version_1_has_the_configs_of_the_first_release(tmp_path, fragments, digest):
-    layers = layers_of(tmp_path, setup_version=1, fragments=fragments)
-    assert hashing.digest(layers.target, layers.text()).startswith(digest)
-
-
-def of_the_first_release():
-    config.Settings.model_fields["setup_version"].default = 1
-    config.Settings.model_rebuild(force=True)
-
-
-def test_a_bisection_of_the_first_release_resumes_with_its_config_and_a_restart_does_not(tmp_path):
-    kconfigs = with_options("KVM_GUEST default y", "IMA_APPRAISE_MODSIG default n")
-    Toy(tmp_path, kconfigs, kconfigs | {"a": ""}, kconfigs | speed(50), base=FEDORAS)
-    (tmp_path / "bisectperf.yaml").write_text(CONFIG.format("fragments: tiny"))
-    run = ["run", "--good", "c1", "--bad", "c3", "--set", "search.max_runs=2"]
-    assert bisectperf(*run, cwd=tmp_path, hook=of_the_first_release).status == 4
-    with sqlite3.connect(tmp_path / ".bisectperf/journal.sqlite") as journal:
-        journal.execute(
-            "update records set data = json_remove(cast(data as text), '$.settings.setup_version')"
-        )
-
-    def options(*flags):
-        ended = bisectperf("resume", "--set", "search.max_runs=99", *flags, cwd=tmp_path)
-        assert ended.status == 0, ended.err
-        configs = map(kconfig_file.read, tmp_path.glob(".bisectperf/builds/*/config"))
-        return {(one["KVM_GUEST"], one["IMA_APPRAISE_MODSIG"]) for one in configs}
-
-    assert options() == options() == {("n", "y")}
-    assert options("--restart") == {("y", "n")}
 
 
 def test_the_report_says_that_a_range_changes_its_preemption_model_and_a_set_option(tmp_path):

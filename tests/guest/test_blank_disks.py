@@ -36,7 +36,6 @@ def reached(folder, job, kind="qemu", disks=(), **benchmark):
             "memory",
             kernel=kernel,
             identities={},
-            copy_on_write=False,
             **images,
         )
     names = [f"/dev/{PREFIXES[kind]}{letter}" for letter in string.ascii_lowercase]

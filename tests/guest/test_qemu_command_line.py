@@ -10,20 +10,15 @@ import pytest
 from bisectperf import config
 from bisectperf.errors import UsageError
 from bisectperf.guest import GUESTS, GuestContext
-from bisectperf.guest.qemu.command_line import command_line
-from bisectperf.guest.vm.disks import Disk
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system.arch import X86_64
-
-OF_THE_FIRST_RELEASE = {"accelerator": "kvm", "backing": "memory", "cpus": "4"}
 
 
 def settings_of(**keys):
     return config.load(None, {"guest": keys}).guest
 
 
-def guest_of(setup_version=2, **keys):
-    context = GuestContext(settings_of(**keys), Path(), Requirements(), Path(), setup_version=setup_version)
+def guest_of(**keys):
+    context = GuestContext(settings_of(**keys), Path(), Requirements(), Path())
     return GUESTS["qemu"](context)
 
 
@@ -87,14 +82,6 @@ def test_under_kvm_each_measured_disk_has_an_iothread_and_a_queue_for_each_vcpu(
     command = guest_of(**keys).describe()[0]
     assert "drive=disk1,iothread=io1,num-queues=4" in command and "drive=disk2,iothread=io2," in command
     assert "iothread" not in guest_of(accelerator="tcg", **keys).describe()[0]
-
-
-def test_a_journal_of_the_first_release_keeps_its_guest():
-    drives = [Disk("root", "ROOT"), Disk("scratch", "SCRATCH")]
-    stored = command_line(settings_of(), X86_64, OF_THE_FIRST_RELEASE, [Path("KERNEL")], drives, 22, "KEY")
-    # A variant that it had not booted yet has no stored choices.
-    for command in (" ".join(stored), guest_of(setup_version=1, cpus=4).describe()[0]):
-        assert "-smp 4,sockets=4,cores=1,threads=1 " in command and "iothread" not in command
 
 
 def test_pinning_does_not_rest_on_the_names_of_threads():

@@ -12,7 +12,6 @@ from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.options import kconfig_file
 from bisectperf.options.kconfig_file import DERIVED, Options, read
-from bisectperf.setup_version import LATEST
 from bisectperf.system import known_folders
 from bisectperf.system.arch import ARCHES, Arch
 from bisectperf.system.git.repository import Repository
@@ -31,14 +30,13 @@ _ALWAYS = {
     "SYSTEM_TRUSTED_KEYS": '""',
     "SYSTEM_REVOCATION_KEYS": '""',
 }
-# The same, for options that few configs have. They are set only in those, and since set-up version 2.
+# The same, for options that few configs have. They are set only in those.
 _WHERE_PRESENT = {
     "EFI_SBAT_FILE": '""',
     "UNUSED_KSYMS_WHITELIST": '""',
     "SYSTEM_BLACKLIST_HASH_LIST": '""',
     "IMA_APPRAISE_MODSIG": "n",  # it makes a new random key for each build
 }
-_KVM_CLOCK = ("HYPERVISOR_GUEST", "PARAVIRT", "KVM_GUEST")
 _PREEMPTION_MODELS = {  # in this order, since a real-time kernel has one of the next two as well
     "PREEMPT_RT": "real-time",
     "PREEMPT_LAZY": "lazy",
@@ -77,7 +75,6 @@ class ConfigLayers:
     wanted: Options  # from the user's own fragments and `build.options`
     forced: Options  # what the guest and the benchmark need
     repaired: Options = field(default_factory=dict)
-    where_present: Options = field(default_factory=dict)  # these replace only what the base has set
     switched: Options = field(default_factory=dict)  # by a mixture; an empty value takes the line out
 
     def options(self, made: Options | None = None) -> Options:
@@ -86,9 +83,7 @@ class ConfigLayers:
         plain = {name: "n" for name in base if name.startswith("DEBUG_INFO") and base[name] == "y"}
         plain |= {"DEBUG_INFO_NONE": "y"} if plain else {}
         plain |= {
-            name: value
-            for name, value in self.where_present.items()
-            if base.get(name, "n") not in ("n", value)
+            name: value for name, value in _WHERE_PRESENT.items() if base.get(name, "n") not in ("n", value)
         }
         options: dict[str, str] = {}
         users = (base, plain, _ALWAYS, self.shipped, self.wanted)
@@ -154,9 +149,7 @@ def preemption_model(options: Options) -> str:
     return next((model for name, model in _PREEMPTION_MODELS.items() if options.get(name) == "y"), "unknown")
 
 
-def read_layers(
-    settings: KbuildSettings, folder: Path, forced: Options, setup_version: int = LATEST
-) -> ConfigLayers:
+def read_layers(settings: KbuildSettings, folder: Path, forced: Options) -> ConfigLayers:
     target, base = "", {}
     shipped: dict[str, str] = {}
     wanted: dict[str, str] = {}
@@ -171,9 +164,6 @@ def read_layers(
     for fragment in settings.fragments:
         if fragment in names and not (folder / fragment).is_file():
             options = read(known_folders.shipped("kconfigs") / f"{fragment}.config")
-            if fragment == "tiny" and setup_version == 1:
-                options |= dict.fromkeys(_KVM_CLOCK, "n")
-                options = _with_guessing_unwinder(options)
             shipped |= options
             wanted = {name: value for name, value in wanted.items() if name not in options}
         else:
@@ -182,15 +172,7 @@ def read_layers(
         name.removeprefix("CONFIG_"): _as_kconfig_value(value) for name, value in settings.options.items()
     }
     name = Path(settings.config).name or "the default config"
-    where_present = _WHERE_PRESENT if setup_version > 1 else {}
-    return ConfigLayers(name, target, base, shipped, wanted, forced, where_present=where_present)
-
-
-def _with_guessing_unwinder(options: Options) -> dict[str, str]:
-    """The line goes where it stood, since the config's text is a part of the fingerprint."""
-    lines = list(options.items())
-    lines.insert(list(options).index("PREEMPT_NONE") + 1, ("UNWINDER_GUESS", "y"))
-    return dict(lines)
+    return ConfigLayers(name, target, base, shipped, wanted, forced)
 
 
 def check_arch(layers: ConfigLayers, arch: Arch, repository: Repository) -> None:

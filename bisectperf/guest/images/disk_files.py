@@ -22,16 +22,14 @@ _FS_IOC_GETFLAGS, _FS_IOC_SETFLAGS, _FS_NOCOW_FL = 0x80086601, 0x40086602, 0x008
 
 
 @contextlib.contextmanager
-def anonymous(
-    size_bytes: int, in_memory: bool, folder: Path | None = None, copy_on_write: bool = False
-) -> Iterator[int]:
+def anonymous(size_bytes: int, in_memory: bool, folder: Path | None = None) -> Iterator[int]:
     """A sparse file without a name, as a descriptor: not even `kill -9` leaves it behind."""
     with (
         os.fdopen(os.memfd_create("bisectperf-disk"), "r+b")
         if in_memory
         else tempfile.TemporaryFile(dir=folder or known_folders.cache_folder("disks"))
     ) as file:
-        if not (in_memory or copy_on_write):
+        if not in_memory:
             _write_in_place(file.fileno())
         file.truncate(size_bytes)
         yield file.fileno()

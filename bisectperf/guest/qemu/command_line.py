@@ -76,11 +76,11 @@ def command_line(
 
 def topology_of(settings: QemuSettings, choices: Mapping[str, str]) -> Topology:
     cpus = int(choices["cpus"])
-    return settings.topology.for_cpus(cpus) if choices.get("vcpus are") == "cores" else Topology(sockets=cpus)
+    return settings.topology.for_cpus(cpus) if choices["vcpus are"] == "cores" else Topology(sockets=cpus)
 
 
 def has_iothreads(choices: Mapping[str, str]) -> bool:
-    return choices["accelerator"] == "kvm" and choices.get("disks served by") == "iothreads"
+    return choices["accelerator"] == "kvm"
 
 
 def _hosts_cpu(topology: Topology) -> str:

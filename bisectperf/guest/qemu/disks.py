@@ -65,13 +65,12 @@ def make(
     root: Path,
     image: Path | None,
     identities: Mapping[str, str],
-    copy_on_write: bool,
 ) -> list[Disk]:
     """Fresh disks that last as long as the stack, with the root first.
 
     `identities` is what `device_identities` gave when the bisection was opened.
     """
-    blank = partial(_blank, stack, automatic, copy_on_write)
+    blank = partial(_blank, stack, automatic)
     scratch = blank(_scratch(settings))
     made = [Disk("root", str(root), "dropped"), replace(_with_ext4(scratch), role="scratch")]
     made += [blank(_scratch(settings)) for _ in blanks.before]
@@ -96,13 +95,7 @@ def _backing(disk: QemuDiskSettings, automatic: str) -> str:
     return "file" if disk.folder else automatic if disk.backing == "auto" else disk.backing
 
 
-def _blank(
-    stack: contextlib.ExitStack,
-    automatic: str,
-    copy_on_write: bool,
-    disk: QemuDiskSettings,
-    identity: str = "",
-) -> Disk:
+def _blank(stack: contextlib.ExitStack, automatic: str, disk: QemuDiskSettings, identity: str = "") -> Disk:
     if disk.device:
         descriptor = stack.enter_context(host_device.claim(disk.device, identity))
     else:
@@ -110,9 +103,7 @@ def _blank(
         if disk.folder:  # a disk that fills up in mid-run would pass for the commit's fault
             disk_space.require_space(disk.folder, disk.size, "a disk of the guest")
         in_memory = _backing(disk, automatic) == "memory"
-        descriptor = stack.enter_context(
-            disk_files.anonymous(disk.size, in_memory, disk.folder, copy_on_write)
-        )
+        descriptor = stack.enter_context(disk_files.anonymous(disk.size, in_memory, disk.folder))
     return replace(named("", disk, disk_files.path_of(descriptor)), role="blank", descriptor=descriptor)
 
 

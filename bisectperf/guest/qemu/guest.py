@@ -108,12 +108,13 @@ class QemuGuest:
         return settings.cpus or math.lcm(usual, settings.topology.fewest_cpus)
 
     def _choices(self, finds_cores: bool) -> dict[str, str]:
-        """Those that need no boot. Without the last two, it is the guest of set-up version 1."""
-        choices = {"accelerator": "kvm", "cpus": str(self._cpus())}
-        if self._context.setup_version > 1:
-            choices["vcpus are"] = "cores" if finds_cores or self._settings.topology.is_set else "sockets"
-            choices["disks served by"] = "iothreads"
-        return choices
+        """Those that need no boot."""
+        are_cores = finds_cores or self._settings.topology.is_set
+        return {
+            "accelerator": "kvm",
+            "cpus": str(self._cpus()),
+            "vcpus are": "cores" if are_cores else "sockets",
+        }
 
     def _why_emulated(self) -> str:
         if not self._context.arch.native:
@@ -200,7 +201,6 @@ class QemuGuest:
                 root=root,
                 image=image,
                 identities=self._devices,
-                copy_on_write=self._context.setup_version == 1,
             )
             descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
             initrd = initramfs.initramfs_for(kernel, self._context.private / "initramfs")
