@@ -26,9 +26,16 @@ EXPECTED = {
     "1-interrupted": ("unfinished", 15, []),
     "1-marks": ("found", 26, [CULPRIT]),
     "1-revisions": ("compared", 12, []),
+    "2-finished": ("found", 16, [CULPRIT]),
     "2-follow-ups": ("found", 16, [CULPRIT]),
+    "2-found-option": ("found", 17, []),
+    "2-half-done": ("unfinished", 12, []),
     "2-options": ("unfinished", 6, []),
+    "2-patch": ("found", 16, [CULPRIT]),
+    "2-profile": ("found", 8, ["6e53111951f7cc27209bf1c562e9961d28759ab7"]),
+    "2-variants": ("compared", 12, []),
 }
+BUNDLED = sorted(path.name.removesuffix(".tar.gz") for path in FOLDER.glob("*.tar.gz"))
 
 
 def restore(name, state, project_folder="/project"):
@@ -65,7 +72,7 @@ def test_a_stored_journal_opens_whole(name, tmp_path):
     assert config.restore(stored).benchmark.kind == stored["benchmark"]["kind"]
 
 
-@pytest.mark.parametrize("name", ["1-finished", "1-interrupted", "1-marks", "1-revisions"])
+@pytest.mark.parametrize("name", BUNDLED)
 def test_a_stored_journal_gives_all_that_its_own_release_reported(name, tmp_path):
     then = json.loads((unpack(name, tmp_path / "bundle") / "report.json").read_text())
     now = json.loads(report.render("json", restore(name, tmp_path / "state").read()))
@@ -75,7 +82,7 @@ def test_a_stored_journal_gives_all_that_its_own_release_reported(name, tmp_path
     assert [one["value"] for one in now["samples"]] == [one["value"] for one in then["samples"]]
 
 
-@pytest.mark.parametrize("name", ["1-interrupted", "1-marks"])
+@pytest.mark.parametrize("name", ["1-interrupted", "1-marks", "2-half-done"])
 def test_a_stored_journal_resumes_to_its_answer(name, project):
     made = project()
     before = restore(name, made.folder / ".bisectperf", made.folder).read().samples
@@ -92,7 +99,7 @@ def test_a_stored_search_among_options_resumes_to_its_answer(project):
     assert [one["value"] for one in made.report()["samples"]][: len(before)] == [one.value for one in before]
 
 
-@pytest.mark.parametrize("name", ["1-finished", "1-revisions"])
+@pytest.mark.parametrize("name", ["1-finished", "1-revisions", "2-finished"])
 def test_a_stored_bundle_repeats_its_comparison(name, project, tmp_path):
     top = unpack(name, tmp_path / "bundle")
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
