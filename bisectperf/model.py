@@ -114,6 +114,9 @@ class Start:
     differences: OptionDifferences = field(default_factory=OptionDifferences)  # as they are on the new commit
     packages: dict[Side, str] = field(default_factory=dict)  # the ready-built kernels that were given as ends
     tool: str = ""  # the program that gives the metric
+    # The digests of the scripts and other files that the commands read. None in journals of earlier releases.
+    files: dict[str, str] | None = None
+    moved: dict[str, str] = field(default_factory=dict)  # names that point elsewhere now, with their commits
 
     @property
     def is_comparison(self) -> bool:
@@ -124,6 +127,29 @@ class Start:
         """What the user named: the subjects of a comparison, or else the two ends."""
         settings = self.differences.settings_for(self.differences.options)
         return self.subjects or (Subject(self.old), Subject(self.new, settings=settings))
+
+    def renamed(self, moved: dict[str, str]) -> Start:
+        """Calls the commits by their ids, since those names no longer mean them."""
+
+        def name(old: str) -> str:
+            return moved[old][:12] if old in moved else old
+
+        return replace(
+            self,
+            old_name=name(self.old_name),
+            new_name=name(self.new_name),
+            also_old={commit: name(old) for commit, old in self.also_old.items()},
+            names={key: name(old) if moved.get(old) == key else old for key, old in self.names.items()},
+            moved=self.moved | moved,
+        )
+
+    @property
+    def commits_by_name(self) -> dict[str, str]:
+        """Each name under which the user has given a commit, also one that has moved since."""
+        sides = (("old", self.old_name, self.old), ("new", self.new_name, self.new))
+        named = {name: commit for side, name, commit in sides if commit and side not in self.packages}
+        named |= {self.names[one.commit]: one.commit for one in self.subjects if one.commit}
+        return named | {name: commit for commit, name in self.also_old.items()} | self.moved
 
     @property
     def ready_built(self) -> tuple[Subject, ...]:

@@ -184,8 +184,9 @@ class Trail:
                     self.guests, self.inputs = {}, None
                     self.standing = [kept for kept in self.standing if isinstance(kept, Mark)]
                 self.summary = self._summary_by(record.better)
+                if not self.starts or record != replace(self.start.renamed(record.moved), files=record.files):
+                    self._reopen()
                 self.starts.append(record)
-                self._reopen()
             case Invocation():
                 self.invocations.append(record)
                 self.starts[-1:] = [upgrade.complete_start(start, record) for start in self.starts[-1:]]
