@@ -44,6 +44,7 @@ class PatchTest:
     note: str = ""  # why it is undecided; a second line is advice for whoever runs it
     directions: dict[str, Better] = field(default_factory=dict)  # of the other metrics
     overrides: dict[str, Any] = field(default_factory=dict)  # what flags set for this test alone
+    applied: tuple[str, ...] = ()  # of a series: the names of its patches, less those that the base had
 
 
 @dataclass(frozen=True)

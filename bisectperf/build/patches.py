@@ -24,6 +24,12 @@ class Patch:
     name: str
     data: bytes
     commit: str = ""
+    strip: int = 1  # this and the next are -pN and -R
+    reverse: bool = False
+
+    def options(self, *, undo: bool = False) -> list[str]:
+        """For `git apply`."""
+        return [f"-p{self.strip}"] * (self.strip != 1) + ["--reverse"] * (self.reverse != undo)
 
     @property
     def digest(self) -> str:
@@ -79,7 +85,8 @@ class PatchedTree:
             self._repository.fetch_files(self._commit)
             self._git.output("read-tree", self._commit)
             self._tree = self._git.output("write-tree")
-        return self._git.run("apply", "--cached", "--reverse", "--check", *options, stdin=[patch.data]).ok
+        check = ("apply", "--cached", "--check", *patch.options(undo=True), *options)
+        return self._git.run(*check, stdin=[patch.data]).ok
 
     def apply(self, patch: Patch, *, ignore_space: bool = False) -> bool:
         """Returns whether it applied. A patch that the commit already has counts as refused."""
@@ -92,7 +99,8 @@ class PatchedTree:
             return False
         # A three-way merge is what cherry-pick does. It needs the patch's own base, so try plainly first.
         for way in (options, ["--3way"]):
-            result = self._git.run("apply", "--cached", "--whitespace=nowarn", *way, stdin=[patch.data])
+            command = ("apply", "--cached", "--whitespace=nowarn", *patch.options(), *way)
+            result = self._git.run(*command, stdin=[patch.data])
             if result.ok and (tree := self._git.output("write-tree")) != self._tree:
                 self._tree = tree
                 self._applied.add(patch)

@@ -1,4 +1,4 @@
-"""Runs the user's `notify` command when a bisection ends."""
+"""Runs the user's `notify` command when a bisection, a comparison or the test of a patch ends."""
 
 from __future__ import annotations
 
@@ -29,10 +29,15 @@ def notifying(context: CommandContext, answer: Callable[[Trail], str] = text.ans
 
 def _notify(context: CommandContext, failure: str, answer: Callable[[Trail], str]) -> None:
     trail = context.trail
-    if not (trail and (settings := trail.invocations[-1].settings).get("notify")):
+    if not trail:
+        return
+    test = trail.last_patch_test if answer is text.last_patch_test else None
+    settings = trail.invocations[-1].settings | (test.overrides if test and not failure else {})
+    if not settings.get("notify"):
         return
     variables = {
-        "BISECTPERF_OUTCOME": "failed" if failure else trail.summary.outcome,
+        "BISECTPERF_OUTCOME": "failed" if failure else (test and test.verdict) or trail.summary.outcome,
+        "BISECTPERF_PATCH": test.name if test and not failure else "",
         "BISECTPERF_CULPRITS": " ".join(culprit.commit for culprit in trail.summary.culprits),
         "BISECTPERF_OPTIONS": " ".join(one.option.name for one in trail.summary.options),
         "BISECTPERF_STATE": os.fspath(context.state.folder),

@@ -17,6 +17,7 @@ from bisectperf.system.git.repository import Repository
 class AppliedSeries:
     diff: bytes
     notes: tuple[str, ...]
+    names: tuple[str, ...]  # of the patches that went into the diff
 
     @property
     def id(self) -> str:
@@ -26,13 +27,14 @@ class AppliedSeries:
 
 def apply(series: Series, repository: Repository, base: str, base_name: str) -> AppliedSeries:
     """Raises UsageError if it does not apply, or if the base has it already."""
-    notes = list(series.notes)
+    notes, applied = list(series.notes), list(series.patches)
     already_there = UsageError(
         f"the patch {series.name} is in {base_name} already", "Name a revision from before it was merged."
     )
     with Checkout.temporary(repository) as checkout, patched_tree(checkout, base) as tree:
         # Of two patches to the same lines, the first would seem neither to apply nor to be there.
-        if tree.has(Patch(series.name, b"".join(patch.data for patch in series.patches))):
+        whole = Patch(series.name, b"".join(patch.data for patch in series.patches))
+        if not any(patch.options() for patch in series.patches) and tree.has(whole):
             raise already_there
         for patch in series.patches:
             if tree.apply(patch):
@@ -41,6 +43,7 @@ def apply(series: Series, repository: Repository, base: str, base_name: str) -> 
                 notes.append(f"{patch.name} applies only if white space is ignored, so that was done.")
             elif tree.refused[patch] == ALREADY_THERE:
                 notes.append(f"{base_name} has {patch.name} already, so it is left out.")
+                applied.remove(patch)
             else:
                 raise _does_not_apply(series, patch, tree, base_name)
         if (result := tree.result()) == base:
@@ -48,7 +51,7 @@ def apply(series: Series, repository: Repository, base: str, base_name: str) -> 
         diff = checkout.git.run("diff-tree", "--patch", "--binary", "--full-index", base, result).stdout
     if not diff:
         raise UsageError(f"the patches in {series.name} undo each other, so nothing changes")
-    return AppliedSeries(diff, tuple(notes))
+    return AppliedSeries(diff, tuple(notes), tuple(dict.fromkeys(patch.name for patch in applied)))
 
 
 def _does_not_apply(series: Series, patch: Patch, tree: PatchedTree, base_name: str) -> UsageError:

@@ -10,29 +10,42 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from email.message import Message
 
+from b4 import LoreSubject
+
 from bisectperf.patch_records import PatchMail
 from bisectperf.system import text_files
 from bisectperf.system.git.command import PrivateGit
 
 _DIFF = re.compile(rb"^(diff --git |--- \S.*\n\+\+\+ \S)", re.MULTILINE)
 _END_OF_MESSAGE = re.compile(r"^(---|-- $|diff -|Index: )", re.MULTILINE)
-_TAGS = re.compile(r"\s*(?P<reply>(re|aw):\s*)*(?P<tags>(\[[^\]]*\]\s*)*)", re.IGNORECASE)
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]{1,250}>")
 _ENTRY = re.compile(r'(?:"[^"]*"|\([^()]*\)|[^,])+')
 _NOT_WORTH_QUOTING = re.compile(r">|From: |.*(wrote|writes):$|(Hi|Hello|Hey|Dear)\b.{0,30}$")
 _QUOTED_LINES = 3
 _REFERENCES = 20
+_SUBJECT_LIMIT = 500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Mail:
     diffs: tuple[bytes, ...]  # git finds the diff amid the prose around it
     details: PatchMail
     base_commit: str  # as the mail states it
-    is_reply: bool
-    version: int
-    number: int | None  # 2 and 5 for [PATCH 2/5]
-    total: int | None
+    tags: LoreSubject  # what its subject has in square brackets
+
+    @property
+    def is_posted(self) -> bool:
+        """Whether it was sent as a part of a series. A reply or a robot's notice may hold a diff too."""
+        tags = self.tags
+        return not tags.reply and (tags.patch or tags.rfc or not tags.counters_inferred)
+
+    @property
+    def is_cover(self) -> bool:
+        return self.is_posted and self.tags.counter == 0
+
+    @property
+    def sender(self) -> str:
+        return email.utils.parseaddr("".join(self.details.authors[:1]))[1].lower()
 
 
 def read(data: bytes, git: PrivateGit) -> Mail:
@@ -41,32 +54,25 @@ def read(data: bytes, git: PrivateGit) -> Mail:
     text = text_files.decode(parts[0]) if parts else ""
     headers = email.message_from_string(data.partition(b"\n\n")[0].decode(errors="replace"))
     subject = _decoded(headers.get("Subject", ""))
-    tags = _TAGS.match(subject)
-    assert tags  # every part of the pattern is optional
-    is_reply = bool(tags["reply"])
-    version = re.search(r"(?:\b|(?<=PATCH))v(\d{1,3})\b", tags["tags"], re.IGNORECASE)
-    place = re.search(r"\b(\d{1,4})/(\d{1,4})\b", tags["tags"])
+    tags = LoreSubject(subject[:_SUBJECT_LIMIT].replace("=?", "= ?"))  # it is decoded already
     base = re.search(r"^base-commit: ([0-9a-f]{12,64})$", text, re.MULTILINE)
     written_by = _addresses(*re.findall(r"\AFrom: (.+)", text.lstrip()))  # somebody else has sent it
     senders = _addresses(*(headers.get_all("Reply-To") or headers.get_all("From") or ()))
-    parents = headers.get("References") or headers.get("In-Reply-To", "")
+    parents = _MESSAGE_ID.findall(f"{headers.get('References', '')} {headers.get('In-Reply-To', '')}")
     details = PatchMail(
         subject=subject,
         authors=(*senders, *written_by),
         copies=_addresses(*headers.get_all("To", ()), *headers.get_all("Cc", ())),
         date=_decoded(headers.get("Date", "")),
         message_id=next(iter(_MESSAGE_ID.findall(headers.get("Message-ID", ""))), ""),
-        references=tuple(_MESSAGE_ID.findall(parents)[-_REFERENCES:]),
-        quote=_quote(text, is_reply) if subject else (),
+        references=tuple(dict.fromkeys(parents))[-_REFERENCES:],
+        quote=_quote(text, not tags.patch or tags.reply) if subject else (),
     )
     return Mail(
         diffs=tuple(part for part in parts if _DIFF.search(part)),
         details=details,
         base_commit=base[1] if base else "",
-        is_reply=is_reply,
-        version=int(version[1]) if version else 1,
-        number=int(place[1]) if place else None,
-        total=int(place[2]) if place else None,
+        tags=tags,
     )
 
 

@@ -1,4 +1,4 @@
-"""Reads what the user has named as a patch: a file, a folder, a commit, a branch or a range of commits."""
+"""Reads what the user has named as a patch: mails, a diff, a quilt queue or commits."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from bisectperf.build.checkout import Checkout
 from bisectperf.build.patches import LIMIT_BYTES, Patch, commit_patch
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
-from bisectperf.patch_input import mails
+from bisectperf.patch_input import mails, threads
 from bisectperf.patch_input.mails import Mail
 from bisectperf.patch_records import PatchMail
 from bisectperf.system import files, text_files
@@ -23,6 +23,7 @@ from bisectperf.system.git.repository import Repository
 _MAILS_AT_MOST = 1000
 _COMMITS_AT_MOST = 100
 _MAILDIR = ("cur", "new")
+_QUILT_LINE = re.compile(r"(\S+)((?:\s+-(?:p ?\d{1,2}|pab|R))*)")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Series:
     mail: PatchMail
     base_commit: str = ""  # that its author has named
     notes: Sequence[str] = ()
+    is_users_own: bool = False  # commits and quilt queues are; anything else may come from a stranger
 
 
 def read(name: str, folder: Path, repository: Repository, base: str) -> Series:
@@ -40,6 +42,9 @@ def read(name: str, folder: Path, repository: Repository, base: str) -> Series:
         path = Path(name) if name == "-" else resolve_path(name, folder)
         if name == "-" or path.exists():
             with Checkout.temporary(repository) as checkout:
+                for listing in (path, path / "series", path / "patches/series"):
+                    if listing.name == "series" and listing.is_file():
+                        return _from_quilt(path, listing, checkout.git)
                 return _from_mails(path, list(_mails_in(path, checkout.git)))
     return _from_commits(name, _commits_named(name, repository, base), repository)
 
@@ -75,43 +80,36 @@ def _from_mails(path: Path, found: Sequence[Mail]) -> Series:
     name = "standard input" if str(path) == "-" else path.absolute().name
     # A mail that was sent to several lists may be there several times.
     found = list({one.details.message_id or place: one for place, one in enumerate(found)}.values())
-    with_diff = [one for one in found if one.diffs and (one.number != 0 or one.is_reply)]
-    if not with_diff:
-        raise UsageError(
-            f"{name} holds no patch",
-            "A diff that is quoted, indented or only in HTML does not count. Save the original mail.",
-        )
-    posted = [one for one in with_diff if not one.is_reply]
-    if not posted and len(with_diff) > 1:
-        raise UsageError(f"{name} holds {len(with_diff)} replies with a diff", "Save the one to test alone.")
-    version = max(one.version for one in posted or with_diff)
-    chosen = sorted(
-        (one for one in posted or with_diff if one.version == version), key=lambda one: one.number or 0
-    )
-    _check_complete(name, chosen)
-    notes = []
-    if left_out := len(with_diff) - len(chosen):
+    chosen, notes = threads.choose(name, found), []
+    if left_out := sum(bool(one.diffs) and not one.is_cover for one in found) - len(chosen.patches):
         notes.append(
             f"Of the mails with a diff in {name}, {left_out} left out, as replies or earlier versions. "
             "To test one of those, save it alone."
         )
-    covers = [one for one in found if (one.number, one.version, one.is_reply) == (0, version, False)]
-    head = (covers if posted else [])[:1] + chosen
-    patches = [Patch(one.details.subject or name, diff) for one in chosen for diff in one.diffs]
-    base_commit = next((one.base_commit for one in head if one.base_commit), "")
-    return Series(name, patches, head[0].details, base_commit, notes)
+    if (total := chosen.answered.tags.expected) > len(chosen.patches):
+        notes.append(f"{name} holds only one patch of a series of {total}, and that one is tested alone.")
+    patches = [Patch(one.details.subject or name, diff) for one in chosen.patches for diff in one.diffs]
+    bases = (one.base_commit for one in (chosen.cover, *chosen.patches) if one)
+    return Series(name, patches, chosen.answered.details, next(filter(None, bases), ""), notes)
 
 
-def _check_complete(name: str, chosen: Sequence[Mail]) -> None:
-    """A single patch of a series may be meant to be tested alone."""
-    numbers, total = [one.number for one in chosen if one.number], chosen[-1].total
-    if len(chosen) < 2 or not total:
-        return
-    if len(set(numbers)) < len(chosen):
-        raise UsageError(f"{name} holds more than one series", "Save the one to test alone.")
-    if missing := sorted(set(range(1, total + 1)).difference(numbers)):
-        listed = ", ".join(f"{number}/{total}" for number in missing[:10])
-        raise UsageError(f"the series in {name} lacks {listed}", "`b4 am` fetches all of it.")
+def _from_quilt(given: Path, listing: Path, git: PrivateGit) -> Series:
+    patches = []
+    for number, line in enumerate(text_files.read_text(listing, "quilt series").split("\n"), 1):
+        if not (entry := re.sub(r"(^|\s)#.*", "", line).strip()):
+            continue
+        if not (match := _QUILT_LINE.fullmatch(entry)):
+            hint = "A line has the name of a patch, and perhaps -pN and -R."
+            raise UsageError(f"{listing}, line {number}: cannot read {entry!r}", hint)
+        data, strip = _contents(listing.parent / match[1]), re.search(r"-p ?(\d+)", match[2])
+        # quilt, too, passes over a patch that has only a description.
+        for diff in mails.read(data, git).diffs:
+            patches.append(
+                Patch(match[1], diff, strip=int(strip[1]) if strip else 1, reverse="R" in match[2])
+            )
+    if not patches:
+        raise UsageError(f"{listing} lists no patch")
+    return Series(given.absolute().name, patches, PatchMail(), is_users_own=True)
 
 
 def _commits_named(name: str, repository: Repository, base: str) -> list[str]:
@@ -148,4 +146,4 @@ def _from_commits(name: str, commits: Sequence[str], repository: Repository) -> 
     if not patches:
         raise UsageError(f"{name} changes no file")
     short = name[:12] if re.fullmatch(r"[0-9a-f]{40,}", name) else name
-    return Series(short, patches, PatchMail(subject=last.subject, authors=(last.author,)))
+    return Series(short, patches, PatchMail(last.subject, (last.author,)), is_users_own=True)

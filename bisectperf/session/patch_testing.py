@@ -83,7 +83,8 @@ def _new_test(follow_up: FollowUp, request: RunRequest) -> PatchTest:
         unpatched=bad,
         patched=replace(bad, patch=applied.id),
         base=base,
-        patches=len(found.patches),
+        patches=len(applied.names),
+        applied=applied.names if found.patches[1:] else (),
         mail=found.mail,
         directions={one.name: one.better for one in follow_up.testbeds[""].benchmark.metrics() if one.unit},
     )

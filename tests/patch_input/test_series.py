@@ -6,6 +6,7 @@ import gzip
 import re
 from email.message import EmailMessage
 
+import b4
 import pytest
 
 from bisectperf.errors import UsageError
@@ -75,6 +76,26 @@ def mail(body, subject="Re: [REGRESSION] slow", **content):
     message["Message-ID"], message["References"] = "<2@example.org>", "<0@example.org> <1@example.org>"
     message.set_content(body, **content)
     return message
+
+
+def sent(subject, body, id, to="", by="a", day=1):
+    """A mail of an mbox. `to` is the id of the one that it answers."""
+    head = f"From: <{by}@example.org>\nSubject: {subject}\nDate: {day} Jan 2024 10:00:00 +0000\n"
+    ids = f"Message-ID: <{id}@x>\n" * bool(id) + f"In-Reply-To: <{to}@x>\n" * bool(to)
+    return f"From x Mon Sep 17 00:00:00 2001\n{head}{ids}\nWhy.\n---\n{body}\n".encode()
+
+
+def adding(name):
+    return f"--- /dev/null\n+++ b/{name}\n@@ -0,0 +1 @@\n+text\n"
+
+
+def patch_mail(tags, id, **more):
+    """It adds a file that has its id for a name. Its title is that id without the version's digit."""
+    return sent(f"{tags} {id.rstrip('0123456789')}", "" if " 0/" in tags else adding(id), id, **more)
+
+
+def added(applied):
+    return " ".join(re.findall(r"(?m)^\+\+\+ b/(.*)", applied.diff.decode()))
 
 
 def reply(diff):
@@ -150,12 +171,119 @@ def test_a_series_in_any_order_with_its_cover_letter(tree, whole, tmp_path):
 
 
 def test_of_a_thread_only_the_last_version_counts(tree, whole):
-    first = (
-        b"From x Mon Sep 17 00:00:00 2001\n" + mail(tree.diff.replace("new", "v1"), "[PATCH] old").as_bytes()
-    )
+    first = sent("[PATCH for v6.12] old", tree.diff.replace("new", "v1"), "old", by="test")
     second = b"".join(tree.mails).replace(b"[PATCH ", b"[PATCH v2 ")
     _, applied = tree.apply(second + first)
     assert applied.diff == whole and "1 left out" in applied.notes[0]
+
+
+V1 = patch_mail("[PATCH 0/2]", "cover") + b"".join(
+    patch_mail(f"[PATCH {number}/2]", id, to="cover") for number, id in enumerate("ab", 1)
+)
+THREADS = {  # the mails, the patches that are taken, and the mail that gets the reply
+    "one patch resent": (V1 + patch_mail("[PATCH v2 2/2]", "b2", to="b"), "a b2", "b2"),
+    "resent in answer to a review, and the other one later": (
+        V1
+        + sent("Re: [PATCH 2/2] b", "", "review", to="b", by="reviewer")
+        + patch_mail("[PATCH v2 2/2]", "b2", to="review")
+        + patch_mail("[PATCHv3 1/2]", "a3", to="a"),
+        "a3 b2",
+        "a3",
+    ),
+    "resent without a version": (V1 + patch_mail("[PATCH RESEND 2/2]", "b2", to="b"), "a b2", "b2"),
+    "a later mail of the same patch": (
+        patch_mail("[PATCH]", "a2", day=2) + patch_mail("[RFC PATCH]", "a"),
+        "a2",
+        "a2",
+    ),
+    "a later version with an earlier date": (
+        patch_mail("[PATCH]", "a", day=9) + patch_mail("[PATCH v2]", "a2"),
+        "a2",
+        "a2",
+    ),
+    "for two stable kernels": (
+        patch_mail("[PATCH 5.10/5.15 1/2]", "a") + patch_mail("[PATCH 5.10/5.15 2/2]", "b", to="a"),
+        "a b",
+        "a",
+    ),
+    "with a robot's notice": (V1 + patch_mail("[tip: sched/core]", "tip", to="a", by="bot"), "a b", "cover"),
+    "with a marked reply": (
+        V1 + patch_mail("[EXTERNAL] Re: [PATCH]", "idea", to="a", by="b"),
+        "a b",
+        "cover",
+    ),
+    "beside another cover letter": (patch_mail("[PATCH 0/2]", "other", by="b") + V1, "a b", "cover"),
+    "that answer each other": (
+        patch_mail("[PATCH 1/2]", "a", to="b") + patch_mail("[PATCH 2/2]", "b", to="a"),
+        "a b",
+        "a",
+    ),
+    "never sent": (
+        sent("[PATCH 1/2] a", adding("a"), "") + sent("[PATCH 2/2] b", adding("b"), "", by="b"),
+        "a b",
+        "",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", THREADS)
+def test_what_is_taken_from_a_thread_and_where_the_reply_goes(tree, name, monkeypatch):
+    for way_out in ("_run_command", "get_pi_search_results", "get_cache_dir", "get_data_dir"):
+        monkeypatch.delattr(b4, way_out)
+    mails, taken, answered = THREADS[name]
+    found, applied = tree.apply(mails)
+    assert (added(applied), found.mail.message_id) == (taken, answered and f"<{answered}@x>")
+    assert not found.is_users_own
+
+
+@pytest.mark.parametrize(
+    ("mails", "message"),
+    [
+        (patch_mail("[PATCH]", "a") + patch_mail("[PATCH]", "b", by="b"), "not one series"),
+        (patch_mail("[PATCH]", "a") + patch_mail("[PATCH]", "b", day=2), "not one series"),
+        (patch_mail("[PATCH]", "a") + patch_mail("[PATCH v2]", "b", by="b"), "not one series"),
+        (patch_mail("[PATCH 5.10]", "a") + patch_mail("[PATCH 6.1]", "a2"), "not one series"),
+        (patch_mail("[PATCH 1/2]", "a", to="x") + patch_mail("[PATCH 2/2]", "b", to="y"), "not one series"),
+        (patch_mail("[PATCH 1/2]", "a") + patch_mail("[PATCH 2/2]", "b", by="b"), "not one series"),
+        (patch_mail("[PATCH 1/3]", "a") + patch_mail("[PATCH 2/2]", "b"), "not one series"),
+        (patch_mail("[PATCH]", "a") + patch_mail("Re: [REGRESSION]", "b", to="x"), "not one series"),
+        (patch_mail("Re: slow", "a") + patch_mail("Re: slow", "b"), "not one series"),
+        (sent("[PATCH] a", adding("a"), "") + sent("", adding("b"), ""), "not one series"),
+        (V1 + patch_mail("[PATCH]", "c", to="b"), "not one series"),
+        (V1 + patch_mail("[PATCH v2 2/2]", "b2", to="cover"), "v2 in saved lacks 1/2"),
+        (V1 + patch_mail("[PATCH v2 2/2]", "b2"), "v2 in saved lacks 1/2"),
+        (V1 + patch_mail("[PATCH v2]", "b2", to="b"), "may replace one patch of a series"),
+        (patch_mail("[PATCH 0/2]", "cover") + patch_mail("[PATCH 1/2]", "a", to="cover"), "lacks 2/2"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_mails_that_are_no_whole_series_are_refused(tree, mails, message):
+    with pytest.raises(UsageError, match=message):
+        tree.apply(mails)
+
+
+def test_a_quilt_series_says_what_is_applied_and_how(tree, whole, tmp_path):
+    (tmp_path / "fixes").mkdir()
+    files = {
+        "z.patch": tree.mails[1].decode(),
+        "fixes/undo#1.diff": tree.git("diff", "fix~1", "fix~2"),
+        "a.patch": tree.git("diff", "--no-prefix", "fix~1", "fix"),
+        "off.patch": adding("off"),
+        "series": "# Ours\r\nz.patch\n\n#off.patch\n fixes/undo#1.diff -R # why\na.patch\t-p0",
+    }
+    for name, text in files.items():
+        (tmp_path / name).write_text(text + "\n")
+    for given in (tmp_path, tmp_path / "series"):
+        found, applied = tree.apply(str(given))
+        assert applied.diff == whole and found.is_users_own and not found.mail.subject
+    for line, message in (
+        ("gone.patch", "gone.patch: No such file"),
+        ("a.patch -x", "line 1"),
+        ("#", "no patch"),
+    ):
+        (tmp_path / "series").write_text(line)
+        with pytest.raises(UsageError, match=message):
+            tree.apply(str(tmp_path))
 
 
 def test_commits_ranges_and_branches(tree, whole):

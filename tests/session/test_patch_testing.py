@@ -77,7 +77,9 @@ def test_patches_in_turn_get_their_verdicts_and_the_answer_stays(project):
         ("bad.eml", {"speed/step": "0.25"}, 3, "worse", -1),
     ]
     for name, changes, status, verdict, _ in cases:
-        ended = project("test-patch", posted(project, name, changes).name)
+        notify = 'notify=echo "$BISECTPERF_PATCH $BISECTPERF_OUTCOME" > told'
+        ended = project("test-patch", posted(project, name, changes).name, "--set", notify)
+        assert project.counted("told") == [name, verdict]
         assert ended.status == status and f"{name} on c{len(project.ids) - 1}: {verdict}" in ended.out, (
             ended.err
         )

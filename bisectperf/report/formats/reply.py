@@ -57,6 +57,8 @@ def _body(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
     release = f"{test.base}, which is " if labels.is_release(test.base) else ""
     base = f"{release}commit {labels.cite(trail, test.unpatched.commit)}"
     yield Paragraph(f"I tested {what} on top of {base}. {patch_tests.finding(trail, test)}")
+    if test.applied and test.applied != (test.mail.subject,):
+        yield Verbatim(tuple(f"- {name}" for name in test.applied), "This is what I applied:")
     yield from patch_tests.evidence(trail, test, redactor)
     if test.same_binary or (test.failure and test.failure.stage == "build"):
         facts = trail.invocations[-1].facts
