@@ -89,6 +89,7 @@ Bytes = Annotated[int, Field(gt=0), _READ_SIZE, WithJsonSchema({"type": "string"
 Seconds = Annotated[
     float, Field(gt=0, le=366 * 86400), BeforeValidator(_duration), WithJsonSchema({"type": "string"})
 ]
+Delay = Annotated[float, Field(ge=0, le=60), BeforeValidator(_duration), WithJsonSchema({"type": "string"})]
 Fraction = Annotated[float, Field(gt=0, lt=1), BeforeValidator(_fraction), WithJsonSchema({"type": "string"})]
 FilePath = Annotated[Path, AfterValidator(_path)]  # relative to the config file
 Many = Annotated[tuple[T, ...], BeforeValidator(_listed)]  # a list, or a single item without brackets

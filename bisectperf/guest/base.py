@@ -46,6 +46,12 @@ class Guest(Protocol):
     def describe(self) -> list[str]:
         """The commands that would start it, for a dry run."""
 
+    def default_choices(self) -> dict[str, str]:
+        """Those entries of a setup's `choices` that the code and the settings fix, on any host and kernel.
+
+        Every default that can affect a measurement is among them. It needs no boot and no connection.
+        """
+
     def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         """Decides what only a try can tell. It is called once in a bisection, and logs into the folder."""
 

@@ -43,6 +43,9 @@ class LocalGuest:
     def close(self) -> None:
         pass
 
+    def default_choices(self) -> dict[str, str]:
+        return {}
+
     def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         return GuestSetup({}, {"guest": "none: the benchmark ran on the host"})
 

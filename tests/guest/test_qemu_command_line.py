@@ -10,6 +10,8 @@ import pytest
 from bisectperf import config
 from bisectperf.errors import UsageError
 from bisectperf.guest import GUESTS, GuestContext
+from bisectperf.guest.qemu.command_line import drive_arguments
+from bisectperf.guest.vm.disks import Disk
 from bisectperf.kernel_requirements import Requirements
 
 
@@ -43,6 +45,9 @@ def cpus_in_real_qemu(**keys):
 @pytest.mark.parametrize(
     ("keys", "places"),
     [
+        ({}, "0000 0100"),
+        ({"pin": "0"}, "0000 0100"),
+        ({"topology": {"cores": 1}}, "0000"),
         ({"cpus": 3}, "0000 0100 0200"),
         ({"topology": {"cores": 2, "threads": 2}}, "0000 0010 0100 0110"),
         ({"cpus": 4, "topology": {"sockets": 2}}, "0000 0100 1000 1100"),
@@ -82,6 +87,56 @@ def test_under_kvm_each_measured_disk_has_an_iothread_and_a_queue_for_each_vcpu(
     command = guest_of(**keys).describe()[0]
     assert "drive=disk1,iothread=io1,num-queues=4" in command and "drive=disk2,iothread=io2," in command
     assert "iothread" not in guest_of(accelerator="tcg", **keys).describe()[0]
+
+
+@pytest.mark.parametrize(
+    ("disk", "time"),
+    [
+        ({}, 1),
+        ({"cache": "writeback"}, 1),
+        ({"backing": "file"}, 1),
+        ({"backing": "file", "cache": "none"}, 0),
+        ({"backing": "file", "cache": "none", "flush_time": "5ms"}, 5),
+        ({"flush_time": 0}, 0),
+    ],
+)
+def test_a_flush_takes_time_unless_it_reaches_the_hosts_storage(disk, time):
+    guest = guest_of(scratch=disk, disks={"data": {"size": "1G", **disk}})
+    choices = guest.default_choices()
+    assert choices["flushes"] == f"{time} ms on the scratch disk, {time} ms on data"
+    assert guest.describe()[0].count(f"latency-ns={time * 500_000},") == (3 if time else 0)
+
+
+@pytest.mark.parametrize("writes", ["kept", "dropped"])
+def test_in_real_qemu_every_flush_waits_and_no_read_or_write_does(tmp_path, writes):
+    (file := tmp_path / "a, disk").write_bytes(bytes(1 << 20))
+    disk = Disk("scratch", str(file), writes, flush_time_s=0.001, size_bytes=1 << 20)
+    argv = ["qemu-system-x86_64", "-nodefaults", "-display", "none", "-S", "-qmp", "stdio"]
+    argv += ["-device", "virtio-blk-pci,drive=d", *drive_arguments(disk, "d")]
+    argv[-1] += ",children.1.image.log.node-name=slow"
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as qemu:
+
+        def ask(name, **arguments):
+            print(json.dumps({"execute": name, "arguments": arguments}), file=qemu.stdin, flush=True)
+            return json.loads(next(line for line in qemu.stdout if line.startswith('{"return"')))["return"]
+
+        def waits(request):
+            """Whether it has written to the null disk that has the latency."""
+            ends = []
+            for command in ("length", request):
+                ask("human-monitor-command", **{"command-line": f'qemu-io d "{command}"'})
+                nodes = ask("query-blockstats", **{"query-nodes": True})
+                ends += [one["stats"]["wr_highest_offset"] for one in nodes if one["node-name"] == "slow"]
+            return ends[1] > ends[0]
+
+        try:
+            ask("qmp_capabilities")
+            waits("write 0 4k")
+            requests = ["write -P 7 0 4k", "flush", "flush", "write -z 4k 4k", "read 0 4k", "flush"]
+            assert [*filter(waits, requests)] == ["flush"] * 3
+        finally:
+            qemu.kill()
+    assert file.read_bytes()[:4096] == (b"\7" if writes == "kept" else b"\0") * 4096
 
 
 def test_pinning_does_not_rest_on_the_names_of_threads():

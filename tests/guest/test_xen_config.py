@@ -38,6 +38,11 @@ def test_memory_is_in_mib_and_each_vcpu_has_one_cpu(tmp_path):
     assert (values["memory"], values["vcpus"], values["cpus"]) == ("2048", "2", '["4", "5"]')
 
 
+def test_there_are_two_vcpus_even_on_one_cpu(tmp_path):
+    values = xl_config(tmp_path, pin="4")
+    assert (values["vcpus"], values["cpus"]) == ("2", '["4", "4"]')
+
+
 def test_a_path_comes_last_in_its_disk_so_it_may_have_commas(tmp_path):
     disks = xl_config(tmp_path, disks={"data": {"device": "/dev/a,b", "destroy": True}})["disk"]
     assert disks.endswith('"format=raw,vdev=xvdc,backendtype=phy,access=rw,target=/dev/a,b"]')

@@ -71,6 +71,12 @@ def is_qcow2(image: Path) -> bool:
         return file.read(4) == b"QFI\xfb"
 
 
+def size_in_guest(image: Path) -> int:
+    """Of a raw or qcow2 image, or of a device."""
+    with image.open("rb") as file:
+        return int.from_bytes(file.read(32)[24:]) if is_qcow2(image) else file.seek(0, os.SEEK_END)
+
+
 def room_for(folder: Path) -> int:
     """A size for a file system that holds the folder, with space to spare."""
     used = sum(path.lstat().st_size + 8192 for path in folder.rglob("*"))

@@ -64,7 +64,7 @@ def command_line(
     if settings.clock == "instructions":
         argv += ["-icount", "shift=1,sleep=on"]
     for index, drive in enumerate(drives):
-        argv += ["-drive", f"file={drive.file.replace(',', ',,')},if=none,id=disk{index},{_options(drive)}"]
+        argv += drive_arguments(drive, f"disk{index}")
         device = f"virtio-blk-pci,drive=disk{index}"
         if has_iothreads(choices) and drive.role in _MEASURED_DISKS:
             # A thread that polls is always busy, so nobody could tell whether it is the bottleneck.
@@ -100,16 +100,57 @@ def _clock_parameters(settings: QemuSettings, arch: Arch, accelerator: str) -> s
     return f"tsc=reliable tsc_early_khz={khz}" if khz else ""
 
 
-def _options(drive: Disk) -> str:
-    # By default a full host disk pauses the guest, which would look like a slow kernel.
-    options = [f"format={drive.format}", "werror=report"]
-    options.append(
+def drive_arguments(drive: Disk, name: str) -> list[str]:
+    """The device that the guest sees takes the drive of this name."""
+    data = [f"file={drive.file.replace(',', ',,')}", f"format={drive.format}"]
+    data.append(
         {"kept": f"cache={drive.cache}", "dropped": "snapshot=on", "refused": "readonly=on"}[drive.writes]
     )
     if drive.role == "named":
-        options.append("discard=unmap")
+        data.append("discard=unmap")
+    # By default a full host disk pauses the guest, which would look like a slow kernel.
+    top = ["if=none", f"id={name}", "werror=report"]
     if drive.iops:
-        options.append(f"throttling.iops-total={drive.iops}")
+        top.append(f"throttling.iops-total={drive.iops}")
     if drive.bytes_per_s:
-        options.append(f"throttling.bps-total={drive.bytes_per_s}")
-    return ",".join(options)
+        top.append(f"throttling.bps-total={drive.bytes_per_s}")
+    if not drive.flush_time_s:
+        return ["-drive", ",".join([*data, *top])]
+    if drive.cache in ("writethrough", "directsync"):
+        top.append("cache.writeback=off")
+    top += _slow_flushes(drive, f"{name}-data")
+    return ["-drive", ",".join([*data, "if=none", f"id={name}-data"]), "-drive", ",".join(top)]
+
+
+def _slow_flushes(drive: Disk, data: str) -> list[str]:
+    """The options of a drive that passes all on to the drive `data`, and makes each flush wait.
+
+    QEMU has no setting for that: throttling leaves flushes out, and the latency of a null disk holds for
+    every request. So a quorum gives each request to the data and to a second child, and one success will do.
+    The second child fails reads and writes at once, and logs each flush to a null disk with a latency.
+    """
+    timer = {
+        "driver": "blkdebug",
+        # The first write passes, since QEMU never flushes a node that has not been written to.
+        **_failing(0, "pwritev_done", "write"),
+        **_failing(1, "pwritev_done", "write-zeroes"),
+        **_failing(2, "none", "read"),
+        **_failing(3, "pwritev_done", "read"),  # each event replaces the rules of the one before
+        "image.driver": "blklogwrites",
+        "image.log.driver": "null-co",
+        "image.log.latency-ns": round(drive.flush_time_s * 1e9 / 2),  # for the entry, and for the superblock
+        "image.log.cache.no-flush": "on",
+        # QEMU skips a flush if nothing was written since the last good one. So these fail, and none is free.
+        "image.file.driver": "blkdebug",
+        **{f"image.file.{key}": value for key, value in _failing(0, "none", "flush").items()},
+        "image.file.image.driver": "null-co",
+        "image.file.image.size": drive.size_bytes or "SIZE",
+    }
+    quorum = ["driver=quorum", "vote-threshold=1", "read-pattern=fifo", f"children.0={data}"]
+    return quorum + [f"children.1.{key}={value}" for key, value in timer.items()]
+
+
+def _failing(number: int, after_event: str, request: str) -> dict[str, str]:
+    """A rule for QEMU's blkdebug. The event `none` happens when the drive is opened."""
+    rule = {"event": after_event, "iotype": request, "immediately": "on"}
+    return {f"inject-error.{number}.{key}": value for key, value in rule.items()}

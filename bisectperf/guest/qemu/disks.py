@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Literal
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.units import size_text
@@ -15,7 +16,7 @@ from bisectperf.errors import UsageError
 from bisectperf.guest.images import disk_files
 from bisectperf.guest.qemu import host_device
 from bisectperf.guest.qemu.settings import QemuDiskSettings, QemuSettings
-from bisectperf.guest.vm.disks import Disk
+from bisectperf.guest.vm.disks import Disk, DiskRole
 from bisectperf.guest.vm.job_file_disks import BlankDisks
 from bisectperf.system import disk_space, host
 
@@ -55,6 +56,22 @@ def facts(settings: QemuSettings, automatic: str) -> dict[str, str]:
     }
 
 
+def flush_times(settings: QemuSettings) -> str:
+    disks = {"the scratch disk": _scratch(settings), **settings.disks}
+    return ", ".join(f"{disk.flush_time_s * 1000:g} ms on {name}" for name, disk in disks.items())
+
+
+def for_dry_run(settings: QemuSettings, blanks: BlankDisks) -> list[Disk]:
+    scratch = _disk("scratch", _scratch(settings), "SCRATCH")
+    return [
+        Disk("root", "ROOT", "dropped", flush_time_s=scratch.flush_time_s),
+        scratch,
+        *(_disk("blank", _scratch(settings), "BLANK") for _ in blanks.before),
+        *(_disk("named", disk, name.upper()) for name, disk in settings.disks.items()),
+        *(_disk("blank", _scratch(settings), "BLANK") for _ in blanks.after),
+    ]
+
+
 def make(
     stack: contextlib.ExitStack,
     settings: QemuSettings,
@@ -72,23 +89,22 @@ def make(
     """
     blank = partial(_blank, stack, automatic)
     scratch = blank(_scratch(settings))
-    made = [Disk("root", str(root), "dropped"), replace(_with_ext4(scratch), role="scratch")]
+    made = [_overlay("root", root, scratch), replace(_with_ext4(scratch), role="scratch")]
     made += [blank(_scratch(settings)) for _ in blanks.before]
     for name, disk in settings.disks.items():
         made.append(replace(blank(disk, identities.get(_device_key(name), "")), role="named", name=name))
     made += [blank(_scratch(settings)) for _ in blanks.after]
     if image:
-        made.append(Disk("image", str(image), "dropped", "qcow2" if disk_files.is_qcow2(image) else "raw"))
+        made.append(_overlay("image", image, scratch))
     if kernel.modules.is_dir():
-        room = QemuDiskSettings(size=disk_files.room_for(kernel.modules))
+        room = QemuDiskSettings(size=disk_files.room_for(kernel.modules), flush_time=0)
         modules = _with_ext4(blank(room), kernel.modules)
         made.append(replace(modules, role="modules", writes="refused"))
     return made
 
 
 def _scratch(settings: QemuSettings) -> QemuDiskSettings:
-    scratch = settings.scratch
-    return QemuDiskSettings(size=scratch.size, backing=scratch.backing, cache=scratch.cache)
+    return QemuDiskSettings(**dict(settings.scratch))
 
 
 def _backing(disk: QemuDiskSettings, automatic: str) -> str:
@@ -104,11 +120,27 @@ def _blank(stack: contextlib.ExitStack, automatic: str, disk: QemuDiskSettings, 
             disk_space.require_space(disk.folder, disk.size, "a disk of the guest")
         in_memory = _backing(disk, automatic) == "memory"
         descriptor = stack.enter_context(disk_files.anonymous(disk.size, in_memory, disk.folder))
-    return replace(named("", disk, disk_files.path_of(descriptor)), role="blank", descriptor=descriptor)
+    made = _disk("blank", disk, disk_files.path_of(descriptor))
+    return replace(made, descriptor=descriptor, size_bytes=os.lseek(descriptor, 0, os.SEEK_END))
 
 
-def named(name: str, disk: QemuDiskSettings, file: str) -> Disk:
-    return Disk("named", file, cache=disk.cache_mode, iops=disk.iops, bytes_per_s=disk.bandwidth, name=name)
+def _disk(role: DiskRole, disk: QemuDiskSettings, file: str) -> Disk:
+    return Disk(
+        role,
+        file,
+        cache=disk.cache_mode,
+        iops=disk.iops,
+        bytes_per_s=disk.bandwidth,
+        flush_time_s=disk.flush_time_s,
+        size_bytes=disk.size or 0,
+    )
+
+
+def _overlay(role: DiskRole, image: Path, scratch: Disk) -> Disk:
+    """A benchmark may keep its data in an image too, as a database server does."""
+    kind: Literal["raw", "qcow2"] = "qcow2" if disk_files.is_qcow2(image) else "raw"
+    size_bytes = disk_files.size_in_guest(image)
+    return Disk(role, str(image), "dropped", kind, flush_time_s=scratch.flush_time_s, size_bytes=size_bytes)
 
 
 def _with_ext4(disk: Disk, contents: Path | None = None) -> Disk:
@@ -124,6 +156,8 @@ def _describe(disk: QemuDiskSettings, automatic: str) -> str:
     else:
         words = [f"the host's {disk.device}"]
     words.append(f"cache={disk.cache_mode}")
+    if disk.flush_time_s:
+        words.append(f"{disk.flush_time_s * 1000:g} ms a flush")
     if disk.iops:
         words.append(f"at most {disk.iops} IOPS")
     if disk.bandwidth:

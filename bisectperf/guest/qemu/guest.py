@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import math
+import re
 import shlex
 import socket
 import struct
@@ -33,9 +33,10 @@ from bisectperf.guest.qemu.command_line import (
 from bisectperf.guest.qemu.settings import QemuSettings
 from bisectperf.guest.vm import after_boot, job_file_disks, login
 from bisectperf.guest.vm.console import Console
-from bisectperf.guest.vm.disks import Disk, devices_of
+from bisectperf.guest.vm.disks import devices_of
 from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.model import GuestSetup
+from bisectperf.options import kconfig_file
 from bisectperf.system import disk_space, error_lines, files, host, known_folders, process
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.machine import Machine
@@ -72,7 +73,7 @@ class QemuGuest:
         settings = self._settings
         host.require_programs([self._qemu])
         pinning.check(settings.pin)
-        common_boot_code.require_cpus(self._context.needs, self._cpus())
+        common_boot_code.require_cpus(self._context.needs, settings.vcpus)
         return {
             "hypervisor": host.version_of(self._qemu),
             **self._userland.fingerprint(),
@@ -87,32 +88,24 @@ class QemuGuest:
         settings = self._settings
         emulated = self._why_emulated()
         choices = self._choices(finds_cores=True) | {"accelerator": "tcg" if emulated else "kvm"}
-        drives = [Disk("root", "ROOT", "dropped"), Disk("scratch", "SCRATCH")]
-        drives += [Disk("blank", "BLANK") for _ in self._blanks.before]
-        drives += [disks.named(name, disk, name.upper()) for name, disk in settings.disks.items()]
-        drives += [Disk("blank", "BLANK") for _ in self._blanks.after]
+        drives = disks.for_dry_run(settings, self._blanks)
         argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, 2222, "KEY")
         argv += PEER_NICS if self._context.needs.peer else ()
         remark = [] if emulated else ["# with -accel tcg, if a first boot shows that KVM does not work"]
         remark += [f"# {caveat}" for caveat in self._blanks.caveats]
-        return [shlex.join(pinning.wrap(argv, settings.pin, self._cpus())), *remark]
+        return [shlex.join(pinning.wrap(argv, settings.pin, settings.vcpus)), *remark]
 
     def close(self) -> None:
         pass
 
-    def _cpus(self) -> int:
-        """One of the host's CPUs is left to QEMU's own I/O."""
-        settings = self._settings
-        host_cpus = len(settings.pin) or host.cpu_count()
-        usual = 1 if settings.clock == "instructions" or host_cpus < 3 or settings.topology.cores else 2
-        return settings.cpus or math.lcm(usual, settings.topology.fewest_cpus)
+    def default_choices(self) -> dict[str, str]:
+        return after_boot.default_choices(self._settings) | {"flushes": disks.flush_times(self._settings)}
 
     def _choices(self, finds_cores: bool) -> dict[str, str]:
         """Those that need no boot."""
         are_cores = finds_cores or self._settings.topology.is_set
-        return {
+        return self.default_choices() | {
             "accelerator": "kvm",
-            "cpus": str(self._cpus()),
             "vcpus are": "cores" if are_cores else "sockets",
         }
 
@@ -126,7 +119,8 @@ class QemuGuest:
         # This comes first, so that a failure to make an image does not look like one of KVM.
         userland = self._userland.make_images()
         backing = disks.automatic_backing(settings, self._blanks)
-        finds_cores = self._context.arch.name != "x86_64" or not _lacks_acpi(kernel)
+        # Without ACPI, an x86 kernel finds only one CPU in each socket.
+        finds_cores = self._context.arch.name != "x86_64" or not _lacks(kernel, "ACPI")
         setup = GuestSetup({**self._choices(finds_cores), "backing": backing, **userland.choices})
         why_not_kvm = self._why_not_kvm(kernel, setup, folder)
         choices = {**setup.choices, "accelerator": "tcg" if why_not_kvm else "kvm"}
@@ -143,6 +137,7 @@ class QemuGuest:
         facts = {
             "guest": f"QEMU, {topology.cpus} vCPU, {settings.memory >> 20} MiB",
             **({"topology": str(topology)} if topology.cpus > 1 else {}),
+            **({"CPUs in use": "1, as the kernel has no CONFIG_SMP"} if _lacks(kernel, "SMP") else {}),
             "accelerator": "tcg (emulation)" if why_not_kvm else "kvm",
             "clock": settings.clock,
             **disks.facts(settings, backing),
@@ -230,7 +225,7 @@ class QemuGuest:
             stack.callback(runner.close)
             with monitor:
                 vcpu_threads = qmp.vcpu_threads(monitor)
-            pinning.place_vcpus(vcpu_threads, settings.pin)
+            pinning.place_vcpus(vcpu_threads, settings.pinned_vcpus)
             with login.explaining_failures("boot", console, check_qemu):
                 devices = devices_of(drives, device_name, self._blanks)
                 machine = after_boot.set_up(runner, kernel, needs, devices, settings.sysctls)
@@ -266,13 +261,18 @@ def _check_qemu(child: subprocess.Popen[bytes], console: Console) -> None:
         raise PortTaken(f"QEMU found no free port: {last}")
     if status < 0 or "terminating on signal" in last:
         raise TransientError(f"QEMU was killed from outside (console: {console.log})", "Is memory short?")
+    if re.search(r"not whitelisted|Unknown driver", last):  # as in RHEL's build
+        raise HostError(
+            f"this QEMU lacks a driver by which flushes take time: {last.rpartition(': ')[2]}",
+            "Name another in guest.qemu, or let flushes reach the host's disk: give the scratch disk and "
+            "those of guest.disks `backing: file` and `cache: writeback`.",
+        )
     if status > 0:
         raise HostError(f"QEMU failed: {error_lines.cause_of(console.text()[-1000:])}")
 
 
-def _lacks_acpi(kernel: Kernel) -> bool:
-    """Without ACPI, an x86 kernel finds only one CPU in each socket."""
-    return kernel.config.is_file() and b"\nCONFIG_ACPI=y\n" not in kernel.config.read_bytes()
+def _lacks(kernel: Kernel, option: str) -> bool:
+    return kernel.config.is_file() and kconfig_file.read_built(kernel.config).get(option) != "y"
 
 
 def _too_large(kernel: Kernel, memory_bytes: int) -> str:

@@ -8,11 +8,11 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from bisectperf.config_fields.roles import Role
-from bisectperf.config_fields.units import Bytes
+from bisectperf.config_fields.units import Bytes, Delay
 from bisectperf.guest.qemu import kvm_probe
 from bisectperf.guest.qemu.topology import TopologySettings
 from bisectperf.guest.settings import Disks
-from bisectperf.guest.vm.settings import ScratchSettings, VmDiskSettings, VmSettings
+from bisectperf.guest.vm.settings import USUAL_CPUS, ScratchSettings, VmDiskSettings, VmSettings
 from bisectperf.system.arch import Arch
 from bisectperf.system.doctor_findings import Finding
 
@@ -20,11 +20,13 @@ Backing = Literal["auto", "memory", "file"]
 Cache = Literal["unsafe", "writeback", "writethrough", "none", "directsync"]
 
 _DIRECT = ("none", "directsync")  # they open the backing with O_DIRECT, which memory does not allow
+_FLUSH_TIME_S = 0.001  # about that of an SSD without protection against a loss of power
 
 
 class QemuScratchSettings(ScratchSettings):
     backing: Backing = "auto"
     cache: Cache = "unsafe"
+    flush_time: Delay | None = None
 
     @model_validator(mode="after")
     def _check_cache(self) -> Self:
@@ -38,10 +40,23 @@ class QemuDiskSettings(VmDiskSettings):
     cache: Cache | None = None
     iops: int | None = Field(default=None, ge=1, le=10**9)
     bandwidth: Bytes | None = None
+    flush_time: Delay | None = None
 
     @property
     def cache_mode(self) -> Cache:
         return self.cache or ("none" if self.device else "unsafe")
+
+    @property
+    def is_on_storage(self) -> bool:
+        """Whether its data is sure to lie on a device of the host, and not in memory."""
+        return bool(self.device or self.folder) or self.backing == "file"
+
+    @property
+    def flush_time_s(self) -> float:
+        """What QEMU adds to each flush. One that reaches a device of the host takes time by itself."""
+        if self.flush_time is not None:
+            return self.flush_time
+        return 0 if self.is_on_storage and self.cache_mode != "unsafe" else _FLUSH_TIME_S
 
     @property
     def names_backing(self) -> bool:
@@ -51,7 +66,7 @@ class QemuDiskSettings(VmDiskSettings):
         super().check_backing()
         if self.folder and self.backing == "memory":
             raise ValueError("`folder` excludes `backing: memory`")
-        if self.cache in _DIRECT and not (self.device or self.folder or self.backing == "file"):
+        if self.cache in _DIRECT and not self.is_on_storage:
             raise ValueError(f"`cache: {self.cache}` needs `backing: file`, a `folder` or a `device`")
 
 
@@ -70,6 +85,13 @@ class QemuSettings(VmSettings):
     @property
     def asks_for_emulation(self) -> bool:
         return self.clock == "instructions" or self.accelerator == "tcg"
+
+    @property
+    def vcpus(self) -> int:
+        topology = self.topology
+        return self.cpus or (
+            topology.fewest_cpus if topology.cores else max(topology.fewest_cpus, USUAL_CPUS)
+        )
 
     def program(self, arch: Arch) -> str:
         return self.qemu or f"qemu-system-{arch.machine}"

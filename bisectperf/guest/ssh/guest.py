@@ -76,6 +76,9 @@ class SshGuest:
         start = "kexec -l KERNEL" if self._settings.start == "kexec" else "grub-reboot ENTRY && reboot"
         return [f"ssh {self._settings.host} {start}  # once; then back to the default kernel"]
 
+    def default_choices(self) -> dict[str, str]:
+        return {}
+
     def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         self._remote.connect(self._settings.boot_timeout)
         script = "sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo; cat /sys/class/dmi/id/sys_vendor || :"

@@ -13,6 +13,7 @@ from bisectperf.errors import CommitError
 from bisectperf.guest.base import variables
 from bisectperf.guest.common_boot_code import prove_identity, set_sysctls
 from bisectperf.guest.vm import chroot, modprobe_log, peer
+from bisectperf.guest.vm.settings import VmSettings
 from bisectperf.kernel_requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import archive
 from bisectperf.system.machine import Machine, Runner
@@ -45,6 +46,8 @@ _MOUNTS = {
     "mqueue": "/dev/mqueue",
     "hugetlbfs": "/dev/hugepages",
 }
+# These lie on a disk on most machines. In memory, they would hide what the file system and its flushes cost.
+_ON_SCRATCH = ("/tmp", "/var/tmp", "/root")
 _SYSTEM_FOLDER = re.compile(r"/|/(bin|etc|lib|lib64|proc|run|sbin|sys|usr)|/(dev|proc|sys|scratch)(/.*)?")
 
 
@@ -60,6 +63,10 @@ class Devices:
     modules: str
 
 
+def default_choices(settings: VmSettings) -> dict[str, str]:
+    return {"cpus": str(settings.vcpus), "on the scratch disk": " ".join(_ON_SCRATCH)}
+
+
 def set_up(
     runner: Runner, kernel: Kernel, needs: Requirements, devices: Devices, sysctls: Mapping[str, str]
 ) -> Machine:
@@ -70,6 +77,9 @@ def set_up(
         steps += [f"mount -t ext4 -o ro {devices.modules} /lib/modules", _NAME_MODPROBE]
     for kind, folder in _MOUNTS.items() if needs.mounts else ():
         steps.append(f"{{ mkdir -p {folder} && mount -t {kind} none {folder} || :; }} 2> /dev/null")
+    for folder in _ON_SCRATCH:
+        copy = f"{SCRATCH}/.bound/{folder.replace('/', '-')}"
+        steps += [f"mkdir -p {SCRATCH}/.bound", f"cp -a {folder} {copy}", f"mount -o bind {copy} {folder}"]
     bound = [name for name in sorted(needs.directories) if not _SYSTEM_FOLDER.fullmatch(name)]
     for number, directory in enumerate(bound):
         source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)

@@ -9,16 +9,20 @@ from typing import Literal
 from bisectperf.guest.vm import after_boot
 from bisectperf.guest.vm.job_file_disks import BlankDisks
 
+DiskRole = Literal["root", "scratch", "blank", "named", "image", "modules"]
+
 
 @dataclass(frozen=True)
 class Disk:
-    role: Literal["root", "scratch", "blank", "named", "image", "modules"]
+    role: DiskRole
     file: str
     writes: Literal["kept", "dropped", "refused"] = "kept"  # dropped: they go to an overlay, not to the file
     format: Literal["raw", "qcow2"] = "raw"
     cache: str = "unsafe"
     iops: int | None = None
     bytes_per_s: int | None = None
+    flush_time_s: float = 0  # added to each flush
+    size_bytes: int = 0  # needed only with a flush time
     name: str = ""
     descriptor: int | None = None  # which the hypervisor must inherit in order to open `file`
 

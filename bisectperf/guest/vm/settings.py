@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,6 +15,9 @@ from bisectperf.config_fields.units import Bytes, FilePath, Many
 from bisectperf.guest.base import GuestContext
 from bisectperf.guest.settings import DiskSettings, GuestSettings, Sysctls
 from bisectperf.system.arch import Arch
+
+# With one vCPU, contention and calls between CPUs hardly show. So a small host gets two as well.
+USUAL_CPUS = 2
 
 
 class ScratchSettings(Section):
@@ -58,6 +62,15 @@ class VmSettings(GuestSettings):
     initramfs: FilePath | None = None
 
     is_virtual = True
+
+    @property
+    def vcpus(self) -> int:
+        return self.cpus or USUAL_CPUS
+
+    @property
+    def pinned_vcpus(self) -> list[int]:
+        """The host's CPU for each vCPU. The default two share one, if `pin` names no more."""
+        return list(itertools.islice(itertools.cycle(self.pin), self.vcpus))
 
     @property
     def has_default_image(self) -> bool:

@@ -60,7 +60,7 @@ class XenGuest:
         self._dom0 = dom0.Dom0(self._remote, settings.folder)
 
     def fingerprint(self) -> dict[str, str]:
-        common_boot_code.require_cpus(self._context.needs, self._settings.cpus or 1)
+        common_boot_code.require_cpus(self._context.needs, self._settings.vcpus)
         return {**self._userland.fingerprint(), "hypervisor": self._hypervisor}
 
     @cached_property
@@ -84,13 +84,16 @@ class XenGuest:
         remarks = [f"# {caveat}" for caveat in self._blanks.caveats]
         return [f"xl create CONFIG  # on {self._remote.name}, with:", *config.splitlines(), *remarks]
 
+    def default_choices(self) -> dict[str, str]:
+        return after_boot.default_choices(self._settings)
+
     def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         settings, userland = self._settings, self._userland.make_images()
         self._remote.connect(remote_cleanup.CONNECT_TIMEOUT_S)
         script = "sed -n '/^model name/{s/.*: //p;q}' /proc/cpuinfo"
         model = self._remote.check(script, "reading the CPU's model").strip()
         facts = {
-            "guest": f"Xen {settings.mode.upper()}, {settings.cpus or 1} vCPU, {settings.memory >> 20} MiB",
+            "guest": f"Xen {settings.mode.upper()}, {settings.vcpus} vCPU, {settings.memory >> 20} MiB",
             "dom0": model,
             "scratch disk": f"ext4 on a sparse file of {size_text(settings.scratch.size)} in dom0",
             **{f"disk {name}": _describe(disk) for name, disk in settings.disks.items()},
@@ -99,7 +102,7 @@ class XenGuest:
         caveats = []
         if "QEMU" in model:
             caveats.append("Xen itself runs in QEMU, so its speeds are not those of hardware.")
-        return GuestSetup(userland.choices, facts, (*caveats, *self._blanks.caveats))
+        return GuestSetup(self.default_choices() | userland.choices, facts, (*caveats, *self._blanks.caveats))
 
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
@@ -244,8 +247,8 @@ class XenGuest:
             **images,
             "cmdline": self._cmdline(settings.address or domain.address, key, cmdline),
             "memory": settings.memory >> 20,
-            "vcpus": settings.cpus or 1,
-            **({"cpus": [str(cpu) for cpu in settings.pin[: settings.cpus or 1]]} if settings.pin else {}),
+            "vcpus": settings.vcpus,
+            **({"cpus": [str(cpu) for cpu in settings.pinned_vcpus]} if settings.pin else {}),
             "disk": [
                 f"format=raw,vdev={Path(_device_name(index)).name},backendtype=phy,"
                 f"access={'ro' if disk.writes == 'refused' else 'rw'},target={disk.file}"
