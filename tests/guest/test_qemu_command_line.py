@@ -47,6 +47,7 @@ def cpus_in_real_qemu(**keys):
     [
         ({}, "0000 0100"),
         ({"pin": "0"}, "0000 0100"),
+        ({"clock": "instructions"}, "0000"),
         ({"topology": {"cores": 1}}, "0000"),
         ({"cpus": 3}, "0000 0100 0200"),
         ({"topology": {"cores": 2, "threads": 2}}, "0000 0010 0100 0110"),

@@ -131,7 +131,7 @@ class QemuGuest:
         if settings.clock == "instructions":
             caveats.append(
                 "Its clock counts instructions: that shows extra work in the kernel, but not cache misses, "
-                "contention between CPUs or the speed of devices."
+                "contention and calls between CPUs, or the speed of devices."
             )
         caveats += self._blanks.caveats
         facts = {

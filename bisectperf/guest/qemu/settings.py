@@ -88,10 +88,9 @@ class QemuSettings(VmSettings):
 
     @property
     def vcpus(self) -> int:
-        topology = self.topology
-        return self.cpus or (
-            topology.fewest_cpus if topology.cores else max(topology.fewest_cpus, USUAL_CPUS)
-        )
+        # Under that clock the vCPUs take turns, and QEMU 7.2 hangs while Linux starts the second one.
+        usual = 1 if self.clock == "instructions" or self.topology.cores else USUAL_CPUS
+        return self.cpus or max(self.topology.fewest_cpus, usual)
 
     def program(self, arch: Arch) -> str:
         return self.qemu or f"qemu-system-{arch.machine}"
