@@ -14,9 +14,15 @@ _DEB, _RPM = b"!<arch>\n", b"\xed\xab\xee\xdb"
 _COMMANDS = {_DEB: "dpkg-deb -x {} {}", _RPM: "bsdtar -xf {} -C {}"}
 _TAR = "tar --no-same-owner -xf {} -C {}"
 _SUFFIX = re.compile(r"\.(deb|rpm|pkg\.tar(\.\w+)?)$")
-_COMPANION = re.compile(
-    r"linux-(modules|modules-extra|base|binary)|kernel-(modules|modules-core|modules-extra)"
+# A file's name, as the kernel that it belongs to and the part of it that it holds. Ubuntu adds +1 to the
+# version of an image that it has signed again.
+_DEB_NAME = re.compile(
+    r"(?P<family>linux)-(?P<part>[a-z][a-z0-9-]*?)(-unsigned)?-(?P<version>\d+\.\d.*?)(\+\d+)?(?P<arch>_[^_]+)?"
 )
+_RPM_NAME = re.compile(
+    r"(?P<family>kernel.*?)(-(?P<part>core|modules[^.]*|extra|optional))?-(?P<version>[^-]+-[^-]+)(?P<arch>)"
+)
+_COMPANION = re.compile(r"modules.*|core|(image-)?extra|optional|base|binary")
 _GROWTH = 8  # at most, when a package is unpacked
 _IMAGES = ("boot/vmlinuz-*", "lib/modules/*/vmlinuz", "usr/lib/modules/*/vmlinuz")
 
@@ -44,7 +50,7 @@ def image_in(package: Path) -> Path:
         disk_space.require_space(root.parent, _GROWTH * sum(map(os.path.getsize, parts)), "a kernel package")
         draft = files.make_empty_folder(root.with_name(f"draft-{os.getpid()}"))
         try:
-            for part in parts:
+            for part in reversed(parts):  # so that the image is that of the package which the user named
                 _unpack(part, draft)
             _image_under(draft, package)
             files.move_into_place(draft, root)
@@ -54,19 +60,20 @@ def image_in(package: Path) -> Path:
 
 
 def companions(package: Path) -> list[Path]:
-    """Ubuntu and Fedora keep the modules and the config in packages whose names have the same version."""
-    name, version = _name_and_version(package)
+    """Many distributions split a kernel into packages, whose names have the same flavour and version."""
+    kernel, own_part = _kernel_and_part(package)
+    beside = {other: _kernel_and_part(other) for other in sorted(package.parent.glob(f"*{package.suffix}"))}
     return [
         other
-        for other in sorted(package.parent.iterdir())
-        if version and other.suffix == package.suffix and _name_and_version(other)[0] != name
-        if _COMPANION.fullmatch(_name_and_version(other)[0]) and _name_and_version(other)[1] == version
+        for other, (its_kernel, part) in beside.items()
+        if kernel and its_kernel == kernel and part != own_part and _COMPANION.fullmatch(part)
     ]
 
 
-def _name_and_version(package: Path) -> tuple[str, str]:
-    match = re.fullmatch(r"(\D+)-(\d.*)", package.stem)
-    return (match[1], match[2]) if match else (package.stem, "")
+def _kernel_and_part(package: Path) -> tuple[tuple[str, ...], str]:
+    stem = re.sub(r" ?\(\d+\)$", "", package.stem)  # as a browser names a second download
+    match = (_RPM_NAME if package.suffix == ".rpm" else _DEB_NAME).fullmatch(stem)
+    return (match.group("family", "version", "arch"), match["part"] or "") if match else ((), "")
 
 
 def _unpack(package: Path, folder: Path) -> None:

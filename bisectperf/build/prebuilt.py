@@ -8,13 +8,14 @@ import shutil
 import struct
 import tempfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from bisectperf.build import packages
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
+from bisectperf.options import kconfig_file
 from bisectperf.system import files, hashing, host, known_folders, process
 from bisectperf.system.arch import X86_64, Arch
 
@@ -35,6 +36,21 @@ def looks_like_a_file(name: str) -> bool:
 def image_of(kernel: Path) -> Path:
     """A ready-built kernel is an image, or a package that holds one."""
     return packages.image_in(kernel) if packages.is_package(kernel) else kernel
+
+
+def digest(kernel: Path) -> str:
+    """Stands for all that the kernel is booted or rebuilt with, also if that lies beside it."""
+    image = image_of(kernel)
+    modules = _find_modules(image, read_header(image)[0])
+    if packages.is_package(kernel):
+        beside = packages.companions(kernel)
+        if modules and modules.is_relative_to(known_folders.cache_folder("packages")):
+            modules = None  # they came out of those files
+    else:
+        beside = [*filter(None, [_config_beside(image)])]
+    more = [hashing.digest_file(path) for path in beside]
+    more += [f"{path.name} {hashing.digest_file(path)}" for path in sorted(_modules_in(modules))]
+    return hashing.digest(hashing.digest_file(kernel), *more) if more else hashing.digest_file(kernel)
 
 
 def release_of(kernel: Path) -> str:
@@ -64,9 +80,9 @@ def require_config(kernel: Path) -> Path:
 
 def config_of(image: Path) -> Path | None:
     """The config beside the image, or else the one that CONFIG_IKCONFIG has put into it, as on Arch."""
-    name = f"config-{read_header(image)[0]}"
-    if beside := next(filter(Path.is_file, (image.with_name(name), image.with_name("config"))), None):
+    if beside := _config_beside(image):
         return beside
+    name = f"config-{read_header(image)[0]}"
     kept = known_folders.cache_folder("packages") / hashing.digest_file(image)[:32] / name
     if not kept.exists():
         unpacked = _vmlinux_of(image)
@@ -77,6 +93,11 @@ def config_of(image: Path) -> Path | None:
         )
         files.move_into_place(draft, kept)
     return kept if kept.stat().st_size else None
+
+
+def _config_beside(image: Path) -> Path | None:
+    names = (f"config-{read_header(image)[0]}", "config")
+    return next(filter(Path.is_file, map(image.with_name, names)), None)
 
 
 def _vmlinux_of(image: Path) -> bytes:
@@ -112,25 +133,30 @@ def read_header(image: Path) -> tuple[str, str]:
     return release, version[version.index("#") :].strip()
 
 
-def copy_image(subject: Subject, parent: Path, arch: Arch) -> Kernel:
+def copy_image(subject: Subject, parent: Path, arch: Arch, *, boots: bool = False) -> Kernel:
     """Copy the image and its modules into a folder like that of a build. The originals are only read."""
-    image = image_of(Path(subject.image))
+    given = Path(subject.image)
+    image = image_of(given)
     release, banner = read_header(image)
     if arch != X86_64:
         raise UsageError(f"{image} is for x86, and `arch` is {arch.name}", "Set `arch: x86_64`.")
-    identity = hashing.digest_file(Path(subject.image))
-    folder = parent / f"{identity[:32]}-unpacked"
     modules = _find_modules(image, release)
+    if boots and not modules:
+        _refuse_without_modules(given, release)
+    names = (f"System.map-{release}", "System.map", "symbols")
+    symbols = next((path for path in map(image.with_name, names) if os.access(path, os.R_OK)), None)
+    identity = digest(given)
+    folder = (
+        parent / f"{hashing.digest(identity, hashing.digest_file(symbols) if symbols else '')[:32]}-unpacked"
+    )
     warnings = () if modules else (f"No modules were found for {release}, so it needs its drivers built in",)
     if not folder.exists():
         draft = Kernel(subject, files.make_empty_folder(parent / "draft"), identity)
         shutil.copyfile(image, draft.image)
         if config := config_of(image):
             shutil.copyfile(config, draft.config)
-        for name in (f"System.map-{release}", "System.map", draft.symbols.name):
-            if os.access(image.with_name(name), os.R_OK):
-                shutil.copyfile(image.with_name(name), draft.symbols)
-                break
+        if symbols:
+            shutil.copyfile(symbols, draft.symbols)
         if modules:
             _copy_modules(modules, release, draft)
         files.move_into_place(draft.folder, folder)
@@ -147,7 +173,25 @@ def _find_modules(image: Path, release: str) -> Path | None:
         for root in (image.parent.parent, Path("/"))
         for lib in ("lib/modules", "usr/lib/modules")
     ]
-    return next((place for place in places if place.name == release and (place / "kernel").is_dir()), None)
+    return next((place for place in places if place.name == release and any(_modules_in(place))), None)
+
+
+def _modules_in(folder: Path | None) -> Iterator[Path]:
+    """`build` and `source` are links, which are not followed."""
+    return filter(Path.is_file, folder.rglob("*.ko*")) if folder else iter(())
+
+
+def _refuse_without_modules(kernel: Path, release: str) -> None:
+    """It might boot all the same, and then run without the very code that is to be measured."""
+    config, is_package = config_of(image_of(kernel)), packages.is_package(kernel)
+    if "m" in kconfig_file.read_built(config).values() if config else is_package:
+        raise UsageError(
+            f"the modules of {release} were not found, so {kernel.name} would run without them",
+            "Put the packages with its modules beside it, under their own names: linux-modules on Ubuntu, or "
+            "kernel-modules-core and kernel-modules on Fedora."
+            if is_package
+            else f"Put them beside the image, as the folder modules/{release}.",
+        )
 
 
 def _copy_modules(source: Path, release: str, draft: Kernel) -> None:

@@ -4,10 +4,12 @@ import subprocess
 
 import pytest
 
-from bisectperf.build import prebuilt
+from bisectperf.build import packages, prebuilt
 from bisectperf.errors import UsageError
+from bisectperf.model import Subject
 from bisectperf.progress import Progress
 from bisectperf.ranges import nearest_tag
+from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository
 from tests.support import options
 from tests.support.repos import git
@@ -91,6 +93,71 @@ def test_ubuntus_config_is_in_the_package_beside_it(tmp_path):
     package.write_bytes(package.read_bytes()[:200])
     with pytest.raises(UsageError, match="cannot unpack"):
         prebuilt.release_of(package)
+
+
+@pytest.fixture(scope="module")
+def module_code(tmp_path_factory):
+    module = tmp_path_factory.mktemp("module") / "a.ko"
+    subprocess.run(["gcc", "-c", "-xc", "/dev/null", "-o", module], check=True)
+    return module.read_bytes()
+
+
+def test_a_package_counts_with_the_modules_that_lie_beside_it(tmp_path, module_code):
+    def add(part, contents):
+        return options.make_deb(tmp_path / f"linux-{part}-6.8.0-45-generic_6.8.0-45.45_amd64.deb", contents)
+
+    def copy():
+        return prebuilt.copy_image(Subject("", image=str(package)), tmp_path / "copies", X86_64, boots=True)
+
+    package = add("image", {"boot/vmlinuz-6.8.0-45-generic": options.make_image("6.8.0-45-generic")})
+    with pytest.raises(UsageError, match=r"the modules of 6\.8\.0-45-generic were not found"):
+        copy()
+    digests = {prebuilt.digest(package)}
+    for part in ("modules", "modules-extra"):
+        add(part, {f"lib/modules/6.8.0-45-generic/kernel/{part}.ko": module_code})
+        assert [*copy().modules.rglob(f"{part}.ko")] and copy().hash == prebuilt.digest(package)
+        digests.add(prebuilt.digest(package))
+    assert len(digests) == 3
+
+
+def test_an_image_counts_with_its_config_and_its_modules(tmp_path, module_code):
+    subject = Subject("", image=str(image := tmp_path / "vmlinuz"))
+    image.write_bytes(options.make_image("7.2.1-own"))
+    hashes = {prebuilt.copy_image(subject, tmp_path / "copies", X86_64, boots=True).hash}
+    options.write_files(tmp_path, {"config": "CONFIG_A=m\n"})
+    (tmp_path / "modules/7.2.1-own/kernel").mkdir(parents=True)
+    with pytest.raises(UsageError, match="were not found"):
+        prebuilt.copy_image(subject, tmp_path / "copies", X86_64, boots=True)
+    for code in (module_code, module_code + b"\0"):
+        (tmp_path / "modules/7.2.1-own/kernel/a.ko").write_bytes(code)
+        kernel = prebuilt.copy_image(subject, tmp_path / "copies", X86_64, boots=True)
+        assert (kernel.modules / "7.2.1-own/kernel/a.ko").read_bytes() == code
+        hashes.add(kernel.hash)
+    assert len(hashes) == 3
+
+
+KERNELS = [  # the packages of each, with the image's first
+    *(
+        [f"{family}-{part}-5.14.0-503.el9.x86_64.rpm" for part in ("core", "modules", "modules-core")]
+        for family in ("kernel", "kernel-rt", "kernel-rt-debug", "kernel-uek", "kernel-ml", "kernel-64k")
+    ),
+    ["kernel-core-5.14.0-570.el9.x86_64.rpm", "kernel-modules-extra-5.14.0-570.el9.x86_64.rpm"],
+    ["kernel-default-6.4.0-150600.21.3.x86_64.rpm", "kernel-default-extra-6.4.0-150600.21.3.x86_64.rpm"],
+    [
+        "linux-image-6.8.0-45-generic_6.8.0-45.45+1_amd64 (1).deb",
+        "linux-modules-6.8.0-45-generic_6.8.0-45.45_amd64.deb",
+        "linux-modules-extra-6.8.0-45-generic_6.8.0-45.45_amd64.deb",
+    ],
+    [f"linux-{part}-6.8.0-45-lowlatency_6.8.0-45.45_amd64.deb" for part in ("image-unsigned", "modules")],
+    [f"linux-{part}-7.2.1+deb14-amd64_7.2.1-1_amd64.deb" for part in ("image", "base", "binary", "modules")],
+    ["linux-headers-6.1.0-50-amd64_6.1.176-1_amd64.deb"],
+]
+
+
+def test_each_package_finds_its_own_companions(tmp_path):
+    options.write_files(tmp_path, {name: "" for names in KERNELS for name in names})
+    for image, *others in KERNELS:
+        assert {path.name for path in packages.companions(tmp_path / image)} == set(others)
 
 
 @pytest.mark.parametrize("packer", ["zstd", "xz", "gzip"])
