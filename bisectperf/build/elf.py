@@ -1,7 +1,8 @@
-"""Reads a kernel's build id, and changes the relocations of modules."""
+"""Reads a kernel's build id and machine code, and changes the relocations of modules."""
 
 from __future__ import annotations
 
+import hashlib
 import re
 import struct
 from pathlib import Path
@@ -17,6 +18,22 @@ def build_id(vmlinux: Path) -> str:
     """The linker's hash in hex, which a running kernel shows in /sys/kernel/notes. Empty if it has none."""
     found = re.search(r"Build ID: ([0-9a-f]+)", process.run(["readelf", "-n", vmlinux], timeout_s=60).text)
     return found[1] if found else ""
+
+
+def code_digest(path: Path) -> str:
+    """Of the machine code and its addresses, which no time stamp changes. Empty if the file has none."""
+    from elftools.common.exceptions import ELFError
+    from elftools.elf.constants import SH_FLAGS
+    from elftools.elf.elffile import ELFFile
+
+    with path.open("rb") as file:
+        try:
+            sections = [
+                one for one in ELFFile(file).iter_sections() if one["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
+            ]
+        except ELFError:
+            return ""
+        return " ".join(f"{one['sh_addr']:x}:{hashlib.sha256(one.data()).hexdigest()}" for one in sections)
 
 
 def make_relocations_plain(module: Path) -> None:

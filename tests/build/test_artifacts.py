@@ -50,3 +50,29 @@ def test_links_of_every_kind(tmp_path):
     assert (moved / "hard").read_text() == (moved / "inner").read_text() == "old\n"
     assert (moved / "sh").is_symlink() and not list((moved / "modules/1.2").iterdir())
     assert artifacts.why_not_self_contained(moved, tmp_path / "checkout") == ""
+
+
+STAMP = "echo >> ../count; cp ../count"
+PROGRAM = (
+    'const char stamp[] = STAMP; int main(void) { __asm__(".rept " PAD "; nop; .endr"); return 0; }'
+)
+COMPILE = 'echo >> ../count; gcc -DSTAMP=\\"$(wc -l < ../count)\\" -DPAD=\\"0{}\\" ../main.c -o program'
+
+
+@pytest.mark.parametrize(
+    ("build", "has_moved"),
+    [
+        (f"{STAMP} stamp", False),
+        (f"{STAMP} stamp-$(wc -l < ../count)", False),
+        (f"{STAMP} stamp; echo $LAYOUT > order", True),
+        (COMPILE.format(""), False),
+        (COMPILE.format("") + "; echo $LAYOUT > environment", False),
+        (COMPILE.format("$LAYOUT") + "; printf '\\177ELF' > damaged", True),
+    ],
+)
+def test_only_moved_code_counts_as_another_layout(tmp_path, build, has_moved):
+    (tmp_path / "main.c").write_text(PROGRAM)
+    for name, layout in (("usual", ""), ("other", "7"), ("again", "")):
+        (tmp_path / name).mkdir()
+        subprocess.run(["sh", "-ec", f"LAYOUT={layout}; {build}"], cwd=tmp_path / name, check=True)
+    assert artifacts.has_moved(*(tmp_path / name for name in ("other", "usual", "again"))) == has_moved

@@ -1,10 +1,15 @@
-"""What a build command has left in $BISECTPERF_ARTIFACTS, and whether the next build can change it."""
+"""What a build command has left in $BISECTPERF_ARTIFACTS, whether the next build can change it,
+and whether its code has moved.
+"""
 
 from __future__ import annotations
 
 import os
 import shutil
 from pathlib import Path
+
+from bisectperf.build import elf
+from bisectperf.system import hashing
 
 _SYSTEM_FOLDERS = ("bin", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys", "usr")
 _SCRIPT_LIMIT_BYTES = 1 << 20
@@ -42,6 +47,20 @@ def why_not_self_contained(folder: Path, checkout: Path) -> str:
         if leads_out and (target.is_relative_to(checkout.resolve()) or not _is_of_the_system(target, path)):
             return f"{name} in $BISECTPERF_ARTIFACTS is a link to {target}"
     return "" if paths else "the build leaves no artifacts in $BISECTPERF_ARTIFACTS"
+
+
+def has_moved(rebuilt: Path, usual: Path, usual_again: Path) -> bool:
+    """Whether the rebuilt folder differs in something on which two usual builds agree."""
+    other, first, second = map(_code_in, (rebuilt, usual, usual_again))
+    return any(second.get(name) == code != other.get(name, code) for name, code in first.items())
+
+
+def _code_in(folder: Path) -> dict[Path, str]:
+    """A digest for each ELF file, of its machine code alone. If there is none, one for each file."""
+    paths = [path for path in folder.rglob("*") if path.is_file() and not path.is_symlink()]
+    code = {path: digest for path in paths if (digest := elf.code_digest(path))}
+    code = code or {path: hashing.digest_file(path) for path in paths}
+    return {path.relative_to(folder): digest for path, digest in code.items()}
 
 
 def _is_link_of_modules(link: Path) -> bool:

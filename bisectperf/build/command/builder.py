@@ -35,6 +35,7 @@ class CommandBuilder:
         self._cache = BuildCache(context.private / "artifacts")
         self._workspace: Workspace | None = None
         self._self_contained: dict[str, bool] = {}  # by hash
+        self._follows_layouts = False  # once the command has shown that
 
     def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
         pass
@@ -77,8 +78,24 @@ class CommandBuilder:
     def build(
         self, subject: Subject, log: Path, *, reuse: bool = True, modules: Collection[str] | None = None
     ) -> Kernel:
+        if not subject.layout or self._follows_layouts:
+            return self._find_or_build(subject, self._key(subject), log, reuse)
+        # Output can differ from one build to the next for other reasons, such as a time stamp. So the usual
+        # layout is built both before and after the other one.
+        plain, other_log = replace(subject, layout=0), log.with_name("usual-layout.log")
+        usual = self._find_or_build(plain, self._key(plain), other_log)
+        kernel = self._find_or_build(subject, self._key(subject), log, reuse)
+        if kernel.hash == usual.hash and usual.cached:
+            return kernel  # the search knows that hash, and so asks for no more layouts
+        if kernel.hash != usual.hash:
+            again = self._find_or_build(plain, f"{self._key(plain)}-again", other_log)
+            self._follows_layouts = artifacts.has_moved(kernel.folder, usual.folder, again.folder)
+        if not self._follows_layouts:
+            raise CommitError("build", "nothing shows that the build command follows BISECTPERF_LAYOUT", log)
+        return kernel
+
+    def _find_or_build(self, subject: Subject, key: str, log: Path, reuse: bool = True) -> Kernel:
         context = self._context
-        key = self._key(subject)
         if reuse and (kernel := self._cache.find(key, subject, log)):
             return kernel
         workspace = self._open_workspace()
