@@ -32,6 +32,9 @@ class Scenario:
     conflicts: int = 0  # pairs of options of which the first does not build without the second
     layout: float = 0.0  # spread of the offsets between builds
     slow_builds: float = 0.0  # share of the builds that are as slow by accident
+    flip: float = (
+        1.0  # the factor of one of two layouts; an innocent option and half of the rebuilds swap them
+    )
     costs: Costs = field(default_factory=Costs)
 
 
@@ -53,6 +56,12 @@ SCENARIOS = {
     "layout-only": Scenario(
         "no cause, and builds differ by 2%", causes=0, host=hosts.steady(0.01), layout=0.02
     ),
+    "flip": Scenario(
+        "no cause, and an option flips the code to the layout of two that is 8% slower",
+        causes=0,
+        host=hosts.steady(0.01),
+        flip=0.92,
+    ),
 }
 
 
@@ -72,6 +81,7 @@ class World:
         names = [option.name for option in self.differences.options]
         self.causes = set(chance.sample(names, case.causes))
         self._conflicts = [chance.sample(names, 2) for _ in range(case.conflicts)]
+        self._mover = self._random("mover").choice(names)
         self.noise = case.host(chance)
 
     def applies(self, subject: Subject) -> bool:
@@ -94,6 +104,8 @@ class World:
         is_end = len(subject.settings) in (0, len(self.differences.options))
         accident = chance.random() < case.slow_builds and not is_end
         level = case.factor ** (steps[case.joined] + accident) * math.exp(chance.gauss(0, case.layout))
+        swapped = subject.layout and self._random(f"layout {subject.layout}").getrandbits(1)
+        level *= case.flip ** ((swapped + any(one.name == self._mover for one in subject.settings)) % 2)
         return (1000 * level * factor for factor in noise)
 
     def _random(self, what: str) -> random.Random:

@@ -21,19 +21,24 @@ class OtherChanges:
     movers: Sequence[int] = ()
     offsets: Sequence[float] = ()
     partner: int | None = None  # the culprit's step shows only together with this commit
+    flips: bool = False  # each mover and half of the layouts swap the two offsets
 
     @property
     def commits(self) -> list[int]:
         pairs = (commit for step, undo, _ in self.undone for commit in (step, undo))
         return [*self.lesser, *pairs, *self.movers, *([] if self.partner is None else [self.partner])]
 
-    def factor(self, held: set[int], layout: str) -> float:
+    def factor(self, held: set[int], seed: str, layout: int) -> float:
         """Builds with the same moving commits and the same layout share an offset."""
         factors = [factor for commit, factor in self.lesser.items() if commit in held]
         factors += [factor for step, undo, factor in self.undone if step in held and undo not in held]
         if self.movers:
             moved = [commit for commit in self.movers if commit in held]
-            factors.append(random.Random(f"{layout}/{moved}").choice(self.offsets))
+            if self.flips:
+                swapped = layout and random.Random(f"{seed}/{layout}").getrandbits(1)
+                factors.append(self.offsets[(len(moved) + swapped) % 2])
+            else:
+                factors.append(random.Random(f"{seed}/{layout}/{moved}").choice(self.offsets))
         return math.prod(factors)
 
 
@@ -58,7 +63,8 @@ def draw_other_changes(
     count = len(scenario.lesser)
     drawn = rng.sample(free, count + scenario.movers)
     lesser = dict(zip(drawn, scenario.lesser, strict=False))
-    return OtherChanges(lesser, undone, scenario.announced, drawn[count:], scenario.offsets, partner)
+    movers = drawn[count:]
+    return OtherChanges(lesser, undone, scenario.announced, movers, scenario.offsets, partner, scenario.flips)
 
 
 def _draw_undone(dag: Dag, free: list[int], reland: int | None, rng: random.Random) -> tuple[int, int] | None:

@@ -35,6 +35,7 @@ class Scenario:
     lesser: tuple[float, ...] = ()  # the factors of lasting changes that the user is not asking about
     movers: int = 0  # commits that move the code; the offset that results lasts until the next one
     offsets: tuple[float, ...] = ()  # the factors that a layout can have, all equally likely
+    flips: bool = False  # there are two offsets, and each mover and half of the layouts swap them
     undone: float = 1.0  # the factor of a change that a later commit undoes
     relanded: bool = False  # that change is the culprit's own, landed and undone before it
     announced: bool = False  # the message of the undoing commit names the commit that it undoes
@@ -162,6 +163,15 @@ HARD = {
         QUIET,
         movers=30,
         offsets=ANY_LAYOUT,
+        costs=BOOTED,
+    ),
+    "flip": Scenario(
+        "no culprit, and one commit flips the code to the layout of two that is 8% slower",
+        (),
+        QUIET,
+        movers=1,
+        offsets=(1.0, 0.92),
+        flips=True,
         costs=BOOTED,
     ),
     "temporary": Scenario("10% slower, and 30% slower for a while", (0.9,), QUIET, undone=0.7, costs=BOOTED),

@@ -75,7 +75,7 @@ class World:
         level = 1000 * self._random("layout", self.kernel(subject)).lognormvariate(0, self.layout)
         if self.others.partner is None or self.others.partner in held:
             level *= math.prod(factor for culprit, factor in self.effects.items() if culprit in held)
-        level *= self.others.factor(held, f"{self.seed}/{layout}")
+        level *= self.others.factor(held, self.seed, layout)
         if layout or subject.reverts:
             # This is a build of its own, as likely to be off as any other.
             commit = self._random("offset", self.kernel(subject)).randrange(self.dag.size)

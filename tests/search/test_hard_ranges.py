@@ -84,7 +84,7 @@ def test_a_commit_that_only_moves_the_code_is_not_blamed() -> None:
     assert differing >= 3
 
 
-@pytest.mark.parametrize(("factor", "rebuilt"), [(0.95, 3), (0.85, 2), (0.5, 0)])
+@pytest.mark.parametrize(("factor", "rebuilt"), [(0.95, 7), (0.85, 7), (0.5, 0)])
 def test_only_a_small_change_is_rebuilt_with_other_layouts(factor: float, rebuilt: int) -> None:
     executor = lab({40: factor}, has_layouts=True)
     summary = search(executor)
@@ -98,7 +98,28 @@ def test_no_layout_is_claimed_where_the_build_ignores_it(check_layout: bool, was
     executor = lab({40: 0.9})
     summary = search(executor, check_layout=check_layout)
     assert (blamed(summary), summary.culprits[0].layouts) == ([40], 0)
+    assert told(summary, "not checked under other code layouts")
     assert sum(bool(subject.layout) for subject in executor.built) == wasted
+
+
+@pytest.mark.parametrize("reverts_apply", [0, 1])
+def test_a_commit_that_flips_between_two_layouts_is_not_blamed(reverts_apply: float) -> None:
+    others = OtherChanges(movers=[40], offsets=[1, 0.92], flips=True)
+    # With these seeds, the first four layouts all bear the step out.
+    seeds = map(str, range(300))
+    lucky = [seed for seed in seeds if all(others.factor(set(), seed, n) == 1 for n in range(1, 5))]
+    assert len(lucky) > 2
+    for seed in lucky[:3]:
+        executor = lab({}, others=others, has_layouts=True, seed=seed, reverts_apply=reverts_apply)
+        assert blamed(search(executor)) == []
+
+
+@pytest.mark.parametrize("reverts_apply", [0, 1])
+def test_builds_that_are_far_off_just_before_the_culprit_are_not_blamed(reverts_apply: float) -> None:
+    odd = dict.fromkeys([25, 37, 50], 0.5)
+    for culprit in (27, 39, 52):
+        executor = lab({culprit: 0.5}, offsets=odd, has_layouts=True, reverts_apply=reverts_apply)
+        assert blamed(search(executor)) == [culprit]
 
 
 def test_a_search_over_layouts_resumes_as_it_would_have_gone_on() -> None:

@@ -90,7 +90,7 @@ def test_a_later_mark_replaces_an_earlier_one() -> None:
 
 
 def test_a_right_log_saves_most_builds() -> None:
-    executor = lab_for(line(1000), {377: 0.8})
+    executor = lab_for(line(1000), {377: 0.7})
     executor.marks = git_log(1000, 377)
     summary = search(executor)
     assert (blamed(summary), summary.notes) == ([377], ())
@@ -99,7 +99,7 @@ def test_a_right_log_saves_most_builds() -> None:
 
 @pytest.mark.parametrize("wrong_step", [0, 3, 7])
 def test_a_wrong_imported_verdict_is_named(wrong_step: int) -> None:
-    executor = lab_for(line(256), {77: 0.8})
+    executor = lab_for(line(256), {77: 0.7})
     executor.marks = git_log(256, 77, wrong_step)
     summary = search(executor)
     assert blamed(summary) == [77]

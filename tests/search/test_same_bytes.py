@@ -28,7 +28,7 @@ def test_only_the_culprit_changes_the_kernel(size: int, culprit: int, reverts_ap
     executor = few(line(size), {culprit: 0.96}, reverts_apply=reverts_apply)
     summary = search(executor, confidence=0.9999)
     assert blamed(summary) == [culprit]
-    assert told(summary, "too few kernels")
+    assert told(summary, "not checked under other code layouts")
     assert len(set(executor.built.values())) == 2
     assert executor.builds <= size.bit_length() + 4
 
@@ -101,4 +101,4 @@ def test_a_kernel_that_is_slow_by_accident_for_many_commits_is_not_blamed() -> N
 def test_many_kernels_need_no_caveat() -> None:
     summary = search(few(line(200), {77: 0.9}, *range(5, 200, 10)))
     assert blamed(summary) == [77]
-    assert not told(summary, "too few kernels")
+    assert not told(summary, "not checked under other code layouts")

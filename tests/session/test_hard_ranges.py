@@ -71,15 +71,24 @@ def test_a_small_change_is_checked_under_other_layouts(project):
     planted.write("build", BUILD + 'printf %s "$BISECTPERF_LAYOUT" > "$BISECTPERF_ARTIFACTS/layout"\n')
     planted.assert_found(planted.run())
     report = planted.report()
-    assert report["culprits"][0]["layouts"] == 1
-    assert (
-        sum(row["layouts"] == [1] for row in report["trail"]) == 3
-    )  # the culprit, its parent and the revert
-    assert "the change holds in rebuilds with 1 other code layout" in planted("report").out
+    assert report["culprits"][0]["layouts"] == 7
+    rebuilt = sorted(row["layouts"] for row in report["trail"] if row["layouts"])
+    assert rebuilt == [[1], [2, 4, 6, 8], [3, 5, 7]]  # the revert, the culprit and its parent
+    assert "the change holds in rebuilds with 7 other code layouts" in planted("report").out
     rows = csv.DictReader(io.StringIO(planted("report", "--format", "csv").out))
-    assert {row["layout"] for row in rows} == {"0", "1"}
+    assert {row["layout"] for row in rows} == set("012345678")
     for kind in ("html", "markdown", "email"):
         assert planted("report", "--format", kind).status == 0
+
+
+def test_output_that_differs_every_time_is_not_taken_for_other_layouts(project):
+    planted = project(parents=line(6), culprit=3, factor=0.9)
+    planted.write(
+        "build", BUILD + 'wc -l < "$BISECTPERF_CONFIG_DIR/builds" > "$BISECTPERF_ARTIFACTS/number"\n'
+    )
+    planted.assert_found(ended := planted.run())
+    assert planted.report()["culprits"][0]["layouts"] == 0
+    assert "was not checked under other code layouts" in ended.out and "holds" not in ended.out
 
 
 def test_a_change_that_other_layouts_do_not_show_is_called_layout(project):

@@ -17,13 +17,35 @@ from bisectperf.search.belief.causes import NO_ACCIDENT
 from bisectperf.search.noise.fitted_evidence import Analysis
 
 SMALL = NO_ACCIDENT  # a change that layout can cause
-VERY_SMALL = 0.08  # and often does
 MOST_CHECK_LAYOUTS = FIRST_AVERAGED_LAYOUT - 1
 MOVED = 2.5  # in standard errors
 COMMON = 3  # builds that have moved; fewer may be rare accidents, as in `lumpy`
-ONE_BUILD = 0.85  # the log likelihood ratio of a rebuilt kernel that keeps its level
-DISPROOF = 3.0
+KEPT = 0.4  # of a step: a rebuilt kernel keeps its level unless it moves this far towards the other side
+ACCIDENTS = 0.06  # the share of the builds that are allowed to do so although the step is real
+# These are log likelihood ratios. A step that is only layout reaches a ratio of R at most once in R tries.
+PROOF_IF_SMALL = math.log(125)  # eight builds that keep their levels; for `flip`
+PROOF_IF_LARGE = math.log(20)  # five, as few builds are that far off by accident; for `accidents`
+DISPROOF = 4.5
 MOST_VISITS = 20  # to one rebuilt kernel
+MOST_FAILED_BUILDS = 2
+
+
+@dataclass(frozen=True)
+class LayoutCheck:
+    """With none of these, the step could not be checked."""
+
+    jobs: tuple[tuple[Request, ...], ...] = ()  # for each build that is still needed
+    held: int = 0  # if the step has passed: the number of layouts that have borne it out
+    misleading: tuple[Subject, ...] = ()  # if it has failed: the usual builds whose levels were not kept
+
+
+def proof_of_build(kept: float) -> float:
+    """From the probability that a rebuilt kernel has kept its level.
+
+    If the step is only layout, both of its sides have the same levels over all layouts, whatever those are.
+    A build of one side and a build of the other then keep their levels at most as often as two coins would.
+    """
+    return math.log(2 * (ACCIDENTS + (1 - 2 * ACCIDENTS) * kept))
 
 
 @dataclass(frozen=True)
@@ -88,52 +110,64 @@ class Layouts:
             levels.append(statistics.median(analysis.difference(one, analysis.old).value for one in others))
         return abs(levels[1] - levels[0]) < abs(analysis.whole.value) / 2
 
-    def proof_wanted(self, size: float, is_partial: bool) -> float:
-        """That of three builds, or of four for a very small step.
+    def check(self, after: Subject, before: Subject, about: str, proof: float = 0.0) -> LayoutCheck:
+        """Rebuilds the two sides of a step in turn, until it is clear whether they keep their levels.
 
-        It takes more if builds are cheap, if several have moved, or if such a step is not all that changes.
+        They get different layouts, since one that is bad for one side may for that reason suit the other.
+        Layout 1 comes last, as a revert has it. `proof` is what that revert has shown.
         """
-        analysis, is_very_small = self.analysis, abs(size) < VERY_SMALL
-        more = self.moved > 1 or analysis.costs.build_s <= 2 * analysis.costs.run_s
-        return ONE_BUILD * (2.02 + is_very_small * (1 + 3 * is_partial) + 2 * more)
+        analysis, pair = self.analysis, (after, before)
+        if not self.are_possible:
+            return LayoutCheck()
+        step = analysis.difference(after, before).value
+        wanted = PROOF_IF_SMALL if abs(step) < SMALL else PROOF_IF_LARGE
+        jobs, held, misleading, failed = [], set(), [], 0
+        for turn in range(2 * MOST_CHECK_LAYOUTS):
+            own, towards_other = pair[turn % 2], step if turn % 2 else -step
+            rebuilt = replace(own, layout=1 + (1 + turn + turn // MOST_CHECK_LAYOUTS) % MOST_CHECK_LAYOUTS)
+            if not analysis.usable(rebuilt):
+                failed += 1
+            elif (kept := self._kept(rebuilt, towards_other)) is None:
+                jobs.append(self._next_visits(rebuilt, step, about))
+                proof += proof_of_build(1.0)
+            else:
+                proof += proof_of_build(kept)
+                if kept > 0.5:
+                    held.add(rebuilt.layout)
+                else:
+                    misleading.append(own)
+            if not -DISPROOF < proof < wanted or failed >= MOST_FAILED_BUILDS or not self.are_proven:
+                break
+        if jobs or proof >= wanted:
+            return LayoutCheck(tuple(jobs), 0 if jobs else len(held))
+        return LayoutCheck(misleading=tuple(dict.fromkeys(misleading)) or pair * (not failed))
 
-    def is_measured(self, rebuilt: Subject, size: float) -> bool:
+    def _kept(self, rebuilt: Subject, towards_other: float) -> float | None:
+        """The probability that it has kept its level. None while it needs more runs."""
         analysis, visits = self.analysis, self._visits(rebuilt)
-        if visits >= MOST_VISITS or not analysis.seen.count(rebuilt):
-            return visits >= MOST_VISITS
+        if not analysis.seen.count(rebuilt):
+            return 0.5 if visits >= MOST_VISITS else None
         gap = analysis.difference(rebuilt, replace(rebuilt, layout=0))
-        if abs(gap.value) < abs(size) / 3:
-            return gap.error < abs(size) / 2.7
-        return gap.error < abs(size) / 3.5 and visits > 1  # a single run that is far off may be an outlier
+        below = gap.below(KEPT * towards_other)
+        kept = below if towards_other > 0 else 1 - below
+        is_clear = not 0.02 < kept < 0.9 or gap.error < abs(towards_other) / 8
+        may_be_outlier = kept < 0.5 and visits < 2
+        return kept if (is_clear and not may_be_outlier) or visits >= MOST_VISITS else None
 
-    def next_visits(self, rebuilt: Subject, size: float) -> list[Request]:
+    def _next_visits(self, rebuilt: Subject, step: float, about: str) -> tuple[Request, ...]:
         """Every third visit brings the usual build along, which shows where the host stands."""
         analysis, done = self.analysis, self._visits(rebuilt)
-        likely = analysis.fit.visit_variance(analysis.runs_per_visit) / (size / 3) ** 2
+        likely = analysis.fit.visit_variance(analysis.runs_per_visit) / (step / 3 or 1.0) ** 2
         count = max(1, min(round(likely / 2), MOST_VISITS - done)) if self.are_proven else 1
         subjects = [rebuilt, replace(rebuilt, layout=0)]
-        return [
-            Request(subject, analysis.runs_per_visit, "layout")
+        return tuple(
+            Request(subject, analysis.runs_per_visit, "layout", about)
             for visit in range(done, done + count)
             for subject in subjects[: 1 + (visit % 3 == 1)]
-        ]
+        )
 
     def _visits(self, subject: Subject) -> int:
         return self.analysis.visits[subject]
-
-    def proof_from(self, rebuilt: Subject, own: Subject, other: Subject) -> float:
-        """How much likelier the rebuilt kernel's level is if the step between the two others is real.
-
-        Then it lies with its own commit, but for rare accidents. Otherwise it can lie anywhere.
-        """
-        analysis = self.analysis
-        step = analysis.difference(own, other).value or 1e-12
-        gap = analysis.difference(rebuilt, own)
-        away, spread = -gap.value / step, math.hypot(gap.error / step, 0.15)  # in steps towards the other
-        near_own, near_other = (_density(away - place, spread) for place in (0, 1))
-        real = 0.88 * near_own + 0.06 * near_other + 0.06 * _density(away, 1 + spread)
-        layout = 0.3 * near_own + 0.3 * near_other + 0.4 * _density(away - 0.5, 0.6 + spread)
-        return min(ONE_BUILD, math.log((real + 1e-4) / (layout + 1e-4)))
 
     def repeat_far_runs(self) -> list[Request]:
         """A second visit to a rebuilt kernel whose only one was unlike the usual build."""
@@ -189,7 +223,3 @@ class Layouts:
             if len(own) > 2
         ]
         return max(abs(analysis.whole.value), max(levels, default=0) - min(levels, default=0))
-
-
-def _density(distance: float, spread: float) -> float:
-    return statistics.NormalDist(0, spread).pdf(distance)

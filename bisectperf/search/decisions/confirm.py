@@ -5,7 +5,8 @@
 3. For a small change, the suspect and its parent again with their code placed otherwise.
 4. Where neither of those two backs it up, descendants: other builds just after the suspect. They tell a
    change in the source from an accident of one binary.
-5. The later commits that say that they revert or fix it.
+5. For a large change that the revert does not back up, other layouts too if there are signs of accidents.
+6. The later commits that say that they revert or fix it.
 
 How far the checks have come is read from the samples, so they survive any interruption.
 """
@@ -24,7 +25,7 @@ from bisectperf.planning import Request
 from bisectperf.search.belief.causes import BACKING, ODD_BUILD
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.decisions import slow_boots
-from bisectperf.search.decisions.code_layout import DISPROOF, MOST_CHECK_LAYOUTS, ONE_BUILD, SMALL, Layouts
+from bisectperf.search.decisions.code_layout import SMALL, LayoutCheck, Layouts, proof_of_build
 from bisectperf.search.decisions.fresh_pairs import fresh_differences, log_ratio
 from bisectperf.search.noise.observations import NEW, OLD
 
@@ -75,8 +76,7 @@ class Confirmation:
             return self._check_layouts()
         if self.revert.state == "open":
             return self.revert
-        rebuilt = self._check_layouts()
-        if rebuilt.state != "passed":
+        if self._wants_layouts and (rebuilt := self._check_layouts()).state != "passed":
             return rebuilt
         # A large step whose revert does nothing is first taken for one that was undone (see `sort_out`).
         # Its descendants prove nothing then, and nor do those of a step that may be undone again soon.
@@ -87,6 +87,8 @@ class Confirmation:
             descendants = self.check_descendants()
             if descendants.state != "passed":
                 return descendants
+        if self._may_be_large_accident() and (rebuilt := self._check_layouts()).state != "passed":
+            return rebuilt
         boots = self._check_slow_boots()
         return self._check_follow_ups() if boots.state == "passed" else boots
 
@@ -158,8 +160,8 @@ class Confirmation:
         if self.revert.state == "open" and (self._layouts.are_proven or not self._wants_layouts):
             yield self.revert.requests
         if self._wants_layouts:
-            if self._measured() and self.differing() and (rebuilt := self._check_layouts()).state == "open":
-                yield rebuilt.requests
+            if self._measured() and self.differing():
+                yield from self._rebuilt.jobs
             return
         wanted = self.revert.state == "failed" or (in_case and self.revert.state == "open")
         if wanted and self._measured() and self.differing():
@@ -241,35 +243,30 @@ class Confirmation:
         costs = self.analysis.costs
         return self.analysis.long_runs or (self._is_huge_and_plain() and 2 * costs.run_s > costs.build_s)
 
-    def _check_layouts(self) -> Check:
-        """Rebuilds the suspect and its parent in turn, until it is clear whether they keep their levels."""
-        analysis, pair = self.analysis, (self.subject, self.differing()[0])
-        if not self._wants_layouts:
-            return Check("passed")
-        wanted = self._layouts.proof_wanted(self.size, is_partial=abs(self.share - 1) > 0.08)
-        proof = (
-            ONE_BUILD
-            if self.reverted.layout and self._layouts.are_proven and self.revert.state == "passed"
-            else 0.0
+    def _may_be_large_accident(self) -> bool:
+        """Where some builds are far off, a few descendants can agree with an innocent commit by chance."""
+        if self._wants_layouts or abs(self.size) > HUGE or self.revert.state == "passed":
+            return False
+        posterior, visits = self.belief.posterior, self.analysis.seen.visits
+        return (
+            self.revert_does_nothing
+            or posterior.chance_of_any(posterior.causes.kind == ODD_BUILD) > 0.5
+            or any(run.purpose == "layout" and run.about for run in visits)
         )
-        self.layouts_passed = 0
-        for turn in range(2 * MOST_CHECK_LAYOUTS):
-            own, other = pair[turn % 2], pair[1 - turn % 2]
-            rebuilt = replace(own, layout=1 + turn // 2)
-            if proof >= wanted or not analysis.usable(rebuilt):
-                return Check("passed")
-            if not self._layouts.is_measured(rebuilt, self.size):
-                return Check(
-                    "open",
-                    tuple(
-                        replace(one, about=self.id) for one in self._layouts.next_visits(rebuilt, self.size)
-                    ),
-                )
-            proof += self._layouts.proof_from(rebuilt, own, other)
-            self.layouts_passed = rebuilt.layout
-            if proof <= -DISPROOF:
-                break
-        self.is_layout = proof < wanted / 2
+
+    @cached_property
+    def _rebuilt(self) -> LayoutCheck:
+        """A revert with another layout counts as one of the builds, unless no revert takes the step back."""
+        moved = replace(self.reverted, layout=1)
+        counts = self.revert.state == "passed" and moved in self.analysis.seen.subjects
+        proof = proof_of_build(self.reverted == moved) if counts and self._layouts.are_proven else 0.0
+        return self._layouts.check(self.subject, self.differing()[0], self.id, proof)
+
+    def _check_layouts(self) -> Check:
+        rebuilt = self._rebuilt
+        if rebuilt.jobs:
+            return Check("open", rebuilt.jobs[0])
+        self.layouts_passed, self.is_layout = rebuilt.held, bool(rebuilt.misleading)
         return Check("failed" if self.is_layout else "passed")
 
     def _check_follow_ups(self) -> Check:

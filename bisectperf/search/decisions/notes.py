@@ -10,8 +10,8 @@ from bisectperf.model import Culprit, Side
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.causes import ODD_BUILD, OLDER_CHANGE
 from bisectperf.search.belief.commit_probability import Belief
-from bisectperf.search.belief.posterior import HUGE_ODD_BUILD
 from bisectperf.search.belief.priors import MARKED_OUT, OFF_PATH
+from bisectperf.search.decisions.code_layout import SMALL
 from bisectperf.search.decisions.confirm import Confirmation
 from bisectperf.search.decisions.decide import Decision
 
@@ -21,6 +21,13 @@ MOST_REVISIONS = 12  # in one command
 
 WITHDRAW_MARK = "If a mark is wrong, withdraw it with `bisectperf mark unknown REV` and resume."
 DROP_PATHS = "`bisectperf resume --set 'search.paths=[]'` searches all commits."
+
+
+def unchecked_layout(culprit: str) -> str:
+    return (
+        f"The change by {culprit} was not checked under other code layouts. It is small enough to come from "
+        "how the code is laid out, and not from what it does."
+    )
 
 
 def on_culprits(belief: Belief, decision: Decision, blamed: dict[int, Culprit]) -> Iterator[str]:
@@ -47,13 +54,8 @@ def on_culprits(belief: Belief, decision: Decision, blamed: dict[int, Culprit]) 
                 f"Reverting {name} on the new end takes back only {max(culprit.revert.value, 0):.0%} of the "
                 "whole change. Later commits may have the same effect, or build on it."
             )
-    if belief.posterior.causes.kernel_changes.accident_weight < 0.8 and any(
-        abs(f.size) < HUGE_ODD_BUILD and not f.layouts_passed for f in decision.culprits
-    ):
-        yield (
-            "Few commits between the ends change what is built, so there were too few kernels to tell "
-            "whether the change comes from what the code does or from how it is laid out."
-        )
+        if abs(found.size) < SMALL and not culprit.layouts:
+            yield unchecked_layout(name)
     for merge in decision.overlaps:
         yield (
             f"The branches that {graph.short(merge)} merges each have the change, and it does not add up. "

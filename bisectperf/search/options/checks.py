@@ -3,31 +3,26 @@
 1. Fresh interleaved runs of the two mixtures that differ in it alone.
 2. For a small change by a kconfig option, the two mixtures again with their code placed otherwise.
 3. Switching it on the old end and back on the new end, alone and beside the options that were found before.
-   One of these must show the step, or else more layouts.
+   One of these must show the step, or else the layouts.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-import statistics
 from collections.abc import Sequence
-from dataclasses import replace
-
-from scipy.special import stdtrit
 
 from bisectperf.model import OptionCulprit, Subject
 from bisectperf.search.decisions import slow_boots
-from bisectperf.search.decisions.code_layout import MOST_CHECK_LAYOUTS, SMALL
+from bisectperf.search.decisions.code_layout import SMALL, Layouts
 from bisectperf.search.decisions.confirm import MOST_ROUNDS, PAIR_LIMIT, PAIR_LIMIT_AMID_OUTLIERS, PROOF
 from bisectperf.search.decisions.fresh_pairs import fresh_differences, log_ratio
+from bisectperf.search.decisions.notes import unchecked_layout
 from bisectperf.search.options.levels import Levels, NeedsRuns
 from bisectperf.search.options.mixtures import Mixture, Mixtures, Switched
 
 Pair = tuple[Subject, Subject]  # without an option, and with it
 
-_LAYOUTS, _LAYOUTS_ALONE = 2, 5  # at least; the second holds if no other pair of mixtures shows the step
-_LAYOUT_DOUBT = 0.001  # strict, as it is tested after every layout
 _LEAST_DOUBT = 1e-4  # the noise model is not to be trusted further
 
 
@@ -44,12 +39,10 @@ class Suspect:
         self.notes: list[str] = []
 
     def passes(self) -> bool:
-        if not self._check_fresh_pairs() or (rebuilt := self._check_layouts(_LAYOUTS)) is False:
+        if not (self._check_fresh_pairs() and self._check_layouts()):
             return False
         showing, could_be_checked = self._switch_on_ends()
-        if rebuilt and set(showing) <= {self.pair}:
-            return self._check_layouts(_LAYOUTS_ALONE) is not False
-        return bool(showing) or not could_be_checked
+        return bool(showing or self.layouts) or not could_be_checked
 
     def as_culprit(self) -> OptionCulprit:
         levels, (before, after) = self._levels, self.pair
@@ -119,44 +112,21 @@ class Suspect:
             pairs.append((before.subject, after.subject) if before and after else None)
         return pairs
 
-    def _check_layouts(self, least: int) -> bool | None:
-        """Student's t on the steps under other layouts. None if that is needless or cannot be done."""
-        analysis, levels, name = self._analysis, self._levels, self.option.name
-        if self.option.kind != "kconfig" or abs(self.size * levels.whole) >= SMALL:
-            return None
-        sides = [[levels.step(analysis.old, one).value] for one in self.pair]
-        for layout in range(1, MOST_CHECK_LAYOUTS + 1 if analysis.goal.check_layout else 0):
-            before, after = pair = [replace(one, layout=layout) for one in self.pair]
-            if not all(map(analysis.usable, pair)):
-                break
-            levels.measure(after, self.pair[:1], "layout", name)
-            if analysis.same_kernel(after, self.pair[1]):
-                break
-            levels.measure(before, [after], "layout", name)
-            if levels.step(before, after).error > self.size / 5 and not levels.has_had_enough(*pair):
-                raise levels.more(pair, "layout", name)
-            for side, one in zip(sides, pair, strict=True):
-                side.append(levels.step(analysis.old, one).value)
-            # The usual builds made it a suspect, so they count towards the scatter and not towards the step.
-            step = statistics.fmean(sides[1][1:]) - statistics.fmean(sides[0][1:])
-            error = math.sqrt(sum(map(statistics.variance, sides)) / layout)
-            self.layouts = layout
-            self.off = [
-                one
-                for one, side in zip(self.pair, sides, strict=True)
-                if abs(side[0] - statistics.median(side[1:])) > self.size / 2
-            ] or [*self.pair]
-            if layout >= least and step > max(self.size / 2, error * stdtrit(2 * layout, 1 - _LAYOUT_DOUBT)):
-                return True
-            self.is_layout = layout > 1 and (step + error < self.size / 2 or layout == MOST_CHECK_LAYOUTS)
-            if self.is_layout:
-                return False
-        self.layouts = 0
-        self.notes.append(
-            f"The change by {name} is small, and was not checked under other code layouts. "
-            "It could come from where that option moves other code to."
-        )
-        return None
+    def _check_layouts(self) -> bool:
+        """It also passes if that is needless or cannot be done."""
+        (before, after), name = self.pair, self.option.name
+        if self.option.kind != "kconfig" or abs(self.size * self._levels.whole) >= SMALL:
+            return True
+        rebuilt = Layouts(self._analysis).check(after, before, name)
+        if rebuilt.jobs:
+            needs = NeedsRuns(rebuilt.jobs[0])
+            needs.ahead = [job[0].subject for job in rebuilt.jobs[1:]]
+            raise needs
+        self.layouts, self.is_layout = rebuilt.held, bool(rebuilt.misleading)
+        self.off = [*(rebuilt.misleading or self.pair)]
+        if not (self.layouts or self.is_layout):
+            self.notes.append(unchecked_layout(name))
+        return not self.is_layout
 
 
 def working(mixtures: Mixtures, levels: Levels, switched: Switched, fixed: Switched) -> Mixture | None:
