@@ -29,6 +29,17 @@ WARNING = """\
 [    0.000000] ---[ end trace 0000000000000000 ]---
 """
 STALL = "rcu: INFO: rcu_sched self-detected stall on CPU\nRIP: 0010:slow+0x1/0x9\n"
+SURVIVED = {
+    "nothing": "",
+    "a warning": WARNING,
+    "a stall": STALL,
+    "a soft lockup": "watchdog: BUG: soft lockup - CPU#0 stuck for 22s! [fio:80]\nRIP: 0010:slow+0x1/0x9\n",
+    "a sleep": "BUG: sleeping function called from invalid context at mm/slab.h:421\n",
+    "scheduling": "BUG: scheduling while atomic: fio/80/0x00000002\nRIP: 0033:0x7f01\n",
+    "a bad page": "BUG: Bad page state in process fio  pfn:01234\n",
+    "a program's trap": "traps: fio[80] general protection fault ip:4011 sp:7ffc error:0 in fio\n",
+    "a program's opcode": "traps: fio[80] trap invalid opcode ip:4011 sp:7ffc error:0 in fio\n",
+}
 PANIC = "Kernel panic - not syncing: Fatal exception"
 
 
@@ -43,7 +54,7 @@ def cause_after(text, tmp_path):
     return str(raised.value)
 
 
-@pytest.mark.parametrize("survived", ["", WARNING, STALL], ids=["nothing", "a warning", "a stall"])
+@pytest.mark.parametrize("survived", SURVIVED.values(), ids=list(SURVIVED))
 class TestWhatTheKernelSurvivedIsNotTheCause:
     def test_of_a_reset(self, tmp_path, survived):
         cause = cause_after(f"{survived}smp: Bringing up secondary CPUs ...\n", tmp_path)
@@ -56,3 +67,11 @@ class TestWhatTheKernelSurvivedIsNotTheCause:
         crash = f"{oops}\nCPU: 1 PID: 1\nRIP: 0010:guilty+0x4/0x20\n{PANIC}\n---[ end {PANIC} ]---\n"
         cause = cause_after(survived + crash, tmp_path)
         assert cause.splitlines() == [oops, "RIP: 0010:guilty+0x4/0x20", PANIC]
+
+    @pytest.mark.parametrize(
+        "bug",
+        ["BUG: kernel NULL pointer dereference, address: 0000000000000008", "kernel BUG at mm/slub.c:9!"],
+    )
+    def test_of_a_fatal_bug(self, tmp_path, survived, bug):
+        lines = [bug, "Oops: 0000 [#1] SMP", "RIP: 0010:guilty+0x4/0x20", PANIC]
+        assert cause_after(survived + "\n".join(lines), tmp_path).splitlines() == lines

@@ -14,8 +14,10 @@ from bisectperf.system.capture import Capture
 CONSOLE_LIMIT_BYTES = 8 << 20
 _HOST_KEY = re.compile(rb"bisectperf: host key ([A-Za-z0-9+/]{68}) end")
 _PANIC = re.compile(rb"Kernel panic - not syncing|PANIC: early exception| -- System halted")
+# The kernel survives every other line with BUG in it, such as a soft lockup's, and a program's own traps.
 _CRASH_LINE = re.compile(
-    r"Kernel panic|PANIC:|\bBUG\b|\bOops\b|general protection|invalid opcode|System halted"
+    r"Kernel panic|PANIC:|System halted|kernel BUG at |Unable to handle kernel"
+    r"|BUG: (unable to handle|kernel NULL pointer|.*stack guard page)"
     r"|: [0-9a-f]{4,16} \[#\d+\]"  # the first line of any oops, such as "divide error: 0000 [#1]"
     r"|VFS: Cannot open root|bisectperf: init failed"
 )
