@@ -54,6 +54,14 @@ def test_requests_bring_their_modules_and_no_others(tmp_path, requests, modules)
     assert build(toy, 1, *requests).cached and not build(toy, 1, *requests, "crc").cached
 
 
+def test_the_message_of_modpost_from_linux_7_3_is_understood(tmp_path):
+    files = modular(**MODULES)
+    files["modpost"] = files["modpost"].replace('\\"$symbol\\" [$module]', "$module: symbol '$symbol'")
+    assert "symbol '" in files["modpost"]
+    toy = Toy(tmp_path, files, base="CONFIG_MODULES=y")
+    assert installed(build(toy, 1, "dm-bufio")) == ["dm-bufio", "dm-mod"]
+
+
 def test_a_kernel_does_not_depend_on_the_builds_before_it(tmp_path):
     toy = toy_with(tmp_path, {}, {"dm_bufio": "int bufio;", "dm_mod": "#error broken"})
     assert installed(build(toy, 1, "dm-bufio")) == ["dm-bufio", "dm-mod"]

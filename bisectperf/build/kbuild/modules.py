@@ -12,7 +12,8 @@ from bisectperf.build.kbuild.make import Make, MakeFailed
 from bisectperf.build.kbuild.module_lookup import ModuleLookup, name_of
 from bisectperf.system import files, process
 
-_UNDEFINED = re.compile(r'"(\w+)" \[\S+\] undefined')
+# modpost says `"name" [x.ko] undefined!`, and from Linux 7.3 `x.ko: symbol 'name' undefined!`.
+_UNDEFINED = re.compile(r"""["'](\w+)["'](?: \[\S+\])? undefined""")
 
 
 class NeedsAllModules(Exception):
