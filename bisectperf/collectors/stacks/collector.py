@@ -9,9 +9,18 @@ from pathlib import Path
 from bisectperf.collectors.base import Collected, Collector, PathFor
 from bisectperf.collectors.stacks import recording, symbols
 from bisectperf.errors import HostError
+from bisectperf.options import kconfig_file
 from bisectperf.profiles import folded
 
 SOURCE = Path(__file__).with_name("recorder.c")
+_KALLSYMS = "grep ' [tTwW] ' /proc/kallsyms"
+# With kptr_restrict=2, even root reads zeros there. The run itself has the value that the user has set.
+_KALLSYMS_OF_GUEST = f"""{{
+    switch=/proc/sys/kernel/kptr_restrict; before=$(cat $switch)
+    [ "$before" != 2 ] || echo 1 > $switch
+    {_KALLSYMS}
+    [ "$before" != 2 ] || echo 2 > $switch
+}}"""
 
 
 class StackCollector(Collector):
@@ -23,7 +32,8 @@ class StackCollector(Collector):
         self._programs = symbols.ProgramSymbols()
         # The symbols are read after each run, since it may have loaded modules.
         self.commands = (
-            f"[ -f {self._output} ] && grep ' [tTwW] ' /proc/kallsyms",
+            f"[ -f {self._output} ] && {_KALLSYMS_OF_GUEST if booted else _KALLSYMS}",
+            "cat /proc/cmdline",
             f"{{ cat {self._output} && rm {self._output}; }}",
         )
 
@@ -32,7 +42,7 @@ class StackCollector(Collector):
         return f"{self._recorder} {self._output} {scope} sh -c {shlex.quote(script)}"
 
     def after_run(self, outputs: Sequence[str], path_for: PathFor) -> Collected:
-        kallsyms, output = outputs
+        kallsyms, cmdline, output = outputs
         if output.startswith("error "):
             raise HostError(
                 f"the kernel refuses perf_event_open: {output.removeprefix('error ').strip()}",
@@ -42,6 +52,12 @@ class StackCollector(Collector):
             return Collected()  # the recorder has failed, and the run's status says why
         table = symbols.of_kernel(kallsyms)
         if not table and self._booted and self._system_map.is_file():
+            config = kconfig_file.read_built(self._system_map.with_name("config"))
+            if config.get("RANDOMIZE_BASE") == "y" and "nokaslr" not in cmdline.split():
+                raise HostError(
+                    "the kernel has no /proc/kallsyms, and with KASLR its System.map does not hold",
+                    "Build it with CONFIG_KALLSYMS, or boot it with nokaslr.",
+                )
             table = symbols.of_kernel(self._system_map.read_text(errors="replace"))
         if not table and self._booted:
             raise HostError(

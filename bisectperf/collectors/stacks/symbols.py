@@ -12,7 +12,7 @@ from pathlib import Path
 UNKNOWN = "[unknown]"
 
 _TEXT_SYMBOL = re.compile(r"^(f[0-9a-f]{15}) [tTwW] (\S+)", re.MULTILINE)
-_SECTION_MARK = re.compile(r"_\w*text(_start|_end)?|\$\w+")
+_SECTION_MARK = re.compile(r"_[se]?(init|exit)?text|__(\w+_|init|exit)text_(start|begin|end)|\$\w+")
 _LONGEST_FUNCTION_BYTES = 1 << 17
 
 
