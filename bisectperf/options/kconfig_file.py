@@ -17,6 +17,12 @@ DERIVED = re.compile(
     r"(ARCH|AS|CC|CLANG|GCC|LD|LLD|PAHOLE|RUSTC|BINDGEN|TOOLS)_(HAS|CAN|IS|NO|SUPPORTS?|WANTS?|USES?|VERSION).*"
     r"|(HAVE|NEED|GENERIC)_.*"
 )
+# Linux 6.9 put MITIGATION_ before the names of the mitigations, and changed a few of them further.
+_RENAMED = {
+    "SPECULATION_MITIGATIONS": "CPU_MITIGATIONS",
+    "GDS_FORCE_MITIGATION": "GDS_FORCE",
+    **{f"CPU_{name}": name for name in ("UNRET_ENTRY", "IBPB_ENTRY", "IBRS_ENTRY", "SRSO")},
+}
 _LINE = re.compile(r"CONFIG_(\w+)\s*=\s*(.*)|#\s*CONFIG_(\w+)\s+is\s+not\s+set")
 
 
@@ -40,6 +46,11 @@ def read_built(path: Path) -> dict[str, str]:
 def parse(text: str) -> dict[str, str]:
     matches = filter(None, (_LINE.fullmatch(line.strip()) for line in text.splitlines()))
     return {match[1] or match[3]: "n" if match[3] else match[2] for match in matches}
+
+
+def identity(name: str) -> str:
+    """It is the same for an option's names before and after it was renamed."""
+    return _RENAMED.get(name, name).removeprefix("MITIGATION_")
 
 
 def line(name: str, value: str) -> str:

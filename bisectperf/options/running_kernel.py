@@ -1,4 +1,4 @@
-"""Guesses which config options change nothing in the running kernel.
+"""Guesses which config options matter most to the running kernel, and which change nothing in it.
 
 It goes by names, so that it also works for a package without its source. So it may only put options in
 order, and must never rule one out.
@@ -7,11 +7,27 @@ order, and must never rule one out.
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 
-from bisectperf.options.kconfig_file import DERIVED, Options
+from bisectperf.options.kconfig_file import DERIVED, Options, identity
 
 _ONLY_A_TEXT = re.compile(r"LOCALVERSION|BUILD_SALT|DEFAULT_HOSTNAME|\w+_VERSION_TEXT|VERSION_SIGNATURE")
+_OF_THE_CORE = re.compile(
+    r"PREEMPT|HZ|SCHED|RCU|IDLE|LRU_GEN|HUGEPAGE|NUMA|SL[AUO]B|ZSWAP|MEMCG|MITIGATION|RETPOLINE|ISOLATION|IBT"
+    r"|^INIT_(ON|STACK)|HARDENED|SAN$|^DEBUG_|LOCKDEP|^DEFAULT_|IOMMU_DEFAULT"
+)
+
+
+def ranking(configs: Iterable[Options]) -> Callable[[str], tuple[bool, ...]]:
+    """A sort key for the names of options. Real changes in the core of the kernel come first."""
+    by_identity = [{identity(name): value for name, value in config.items()} for config in configs]
+
+    def rank(name: str) -> tuple[bool, ...]:
+        values = {config.get(identity(name)) for config in by_identity}
+        # One that some kernel does not know may only have been added, dropped or renamed.
+        return None in values, values == {"y", "m"}, not _OF_THE_CORE.search(name)
+
+    return rank
 
 
 def unused_options(configs: Sequence[Options], modules: Collection[str]) -> set[str]:

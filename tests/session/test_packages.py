@@ -1,5 +1,6 @@
 """Packages as the subjects of `compare` and as the ends of `run`."""
 
+import re
 import subprocess
 
 import pytest
@@ -35,6 +36,21 @@ def test_compare_gives_short_names_and_ranks_the_config(project):
     assert [one["name"] for one in report["subjects"]] == ["6.1.0-50-amd64", "6.2.0-1-amd64"]
     assert report["subjects"][1]["change"] == pytest.approx(-0.5, abs=0.02) and len(report["samples"]) == 10
     assert "CONFIG_RETPOLINE=y\n  (and 40 that seem not to touch" in project("report").out
+
+
+def test_the_config_diff_leads_with_real_changes_and_leaves_out_new_names(project):
+    project = project()
+    options.with_options(project)
+    added = "".join(f"CONFIG_ADDED{number}=y\n" for number in range(40))
+    configs = {
+        "6.1.0": "CONFIG_RETPOLINE=y\nCONFIG_CPU_SRSO=y\nCONFIG_SLS=y\n# CONFIG_LRU_GEN_ENABLED is not set\n",
+        "6.12.0": f"{added}CONFIG_MITIGATION_RETPOLINE=y\nCONFIG_MITIGATION_SRSO=y\n"
+        "CONFIG_LRU_GEN_ENABLED=y\n",
+    }
+    names = [options.kernel_deb(project.folder, f"{one}-1", one, text).name for one, text in configs.items()]
+    assert project("compare", *names, "--runs", "2").status == 0
+    listed = re.findall(r"CONFIG_(\w+)=", project("report").out)
+    assert listed[:3] == ["SLS", "LRU_GEN_ENABLED", "ADDED0"] and not re.search("RETPOLINE|SRSO", str(listed))
 
 
 def test_run_goes_from_the_packages_to_the_commit(project):

@@ -101,16 +101,30 @@ def _not_in_all(items: Mapping[str, Items | None]) -> LinesByOwners | None:
     return groups
 
 
-def _config(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | None:
-    def options(runs: SubjectRuns) -> Items | None:
-        text = stored_files.text(trail, runs.config_file)
-        return None if text is None else {line: line for line in re.findall(r"^CONFIG_\w+=.*", text, re.M)}
+def _configs(trail: Trail, subjects: Sequence[SubjectRuns]) -> dict[str, kconfig_file.Options]:
+    texts = {runs.label: stored_files.text(trail, runs.config_file) for runs in subjects}
+    return {label: kconfig_file.parse(text) for label, text in texts.items() if text is not None}
 
-    return _not_in_all({runs.label: options(runs) for runs in subjects})
+
+def _config(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | None:
+    configs = _configs(trail, subjects)
+    items = {
+        label: {
+            f"{kconfig_file.identity(name)}={value}": kconfig_file.line(name, value)
+            for name, value in own.items()
+            if value != "n"
+        }
+        for label, own in configs.items()
+    }
+    rank, groups = running_kernel.ranking(configs.values()), _not_in_all(items)
+    return groups and {
+        owners: sorted(lines, key=lambda line: rank(*kconfig_file.parse(line)))
+        for owners, lines in groups.items()
+    }
 
 
 def _unused_config_lines(trail: Trail, subjects: Sequence[SubjectRuns]) -> set[str]:
-    configs = [kconfig_file.parse(stored_files.text(trail, runs.config_file) or "") for runs in subjects]
+    configs = _configs(trail, subjects).values()
     modules = {module for runs in subjects for sample in runs.samples for module in sample.modules}
     unused = running_kernel.unused_options([*filter(None, configs)], modules)
     return {kconfig_file.line(name, config[name]) for config in configs for name in unused & config.keys()}
