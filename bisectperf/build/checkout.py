@@ -10,13 +10,21 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from bisectperf.errors import CommitError, HostError
+from bisectperf.errors import CommitError, HostError, UsageError
 from bisectperf.model import Subject
 from bisectperf.system import error_lines, files
 from bisectperf.system.git.command import PrivateGit
-from bisectperf.system.git.repository import Repository
+from bisectperf.system.git.repository import Repository, gitlinks
 
 _GIT_FILES = ("HEAD", "config", "refs", "objects/info/alternates")
+
+
+def require_submodule_commit(clone: Repository | None, name: str, commit: str) -> None:
+    if not (clone and clone.find(commit)):
+        raise UsageError(
+            f"the submodule {name} is at {commit[:12]} in a commit to build, and your repository lacks that",
+            f"Run `git submodule update --init --recursive`, and `git fetch` in {name}.",
+        )
 
 
 class Checkout:
@@ -44,6 +52,9 @@ class Checkout:
         self.set_up()
         if self.repository.partial_clone and self.repository.find(subject.commit):
             self.repository.fetch_files(subject.commit)  # a commit of our own is made from fetched files
+        gone = self._submodules().keys() - self.repository.submodules(subject.commit).keys()
+        for name in gone:  # git leaves their files where they are
+            files.remove(self.folder / name)
         try:
             self._check_out(subject.commit)
         except HostError:
@@ -58,6 +69,14 @@ class Checkout:
             self._revert(commit)
         if patch:
             self._apply(patch)
+        for name, commit in self._submodules().items():
+            if clone := self.repository.submodule(name, subject.commit):
+                require_submodule_commit(clone, name, commit)
+                Checkout(self.folder / name, clone).switch(Subject(commit))
+
+    def _submodules(self) -> dict[str, str]:
+        has_any = (self.folder / ".gitmodules").is_file()
+        return gitlinks(self.git.run("ls-files", "-z", "--stage").text) if has_any else {}
 
     def _apply(self, diff: Path) -> None:
         if not diff.is_file():
@@ -70,7 +89,12 @@ class Checkout:
     def untracked(self) -> list[Path]:
         self.set_up()
         names = self.git.output("ls-files", "-z", "--others", "--directory").split("\0")
-        return [self.folder / name for name in names if name.rstrip("/") not in ("", self._kept_folder)]
+        found = [self.folder / name for name in names if name.rstrip("/") not in ("", self._kept_folder)]
+        for folder in (self.folder / name for name in self._submodules()):
+            if (inner := PrivateGit(folder)).git_dir.is_dir() and not inner.is_redirected:
+                names = inner.run("ls-files", "-z", "--others", "--directory").text.split("\0")
+                found += [folder / name for name in names if name]
+        return found
 
     def clean(self) -> None:
         """`git clean` would stop at a read-only folder, and would empty one that is mounted."""

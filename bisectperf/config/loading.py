@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import difflib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config import all_keys, kinds
 from bisectperf.config.settings import Settings
 from bisectperf.config.yaml_reader import Document, Key, parse
+from bisectperf.config_fields.roles import Role
 from bisectperf.config_fields.section import Section, section_in
 from bisectperf.errors import UsageError
 from bisectperf.system import arch, text_files
@@ -38,9 +40,21 @@ def read_assignment(text: str) -> tuple[str, str | list[str]] | None:
     key, equals, value = text.partition("=")
     if not (key and equals):
         return None
-    if value.startswith("[") and value.endswith("]") and not key.endswith(("command", "pattern")):
+    if value.startswith("[") and value.endswith("]") and _is_list(key, value):
         return key, [item.strip() for item in value[1:-1].split(",") if item.strip()]
     return key, value
+
+
+def _is_list(key: str, value: str) -> bool:
+    """Brackets are text where the key takes text, and where they are those of a shell's test."""
+    model, field = all_keys.model(), None
+    for name in key.split("."):
+        if own := model.model_fields.get(name):
+            field, model = own, section_in(own.annotation) or Section
+    if field and field.annotation in (str, str | None, dict[str, str]):
+        return False
+    is_test = re.match(r"\[\[?\s", value) and not re.fullmatch(r"""\[([^]'"]*, [^]'"]*|\s*)\]""", value)
+    return not (field and Role.SHELL_COMMAND in field.metadata and is_test)
 
 
 def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) -> Settings:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 import typing
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic.fields import FieldInfo
 
 from bisectperf.config_fields.roles import Role
@@ -39,6 +40,13 @@ class Section(BaseModel):
             else:
                 kept[key] = inner.without(role, value)
         return kept
+
+    @model_validator(mode="after")
+    def _check_commands(self) -> Self:
+        for key, command in self.shell_commands():
+            if re.match(r"(! )?-[a-zA-Z] ", command):
+                raise ValueError(f"in `{key}`, YAML reads [ {command} ] as a list; put the test in quotes")
+        return self
 
     def shell_commands(self) -> list[tuple[str, str]]:
         """Each of the user's commands in this section, after its key."""

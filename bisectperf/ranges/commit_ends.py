@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 from bisectperf.errors import UsageError
 from bisectperf.model import Start
-from bisectperf.progress import Progress
 from bisectperf.ranges.bisect_log_import import ImportedLog
 from bisectperf.system.git.repository import UNSHALLOW, Repository
 
@@ -30,6 +29,22 @@ def stored_ends(repository: Repository, start: Start) -> Ends:
     return Ends(End(start.old_name, start.old), End(start.new_name, start.new), start.also_old)
 
 
+def moved_names(repository: Repository, start: Start) -> dict[str, str]:
+    """The names that no longer point to the commits which they have in the journal, with those commits."""
+    return {name: commit for name, commit in start.commits_by_name.items() if repository.find(name) != commit}
+
+
+def check_committed(repository: Repository, name: str) -> None:
+    """Whoever names the checked-out branch is likely to mean the files as they are now."""
+    if names := repository.uncommitted_files(name):
+        listing = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+        raise UsageError(
+            f"{name} has uncommitted changes in {listing}, and only commits are built",
+            f"Commit them to have them measured. To leave them out, write {repository.resolve(name)[:12]} "
+            f"in place of {name}.",
+        )
+
+
 def resolve_ends(
     repository: Repository,
     good_names: Sequence[str],
@@ -37,20 +52,17 @@ def resolve_ends(
     *,
     log: ImportedLog | None,
     earlier: Start | None,
-    progress: Progress,
     may_be_same: bool = False,
 ) -> Ends:
     """A missing end comes from the log. Names keep the commits that they had in the earlier journal."""
     pinned: dict[str, str] = {}
-    if earlier and {earlier.old_name, earlier.new_name} <= {*good_names, bad_name}:
-        pinned = {name: commit for commit, name in earlier.also_old.items()}
-        pinned |= {earlier.old_name: earlier.old, earlier.new_name: earlier.new}
+    if earlier:
+        known = earlier.commits_by_name
+        pairs = [{known.get(good, ""), known.get(bad_name, "")} for good in good_names]
+        pinned = known if {earlier.old, earlier.new} in pairs else {}
 
     def named(name: str) -> End:
-        end = End(name, repository.resolve(pinned.get(name, name)))
-        if name in pinned and repository.find(name) != end.commit:
-            progress.note(f"{name} has moved; this bisection stays with {end.commit[:12]}.")
-        return end
+        return End(name, repository.resolve(pinned.get(name, name)))
 
     def from_log(flag: str, commit: str) -> End:
         if not commit:
@@ -66,7 +78,8 @@ def resolve_ends(
             raise same_commit(goods[0], bad)
         return Ends(goods[0], bad, also_old={})
     if earlier and len(goods) == 1 and pinned:  # the order of ends on two branches is pinned too
-        return Ends(End(earlier.old_name, earlier.old), End(earlier.new_name, earlier.new), also_old={})
+        old, new = (goods[0], bad) if goods[0].commit == earlier.old else (bad, goods[0])
+        return Ends(old, new, also_old={})
     old, new = _choose_ends(repository, goods, bad, earlier.old if earlier else "")
     others = {good.commit: good.name for good in goods if good.commit not in (old.commit, new.commit)}
     return Ends(old, new, also_old=others)

@@ -10,6 +10,7 @@ from bisectperf.journal import State, Trail
 from bisectperf.model import Subject, Summary
 from bisectperf.ranges.bisect_log_import import import_log
 from bisectperf.ranges.bisect_terms import check_terms
+from bisectperf.ranges.commit_ends import moved_names
 from bisectperf.ranges.commit_graph import count_candidates, read_history, with_suspects
 from bisectperf.ranges.commits import CommitRange
 from bisectperf.ranges.good_commits import FurtherGoodCommits
@@ -17,7 +18,7 @@ from bisectperf.ranges.options import OptionRange
 from bisectperf.session import fingerprint, given_ends
 from bisectperf.session.listener import Listener
 from bisectperf.session.loop import Session
-from bisectperf.session.open import Question, open_session
+from bisectperf.session.open import Question, answer_under_other_defaults, open_session
 from bisectperf.session.planner_input import evidence_of, goal_of
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.user_options import RunRequest
@@ -28,6 +29,8 @@ StepVerdict = Literal["old", "new", "skip", "abort"]
 def bisect(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
     with prepare(state, request, listener) as preparation:
         question = bisection_question(preparation)
+        if answered := answer_under_other_defaults(preparation, question):
+            return answered
         with open_session(preparation, question) as session:
             from bisectperf.search import CommitOrOption  # after the checks, since scipy is slow to import
 
@@ -76,9 +79,22 @@ def _judge(session: Session, commit: str) -> StepVerdict:
     return "abort"
 
 
+def _start_anew_if_moved(preparation: Preparation) -> None:
+    """An answer about yesterday's branch is none about today's."""
+    request, earlier = preparation.request, preparation.earlier
+    if earlier and preparation.has_answer and not earlier.start.is_comparison:
+        for name in moved_names(preparation.repository, earlier.start):
+            if name in (*request.good, request.bad) and preparation.repository.find(name):
+                preparation.listener.note(f"{name} has moved since the last bisection, so this is a new one.")
+                preparation.start_anew()
+                return
+
+
 def bisection_question(preparation: Preparation) -> Question[CommitRange | OptionRange]:
     """Check the request and all that it needs. An imported log and further good commits become marks."""
-    request, repository = preparation.request, preparation.checked_repository()
+    repository = preparation.checked_repository()
+    _start_anew_if_moved(preparation)
+    request = preparation.request
     earlier = preparation.earlier.start if preparation.earlier else None
     if earlier and earlier.is_comparison:
         earlier = None
@@ -95,10 +111,10 @@ def bisection_question(preparation: Preparation) -> Question[CommitRange | Optio
         history = read_history(repository, old, new, search.first_parent, search.paths)
         history = with_suspects(repository, history, search.first_parent, search.suspects)
     testbed = preparation.open_testbed(
-        ends.settings(settings), [*dict.fromkeys([old, new])], trace=old != new
+        given_ends.settings_for(ends, settings), [*dict.fromkeys([old, new])], trace=old != new
     )
     testbed.check()
-    inputs = fingerprint.gather(testbed) | given_ends.fingerprint(ends)
+    inputs = fingerprint.of_bisection(testbed, ends.packages)
     # Once there are samples, a resume with other inputs is refused when the session is opened.
     is_bound = request.resumes and preparation.continued and preparation.continued.samples
     is_same = (

@@ -11,14 +11,13 @@ from bisectperf.build.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.model import FailuresWithdrawn, Subject
-from bisectperf.ranges.commit_ends import End
+from bisectperf.ranges.commit_ends import End, check_committed
 from bisectperf.ranges.compared_kernels import SubjectList
 from bisectperf.session import compared_patches, fingerprint
 from bisectperf.session.listener import Listener
 from bisectperf.session.open import Question, open_session
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.user_options import RunRequest
-from bisectperf.system import hashing
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
@@ -38,6 +37,7 @@ def compare(state: State, request: RunRequest, listener: Listener | None = None)
                 max_runs=settings.search.max_runs,
                 max_seconds=settings.search.max_time,
                 conditions={name: fingerprint.conditions(one) for name, one in question.testbeds.items()},
+                workloads={name: fingerprint.workload(one) for name, one in question.testbeds.items()},
             )
             session.run(lambda _: planner)
             return session.trail
@@ -49,15 +49,9 @@ def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
     if commits:
         preparation.announce_fetching()
     testbeds = open_testbeds(preparation, [*commits.values()])
-    inputs = {
-        f"image {name}": hashing.digest_file(Path(kernel.image))
-        for name, kernel in kernels.items()
-        if kernel.image
-    }
-    for variant, testbed in testbeds.items():
+    for testbed in testbeds.values():
         testbed.check(built=bool(commits))
-        suffix = f" of {variant}" if variant else ""
-        inputs |= {name + suffix: value for name, value in fingerprint.gather(testbed, bool(commits)).items()}
+    inputs = fingerprint.of_comparison(testbeds, kernels)
     _check_patches(testbeds, commits)
     patches = compared_patches.read(preparation, kernels)
     named = [End(name, kernel.commit) for name, kernel in kernels.items()]
@@ -111,7 +105,7 @@ def _kernels(preparation: Preparation) -> dict[str, Subject]:
             for one in start.subjects
         }
         unfinished = earlier.summary.outcome == "unfinished"
-        if request.resumes or (unfinished and _has_names(pinned, request.revisions)):
+        if request.resumes or (unfinished and _has_names(pinned, request.revisions, start.moved)):
             for commit in filter(None, (one.commit for one in pinned.values())):
                 preparation.checked_repository().resolve(commit)
             return pinned
@@ -121,7 +115,7 @@ def _kernels(preparation: Preparation) -> dict[str, Subject]:
         if kernel in kernels.values():
             raise UsageError(f"{name} is named twice", "To measure one kernel in two ways, use --each.")
         kernels[name] = kernel
-    if [*kernels.values()] == [*pinned.values()] and _has_names(pinned, request.revisions):
+    if [*kernels.values()] == [*pinned.values()] and _has_names(pinned, request.revisions, {}):
         return pinned
     short = prebuilt.short_names(
         {name: Path(kernel.image) for name, kernel in kernels.items() if kernel.image}
@@ -131,10 +125,12 @@ def _kernels(preparation: Preparation) -> dict[str, Subject]:
     }
 
 
-def _has_names(kernels: Mapping[str, Subject], typed: Sequence[str]) -> bool:
+def _has_names(kernels: Mapping[str, Subject], typed: Sequence[str], moved: Mapping[str, str]) -> bool:
     """A ready-built kernel may have been given a shorter name than the path that the user typed."""
     return len(kernels) == len(typed) and all(
-        own == name or kernel.image == str(Path(name).expanduser().absolute())
+        own == name
+        or moved.get(name) == kernel.commit
+        or kernel.image == str(Path(name).expanduser().absolute())
         for (own, kernel), name in zip(kernels.items(), typed, strict=True)
     )
 
@@ -143,7 +139,8 @@ def subject_named(repository: Repository, name: str) -> Subject:
     if prebuilt.looks_like_a_file(name):
         prebuilt.release_of(path := Path(name).expanduser())
         return Subject("", image=str(path.absolute()))
-    return Subject(repository.check().resolve(name))
+    check_committed(repository.check(), name)
+    return Subject(repository.resolve(name))
 
 
 def open_testbeds(preparation: Preparation, commits: Sequence[str]) -> dict[str, Testbed]:

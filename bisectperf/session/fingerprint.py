@@ -5,15 +5,61 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+from bisectperf.build import prebuilt
+from bisectperf.config import Settings, input_files
 from bisectperf.config_fields.roles import Role
 from bisectperf.config_fields.section import Section
+from bisectperf.journal import Trail
+from bisectperf.model import Side, Subject
 from bisectperf.options import kconfig_file, kernel_cmdline
-from bisectperf.system import hashing
+from bisectperf.session import watched_files
+from bisectperf.system import hashing, host
 from bisectperf.testbed.testbed import Testbed
 
 _SECTIONS = {"arch", "build", "guest", "benchmark"}  # the others affect no sample
+_WORKLOAD = ("kind", "command", "line", "args", "job", "pattern", "metric_command")  # keys of `benchmark`
+_KERNEL_CONFIG = ("config", "kconfig", "fragments", "options")  # keys of `build`
+_TOOLS = ("compiler", "linker", "hypervisor")
+_COMPANIONS = "set of files that go with "
+
+
+@dataclass(frozen=True)
+class Changes:
+    """Phrases for what differs from the conditions of a journal's samples, by who has changed it."""
+
+    own: list[str]
+    tools: list[str]  # the host's, as after an upgrade of its packages
+    defaults: list[str]  # those of another release of bisectperf
+
+    @property
+    def all(self) -> list[str]:
+        return [*self.own, *self.tools, *self.defaults]
+
+
+def of_bisection(testbed: Testbed, packages: Mapping[Side, str]) -> dict[str, str]:
+    return gather(testbed) | _of_images({f"{side} end's package": path for side, path in packages.items()})
+
+
+def of_comparison(testbeds: Mapping[str, Testbed], kernels: Mapping[str, Subject]) -> dict[str, str]:
+    """The testbeds are by variant, and the kernels by the user's names for them."""
+    found = _of_images({f"image {name}": kernel.image for name, kernel in kernels.items() if kernel.image})
+    built = any(kernel.commit for kernel in kernels.values())
+    for variant, testbed in testbeds.items():
+        found |= {name + _suffix(variant): value for name, value in gather(testbed, built).items()}
+    return found
+
+
+def _suffix(variant: str) -> str:
+    return f" of {variant}" if variant else ""
+
+
+def _of_images(paths: Mapping[str, str]) -> dict[str, str]:
+    found = {name: hashing.digest_file(Path(path)) for name, path in paths.items()}
+    return found | {f"{_COMPANIONS}the {name}": prebuilt.digest(Path(path)) for name, path in paths.items()}
 
 
 def gather(testbed: Testbed, built: bool = True) -> dict[str, str]:
@@ -53,16 +99,70 @@ def conditions(testbed: Testbed) -> str:
     return json.dumps(found, sort_keys=True)
 
 
-def differences(before: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    """A phrase for each difference between two fingerprints."""
-    found = []
+def workload(testbed: Testbed) -> str:
+    """Where two variants differ in this, they run different benchmarks, whose numbers do not compare."""
+    return testbed.settings.benchmark.model_dump_json(include=set(_WORKLOAD))
+
+
+def changes(earlier: Trail, now: Mapping[str, str], testbeds: Mapping[str, Testbed]) -> Changes:
+    phrases = differences(earlier.start.inputs, now)
+    tools: set[str] = set()
+    defaults: set[str] = set()
+    guests = []
+    for variant, testbed in testbeds.items():
+        tools |= {name + _suffix(variant) for name in _tools_of(testbed)}
+        defaults.add(f"repairs of every commit{_suffix(variant)}")
+        if f"kernel config{_suffix(variant)}" in phrases and _has_its_kernel_config(
+            earlier, testbed.settings
+        ):
+            defaults.add(f"kernel config{_suffix(variant)}")
+        if setup := earlier.guests.get(variant):
+            choices = testbed.guest.default_choices()
+            guests += [f"the guest's {name}" for name in choices if setup.choices.get(name) != choices[name]]
+    tools |= {name for name in phrases if name.startswith("compiler of ")}
+    edited = watched_files.edited(earlier, next(iter(testbeds.values())).settings)
+    own = [phrase for name, phrase in phrases.items() if name not in tools | defaults]
+    return Changes(
+        own=[*own, *(f"{name} has changed" for name in edited)],
+        tools=[phrase for name, phrase in phrases.items() if name in tools],
+        defaults=[*(f"the {name}" for name in phrases if name in defaults), *dict.fromkeys(guests)],
+    )
+
+
+def _tools_of(testbed: Testbed) -> list[str]:
+    """The names in its fingerprint that stand for programs of the host's distribution."""
+    own = {Path(name).name for name in testbed.settings.guest.programs}
+    paths = {name: host.find_program(name) for name in testbed.benchmark.requirements.all_programs}
+    names = [name for name, path in paths.items() if path and host.is_of_the_system(path)]
+    return [*_TOOLS, *(key for name in names if name not in own for key in (name, f"program {name}"))]
+
+
+def _has_its_kernel_config(earlier: Trail, settings: Settings) -> bool:
+    """Tells whether the user's part of the kernel config is as it was, by the copies of its files."""
+    then, now = earlier.invocations[-1].settings["build"], settings.build.model_dump(mode="json")
+    names = earlier.inputs.files if earlier.inputs else ()
+    copies = [path for name in names if (path := (earlier.folder or Path()) / name).is_file()]
+    entries = (entry for entry in input_files.entries(settings) if entry.role.in_reports)
+    users = {*settings.build.model_dump(include={"config"}).values(), *now.get("fragments", ())}
+    paths = [entry.path for entry in entries if entry.names_file and entry.value in users]
+    paths += filter(None, [settings.good.config])
+    kept = set(map(hashing.digest_file, copies))
+    same_keys = all(then.get(key, now.get(key)) == now.get(key) for key in _KERNEL_CONFIG)
+    return same_keys and all(hashing.digest_file(path) in kept for path in paths)
+
+
+def differences(before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
+    """A phrase for each difference between two fingerprints, by its name."""
+    found = {}
     for name in dict.fromkeys([*before, *now]):
+        if name.startswith(("program ", _COMPANIONS)) and not (name in before and name in now):
+            continue  # they follow from the settings, and releases differ in which of them they look at
         old, new = before.get(name, "the default"), now.get(name, "the default")
         if name == "metric":  # which way is better changes no sample
             old, new = (re.sub(r" \(\w+ is better\)$", "", text) for text in (old, new))
         if old != new:
             is_hash = any(re.fullmatch(r"[0-9a-f]{64}", value) for value in (old, new))
-            found.append(f"the {name} has changed" if is_hash else f"{name} was {old} and is now {new}")
+            found[name] = f"the {name} has changed" if is_hash else f"{name} was {old} and is now {new}"
     return found
 
 

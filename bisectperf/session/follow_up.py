@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TypeVar
@@ -16,12 +16,15 @@ from bisectperf.journal import Journal, Record, State, Trail
 from bisectperf.model import Boot, Subject
 from bisectperf.planning import Request
 from bisectperf.report import labels
-from bisectperf.session import failure_messages, failure_policy, given_ends, samples
+from bisectperf.session import failure_messages, failure_policy, fingerprint, given_ends, samples
 from bisectperf.session.compare import open_testbeds
 from bisectperf.session.listener import Listener
+from bisectperf.session.open import with_todays_names
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.run_timeout import expected_run_s, run_timeout_s
 from bisectperf.session.user_options import RunRequest
+from bisectperf.session.watched_files import WatchedFiles
+from bisectperf.system import files
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.run_result import RunResult
 from bisectperf.testbed.testbed import Testbed
@@ -33,14 +36,21 @@ T = TypeVar("T")
 class FollowUp:
     """It builds and measures on this host, and records nothing unless it is told to."""
 
-    def __init__(self, journal: Journal, preparation: Preparation, testbeds: Mapping[str, Testbed]) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        preparation: Preparation,
+        testbeds: Mapping[str, Testbed],
+        changes: Sequence[str],
+    ) -> None:
         self.testbeds = testbeds
+        self.changes = changes  # of the host's tools or our defaults; with any, earlier samples do not count
         self.settings, self.repository = preparation.settings, preparation.repository
         self.state, self.listener = preparation.state, preparation.listener
         self._journal = journal
-        self._runner = RequestRunner(
-            testbeds, guest_setups=journal.trail.guests, modules=journal.trail.wanted_modules
-        )
+        self._watched = WatchedFiles(journal, (testbed.settings for testbed in testbeds.values()))
+        guests = {} if changes else journal.trail.guests
+        self._runner = RequestRunner(testbeds, guest_setups=guests, modules=journal.trail.wanted_modules)
         self._timeout_s = partial(run_timeout_s, journal.trail, expected_s=expected_run_s(testbeds.values()))
         self._kernels: dict[Subject, Kernel] = {}
 
@@ -56,7 +66,8 @@ class FollowUp:
         """Raises SubjectFailed."""
         if not self._runner.has_kernel(subject):
             build = partial(self._runner.build, Request(subject, 0, ""), reuse=True)
-            self._kernels[subject], _ = self._trying(build, tries=1)
+            self._kernels[subject], record = self._trying(build, tries=1)
+            self._watched.check(record)
         return self._kernels[subject]
 
     def are_one_kernel(self, one: Subject, other: Subject, purpose: str) -> bool:
@@ -94,6 +105,8 @@ class FollowUp:
             consuming(self._runner.measure(request, self._timeout_s)) as stream,
         ):
             results = list(stream)
+        for result in results:
+            self._watched.check(result)
         (run,) = (result for result in results if isinstance(result, RunResult))
         if fault := samples.missing_number(run, self.trail):
             raise SubjectFailed(fault)
@@ -113,6 +126,7 @@ class FollowUp:
                     raise
                 self.listener.note(f"Trying again: {error}")
             except SubjectFailed as failed:
+                self._watched.check(failed.fault)
                 if number >= tries or self.counts_as_slow(failed.fault):
                     raise
 
@@ -128,15 +142,40 @@ def reopen(state: State, request: RunRequest, listener: Listener | None) -> Iter
                 "If its disks and machines are right for this host too, add --set cluster.address=''.",
             )
         commits = [*dict.fromkeys(subject.commit for subject in start.given if subject.commit)]
-        if commits:
-            preparation.checked_repository()
+        for commit in commits:
+            preparation.checked_repository().resolve(commit)
         if start.is_comparison:
             testbeds = open_testbeds(preparation, commits)
         else:
-            settings = given_ends.resolve(preparation, start, None).settings(preparation.settings)
+            settings = given_ends.settings_for(start, preparation.settings)
             testbeds = {"": preparation.open_testbed(settings, commits, trace=False)}
         for testbed in testbeds.values():
             testbed.check(built=bool(commits))
+        changes = _allowed_changes(preparation, journal.trail, testbeds)
+        if (renamed := with_todays_names(preparation, start, start)) != start:
+            journal.append(renamed)
         preparation.listener.reopened(journal.trail)
         with journal.restoring_if_deleted():
-            yield FollowUp(journal, preparation, testbeds)
+            yield FollowUp(journal, preparation, testbeds, changes)
+
+
+def _allowed_changes(preparation: Preparation, trail: Trail, testbeds: Mapping[str, Testbed]) -> list[str]:
+    """A patch often comes weeks later, when the host has been upgraded. The user's own set-up must stand."""
+    start = trail.start
+    if start.is_comparison:
+        now = fingerprint.of_comparison(
+            testbeds, {start.names[one.commit or one.image]: one for one in start.given}
+        )
+    else:
+        now = fingerprint.of_bisection(testbeds[""], start.packages)
+    changes = fingerprint.changes(trail, now, testbeds)
+    if changes.own:
+        raise UsageError(
+            f"this would not measure what {preparation.state.folder} is about: {'; '.join(changes.own)}",
+            "Undo the change. For another set-up, use `bisectperf compare` with a new --state.",
+        )
+    allowed = [*changes.tools, *(f"this release has another default for {name}" for name in changes.defaults)]
+    if allowed:
+        preparation.listener.note(f"The earlier samples are left out, since {'; '.join(allowed)}.")
+        files.remove(preparation.state.private)
+    return allowed

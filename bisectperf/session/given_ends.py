@@ -12,10 +12,9 @@ from bisectperf.model import OptionDifferences, Side, Start
 from bisectperf.options import kernel_cmdline
 from bisectperf.ranges import nearest_tag
 from bisectperf.ranges.bisect_log_import import ImportedLog
-from bisectperf.ranges.commit_ends import End, resolve_ends, same_commit, stored_ends
+from bisectperf.ranges.commit_ends import End, check_committed, resolve_ends, same_commit, stored_ends
 from bisectperf.report import option_labels
 from bisectperf.session.preparation import Preparation
-from bisectperf.system import hashing
 from bisectperf.testbed.testbed import Testbed
 
 _SIDES: tuple[Side, Side] = ("old", "new")
@@ -29,16 +28,17 @@ class GivenEnds:
     swapped: bool
     packages: dict[Side, str]
 
-    def settings(self, settings: Settings) -> Settings:
-        """The settings in which `good` is the old end's, and an end that is a package has its config."""
-        ends = (settings.bad, settings.good) if self.swapped else (settings.good, settings.bad)
-        configs = {side: prebuilt.require_config(Path(path)) for side, path in self.packages.items()}
-        shared = None if getattr(settings.build, "config", "") else next(iter(configs.values()), None)
-        old, new = (
-            end.model_copy(update={"config": end.config or configs.get(side, shared)})
-            for side, end in zip(_SIDES, ends, strict=True)
-        )
-        return settings.model_copy(update={"good": old, "bad": new})
+
+def settings_for(given: GivenEnds | Start, settings: Settings) -> Settings:
+    """The settings in which `good` is the old end's, and an end that is a package has its config."""
+    ends = (settings.bad, settings.good) if given.swapped else (settings.good, settings.bad)
+    configs = {side: prebuilt.require_config(Path(path)) for side, path in given.packages.items()}
+    shared = None if getattr(settings.build, "config", "") else next(iter(configs.values()), None)
+    old, new = (
+        end.model_copy(update={"config": end.config or configs.get(side, shared)})
+        for side, end in zip(_SIDES, ends, strict=True)
+    )
+    return settings.model_copy(update={"good": old, "bad": new})
 
 
 def resolve(preparation: Preparation, earlier: Start | None, log: ImportedLog | None) -> GivenEnds:
@@ -54,14 +54,13 @@ def resolve(preparation: Preparation, earlier: Start | None, log: ImportedLog | 
         raise UsageError("with a ready-built kernel as an end, give exactly one --good and one --bad")
     revisions = {name: _revision_of(preparation, path) for name, path in paths.items()}
     goods, bad = [revisions.get(name, name) for name in request.good], revisions.get(request.bad, request.bad)
+    is_half_done = earlier is not None and not preparation.has_answer
+    for name in (*goods, bad):
+        if not (earlier and is_half_done and name in earlier.commits_by_name):
+            check_committed(repository, name)
+    may_be_same = bool(paths) or settings.good != settings.bad
     old, new, also_old = resolve_ends(
-        repository,
-        goods,
-        bad,
-        log=log,
-        earlier=earlier,
-        progress=preparation.listener,
-        may_be_same=bool(paths) or settings.good != settings.bad,
+        repository, goods, bad, log=log, earlier=earlier, may_be_same=may_be_same
     )
     swapped = old.name == bad and old.commit != new.commit
     given = [*request.good[:1], request.bad][:: -1 if swapped else 1]
@@ -79,10 +78,6 @@ def _revision_of(preparation: Preparation, kernel: Path) -> str:
     return nearest_tag.find(
         preparation.repository, release, config.read_text(errors="replace"), preparation.listener
     )
-
-
-def fingerprint(ends: GivenEnds) -> dict[str, str]:
-    return {f"{side} end's package": hashing.digest_file(Path(path)) for side, path in ends.packages.items()}
 
 
 def differences(preparation: Preparation, ends: GivenEnds, testbed: Testbed) -> OptionDifferences:

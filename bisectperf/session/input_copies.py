@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 from pydantic import BaseModel
 
-from bisectperf.config import DEFAULT_FILE, Settings, input_files
+from bisectperf.config import DEFAULT_FILE, Settings, command_files, input_files
 from bisectperf.config_fields.units import is_size, size_text
 from bisectperf.model import Inputs
 from bisectperf.report import redaction
@@ -20,7 +20,6 @@ from bisectperf.system import files, text_files
 
 _ELSEWHERE = "elsewhere"
 _COPY_LIMIT_BYTES = 16 << 20
-_SCRIPT_LIMIT_BYTES = 64 << 10
 # The other sections describe a place, such as the tree or a cluster, and not the measurement.
 _MEASUREMENT = ("arch", "good", "bad", "build", "guest", "benchmark", "search", "faults")
 
@@ -62,8 +61,9 @@ class Copier:
         sections = {name: self._as_written(getattr(copied, name)) for name in _MEASUREMENT}
         if not settings.guest.boots:  # otherwise it is stated, since the reader's host may have another
             sections["arch"] = ""
-        for section in (settings.build, settings.guest, settings.benchmark):
-            self._keep_scripts(" ".join(command for _, command in section.shell_commands()))
+        for path in command_files.find(settings):
+            if path.is_relative_to(self._config_folder) and path != self._config_folder / DEFAULT_FILE:
+                self._keep(path)
         return sections
 
     def _as_written(self, value: Any) -> Any:
@@ -89,20 +89,6 @@ class Copier:
             for path in entry.with_includes(follow=lambda path: self._keep(path) in self._names.values()):
                 self._keep_job(path, include)
         return self._keep(entry.path)
-
-    def _keep_scripts(self, commands: str, direct: bool = True) -> None:
-        """Files beside the config that a command names, and those that its scripts name in turn."""
-        for word in re.findall(r"[\w.+/-]+", re.sub(r"\$\{?BISECTPERF_CONFIG_DIR\}?\"?/", "", commands)):
-            path = Path(os.path.normpath(self._config_folder / word))
-            if len(word) >= 200 or path in self._names or not path.is_relative_to(self._config_folder):
-                continue
-            if path.is_file() and path != self._config_folder / DEFAULT_FILE:
-                self._keep(path)
-            if path in self._names:  # it is neither secret nor too large
-                data = path.read_bytes()
-                is_script = direct or data.startswith(b"#!") or path.suffix == ".sh"
-                if is_script and len(data) <= _SCRIPT_LIMIT_BYTES and b"\0" not in data:
-                    self._keep_scripts(data.decode(errors="replace"), direct=False)
 
     def _keep_job(self, path: Path, include: re.Pattern[str]) -> None:
         """Copies a job file, and points its includes at the copies of their files."""

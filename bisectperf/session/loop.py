@@ -15,6 +15,7 @@ from bisectperf.ranges.base import Range
 from bisectperf.search_records import END_PROFILE, EndProfile, ShortRun
 from bisectperf.session import failure_messages, failure_policy, planner_input, samples
 from bisectperf.session.listener import Listener
+from bisectperf.session.watched_files import WatchedFiles
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.run_result import RunResult
 from bisectperf.testbed.wanted_modules import ModulesMissing
@@ -24,7 +25,13 @@ class Session:
     """An open journal with its loop. Nothing else writes results to the journal."""
 
     def __init__(
-        self, journal: Journal, range: Range, executor: Executor, settings: Settings, listener: Listener
+        self,
+        journal: Journal,
+        range: Range,
+        executor: Executor,
+        settings: Settings,
+        listener: Listener,
+        watched: WatchedFiles,
     ) -> None:
         self.settings = settings
         self.slots = executor.slots
@@ -33,6 +40,7 @@ class Session:
         self._range = range
         self._executor = executor
         self._listener = listener
+        self._watched = watched
         self._skips: list[Failure] = []  # in this invocation
         self._rebuilt: set[Subject] = set()  # after a skip, in this invocation
         self._host_failures = 0  # in a row
@@ -99,6 +107,7 @@ class Session:
             self._journal.append(*records)
 
     def _record_result(self, result: Result) -> None:
+        self._watched.check(result)
         if isinstance(result, RunResult):
             self._record_run(result)
         elif not (isinstance(result, Build) and result.cached and self._is_recorded(result)):
@@ -135,6 +144,7 @@ class Session:
             self._handle_host_failure(error)
             return
         except SubjectFailed as failed:
+            self._watched.check(failed.fault)
             self._handle_fault(failed.fault)
         except ModulesMissing as missing:
             self._record(missing.record)

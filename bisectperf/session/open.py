@@ -16,11 +16,14 @@ from bisectperf.journal import Journal, State, Trail
 from bisectperf.model import FailuresWithdrawn, Invocation, Mark, Start
 from bisectperf.progress import Progress
 from bisectperf.ranges.base import Range
+from bisectperf.ranges.commit_ends import moved_names
+from bisectperf.report import labels
 from bisectperf.session import fingerprint, samples
 from bisectperf.session.input_copies import Copier
 from bisectperf.session.loop import Session
 from bisectperf.session.preparation import Preparation
 from bisectperf.session.run_timeout import expected_run_s, run_timeout_s
+from bisectperf.session.watched_files import WatchedFiles
 from bisectperf.system import files, host
 from bisectperf.testbed.testbed import Testbed
 
@@ -45,7 +48,18 @@ def open_session(preparation: Preparation, question: Question[AnyRange]) -> Iter
     first_testbed = next(iter(testbeds.values()))
     resumed = earlier is not None and _ask_the_same(earlier.start, start)
     if earlier and resumed:
-        start = _resumed_start(state, earlier, start)
+        start = with_todays_names(preparation, earlier.start, start)
+        changes = fingerprint.changes(earlier, start.inputs, testbeds)
+        if not changes.all:
+            start = _resumed_start(earlier.start, start)
+        elif _has_results(earlier):
+            _refuse_changes(state, [*changes.own, *changes.tools])
+            listener.note(
+                f"This release has other defaults than the one that took the samples, for "
+                f"{labels.listing(changes.defaults)}. The verdicts so far count as evidence, and their "
+                "values are not mixed with new ones."
+            )
+            question, resumed = replace(question, records=[*_verdicts_of(earlier), *question.records]), False
     elif earlier:
         _check_replaceable(state, earlier)
     invocation = _new_invocation(preparation, first_testbed)
@@ -74,7 +88,8 @@ def open_session(preparation: Preparation, question: Question[AnyRange]) -> Iter
             progress=listener,
         )
         executor = stack.enter_context(contextlib.closing(executors.start(context)))
-        yield Session(journal, question.range, executor, first_testbed.settings, listener)
+        watched = WatchedFiles(journal, (testbed.settings for testbed in testbeds.values()))
+        yield Session(journal, question.range, executor, first_testbed.settings, listener, watched)
 
 
 def keep_input_copies(journal: Journal, variants: Mapping[str, Settings], progress: Progress) -> None:
@@ -97,21 +112,50 @@ def _has_results(trail: Trail) -> bool:
     return bool(trail.samples) or any(failure.action == "slow" for failure in trail.failures)
 
 
-def _resumed_start(state: State, earlier: Trail, start: Start) -> Start:
-    changes = fingerprint.differences(earlier.start.inputs, start.inputs)
-    if not changes:
-        if start.may_be_timed and earlier.start.metric != start.metric:
-            start = replace(samples.timed(start), assumed=start.assumed)
-        if start.assumed and not earlier.start.assumed:  # once stated, the direction holds
-            start = replace(start, better=earlier.start.better, assumed=False)
-        # Another release may declare other units, and that alone must not make this a new Start.
-        return replace(start, id=earlier.start.id, units=earlier.start.units, tool=earlier.start.tool)
-    if _has_results(earlier):
+def with_todays_names(preparation: Preparation, earlier: Start, start: Start) -> Start:
+    """A report must not call a commit by the name of a branch that has left it."""
+    has_commits = any(subject.commit for subject in earlier.given)
+    moved = moved_names(preparation.repository, earlier) if has_commits else {}
+    for name, commit in moved.items():
+        if name in start.commits_by_name and name not in start.moved:
+            preparation.listener.note(f"{name} has moved, and this folder stays with {commit[:12]}.")
+    return start.renamed(earlier.moved | moved)
+
+
+def _resumed_start(earlier: Start, start: Start) -> Start:
+    if start.may_be_timed and earlier.metric != start.metric:
+        start = replace(samples.timed(start), assumed=start.assumed)
+    if start.assumed and not earlier.assumed:  # once stated, the direction holds
+        start = replace(start, better=earlier.better, assumed=False)
+    # The commands have written those that the journal does not list.
+    files = start.files if earlier.files is None else earlier.files
+    # Another release may declare other units, and that alone must not make this a new Start.
+    return replace(start, id=earlier.id, units=earlier.units, tool=earlier.tool, files=files)
+
+
+def _refuse_changes(state: State, changes: Sequence[str]) -> None:
+    if changes:
         raise UsageError(
             f"new samples would not be comparable with those in {state.folder}: {'; '.join(changes)}",
             "Undo the change to go on, or add --restart to start over. The old journal is kept.",
         )
-    return start
+
+
+def _verdicts_of(earlier: Trail) -> list[Mark]:
+    """The measured ones count as those of an imported log do, so that the search notices a wrong one."""
+    marks = [mark for mark in earlier.standing if isinstance(mark, Mark) and mark.commits]
+    known = {earlier.start.old, earlier.start.new, *earlier.marks}
+    verdicts = earlier.summary.verdicts.items()
+    return [*marks, *(Mark((commit,), side, "import") for commit, side in verdicts if commit not in known)]
+
+
+def answer_under_other_defaults(preparation: Preparation, question: Question[AnyRange]) -> Trail | None:
+    """A culprit that an earlier release has found stays found, and nothing is measured again for it."""
+    earlier = preparation.continued
+    if not (earlier and earlier.summary.outcome == "found" and _ask_the_same(earlier.start, question.start)):
+        return None
+    changes = fingerprint.changes(earlier, question.start.inputs, question.testbeds)
+    return earlier if changes.defaults and changes.all == changes.defaults else None
 
 
 def _check_replaceable(state: State, earlier: Trail) -> None:
@@ -148,7 +192,8 @@ def _new_invocation(preparation: Preparation, testbed: Testbed) -> Invocation:
 
 def _write_first_records(journal: Journal, question: Question[AnyRange], invocation: Invocation) -> None:
     start, trail = question.start, journal.trail
-    marked = [commit for record in question.records if isinstance(record, Mark) for commit in record.commits]
+    marks = (record for record in question.records if isinstance(record, Mark) and record.kind == "commit")
+    marked = [commit for mark in marks for commit in mark.commits]
     named = [*(subject.commit for subject in start.given), *start.also_old, *marked]
     new_start = [] if trail.starts[-1:] == [start] else [start]
     journal.append(*new_start, invocation, *question.range.describe(named, trail), *question.records)

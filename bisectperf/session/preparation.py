@@ -11,12 +11,15 @@ from pathlib import Path
 from typing import Any
 
 from bisectperf import config, executors
+from bisectperf.build.checkout import require_submodule_commit
+from bisectperf.errors import UsageError
 from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import CLEANUP_FOLDER
 from bisectperf.journal import Journal, State, Trail, assumed_direction
 from bisectperf.model import Start
 from bisectperf.ranges.commit_ends import End
 from bisectperf.ranges.missing_repository import check_not_moved
+from bisectperf.session import watched_files
 from bisectperf.session.listener import Listener
 from bisectperf.session.user_options import RunRequest
 from bisectperf.system import hashing, known_folders
@@ -55,6 +58,15 @@ class Preparation:
         tree = Path(self.earlier.start.tree) if self.earlier and request.resumes else Path.cwd()
         self.repository = Repository(self.settings.tree or tree)
 
+    @property
+    def has_answer(self) -> bool:
+        return bool(self.earlier and self.earlier.summary.outcome in ("found", "no-difference", "compared"))
+
+    def start_anew(self) -> None:
+        """Go on as if --restart had been given."""
+        self.earlier = self.continued = None
+        self.request = replace(self.request, restart=True)
+
     def checked_repository(self) -> Repository:
         if self.request.resumes:
             check_not_moved(self.repository, f"bisectperf resume{self.state.flag} --tree DIR")
@@ -83,6 +95,7 @@ class Preparation:
     def open_testbed(self, settings: config.Settings, ends: Sequence[str], *, trace: bool) -> Testbed:
         """The testbed is closed when the preparation ends."""
         executors.check(settings)
+        _check_submodules(self.repository, ends, settings)
         testbed = Testbed(settings, self.repository, self.state, self.listener, ends=ends, trace=trace)
         return self._stack.enter_context(contextlib.closing(testbed))
 
@@ -104,6 +117,7 @@ class Preparation:
             tool=stating.settings.benchmark.tool_name,
             may_be_timed=any(testbed.benchmark.metric.may_be_timed for testbed in testbeds),
             units={one.name: one.unit for testbed in testbeds for one in testbed.benchmark.metrics()},
+            files=watched_files.digests(testbed.settings for testbed in testbeds),
             seed=int(hashing.digest(old.commit, new.commit)[:8], 16),
             **fields,
         )
@@ -125,6 +139,19 @@ class Preparation:
 def _direction_is_assumed(testbed: Testbed) -> bool:
     """Only a tool's own metrics have a unit and a direction. For a command's number, the user must say."""
     return not (testbed.settings.benchmark.better or testbed.benchmark.metric.unit)
+
+
+def _check_submodules(repository: Repository, ends: Sequence[str], settings: config.Settings) -> None:
+    """One that was never initialised stays empty, as it is for the user, unless the ends differ in it."""
+    at_ends = {end: repository.submodules(end) for end in ends}
+    for end, submodules in at_ends.items():
+        for name, commit in submodules.items():
+            clone = repository.submodule(name, end)
+            if clone or any(other.get(name) != commit for other in at_ends.values()):
+                require_submodule_commit(clone, name, commit)
+                if settings.cluster.address:
+                    hint = "Run it on this host, with --set cluster.address=''."
+                    raise UsageError(f"the submodule {name} cannot be sent to a cluster's workers", hint)
 
 
 def _earlier_trail(state: State, request: RunRequest) -> Trail | None:

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+from dataclasses import replace
 
 from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import CLEANUP_FOLDER
 from bisectperf.journal import Trail
 from bisectperf.journal.state_folder import hold_spare
-from bisectperf.model import Subject
+from bisectperf.model import Start, Subject
+from bisectperf.session import given_ends
 from bisectperf.session.compare import subject_named
 from bisectperf.session.listener import Listener
-from bisectperf.session.preparation import prepare
+from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.user_options import RunRequest
 from bisectperf.system import files, known_folders
 from bisectperf.system.machine import Machine
@@ -22,10 +23,10 @@ from bisectperf.testbed.wanted_modules import ModulesMissing
 _SHELL = "command -v bash > /dev/null && exec bash; exec sh"
 
 
-def shell(request: RunRequest, command: str, ends: Sequence[str], listener: Listener) -> int:
+def shell(request: RunRequest, command: str, start: Start | None, listener: Listener) -> int:
     """Run a command, or else a shell, in the guest of the request's one revision, and return its status.
 
-    With the ends of a bisection, the kernel gets the same repairs as in that bisection.
+    With the start of a bisection, the kernel gets the same config, options and repairs as it does there.
     """
     with contextlib.ExitStack() as stack:
         # It has a state folder of its own, so that it works beside a running bisection.
@@ -33,17 +34,33 @@ def shell(request: RunRequest, command: str, ends: Sequence[str], listener: List
         remote_cleanup.run_pending(state.folder / CLEANUP_FOLDER)
         files.remove(state.private)
         preparation = stack.enter_context(prepare(state, request, listener))
-        subject = subject_named(preparation.repository, request.revisions[0])
-        ends = (ends or [subject.commit]) if subject.commit else []
+        subject, settings = _subject(preparation, start), preparation.settings
+        ends = [subject.commit] if subject.commit else []
+        if start:
+            ends = ends and ([one.commit for one in start.given if one.commit] or ends)
+            settings = given_ends.settings_for(start, settings)
         if ends:
             preparation.announce_fetching()
-        testbed = preparation.open_testbed(preparation.settings, ends, trace=False)
+        testbed = preparation.open_testbed(settings, ends, trace=False)
         testbed.guest.fingerprint()  # a missing program shows now, and not after the build
         with testbed.lock_cpus(subject, measuring=False):
             machine = _boot(stack, testbed, subject, listener)
         if not command:
             listener.note(f"One run is: {testbed.benchmark.describe()}")
         return machine.interact(command or _SHELL, machine.scratch)
+
+
+def _subject(preparation: Preparation, start: Start | None) -> Subject:
+    """An end comes with its own options. A package may go by the short name that reports give it."""
+    name = preparation.request.revisions[0]
+    if not start or start.is_comparison:
+        return subject_named(preparation.repository, name)
+    ends = start.ready_built or start.given
+    by_name = {start.new_name: ends[1], start.old_name: ends[0]}
+    if name in by_name and by_name[name].image:
+        return by_name[name]
+    named = subject_named(preparation.repository, name)
+    return next((end for end in ends if replace(end, settings=()) == named), named)
 
 
 def _boot(stack: contextlib.ExitStack, testbed: Testbed, subject: Subject, listener: Listener) -> Machine:

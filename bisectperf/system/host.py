@@ -17,6 +17,12 @@ from bisectperf.system import package_names, process
 MACHINE_VARIABLE = "BISECTPERF_MACHINE"
 
 
+def is_of_the_system(path: Path) -> bool:
+    """Tells whether a file is the distribution's or the kernel's, and not the user's."""
+    folders = r"/(bin|boot|dev|etc|lib\w*|proc|run|sbin|sys|usr(?!/local/|/src/))/"
+    return bool(re.match(folders, os.path.realpath(path)))
+
+
 def find_program(name: str) -> Path | None:
     found = shutil.which(name, path=process.search_path())
     return Path(found).absolute() if found else None

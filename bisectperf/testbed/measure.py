@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import posixpath
+import re
 import shlex
 import threading
 import time
@@ -28,7 +29,7 @@ from bisectperf.planning import Request
 from bisectperf.profile_records import PROFILE
 from bisectperf.progress import Progress
 from bisectperf.search_records import END_PROFILE
-from bisectperf.system import awake_clock, error_lines, host
+from bisectperf.system import awake_clock, error_lines, host, shell
 from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
@@ -36,6 +37,15 @@ from bisectperf.testbed import device_guard, recorder, wanted_modules
 from bisectperf.testbed.hooks import Hooks
 from bisectperf.testbed.run_result import RunResult
 
+SCRIPT_FACT = "script "  # and its path, among the facts of a boot
+
+_CHECKSUMS = """for file in {}; do
+    case $file in /proc/* | /sys/*) continue ;; esac
+    test -f "$file" || continue
+    case $(head -c 2 "$file" | tr -d '\\0')$file in
+        '#!'* | *.sh | *.py | *.fio | *.lua | *.sql) cksum "$file" ;;
+    esac
+done"""
 _MAX_SUSPENDED_S = 2.0  # a run during which this process was suspended for longer does not count
 _HANG_WARNING_S = 60.0
 _DEVICE_MODULES = {"BLK_DEV_NULL_BLK": "null_blk", "BLK_DEV_RAM": "brd"}  # nothing loads these on demand
@@ -149,6 +159,7 @@ class Measurer:
             machine = self._with_files_and_variables(bare, kernel.subject)
             hooks = Hooks(machine, folder / "steps.txt", self._is_this_host)
             with hooks.ending_daemons(), self._tearing_down(hooks, kernel.subject) as cleanup:
+                scripts = self._scripts_on(machine)
                 if settings.setup:
                     self._progress.activity(kernel.subject, "boot", "setting up")
                 hooks.run("setup", settings.setup, settings.setup_timeout)
@@ -156,11 +167,22 @@ class Measurer:
                 machine = self._in_directory(machine)
                 if self._is_real_machine:
                     device_guard.check_machine(self._benchmark.writes, settings.may_destroy, machine)
-                versions = benchmark.prepare(machine)
+                versions = benchmark.prepare(machine) | scripts
                 cleanup += filter(None, [benchmark.cleanup(machine)])
                 group = self._collectors(machine, kernel, request.purpose in (PROFILE, END_PROFILE))
                 wanted_modules.check(kernel, machine, hooks.log)
                 yield _PreparedGuest(kernel, benchmark, machine, hooks, group, versions)
+
+    def _scripts_on(self, machine: Machine) -> dict[str, str]:
+        """The checksums of the scripts and job files that the commands name on a machine that keeps them."""
+        commands = (one for _, text in self._settings.shell_commands() for one in shell.commands(text))
+        words = [word for command in commands for word in command.argv if re.match(r"~?/[^$]+$", word)]
+        if self._is_this_host or not self._is_real_machine or not words:
+            return {}
+        paths = (f"~/{shlex.quote(word[2:])}" if word[0] == "~" else shlex.quote(word) for word in words)
+        lines = machine.run(_CHECKSUMS.format(" ".join(paths)), timeout_s=STEP_TIMEOUT_S).text.splitlines()
+        rows = (line.split(" ", 2) for line in lines)
+        return {f"{SCRIPT_FACT}{row[2]}": f"checksum {row[0]}" for row in rows if len(row) == 3}
 
     def _collectors(self, machine: Machine, kernel: Kernel, profiled: bool) -> CollectorGroup:
         booted = self._guest.boots

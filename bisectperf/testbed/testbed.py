@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from bisectperf.bench import BENCHMARKS, Benchmark, BenchmarkContext
 from bisectperf.build import BUILDERS, BuildContext, Builder, prebuilt
@@ -121,9 +121,13 @@ class Testbed:
         """Keep any bisection on this host from building while another one measures."""
         if measuring and not self.guest.on_this_host:
             return nullcontext()
-        waiting = partial(self._progress.activity, subject, "wait", "for another bisection on this host")
+
+        def waiting(holders: str) -> None:
+            who = f" ({holders})" if holders else ""
+            self._progress.activity(subject, "wait", f"for another bisection on this host{who}")
+
         pinned = self.settings.guest.pin if measuring else ()
-        return cpu_lock.take(alone=measuring, waiting=waiting, more_cpus=pinned)
+        return cpu_lock.take(self.state.folder, alone=measuring, waiting=waiting, more_cpus=pinned)
 
     @cached_property
     def _named_modules(self) -> set[str]:

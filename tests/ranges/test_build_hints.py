@@ -1,5 +1,6 @@
 """Commits that change no kernel, the cache, and taking turns on a host."""
 
+import os
 import threading
 
 import pytest
@@ -118,15 +119,16 @@ def test_builds_share_a_host_and_a_measurement_has_it_alone():
     events = []
 
     def take(name, alone):
-        with cpu_lock.take(alone=alone, waiting=lambda: events.append(f"{name} waits")):
+        with cpu_lock.take(name, alone=alone, waiting=lambda who: events.append(f"{name} waits for {who}")):
             events.append(name)
 
     threads = [threading.Thread(target=take, args=args) for args in (("run", True), ("late build", False))]
-    with cpu_lock.take(alone=False, waiting=pytest.fail):
+    with cpu_lock.take("first", alone=False, waiting=pytest.fail):
         take("build", False)
         for number, thread in enumerate(threads):
             thread.start()
             wait_until(lambda number=number: len(events) == number + 2)
     for thread in threads:
         thread.join()
-    assert events == ["build", "run waits", "late build waits", "run", "late build"]
+    waits = f"waits for process {os.getpid()} in first"
+    assert events == ["build", f"run {waits}", f"late build {waits}", "run", "late build"]

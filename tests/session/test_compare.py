@@ -36,13 +36,27 @@ def test_revisions_times_variants_interleaved_with_builds_reused(project):
     ended = planted("compare", "c0", "c4", "--each", "plain", "--each", "doubled")
     assert ended.status == 0 and "doubled" in ended.out
     assert ratios(planted) == {
-        ("c0", "doubled"): (2, True),
         ("c4", "plain"): (0.5, True),
-        ("c4", "doubled"): (1, False),
+        ("c4", "doubled"): (0.5, True),
     }
+    assert [one["baseline"] for one in planted.report()["subjects"]] == [True, True, False, False]
     assert len(planted.counted("builds")) == 2
     runs = planted.counted("runs")
     assert [sorted(runs[at : at + 4]) for at in range(0, 20, 4)] == [sorted(planted.ids[::4] * 2)] * 5
+
+
+def test_an_unchanged_kernel_is_not_worse_for_the_smaller_numbers_of_another_command(project):
+    planted = project(parents=line(2), culprit=None, config={"variants": VARIANTS})
+    ended = planted("compare", "c0", "c2", "--each", "doubled", "--each", "plain")
+    assert ratios(planted) == {("c2", "plain"): (1, False), ("c2", "doubled"): (1, False)}
+    assert "worse" not in ended.out and "-50" not in planted("report").out
+
+
+def test_variants_of_one_benchmark_keep_their_ratios(project):
+    command = "sh bench | tail -n 1 | awk -v f=$F '{print f * $1}'"
+    planted = project(parents=line(4), culprit=3, config={"benchmark": {"command": command}})
+    planted("compare", "c0", "c4", "--each", "benchmark.env.F=1", "--each", "benchmark.env.F=2")
+    assert sorted(ratios(planted).values()) == [(0.5, True), (1, False), (2, True)]
 
 
 def test_resumes_and_takes_more_runs(project):
@@ -108,7 +122,7 @@ def test_on_a_drifting_host_intervals_cover_and_false_alarms_are_rare():
 
 
 def subjects_of(planted):
-    return planted.report()["subjects"][1:]
+    return [one for one in planted.report()["subjects"] if not one["baseline"]]
 
 
 def test_too_few_runs_are_undecided_and_more_decide(project):
@@ -145,12 +159,13 @@ def test_the_same_binary_is_called_so_unless_the_settings_differ(project):
     build = {"command": 'cp -r speed "$BISECTPERF_ARTIFACTS"'}
     planted = project(parents=line(4), culprit=3, config={"build": build, "variants": VARIANTS})
     ended = planted("compare", "c0", "c1", "--each", "plain", "--each", "doubled", "--until-decided")
-    assert ended.status == 0 and "c1 plain: the same binary as the baseline" in ended.out
+    assert ended.status == 0 and "c1 plain and c1 doubled: the same binary" in ended.out
     assert [(one["name"], one["same_binary"], one["verdict"]) for one in subjects_of(planted)] == [
-        ("c0 doubled", False, "different"),
         ("c1 plain", True, "same"),
-        ("c1 doubled", False, "different"),
+        ("c1 doubled", True, "same"),
     ]
+    planted("compare", "c0", "c1", "--each", "plain", "--each", "benchmark.env.A=1", "--runs", "2")
+    assert [one["same_binary"] for one in subjects_of(planted)] == [False, True, False]
 
 
 def test_a_variant_without_a_name_takes_a_list(project):

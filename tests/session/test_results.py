@@ -50,7 +50,7 @@ def test_the_guest_sees_what_stops_the_loop_and_is_cleaned_up(project, monkeypat
     with pytest.raises(type(error)):
         api.bisect("c0", "c21", listener=Stopper(), **places(made))
     assert seen == [error] and (made.folder / "down").exists()
-    with cpu_lock.take(alone=True, waiting=lambda: pytest.fail("the CPUs are still locked")):
+    with cpu_lock.take("", alone=True, waiting=lambda _: pytest.fail("the CPUs are still locked")):
         assert len(api.read(places(made)["state"]).samples) == 1
 
 

@@ -13,7 +13,7 @@ import pytest
 from bisectperf.journal import State, store
 from bisectperf.system import lock
 from tests.support.program import is_alive, wait_until
-from tests.support.repos import git, line
+from tests.support.repos import line
 
 HANG = 'if [ "$(wc -l < "{0}/{1}")" = {2} ]; then setsid sleep 600 & echo $! > "{0}/stray"; sleep 600; fi'
 
@@ -184,16 +184,6 @@ def test_a_finished_bisection_measures_nothing_more(project):
     first, runs = planted.run(), planted.counted("runs")
     assert planted.run().out == planted("resume").out == first.out
     assert planted.counted("runs") == runs
-
-
-def test_a_moved_branch_changes_nothing(project):
-    planted = project()
-    planted.ends[-1] = "main"
-    assert planted.run("--set", "search.max_builds=3").status == 4
-    git(planted.tree, "reset", "--hard", "c4")
-    ended = planted.run()
-    planted.assert_found(ended)
-    assert "main has moved" in ended.err
 
 
 def test_limits_may_change(project):

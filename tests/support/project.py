@@ -8,15 +8,18 @@ import yaml
 from tests.support import program
 from tests.support.repos import braid, descendants, make_repository
 
+# Tests rewrite the two hooks to play a host that changes. The scripts might write them, so neither counts.
 BUILD = """\
 echo "$BISECTPERF_COMMIT" >> "$BISECTPERF_CONFIG_DIR/builds"
 . "$BISECTPERF_CONFIG_DIR/before-build"
+true || touch "$BISECTPERF_CONFIG_DIR/before-build"
 if [ -e broken ]; then echo 'core.c:7:1: error: does not compile' >&2; exit 2; fi
 cp -r . "$BISECTPERF_ARTIFACTS" && rm -rf "$BISECTPERF_ARTIFACTS/.git"
 """
 BENCH = """\
 echo "$BISECTPERF_COMMIT" >> runs
 . ./before-run
+true || touch before-run
 echo warming up
 cat "$BISECTPERF_ARTIFACTS"/speed/* | awk -v n="$(wc -l < runs)" '
     FILENAME == "-" { level = (NR == 1 ? 1 : level) * $1; next }

@@ -6,10 +6,11 @@ import re
 import shlex
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from pathlib import Path
 
 from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.errors import HostError, UsageError
-from bisectperf.system import host, known_folders, process
+from bisectperf.system import hashing, host, known_folders, process
 from bisectperf.system.arch import Arch
 
 _BUILD_TOOLS = ("make", "bc", "bison", "flex")
@@ -62,9 +63,9 @@ class Toolchain:
     def check_unchanged(self) -> None:
         """Upgrades happen overnight, and another compiler is another speed."""
         for name, version in self._identify().items():
-            if version != self.identity[name]:
+            if version != self.identity.get(name):
                 raise HostError(
-                    f"the {name} has changed: it was {self.identity[name]} and is now {version}",
+                    f"the {name} has changed: it was {self.identity.get(name)} and is now {version}",
                     "Put it back to go on, or begin anew with --restart.",
                 )
 
@@ -119,11 +120,20 @@ class Toolchain:
             )
         if self.prefix:
             identity["build prefix"] = self._settings.prefix
+        # A wrapper can add any flag to the compiler's, and still prints the same version.
+        for word in (*self.prefix, *(word for one in self._programs.values() for word in shlex.split(one))):
+            if (path := host.find_program(word)) and _is_users_script(path):
+                identity[f"program {path.name}"] = hashing.digest_file(path)
         return identity
 
     def _version(self, command: str) -> str:
         argv = [*self.prefix, *shlex.split(command), "--version"]
         return process.output(argv, timeout_s=600, env=self.environment()).strip().partition("\n")[0]
+
+
+def _is_users_script(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(2) == b"#!" and not host.is_of_the_system(path)
 
 
 def _llvm_tool(name: str, llvm: str) -> str:

@@ -37,14 +37,15 @@ def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
 
     command = " ".join(flags.pop("words"))
     request = replace(run_request(flags), revisions=(revision,))
-    ends: list[str] = []
+    start = None
     if context.state.journal_file.exists() and not flags["config"]:
         trail = context.state.read()
         request = request.with_config_of(trail.invocations[-1])
         if not flags["tree"]:
-            ends = [commit for commit in (trail.start.old, trail.start.new) if commit]
+            start = trail.start
+            request = replace(request, overrides={"tree": start.tree, **request.overrides})
     try:
-        return open_shell(request, command, ends, PhaseLines(context))
+        return open_shell(request, command, start, PhaseLines(context))
     except CommitError as error:
         log = f"The whole log: {error.log}" if error.log else ""
         raise HostError(

@@ -32,12 +32,12 @@ def compared_subjects(trail: Trail) -> list[ComparedSubject]:
     rows = [row for row in trail_rows(trail) if row.subject in trail.start.subjects]
     # If the first subject fails, the next one becomes the baseline.
     baselines = [one.baseline for one in comparisons.values()]
-    baselines += [row.subject for row in rows if not row.skipped]
+    baselines = baselines or [row.subject for row in rows if not row.skipped][:1]
     return [
         ComparedSubject(
             name=labels.name(trail, row.subject),
             row=row,
-            is_baseline=[row.subject] == baselines[:1],
+            is_baseline=row.subject in baselines,
             comparison=comparisons.get(row.subject),
         )
         for row in rows
@@ -83,6 +83,11 @@ def _verdict_cell(trail: Trail, comparison: Comparison) -> str:
 
 def explanations(trail: Trail) -> Iterator[Block]:
     """Spells out the table's verdict on each subject that shows no difference."""
+    if len({one.baseline for one in trail.summary.comparisons}) > 1:
+        yield Paragraph(
+            "The variants run different commands, so each kernel is judged against the baseline that runs "
+            "the same one."
+        )
     groups: dict[str, list[str]] = {}
     for entry in compared_subjects(trail):
         if sentence := _explanation(entry):

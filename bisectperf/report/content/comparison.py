@@ -31,7 +31,11 @@ def _side_by_side(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[Blo
     yield from compare_table.grid(trail)
     measured = [runs for runs in subject_runs.main_subjects(trail) if runs.samples]
     short_tables = brief or len(measured) > 2
-    against_baseline = [metric_table.changes(trail, measured[0], runs) for runs in measured[1:]]
+    by_subject = {runs.subject: runs for runs in measured}
+    pairs = [(one.baseline, one.subject) for one in trail.summary.comparisons]
+    if len({baseline for baseline, _ in pairs}) < 2:  # then also those that have too few runs for a verdict
+        pairs = [(measured[0].subject, runs.subject) for runs in measured[1:]]
+    against_baseline = [metric_table.changes(trail, by_subject[old], by_subject[new]) for old, new in pairs]
     # The table at the top of the report already shows the deciding metric.
     shown = [changes for changes in against_baseline if changes and (changes.metrics or changes.counters)]
     yield from (metric_table.table(trail, changes, short_tables) for changes in shown)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 import random
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 from scipy import special
 
@@ -30,6 +30,7 @@ class ComparePlanner:
     max_runs: int = 2000  # this and the next limit only the rounds that `until_decided` adds
     max_seconds: float | None = None
     conditions: Mapping[str, str] = field(default_factory=dict)  # by variant; equal if only the builds differ
+    workloads: Mapping[str, str] = field(default_factory=dict)  # by variant; equal for one benchmark
 
     def plan(self, evidence: Evidence) -> Plan:
         usable = [subject for subject in self.subjects if subject not in evidence.unusable]
@@ -44,7 +45,7 @@ class ComparePlanner:
         wanted = max([self.runs, *counts]) if self.until_decided else self.runs
         done = min(counts, default=wanted)
         if done >= wanted:
-            if not (self.until_decided and _undecided(own, comparisons)):
+            if not (self.until_decided and _undecided(own, comparisons, len(self._baselines(own)))):
                 return Plan(Summary("compared", "done", comparisons=comparisons))
             wanted += per_boot - done % per_boot
             if spent := self._spent(evidence, (wanted - done) * len(usable)):
@@ -79,11 +80,18 @@ class ComparePlanner:
         )
 
     def _compare(self, own: Mapping[Subject, list[Sample]], repeated: bool) -> tuple[Comparison, ...]:
-        if not own:
-            return ()
-        baseline, *others = own
-        found = (self._against(subject, baseline, own, repeated) for subject in others)
+        found = (self._against(*pair, own, repeated) for pair in self._baselines(own).items())
         return tuple(comparison for comparison in found if comparison)
+
+    def _baselines(self, subjects: Collection[Subject]) -> dict[Subject, Subject]:
+        """The first subject, or the first that runs the same benchmark if there are kernels to compare."""
+        has_kernels = len({replace(subject, variant="") for subject in self.subjects}) > 1
+        firsts: dict[str | None, Subject] = {}
+        found = {
+            subject: firsts.setdefault(self.workloads.get(subject.variant) if has_kernels else None, subject)
+            for subject in subjects
+        }
+        return {subject: baseline for subject, baseline in found.items() if subject != baseline}
 
     def _against(
         self, subject: Subject, baseline: Subject, own: Mapping[Subject, list[Sample]], repeated: bool
@@ -111,7 +119,7 @@ class ComparePlanner:
         kernels = {sample.kernel for one in (baseline, subject) for sample in own[one]}
         conditions = {self.conditions.get(one.variant, one.variant) for one in (baseline, subject)}
         same = len(kernels) == len(conditions) == 1 and all(kernels)
-        shown = abs(mean) / limit(len(pairs), _ALPHA / (len(own) - 1)) > error
+        shown = abs(mean) / limit(len(pairs), _ALPHA / len(self._baselines(own))) > error
         real = shown and abs(change.value) >= self.min_change and not same
         return Comparison(subject, baseline, change, real, self.min_change, same)
 
@@ -132,11 +140,11 @@ def limit_at_any_time(rounds: int, alpha: float) -> float:
     return math.sqrt((rounds - 1) * (1 - root) / (root - weight)) if root > weight else math.inf
 
 
-def _undecided(own: Mapping[Subject, list[Sample]], comparisons: Sequence[Comparison]) -> bool:
+def _undecided(own: Mapping[Subject, list[Sample]], comparisons: Sequence[Comparison], wanted: int) -> bool:
     """All subjects go on together, so that each value has one of the baseline from the same round."""
     if any(one.verdict == "undecided" for one in comparisons):
         return True
-    return len(comparisons) < len(own) - 1 and min(len(by_boot(runs)) for runs in own.values()) < _PATIENCE
+    return len(comparisons) < wanted and min(len(by_boot(runs)) for runs in own.values()) < _PATIENCE
 
 
 def by_boot(samples: Sequence[Sample]) -> list[float]:

@@ -20,7 +20,7 @@ from bisectperf.system.deadline import Deadline
 _TIMEOUT_S = 3600
 _READ_ONLY = frozenset(
     {"cat-file", "check-mailmap", "check-ref-format", "diff-tree", "for-each-ref", "log", "ls-tree"}
-    | {"merge-base", "rev-list", "rev-parse", "var"}
+    | {"merge-base", "rev-list", "rev-parse", "status", "var"}
 )
 _READ_ONLY_WITH_FLAG = {"config": "--get-regexp", "pack-objects": "--stdout", "tag": "--contains"}
 # The user's git config could rewrite line ends, run hooks or start daemons.

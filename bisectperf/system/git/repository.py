@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
@@ -16,14 +17,21 @@ from bisectperf.system.git.partial_clone import PartialClone
 
 # In a partial clone, git would fetch into the user's repository. Before 2.45, only the last entry stops that.
 _READING = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
+# A graft or `git replace` would hide commits, or show others than those that our own checkout builds.
+_READING |= {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_GRAFT_FILE": "/dev/null/none"}
 _MESSAGE_LIMIT = 64 << 10
 _PATHS_A_CALL = 500
 UNSHALLOW = "This is a shallow clone. `git fetch --unshallow` brings the whole history."
 
 
+def gitlinks(listing: str) -> dict[str, str]:
+    """Reads the submodules from what `git ls-tree -z` or `git ls-files -z --stage` prints."""
+    found = re.findall(r"(?:^|\0)160000 (?:commit )?(\w+)[^\t]*\t([^\0]+)", listing)
+    return {path: commit for commit, path in found}
+
+
 class Repository:
     def __init__(self, path: Path, git: Git | None = None) -> None:
-        """Pass `git` only for a repository of our own."""
         self.git = git or Git(path, _READING)
         self.path = path
 
@@ -105,6 +113,39 @@ class Repository:
             " ".join(hints) or "Check the spelling, or `git fetch --tags` if it is new.",
         )
 
+    def uncommitted_files(self, name: str) -> list[str]:
+        """The tracked files that differ from the checked-out commit, if the name is HEAD or its branch."""
+        if not self.find(name):
+            return []
+        own, head = (self.git.run("rev-parse", "--symbolic-full-name", one).text for one in (name, "HEAD"))
+        if own != head or not own:
+            return []
+        status = self.git.run("status", "--porcelain", "-z", "--no-renames", "--untracked-files=no")
+        return [line[3:] for line in status.text.split("\0") if line] if status.ok else []
+
+    def submodules(self, commit: str) -> dict[str, str]:
+        """The commit that each submodule is at, by its path."""
+        if not self.has_file(commit, ".gitmodules"):
+            return {}
+        return gitlinks(self.git.output("ls-tree", "-r", "-z", "--full-tree", commit))
+
+    def submodule(self, path: str, commit: str) -> Repository | None:
+        """The user's clone of a submodule that this commit has, unless it has never been initialised."""
+        self.fetch_files(commit, [".gitmodules"])
+        entries = self.git.run(
+            "config", "-z", f"--blob={commit}:.gitmodules", "--get-regexp", r"\.path$"
+        ).text
+        keys = [entry.partition("\n")[0] for entry in entries.split("\0") if entry.endswith(f"\n{path}")]
+        folders = [
+            self.git_path(f"modules/{key.removeprefix('submodule.').removesuffix('.path')}") for key in keys
+        ]
+        top = self.git.run("rev-parse", "--show-toplevel").text.strip()
+        folders += [Path(top, path, ".git")] if top else []
+        for folder in (folder for folder in folders if (folder / "HEAD").is_file()):
+            # Its own working tree is gone once the user has checked out a commit without it.
+            return Repository(folder, Git(folder, _READING | {"GIT_DIR": ".", "GIT_WORK_TREE": "."}))
+        return None
+
     def is_ancestor(self, ancestor: str, commit: str) -> bool:
         result = self.git.run("merge-base", "--is-ancestor", ancestor, commit)
         if result.status not in (0, 1):
@@ -120,9 +161,8 @@ class Repository:
         return [line.split() for line in text.splitlines()]
 
     def tree_of(self, commit: str) -> str:
-        """Returns the id of the commit's tree. It ignores `git replace`, as our own checkout does."""
         self.fetch_trees("--no-walk", commit)
-        return self.git.output("--no-replace-objects", "rev-parse", f"{commit}^{{tree}}")
+        return self.git.output("rev-parse", f"{commit}^{{tree}}")
 
     def has_file(self, commit: str, path: str) -> bool:
         self.fetch_files(commit, [path])
@@ -133,7 +173,7 @@ class Repository:
         if paths:
             self.fetch_files(commit, paths)
         names = "".join(f"{commit}:{path}\n" for path in paths).encode()
-        rest, texts = self.git.run("--no-replace-objects", "cat-file", "--batch", stdin=[names]).stdout, {}
+        rest, texts = self.git.run("cat-file", "--batch", stdin=[names]).stdout, {}
         for path in paths:
             header, _, rest = rest.partition(b"\n")
             if (size := header.rpartition(b" ")[2]).isdigit():

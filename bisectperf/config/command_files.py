@@ -1,0 +1,153 @@
+"""Finds the files of this host that the user's commands name, and those that their scripts name in turn."""
+
+from __future__ import annotations
+
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from bisectperf.config.settings import Settings
+from bisectperf.system import host, shell
+
+Use = Literal["data", "program", "output"]  # where a file is named in several ways, the last of these holds
+
+_USES: tuple[Use, ...] = ("data", "program", "output")
+_INTERPRETER = re.compile(r"\.|source|(ba|da|k|z)?sh|python[\d.]*|perl|ruby|node|lua|[gm]?awk|bpftrace|fio")
+_SHELL_SUFFIXES = (".sh", ".bash")
+_PROGRAM_SUFFIXES = (*_SHELL_SUFFIXES, *".awk .bt .c .fio .job .js .lua .mk .pl .py .rb .sql".split())  # noqa: SIM905
+_WRITERS = ("rm", "tee", "touch", "truncate")
+_COPIERS = ("cp", "install", "ln", "mv")
+_READS_NO_FILE = ("echo", "printf", ":")
+_VARIABLE = re.compile(r"\$\{?(\w+)(?::?[-=](.*))?\}?")
+_UNKNOWN = "\0"
+_FILE_LIMIT_BYTES, _SCRIPT_LIMIT_BYTES = 256 << 20, 256 << 10
+_MOST_MATCHES, _MOST_FILES, _LONGEST_NAME = 100, 1000, 1000
+
+
+@dataclass(frozen=True)
+class NamedFile:
+    use: Use  # a program is anything that is run, such as a script or a job file
+    sections: frozenset[str]  # whose commands name it
+
+
+def find(settings: Settings) -> dict[Path, NamedFile]:
+    """A build starts in its checkout, and the commands of a guest that boots see none of the host's files."""
+    found: dict[Path, NamedFile] = {}
+    own = {name: value for name, value in os.environ.items() if not name.startswith(("BISECTPERF_", "PWD"))}
+    folder = Path(os.path.normpath(settings.folder))
+    searches = {"build": _Search(found, "build", {**own, "BISECTPERF_CONFIG_DIR": str(folder)}, [])}
+    if not settings.guest.boots:
+        searches["benchmark"] = _Search(found, "benchmark", own, [folder])
+        searches["benchmark"].assign(settings.benchmark.env)
+    for name, search in searches.items():
+        for _, command in getattr(settings, name).shell_commands():
+            search.read_shell(command, None)
+    return found
+
+
+class _Search:
+    def __init__(
+        self, found: dict[Path, NamedFile], section: str, variables: dict[str, str], folders: list[Path]
+    ) -> None:
+        self._found, self._section, self._variables = found, section, variables
+        self._folders = folders  # in which a command may run
+        self._read: set[Path] = set()
+
+    def assign(self, env: Mapping[str, str]) -> None:
+        for name, value in env.items():
+            pieces = re.split(r"(\$\w+|\$\{\w+\})", value)
+            self._variables[name] = self._expand(shell.Word(value, 0, tuple(pieces)), None)
+
+    def read_shell(self, text: str, script: Path | None) -> None:
+        for command in shell.walk(shell.parse(text)):
+            words = [self._expand(word, script) for word in command.words]
+            assignments = list(itertools.takewhile(shell.ASSIGNMENT.match, words[words[:1] == ["export"] :]))
+            self._variables |= {name: value for name, _, value in (one.partition("=") for one in assignments)}
+            for one in command.redirections:
+                self._note(self._expand(one.target, script), "output" if ">" in one.operator else "data")
+            if command.kind == "simple" and (argv := words[len(words) - len(command.argv) :]):
+                self._read_arguments(*argv)
+        # The words of a `for`, and those inside a quoted command, are no arguments.
+        for name in _names_in(re.sub(r"(?m)(^|\s)#.*", "", text)):
+            self._note(name, None)
+
+    def _read_arguments(self, program: str, *arguments: str) -> None:
+        name = os.path.basename(program)  # noqa: PTH119
+        self._note(program if "/" in program else str(host.find_program(program) or ""), "program")
+        operands = [word for word in arguments if not word.startswith("-")]
+        if name in ("cd", "pushd", "make"):
+            named = [path for word in operands for path in self._paths(word) if path.is_dir()]
+            self._folders += [path for path in named if path not in self._folders]
+        if name == "make":
+            self._note("Makefile", "program")
+        if _INTERPRETER.fullmatch(name) and operands:
+            self._note(operands[0], "program", is_shell=name.endswith(("sh", ".", "source")))
+        if name in _COPIERS and operands:
+            self._note(operands[-1], "output")
+        for word in () if name in _READS_NO_FILE else arguments:
+            self._note(re.sub(r"^[\w.-]+=", "", word), "output" if name in _WRITERS else "data")
+
+    def _expand(self, word: shell.Word, script: Path | None) -> str:
+        def value(piece: str) -> str:
+            if script and re.search(r"\$\{?(0|BASH_SOURCE)", piece):  # as in $(dirname "$0")
+                return str(script.parent)
+            variable = _VARIABLE.fullmatch(piece.removesuffix("}"))
+            if piece == "$(pwd)" or (variable and variable[1] == "PWD"):
+                return "."
+            return self._variables.get(variable[1], variable[2] or _UNKNOWN) if variable else _UNKNOWN
+
+        pieces = (value(piece) if place % 2 else piece for place, piece in enumerate(word.pieces))
+        return "".join(pieces)[:_LONGEST_NAME]
+
+    def _paths(self, name: str) -> Iterator[Path]:
+        """An unknown part within a file's name matches anything, as in `jobs/$name.fio`."""
+        folder, _, last = name.rpartition("/")
+        if not name or _UNKNOWN in folder or (_UNKNOWN in last and last.strip(_UNKNOWN) == ""):
+            return
+        pattern = os.path.expanduser(name.replace(_UNKNOWN, "*"))  # noqa: PTH111
+        for start in [Path("/")] if pattern.startswith("/") else tuple(self._folders):
+            matches = glob.iglob(pattern, root_dir=start)  # noqa: PTH207
+            for match in (pattern, *itertools.islice(matches, _MOST_MATCHES)):
+                if os.path.exists(path := os.path.normpath(start / match)):  # noqa: PTH110
+                    yield Path(path)
+
+    def _note(self, name: str, use: Use | None, is_shell: bool = False) -> None:
+        """Without a use, the file counts only if it plainly is a program."""
+        for path in self._paths(name):
+            if not (path.is_file() and os.access(path, os.R_OK)) or host.is_of_the_system(path):
+                continue
+            if path.stat().st_size > _FILE_LIMIT_BYTES or len(self._found) >= _MOST_FILES:
+                continue
+            with path.open("rb") as file:
+                data = file.read(_SCRIPT_LIMIT_BYTES)
+            is_program = path.suffix in _PROGRAM_SUFFIXES or data.startswith((b"#!", b"\x7fELF"))
+            if not (own := "program" if is_program and use != "output" else use):
+                continue
+            known = self._found.get(path, NamedFile(own, frozenset()))
+            own = max(own, known.use, key=_USES.index)
+            self._found[path] = replace(known, use=own, sections=known.sections | {self._section})
+            if own == "program" and path not in self._read and b"\0" not in data:
+                self._read.add(path)
+                self._read_script(path, data.decode(errors="replace"), is_shell)
+
+    def _read_script(self, path: Path, text: str, is_shell: bool) -> None:
+        if text.startswith("#!"):
+            is_shell |= bool(re.match(r"#!.*sh\b", text))
+        if is_shell or (not text.startswith("#!") and path.suffix in ("", *_SHELL_SUFFIXES)):
+            self.read_shell(text, path)
+            return
+        for name in _names_in(text):
+            self._note(name, "data" if "." in name else None)
+            for beside in (name, f"{name}.py"):  # it may be included or imported
+                self._note(str(path.parent / beside), "data" if beside.endswith(".h") else None)
+
+
+def _names_in(text: str) -> list[str]:
+    """Those that follow a variable are left out, since they lie in a folder that is not known."""
+    names = re.findall(r"(?<![\w.+/$})\"-])[\w.+/-]+|(?<=[\s(=,\[]\")[\w.+/-]+", text)
+    return [name for name in dict.fromkeys(names) if len(name) < _LONGEST_NAME]
