@@ -43,6 +43,7 @@ class PatchTest:
     failure: Failure | None = None  # of the patched kernel
     note: str = ""  # why it is undecided; a second line is advice for whoever runs it
     directions: dict[str, Better] = field(default_factory=dict)  # of the other metrics
+    changes: tuple[str, ...] = ()  # since the bisection, of the host's tools or of bisectperf's defaults
     overrides: dict[str, Any] = field(default_factory=dict)  # what flags set for this test alone
     applied: tuple[str, ...] = ()  # of a series: the names of its patches, less those that the base had
 

@@ -174,7 +174,7 @@ def _allowed_changes(preparation: Preparation, trail: Trail, testbeds: Mapping[s
             f"this would not measure what {preparation.state.folder} is about: {'; '.join(changes.own)}",
             "Undo the change. For another set-up, use `bisectperf compare` with a new --state.",
         )
-    allowed = [*changes.tools, *(f"this release has another default for {name}" for name in changes.defaults)]
+    allowed = [*changes.tools, *(f"bisectperf has another default for {name}" for name in changes.defaults)]
     if allowed:
         preparation.listener.note(f"The earlier samples are left out, since {'; '.join(allowed)}.")
         files.remove(preparation.state.private)

@@ -61,7 +61,7 @@ class Copier:
         sections = {name: self._as_written(getattr(copied, name)) for name in _MEASUREMENT}
         if not settings.guest.boots:  # otherwise it is stated, since the reader's host may have another
             sections["arch"] = ""
-        for path in command_files.find(settings):
+        for path in sorted(command_files.find(settings)):
             if path.is_relative_to(self._config_folder) and path != self._config_folder / DEFAULT_FILE:
                 self._keep(path)
         return sections

@@ -43,10 +43,14 @@ def try_patch(state: State, request: RunRequest, listener: Listener | None = Non
                 "Use `bisectperf compare REV --patch FILE`.",
             )
         test = resumed or _new_test(follow_up, request)
-        conditions = hashing.digest(repr(fingerprint.gather(follow_up.testbeds[""])))
+        testbed = follow_up.testbeds[""]
+        now = (fingerprint.gather(testbed), testbed.guest.default_choices())
+        conditions = hashing.digest(*map(repr, filter(None, now)))
         same = (one for one in reversed(trail.patch_tests.values()) if not request.restart)
         id = next((one.id for one in same if _measure_the_same(one, test, conditions)), uuid.uuid4().hex[:12])
-        test = replace(test, id=id, conditions=conditions, overrides=overrides)
+        test = replace(
+            test, id=id, conditions=conditions, overrides=overrides, changes=tuple(follow_up.changes)
+        )
         with follow_up.failing_as_error():
             follow_up.record(_Tester(follow_up, test).run())
         return trail
@@ -195,6 +199,7 @@ class _Tester:
         if len(summary.culprits) == 1 and not start.differences.options:
             sides |= {Subject(commit): side for commit, side in summary.verdicts.items()}
         made = [one for one in trail.standing if isinstance(one, Sample) and one.subject in sides]
+        made = [] if self._follow_up.changes else made
         good, bad = (
             by_boot([one for one in made if (sides[one.subject] == good_side) == is_good])
             for is_good in (True, False)

@@ -53,9 +53,7 @@ def test_links_of_every_kind(tmp_path):
 
 
 STAMP = "echo >> ../count; cp ../count"
-PROGRAM = (
-    'const char stamp[] = STAMP; int main(void) { __asm__(".rept " PAD "; nop; .endr"); return 0; }'
-)
+PROGRAM = 'const char stamp[] = STAMP; int main(void) { __asm__(".rept " PAD "; nop; .endr"); return 0; }'
 COMPILE = 'echo >> ../count; gcc -DSTAMP=\\"$(wc -l < ../count)\\" -DPAD=\\"0{}\\" ../main.c -o program'
 
 

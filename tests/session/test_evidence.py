@@ -128,6 +128,7 @@ def test_under_other_defaults_an_answer_stands_and_a_patch_is_judged_by_its_own_
     assert planted.counted("runs") == runs
     ended = planted("test-patch", with_fix(planted), hook=with_another_guest)
     assert ended.status == 0 and "earlier samples are left out" in said(ended)
+    assert "changed since the bisection" in said(planted("report", "--format", "reply"))
 
 
 def with_another_kernel_config():

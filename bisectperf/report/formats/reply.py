@@ -69,6 +69,8 @@ def _body(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
         return
     if benchmark := reproduce.benchmark_lines(trail):
         yield Verbatim(benchmark, "The kernels ran this in turn, with the set-up of my bisection:")
+    if test.changes:
+        yield Paragraph(f"This has changed since the bisection: {'; '.join(test.changes)}.", caveat=True)
     if trail.guest and trail.guest.caveats:
         yield Paragraph(" ".join(trail.guest.caveats), caveat=True)
 

@@ -68,7 +68,8 @@ class PatchJudge:
     @property
     def varies_layout(self) -> bool:
         """Any patch moves code, and that alone may be worth as much as a small change."""
-        return self.check_layout and self._known_gap is not None and self._known_gap < NO_ACCIDENT
+        gap = self._known_gap if self.good_boots and self.bad_boots else 0.0
+        return self.check_layout and gap is not None and gap < NO_ACCIDENT
 
     def next_layout(self, rounds: Sequence[Round]) -> int:
         """Builds are used again, unless these rounds vary more than the bisection's boots did."""
