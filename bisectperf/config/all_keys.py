@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pydantic import create_model
@@ -20,6 +20,16 @@ from bisectperf.config_fields.section import Section, holds_sections_by_name, se
 def model() -> type[Section]:
     """It has the keys with their types, defaults and roles, but not the checks of the settings classes."""
     return _merged([Settings])
+
+
+def with_role(role: Role, section: type[Section] | None = None) -> Iterator[str]:
+    """The dotted keys that have the role. `*` stands for a name of the user's, such as that of a disk."""
+    for key, field in (section or model()).model_fields.items():
+        if role in field.metadata:
+            yield key
+        elif inner := section_in(field.annotation):
+            prefix = f"{key}.*" if holds_sections_by_name(field) else key
+            yield from (f"{prefix}.{rest}" for rest in with_role(role, inner))
 
 
 def _merged(classes: Sequence[type[Section]]) -> type[Section]:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field, model_validator
 
-from bisectperf.config_fields.roles import InputFile
+from bisectperf.config_fields.roles import InputFile, Role
 from bisectperf.config_fields.section import Section
 from bisectperf.config_fields.units import FilePath, Many, Seconds
 
@@ -24,11 +24,11 @@ def is_loopback(address: str) -> bool:
 
 class ClusterSettings(Section):
     workers: int | None = Field(default=None, ge=0, le=1024)
-    address: str = ""
-    ca: FilePath | None = None
-    cert: FilePath | None = None
-    key: FilePath | None = None
-    files: Annotated[Many[FilePath], InputFile(in_reports=False)] = ()
+    address: Annotated[str, Role.SITE_LOCAL] = ""
+    ca: Annotated[FilePath | None, Role.SITE_LOCAL] = None
+    cert: Annotated[FilePath | None, Role.SITE_LOCAL] = None
+    key: Annotated[FilePath | None, Role.SITE_LOCAL] = None
+    files: Annotated[Many[FilePath], InputFile(in_reports=False), Role.SITE_LOCAL] = ()
     split_cpus: bool = False
     patience: Seconds = 120
 

@@ -89,7 +89,7 @@ class Settings(Section):
     explain: ExplainSettings = ExplainSettings()
     patch: PatchSettings = PatchSettings()
     cluster: ClusterSettings = ClusterSettings()
-    notify: str = ""
+    notify: Annotated[str, Role.SITE_LOCAL] = ""
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
     use: Many[str] = ()  # the variants that are applied
 

@@ -14,8 +14,8 @@ class Role(enum.Enum):
     CHANGES_NO_RESULT = enum.auto()
     # It is left out of the fingerprint, because the back end adds what it comes to, such as a file's hash.
     COUNTS_BY_CONTENT = enum.auto()
-    # It names a machine of this site, or it consents to a loss of data. Reports leave it out, because the
-    # reader's /dev/sdb is not the reporter's.
+    # It names a machine, a command or a key of this site, or it consents to a loss of data. Reports leave it
+    # out: it is nobody else's business, and the reader's /dev/sdb is not the reporter's.
     SITE_LOCAL = enum.auto()
     # It holds shell commands, which may name scripts that lie beside the config.
     SHELL_COMMAND = enum.auto()

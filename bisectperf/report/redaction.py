@@ -1,75 +1,87 @@
-"""Keeps passwords, private keys and dumps of the environment out of reports, which get published."""
+"""Keeps secrets, and what belongs to the reporter's site, out of reports, which get published."""
 
 from __future__ import annotations
 
 import dataclasses
+import fnmatch
+import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from bisectperf.journal import Trail
-from bisectperf.model import Commit, CulpritInfo, Setting
+from bisectperf.model import Commit, CulpritInfo, Invocation, Setting
 from bisectperf.patch_records import PatchMail
+from bisectperf.report import stored_files
+from bisectperf.system import credentials
+from bisectperf.system.credentials import is_secret_file as is_secret_file
 
 T = TypeVar("T")
 
 WITHHELD = "WITHHELD"  # this needs no quoting in a shell, in YAML or in a URL
 
-_NAME = r"(?:passw(?:or)?d|passphrase|secret|token|credentials?|(?<=[_-])(?:pass|pwd|key)|apikey)"
-_VALUE = r"""(?:"(?P<double>[^"\n]*)"|'(?P<single>[^'\n]*)'|(?P<bare>[^\s"',;&|]+))"""
-_NAMED_SECRETS = tuple(
-    re.compile(pattern, re.IGNORECASE)
-    for pattern in (
-        rf"{_NAME}={_VALUE}",
-        rf"(?:(?<=[_-])(?:password|passwd|secret|token)|--password|--token|sshpass -p|identified by)"
-        rf" +(?!-){_VALUE}",
-        rf"""(?:password|passwd|secret|token)["']?: +{_VALUE}""",
-        rf"\b(?:mysql|mariadb)\w* [^\n;|&]{{0,200}}?(?<= )(?-i:-p){_VALUE}",
-        r"://[^\s/:@]{1,100}:(?P<bare>[^\s/@]+)@",
-        r"\bAuthorization: \w+ (?P<bare>[\w.+/=~-]+)",
-    )
-)
-_SECRET_NAME = re.compile(rf"{_NAME}$", re.IGNORECASE)
 _RANDOM_TOKEN = re.compile(r"(?=.*\d)(?=.*[a-zA-Z])[\w+=-]{24,}", re.ASCII)
-_PRIVATE_KEY = re.compile(
-    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----.*?(-----END [A-Z ]*-----|\Z)", re.DOTALL
-)
 _ASSIGNMENTS = re.compile(r"(?:^(?:export |declare -x )?[A-Za-z_]\w*=.*(?:\n|\Z)){4,}", re.MULTILINE)
 _SET_BY_EVERY_SHELL = re.compile(r"^(?:export |declare -x )?(PATH|HOME|PWD|SHLVL)=", re.MULTILINE)
-_SECRET_FILE = re.compile(
-    r".*\.(env|key|p12|pfx)|\.(netrc|pgpass|my\.cnf)|id_[a-z0-9]+|.*_host_key"
-    r"|(.*[._-])?(passw(or)?d|secret|token|credential)s?(\.\w+)?",
-    re.IGNORECASE,
-)
-# A shorter secret would match other text by chance, so it is withheld only where its name stands beside it.
-_DISTINCTIVE_LENGTH = 6
-
-
-def is_secret_file(name: str, data: bytes) -> bool:
-    return bool(_SECRET_FILE.fullmatch(name) or _PRIVATE_KEY.search(data.decode("latin-1")))
+# Such a secret would match other text, and blanking it there would also tell what it is.
+_SHORT_OR_A_WORD = re.compile(r".{0,5}|(?=.*[aeiouy])[A-Za-z][a-z]{1,13}|[A-Z]{1,14}", re.DOTALL)
+_SCRIPT_LIMIT, _KNOWN_AT_MOST, _LONGEST_KNOWN = 64 << 10, 200, 1000
+_BETWEEN_ARGUMENTS = "\x1f"
 
 
 class Redactor:
-    """Recognises secrets by names such as PASSWORD. Those of the settings are withheld wherever they are."""
+    """Recognises a secret by what stands before it. Those of the settings are then withheld everywhere."""
 
     def __init__(self, trail: Trail) -> None:
-        settings = [
-            (invocation.settings, invocation.overrides, " ".join(invocation.command))
-            for invocation in trail.invocations
-        ]
-        values = {value for value in _secrets_in(settings, "") if len(value) >= _DISTINCTIVE_LENGTH}
-        self._secrets = sorted(values, key=len, reverse=True)
+        # Only here, because `status` needs neither these nor pydantic.
+        from bisectperf.config import all_keys
+        from bisectperf.config_fields.roles import Role
+
+        self._site_keys = list(all_keys.with_role(Role.SITE_LOCAL))
         self._commits = set(trail.commits)
         self._redacted: dict[str, str] = {}
+        self._known = self._known_secrets(trail)
+        # Two variants stay two, even if they differ only in what is withheld.
+        taken: list[str] = []
+        for name in dict.fromkeys(one.variant for start in trail.starts for one in start.subjects):
+            taken.append(public := self.text(self._assignment(name)))
+            self._redacted[name] = f"{public}-{taken.count(public)}" if public in taken[:-1] else public
+
+    def _known_secrets(self, trail: Trail) -> re.Pattern[str] | None:
+        found = []
+        settings = [(one.settings, one.overrides, one.command) for one in trail.invocations]
+        for key, value in _flattened([settings, [test.overrides for test in trail.patch_tests.values()]]):
+            found += [value] if _is_secret(key, value) else _secrets_in(value)
+            if self._is_of_the_site(key) and not value.startswith("/"):
+                host = re.fullmatch(r"(?:\w+://)?(?:[^@\s]+@)?([\w.-]+)(?:[:/]\d+)?", value)
+                found.append(host[1] if host else value)
+        for name in trail.inputs.files if trail.inputs else ():
+            script = stored_files.text(trail, name) or ""
+            found += _secrets_in(script) if len(script) <= _SCRIPT_LIMIT and "\0" not in script else []
+        public = {
+            name for one in trail.starts for name in (one.metric, one.old_name, one.new_name, *one.units)
+        }
+        values = [
+            value
+            for value in dict.fromkeys(found)
+            if len(value) <= _LONGEST_KNOWN and value not in public and not _SHORT_OR_A_WORD.fullmatch(value)
+        ]
+        patterns = (
+            rf"(?<![\w.]){value}(?!\.?\w)" if value.isdigit() else re.escape(value)
+            for value in sorted(values[:_KNOWN_AT_MOST], key=len, reverse=True)
+        )
+        return re.compile("|".join(patterns)) if values else None
 
     def text(self, text: str) -> str:
-        for value in self._secrets:
-            text = text.replace(value, WITHHELD)
-        text = _PRIVATE_KEY.sub(f"[a private key: {WITHHELD}]", text)
+        text = credentials.without_private_keys(text, f"[a private key: {WITHHELD}]")
         text = _ASSIGNMENTS.sub(_withhold_if_environment, text)
-        for pattern in _NAMED_SECRETS:
-            text = pattern.sub(_withhold, text)
-        return text
+        known = (match.span() for match in (self._known.finditer(text) if self._known else ()))
+        parts, done = [], 0
+        for start, end in sorted([*known, *credentials.find(text)]):
+            if start >= done:
+                parts += [text[done:start], WITHHELD]
+            done = max(done, end)
+        return "".join([*parts, text[done:]])
 
     def data(self, value: T) -> T:
         """Returns a copy of records or settings in which every string is redacted."""
@@ -92,7 +104,11 @@ class Redactor:
         if isinstance(value, Setting):
             return value._replace(text=self._copy(value.text, ""))
         if isinstance(value, list | tuple | set):
+            if key.endswith(".args") and all(isinstance(word, str) for word in value):
+                return type(value)(self.text(_BETWEEN_ARGUMENTS.join(value)).split(_BETWEEN_ARGUMENTS))
             return type(value)(self._copy(inner, key) for inner in value)
+        if isinstance(value, Invocation):
+            value = dataclasses.replace(value, command=tuple(self._command_line(value.command)))
         # The git history and a patch's mail come from others, and a report must quote them exactly.
         if dataclasses.is_dataclass(value) and not isinstance(value, type | Commit | CulpritInfo | PatchMail):
             fields = (field.name for field in dataclasses.fields(value))
@@ -101,34 +117,47 @@ class Redactor:
             )
         return value
 
+    def _command_line(self, words: Iterable[str]) -> Iterator[str]:
+        for before, word in itertools.pairwise(["", *words]):
+            flag, value = word.split("=", 1) if re.match(r"--[\w-]+=", word) else (before, word)
+            if flag == "--notify":
+                yield word.removesuffix(value) + WITHHELD
+            elif flag in ("--set", "--each", "--use"):
+                yield word.removesuffix(value) + self._assignment(value)
+            else:
+                yield word
+
+    def _assignment(self, text: str) -> str:
+        key, equals, value = text.partition("=")
+        is_private = self._is_of_the_site(key) or _is_secret(f".{key}", value)
+        return f"{key}={WITHHELD}" if equals and is_private else text
+
+    def _is_of_the_site(self, key: str) -> bool:
+        key = re.sub(r"^variants\.[^.]+\.", "", key.strip(". "))
+        return any(fnmatch.fnmatchcase(key, pattern) for pattern in self._site_keys)
+
 
 def _is_secret(key: str, value: str) -> bool:
-    if not value or value.startswith("$") or ".options." in key:
+    if not key or ".options." in key or ".sysctls." in key:
         return False
-    return bool(_SECRET_NAME.search(key) or (".env." in key and _RANDOM_TOKEN.fullmatch(value)))
+    return credentials.is_secret(key, value) or bool(".env." in key and _RANDOM_TOKEN.fullmatch(value))
 
 
-def _secrets_in(value: Any, key: str) -> Iterator[str]:
+def _secrets_in(text: str) -> list[str]:
+    return [text[start:end] for start, end in credentials.find(text)]
+
+
+def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+    """Each string after its dotted key. A variant may be named KEY=VALUE."""
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from _secrets_in(inner, f"{key}.{name}")
+            yield from _flattened(inner, f"{key}.{name}")
     elif isinstance(value, list | tuple):
         for inner in value:
-            yield from _secrets_in(inner, key)
+            yield from _flattened(inner, key)
     elif isinstance(value, str):
-        if _is_secret(key, value):
-            yield value
-        for match in (match for pattern in _NAMED_SECRETS for match in pattern.finditer(value)):
-            if _withhold(match) != match[0]:
-                yield match[match.lastgroup or 0]
-
-
-def _withhold(match: re.Match[str]) -> str:
-    group, text = match.lastgroup or 0, match.string
-    line = text[text.rfind("\n", 0, match.start()) + 1 : match.start()]
-    if not match[group] or match[group].startswith("$") or re.fullmatch(r"CONFIG_\w*", line):
-        return match[0]
-    return text[match.start() : match.start(group)] + WITHHELD + text[match.end(group) : match.end()]
+        name, equals, rest = value.partition("=")
+        yield (f".{name}", rest) if equals and key in (".use", ".compare.each") else (key, value)
 
 
 def _withhold_if_environment(match: re.Match[str]) -> str:

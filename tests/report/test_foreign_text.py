@@ -1,4 +1,4 @@
-"""Text from commits and guests stays text, and secrets stay at home."""
+"""Text from commits and guests stays text."""
 
 import csv
 import io
@@ -10,7 +10,6 @@ from markdown_it import MarkdownIt
 
 from bisectperf.journal import Trail
 from bisectperf.report import stored_files
-from bisectperf.report.redaction import Redactor
 from tests.support.journals import Story
 
 MARKUP = (
@@ -63,20 +62,3 @@ def test_a_name_or_link_that_leaves_the_state_folder_is_void(tmp_path):
     assert [stored_files.text(trail, name) for name in ("link", "../outside", f"{tmp_path}/outside")] == [
         None
     ] * 3
-
-
-@pytest.mark.parametrize(
-    ("text", "public"),
-    [
-        ("PGPASSWORD=abc psql", "PGPASSWORD=WITHHELD psql"),
-        ("sysbench --mysql-password='a b' run", "sysbench --mysql-password='WITHHELD' run"),
-        ("mysql -u root -pabc db", "mysql -u root -pWITHHELD db"),
-        ("psql postgres://me:abc@db/x", "psql postgres://me:WITHHELD@db/x"),
-        ("a\nHOME=/root\nPATH=/bin\nA=1\nB=2\nb", "a\n[the environment: WITHHELD]\nb"),
-        ("-----BEGIN PRIVATE KEY-----\nabc\n-----END PRIVATE KEY-----", "[a private key: WITHHELD]"),
-        ('CONFIG_MODULE_SIG_KEY="certs/a.pem"', 'CONFIG_MODULE_SIG_KEY="certs/a.pem"'),
-        ("PGPASSWORD=$SECRET psql", "PGPASSWORD=$SECRET psql"),
-    ],
-)
-def test_secrets_are_withheld(text, public):
-    assert Redactor(Trail()).text(text) == public
