@@ -26,7 +26,7 @@ from tests.support.repos import git, line, make_repository
 PASSWORD = "correct-horse"
 BENCH = """\
 #!/bin/sh
-echo "logging in with $DB_PASSWORD or db-password.txt"; env
+echo "logging in with $DB_PASSWORD"; test -f db-password.txt; env
 cat "$BISECTPERF_ARTIFACTS"/speed/* | awk -f multiply.awk
 """
 MULTIPLY = "{ level = (NR == 1 ? 1 : level) * $1 } END { print level }"
