@@ -91,6 +91,12 @@ def test_a_patch_or_a_profile_is_not_measured_with_another_benchmark_or_build(pr
     assert planted.counted("runs") == runs
 
 
+def test_a_build_command_that_misses_a_dependency_gets_no_stale_file(project):
+    command = '[ -d made ] || cp -r speed made; cp -r made "$BISECTPERF_ARTIFACTS/speed"'
+    planted = project(config={"build": {"command": command}})
+    planted.assert_found(planted.run())
+
+
 def test_an_edited_wrapper_of_the_compiler_is_another_build(tmp_path):
     (wrapper := tmp_path / "cc").write_text(f'#!/bin/sh\nexec {GCC} "$@"\n')
     wrapper.chmod(0o755)

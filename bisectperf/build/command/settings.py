@@ -12,6 +12,8 @@ from bisectperf.config_fields.roles import Role
 
 class CommandBuildSettings(BuildSettings):
     command: Annotated[str, Role.SHELL_COMMAND] = ""
+    # Only the user knows whether it tracks its dependencies. If it does not, it builds another commit's code.
+    incremental: Annotated[bool, Role.CHANGES_NO_RESULT] = False
 
     implied_by = "command"
 
