@@ -7,11 +7,12 @@ import platform
 import re
 from collections.abc import Iterable
 
+# The commands that install a package, and that find the one with a program.
 _INSTALLERS = {
-    "Debian": "sudo apt install",
-    "Fedora": "sudo dnf install",
-    "Arch": "sudo pacman -S",
-    "openSUSE": "sudo zypper install",
+    "Debian": ("sudo apt install", "apt-file search bin/{}"),
+    "Fedora": ("sudo dnf install", "dnf provides '*bin/{}'"),
+    "Arch": ("sudo pacman -S", "pacman -F {}"),
+    "openSUSE": ("sudo zypper install", "cnf {}"),
 }
 # By the words of ID and ID_LIKE in /etc/os-release.
 _FAMILIES = {
@@ -19,21 +20,21 @@ _FAMILIES = {
     **{"arch": "Arch", "suse": "openSUSE"},
 }
 
-# The names are in the order of _INSTALLERS, unless one name serves for all. A key is a regular expression. A
-# program that is not listed is in a package of its own name.
+# The names are in the order of _INSTALLERS, unless one name serves for all. A key is a regular expression.
 _PACKAGES = {
     "aarch64-linux-gnu-.+": "gcc-aarch64-linux-gnu gcc-aarch64-linux-gnu aarch64-linux-gnu-gcc "
     "cross-aarch64-gcc14",
     "bsdtar": "libarchive-tools bsdtar libarchive bsdtar",
     "busybox": "busybox-static busybox busybox busybox-static",
+    "bwrap": "bubblewrap",
     "cyclictest|hackbench": "rt-tests realtime-tests rt-tests rt-tests",
-    "depmod": "kmod",
+    "depmod|modprobe": "kmod",
     "dpkg-deb": "dpkg",
     "dropbear(key)?": "dropbear-bin dropbear dropbear dropbear",
     "fs_mark": "fsmark fs_mark fs_mark fs_mark",
     r"(gelf|libelf)\.h": "libelf-dev elfutils-libelf-devel libelf libelf-devel",
     "iperf3": "iperf3 iperf3 iperf3 iperf",
-    "ld|readelf": "binutils",
+    "ar|as|ld|nm|objcopy|objdump|readelf|strip": "binutils",
     r"ld\.lld": "lld",
     "ldd": "libc-bin glibc-common glibc glibc",
     "llvm-[a-z]+": "llvm",
@@ -42,7 +43,6 @@ _PACKAGES = {
     "make-bcache": "bcache-tools",
     r"mkfs\.ext4": "e2fsprogs",
     r"mkfs\.xfs": "xfsprogs",
-    "netserver": "netperf",
     "newuidmap": "uidmap shadow-utils shadow shadow",
     r"openssl/\w+\.h": "libssl-dev openssl-devel openssl libopenssl-devel",
     "pahole": "dwarves dwarves pahole dwarves",
@@ -53,24 +53,79 @@ _PACKAGES = {
     "ssh": "openssh-client openssh-clients openssh openssh-clients",
     "taskset|chrt|ionice|nsenter": "util-linux",
 }
+# These are in a package of their own name everywhere.
+_OWN_NAME = re.compile(
+    r"bash|bc|bison|bzip2|ccache|clang|cpio|curl|fakeroot|fio|flex|gawk|gcc|git|gzip|hyperfine|ipset|iptables|jq"
+    r"|lz4|lzop|make|mdadm|numactl|openssl|patch|perl|rsync|ruby|socat|strace|stress-ng|sysbench|tar|wget|zstd"
+)
+# Of these, only Debian's package is known.
+_ON_DEBIAN = {
+    "ab": "apache2-utils",
+    "apt-get": "apt",
+    "btrfs|mkfs.btrfs": "btrfs-progs",
+    "cg(create|delete|exec|set)": "cgroup-tools",
+    "go": "golang-go",
+    "iostat|mpstat|pidstat|sar": "sysstat",
+    "ip|ss|tc": "iproute2",
+    "mariadb|mysql": "mariadb-client",
+    "mkfs.f2fs": "f2fs-tools",
+    "nft": "nftables",
+    "pgbench": "postgresql",
+    "ping": "iputils-ping",
+    "pgrep|pkill|sysctl|vmstat": "procps",
+    "psql": "postgresql-client",
+    "redis-(benchmark|cli)": "redis-tools",
+    "tbench(_srv)?": "dbench",
+    "xfs_io": "xfsprogs",
+    "xl": "xen-utils-common",
+    **{
+        re.escape(name): name
+        for name in [
+            "bonnie++",
+            "dbench",
+            "dmsetup",
+            "g++",
+            "iperf",
+            "memcached",
+            "mmdebstrap",
+            "nginx",
+            "python3",
+            "redis-server",
+            "sockperf",
+            "stress",
+            "trace-cmd",
+            "wrk",
+        ]
+    },
+}
+# Not every release of a distribution has these, and some are in none.
+_FROM_SOURCE = re.compile(r"netperf|netserver|schbench|\w+\d_(processes|threads)")
 
 
 def package_of(program: str, family: str = "Debian") -> str:
-    """Returns an empty string for a program that is given as a path."""
-    listed = next((names for pattern, names in _PACKAGES.items() if re.fullmatch(pattern, program)), "")
+    """Returns an empty string if it is not known."""
+    tables = _PACKAGES | _ON_DEBIAN if family == "Debian" else _PACKAGES
+    listed = next((names for pattern, names in tables.items() if re.fullmatch(pattern, program)), "")
     if not listed:
-        return "" if "/" in program else program
+        return program if _OWN_NAME.fullmatch(program) else ""
     names = listed.split()
     return names[list(_INSTALLERS).index(family) % len(names)]
 
 
-def install_hint(programs: Iterable[str]) -> str:
-    """Says how to install the programs or headers on this host's distribution."""
-    family = _family_of_this_host()
-    names = " ".join(dict.fromkeys(filter(None, (package_of(name, family or "Debian") for name in programs))))
-    if not names:
-        return "Check the path."
-    return f"{_INSTALLERS[family]} {names}" if family else f"Install what Debian calls {names}."
+def install_hint(programs: Iterable[str], family: str | None = None) -> str:
+    """Says how to install the programs or headers, by default on this host's distribution."""
+    family = _family_of_this_host() if family is None else family
+    install, search = _INSTALLERS[family or "Debian"]
+    packages = {name: package_of(name, family or "Debian") for name in programs}
+    names = " ".join(dict.fromkeys(filter(None, packages.values())))
+    hints = [f"{install} {names}" if family else f"Install what Debian calls {names}."] if names else []
+    for name in (name for name, package in packages.items() if not package and "/" not in name):
+        if _FROM_SOURCE.fullmatch(name):
+            hints.append(f"If your distribution has no package with {name}, build it from its source.")
+        else:
+            finds = f", `{search.format(name)}` finds it" if family else ", install that"
+            hints.append(f"Check the name {name}. If a package has it{finds}.")
+    return "\n".join(hints) or "Check the path."
 
 
 def _family_of_this_host() -> str:

@@ -144,8 +144,7 @@ def _on_host(name: str) -> bool:
 
 def _not_on_host(key: str, name: str) -> UsageError:
     if "/" not in name:
-        command = package_names.install_hint([name])
-        return UsageError(f"{key} runs {name}, which is not in $PATH", f"Check the name, or try: {command}")
+        return UsageError(f"{key} runs {name}, which is not in $PATH", package_names.install_hint([name]))
     if os.access(name, os.F_OK):
         return UsageError(f"{key} runs {name}, which is not executable", f"chmod +x {shlex.quote(name)}")
     return UsageError(f"{key} runs {name}, and there is no such file", "Check the path.")

@@ -36,3 +36,18 @@ def test_a_path_names_no_package():
     with pytest.raises(MissingPrograms) as raised:
         host.require_programs(["/opt/no/such/fio"])
     assert raised.value.hint == "Check the path."
+
+
+@pytest.mark.parametrize(
+    ("program", "family", "hint"),
+    [
+        ("ab", "Debian", "sudo apt install apache2-utils"),
+        ("ab", "Fedora", "`dnf provides '*bin/ab'` finds it"),
+        ("my-tool", "Debian", "`apt-file search bin/my-tool` finds it"),
+        ("schbench", "Debian", "build it from its source"),
+        ("netserver", "Debian", "build it from its source"),
+    ],
+)
+def test_no_package_is_guessed(program, family, hint):
+    said = package_names.install_hint([program], family)
+    assert hint in said and f"install {program}" not in said

@@ -37,7 +37,8 @@ class Userland:
     def _packages(self) -> list[str]:
         needs = self._needs
         certain = (
-            debian.package_on_host(name) or package_names.package_of(name) for name in needs.plain_programs
+            debian.package_on_host(name) or package_names.package_of(name) or name
+            for name in needs.plain_programs
         )
         others = filter(None, map(debian.package_on_host, needs.optional_programs))
         named = [*self._settings.packages, *map(package_names.package_of, needs.programs)]

@@ -64,10 +64,9 @@ class SshGuest:
         if self._settings.start == "grub" and len(remote.missing(["grub-reboot", "grub2-reboot"])) == 2:
             missing.append("grub-reboot")
         if missing:
-            packages = " ".join(dict.fromkeys(map(package_names.package_of, missing)))
             raise UsageError(
                 f"not installed on {remote.name}: {', '.join(missing)}",
-                f"Install it there. Debian has it in {packages}.",
+                package_names.install_hint(missing, family=""),
             )
         said = {tool: remote.check(f"{shlex.quote(tool)} --version", f"asking {tool}") for tool in tools}
         return {tool: text.strip().partition("\n")[0] for tool, text in said.items()}
