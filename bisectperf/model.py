@@ -83,6 +83,16 @@ class Commit:
 
 
 @dataclass(frozen=True)
+class PrintedResult:
+    """A number in the output of a pasted line that may be its result."""
+
+    name: str
+    better: Better | None  # None if its label and its unit do not say
+    unit: str = ""
+    tool: str = ""  # if the output is that of a known one
+
+
+@dataclass(frozen=True)
 class Start:
     """The question of a bisection, fixed when it begins."""
 
@@ -110,10 +120,11 @@ class Start:
     swapped: bool = False  # the user called the newer end good
     also_old: dict[str, str] = field(default_factory=dict)  # the further good commits, with their names
     units: dict[str, str] = field(default_factory=dict)  # of each metric that the benchmark declares
-    may_be_timed: bool = False  # if the first run prints no number, its time decides in place of `metric`
+    may_be_timed: bool = False  # the first run shows what decides: a result that it prints, or its time
     differences: OptionDifferences = field(default_factory=OptionDifferences)  # as they are on the new commit
     packages: dict[Side, str] = field(default_factory=dict)  # the ready-built kernels that were given as ends
     tool: str = ""  # the program that gives the metric
+    other_results: tuple[PrintedResult, ...] = ()  # one of them decides if `metric` turns out to show nothing
     # The digests of the scripts and other files that the commands read. None in journals of earlier releases.
     files: dict[str, str] | None = None
     moved: dict[str, str] = field(default_factory=dict)  # names that point elsewhere now, with their commits

@@ -11,7 +11,7 @@ from typing import Generic, Protocol, TypeVar
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.model import Better
+from bisectperf.model import Better, PrintedResult
 from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
@@ -36,7 +36,7 @@ class Metric:
     better: Better
     unit: str = ""
     from_command: bool = False  # `metric_command` gives it, not the tool
-    may_be_timed: bool = False  # if the first run does not give it, time.elapsed decides in its place
+    may_be_timed: bool = False  # the first run shows which metric decides in its place
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Reading:
     metrics: dict[str, float]
     series: Mapping[str, Series] = field(default_factory=dict)
     printed_unit: float = 1.0  # of the deciding metric: 1000 if it was printed in thousands
+    results: tuple[PrintedResult, ...] = ()  # those of the metrics that may decide, the most likely first
 
 
 class Benchmark(Protocol):

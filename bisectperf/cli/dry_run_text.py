@@ -33,11 +33,11 @@ def describe(dry_run: DryRun) -> str:
         *(text.shorten(f"  {option_labels.at_new_end(one)}") for one in start.differences.options),
         f"Expect about {number_format.count(dry_run.steps, 'step')}, "
         "besides the ends, confirmation and revert.",
-        f"{start.metric} decides, and {labels.direction(start)}.",
+        "The result that the first run prints decides, and time.elapsed if it prints none."
+        if start.may_be_timed
+        else f"{start.metric} decides, and {labels.direction(start)}.",
     ]
-    if start.may_be_timed:
-        lines.append("If the last line of the first run is no number, time.elapsed decides instead.")
-    if start.assumed:
+    if start.assumed and not start.may_be_timed:
         lines.append("State the direction with --better higher or --better lower.")
     for heading, commands in (
         ("Build", dry_run.build),

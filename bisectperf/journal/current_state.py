@@ -183,6 +183,8 @@ class Trail:
                 if self.starts and record.id != self.start.id:  # the set-up changed before the first sample
                     self.guests, self.inputs = {}, None
                     self.standing = [kept for kept in self.standing if isinstance(kept, Mark)]
+                if self.starts and record.metric != self.start.metric:
+                    self._decide_by(record.metric)
                 self.summary = self._summary_by(record.better)
                 if not self.starts or record != replace(self.start.renamed(record.moved), files=record.files):
                     self._reopen()
@@ -238,6 +240,17 @@ class Trail:
                 )
                 self.summaries.append(self.summary)
                 self.runs_at_summary.append(len(self.samples))
+
+    def _decide_by(self, metric: str) -> None:
+        """Each sample holds all that its run has measured, so another metric can take over."""
+        changed = {
+            id(sample): replace(sample, value=sample.metrics[metric])
+            for sample in self.samples
+            if metric in sample.metrics
+        }
+        self.samples = [changed.get(id(sample), sample) for sample in self.samples]
+        self.standing = [changed.get(id(record), record) for record in self.standing]
+        self.summary = Summary()
 
     def _mark(self, mark: Mark) -> None:
         commits = set(mark.commits)

@@ -24,7 +24,7 @@ _ITEM = re.compile(
     r"|\bgit(?:\s++|-)bisect(?=\s++(?!git\b|#)(?P<word>\S++))",
     re.MULTILINE,
 )
-_PROMPT = re.compile(r"(?:(?:\[[^]]*\]|\S*)[$%]|\S+@.*#)?")
+_PROMPT = re.compile(rf"(?!#)(?:{pasted_text.PROMPT})?")
 _OWN_WORDS = re.compile(r"(?:\s*+(?:--[\w=-]*+|[0-9a-f]{7,64}+|v\d[\w.-]*+)(?!\S))+")
 
 

@@ -111,6 +111,9 @@ def changes(earlier: Trail, now: Mapping[str, str], testbeds: Mapping[str, Testb
     guests = []
     for variant, testbed in testbeds.items():
         tools |= {name + _suffix(variant) for name in _tools_of(testbed)}
+        if earlier.start.may_be_timed and not testbed.settings.benchmark.metric:
+            for name in {f"metric{_suffix(variant)}", *(tools - earlier.start.inputs.keys())}:
+                phrases.pop(name, None)  # the line's tool may have become known since
         defaults.add(f"repairs of every commit{_suffix(variant)}")
         if f"kernel config{_suffix(variant)}" in phrases and _has_its_kernel_config(
             earlier, testbed.settings

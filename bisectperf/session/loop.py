@@ -59,13 +59,18 @@ class Session:
         with self._journal.restoring_if_deleted():
             while True:
                 marks = self._journal.refresh().mark_count
-                if self.trail.start.better != start.better:  # the first run has shown that a line is timed
+                if self.trail.start != start:  # the runs have shown what a line's result is
                     start, planner = self.trail.start, planner_for(self.trail.start)
                 plan = self._plan(planner)
                 summary = plan.summary
                 if summary.outcome == "inconclusive" and (
                     self._check_host(after_skips=1) or self._rebuild_skipped(summary)
                 ):
+                    continue
+                if summary.outcome in ("no-difference", "compared") and (
+                    other := samples.with_other_result(self.trail)
+                ):
+                    self._record(other)
                     continue
                 self._record_plan(plan, to_record(summary))
                 if self.trail.mark_count != marks:
@@ -119,8 +124,8 @@ class Session:
             stacks = (result.collected.get(name, "") for name in ("cpu_stacks", "sleep_stacks"))
             self._record(EndProfile(request.subject, result.seconds, *stacks))
             return
-        if samples.is_first_without_number(result, self.trail):
-            self._record(samples.timed(self.trail.start))
+        if start := samples.after_first_run(result, self.trail):
+            self._record(start)
         if fault := samples.missing_number(result, self.trail):
             self._handle_fault(fault)
             return

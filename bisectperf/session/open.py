@@ -123,8 +123,7 @@ def with_todays_names(preparation: Preparation, earlier: Start, start: Start) ->
 
 
 def _resumed_start(earlier: Start, start: Start) -> Start:
-    if start.may_be_timed and earlier.metric != start.metric:
-        start = replace(samples.timed(start), assumed=start.assumed)
+    start = samples.as_it_began(start, earlier)
     if start.assumed and not earlier.assumed:  # once stated, the direction holds
         start = replace(start, better=earlier.better, assumed=False)
     # The commands have written those that the journal does not list.

@@ -1,34 +1,110 @@
-"""Turns the result of a run into the journal's next sample: numbered, and in the unit of the earlier ones."""
+"""Turns the result of a run into the journal's next sample, and tells which of a line's metrics decides."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 
+from bisectperf.bench.base import UNNAMED
 from bisectperf.bench.command.quantities import rounded
+from bisectperf.bench.metrics import WHOLE_RUN
 from bisectperf.executors.base import Fault
-from bisectperf.journal import Trail
-from bisectperf.model import ELAPSED, Sample, Start
+from bisectperf.journal import Trail, assumed_direction
+from bisectperf.model import ELAPSED, PrintedResult, Sample, Start, Subject
 from bisectperf.testbed.run_result import RunResult
 
+_TIME = PrintedResult(ELAPSED, "lower", "s")
+_PLAIN_CHANGE, _FEWEST_RUNS = (
+    0.1,
+    3,
+)  # at each of two subjects, for a metric to take over from one that varies
+_LEAST_SECONDS = 0.02  # by which a time must change for that
 
-def timed(start: Start) -> Start:
-    """The question once a line has turned out to print no number."""
-    better = "lower" if start.assumed else start.better
-    return replace(start, metric=ELAPSED, unit="s", better=better, assumed=False)
+
+def after_first_run(result: RunResult, trail: Trail) -> Start | None:
+    """The question, once a line has shown what it prints. None if it stays as it is."""
+    start, results = trail.start, [*result.results]
+    if trail.samples or not (start.may_be_timed or results):
+        return None
+    if start.may_be_timed and not any(one.tool for one in results):  # a tool may run for a set time
+        results.append(_TIME)
+    chosen = _decided_by(start, results[0], results[1:])
+    chosen = chosen if start.assumed else replace(chosen, better=start.better, assumed=False)
+    return chosen if chosen != start else None
 
 
-def is_first_without_number(result: RunResult, trail: Trail) -> bool:
-    return trail.start.may_be_timed and not trail.samples and trail.start.metric not in result.metrics
+def with_other_result(trail: Trail) -> Start | None:
+    """The question, if the number that was taken for a line's result has shown nothing, and another does.
+
+    That number may be a constant, such as a count of loops, or have nothing to do with the work.
+    """
+    start, samples = trail.start, [one for one in trail.standing if isinstance(one, Sample)]
+    if not start.other_results or len({one.subject for one in samples}) < 2:
+        return None
+    others = [one for one in start.other_results if all(one.name in run.metrics for run in trail.samples)]
+    found = [one for one in others if _plainly_changes(one.name, samples, start.given)]
+    if len({one.value for one in samples}) == 1:
+        found += [one for one in others if len({run.metrics[one.name] for run in samples}) > 1]
+    elif start.is_comparison and not _overlap(start.metric, samples, start.given):
+        return None
+    return _decided_by(start, found[0], [one for one in others if one != found[0]]) if found else None
+
+
+def as_it_began(start: Start, earlier: Start) -> Start:
+    """A resumed line keeps the metric that its runs have settled on."""
+    if not (earlier.may_be_timed or (earlier.metric == start.metric and not start.unit)):
+        return start
+    kept = {name: getattr(earlier, name) for name in ("metric", "unit", "may_be_timed", "other_results")}
+    # Unless `--better` has changed, the direction is that of the metric that was settled on.
+    is_unchanged = earlier.inputs.get("metric") == start.inputs.get("metric") and not earlier.assumed
+    if earlier.metric != start.metric and (is_unchanged or not start.may_be_timed):
+        kept |= {"better": earlier.better, "assumed": earlier.assumed}
+    return replace(start, **kept)
+
+
+def _decided_by(start: Start, result: PrintedResult, others: Sequence[PrintedResult]) -> Start:
+    return replace(
+        start,
+        metric=result.name,
+        unit=result.unit,
+        better=result.better or assumed_direction.guess(result.name),
+        assumed=not result.better,
+        tool=result.tool or start.tool,
+        units=start.units | {one.name: one.unit for one in (result, *others)},
+        other_results=tuple(others),
+    )
+
+
+def _pairs(metric: str, samples: Sequence[Sample], given: Sequence[Subject]) -> list[list[list[float]]]:
+    """The sorted values of the first subject and of each other one, the lower of the two first."""
+    first, *others = (sorted(one.metrics[metric] for one in samples if one.subject == own) for own in given)
+    return [sorted([first, other]) for other in others if first and other]
+
+
+def _overlap(metric: str, samples: Sequence[Sample], given: Sequence[Subject]) -> bool:
+    return all(low[-1] >= high[0] for low, high in _pairs(metric, samples, given))
+
+
+def _plainly_changes(metric: str, samples: Sequence[Sample], given: Sequence[Subject]) -> bool:
+    """Whether two subjects lie further apart than the runs of either do."""
+    least = _LEAST_SECONDS if metric == ELAPSED else 0
+    return any(
+        high[0] - low[-1] > max(low[-1] - low[0], high[-1] - high[0], _PLAIN_CHANGE * abs(low[-1]), least)
+        for low, high in _pairs(metric, samples, given)
+        if min(len(low), len(high)) >= _FEWEST_RUNS
+    )
 
 
 def missing_number(result: RunResult, trail: Trail) -> Fault | None:
-    """A line whose first run printed a number has failed if it prints none."""
+    """A line whose first run printed a result has failed if it prints none."""
     if trail.start.metric in result.metrics:
         return None
     return Fault(
         request=result.request,
         stage="benchmark",
-        cause="the last line of its output is not a number, as it was in the first run",
+        cause="the last line of its output is not a number, as it was in the first run"
+        if trail.start.metric == UNNAMED
+        else f"its output lacks {trail.start.metric}, which the first run printed",
         log=result.output,
         kernel=result.kernel,
         machine=result.machine,
@@ -38,6 +114,10 @@ def missing_number(result: RunResult, trail: Trail) -> Fault | None:
 
 def next_sample(result: RunResult, trail: Trail) -> Sample:
     """Where `benchmark.pattern` leaves the unit open, 1.1 GB/s after a first 800 MB/s becomes 1100."""
+    if trail.samples and WHOLE_RUN + ELAPSED not in trail.samples[0].metrics:  # they timed all of the line
+        whole = (name for name in result.metrics if name.startswith(f"{WHOLE_RUN}time."))
+        times = {name.removeprefix(WHOLE_RUN): result.metrics[name] for name in whole}
+        result = replace(result, metrics=result.metrics | times)
     result = replace(result, value=result.metrics[trail.start.metric])
     unit = next((earlier.unit for earlier in trail.samples if earlier.unit), result.printed_unit)
     if unit != 1:

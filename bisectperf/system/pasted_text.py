@@ -17,6 +17,14 @@ from bisectperf.system import text_files
 
 NumberedLine = tuple[int, str]
 
+# A shell's prompt. A bare `#` matches too, so the reader has to tell that from a comment.
+PROMPT = (
+    r"(?:\([\w.-]{1,50}\) )?"
+    r"(?:(?:\[[\w.-]+@[^\]\n]{1,200}\]|[\w.-]{1,200}[@:][^\s=]{1,200}?|~\S{0,200}?) ?[$#%]"
+    r"|(?:\[[^\]\n]{1,200}\]|[A-Za-z/][^\s=]{0,200}?)?[$%]|(?:(?:ba)?sh-[\d.]+|/[\w/]{0,200} )?#)"
+)
+
+_TYPOGRAPHY = str.maketrans("\u2018\u2019\u201c\u201d\xa0\u202f", "''\"\"  ")
 _QUOTE_PREFIX = re.compile(r"(?:(?: *+(?:>|&gt;))+ ?)?")
 _INVISIBLE = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|[\u200b\ufeff]")
 # `iodepth=32` and `runtime=20` are valid quoted-printable too, so they are no sign of it.
@@ -29,6 +37,11 @@ _SIGN_OF_PLAIN_TEXT = re.compile(r"(?<!=)=(?![\dA-F]{2}|=|$)", re.MULTILINE)
 def unquoted(text: str) -> str:
     """Removes a mail's encoding, quote prefixes such as `> >` and colours, and makes all spaces plain."""
     return "\n".join(line for _, line in numbered_lines(text))
+
+
+def plain_characters(text: str) -> str:
+    """Without colours, and with the quotes and spaces that a shell knows."""
+    return _INVISIBLE.sub("", text).translate(_TYPOGRAPHY)
 
 
 def numbered_lines(text: str) -> list[NumberedLine]:

@@ -1,38 +1,167 @@
-"""Finds the programs that a shell script is sure to start before anything in it could install one."""
+"""Finds the programs that shell text starts, behind such wrappers as `taskset`, `perf stat` and `sh -c`."""
 
 from __future__ import annotations
 
-import itertools
+import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
-_WORD = r"""(?:'[^']*'|"(?:[^"\\`$]|\\.|\$(?!\())*"|\\.|\$(?!\()|[^\s'"\\`$|&;()<>])+"""
-_TOKEN = re.compile(rf"[ \t]*+(?:#[^\n]*|(?P<operator>\d?[<>]+&?|[|&;]+|\n)|(?P<word>{_WORD}))", re.DOTALL)
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+from bisectperf.system import shell
+from bisectperf.system.shell import ASSIGNMENT, PIPES, Command, Word
+
+SHELL = re.compile(r"(ba|da|a|k|z)?sh")
+
 # These are built into the shell, and have no effect on what a later name means.
 _SIMPLE_BUILTIN = re.compile(r":|\[|cd|echo|false|kill|printf|pwd|read|set|test|true|ulimit|umask|wait")
 # This is the rest of the shell's language, including what bash adds where it serves as `sh`.
 _OTHER_BUILTIN = re.compile(
-    r"[.!{}]|\[\[|alias|[bf]g|break|builtin|case|command|continue|declare|eval|exit|export|for|function|getopts"
-    r"|hash|if|jobs|let|local|mapfile|popd|pushd|readonly|return|shift|shopt|source|times|trap|type|typeset"
-    r"|unalias|unset|until|while"
+    r"[.!{}]|\[\[|alias|[bf]g|break|builtin|case|command|continue|declare|disown|eval|exit|export|for|function"
+    r"|getopts|hash|if|jobs|let|local|mapfile|popd|pushd|readonly|return|shift|shopt|source|times|trap|type"
+    r"|typeset|unalias|unset|until|while"
 )
-# These programs start another one. The number says how many words come between the two.
-_WRAPPERS = {"exec": 0, "env": 0, "nice": 0, "nohup": 0, "time": 0, "timeout": 1, "taskset": 1}
+# These start another program. Each has the letters and the long names of its options that take a value,
+# or else a _.
+_WRAPPERS = {
+    **dict.fromkeys(("eatmydata", "exec", "nohup", "prlimit", "setsid"), "_"),
+    "cgexec": "g",
+    "chrt": "DPT",
+    "doas": "u",
+    "env": "Cu chdir unset",
+    "flock": "Ew timeout",
+    "ionice": "cn class classdata",
+    "ip netns exec": "_",
+    "ip vrf exec": "_",
+    "ltrace": "eo",
+    "nice": "n adjustment",
+    "nsenter": "t target",
+    "numactl": "CNPimp cpunodebind interleave membind physcpubind preferred",
+    "perf record": "CFGcejmo call-graph count cpu event freq output",
+    "perf stat": "CDGIMeorx cgroup cpu delay event field-separator metrics output post pre repeat",
+    "perf trace": "Cemo event output",
+    "setarch": "_",
+    "stdbuf": "eio",
+    "strace": "EPSeos",
+    "sudo": "gu group user",
+    "systemd-run": "Epu property setenv slice unit",
+    "taskset": "_",
+    "time": "fo format output",
+    "timeout": "ks kill-after signal",
+    "trace-cmd record": "Pbeglnop",
+    "unshare": "GRSw",
+}
+_WITH_OPERAND = ("chrt", "flock", "ip netns exec", "ip vrf exec", "setarch", "taskset", "timeout")
+_LEFT_OUT = ("doas", "sudo", "time")
+_MOST_DEPTH = 3  # of `sh -c`
+_EXPANSION = "bisectperf_expansion_{}_"
+
+
+@dataclass(frozen=True)
+class Call:
+    """A simple command, split around its program. The words are as they were written."""
+
+    variables: tuple[str, ...]  # the assignments in front
+    wrapping: tuple[tuple[str, ...], ...]  # each wrapper, such as taskset, with its arguments
+    program: str  # empty if the command has only assignments
+    arguments: tuple[str, ...]
+    is_timed: bool = False
+
+    @property
+    def path(self) -> str:
+        return shell.unquoted(self.program)
+
+    @property
+    def name(self) -> str:
+        return posixpath.basename(self.path)
+
+    @property
+    def wrappers(self) -> list[str]:
+        return [word for wrapper in self.wrapping for word in wrapper]
+
+    @property
+    def wrapper_names(self) -> list[str]:
+        return [_name_of(wrapper[0]) for wrapper in self.wrapping]
+
+    @property
+    def words(self) -> list[str]:
+        return [*self.variables, *self.wrappers, *filter(None, [self.program]), *self.arguments]
+
+
+def call_of(command: Command) -> Call:
+    """`sudo` and `time` are left out."""
+    words = [word.text for word in command.words] if command.kind == "simple" else []
+    variables, wrapping, is_timed, place = list[str](), list[list[str]](), bool(command.time), 0
+    while place < len(words):
+        name, end = _wrapper_at(words, place)
+        if ASSIGNMENT.match(words[place]):
+            (wrapping[-1] if wrapping else variables).append(words[place])
+            end = place + 1
+        elif name in _LEFT_OUT:
+            is_timed |= name == "time"
+        elif name and end < len(words):
+            wrapping.append(words[place:end])
+        else:
+            break
+        place = end
+    program, *arguments = words[place:] or [""]
+    return Call(tuple(variables), tuple(map(tuple, wrapping)), program, tuple(arguments), is_timed)
+
+
+def inline_script(command: Command) -> Word | None:
+    """The word after `sh -c`."""
+    call = call_of(command)
+    words = command.words[len(command.words) - len(call.arguments) - 1 :] if call.program else []
+    for place, word in enumerate(words if call.name in ("find", "xargs") else words[:1]):
+        if SHELL.fullmatch(posixpath.basename(word.value)):
+            for option, script in zip(words[place + 1 :], words[place + 2 :], strict=False):
+                if re.fullmatch(r"-[a-z]*c[a-z]*", option.value):
+                    return script
+                if not option.value.startswith("-") and option.value != "pipefail":
+                    break
+    return None
+
+
+def commands(text: str, depth: int = 0) -> Iterator[Command]:
+    """Every simple command, also those after `sh -c`."""
+    for command in shell.commands(text):
+        yield command
+        if depth < _MOST_DEPTH and (script := inline_script(command)):
+            yield from commands(script.value, depth + 1)
+
+
+def with_script_changed(script: Word, change: Callable[[str], str]) -> tuple[int, int, str]:
+    """An edit of the word after `sh -c`. The outer shell still expands what it did before."""
+    text = "".join(_EXPANSION.format(at) if at % 2 else one for at, one in enumerate(script.pieces))
+    if (changed := change(text)) == text:
+        return script.start, script.start, ""
+    quoted = "'" + changed.replace("'", "'\\''") + "'"
+    quoted = re.sub(_EXPANSION.format(r"(\d+)"), lambda at: f"'\"{script.pieces[int(at[1])]}\"'", quoted)
+    return script.start, script.end, quoted
+
+
+def is_expansion(word: str) -> bool:
+    """Whether the word stands for one of the outer shell's, in a script that is being changed."""
+    return bool(re.fullmatch(_EXPANSION.format(r"\d+"), word))
 
 
 def first_programs(script: str) -> list[str]:
-    """Returns the names as they are written, with quotes and variables. A doubtful one is left out."""
+    """Those that it is sure to start before anything in it could install one, as they are written."""
     found: list[str] = []
-    for pipeline in _pipelines(script.replace("\\\n", "")):
-        names = [name for words in pipeline for name in _programs(words)]
-        if any(word.startswith("PATH=") for words in pipeline for word in words):
+    for chain in shell.joined_by([] if shell.unclosed(script) else shell.parse(script), (*PIPES, "&&", "||")):
+        if any(command.ending == "||" for command in chain):  # the script handles a failure
             break
-        if any(map(_OTHER_BUILTIN.fullmatch, names)):
-            break
-        found += [name for name in names if not _SIMPLE_BUILTIN.fullmatch(name)]
-        if not {"sync", "sleep"}.issuperset(found) or "cd" in names:
-            break
+        for pipeline in shell.joined_by(chain, PIPES):
+            calls = [*map(call_of, pipeline)]
+            names = [name for call in calls for name in (*(one[0] for one in call.wrapping), call.program)]
+            if (
+                any(command.kind != "simple" or command.is_negated for command in pipeline)
+                or any(word.startswith("PATH=") for call in calls for word in call.words)
+                or any(_OTHER_BUILTIN.fullmatch(name) or re.search(r"\$\(|`", name) for name in names)
+            ):
+                return found
+            found += [name for name in names if name and not is_builtin(name)]
+            if not {"sync", "sleep"}.issuperset(found) or "cd" in names or any(c.inner for c in pipeline):
+                return found
     return found
 
 
@@ -40,39 +169,19 @@ def is_builtin(name: str) -> bool:
     return bool(_SIMPLE_BUILTIN.fullmatch(name) or _OTHER_BUILTIN.fullmatch(name)) or name == "exec"
 
 
-def _programs(words: list[str]) -> Iterator[str]:
-    while words := list(itertools.dropwhile(_ASSIGNMENT.match, words)):
-        name, *words = words
-        if name != "exec":
-            yield name
-        if name == "taskset" and words[:1] == ["-c"]:
-            words = words[1:]
-        if name not in _WRAPPERS or any(word.startswith("-") for word in words[: _WRAPPERS[name] + 1]):
-            return
-        words = words[_WRAPPERS[name] :]
+def _name_of(word: str) -> str:
+    return re.sub(r"^(/usr)?/s?bin/|^\\", "", word)
 
 
-def _pipelines(script: str) -> Iterator[list[list[str]]]:
-    """Stops at the first pipeline whose failure the script handles, or that has more than plain words."""
-    pipeline: list[list[str]] = [[]]
-    place, redirected = 0, False
-    script += "\n"
-    while token := _TOKEN.match(script, place):
-        place, operator = token.end(), token["operator"]
-        if token["word"]:
-            if not redirected:
-                pipeline[-1].append(token["word"])
-            redirected = False
-        elif operator == "|":
-            pipeline.append([])
-        elif operator in ("\n", ";", "&&", "&"):
-            if operator == "&&" and "||" in script[place:].partition("\n")[0]:
-                return
-            yield pipeline
-            pipeline = [[]]
-        elif operator and ("<<" in operator or not (redirected := "<" in operator or ">" in operator)):
-            return
-    # The words before a command substitution still name the program.
-    if pipeline[0] and re.match(r"[^\n(]*[$]\(|[^\n(]*`", script[place:]) and "||" not in script:
-        whole = script[place] in " \t"
-        yield [pipeline[0] if whole or len(pipeline) > 1 else pipeline[0][:-1]]
+def _wrapper_at(words: Sequence[str], start: int) -> tuple[str, int]:
+    """Its name, or an empty string, and the place of the first word after its own."""
+    names = (" ".join([_name_of(words[start]), *words[start + 1 : start + count]]) for count in (1, 2, 3))
+    if not (name := next((name for name in names if name in _WRAPPERS), "")):
+        return "", start
+    letters, *long_names = _WRAPPERS[name].split()
+    with_value = "|".join([f"-[^-{letters}]*[{letters}]", *(f"--{one}" for one in long_names)])
+    place, wants_operand = start + len(name.split()), name in _WITH_OPERAND
+    while place < len(words) and (words[place].startswith("-") or wants_operand):
+        wants_operand &= words[place].startswith("-") and (name, words[place]) != ("setarch", "-R")
+        place += 2 if re.fullmatch(with_value, words[place]) else 1
+    return name, place

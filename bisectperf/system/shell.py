@@ -113,6 +113,11 @@ def unquoted(word: str) -> str:
     return " ".join(one.value for one in words) if words else word
 
 
+def has_error(text: str) -> bool:
+    """The grammar refuses a few odd scripts that a shell takes, so only `sh -n` can be sure."""
+    return _Reader(text).root.has_error
+
+
 def unclosed(text: str) -> str:
     """The first quote or bracket that is never closed, if there is one."""
     for node in _nodes(_Reader(text).root):

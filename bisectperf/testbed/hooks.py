@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from bisectperf.bench import failures
 from bisectperf.errors import CommitError
 from bisectperf.system import error_lines, process
 from bisectperf.system.machine import Machine
@@ -36,7 +37,8 @@ class Hooks:
             output = shlex.quote(f"{self._machine.files}/step-{next(self._numbers)}.txt")
             # On this host, a command's process group ends with it, and so would its daemons.
             shell = f"{_OWNER_VARIABLE}={self._owner} setsid sh" if self._on_this_host else "sh"
-            script = f"{shell} -ec {shlex.quote(command)} < /dev/null > {output} 2>&1; status=$?"
+            checked = failures.checked(command, self._machine.files, is_run=False)
+            script = f"{shell} -ec {shlex.quote(checked)} < /dev/null > {output} 2>&1; status=$?"
             result = self._machine.run(f"{script}; cat {output}; exit $status", timeout_s=timeout_s)
             with self.log.open("a", errors="replace") as log:
                 log.write(f"$ {command.strip()}\n{result.all_text}")

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from bisectperf import collectors
-from bisectperf.bench import BadOutput, Benchmark, Reading, uploads, variables
+from bisectperf.bench import BadOutput, Benchmark, Reading, failures, uploads, variables
 from bisectperf.bench.base import UNNAMED
 from bisectperf.bench.command.benchmark import read_metric_command
 from bisectperf.built_kernel import Kernel
@@ -129,6 +129,7 @@ class Measurer:
     def _counted_run(self, prepared: _PreparedGuest, measurement: Measurement, output: Path) -> RunResult:
         began, metric = awake_clock.now(), self._benchmark.metric.name
         reading, collected = self._run(prepared, measurement.timeout_s, output)
+        metric = reading.results[0].name if reading.results else metric
         return RunResult(
             request=measurement.request,
             kernel=measurement.kernel.hash,
@@ -137,6 +138,7 @@ class Measurer:
             value=reading.metrics[metric if metric in reading.metrics else ELAPSED],
             printed_unit=reading.printed_unit,
             metrics=reading.metrics,
+            results=reading.results,
             seconds=awake_clock.now() - began,
             time=time.time(),
             output=self._state.stored(output),
@@ -299,7 +301,8 @@ class Measurer:
             self._longest_run_s = max(self._longest_run_s, seconds)
 
     def _run_metric_command(self, machine: Machine, output: Path) -> float:
-        script = f"exec sh -ec {shlex.quote(self._settings.metric_command)}"
+        checked = failures.checked(self._settings.metric_command, machine.files, is_run=False)
+        script = f"exec sh -ec {shlex.quote(checked)}"
         result, log = (
             machine.run(script, timeout_s=self._settings.setup_timeout),
             _beside(output, "metric.txt"),

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from bisectperf.model import Sample
+from bisectperf.model import PrintedResult, Sample
 from bisectperf.planning import Request
 
 
@@ -26,6 +26,7 @@ class RunResult:
     output: str
     series: dict[str, str]
     collected: Mapping[str, Any]  # the fields of the Sample that collectors fill
+    results: tuple[PrintedResult, ...] = ()  # those of the metrics that may decide, the most likely first
 
     def as_sample(self, order: int, unit: float = 1.0) -> Sample:
         return Sample(

@@ -4,7 +4,10 @@ import json
 import subprocess
 import tarfile
 
+import pytest
+
 from bisectperf import api
+from bisectperf.bench.line import printed_results, recognise
 from tests.support.repos import line
 
 # It takes longer from the culprit on, and prints no number.
@@ -72,11 +75,50 @@ def test_a_run_that_prints_no_number_after_one_that_did_has_failed(project):
     assert "is not a number, as it was in the first run" in trail.failures[-1].cause
 
 
-def test_a_missing_program_is_named_with_its_package_before_any_build(project):
+@pytest.mark.parametrize("last_line", ["1000000", "result: 100$(($$ % 9))"])
+def test_a_number_that_shows_nothing_does_not_hide_a_slowdown(project, last_line):
+    made = without_benchmark(project)
+    made.write("repro.c", SLEEPER)
+    ended = made.run("--bench", f"repro.c 40000; echo {last_line}")
+    assert ended.status == 0 and "shows no change, so time.elapsed decides" in ended.err, ended.err
+    trail = api.read(made.folder / ".bisectperf")
+    assert [culprit.commit for culprit in trail.summary.culprits] == [made.culprit]
+    assert all(sample.value == sample.metrics["time.elapsed"] for sample in trail.samples)
+    assert made("resume").status == 0 and api.read(made.folder / ".bisectperf").start == trail.start
+
+
+def test_a_labelled_result_decides_with_its_own_direction(project):
+    made = without_benchmark(project)
+    ended = made.run("--bench", 'echo "mean latency: $(sh bench | tail -n 1) us"; echo bye')
+    start = api.read(made.folder / ".bisectperf").start
+    assert ended.status == 0, ended.err
+    assert (start.metric, start.unit, start.better, start.assumed) == ("mean_latency", "s", "lower", False)
+    assert made("resume").status == 0 and api.read(made.folder / ".bisectperf").start == start
+
+
+def test_a_line_that_was_timed_before_its_tool_was_known_stays_timed(project, monkeypatch):
+    made = without_benchmark(project)
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(recognise, "is_known", lambda call: False)
+        earlier_release.setattr(printed_results, "read", lambda result: printed_results.Printed())
+        line = "sh -c 'sysbench cpu --events=20 run'"
+        config, state = made.folder / "bisectperf.yaml", made.folder / ".bisectperf"
+        api.compare(["c0"], config=config, state=state, bench=line, settings={"compare.runs": 1})
+    assert made("resume", "--set", "compare.runs=2").status == 0
+    trail = api.read(made.folder / ".bisectperf")
+    assert (trail.start.metric, trail.start.better) == ("time.elapsed", "lower")
+    assert [sample.value for sample in trail.samples] == [
+        one.metrics["time.elapsed"] for one in trail.samples
+    ]
+    assert "events" in trail.samples[1].metrics
+
+
+def test_a_missing_program_is_named_before_any_build(project):
     made = without_benchmark(project)
     for command in (["run", *made.ends], ["doctor"]):
         ended = made(*command, "--bench", "taskset 1 no-such-benchmark -t 5")
-        assert ended.status and "install no-such-benchmark" in ended.err + ended.out
+        said = " ".join((ended.err + ended.out).split())
+        assert ended.status and "bin/no-such-benchmark" in said and "install no-such-benchmark" not in said
     assert not made.counted("builds")
 
 

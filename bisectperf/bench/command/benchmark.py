@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shlex
 
-from bisectperf.bench import uploads
+from bisectperf.bench import failures, uploads
 from bisectperf.bench.base import UNNAMED, BadOutput, HostsToolRefuses, Metric, Reading
 from bisectperf.bench.command import find_value, quantities
 from bisectperf.bench.command.settings import CommandBenchmarkSettings
@@ -61,7 +61,8 @@ class CommandBenchmark:
 
     def command(self, machine: Machine) -> str:
         move = f"cd {shlex.quote(machine.scratch)} && " if self._settings.directory else ""
-        return f"{self._length()}{move}exec sh -c {shlex.quote(self._settings.command)}"
+        script = failures.checked(failures.waiting_for_jobs(self._settings.command), machine.files)
+        return f"{self._length()}{move}exec sh -c {shlex.quote(script)}"
 
     def read(self, machine: Machine, result: Result) -> Reading:
         name = "command" if self.metric.from_command else self.metric.name

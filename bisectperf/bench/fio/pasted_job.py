@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.errors import UsageError
-from bisectperf.system import pasted_text
+from bisectperf.system import pasted_text, shell
 
 Line = tuple[int, str]  # with its number in the file
 
-_PROMPT = r"(?:(?:\[[\w.-]+@[^\]]{1,200}\]|[\w.-]+[@:]\S{0,200}?|~\S{0,200}?) ?)?[$#%](?: +|$|(?=fio ))"
+_PROMPT = rf"{pasted_text.PROMPT}(?: +|$|(?=fio ))"
 _COMMAND = re.compile(
     rf"(?P<prompt>{_PROMPT})?(?P<before>(?:[^ #;]{{1,200}} +){{0,40}}?)"
     r"`?(?:[^ =]{0,200}/)?fio(?:-?[\d.]+)? +"
@@ -26,7 +25,6 @@ _OTHER_COMMAND = re.compile(
 )
 _FRAME = re.compile(rf"```\w*|(?!#){_PROMPT}(cat +\S+)?")
 _MAIL = re.compile(r"^ *(>|&gt;)|^(From|Subject|Content-Transfer-Encoding): ", re.MULTILINE)
-_TYPOGRAPHY = str.maketrans({"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"'})
 _NOT_FIOS_OWN = re.compile(r"\$(?!(?:ncpus|pagesize|mb_memory|jobname|jobnum|filenum|clientuid))(\w+)")
 
 # Any other option takes the next word as its value.
@@ -132,24 +130,20 @@ def _continues(before: str, line: str) -> bool:
 
 def _words(arguments: str, place: str) -> list[str]:
     """Up to a comment, a pipe or a redirection."""
-    text = re.sub(r"(?<!\S)[\u2013\u2014]-?", "--", arguments.translate(_TYPOGRAPHY))
+    text = re.sub(r"(?<!\S)[\u2013\u2014]-?", "--", pasted_text.plain_characters(arguments))
     text = re.sub(r"\$\(nproc\)|`nproc`", "$ncpus", text).replace(" \\ -", " -")
     text = text.strip().removesuffix("`") if text.count("`") == 1 else text
     if "$(" in text or "`" in text:
         raise UsageError(f"{place}: the command line needs a shell to run a command", "Put its result there.")
-    lexer = shlex.shlex(re.sub(r" \d>", " >", _NOT_FIOS_OWN.sub(r"${\1}", text)), None, True, "|&;<>")
-    lexer.whitespace_split, lexer.commenters = True, ""
-    words: list[str] = []
-    try:
-        for word in lexer:
-            if word in (";", "&", "&&", "||") and (rest := " ".join(lexer)):
-                raise _more_than_fio(place, rest)
-            if word.startswith(("#", *"|&;<>")):
-                break
-            words.append(word)
-    except ValueError as error:
-        raise UsageError(f"{place}: {str(error).lower()}", "Check the quotes and backslashes.") from error
-    return words
+    text = _NOT_FIOS_OWN.sub(r"${\1}", f"fio {text}")
+    if mark := shell.unclosed(text):
+        raise UsageError(
+            f"{place}: no closing quotation or bracket for {mark}", "Check the quotes and backslashes."
+        )
+    pipeline, *others = shell.joined_by(shell.parse(text), shell.PIPES)
+    if others:
+        raise _more_than_fio(place, text[others[0][0].start :])
+    return pipeline[0].argv[1:]
 
 
 def _options(words: list[str], place: str) -> Iterator[tuple[str, str | None]]:

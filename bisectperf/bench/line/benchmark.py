@@ -7,23 +7,22 @@ import os
 import shlex
 from dataclasses import replace
 
-from bisectperf.bench import uploads
+from bisectperf.bench import failures, uploads
 from bisectperf.bench.base import BenchmarkContext, HostsToolRefuses, Metric, Reading
-from bisectperf.bench.line import named_files, needs, shell_syntax, timing
+from bisectperf.bench.line import named_files, needs, timing
 from bisectperf.bench.line.kind_runner import KindRunner
 from bisectperf.bench.line.own_programs import FOLDER, OwnPrograms
-from bisectperf.bench.line.pasted_line import Call, call_of
 from bisectperf.bench.line.plain_runner import PlainRunner
 from bisectperf.bench.line.runner import Runner
 from bisectperf.bench.line.settings import LineSettings
-from bisectperf.bench.line.shell_syntax import Command
 from bisectperf.bench.line.tool_runner import ToolRunner
 from bisectperf.bench.metrics import selected_first
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system import host, process
+from bisectperf.system import host, process, script_programs
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
+from bisectperf.system.script_programs import Call, call_of
 
 
 class LineBenchmark:
@@ -31,8 +30,8 @@ class LineBenchmark:
         self._settings, self._context = settings, context
         self._own = own = OwnPrograms(settings, context)
         known = settings.tool_line
-        self._commands = [*known.before, Command(words=known.call.words)] if known else settings.commands
-        self._calls = [call_of(command) for command in self._commands]
+        found = map(call_of, script_programs.commands(known.before if known else settings.text))
+        self._calls = [*(call for call in found if call.program), *([known.call] if known else [])]
         self._runner: Runner
         if known is None:
             self._runner = PlainRunner(settings, own)
@@ -46,23 +45,28 @@ class LineBenchmark:
             else:
                 call = replace(call, arguments=known.call.arguments) if known.call.name == "fio" else call
                 self._runner = KindRunner(settings, context, known.call.name, call)
-        self._prelude = shell_syntax.text_of([*map(own.rewritten, known.before)]) if known else ""
+        self._prelude = own.rewritten(known.before) if known else ""
         # Another program may print anything and use files beside the config, so it starts where hooks do.
         self._runs_in_scratch = bool(known or settings.directory)
-        self.title = shell_syntax.text_of(settings.commands)
+        self.title = settings.text
         self.is_long = known is not None
         self.metric, self.expected_s = self._runner.metric, self._runner.expected_s
         self.beyond_default_image = self._runner.beyond_default_image
         # A kind knows better than we do which disks its own line reads and writes.
         is_kind = isinstance(self._runner, KindRunner)
-        scripts = [self._prelude if is_kind else self.title, *own.shell_scripts()]
+        scripts = [self._prelude if is_kind else self.title, *own.shell_scripts().values()]
         self.writes = (*self._runner.writes, *needs.written_devices(scripts))
+        self._shell = "bash" if needs.needs_bash(self._commands()) else "sh"
         self.requirements = self._runner.requirements | self._requirements(scripts)
+        if self._shell == "bash":
+            self.requirements |= Requirements(plain_programs=("bash",))
+
+    def _commands(self) -> str:
+        return timing.with_marks("\n".join(filter(None, [self._prelude, self._runner.describe()])))
 
     def _as_machine_has_it(self, call: Call) -> Call:
         """A path to a known tool that leads nowhere here is the reporter's, and means the installed one."""
-        words = self._own.rewritten(Command(words=call.words)).words
-        arguments = tuple(words[len(words) - len(call.arguments) :])
+        arguments = tuple(map(self._own.argument, call.arguments))
         program = self._own.program(call.program)
         is_reporters = call.program not in self._own.paths and "$" not in call.program
         if is_reporters and not (self._context.has_own_programs or self._is_built(call)):
@@ -103,8 +107,9 @@ class LineBenchmark:
             raise UsageError(
                 "the line has a cd, which the tool would not follow", "Set `benchmark.directory`."
             )
-        script = f"{self._prelude}\n{self._runner.describe()}"
-        if not (result := process.run(["sh", "-n", "-c", "--", script], timeout_s=STEP_TIMEOUT_S)).ok:
+        checker = self._shell if host.find_program(self._shell) else "sh"
+        result = process.run([checker, "-n", "-c", "--", self._commands()], timeout_s=STEP_TIMEOUT_S)
+        if not result.ok:
             raise HostsToolRefuses(f"the line is no valid shell command: {result.all_text.strip()[:300]}")
         self._own.check()
         self._runner.check()
@@ -126,7 +131,10 @@ class LineBenchmark:
         )
 
     def describe(self) -> str:
-        return "\n".join(filter(None, [self._runner.before(), self._prelude, self._runner.describe()]))
+        runner = self._runner
+        return "\n".join(
+            filter(None, [runner.variables(), self._prelude, runner.before(), runner.describe()])
+        )
 
     def shortened(self, length_s: int) -> LineBenchmark | None:
         if not (runner := self._runner.shortened(length_s)):
@@ -144,12 +152,14 @@ class LineBenchmark:
         steps = [
             f"cd {shlex.quote(machine.scratch)} || exit" if self._runs_in_scratch else "",
             f'export PATH="$PATH":{FOLDER}/bin' if self._context.is_virtual else "",
+            runner.variables(),
+            self._prelude and failures.checked(f"{self._prelude}\n:", machine.files, is_run=False),
             runner.before(),
-            self._prelude,
             f"{timing.timed(runner.command(machine))} || exit",
             runner.after(),
         ]
-        return "\n".join(filter(None, steps))
+        script = "\n".join(filter(None, steps))
+        return f"bash -c {shlex.quote(script)}" if self._shell == "bash" else script
 
     def read(self, machine: Machine, result: Result) -> Reading:
         result, times = timing.read(result)

@@ -12,15 +12,15 @@ from typing import Any
 from bisectperf.bench import variables
 from bisectperf.bench.base import Benchmark, BenchmarkContext, Metric, Reading
 from bisectperf.bench.line import databases, timing
-from bisectperf.bench.line.pasted_line import Call
 from bisectperf.bench.line.runner import Runner
 from bisectperf.bench.line.settings import LineSettings
 from bisectperf.bench.metrics import select_metric
 from bisectperf.bench.settings import BenchmarkSettings
-from bisectperf.bench.tools.options import unquoted
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.script_programs import Call
+from bisectperf.system.shell import unquoted
 
 _CPUS = "BISECTPERF_CPUS"
 
@@ -98,7 +98,7 @@ class KindRunner(Runner):
             machine.check(script, f"starting {self._database.package}", timeout_s=timeout_s)
         return self._inner.prepare(self._with_variables(machine))
 
-    def before(self) -> str:
+    def variables(self) -> str:
         env = self._database.env if self._database else {}
         return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
 

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
-from bisectperf.bench.line.pasted_line import Call, call_of
-from bisectperf.bench.line.shell_syntax import Command
-from bisectperf.bench.tools.options import unquoted
-from bisectperf.system import host
+from bisectperf.system import host, script_programs
+from bisectperf.system.script_programs import Call, call_of
+from bisectperf.system.shell import unquoted
 
 INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|perl|ruby")
 SYSTEM_PROGRAM = re.compile(r"(/usr(/local)?)?/s?bin/[^/]+")
@@ -20,13 +19,13 @@ _SCRIPT_SUFFIXES = (".fio", ".job", ".ini", ".lua", ".sql", ".sh", ".py", ".pl")
 _SOURCE_LIMIT_BYTES = 1 << 20
 
 
-def names_in(commands: Sequence[Command]) -> Iterator[tuple[str, str]]:
+def names_in(text: str) -> Iterator[tuple[str, str]]:
     """Each word, or value of an option, that may name a file of the user's; with that name."""
-    for command in commands:
+    for command in script_programs.commands(text):
         call = call_of(command)
         if call.program and _is_users_program(call):
             yield call.program, call.path
-        inputs = [one[1:] for one in command.redirections if re.match(r"<[^<&]", one)]
+        inputs = [one.target.text for one in command.redirections if one.operator == "<"]
         for place, word in enumerate([*call.arguments, *inputs]):
             word = _OPTION.sub("", word, 1) if _OPTION.match(word) else word
             name, is_script = unquoted(word), place == 0 and bool(INTERPRETER.fullmatch(call.name))

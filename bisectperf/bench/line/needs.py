@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from bisectperf.bench.line import named_files, shell_syntax
-from bisectperf.bench.line.pasted_line import Call, call_of
-from bisectperf.bench.tools.options import Options
+from bisectperf.bench.line import named_files
 from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.system import script_programs
+from bisectperf.system.script_programs import Call, call_of
 
 _CONTROLLERS = "CGROUPS CGROUP_SCHED FAIR_GROUP_SCHED CFS_BANDWIDTH CPUSETS MEMCG BLK_CGROUP CGROUP_PIDS"
 _IP_SETS = "HASH_IP HASH_NET HASH_IPPORT HASH_NETPORT BITMAP_IP BITMAP_PORT LIST_SET"
@@ -50,7 +48,14 @@ _BEFORE_A_FOLDER = re.compile(r"\b(cd|mount( [^\s;&|]+)+) $")
 # One file of this host is not enough for these, so they come from Debian's packages.
 _PACKAGES = {r"python[\d.]*": "python3", "perl": "perl", "ruby": "ruby", "gcc|cc|make": "build-essential"}
 _NOT_FOR_A_GUEST = ("sudo", "systemctl", "modprobe", "apt", "apt-get", "dnf")
-_BASH = re.compile(r"\{\w+\.\.\w+(\.\.\d+)?\}|&>|\|&|\[\[ |<<<|[<>]\(|\$RANDOM|(?<!\$)\(\(|\bsource ")
+_BASH = re.compile(
+    r"\{\w+\.\.\w+(\.\.\d+)?\}|(?<![$\"])\{[\w./-]*(,[\w./-]*)+\}"
+    r"|&>|\|&|\[\[ |<<<|[<>]\(|(?<!\$)\(\(|\$\[|\w=\("
+    r"|\$\{?(RANDOM|SECONDS|EPOCHREALTIME|PIPESTATUS)"
+    r"|\$\{\w+(/|:\d|\[|\^|,)|\$\(\([^)]*(\*\*|\+\+|--|\d#)|\[ [^]]* == "
+    r"|(^|[\s;&|(])(source|let|declare|function|pushd|shopt|disown|echo -n?e|set -\w*o pipefail) "
+    r"|(^|[;&|(] *)time "
+)
 
 
 def of_texts(texts: Iterable[str]) -> Requirements:
@@ -89,22 +94,10 @@ def of_programs(names: Iterable[str]) -> Requirements:
     return Requirements(optional_programs=programs, packages=tuple(dict.fromkeys(packages.values())))
 
 
-def programs_in(script: str, depth: int = 0) -> Iterator[str]:
+def programs_in(script: str) -> Iterator[str]:
     """The names of the programs that shell text may start."""
-    commands = []
-    try:
-        commands = shell_syntax.commands(script)
-    except ValueError:  # as with an apostrophe in a here-document
-        for line in script.splitlines():
-            with contextlib.suppress(ValueError):
-                commands += shell_syntax.commands(line)
-    for call in map(call_of, commands):
+    for call in map(call_of, script_programs.commands(script)):
         yield from filter(is_program, [*call.wrapper_names, name_on_path(call)])
-        inner = [found for word in call.words for found in re.findall(r"\$\((.*)\)|`(.*)`", word, re.DOTALL)]
-        if call.name.endswith("sh") and "-c" in call.arguments[:-1]:
-            inner.append(tuple(Options(call.arguments, ["-c"]).values("-c")))
-        for text in inner if depth < 3 else ():
-            yield from programs_in("".join(text), depth + 1)
 
 
 def name_on_path(call: Call) -> str:
@@ -118,7 +111,7 @@ def is_program(name: str) -> bool:
 
 def needs_bash(text: str) -> bool:
     """Another shell would take `{1..100}` for one word, and go on."""
-    return bool(_BASH.search(re.sub(r"'[^']*'", "", text)))
+    return bool(_BASH.search(re.sub(r"'[^']*'", "", text)) or re.search(r"(^|[\s=])\$'", text))
 
 
 def fewest_cpus(calls: Sequence[Call]) -> int:

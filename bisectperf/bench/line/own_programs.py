@@ -6,19 +6,17 @@ import os
 import posixpath
 import re
 import shlex
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
 
 from bisectperf.bench.base import BenchmarkContext
 from bisectperf.bench.line import named_files
 from bisectperf.bench.line.c_program import CProgram
-from bisectperf.bench.line.pasted_line import call_of
 from bisectperf.bench.line.settings import LineSettings
-from bisectperf.bench.line.shell_syntax import Command
 from bisectperf.errors import UsageError
-from bisectperf.system import archive, libraries
+from bisectperf.system import archive, libraries, script_programs, shell
 from bisectperf.system.machine import Machine
+from bisectperf.system.script_programs import call_of
 
 FOLDER = '"$BISECTPERF_FILES"/../own'  # holds bin/ and lib/
 _ELF = b"\x7fELF"
@@ -41,13 +39,13 @@ chmod 755 bin/sudo
 class OwnPrograms:
     def __init__(self, settings: LineSettings, context: BenchmarkContext) -> None:
         self._settings, self._context = settings, context
-        commands, listed = settings.commands, {path.name: path for path in settings.files}
+        text, listed = settings.text, {path.name: path for path in settings.files}
         self.paths: dict[str, Path] = {}  # by the word that names each
-        for word, name in named_files.names_in(commands):
+        for word, name in named_files.names_in(text):
             here = None if context.boots else named_files.find(name, context.folder)
             if "$" not in name and (path := here or listed.get(posixpath.basename(name))):
                 self.paths[word] = path
-        programs = [call_of(command).program for command in commands]
+        programs = [call_of(command).program for command in script_programs.commands(text)]
         started = {word: self.paths[word] for word in programs if word in self.paths}
         self._sources = {
             word: CProgram(path, settings.files, settings.cflags, context.arch)
@@ -64,11 +62,13 @@ class OwnPrograms:
     def interpreters(self) -> list[str]:
         return [_interpreter(path)[0] for path in self._scripts.values()]
 
-    def shell_scripts(self) -> Iterator[str]:
-        for word, path in self.paths.items():
-            is_script = word in self._scripts or path.suffix == ".sh"
-            if is_script and _interpreter(path)[0].endswith("sh"):
-                yield named_files.beginning_of(path).decode(errors="replace")
+    def shell_scripts(self) -> dict[str, str]:
+        """Their texts, by the names of their files."""
+        return {
+            path.name: named_files.beginning_of(path).decode(errors="replace")
+            for word, path in self.paths.items()
+            if (word in self._scripts or path.suffix == ".sh") and _interpreter(path)[0].endswith("sh")
+        }
 
     def check(self) -> None:
         for source in self._sources.values():
@@ -87,14 +87,17 @@ class OwnPrograms:
             f"compiler of {self.paths[word].name}": one.compiled_by for word, one in self._sources.items()
         }
 
-    def rewritten(self, command: Command) -> Command:
-        call = call_of(command)
-        arguments = tuple(map(self._argument, call.arguments))
-        words = replace(call, program=self.program(call.program), arguments=arguments).words
-        redirections = [
-            f"<{self._argument(one[1:])}" if one.startswith("<") else one for one in command.redirections
-        ]
-        return replace(command, words=words, redirections=redirections)
+    def rewritten(self, text: str) -> str:
+        edits = []
+        for command in shell.commands(text):
+            call, script = call_of(command), script_programs.inline_script(command)
+            words = command.words[len(command.words) - len(call.arguments) - 1 :] if call.program else []
+            inputs = [one.target for one in command.redirections if one.operator == "<"]
+            for word in (*words, *inputs):
+                new = self.program(word.text) if word in words[:1] else self.argument(word.text)
+                edits += [(word.start, word.end, new)] if new != word.text else []
+            edits += [script_programs.with_script_changed(script, self.rewritten)] if script else []
+        return shell.edited(text, edits)
 
     def program(self, word: str) -> str:
         """The shell text that starts it."""
@@ -136,7 +139,7 @@ class OwnPrograms:
     def _name(self, word: str) -> str:
         return self.paths[word].name.removesuffix(".c")
 
-    def _argument(self, word: str) -> str:
+    def argument(self, word: str) -> str:
         option, equals, value = word.partition("=")
         if option.startswith("-") and value in self.paths:
             return f"{option}{equals}{self._place(value)}"

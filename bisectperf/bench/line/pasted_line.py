@@ -2,118 +2,140 @@
 
 from __future__ import annotations
 
-import posixpath
+import functools
+import itertools
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
 
-from bisectperf.bench.line import shell_syntax
-from bisectperf.bench.line.shell_syntax import ASSIGNMENT, Command
-from bisectperf.bench.tools.options import unquoted
+from bisectperf.system import host, pasted_text, process, script_programs, shell
+from bisectperf.system.machine import STEP_TIMEOUT_S
+from bisectperf.system.script_programs import call_of
+from bisectperf.system.shell import PIPES, Command
 
 LIMIT_BYTES = 32 << 10
 
-_QUOTE_MARKS = re.compile(r"^(?: *>)+ ", re.MULTILINE)
+_QUOTE_MARKS = re.compile(r"^(?: *>)+(?: |$)", re.MULTILINE)
 # The robot that tests Linux puts the date and the time in front of each command in its logs.
-_PROMPT = re.compile(
-    r"^ *(?:(?:\[[\w.-]+@[^\]\n]{1,200}\]|[\w.-]+[@:]\S{0,200}?|~\S{0,200}?)? ?[$%] +"
-    r"|(?:\[[\w.-]+@[^\]\n]{1,200}\]|[\w.-]+[@:]\S{0,200}?) ?# +|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d +)",
-    re.MULTILINE,
+_PROMPT = re.compile(rf" *(?:(?!#){pasted_text.PROMPT}(?: +|$)|\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d +)")
+_ROOTS_PROMPT = re.compile(r" *# *")
+_OPTION = re.compile(r"\s*[-\u2013\u2014]{1,2}[A-Za-z]")
+# No command begins like these lines do.
+_OUTPUT = re.compile(
+    r"\s*(?:[A-Za-z][\w./ -]{0,60}:(?:\s|$)|[A-Z][a-z]+(?: +[^\s-]\S*){2}"
+    r"|\d[\d.,+]*(?:\s|$)|real\s+\d|[-=]{3})"
 )
-_TYPOGRAPHY = str.maketrans(
-    {"\u2018": "'", "\u2019": "'", "\u201c": '"', "\u201d": '"', "\xa0": " ", "\u202f": " ", "\r": None}
-    | dict.fromkeys("\u200b\ufeff")
-)
-# They are left out, each with those of its options that take a value.
-_LEFT_OUT = {"sudo": ("-u", "-g", "--user", "--group"), "time": ("-f", "-o", "--format", "--output")}
-# These start the program, and change only where or how it runs.
-_WRAPPERS = ("taskset", "numactl", "nice", "ionice", "chrt", "env", "stdbuf", "timeout", "nohup", "exec")
-_WRAPPERS_WORD = re.compile(r"-.*|[\d,:.!+-]+[smh]?|all|idle|best-effort|realtime|[A-Za-z_]\w*=.*", re.DOTALL)
+_CONSTANT = re.compile(r"\$(?:\(\([\d\s()*/%+<>-]+\)\)|\[[\d\s()*/%+<>-]+\])")
+_MOST_CONTINUED = 200  # lines of one command
 
 
-@dataclass(frozen=True)
-class Call:
-    """One command, split around its program."""
-
-    variables: tuple[str, ...]  # the assignments in front
-    wrappers: tuple[str, ...]  # such as taskset, with its arguments
-    program: str  # empty if the command has only assignments
-    arguments: tuple[str, ...]
-
-    @property
-    def path(self) -> str:
-        return unquoted(self.program)
-
-    @property
-    def name(self) -> str:
-        return posixpath.basename(self.path)
-
-    @property
-    def wrapper_names(self) -> list[str]:
-        return [name for name in map(_name_of, self.wrappers) if name in _WRAPPERS]
-
-    @property
-    def words(self) -> list[str]:
-        return [*self.variables, *self.wrappers, *filter(None, [self.program]), *self.arguments]
-
-
-def read(line: str) -> list[Command]:
-    """Its commands, without prompts, `sudo` and `time`. Raises ValueError."""
+@functools.cache
+def read(line: str) -> str:
+    """Its commands, without prompts, output, comments and `sudo`. Raises ValueError."""
     if len(line.encode(errors="replace")) > LIMIT_BYTES or "\0" in line:
         raise ValueError(f"a line is text of at most {LIMIT_BYTES >> 10} KiB; put more into a script")
-    found = shell_syntax.commands(_as_typed(line))
-    if any(re.match(r"\d?<<(?!<)", one) for command in found for one in command.redirections):
+    text = _as_typed(line)
+    if mark := shell.unclosed(text):
+        raise ValueError(f"it has a {mark} that is never closed")
+    outermost = shell.parse(text)
+    found = [*shell.walk(outermost)]
+    if any(re.fullmatch(r"\d?<<-?", to.operator) for command in found for to in command.redirections):
         raise ValueError("a line cannot hold a here-document; put it into a script")
-    found = [replace(command, words=call_of(command).words) for command in found]
     if not any(call_of(command).program for command in found):
         raise ValueError("it has no command")
-    if found[-1].ending in ("&&", "||", "|"):
-        raise ValueError(f"nothing follows its {found[-1].ending}")
-    return [*found[:-1], replace(found[-1], ending=")" if found[-1].ending == ")" else "")]
+    if outermost[-1].ending in (*PIPES, "&&", "||"):
+        raise ValueError(f"nothing follows its {outermost[-1].ending}")
+    # A `time` in front of the whole line says nothing, and neither does the `&` of its only job.
+    is_one = len(shell.joined_by(outermost, PIPES)) == 1
+    edits = [*_plain_commands(outermost, outermost[0] if is_one else None)]
+    first, last = outermost[0], outermost[-1]
+    edits.append((0, first.time.start if first.time and not is_one else first.start, "! " * first.is_negated))
+    if not shell.has_error(text):  # or else the shell is to say what is wrong with all of it
+        has_jobs = last.ending == "&" and any(one.ending == "&" for one in found if one is not last)
+        edits.append((last.end, len(text), " &" * has_jobs))
+    return shell.edited(text, edits)
 
 
-def call_of(command: Command) -> Call:
-    words, variables, wrappers = list(command.words), list[str](), list[str]()
-    while words:
-        name = _name_of(words[0])
-        if ASSIGNMENT.match(words[0]):
-            (wrappers if wrappers else variables).append(words.pop(0))
-        elif name in _LEFT_OUT:
-            del words[0]
-            while words and words[0].startswith("-"):
-                del words[: 2 if words[0] in _LEFT_OUT[name] else 1]
-        elif name in _WRAPPERS and 0 < (count := _length_of_wrapper(name, words)) < len(words):
-            wrappers += words[:count]
-            del words[:count]
-        else:
-            break
-    return Call(tuple(variables), tuple(wrappers), "".join(words[:1]), tuple(words[1:]))
+def _plain_commands(sequence: Sequence[Command], untimed: Command | None) -> Iterator[tuple[int, int, str]]:
+    for command in sequence:
+        if command.kind != "simple":
+            yield from _plain_commands(command.inner, None)
+        elif (call := call_of(command)).words:
+            words = [_CONSTANT.sub(_worked_out, word) if "'" not in word else word for word in call.words]
+            time = ["time"] * (call.is_timed and command is not untimed)
+            text = " ".join([*time, *words, *map(str, command.redirections)])
+            yield command.start, command.end, text.replace("\\\n", "")
 
 
-def _name_of(word: str) -> str:
-    return re.sub(r"^(/usr)?/s?bin/", "", word)
-
-
-def _length_of_wrapper(name: str, words: list[str]) -> int:
-    count = 1
-    while count < len(words) and (
-        words[count].startswith("-") if name == "taskset" else _is_wrappers_word(words, count)
-    ):
-        count += 1
-    return count + (name == "taskset")  # its mask or list may look like anything
-
-
-def _is_wrappers_word(words: list[str], place: int) -> bool:
-    is_variable = words[place - 1].startswith("-") and re.fullmatch(r'"?\$[^/]*', words[place])
-    return bool(is_variable or _WRAPPERS_WORD.fullmatch(words[place]))
+def _worked_out(arithmetic: re.Match[str]) -> str:
+    """Only bash knows `**`, and the arguments of fio and sysbench pass through no shell at all."""
+    if not host.find_program("bash"):
+        return arithmetic[0]
+    result = process.run(["bash", "-c", f"echo {arithmetic[0]}"], timeout_s=STEP_TIMEOUT_S)
+    return result.text.strip() if result.ok else arithmetic[0]
 
 
 def _as_typed(line: str) -> str:
-    text = re.sub(r"\A```\w*\n|\n```\Z", "", line.translate(_TYPOGRAPHY).strip())
-    # A quoted reply has these marks on every line, and a terminal on each continued one.
-    text = _QUOTE_MARKS.sub("", text) if text.startswith(">") else re.sub(r"\\ *\n> ", "\\\n", text)
-    text = re.sub(r"\A`([^`]*)`\Z", r"\1", _PROMPT.sub("", text))
-    if all(one.lstrip().startswith("#") for one in re.split(r"(?<!\\)\n(?! *-)", text)):
-        text = re.sub(r"(?m)^ *# *", "", text)  # with nothing else to run, that was root's prompt
+    text = pasted_text.plain_characters(line).replace("\r\n", "\n").replace("\r", "\n").strip()
+    text = re.sub(r"\A```\w*\n|\n```\Z", "", text)
+    text = _QUOTE_MARKS.sub("", text) if text.startswith(">") else text
+    text = "\n".join(_without_output(re.sub(r"\A`([^`]*)`\Z", r"\1", text).split("\n")))
+    text = re.sub(r"\A`([^`]*)`\Z", r"\1", text)
     text = re.sub(r"(?<!\S)-?[\u2013\u2014]-?(?=[A-Za-z](\w|-)?)", lambda at: "--" if at[1] else "-", text)
     text = re.sub(r"\\ +(?=\n|-)|\\\Z", lambda at: " " if at.string[at.end() :][:1] != "\n" else "\\", text)
     return re.sub(r"(?<!\\)\n *(?=-)", " ", text)  # a mail program has broken the line before an option
+
+
+def _without_output(lines: Sequence[str]) -> list[str]:
+    """The commands of a terminal's text, each with the lines that continue it."""
+    has_prompts = any(map(_PROMPT.match, lines))
+    is_root = not has_prompts and _has_roots_prompt(lines)
+    typed: list[str] = []
+    is_output = False
+    for line in lines:
+        prompt = (_ROOTS_PROMPT if is_root else _PROMPT).match(line)
+        command = line[prompt.end() :] if prompt else line
+        if typed and not is_output and (_is_open(typed[-1]) or _OPTION.match(line)):
+            typed[-1] += "\n" + re.sub(r"^> ", "", command)  # a terminal marks the lines that continue
+        elif prompt and not (is_root and typed and _is_output(command)):
+            typed.append(command)
+            is_output = False
+        elif not typed and line.rstrip().endswith(":"):
+            continue  # the sentence that leads up to it
+        elif is_output and (has_prompts or is_root or _OUTPUT.match(line) or not line.strip()):
+            continue
+        elif not (is_output := bool(typed) and _is_output(line, has_prompts or is_root or is_output)):
+            typed.append(line)
+    return typed
+
+
+def _has_roots_prompt(lines: Sequence[str]) -> bool:
+    """A `#` is that if there is nothing else to run, and otherwise begins a comment."""
+    if not (prompt := _ROOTS_PROMPT.match(lines[0])):
+        return False
+    others = (
+        line
+        for before, line in itertools.pairwise(lines)
+        if line.strip() and not re.match(r" *#|> ", line)
+        if not (before.rstrip().endswith("\\") or _OPTION.match(line))
+    )
+    other = next(others, "")
+    return not other or _is_output(other, not _is_output(lines[0][prompt.end() :], lacks_prompt=True))
+
+
+def _is_output(line: str, lacks_prompt: bool = False) -> bool:
+    """Among lines that have a prompt, one without is a command only if it starts a program of this host."""
+    name = line.split()[0] if line.strip() else "true"
+    is_command = bool(
+        re.fullmatch(r"\./[\w./-]+|[A-Za-z_]\w*=\S*", name)
+        or script_programs.is_builtin(name)
+        or name in ("sudo", "time")
+        or (re.match(r"\s*[\w.+/-]{1,200} +\S", line) and host.find_program(name))
+    )
+    is_version = bool(re.match(r"\s*\S+ +(?:[Vv](?:ersion)? ?)?\d+\.\d+(?:\.\d| \()", line))
+    return is_version or (not is_command and (lacks_prompt or bool(_OUTPUT.match(line))))
+
+
+def _is_open(command: str) -> bool:
+    if command.rstrip().endswith("\\") or command.count("\n") > _MOST_CONTINUED:
+        return True
+    return shell.has_error(command)

@@ -1,31 +1,43 @@
-"""Runs a line that has no known tool. It gives its number, or else it is timed."""
+"""Runs a line as it is. The result that it prints decides, or else its time."""
 
 from __future__ import annotations
 
-import shlex
+import re
 from dataclasses import replace
 
+from bisectperf.bench import failures
 from bisectperf.bench.base import UNNAMED, BadOutput, Metric, Reading
+from bisectperf.bench.command import quantities
 from bisectperf.bench.command.benchmark import read_value
-from bisectperf.bench.line import needs, recognise, shell_syntax, timing
+from bisectperf.bench.line import printed_results, recognise, timing
 from bisectperf.bench.line.own_programs import OwnPrograms
-from bisectperf.bench.line.pasted_line import call_of
+from bisectperf.bench.line.printed_results import Printed
 from bisectperf.bench.line.runner import Runner
 from bisectperf.bench.line.settings import LineSettings
 from bisectperf.bench.metrics import select_metric
+from bisectperf.bench.tools.reports import REPORTS
 from bisectperf.errors import UsageError
-from bisectperf.kernel_requirements import Requirements
+from bisectperf.model import PrintedResult
+from bisectperf.system import script_programs, shell
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.script_programs import Call, call_of
+from bisectperf.system.shell import PIPES
+
+# Whether `timeout` was there to end the program, or has cut it short, shows only in what it has printed.
+_AFTER_TIMEOUT = f"""(
+{{script}}
+) || {{{{ status=$?; [ $status = 124 ] || exit $status; echo {failures.TIMED_OUT} >&2; }}}}"""
 
 
 class PlainRunner(Runner):
     def __init__(self, settings: LineSettings, own: OwnPrograms) -> None:
         self._settings = settings
-        self._text = shell_syntax.text_of([*map(own.rewritten, settings.commands)])
-        if needs.needs_bash(self._text):
-            self._text = f"bash -c {shlex.quote(self._text)}"
-            self.requirements = Requirements(plain_programs=("bash",))
+        self._calls = [*map(call_of, script_programs.commands(settings.text))]
+        text = settings.text if settings.pattern else _with_report_shown(settings.text)
+        waiting = failures.waiting_for_jobs(text, own.shell_scripts())
+        self._text, self._waits = own.rewritten(text), waiting != text
+        self._script = timing.with_marks(own.rewritten(waiting))
         self._name = settings.metric or UNNAMED
         if settings.metric_command or self._name in (one.name for one in timing.METRICS):
             self.metric, self._name = select_metric(settings, "the line", timing.METRICS), ""
@@ -35,24 +47,46 @@ class PlainRunner(Runner):
 
     def check(self) -> None:
         """The time of a tool that runs for a set time is the same on every kernel."""
-        commands = self._settings.commands
-        known = [call for call in map(call_of, commands) if recognise.is_known(call)]
-        makes_number = commands[1:] and commands[-2].ending in ("|", "|&")
+        outermost = shell.parse(self._settings.text)
+        known = [call for call in map(call_of, shell.walk(outermost)) if recognise.is_known(call)]
+        makes_number = outermost[1:] and outermost[-2].ending in PIPES
+        makes_number = makes_number or any(one.kind == "substitution" for one in outermost[-1].inner)
         if known and self.metric.may_be_timed and not makes_number:
-            raise UsageError(
-                f"the line runs {known[0].name} among other commands, so its output would not be read",
-                f"End the line with one run of {known[0].name}, and put what follows into "
-                "`benchmark.teardown`. To measure the whole line, give --pattern or --metric time.elapsed.",
-            )
+            raise _not_read(known[0].name, "among other commands, so its output would not be read")
+
+    def fingerprint(self) -> dict[str, str]:
+        return {"the end of a run": "the end of its background jobs"} if self._waits else {}
 
     def describe(self) -> str:
         return self._text
 
+    def command(self, machine: Machine) -> str:
+        script = failures.checked(self._script, machine.files)
+        has_timeout = any("timeout" in call.wrapper_names for call in self._calls)
+        return _AFTER_TIMEOUT.format(script=script) if has_timeout else script
+
     def read(self, machine: Machine, result: Result) -> Reading:
+        has_timed_out = failures.TIMED_OUT.encode() in result.stderr
+        result = replace(result, stderr=result.stderr.replace(f"{failures.TIMED_OUT}\n".encode(), b""))
+        whole, timed_part = timing.without_marks(result)
+        reading = self._last_number(whole)
+        if self._settings.pattern:
+            return reading
+        printed = printed_results.read(timed_part)
+        reading = self._with_printed(reading, printed, timed_part)
+        is_timed = self.metric in timing.METRICS or (self.metric.may_be_timed and not reading.results)
+        if has_timed_out and is_timed and self.metric.name not in ("time.user", "time.sys"):
+            raise BadOutput("timeout has ended it, so its time says nothing, and it has printed no result")
+        tool = printed.unread_tool or next((call.name for call in self._calls if _is_tool(call)), "")
+        if tool and is_timed and self.metric.may_be_timed:
+            raise _not_read(tool, "and its result is not in the output")
+        return reading
+
+    def _last_number(self, result: Result) -> Reading:
         try:
             number, unit = read_value(result, self._settings.pattern)
         except BadOutput:
-            if self._name and not self.metric.may_be_timed:
+            if self._name and self._settings.pattern:
                 raise
             return Reading({})
         except UsageError:
@@ -62,3 +96,47 @@ class PlainRunner(Runner):
         if not self._name:
             return Reading({"command" if self.metric.from_command else UNNAMED: number})
         return Reading({self._name: number}, printed_unit=unit)
+
+    def _with_printed(self, last: Reading, printed: Printed, result: Result) -> Reading:
+        name = self._name
+        if name in printed.metrics and not self.metric.may_be_timed:
+            own = tuple(one for one in printed.results if one.name == name)
+            return Reading(printed.metrics, results=own)
+        metrics = printed.metrics | last.metrics
+        if not self.metric.may_be_timed:
+            if name and name not in metrics:
+                found = f"; it has {', '.join(metrics)}" if metrics else ""
+                raise BadOutput(f"its output has no {name}, and its last line is not a number{found}")
+            return Reading(metrics)
+        if name in last.metrics and result.stdout.strip():
+            return Reading(metrics, results=(_of_last_line(result), *printed.results))
+        return Reading(metrics, results=printed.results)
+
+
+def _of_last_line(result: Result) -> PrintedResult:
+    line = result.text.strip().splitlines()[-1]
+    if any(one.parts[0].unit.kind == "time" for one in quantities.find(line)):
+        return PrintedResult(UNNAMED, "lower")
+    return PrintedResult(UNNAMED, "higher" if re.search(r"/s(ec)?\b", line) else None)
+
+
+def _is_tool(call: Call) -> bool:
+    line = " ".join([call.name, *call.arguments, ""])
+    return recognise.is_known(call) or any(report.command.match(line) for report in REPORTS)
+
+
+def _with_report_shown(text: str) -> str:
+    """Leaves out the file into which a tool at the end of the line would print its result."""
+    last = shell.parse(text)[-1]
+    if not (last.words and _is_tool(call := call_of(last))):
+        return text
+    inputs = [str(one) for one in last.redirections if ">" not in one.operator]
+    return shell.edited(text, [(last.start, last.end, " ".join([*call.words, *inputs]))])
+
+
+def _not_read(tool: str, why: str) -> UsageError:
+    return UsageError(
+        f"the line runs {tool} {why}",
+        f"End the line with one run of {tool}, and put what follows into `benchmark.teardown`. "
+        "To measure the whole line, give --pattern or --metric time.elapsed.",
+    )

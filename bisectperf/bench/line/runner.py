@@ -37,8 +37,12 @@ class Runner:
     def prepare(self, machine: Machine) -> dict[str, str]:
         return {}
 
+    def variables(self) -> str:
+        """The beginning of a run's script."""
+        return ""
+
     def before(self) -> str:
-        """The part of a run's script that comes before the timed one."""
+        """The part of that script between the line's own first commands and the timed one."""
         return ""
 
     def command(self, machine: Machine) -> str:

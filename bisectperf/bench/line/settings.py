@@ -15,7 +15,6 @@ from bisectperf.config_fields.units import FilePath, Seconds
 
 if TYPE_CHECKING:
     from bisectperf.bench.line.recognise import ToolLine
-    from bisectperf.bench.line.shell_syntax import Command
 
 
 class LineSettings(BenchmarkSettings):
@@ -30,7 +29,8 @@ class LineSettings(BenchmarkSettings):
     implied_by = "line"
 
     @property
-    def commands(self) -> list[Command]:
+    def text(self) -> str:
+        """The line as a shell is to get it."""
         from bisectperf.bench.line import pasted_line
 
         return pasted_line.read(self.line)
@@ -40,7 +40,7 @@ class LineSettings(BenchmarkSettings):
         """None if the line is timed, or gives its number."""
         from bisectperf.bench.line import recognise
 
-        return None if self.pattern else recognise.tool_line(self.commands)
+        return None if self.pattern else recognise.tool_line(self.text)
 
     @property
     def is_users_command(self) -> bool:
@@ -48,9 +48,10 @@ class LineSettings(BenchmarkSettings):
 
     @property
     def tool_name(self) -> str:
-        from bisectperf.bench.line import pasted_line
+        from bisectperf.system import script_programs, shell
 
-        return pasted_line.call_of(self.commands[-1]).name
+        known = self.tool_line
+        return (known.call if known else script_programs.call_of(shell.parse(self.text)[-1])).name
 
     def completed(self, folder: Path, boots: bool) -> Self:
         """Adds the files that the line names. On this host, only sources and jobs need to be copied."""
@@ -58,7 +59,7 @@ class LineSettings(BenchmarkSettings):
 
         known, changes = self.tool_line, dict[str, Any]()
         files = {path.name: path for path in self.files}
-        for word, name in named_files.names_in(self.commands):
+        for word, name in named_files.names_in(self.text):
             if not (path := named_files.find(name, folder)):
                 continue
             if known and known.call.name == "fio" and word != known.call.program:

@@ -3,51 +3,129 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from bisectperf.bench.base import BadOutput
-from bisectperf.bench.metrics import duration
+from bisectperf.bench.metrics import WHOLE_RUN, duration
 from bisectperf.model import ELAPSED
+from bisectperf.system import script_programs, shell
 from bisectperf.system.capture import Result
+from bisectperf.system.script_programs import call_of
+from bisectperf.system.shell import PIPES, Command
 
 METRICS = tuple(map(duration, (ELAPSED, "time.user", "time.sys")))
 PROGRAMS = ("date",)  # that of busybox may lack nanoseconds
+_SETUP_ENDS = (
+    "bisectperf: the timed part begins"  # a line of both outputs, before the first command that has `time`
+)
 
 _MARK = "bisectperf's clocks:"
+_FILE = '"${BISECTPERF_FILES%/*}/clocks"'
+_FUNCTION = (
+    'bisectperf_clock() { set -- $? "$1"; read -r bisectperf_up _ < /proc/uptime; '
+    f'{{ echo "$2 $bisectperf_up $(date +%s.%N)"; times; }} >> {_FILE}; return $1; }}; '
+)
 _SCRIPT = """\
-read -r bisectperf_up _ < /proc/uptime; bisectperf_date=$(date +%s.%N)
+true > {file}; {function}
 (
+    bisectperf_clock begin
     (
 {command}
     ) || exit
-    bisectperf_date="$bisectperf_date $(date +%s.%N)"; read -r up _ < /proc/uptime
-    printf '\\n%s\\n' "{mark} $bisectperf_up $up $bisectperf_date" >&2
-    times >&2
+    bisectperf_clock end
+    printf '\\n%s\\n' "{mark}" >&2
+    while read -r clock; do echo "$clock"; done < {file} >&2
 )"""
-_TIME = rb"(\d+)m ?(\d+[.,]\d+)s\s+"
-_REPORT = re.compile(rb"\n%s (\S+) (\S+) (\S*) (\S*)\n%s" % (_MARK.encode(), _TIME * 4))
+_CLOCK = re.compile(rb"^(begin|end|start|stop) ([\d.]+) (\S*)$", re.MULTILINE)
+_TIMES = re.compile(rb"(\d+)m ?(\d+[.,]\d+)s +(\d+)m ?(\d+[.,]\d+)s")
 _CLOCK_STEP_S = 0.5
 
 
 def timed(command: str) -> str:
     """A script that runs the command, and after a success prints its times to standard error."""
-    return _SCRIPT.format(command=command, mark=_MARK)
+    return _SCRIPT.format(command=command, mark=_MARK, file=_FILE, function=_FUNCTION)
+
+
+def with_marks(text: str, is_outermost: bool = True) -> str:
+    """Reads the clocks around each command that has `time` in front."""
+    marked = shell.edited(text, _marks(shell.parse(text), is_outermost, is_read=False))
+    return marked if marked == text else _FUNCTION + marked
+
+
+def _marks(sequence: Sequence[Command], is_outermost: bool, is_read: bool) -> Iterator[tuple[int, int, str]]:
+    """With `is_read`, another command may want what `time` prints, so that stays."""
+    for pipeline in shell.joined_by(sequence, PIPES):
+        first = pipeline[0]
+        if is_timed := call_of(first).is_timed:
+            start = first.time.start if first.time else first.start
+            setup_ends = f'printf "\\n%s\\n" "{_SETUP_ENDS}"; printf "\\n%s\\n" "{_SETUP_ENDS}" >&2; '
+            yield start, start, f"{{ {setup_ends * is_outermost}bisectperf_clock start; "
+            if not is_read and first.time:
+                yield start, first.start, ""
+            elif not is_read:
+                yield start, first.words[-1].end, " ".join(call_of(first).words)
+        for command in pipeline:
+            has_reader = is_read or command.ending in PIPES or command.kind == "substitution"
+            has_reader |= any(re.match("[2&]>(?!&)", to.operator) for to in command.redirections)
+            yield from _marks(command.inner, False, has_reader)
+            if script := script_programs.inline_script(command):
+                yield script_programs.with_script_changed(script, lambda text: with_marks(text, False))
+        if is_timed:
+            yield pipeline[-1].end, pipeline[-1].end, "; bisectperf_clock stop; }"
+
+
+def without_marks(result: Result) -> tuple[Result, Result]:
+    """All that a line has printed, and what it has printed since its first `time`."""
+    out, err = (stream.split(f"\n{_SETUP_ENDS}\n".encode()) for stream in (result.stdout, result.stderr))
+    whole = replace(result, stdout=b"".join(out), stderr=b"".join(err))
+    return whole, replace(result, stdout=b"".join(out[1:] or out), stderr=b"".join(err[1:] or err))
 
 
 def read(result: Result) -> tuple[Result, dict[str, float]]:
     """The result without those lines, and the times."""
-    if not (found := _REPORT.search(result.stderr)):
+    before, mark, report = result.stderr.rpartition(f"\n{_MARK}\n".encode())
+    clocks, times = _CLOCK.findall(report), _TIMES.findall(report)
+    if not (mark and clocks[1:] and len(times) == 2 * len(clocks)):
         raise BadOutput("the run's times are missing from its output")
-    first_up, last_up, *dates = (text.decode(errors="replace") for text in found.groups()[:4])
-    elapsed_s = float(last_up) - float(first_up)
-    # The uptime counts in steps of 10 ms. The date is finer, but somebody may have set it meanwhile.
-    if all(re.fullmatch(r"\d+\.\d{9}", date) for date in dates):
-        first_ns, last_ns = (int(date.replace(".", "")) for date in dates)
-        if abs((last_ns - first_ns) / 1e9 - elapsed_s) < _CLOCK_STEP_S and last_ns > first_ns:
-            elapsed_s = (last_ns - first_ns) / 1e9
-    figures = [float(text.replace(b",", b".")) for text in found.groups()[4:]]
-    user_s, sys_s = (60 * figures[place] + figures[place + 1] for place in (4, 6))
-    times = {
-        one.name: round(value, 6) for one, value in zip(METRICS, (elapsed_s, user_s, sys_s), strict=True)
-    }
-    return replace(result, stderr=result.stderr[: found.start()] + result.stderr[found.end() :]), times
+    # `times` prints those of the shell, and then those of its children.
+    figures = [[float(text.replace(b",", b".")) for text in row] for row in times]
+    readings = [
+        (
+            name.decode(),
+            up.decode(),
+            date.decode(errors="replace"),
+            60 * row[0] + row[1],
+            60 * row[2] + row[3],
+        )
+        for (name, up, date), row in zip(clocks, figures[1::2], strict=True)
+    ]
+    whole, marked = (_between(readings, *names) for names in (("begin", "end"), ("start", "stop")))
+    found = marked | {WHOLE_RUN + name: value for name, value in whole.items()} if marked else whole
+    return replace(result, stderr=before), found
+
+
+def _between(
+    readings: Sequence[tuple[str, str, str, float, float]], start: str, stop: str
+) -> dict[str, float]:
+    """The sums over all such spans. Where they overlap, the time passes only once."""
+    readings = [reading for reading in readings if reading[0] in (start, stop)]
+    elapsed_s = user_s = sys_s = 0.0
+    running = 0
+    for before, (name, up, date, user, system) in zip([*readings[:1], *readings], readings, strict=False):
+        step = 1 if name == start else -1
+        elapsed_s += _elapsed_s(before[1], before[2], up, date) if running else 0
+        running, user_s, sys_s = running + step, user_s - step * user, sys_s - step * system
+    if running or not readings:
+        return {}
+    return {one.name: round(value, 6) for one, value in zip(METRICS, (elapsed_s, user_s, sys_s), strict=True)}
+
+
+def _elapsed_s(first_up: str, first_date: str, last_up: str, last_date: str) -> float:
+    """The uptime counts in steps of 10 ms. The date is finer, but somebody may have set it meanwhile."""
+    coarse_s = float(last_up) - float(first_up)
+    if all(re.fullmatch(r"\d+\.\d{9}", date) for date in (first_date, last_date)):
+        fine_s = (int(last_date.replace(".", "")) - int(first_date.replace(".", ""))) / 1e9
+        if abs(fine_s - coarse_s) < _CLOCK_STEP_S and fine_s > 0:
+            return fine_s
+    return coarse_s

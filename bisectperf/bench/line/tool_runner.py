@@ -9,7 +9,6 @@ from dataclasses import replace
 from bisectperf.bench.base import BenchmarkContext, Metric, Reading
 from bisectperf.bench.line import timing
 from bisectperf.bench.line.network_server import NetworkServer
-from bisectperf.bench.line.pasted_line import Call
 from bisectperf.bench.line.runner import Runner
 from bisectperf.bench.line.settings import LineSettings
 from bisectperf.bench.metrics import select_metric
@@ -18,6 +17,7 @@ from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.system import host, process
 from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
+from bisectperf.system.script_programs import Call
 
 
 class ToolRunner(Runner):
@@ -33,7 +33,7 @@ class ToolRunner(Runner):
         self.metric = select_metric(settings, tool.name, [*self._metrics, *timing.METRICS])
         self.expected_s = run.expected_s
         self.requirements = Requirements(enabled(run.kconfig), directories=run.directories)
-        self._server = run.server and NetworkServer(run.server, call.program, settings.own_server, context)
+        self._server = run.server and NetworkServer(run.server, call, settings, context)
         if self._server:
             self.requirements |= self._server.requirements
 

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from bisectperf.bench.base import SEVERAL_RUNS, BadOutput
 from bisectperf.bench.metrics import duration
 from bisectperf.bench.tools.base import Tool, ToolRun
-from bisectperf.bench.tools.options import Options, unquoted
+from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
+from bisectperf.system.shell import unquoted
 
 _WITH_VALUE = ("-f", "--fds", "-g", "--groups", "-l", "--loops", "-s", "--datasize")
 _MODES = {"process": "-P", "thread": "-T"}
 
-_TIME = re.compile(r"^ *Time: +(\d{1,9}\.\d{3})\s*?$", re.MULTILINE | re.ASCII)
+_TIME = re.compile(r"^ *Time: +(\d{1,9}\.\d{3})(?=\s*?$| +(?:[<(#]|[-=]+>|sec))", re.MULTILINE | re.ASCII)
 _SIGN = re.compile(
     rf"Running in (?:process|threaded) mode with \d|Running with \d+\*40 |{_TIME.pattern}", re.MULTILINE
 )

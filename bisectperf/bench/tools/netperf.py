@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from bisectperf.bench.base import SEVERAL_RUNS, BadOutput
-from bisectperf.bench.metrics import rate
+from bisectperf.bench.metrics import latency, rate
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import DEFAULT_S, SERVER_ADDRESS, SERVER_PORT, Server, Tool, ToolRun
 from bisectperf.bench.tools.options import Options
@@ -68,12 +68,18 @@ def plan(words: Sequence[str]) -> ToolRun:
         dropped, added = [*dropped, "-l"], [*added, "-l", seconds]
     selection = ("", *_SELECTORS) if own.has(*_SELECTORS) else ()  # their values are optional, separate words
     own_words = own.without("-H", "-L", "-4", "-6", *selection)
-    own_words += ["-k", "THROUGHPUT,THROUGHPUT_UNITS"] if test in _WITH_KEYS else []
+    asked = re.findall(r"\b(MIN|MEAN|MAX|P\d\d)_LATENCY\b", " ".join(words[split:]).upper())
+    latencies = [*dict.fromkeys(asked)] if test in _WITH_KEYS else []
+    keys = ",".join(["THROUGHPUT", "THROUGHPUT_UNITS", *(f"{name}_LATENCY" for name in latencies)])
+    own_words += ["-k", keys] if test in _WITH_KEYS else []
     congestion = [name for value in own.values("-K") for name in value.split(",")]
     sctp = test.startswith("SCTP") or own.value("-T").lower() == "sctp"
     return ToolRun(
         ["-H", SERVER_ADDRESS, "-p", SERVER_PORT, *options.without(*dropped), *added, "--", *own_words],
-        [rate("transactions", "transactions/s") if counts_transactions else rate("bw", "B/s")],
+        [
+            rate("transactions", "transactions/s") if counts_transactions else rate("bw", "B/s"),
+            *(latency(f"latency.{name.lower()}") for name in latencies),
+        ],
         kconfig=network.kconfig(host, congestion, sctp=sctp),
         expected_s=float(seconds) if seconds.isdecimal() and not options.has("-i", "-I") else None,
         length_flag="-l",
@@ -105,7 +111,10 @@ def parse(text: str) -> dict[str, float]:
     value, unit = float(result["value"]), result["unit"]
     if not value:
         raise BadOutput("netperf's rate is 0: nothing was received, or the unit of -f is too large")
-    return {"transactions": value} if unit == "Trans" else {"bw": value * _UNITS[unit]}
+    rates = {"transactions": value} if unit == "Trans" else {"bw": value * _UNITS[unit]}
+    # They are in microseconds, and -1 unless netperf has timed each transaction.
+    found = re.findall(r"\b(MIN|MEAN|MAX|P\d\d)_LATENCY=(\d{1,12}(?:\.\d+)?) ", text)
+    return rates | {f"latency.{name.lower()}": float(value) * 1000 for name, value in found}
 
 
 TOOL = Tool(

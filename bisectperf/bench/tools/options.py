@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+
+from bisectperf.system.shell import unquoted
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,6 @@ class Options:
     def without(self, *names: str) -> list[str]:
         """The shell words of all other options."""
         return [word for option in self.all if option.name not in names for word in option.words]
-
-
-def unquoted(word: str) -> str:
-    """A word with a command or a variable in it comes back with that still unexpanded."""
-    try:
-        return " ".join(shlex.split(word))
-    except ValueError:
-        return word
 
 
 def _read(words: list[str], with_value: Collection[str], attached: Collection[str]) -> Iterator[Option]:

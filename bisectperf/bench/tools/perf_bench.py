@@ -8,8 +8,9 @@ from collections.abc import Sequence
 from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
 from bisectperf.bench.metrics import duration, rate
 from bisectperf.bench.tools.base import Tool, ToolRun
-from bisectperf.bench.tools.options import Options, unquoted
+from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
+from bisectperf.system.shell import unquoted
 
 _OPS, _BW, _TIME = rate("ops", "ops/s"), rate("bw", "B/s"), duration("time.total")
 _BENCHMARKS = (  # the name, the metrics and the kernel options

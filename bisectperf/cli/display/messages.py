@@ -8,7 +8,7 @@ from dataclasses import replace
 from bisectperf.cli.context import CommandContext
 from bisectperf.cli.stderr import say, wrap
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Build, Failure, GuestSetup, Sample, Start, Summary
+from bisectperf.model import ELAPSED, Build, Failure, GuestSetup, Sample, Start, Summary
 from bisectperf.patch_records import PatchRun
 from bisectperf.report import labels, number_format, option_labels
 from bisectperf.report.content import patch_tests, qemu_bottleneck, uneven_configs
@@ -39,8 +39,10 @@ class Messages(Listener):
         else:
             question = f"{'Resuming' if resumed else 'Bisecting'} {labels.revision_range(trail)}: "
             question += labels.what_differs(start)
-        timed = ", or by its time if it prints no number" if start.may_be_timed and not trail.samples else ""
-        self.note(f"{question}, by {start.metric} ({labels.direction(trail.start)}){timed}.")
+        if start.may_be_timed and not trail.samples:
+            self.note(f"{question}, by the result that the line prints, or else by its time.")
+        else:
+            self.note(f"{question}, by {start.metric} ({labels.direction(trail.start)}).")
         if not invocation.config_file and not resumed:
             build = "your build command" if "build" in invocation.facts else "the kernels as they are"
             self.note(
@@ -58,7 +60,7 @@ class Messages(Listener):
             case GuestSetup() if record.caveats:
                 self._once(" ".join(record.caveats))
             case Start():
-                self.note(f"It prints no number, so {record.metric} decides ({labels.direction(record)}).")
+                self.note(f"{_reason(record, trail)}{record.metric} decides ({labels.direction(record)}).")
             case Build():
                 if record.module_requests is not None:
                     self._once("Of the config's modules, only those that the guest asks for are built.")
@@ -119,3 +121,10 @@ class Messages(Listener):
         if (key or sentence) not in self._said:
             self._said.add(key or sentence)
             self.note(sentence)
+
+
+def _reason(start: Start, trail: Trail) -> str:
+    """Why the metric of a pasted line is now this one."""
+    if trail.samples:
+        return f"Its {trail.starts[-2].metric} shows no change, so "
+    return "It prints no result, so " if start.metric == ELAPSED else "Of what it prints, "

@@ -7,11 +7,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bisectperf.bench.line import needs, pasted_line, recognise, shell_syntax
+from bisectperf.bench.line import needs, pasted_line, recognise
+from bisectperf.system import script_programs, shell
 
 
 def cleaned(line):
-    return shell_syntax.text_of(pasted_line.read(line))
+    return pasted_line.read(line)
+
+
+def calls(line):
+    return [*map(script_programs.call_of, shell.parse(cleaned(line)))]
 
 
 @pytest.mark.parametrize(
@@ -36,6 +41,15 @@ def cleaned(line):
         "```sh\nhackbench -g 4 --pipe\n```",
         "2024-10-03 11:22:33 hackbench -g 4 --pipe &",
         "# first the scheduler\nhackbench -g 4 --pipe",
+        "(venv) box% hackbench -g $((2**2)) --pipe",
+        "bash-5.2# hackbench -g $[8 / 2] --pipe",
+        "I ran this:\n\n$ hackbench -g 4 --pipe\nit's (much) slower\n$",
+        *(
+            f"{prompt}hackbench -g 4 --pipe\nRunning in process mode (== 40 tasks)\nTime: 0.061\n\nreal\t0m1s"
+            for prompt in ("", "$ ", "# ", "root@box:~# ")
+        ),
+        "# hackbench -g 4 --pipe\n# Running 'sched/messaging' benchmark:\n\n     Total time: 0.1 [sec]",
+        "> $ hackbench -g 4 --pipe\n>\n> sysbench 1.0.20 (using LuaJIT)\n> 50% done",
     ],
 )
 def test_what_surrounds_a_line_is_taken_off(line):
@@ -57,10 +71,13 @@ def test_what_surrounds_a_line_is_taken_off(line):
         ("chrt -f 99 env A=1 ionice -c idle $DIR/p", "", "chrt -f 99 env A=1 ionice -c idle", "$DIR/p"),
         ("taskset -c $(seq -s, 0 3) prog", "", "taskset -c $(seq -s, 0 3)", "prog"),
         ("env", "", "", "env"),
+        ("perf stat -ae cycles -r3 --null -- prog -x", "", "perf stat -ae cycles -r3 --null --", "prog"),
+        ("ip netns exec a timeout -s INT 5 prog", "", "ip netns exec a timeout -s INT 5", "prog"),
+        ("unshare -n strace -c -o log prog", "", "unshare -n strace -c -o log", "prog"),
     ],
 )
 def test_the_program_is_found_behind_its_wrappers(line, variables, wrappers, program):
-    call = pasted_line.call_of(*pasted_line.read(line))
+    (call,) = calls(line)
     assert (" ".join(call.variables), " ".join(call.wrappers), call.program) == (variables, wrappers, program)
 
 
@@ -81,9 +98,26 @@ def test_a_line_means_the_same_after_it_is_read(line):
     assert before and after == before
 
 
+@pytest.mark.parametrize(
+    ("pasted", "typed"),
+    [
+        (
+            "$ sync\n$ for i in 1 2\n> do echo $i\n> done\n1\n2\n$ ls\nfile",
+            "sync\nfor i in 1 2\ndo echo $i\ndone\nls",
+        ),
+        ("$ cd /tmp\n./prog 5", "cd /tmp\n./prog 5"),
+        ("./a\nTime: 5\n./b", "./a\n./b"),
+        ("./a &\n./b &", "./a &\n./b &"),
+        ("sync; sudo time -p ./a", "sync; time ./a"),
+    ],
+)
+def test_no_command_is_lost_with_the_output(pasted, typed):
+    assert cleaned(pasted) == typed
+
+
 @given(st.lists(st.text("ab '\"$`;|&#()\\<>é", min_size=1, max_size=6), max_size=4))
 def test_quoted_words_stay_as_they_are(words):
-    (command,) = pasted_line.read(shlex.join(["prog", *words]))
+    (command,) = calls(shlex.join(["prog", *words]))
     assert shlex.split(" ".join(command.words)) == ["prog", *words]
 
 
@@ -102,7 +136,7 @@ def test_any_text_is_read_or_refused(text):
     ("line", "cause"),
     [
         ("prog 'a", "never closed"),
-        ("prog $(date", r"closing \)"),
+        ("prog $(date", r"\( that is never closed"),
         ("sudo", "no command"),
         ("prog |", r"nothing follows its \|"),
         ("cat <<END\na\nEND", "here-document"),
@@ -119,13 +153,22 @@ def test_refusals(line, cause):
     [
         ("hackbench -g 1 2>&1 | tee log | grep Time", "", "hackbench -g 1"),
         ("sync; echo 3 > /x && hackbench > log & wait", "sync; echo 3 >/x || exit", "hackbench"),
-        ("iperf3 -s -D; sleep 1; iperf3 -c a", "sleep 1 || exit", "iperf3 -c a"),
+        ("perf stat -r 5 -d hackbench 1", "", "perf stat -d hackbench 1"),
+        ("taskset 1 bash -c 'A=1 nice hackbench | tee log'", "", "taskset 1 env A=1 nice hackbench"),
+        ("sync; sh -c 'cd /; time hackbench'", "sync; cd /", "hackbench"),
+        ("time (sync; hackbench) 2>&1 | tail", "sync", "hackbench"),
+        (
+            "ip netns exec a iperf3 -s -D; ip netns exec b iperf3 -c 10.0.0.1",
+            "ip netns exec a iperf3 -s -D",
+            "ip netns exec b iperf3 -c 10.0.0.1",
+        ),
+        ("iperf3 -s -D; sleep 1; iperf3 -c a", "sleep 1", "iperf3 -c a"),
         ("sysbench fileio prepare; sysbench fileio run; sysbench fileio cleanup", "", "sysbench fileio run"),
     ],
 )
 def test_a_known_tool_among_other_commands(line, before, words):
     known = recognise.tool_line(pasted_line.read(line))
-    assert (shell_syntax.text_of(known.before), " ".join(known.call.words)) == (before, words)
+    assert (known.before, " ".join(known.call.words)) == (before, words)
 
 
 @pytest.mark.parametrize(
@@ -165,4 +208,4 @@ def test_what_a_line_mentions_is_in_its_guest():
     ],
 )
 def test_the_cpus_that_pinning_needs(line, cpus):
-    assert needs.fewest_cpus([*map(pasted_line.call_of, pasted_line.read(line))]) == cpus
+    assert needs.fewest_cpus(calls(line)) == cpus

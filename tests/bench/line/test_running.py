@@ -26,9 +26,9 @@ def for_guest(bench, line, guest=None, **keys):
 
 
 def test_a_line_without_a_number_is_timed(bench):
-    sample = bench.measure(line="$ time sleep 0.2; dd if=/dev/zero of=/dev/null bs=1 count=300000")
+    sample = bench.measure(line="$ sleep 0.2; dd if=/dev/zero of=/dev/null bs=1 count=300000")
     times = sample.metrics
-    assert times.keys() == {"time.elapsed", "time.user", "time.sys"}
+    assert times.keys() >= {"time.elapsed", "time.user", "time.sys"}
     assert 0 < times["time.user"] + times["time.sys"] < times["time.elapsed"] - 0.15 < sample.seconds
     assert sample.value == times["time.elapsed"]
 
@@ -38,6 +38,72 @@ def test_a_line_gives_its_number_or_that_of_a_pattern(bench):
     assert bench.measure(line="echo 7 apples", pattern=r"(\d+) apples").value == 7
     sample = bench.measure(line="echo 7", metric="time.elapsed")
     assert sample.value == sample.metrics["time.elapsed"] and sample.metrics["value"] == 7
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "sleep 0.5; time sleep 0.1",
+        "$ echo rate: 5 ops/s; sleep 0.5\n$ time sleep 0.05 | sleep 0.1\n$ sync",
+        "time { sleep 0.05; sleep 0.05; } && sleep 0.5",
+        "for i in 1 2; do sleep 0.25; /usr/bin/time -p sleep 0.05; done",
+        "sleep 0.5; time for i in 1 2; do sleep 0.1 & done",
+        "sh -c 'sleep 0.5; time sleep 0.1'",
+    ],
+)
+def test_time_marks_what_is_timed(bench, line):
+    sample = bench.measure(line=line)
+    assert 0.1 <= sample.value == sample.metrics["time.elapsed"] <= sample.metrics["whole.time.elapsed"] - 0.5
+
+
+def test_a_command_may_read_what_time_prints(bench):
+    assert bench.measure(line="(time sleep 0.1) 2>&1 | awk '/real/ { print $2 }'").metrics["value"] >= 0.1
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "perf stat -r 2 -- hackbench 1 thread 30",
+        "sh -c 'sync; hackbench -g 1 -l $((2**4)) | tee log'",
+        "n=4; hackbench -g 1 -l $((n**2))",
+    ],
+)
+def test_a_known_tool_is_read_behind_another_program(bench, line):
+    sample = bench.measure(line=line)
+    assert sample.value == sample.metrics["time.total"] and bench.benchmark.metric.name == "time.total"
+
+
+def test_a_known_tool_is_read_inside_a_script(bench):
+    bench.write("b.sh", "sysbench cpu --events=20 run\n")
+    sample = bench.measure(line="b.sh")
+    assert sample.value == sample.metrics["events"]
+
+
+def test_a_tool_whose_result_is_hidden_is_not_timed(bench):
+    sample = bench.measure(line="hyperfine -N -r 2 'sleep 0.01' > log")
+    assert 0.01 <= sample.value == sample.metrics["time.mean"]
+    with pytest.raises(UsageError, match="runs hyperfine and its result is not in the output"):
+        bench.measure(line="hyperfine -N -r 2 true > log; sync")
+
+
+def test_a_label_can_be_named_as_the_metric(bench):
+    assert bench.measure(line="echo reads=5 writes=6; echo done", metric="reads").value == 5
+    with pytest.raises(CommitError, match=r"has no raeds.*it has .*reads"):
+        bench.measure(line="echo reads=5 writes=6", metric="raeds")
+
+
+def test_timeout_may_end_a_program_that_prints_its_result(bench):
+    assert bench.measure(line="timeout 0.2 sh -c 'echo 7 ops/s so far; sleep 9'").value == 7
+    for line in ("timeout 0.1 sleep 9", "timeout 0.1 sleep 9 | cat"):
+        with pytest.raises(CommitError, match="its time says nothing"):
+            bench.measure(line=line)
+
+
+def test_a_server_listens_in_its_clients_namespace(bench):
+    benchmark = for_guest(bench, "ip netns add a; ip netns exec a iperf3 -c 127.0.0.1")
+    assert re.search(r"netns add a\n(?s:.*)\nip netns exec a env iperf3 -s", benchmark.describe())
+    with pytest.raises(UsageError, match="from a network namespace, and starts no server"):
+        for_guest(bench, "ip netns exec a iperf3 -c 192.0.2.9")
 
 
 def test_a_failure_is_not_timed(bench):

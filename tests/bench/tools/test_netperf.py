@@ -57,7 +57,7 @@ def test_a_bad_run_is_refused(text, cause):
         ),
         (
             "-t tcp_crr -P 0 -v0 -f m -- -o min_latency -r 1,1",
-            f"-t tcp_crr -- -r 1,1 {KEYS}",
+            f"-t tcp_crr -- -r 1,1 {KEYS},MIN_LATENCY",
             "transactions",
             10,
         ),

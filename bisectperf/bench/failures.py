@@ -1,0 +1,273 @@
+"""Rewrites a user's shell text, so that it fails if one of its commands does, and waits for its jobs.
+
+`set -e -o pipefail` would not do: dash lacks it, it misses jobs and substitutions, and it ends `yes | head`.
+"""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from bisectperf.system import hashing, script_programs, shell
+from bisectperf.system.script_programs import Call, call_of
+from bisectperf.system.shell import PIPES, Command
+
+TIMED_OUT = "timeout has ended the command"  # a line of standard error
+
+_CHAIN = (*PIPES, "&&", "||")
+# The status of these is an answer.
+_QUESTION = re.compile(r"which|pgrep|pidof|mountpoint|findmnt|expr|tty|getent|id|lsof|fuser|clear|tput")
+_ANSWERS_WITH_1 = re.compile(r"[efrz]?grep|rg|cmp|diff")
+# These fail if they find nothing left to do, as after an earlier run.
+_HOUSEKEEPING = re.compile(
+    r"(rm|rmdir|unlink|umount|swapoff|pkill|killall|rmmod|cgdelete|mkdir|mkfifo|mknod|ln)( .*)?"
+    r"|(modprobe -r|losetup -[dD]|ip (netns|link) add|ipset create)\b.*"
+    r"|(ip|ip6?tables|ipset|nft|tc|dmsetup|mdadm)( \S+){0,3} "
+    r"(del|delete|destroy|flush|remove|-[DFSXx]|--stop)\b.*",
+    re.DOTALL,
+)
+_KILLS = ("kill", "pkill", "killall")
+_NO_WORK = re.compile(r"|date|seq|sync|nproc|uname|bc|expr")
+_READS_TO_THE_END = ("tee", "cat", "tail", "wc", "sort")
+_IGNORES_SIGPIPE = re.compile(r"python[\d.]*|.*\.py|java|node")
+_SERVER = re.compile(
+    r"serve|daemon|listen|httpd|nginx|memcached|^(nc|ncat|iperf3?) (.* )?-\w*[ls]", re.IGNORECASE
+)
+_GIVES_UP = re.compile(r"(exit|return)(?! 0)\b|false$|(echo|printf) .*(fail|error)", re.IGNORECASE)
+
+# Its arguments are the program, the statuses that are no failure, and a file that says that none is.
+_FUNCTION = """\
+bisectperf_failed() {{ set -- $? "$@"; case " $3 " in *" $1 "*) [ $1 != 124 ] || true >> {notes}.timeout;; \
+*) [ -e "$4" ] || echo "$1 $2" >> {notes};; esac; return $1; }}; """
+_SCRIPT = """\
+for bisectperf_file in {notes} {notes}.killed {notes}.timeout; do
+    [ ! -e "$bisectperf_file" ] || rm "$bisectperf_file"
+done
+{text}
+bisectperf_status=$?; true >> {notes}.started
+if [ -s {notes} ] && read -r bisectperf_status bisectperf_name < {notes}; then
+    echo "$bisectperf_name exited with $bisectperf_status. If that is harmless, add || true to it." >&2
+elif [ -e {notes}.timeout ]; then
+    {timed_out}
+fi
+[ $bisectperf_status = 0 ] || exit $bisectperf_status"""
+
+
+def checked(text: str, folder: str, *, is_run: bool = True) -> str:
+    """A script that exits as the first command that failed did. It keeps its notes in the folder."""
+    notes = shlex.quote(f"{folder}/failed-{hashing.digest(text)[:12]}")
+    commands = shell.parse(text)
+    is_plain = len([*shell.walk(commands)]) == 1 and not script_programs.inline_script(commands[0])
+    if is_plain and "timeout" not in call_of(commands[0]).wrapper_names:
+        return text
+    if (watched := _Watcher(text, notes).rewritten(_Place(keeps_house=not is_run), is_run)) == text:
+        return text
+    timed_out = f"echo {TIMED_OUT} >&2" if is_run and _has_only_timeouts(text) else ":"
+    # Before a tool, a `cd` or a variable must stay in effect. Elsewhere, `exit` must not skip the check.
+    return _SCRIPT.format(text=f"({watched}\n)" if is_run else watched, notes=notes, timed_out=timed_out)
+
+
+def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str:
+    """Jobs that no work follows are the work. Others are servers or load, and may be left running.
+
+    `scripts` has the text of the user's shell scripts, by the names of their files.
+    """
+    chains = shell.joined_by(shell.parse(text), _CHAIN)
+    bodies = {name: shell.parse(script) for name, script in (scripts or {}).items()}
+    bodies |= {one.words[0].value: one.inner for chain in chains for one in chain if _is_function(one)}
+    jobs: list[Sequence[Command]] = []
+    for chain in reversed(chains):
+        steps = [*_steps(chain, bodies)]
+        started = [call for call, is_job in steps if is_job and _is_work(call)]
+        others = [call for call, is_job in steps if not is_job]
+        if any(call.name in (*_KILLS, "wait", "disown") for call in others):
+            break
+        if any(_SERVER.search(" ".join([call.name, *call.arguments])) for call in started):
+            break
+        work = [call for call in others if _is_work(call) and not (started and call.name == "sleep")]
+        if work and (jobs or started or not _has_twin_job(chain, chains)):
+            break
+        if started or jobs or work:
+            jobs.insert(0, chain)
+    while jobs and not any(is_job for _, is_job in _steps(jobs[0], bodies)):
+        del jobs[0]
+    if not jobs:
+        return text
+    first, last = jobs[0][0], jobs[-1][-1]
+    end = text.index("&", last.end) + 1 if last.ending == "&" else last.end
+    # `wait` knows nothing of a subshell's jobs, but a substitution ends only when all have closed its pipe.
+    own, after = (
+        (f"{text[first.start : end]} ", ";") if last.ending == "&" else (f"{text[first.start : end]}; ", "")
+    )
+    return f"{text[: first.start]}{{ bisectperf_jobs=$({{ {own}wait; }} 9>&1 >&8); }} 8>&1{after}{text[end:]}"
+
+
+def _steps(
+    commands: Iterable[Command], bodies: Mapping[str, Sequence[Command]], is_job: bool = False
+) -> Iterator[tuple[Call, bool]]:
+    """What the commands run, and whether they run it in the background."""
+    for chain in shell.joined_by([one for one in commands if not _is_function(one)], _CHAIN):
+        in_background = is_job or chain[-1].ending == "&"
+        for command in chain:
+            call, script = call_of(command), script_programs.inline_script(command)
+            is_shell = script_programs.SHELL.fullmatch(call.name) and call.arguments
+            name = shell.unquoted(call.arguments[0]).rpartition("/")[2] if is_shell else call.name
+            if script or name in bodies:
+                others = {other: body for other, body in bodies.items() if other != name}
+                yield from _steps(
+                    shell.parse(script.value) if script else bodies[name], others, in_background
+                )
+            else:
+                yield call, in_background
+            yield from _steps(command.inner, bodies, in_background)
+
+
+def _has_twin_job(chain: Sequence[Command], chains: Sequence[Sequence[Command]]) -> bool:
+    """As in `dd of=a & dd of=b`, where both are the work."""
+    before, own = chains[chains.index(chain) - 1], call_of(chain[0])
+    other = call_of(before[0])
+    return (
+        before is not chain and before[-1].ending == "&" and (own == other or own.name == other.name == "dd")
+    )
+
+
+def _is_function(command: Command) -> bool:
+    return command.kind == "function" and bool(command.words)
+
+
+def _is_work(call: Call) -> bool:
+    return not (_NO_WORK.fullmatch(call.name) or script_programs.is_builtin(call.name))
+
+
+def _is_housekeeping(call: Call) -> bool:
+    return bool(_HOUSEKEEPING.fullmatch(" ".join([call.name, *call.arguments])))
+
+
+def _has_only_timeouts(text: str) -> bool:
+    """Whether all of its work is bounded by `timeout`. What reads from a pipe ends with the writer."""
+    firsts = [call_of(pipeline[0]) for pipeline in shell.joined_by(shell.parse(text), PIPES)]
+    work = [call for call in firsts if _is_work(call) and not _is_housekeeping(call)]
+    return bool(work) and all("timeout" in call.wrapper_names for call in work)
+
+
+@dataclass(frozen=True)
+class _Place:
+    """What a command's surroundings say about its failure."""
+
+    may_lose_reader: bool = False
+    excuse: str = ""  # of a job: the ending of the file that says that its failure no longer counts
+    keeps_house: bool = False  # the script has other work than cleaning up
+
+
+class _Watcher:
+    def __init__(self, text: str, notes: str) -> None:
+        self._text, self._notes, self._commands = text, notes, shell.parse(text)
+        everything = [*shell.walk(self._commands)]
+        calls = [(command, call_of(command)) for command in everything]
+        self._functions = {one.words[0].value for one in everything if _is_function(one)}
+        self._first_job = min((one.end for one in everything if one.ending == "&"), default=len(text))
+        later = [call.name for command, call in calls if command.start > self._first_job]
+        self._kills, self._waits = bool(set(later) & set(_KILLS)), "wait" in later
+        # A job that is wrapped in a subshell would not get the signals that are sent to its id.
+        self._needs_ids = "kill" in text or ("$!" in text and not self._waits)
+        self._needs_ids &= bool(re.search(r"\$!|\$\{!\}|%[\d%+]|\bjobs\b", text))
+        self._has_work = any(_is_work(call) and not _is_housekeeping(call) for _, call in calls)
+        self._tested = {
+            call_of(one).name for command in self._handled(self._commands) for one in shell.walk([command])
+        }
+
+    def rewritten(self, place: _Place, is_run: bool = False) -> str:
+        place = replace(place, keeps_house=place.keeps_house or self._has_work)
+        edits = [*self._edits(self._commands, place)]
+        if is_run and self._commands[1:] and (last := self._commands[-1]).ending != "&":
+            call = call_of(last)
+            ends_job = self._kills and call.name in (*_KILLS, "wait")
+            if self._commands[-2].ending in (";", "\n") and (
+                ends_job or (self._has_work and _is_housekeeping(call))
+            ):
+                edits.append((last.end, last.end, " || :"))
+        text = shell.edited(self._text, edits)
+        return text if text == self._text else _FUNCTION.format(notes=self._notes) + text
+
+    def _handled(self, sequence: Sequence[Command]) -> Iterator[Command]:
+        for pipeline, is_handled, _ in _pipelines(sequence):
+            for command in pipeline:
+                yield from [command] if is_handled else self._handled(command.inner)
+
+    def _edits(self, sequence: Sequence[Command], outer: _Place) -> Iterator[tuple[int, int, str]]:
+        for pipeline, is_handled, is_job in _pipelines(sequence):
+            if is_job and self._needs_ids:
+                continue  # `wait` or `kill` tells how it ended
+            names = [call_of(command).name for command in pipeline]
+            excuse = "killed" if self._kills else "" if self._waits else "started"
+            for at, command in enumerate(pipeline):
+                if names[at] in _KILLS and command.start > self._first_job:
+                    yield from self._kill(command, is_handled)
+                elif not is_handled and not (
+                    _is_function(command) and command.words[0].value in self._tested
+                ):
+                    has_reader = command.kind in ("substitution", "function")
+                    has_reader |= any(name not in _READS_TO_THE_END for name in names[at + 1 :])
+                    place = replace(outer, may_lose_reader=outer.may_lose_reader or has_reader)
+                    place = replace(place, excuse=excuse) if is_job or names[at] == "wait" else place
+                    yield from self._edits(command.inner, place)
+                    yield from self._watch(command, place, "head" in names[at + 1 :])
+
+    def _kill(self, command: Command, is_handled: bool) -> Iterator[tuple[int, int, str]]:
+        """A job that is gone before its time may have failed."""
+        call = call_of(command)
+        if call.arguments[:1] == ("-0",):
+            return
+        ids = [
+            word for word in call.arguments if call.name == "kill" and re.fullmatch(r'"?\$[\w{}!]+"?', word)
+        ]
+        ask = f"kill -0 {ids[0]} 2> /dev/null || wait {ids[0]} 2> /dev/null || " if ids else ""
+        ask += f"bisectperf_failed 'a job' 127 {self._notes}.killed || :; " if ids else ""
+        yield command.start, command.start, f"{{ {ask * (not is_handled)}true >> {self._notes}.killed; "
+        yield command.end, command.end, "; }"
+
+    def _watch(self, command: Command, place: _Place, has_head: bool) -> Iterator[tuple[int, int, str]]:
+        call = call_of(command)
+        if script := script_programs.inline_script(command):
+            yield script_programs.with_script_changed(
+                script, lambda text: _Watcher(text, self._notes).rewritten(place)
+            )
+        writes = any(">" in to.operator and "&" not in to.operator for to in command.redirections)
+        if script_programs.is_builtin(call.name) or not call.name:
+            if not (
+                call.name in ("cd", "eval", "false", "wait") or (writes and call.name in ("echo", "printf"))
+            ):
+                return
+        elif (
+            call.name in self._functions
+            or script_programs.is_expansion(call.program)
+            or _QUESTION.fullmatch(call.name)
+            or (place.keeps_house and _is_housekeeping(call))
+        ):
+            return
+        harmless = ["141"] * place.may_lose_reader + ["1"] * bool(_ANSWERS_WITH_1.fullmatch(call.name))
+        harmless += ["124", "130", "137", "143"] * ("timeout" in call.wrapper_names)
+        has_no_reader = (
+            "! (echo) 2> /dev/null || " if has_head and _IGNORES_SIGPIPE.fullmatch(call.name) else ""
+        )
+        name = re.sub(r"[^\w.+-]", "", call.name) or "it"
+        excuse = f"{self._notes}.{place.excuse}" if place.excuse else "''"
+        yield command.start, command.start, "{ "
+        note = f"bisectperf_failed {name} '{' '.join(harmless)}' {excuse}"
+        yield command.end, command.end, f" || {has_no_reader}{note}; }}"
+
+
+def _pipelines(sequence: Sequence[Command]) -> Iterator[tuple[list[Command], bool, bool]]:
+    """Each with whether the script handles its failure, and whether it runs in the background."""
+    for chain in shell.joined_by(sequence, _CHAIN):
+        found: list[tuple[list[Command], bool, bool]] = []
+        is_handled = False
+        for pipeline in reversed(shell.joined_by(chain, PIPES)):
+            if pipeline[-1].ending == "||" and found:
+                handler = (" ".join(one.argv) for one in shell.walk(found[-1][0]))
+                is_handled |= not any(map(_GIVES_UP.match, handler))
+            is_tested = pipeline[0].is_negated or pipeline[0].kind == "condition"
+            found.append((pipeline, is_handled or is_tested, chain[-1].ending == "&"))
+        yield from reversed(found)

@@ -1,0 +1,187 @@
+"""Finds the numbers in what a line has printed, and tells which of them may be its result."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from bisectperf.bench import saved_output
+from bisectperf.bench.base import BadOutput
+from bisectperf.bench.command import quantities
+from bisectperf.bench.command.quantities import Quantity
+from bisectperf.bench.tools.reports import REPORTS
+from bisectperf.errors import UsageError
+from bisectperf.journal import assumed_direction
+from bisectperf.model import Better, PrintedResult
+from bisectperf.system import pasted_text
+from bisectperf.system.capture import Result
+
+_MOST_LINES, _MOST_COLUMNS, _MOST_METRICS = 200, 300, 50  # at the end of each output
+
+
+def _words(words: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<![a-z])(?:{words.replace(' ', '|')})(?![a-z])")
+
+
+_PER_SECOND = r"(?:/\s?|\bper[ _-]|_per_)(?:[mun]?s|sec|second|min|minute)(?![a-z])"
+_RATE = _words("throughput bandwidth bw rate speed iops [kmg]?[pqrtfb]ps [kmgt]?flops mips ops_sec")
+_LATENCY = _words(r"latency latencies lat rtt delay avg average mean median percentile p\d+ per each cost")
+_SCORE = _words("score")
+_WORK = _words(
+    "ops operations iterations iters loops rounds requests transactions calls syscalls messages events count "
+    "done completed processed total result"
+)
+_SUMMARY = _words("total overall aggregate final avg average mean")
+_EXTREME = _words("min max minimum maximum best worst peak first")
+# Settings, names and accidents.
+_NO_RESULT = _words(
+    "target limit interval timeout warm warmup sleep sleeping size threads? workers? cpus? cores? procs? pid "
+    "tid seed checksum crc hash sum version port running starting start using will errors? failed failures? "
+    "miss misses dropped loss std stddev stdev mdev deviation user sys system eta remaining left date "
+    "timestamp status code exit rc line warning id resolution clock"
+)
+# These tell of a program that does a set amount of work, and the time of the whole line is the better figure.
+_ASIDES = re.compile(
+    r" records (in|out)| copied, |^(real|user|sys)\s|elapsed \S+CPU|\d#|\s#\s"
+    r"| seconds (time elapsed|user|sys)"
+    r"|^sent [\d,.]+ bytes |\d%.*(\||ETA|B/s)"
+)
+_RATE_RANK, _LATENCY_RANK, _SCORE_RANK, _TIME_RANK, _COUNT_RANK, _OTHER_RANK = range(6)
+
+
+@dataclass(frozen=True)
+class Printed:
+    metrics: dict[str, float] = field(default_factory=dict)
+    results: tuple[PrintedResult, ...] = ()  # the most likely one first
+    unread_tool: str = ""  # a known one whose output is there, but not as one whole report
+
+
+@dataclass(frozen=True)
+class _Number:
+    result: PrintedResult
+    value: float
+    label: str
+    rank: float | None  # None if it is no result
+
+
+def read(result: Result) -> Printed:
+    """Raises BadOutput if a known tool has printed that it failed."""
+    text, unread = pasted_text.plain_characters(result.all_text), ""
+    signs = {name: reader.sign for name, reader in saved_output.readers().items()}
+    for tool in (name for name, sign in signs.items() if sign.search(text)):
+        try:
+            return _of_tool(tool, text)
+        except BadOutput as error:
+            if "failed" in str(error):
+                raise
+            unread = tool  # a script may run it several times, or show only a part of its report
+    return replace(_of_labels(result), unread_tool=unread)
+
+
+def _of_tool(tool: str, text: str) -> Printed:
+    if report := next((one for one in REPORTS if one.name == tool), None):
+        figures = report.read(text)
+        results = (PrintedResult(one.name, one.better, one.unit, tool) for one in figures)
+        return Printed({one.name: value for one, value in figures.items()}, tuple(results))
+    metrics = saved_output.readers()[tool].parse(text, "")
+    names = sorted(metrics, key=lambda name: (tool, name) != ("fio", "iops"))
+    return Printed(metrics, tuple(_of_tools_metric(name, tool) for name in names))
+
+
+def _of_tools_metric(name: str, tool: str) -> PrintedResult:
+    if assumed_direction.guess(name) == "lower":
+        return PrintedResult(name, "lower", "s" if name.startswith("time") else "ns", tool)
+    last = name.rpartition(".")[2]
+    return PrintedResult(name, "higher", {"bw": "B/s", "iops": "IOPS"}.get(last, f"{last}/s"), tool)
+
+
+def _of_labels(result: Result) -> Printed:
+    numbers: dict[str, _Number] = {}
+    for stream in (result.stderr, result.stdout):
+        text = pasted_text.plain_characters(stream.decode(errors="replace"))
+        lines = [line.strip() for line in text.splitlines() if line.strip()][-_MOST_LINES:]
+        for place, line in enumerate(lines, 1):
+            for number in _numbers_in(line, place == len(lines)) if len(line) <= _MOST_COLUMNS else ():
+                numbers.pop(number.result.name, None)  # of a label that comes again, the last one counts
+                numbers[number.result.name] = number
+    latest = [*reversed(numbers.values())]
+    # A count is the result of a program that runs for a set time, and otherwise the amount of its work.
+    is_set_time = all(_is_round_time(one.value) for one in latest if one.rank == _TIME_RANK)
+
+    def order(number: _Number) -> tuple[float, bool, bool]:
+        is_count = number.rank == _COUNT_RANK and is_set_time and float(f"{number.value:.2g}") != number.value
+        rank = _SCORE_RANK if is_count else _OTHER_RANK + 1 if number.rank is None else number.rank
+        return rank, bool(_EXTREME.search(number.label)), not _SUMMARY.search(number.label)
+
+    kept = sorted(latest, key=order)[:_MOST_METRICS]
+    results = tuple(one.result for one in kept if one.rank is not None and one.value > 0)
+    return Printed({one.result.name: one.value for one in kept}, results)
+
+
+def _is_round_time(seconds: float) -> bool:
+    """Whether it may be a set time, and the little by which a program overruns that."""
+    return any(
+        0 <= seconds - one <= 0.05 * one + 0.02 for one in (float(f"{seconds:.1g}"), int(seconds)) if one
+    )
+
+
+def _numbers_in(line: str, is_last: bool) -> Iterator[_Number]:
+    line = re.sub(r"(?<=\d)\s+(?=\w+[=:] ?\d)", ", ", line)  # in `threads=4 ops=9`, ops is no unit
+    # What is glued to other text, as in 99th, 2024-01-31 or 3/10, is a part of a label or of a name.
+    found = [
+        one
+        for one in quantities.find(line)
+        if one.well_formed
+        and not re.match(r"\w|[-/]\d", line[one.end : one.end + 2])
+        and not re.search(r"\w[-/.]$", line[: one.start])
+    ]
+    start = 0
+    for number, following in zip(found, [*(one.start for one in found[1:]), None], strict=False):
+        before = re.split(r"[,;|]|\((?![^()]*\))", line[start : number.start])[-1]
+        # The words after it are its unit, unless they label the next number.
+        unit = re.split(r"[,;|()\[\]:=]", line[number.end : following])[0]
+        if following is not None and re.search(r"[:=]", line[number.end : following]):
+            is_apart = line[number.end + len(unit) :][:1] in ",;|)]"
+            unit = unit if is_apart else "".join(re.findall(r"^\s*\w*/\w+(?=\s)", unit))
+        elif following is not None and number.parts[0].word and not re.match(r"/| per ", unit):
+            unit = ""
+        start = number.end + len(re.sub(r"\s(in|took|at|after|for|avg|min|max)\s*$", "", unit))
+        with contextlib.suppress(UsageError):
+            # Without a sign of another locale, a comma before three digits marks thousands.
+            value = number.value(f"{line} 1,000,000")
+            if one := _number(number, value, before, line[number.end : start], is_last and following is None):
+                yield one if not _ASIDES.search(line) else _Number(one.result, value, one.label, None)
+
+
+def _number(number: Quantity, value: float, before: str, after: str, is_last: bool) -> _Number | None:
+    kind, word = number.parts[0].unit.kind, number.parts[-1].word
+    has_colon = before.rstrip().endswith((":", "="))
+    before, after = (re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower() for text in (before, after))
+    # The name must not change with the size of the unit, as from MB/s to GB/s.
+    stem = word[1:] if number.parts[0].unit.size != 1 else word
+    unit = {"time": "time", "data": "bytes"}.get(kind, stem.lower()) + after
+    label = f"{before} {word.lower()}{after}"
+    is_time = kind == "time" or (kind == "count" and assumed_direction.guess(f"{before} {after}") == "lower")
+    rank: int | None
+    better: Better | None
+    if kind != "time" and (re.search(_PER_SECOND, label) or (_RATE.search(label) and not is_time)):
+        rank, better, shown = _RATE_RANK, "higher", "B/s" if kind == "data" else ""
+    elif is_time or re.search(r"cycles( per |/)", label):
+        is_latency = _LATENCY.search(label) or "/" in label
+        rank, better, shown = _LATENCY_RANK if is_latency else _TIME_RANK, "lower", "s" * (kind == "time")
+    elif _SCORE.search(label):
+        rank, better, shown = _SCORE_RANK, "higher", ""
+    elif _WORK.search(label):
+        rank, better, shown = _COUNT_RANK, None if re.search("result|total|count", label) else "higher", ""
+    else:
+        rank, better, shown = _OTHER_RANK if is_last and has_colon else None, None, ""
+    is_clock = ":" in number.text and not re.search("elapsed|took|duration|wall", label)
+    if _NO_RESULT.search(re.sub(r"(per[ _-]|/)\w+", "", label)) or after.lstrip().startswith("%") or is_clock:
+        rank = None
+    own = re.findall(r"[a-z][a-z\d]*|\d+th", before)
+    name = own if has_colon and own else [*own, *re.findall(r"[a-z][a-z\d]*", unit.replace("/", " per "))]
+    if not re.search("[a-z]", label):
+        return None
+    return _Number(PrintedResult("_".join(name[-6:]) or "number", better, shown), value, label, rank)

@@ -1,0 +1,73 @@
+"""Which of the numbers that an unknown program prints is its result."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from bisectperf.bench.line import printed_results
+from bisectperf.system.capture import Result
+
+
+def read(text):
+    return printed_results.read(Result(0, text.encode()))
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "value", "better"),
+    [
+        ("Laps completed: 48213", "laps_completed", 48213, "higher"),
+        ("threads: 4\nthroughput: 1.5 GB/s\nerrors: 0\nseed: 77", "throughput", 1.5e9, "higher"),
+        ("Did 1000 loops in 1.2 seconds (833 loops/sec)", "loops_per_sec", 833, "higher"),
+        ("threads=4 ops=123456 time=10.001", "ops", 123456, "higher"),
+        ("loops: 1000000\nelapsed: 1.002 s", "elapsed", 1.002, "lower"),
+        ("Processed 48213 files in 1.734 s", "in_time", 1.734, "lower"),
+        ("Running for 10 s\n987,654 ops/s\ndone", "ops_per_s", 987654, "higher"),
+        ("64.4 kops/s", "ops_per_s", 64400, "higher"),
+        ("latency min 1 us avg 12 us max 100 us", "avg_time", 12e-6, "lower"),
+        ("getpid: 85.5 ns/call", "getpid", 85.5e-9, "lower"),
+        ("Avg latency (us): 12.5", "avg_latency_us", 12.5, "lower"),
+        ("99th percentile: 40 us", "99th_percentile", 40e-6, "lower"),
+        ("cycles per call: 212", "cycles_per_call", 212, "lower"),
+        ('{"threads": 2, "ops_per_sec": 51234.5}', "ops_per_sec", 51234.5, "higher"),
+        ("total: 300 MB/s\nthread 1: 100 MB/s", "total", 3e8, "higher"),
+        ("rate: 5 ops/s\rrate: 7 ops/s\n", "rate", 7, "higher"),
+        ("Target rate: 100/s\nScore: 1432.1", "score", 1432.1, "higher"),
+        ("12:30:45 \x1b[1mIOPS: 4.5k\x1b[0m", "iops", 4500, "higher"),
+        ("Requests/sec:\t912.50", "requests_sec", 912.5, "higher"),
+        ("frobs: 17", "frobs", 17, None),
+    ],
+)
+def test_the_result(text, name, value, better):
+    printed = read(text)
+    first = printed.results[0]
+    assert (first.name, printed.metrics[first.name], first.better) == (name, pytest.approx(value), better)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "done",
+        "Using 4 threads, pid: 4711\nchecksum: 99123",
+        "myprog 1.2.3, built 2024-01-31 12:30:45\n100% done",
+        "8+0 records in\n8+0 records out\n4096 bytes (4.1 kB, 4.0 KiB) copied, 0.001 s, 4.1 MB/s",
+        "  49  page-faults   #   60.912 K/sec\n  0.0018 seconds time elapsed\n  0.0012 seconds user",
+        "real\t0m1.2s\nuser\t0m0.1s\nsys\t0m1.0s",
+        "-rw-r--r-- 1 root root 4096 Jan  2 09:30 file",
+    ],
+)
+def test_what_is_no_result(text):
+    assert not read(text).results
+
+
+def test_every_labelled_number_is_a_metric():
+    assert read("threads: 4, faults=17\nrate: 2 KiB/s").metrics == {"threads": 4, "faults": 17, "rate": 2048}
+
+
+def test_a_name_does_not_change_with_the_unit():
+    assert read("wrote 900 MB/s in 800 ms").metrics.keys() == read("wrote 1.1 GB/s in 1.2 s").metrics.keys()
+
+
+@given(st.text("ab 19e.,:=/()%-ms\n", max_size=40))
+def test_any_output_is_read(text):
+    printed = read(text)
+    assert {one.name for one in printed.results} <= printed.metrics.keys()
