@@ -67,9 +67,7 @@ class Session:
                     self._check_host(after_skips=1) or self._rebuild_skipped(summary)
                 ):
                     continue
-                if summary.outcome in ("no-difference", "compared") and (
-                    other := samples.with_other_result(self.trail)
-                ):
+                if other := samples.with_other_result(self.trail, summary.outcome):
                     self._record(other)
                     continue
                 self._record_plan(plan, to_record(summary))

@@ -10,7 +10,7 @@ from bisectperf.bench.command.quantities import rounded
 from bisectperf.bench.metrics import WHOLE_RUN
 from bisectperf.executors.base import Fault
 from bisectperf.journal import Trail, assumed_direction
-from bisectperf.model import ELAPSED, PrintedResult, Sample, Start, Subject
+from bisectperf.model import ELAPSED, Outcome, PrintedResult, Sample, Start, Subject
 from bisectperf.testbed.run_result import RunResult
 
 _TIME = PrintedResult(ELAPSED, "lower", "s")
@@ -33,17 +33,20 @@ def after_first_run(result: RunResult, trail: Trail) -> Start | None:
     return chosen if chosen != start else None
 
 
-def with_other_result(trail: Trail) -> Start | None:
+def with_other_result(trail: Trail, outcome: Outcome) -> Start | None:
     """The question, if the number that was taken for a line's result has shown nothing, and another does.
 
     That number may be a constant, such as a count of loops, or have nothing to do with the work.
     """
-    start, samples = trail.start, [one for one in trail.standing if isinstance(one, Sample)]
-    if not start.other_results or len({one.subject for one in samples}) < 2:
+    if not (start := trail.start).other_results:
+        return None
+    samples = [one for one in trail.standing if isinstance(one, Sample)]
+    is_constant, is_over = len({one.value for one in samples}) == 1, outcome in ("no-difference", "compared")
+    if len({one.subject for one in samples}) < 2 or not (is_constant or is_over):
         return None
     others = [one for one in start.other_results if all(one.name in run.metrics for run in trail.samples)]
     found = [one for one in others if _plainly_changes(one.name, samples, start.given)]
-    if len({one.value for one in samples}) == 1:
+    if is_constant and is_over:
         found += [one for one in others if len({run.metrics[one.name] for run in samples}) > 1]
     elif start.is_comparison and not _overlap(start.metric, samples, start.given):
         return None
