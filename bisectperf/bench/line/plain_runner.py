@@ -108,9 +108,12 @@ class PlainRunner(Runner):
                 found = f"; it has {', '.join(metrics)}" if metrics else ""
                 raise BadOutput(f"its output has no {name}, and its last line is not a number{found}")
             return Reading(metrics)
+        results = [*printed.results]
         if name in last.metrics and result.stdout.strip():
-            return Reading(metrics, results=(_of_last_line(result), *printed.results))
-        return Reading(metrics, results=printed.results)
+            # Beside a labelled result, 0 or 1000000 is more likely a status or a count of loops.
+            is_round = re.fullmatch(r"0|[1-9]0{3,}", f"{last.metrics[name]:.15g}")
+            results.insert(len(results) if is_round else 0, _of_last_line(result))
+        return Reading(metrics, results=tuple(results))
 
 
 def _of_last_line(result: Result) -> PrintedResult:
@@ -126,12 +129,12 @@ def _is_tool(call: Call) -> bool:
 
 
 def _with_report_shown(text: str) -> str:
-    """Leaves out the file into which a tool at the end of the line would print its result."""
-    last = shell.parse(text)[-1]
-    if not (last.words and _is_tool(call := call_of(last))):
+    """Leaves out the file or the pipe that would take the result of a tool at the end of the line."""
+    last = recognise.without_display(text)[-1]
+    if not (last.words and _is_tool(call := call_of(last))) or last.ending == "&":
         return text
     inputs = [str(one) for one in last.redirections if ">" not in one.operator]
-    return shell.edited(text, [(last.start, last.end, " ".join([*call.words, *inputs]))])
+    return text[: last.start] + " ".join([*["time"] * call.is_timed, *call.words, *inputs])
 
 
 def _not_read(tool: str, why: str) -> UsageError:

@@ -18,6 +18,7 @@ from bisectperf.model import Better, PrintedResult
 from bisectperf.system import pasted_text
 from bisectperf.system.capture import Result
 
+_DO_SET_WORK = ("hackbench", "perf bench", "fs_mark")
 _MOST_LINES, _MOST_COLUMNS, _MOST_METRICS = 200, 300, 50  # at the end of each output
 
 
@@ -77,7 +78,11 @@ def read(result: Result) -> Printed:
             if "failed" in str(error):
                 raise
             unread = tool  # a script may run it several times, or show only a part of its report
-    return replace(_of_labels(result), unread_tool=unread)
+    printed = _of_labels(result)
+    if not unread or unread in _DO_SET_WORK:
+        return printed
+    rates = tuple(one for one in printed.results if one.better == "higher")  # its times are the set ones
+    return replace(printed, results=rates, unread_tool=unread)
 
 
 def _of_tool(tool: str, text: str) -> Printed:
@@ -102,10 +107,12 @@ def _of_labels(result: Result) -> Printed:
     for stream in (result.stderr, result.stdout):
         text = pasted_text.plain_characters(stream.decode(errors="replace"))
         lines = [line.strip() for line in text.splitlines() if line.strip()][-_MOST_LINES:]
-        for place, line in enumerate(lines, 1):
+        for place, line in enumerate(map(_with_headings, ["", *lines], lines), 1):
             for number in _numbers_in(line, place == len(lines)) if len(line) <= _MOST_COLUMNS else ():
-                numbers.pop(number.result.name, None)  # of a label that comes again, the last one counts
-                numbers[number.result.name] = number
+                # Of a label that comes again the last one counts, but one of several times is not the whole.
+                earlier = numbers.pop(number.result.name, None)
+                is_part = earlier and number.rank == _TIME_RANK
+                numbers[number.result.name] = replace(number, rank=None) if is_part else number
     latest = [*reversed(numbers.values())]
     # A count is the result of a program that runs for a set time, and otherwise the amount of its work.
     is_set_time = all(_is_round_time(one.value) for one in latest if one.rank == _TIME_RANK)
@@ -118,6 +125,23 @@ def _of_labels(result: Result) -> Printed:
     kept = sorted(latest, key=order)[:_MOST_METRICS]
     results = tuple(one.result for one in kept if one.rank is not None and one.value > 0)
     return Printed({one.result.name: one.value for one in kept}, results)
+
+
+def _with_headings(above: str, line: str) -> str:
+    """A row of a table, as its rates and latencies with their headings for labels."""
+    headings, cells = (re.split(r"[\s,|]+", text.strip("| ")) for text in (above, line))
+    is_figure = [bool(re.fullmatch(r"\d[\d.]*\w{0,3}", cell)) for cell in cells]
+    if (
+        len(headings) == len(cells)
+        and sum(is_figure) >= max(len(cells) - 1, 1)
+        and not re.search(r"\b\d", above)
+    ):
+        columns = zip(map(str.lower, headings), cells, strict=True)
+        signs = (re.compile(_PER_SECOND), _RATE, _LATENCY)
+        return ", ".join(
+            f"{name}: {cell}" for name, cell in columns if any(sign.search(name) for sign in signs)
+        )
+    return "" if re.search(r"(?<!\S)\d[\d.]*\s+\d[\d.]*\s+\d[\d.]*(?!\S)", line) else line
 
 
 def _is_round_time(seconds: float) -> bool:
@@ -178,10 +202,10 @@ def _number(number: Quantity, value: float, before: str, after: str, is_last: bo
     else:
         rank, better, shown = _OTHER_RANK if is_last and has_colon else None, None, ""
     is_clock = ":" in number.text and not re.search("elapsed|took|duration|wall", label)
-    if _NO_RESULT.search(re.sub(r"(per[ _-]|/)\w+", "", label)) or after.lstrip().startswith("%") or is_clock:
+    if _NO_RESULT.search(re.sub(r"(per[ _-]|/)\w+", "", label)) or after.lstrip().startswith("%"):
         rank = None
     own = re.findall(r"[a-z][a-z\d]*|\d+th", before)
     name = own if has_colon and own else [*own, *re.findall(r"[a-z][a-z\d]*", unit.replace("/", " per "))]
-    if not re.search("[a-z]", label):
+    if is_clock or not re.search("[a-z]", label):
         return None
     return _Number(PrintedResult("_".join(name[-6:]) or "number", better, shown), value, label, rank)

@@ -28,9 +28,7 @@ class ToolLine:
 
 def tool_line(text: str) -> ToolLine | None:
     """None unless the line ends with one run of a known tool, and at most shows or saves its output."""
-    commands = shell.parse(text)
-    while commands[1:] and _only_shows_output(*commands[-2:]):
-        commands.pop()
+    commands = without_display(text)
     runs = [one for one in commands if call_of(one).name == "sysbench" and "run" in one.argv]
     if len(runs) == 1:  # its `prepare` and `cleanup` are added anyway, once in each boot
         commands = [one for one in commands if one is runs[0] or call_of(one).name != "sysbench"]
@@ -49,6 +47,14 @@ def tool_line(text: str) -> ToolLine | None:
     return replace(
         known, before=(steps + known.before).rstrip("; \n"), has_server=has_server or known.has_server
     )
+
+
+def without_display(text: str) -> list[Command]:
+    """The outermost commands, but for those at the end that only show or save another's output."""
+    commands = shell.parse(text)
+    while commands[1:] and _only_shows_output(*commands[-2:]):
+        commands.pop()
+    return commands
 
 
 def is_known(call: Call) -> bool:

@@ -34,6 +34,8 @@ def read(text):
         ("Target rate: 100/s\nScore: 1432.1", "score", 1432.1, "higher"),
         ("12:30:45 \x1b[1mIOPS: 4.5k\x1b[0m", "iops", 4500, "higher"),
         ("Requests/sec:\t912.50", "requests_sec", 912.5, "higher"),
+        ("name threads ops/s\nmutex 4 81234.5", "ops_s", 81234.5, "higher"),
+        ("size,latency_us\n64,3.25", "latency_us", 3.25, "lower"),
         ("frobs: 17", "frobs", 17, None),
     ],
 )
@@ -47,6 +49,8 @@ def test_the_result(text, name, value, better):
     "text",
     [
         "done",
+        "Time: 0.512\nTime: 0.033",
+        "------ ------ ----- --\n100.00 0.0012 14 3 total",
         "Using 4 threads, pid: 4711\nchecksum: 99123",
         "myprog 1.2.3, built 2024-01-31 12:30:45\n100% done",
         "8+0 records in\n8+0 records out\n4096 bytes (4.1 kB, 4.0 KiB) copied, 0.001 s, 4.1 MB/s",

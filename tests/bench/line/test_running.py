@@ -79,8 +79,19 @@ def test_a_known_tool_is_read_inside_a_script(bench):
     assert sample.value == sample.metrics["events"]
 
 
+def test_a_tool_that_a_script_runs_twice_is_timed_only_if_its_work_is_set(bench):
+    bench.write("b.sh", 'for i in 1 2; do "$@"; done\n')
+    assert bench.measure(line="b.sh hackbench -g 1 -l 20").value > 0
+    with pytest.raises(UsageError, match="runs stress-ng and its result is not in the output"):
+        bench.measure(line="b.sh stress-ng --yield 1 -t 1 --metrics-brief")
+
+
+def test_a_status_at_the_end_is_not_the_result(bench):
+    assert bench.measure(line="echo 51 ops/s; echo $?").value == 51
+
+
 def test_a_tool_whose_result_is_hidden_is_not_timed(bench):
-    sample = bench.measure(line="hyperfine -N -r 2 'sleep 0.01' > log")
+    sample = bench.measure(line="hyperfine -N -r 2 'sleep 0.01' 2> log | tail -n 1")
     assert 0.01 <= sample.value == sample.metrics["time.mean"]
     with pytest.raises(UsageError, match="runs hyperfine and its result is not in the output"):
         bench.measure(line="hyperfine -N -r 2 true > log; sync")
