@@ -20,8 +20,8 @@ _LIMIT_BYTES = 64 << 20
 def parse(file: str) -> None:
     """Print the metrics of a saved benchmark output as JSON.
 
-    FILE is the output of fio, sysbench or pgbench, and may be quoted in a mail. Give `-` to read standard
-    input. The output of a failed run is refused.
+    FILE is the output of a tool that `--bench` knows, such as fio, hackbench or wrk, and may be quoted in a
+    mail. Give `-` to read standard input. The output of a failed run is refused.
 
     \b
     Example:
