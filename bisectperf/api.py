@@ -96,6 +96,7 @@ def compare(
     until_decided: bool = False,
     bench: str = "",
     patch: AnyPath | Sequence[AnyPath] = (),
+    trust: bool = False,
 ) -> Trail:
     """Measure revisions side by side, under the variants in `compare.each`."""
     if isinstance(revisions, str) or not revisions:
@@ -103,6 +104,8 @@ def compare(
     if patch:
         names = as_patch_names([patch] if isinstance(patch, str | PathLike) else patch)
         settings = {**(settings or {}), "compare.patches": names}
+    if trust:
+        settings = {**(settings or {}), "patch.trust": True}
     if until_decided:
         settings = {**(settings or {}), "compare.until_decided": True}
     request = replace(_request(config, settings, restart, better, pattern, bench), revisions=tuple(revisions))
@@ -135,10 +138,13 @@ def test_patch(
     state: AnyPath = DEFAULT_FOLDER,
     restart: bool = False,
     listener: Listener | None = None,
+    trust: bool = False,
 ) -> Trail:
     """Test a patch in the folder of a bisection, or resume. The verdict is in `Trail.last_patch_test`."""
     if not patch:
         raise UsageError("the name of the patch is empty")
+    if trust:
+        settings = {**(settings or {}), "patch.trust": True}
     request = replace(_request(None, settings, restart, None, "", ""), patch=fspath(patch), on=on)
     return try_patch(_state(state), request, listener)
 

@@ -34,6 +34,7 @@ class Subject:
     layout: int = 0  # above 0: the same code, placed otherwise in memory; each number is another arrangement
     settings: tuple[Setting, ...] = ()  # they are laid over the old end's options, and make it a mixture
     patch: str = ""  # the id of a diff in the state folder, which is applied last
+    sandboxed: bool = False  # it has a stranger's patch, or is measured against one under the same conditions
 
     @property
     def id(self) -> str:

@@ -3,7 +3,7 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 bin=$root/.venv/bin
 
-basic_packages=(git make gcc libc6-dev binutils bc bison flex kmod fio python3-venv)
+basic_packages=(git make gcc libc6-dev binutils bc bison flex kmod fio bubblewrap python3-venv)
 kernel_packages=(libelf-dev libssl-dev xz-utils qemu-system-x86 busybox dropbear-bin e2fsprogs ccache)
 
 is_installed() {

@@ -13,6 +13,7 @@ from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import OptionDifferences, Subject
 from bisectperf.progress import Progress
 from bisectperf.system.arch import X86_64, Arch
+from bisectperf.system.sandbox import Sandbox, no_sandbox
 
 if TYPE_CHECKING:
     from bisectperf.system.git.repository import Repository
@@ -29,6 +30,7 @@ class BuildContext:
     arch: Arch = X86_64
     config: Path | None = None  # the old end's kernel config, if the ends have their own
     patch_file: Callable[[str], Path] = Path  # finds the diff with an id
+    sandbox: Callable[[], Sandbox] = no_sandbox  # for a subject that is `sandboxed`
 
     def patch_of(self, subject: Subject) -> Path | None:
         return self.patch_file(subject.patch) if subject.patch else None

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bisectperf.build.checkout import Checkout
 from bisectperf.errors import CommitError, Interrupted, TransientError
-from bisectperf.system import disk_space, files, lock
+from bisectperf.system import disk_space, files, lock, process
 from bisectperf.system.git.repository import Repository
 
 
@@ -33,6 +33,12 @@ class Workspace:
         self.objects = self.checkout.folder / self.OBJECTS
         self.draft = self.folder / "draft"
         self._marker = self.folder / "building"
+        # While a stranger's code works on a copy of one of these folders, the original is set aside.
+        self._set_aside = {
+            self.objects: self.folder / "own-objects",
+            self.checkout.folder: self.folder / "own-source",
+        }
+        self._put_back()
 
     def require_space(self, need_bytes: int, purpose: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -42,6 +48,7 @@ class Workspace:
     def building(self) -> Iterator[None]:
         """Each build runs inside this. It first removes what an unfinished build has written."""
         self.folder.mkdir(parents=True, exist_ok=True)
+        self._put_back()
         if self._marker.exists():
             self._discard_since(self._marker.stat().st_mtime_ns)
         self._marker.touch()
@@ -57,6 +64,31 @@ class Workspace:
             self._marker.unlink(missing_ok=True)
         finally:
             files.remove(self.draft)
+
+    @contextlib.contextmanager
+    def on_a_copy(self, folder: Path) -> Iterator[None]:
+        """In the block, the objects or the whole checkout are a copy, which is thrown away afterwards.
+
+        The copy has the same path and the same times, so make compiles only what a patch has changed.
+        """
+        self.checkout.set_up()
+        folder.mkdir(exist_ok=True)
+        folder.rename(original := self._set_aside[folder])
+        try:
+            process.output(["cp", "--archive", "--reflink=auto", original, folder], timeout_s=3600)
+            if folder == self.checkout.folder:  # or git would write every file anew
+                self.checkout.git.run("update-index", "-q", "--refresh")
+            yield
+        finally:
+            self._put_back()
+
+    def _put_back(self) -> None:
+        for folder, original in self._set_aside.items():
+            if original.exists():
+                files.remove(folder)
+                if folder == self.objects:
+                    self.checkout.clean()  # git may have been stopped in the middle of the patch
+                original.rename(folder)
 
     def check_not_emptied(self) -> None:
         """A build whose files were deleted under it says nothing about the commit, however it has ended."""

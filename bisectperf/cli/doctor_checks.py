@@ -14,7 +14,7 @@ from bisectperf.config import Settings
 from bisectperf.errors import BisectperfError
 from bisectperf.journal import State
 from bisectperf.progress import Progress
-from bisectperf.system import host, known_folders
+from bisectperf.system import host, known_folders, sandbox
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.doctor_findings import Finding
 from bisectperf.system.git.repository import Repository
@@ -27,6 +27,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
     usable = yield from _attempt(lambda: f"git: {host.version_of(*host.require_programs(['git']))}")
     if usable:
         yield from _examine_testbed(settings)
+    yield _sandbox()
     yield from _disk(settings)
     if settings.guest.has_host_noise:
         yield from noise()
@@ -86,6 +87,14 @@ def _attempt(check: Callable[[], str]) -> Generator[Finding, None, bool]:
         yield Finding("ok", text)
         return True
     return False
+
+
+def _sandbox() -> Finding:
+    try:
+        sandbox.require()
+    except BisectperfError as error:
+        return Finding("warning", f"sandbox: {error}", error.hint)
+    return Finding("ok", f"sandbox for mailed patches: {host.version_of('bwrap')}")
 
 
 def _disk(settings: Settings) -> Iterator[Finding]:

@@ -74,6 +74,7 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         ("profile_runs", "explain.runs"),
         ("until_decided", "compare.until_decided"),
         ("notify", "notify"),
+        ("trust", "patch.trust"),
     ):
         if flags.get(flag):
             found[key] = flags[flag]

@@ -67,6 +67,9 @@ set_option = click.option(
     help="Set any config key, as in search.max_time=8h.",
 )
 
+trust_option = click.option(
+    "--trust", is_flag=True, help="Build and run a patch from a mail or a file without the sandbox."
+)
 tree_option = click.option(
     "--tree", type=_PATH, metavar="DIR", help="The git repository, if it has moved since the last run."
 )

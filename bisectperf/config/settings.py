@@ -53,6 +53,8 @@ class CompareSettings(Section):
 
 class PatchSettings(Section):
     max_rounds: int = Field(default=50, ge=5)
+    trust: bool = False
+    readable: Many[FilePath] = ()
 
 
 class ExplainSettings(Section):

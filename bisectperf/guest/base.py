@@ -15,6 +15,7 @@ from bisectperf.model import GuestSetup
 from bisectperf.progress import Progress
 from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.machine import Machine
+from bisectperf.system.sandbox import Sandbox, no_sandbox
 
 CLEANUP_FOLDER = "leftovers"
 
@@ -27,6 +28,7 @@ class GuestContext:
     private: Path  # a folder for what only this bisection may use
     progress: Progress = field(default_factory=Progress)
     arch: Arch = X86_64
+    sandbox: Callable[[], Sandbox] = no_sandbox  # for running what a stranger's patch has built on this host
 
     @property
     def cleanup_folder(self) -> Path:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
@@ -13,7 +14,8 @@ from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup
 from bisectperf.system import files, host
 from bisectperf.system.arch import Arch
-from bisectperf.system.machine import LocalRunner, Machine
+from bisectperf.system.machine import LocalRunner, Machine, Runner
+from bisectperf.system.sandbox import Sandbox, SandboxRunner
 
 
 class LocalSettings(GuestSettings):
@@ -60,16 +62,22 @@ class LocalGuest:
         # This host's own sysctls are never touched. The benchmark may boot something with them.
         sysctls = "".join(f"{name} = {value}\n" for name, value in kernel.sysctls.items())
         env |= {"BISECTPERF_CMDLINE": kernel.cmdline, "BISECTPERF_SYSCTLS": sysctls}
-        try:
+        with contextlib.ExitStack() as stack:
+            stack.callback(files.remove, area)
+            runner: Runner = LocalRunner()
+            if kernel.subject.sandboxed:
+                sandbox = self._sandbox.giving(readable=[kernel.folder], writable=[scratch, own_files])
+                runner = stack.enter_context(contextlib.closing(SandboxRunner(sandbox, self._context.folder)))
             yield Machine(
-                LocalRunner(),
-                scratch=str(scratch),
-                files=str(own_files),
-                home=str(self._context.folder),
-                env=env,
+                runner, scratch=str(scratch), files=str(own_files), home=str(self._context.folder), env=env
             )
-        finally:
-            files.remove(area)
+
+    @cached_property
+    def _sandbox(self) -> Sandbox:
+        """What a stranger's patch has built is that stranger's code, and nothing else would confine it."""
+        sandbox, needs = self._context.sandbox(), self._context.needs
+        files.remove(sandbox.area)
+        return sandbox.with_programs([*needs.all_programs, *needs.optional_programs])
 
 
 KIND = GuestKind(LocalSettings, LocalGuest)

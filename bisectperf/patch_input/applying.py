@@ -7,9 +7,10 @@ from dataclasses import dataclass
 
 from bisectperf.build.checkout import Checkout
 from bisectperf.build.patches import ALREADY_THERE, Patch, PatchedTree, patched_tree
+from bisectperf.build.workspace import Workspace
 from bisectperf.errors import UsageError
 from bisectperf.patch_input.series import Series
-from bisectperf.system import hashing
+from bisectperf.system import hashing, sandbox
 from bisectperf.system.git.repository import Repository
 
 
@@ -18,6 +19,7 @@ class AppliedSeries:
     diff: bytes
     notes: tuple[str, ...]
     names: tuple[str, ...]  # of the patches that went into the diff
+    needs_sandbox: bool
 
     @property
     def id(self) -> str:
@@ -25,7 +27,9 @@ class AppliedSeries:
         return hashing.digest(self.diff.decode("latin-1"))[:16]
 
 
-def apply(series: Series, repository: Repository, base: str, base_name: str) -> AppliedSeries:
+def apply(
+    series: Series, repository: Repository, base: str, base_name: str, trust: bool = False
+) -> AppliedSeries:
     """Raises UsageError if it does not apply, or if the base has it already."""
     notes, applied = list(series.notes), list(series.patches)
     already_there = UsageError(
@@ -49,9 +53,27 @@ def apply(series: Series, repository: Repository, base: str, base_name: str) -> 
         if (result := tree.result()) == base:
             raise already_there
         diff = checkout.git.run("diff-tree", "--patch", "--binary", "--full-index", base, result).stdout
+        if needs_sandbox := not (series.is_users_own or trust):
+            _check_plain_files(series, checkout.git.output("diff-tree", "-r", "-z", base, result))
+            sandbox.require()
+            notes.append(f"{series.name} may be a stranger's code, so it is built in a sandbox.")
     if not diff:
         raise UsageError(f"the patches in {series.name} undo each other, so nothing changes")
-    return AppliedSeries(diff, tuple(notes), tuple(dict.fromkeys(patch.name for patch in applied)))
+    return AppliedSeries(
+        diff, tuple(notes), tuple(dict.fromkeys(patch.name for patch in applied)), needs_sandbox
+    )
+
+
+def _check_plain_files(series: Series, changes: str) -> None:
+    """We read and write the checkout outside the sandbox, so nothing in it may lead elsewhere."""
+    fields = changes.split("\0")
+    for entry, path in zip(fields[::2], fields[1::2], strict=False):
+        what = {"120000": "a symbolic link", "160000": "a submodule"}.get(entry.split()[1])
+        if what or path.split("/")[0] == Workspace.OBJECTS:
+            raise UsageError(
+                f"the patch {series.name} makes {path!r}, {what or 'which is where the build writes'}",
+                "That could lead out of the sandbox. Read the patch, and add --trust.",
+            )
 
 
 def _does_not_apply(series: Series, patch: Patch, tree: PatchedTree, base_name: str) -> UsageError:

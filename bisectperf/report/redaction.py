@@ -14,7 +14,6 @@ from bisectperf.model import Commit, CulpritInfo, Invocation, Setting
 from bisectperf.patch_records import PatchMail
 from bisectperf.report import stored_files
 from bisectperf.system import credentials
-from bisectperf.system.credentials import is_secret_file as is_secret_file
 
 T = TypeVar("T")
 

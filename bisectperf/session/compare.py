@@ -62,7 +62,7 @@ def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
         commits=len(commits),
         inputs=inputs,
         subjects=tuple(
-            replace(kernel, patch=patch, variant=variant)
+            replace(kernel, patch=patch, variant=variant, sandboxed=patches.sandboxed)
             for kernel in kernels.values()
             for patch in ("", *patches.ids.get(kernel.commit, ()))
             for variant in testbeds

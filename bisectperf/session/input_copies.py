@@ -15,8 +15,7 @@ from pydantic import BaseModel
 from bisectperf.config import DEFAULT_FILE, Settings, command_files, input_files
 from bisectperf.config_fields.units import is_size, size_text
 from bisectperf.model import Inputs
-from bisectperf.report import redaction
-from bisectperf.system import files, text_files
+from bisectperf.system import credentials, files, text_files
 
 _ELSEWHERE = "elsewhere"
 _COPY_LIMIT_BYTES = 16 << 20
@@ -111,7 +110,7 @@ class Copier:
             return self._names[path]
         if not path.is_file() or path.stat().st_size > _COPY_LIMIT_BYTES:
             return self._leave_out(path)
-        if redaction.is_secret_file(path.name, data := path.read_bytes()):
+        if credentials.is_secret_file(path.name, data := path.read_bytes()):
             return self._leave_out(path)
         name = self._name_for(path)
         copy = self._folder / name

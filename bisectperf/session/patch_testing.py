@@ -10,7 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bisectperf.errors import UsageError
+from bisectperf.errors import HostError, UsageError
 from bisectperf.executors.base import Fault, SubjectFailed
 from bisectperf.journal import State, Trail
 from bisectperf.model import Sample, Side, Subject
@@ -23,7 +23,7 @@ from bisectperf.session import fingerprint, samples
 from bisectperf.session.follow_up import FollowUp, reopen
 from bisectperf.session.listener import Listener
 from bisectperf.session.user_options import RunRequest
-from bisectperf.system import hashing
+from bisectperf.system import hashing, sandbox
 
 if TYPE_CHECKING:
     from bisectperf.search.planners.patch_verdict import Judgement, PatchJudge, Round
@@ -51,8 +51,12 @@ def try_patch(state: State, request: RunRequest, listener: Listener | None = Non
         test = replace(
             test, id=id, conditions=conditions, overrides=overrides, changes=tuple(follow_up.changes)
         )
-        with follow_up.failing_as_error():
-            follow_up.record(_Tester(follow_up, test).run())
+        try:
+            with follow_up.failing_as_error():
+                follow_up.record(_Tester(follow_up, test).run())
+        except HostError as error:
+            error.hint = error.hint or (sandbox.HINT if test.patched.sandboxed else "")
+            raise
         return trail
 
 
@@ -74,7 +78,8 @@ def _new_test(follow_up: FollowUp, request: RunRequest) -> PatchTest:
         bad, base = replace(bad, commit=repository.resolve(request.on)), request.on
     base = base[:12] if base == bad.commit else base
     found = series.read(request.patch, Path.cwd(), repository, bad.commit)
-    applied = applying.apply(found, repository, bad.commit, base)
+    applied = applying.apply(found, repository, bad.commit, base, follow_up.settings.patch.trust)
+    good, bad = (replace(one, sandboxed=applied.needs_sandbox) for one in (good, bad))
     for note in applied.notes:
         follow_up.listener.note(note)
     follow_up.state.keep_patch(applied.id, applied.diff)
@@ -138,6 +143,8 @@ class _Tester:
             for subject in random.Random(f"{self._test.id}/{min(counts)}").sample(behind, len(behind)):
                 self._measure(replace(subject, layout=layout))
         note = "The unpatched kernel now measures as well as the good one, so there is nothing to take back."
+        if self._test.patched.sandboxed and not self._follow_up.settings.guest.boots:
+            note += f"\n{sandbox.HINT}"
         return self._with(judgement, note if judgement.verdict == "undecided" else "")
 
     def _with(self, judgement: Judgement, note: str) -> PatchTest:

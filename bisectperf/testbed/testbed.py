@@ -6,21 +6,23 @@ import shutil
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from pathlib import Path
 
 from bisectperf.bench import BENCHMARKS, Benchmark, BenchmarkContext
 from bisectperf.build import BUILDERS, BuildContext, Builder, prebuilt
 from bisectperf.built_kernel import Kernel
-from bisectperf.config import Settings
+from bisectperf.config import Settings, command_files
 from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.journal import State
 from bisectperf.model import Build, GuestSetup, Subject
 from bisectperf.options import kconfig_file, kernel_cmdline, sysctl_files
 from bisectperf.progress import Progress
 from bisectperf.search_records import ALL_MODULES
-from bisectperf.system import awake_clock, cpu_lock
+from bisectperf.system import awake_clock, cpu_lock, credentials, known_folders, sandbox
 from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.git.repository import Repository
+from bisectperf.system.sandbox import Sandbox
 from bisectperf.testbed import preflight, wanted_modules
 from bisectperf.testbed.measure import Measurer
 
@@ -73,7 +75,13 @@ class Testbed:
         needs = self.benchmark.requirements
         arch = ARCHES[settings.arch]
         self._guest_context = GuestContext(
-            settings.guest, settings.folder, needs, state.private, progress, arch
+            settings.guest,
+            settings.folder,
+            needs,
+            state.private,
+            progress,
+            arch,
+            partial(self._sandbox, "benchmark"),
         )
         self.guest = GUESTS[settings.guest.kind](self._guest_context)
         build_context = BuildContext(
@@ -86,6 +94,7 @@ class Testbed:
             arch=arch,
             config=settings.good.config,
             patch_file=state.patch_file,
+            sandbox=partial(self._sandbox, "build"),
         )
         self._builder = BUILDERS[settings.build.kind](build_context)
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
@@ -99,6 +108,20 @@ class Testbed:
         if self.ends:
             self._builder.cover(self.ends, trace=self._trace)
         return self._builder
+
+    def _sandbox(self, section: str) -> Sandbox:
+        """One with the files that the commands of this section name, unless they are secret."""
+        sandbox.require()
+        settings, readable, written = self.settings, list[Path](), list[Path]()
+        for path, file in command_files.find(settings).items():
+            if section in file.sections and not credentials.is_secret_file(path.name, path.read_bytes()):
+                (written if file.use == "output" else readable).append(path)
+        return Sandbox(
+            self.state.private / "sandbox" / section,
+            readable=(*readable, *settings.patch.readable),
+            copied=tuple(written),
+            hidden=(settings.folder, self.state.folder, self.repository.path, known_folders.cache_folder("")),
+        )
 
     def toolchain(self) -> dict[str, str]:
         """Describe this machine's compiler and linker. This does not need the ends."""

@@ -38,8 +38,19 @@ class Toy:
         needs = Requirements(kconfig={"CONSOLE": "y", "ONLY_IN_OTHER_VERSIONS": "y"})
         repository = Repository(self.folder / "tree")
         return BUILDERS["kbuild"](
-            BuildContext(loaded.build, self.folder, repository, needs, self.folder, Progress())
+            BuildContext(
+                loaded.build,
+                self.folder,
+                repository,
+                needs,
+                self.folder,
+                Progress(),
+                **self.builder_context(),
+            )
         )
+
+    def builder_context(self):
+        return {}
 
     def build(self, number, reverts=()):
         subject = Subject(self.ids[number], tuple(self.ids[revert] for revert in reverts))

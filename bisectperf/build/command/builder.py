@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import contextlib
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,7 +17,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.model import OptionDifferences, Subject
 from bisectperf.options import kconfig_file
-from bisectperf.system import error_lines, files, hashing, process
+from bisectperf.system import error_lines, files, hashing, process, sandbox
 from bisectperf.system.capture import Result
 from bisectperf.system.git import command as git
 
@@ -33,7 +34,7 @@ class CommandBuilder:
         self._settings = settings
         self._context = context
         self._cache = BuildCache(context.private / "artifacts")
-        self._workspace: Workspace | None = None
+        self._workspaces: dict[str, Workspace] = {}
         self._self_contained: dict[str, bool] = {}  # by hash
         self._follows_layouts = False  # once the command has shown that
 
@@ -71,7 +72,8 @@ class CommandBuilder:
 
     def is_self_contained(self, kernel: Kernel) -> bool:
         if kernel.hash not in self._self_contained:
-            why_not = artifacts.why_not_self_contained(kernel.folder, self._open_workspace().checkout.folder)
+            checkout = self._open_workspace(kernel.subject).checkout
+            why_not = artifacts.why_not_self_contained(kernel.folder, checkout.folder)
             self._self_contained[kernel.hash] = not why_not
         return self._self_contained[kernel.hash]
 
@@ -98,49 +100,65 @@ class CommandBuilder:
         context = self._context
         if reuse and (kernel := self._cache.find(key, subject, log)):
             return kernel
-        workspace = self._open_workspace()
+        workspace = self._open_workspace(subject)
         workspace.require_space(self._settings.min_free or self._settings.default_min_free_bytes, "a build")
         checkout, folder = workspace.checkout, workspace.draft / "artifacts"
+        is_strangers = subject.sandboxed and subject.patch
         with workspace.building():
-            context.progress.activity(subject, "checkout")
-            checkout.switch(subject, context.patch_of(subject))
-            if not self._settings.incremental:
-                checkout.clean()
-            stale = bool(checkout.untracked())
-            context.progress.activity(subject, "build")
-            result = self._run(subject, workspace, folder, log)
-            if stale and not result.ok and not result.timed_out:
-                context.progress.activity(subject, "build", "again, from clean")
-                checkout.clean()
-                checkout.switch(subject, context.patch_of(subject))
-                result = self._run(subject, workspace, folder, log)
-            if result.timed_out:
-                raise CommitError("build", f"the build took over {self._settings.timeout:.0f} s", log)
-            if not result.ok:
-                raise CommitError("build", error_lines.explain(result), log)
-            artifacts.detach(folder, checkout.folder)
-            why_not = artifacts.why_not_self_contained(folder, checkout.folder)
-            vmlinux = folder / "vmlinux"
-            # Without the files, nothing shows that another layout was heeded, so it counts as the same build.
-            kernel = Kernel(
-                subject,
-                folder,
-                hashing.digest(self._key(replace(subject, layout=0)))
-                if why_not
-                else hashing.digest_folder(folder),
-                build_id=elf.build_id(vmlinux) if vmlinux.is_file() else "",
-                warnings=(_REBUILD_WARNING.format(why_not),) if why_not else (),
+            for from_clean in (not self._settings.incremental, True):
+                with workspace.on_a_copy(checkout.folder) if is_strangers else contextlib.nullcontext():
+                    context.progress.activity(subject, "checkout")
+                    checkout.switch(subject, context.patch_of(subject))
+                    if from_clean:
+                        checkout.clean()
+                    stale = bool(checkout.untracked())
+                    context.progress.activity(subject, "build", "from clean" * from_clean)
+                    result = self._run(subject, workspace, folder, log)
+                    if result.ok:
+                        kernel = self._collect(subject, folder, checkout.folder)
+                        workspace.check_not_emptied()
+                        return self._cache.store(key, kernel, log)
+                if result.timed_out:
+                    raise CommitError("build", f"the build took over {self._settings.timeout:.0f} s", log)
+                if not stale:
+                    break
+            raise CommitError("build", error_lines.explain(result), log)
+
+    def _collect(self, subject: Subject, folder: Path, checkout: Path) -> Kernel:
+        if subject.sandboxed:
+            for output in (folder, checkout) if subject.patch else ():
+                sandbox.make_safe(output, keep_links=True)
+        artifacts.detach(folder, checkout)
+        if subject.sandboxed:
+            sandbox.keep_links_inside(folder)
+        why_not = artifacts.why_not_self_contained(folder, checkout)
+        if why_not and subject.sandboxed:
+            raise UsageError(
+                f"{why_not}, and nothing else leaves the sandbox",
+                "Copy all that the benchmark uses into that folder, or read the patch and add --trust.",
             )
-            workspace.check_not_emptied()
-            return self._cache.store(key, kernel, log)
+        vmlinux = folder / "vmlinux"
+        # Without the files, nothing shows that another layout was heeded, so it counts as the same build.
+        return Kernel(
+            subject,
+            folder,
+            hashing.digest(self._key(replace(subject, layout=0)))
+            if why_not
+            else hashing.digest_folder(folder),
+            build_id=elf.build_id(vmlinux) if vmlinux.is_file() else "",
+            warnings=(_REBUILD_WARNING.format(why_not),) if why_not else (),
+        )
 
     def _key(self, subject: Subject) -> str:
-        return hashing.digest(subject.commit, *subject.changes, self._settings.command)[:32]
+        changes = (*subject.changes, *["sandbox"] * subject.sandboxed)
+        return hashing.digest(subject.commit, *changes, self._settings.command)[:32]
 
-    def _open_workspace(self) -> Workspace:
-        if self._workspace is None:
-            self._workspace = Workspace(self._context.private, "work", self._context.repository)
-        return self._workspace
+    def _open_workspace(self, subject: Subject) -> Workspace:
+        """The command may build otherwise without the user's variables, so the two share no objects."""
+        name = "sandboxed-work" if subject.sandboxed else "work"
+        if name not in self._workspaces:
+            self._workspaces[name] = Workspace(self._context.private, name, self._context.repository)
+        return self._workspaces[name]
 
     def _write_config(self, subject: Subject, workspace: Workspace) -> str:
         """Returns the path of the step's kernel config, or an empty string if the ends have none."""
@@ -152,22 +170,26 @@ class CommandBuilder:
         return str(path)
 
     def _run(self, subject: Subject, workspace: Workspace, folder: Path, log: Path) -> Result:
-        result = process.run(
-            ["sh", "-c", self._settings.command],
-            cwd=workspace.checkout.folder,
-            env={
-                **process.user_environment(),
-                **git.confined_to(workspace.checkout.folder),
-                "BISECTPERF_COMMIT": subject.commit,
-                "BISECTPERF_REVERTS": " ".join(subject.reverts),
-                "BISECTPERF_LAYOUT": str(subject.layout or ""),
-                "BISECTPERF_KCONFIG": self._write_config(subject, workspace),
-                "BISECTPERF_ARTIFACTS": str(files.make_empty_folder(folder)),
-                "BISECTPERF_CONFIG_DIR": str(self._context.folder),
-            },
-            timeout_s=self._settings.timeout,
-            log=log,
-        )
+        checkout, config = workspace.checkout, self._write_config(subject, workspace)
+        env = {
+            **git.confined_to(checkout.folder),
+            "BISECTPERF_COMMIT": subject.commit,
+            "BISECTPERF_REVERTS": " ".join(subject.reverts),
+            "BISECTPERF_LAYOUT": str(subject.layout or ""),
+            "BISECTPERF_KCONFIG": config,
+            "BISECTPERF_ARTIFACTS": str(files.make_empty_folder(folder)),
+            "BISECTPERF_CONFIG_DIR": str(self._context.folder),
+        }
+        run: Callable[..., Result] = process.run
+        if subject.sandboxed:
+            inputs = [checkout.git.git_dir, *([Path(config)] if config else [])]
+            box = self._context.sandbox().giving(readable=inputs, writable=[checkout.folder, folder])
+            files.remove(box.area)
+            run = box.run
+        else:
+            env = process.user_environment() | env
+        argv = ["sh", "-c", self._settings.command]
+        result = run(argv, cwd=checkout.folder, env=env, timeout_s=self._settings.timeout, log=log)
         if not result.ok:
             error_lines.raise_if_hosts_fault(result, "the build")
             workspace.require_space(1 << 20, "a build")
@@ -175,5 +197,5 @@ class CommandBuilder:
 
     def close(self) -> None:
         self._cache.close()
-        if self._workspace:
-            self._workspace.close()
+        for workspace in self._workspaces.values():
+            workspace.close()

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -27,6 +28,7 @@ from bisectperf.options import kconfig_file
 from bisectperf.system import files, hashing, host, known_folders
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.git.repository import Repository
+from bisectperf.system.sandbox import HINT, Sandbox
 
 _LATER_BUILD_BYTES = 1 << 30
 
@@ -151,7 +153,13 @@ class KernelBuilder:
             one.name == "CONFIG_MODULES" for one in subject.settings
         )
         requests = tuple(sorted(modules)) if modules is not None and may_be_modular else None
-        kernel = self._find_or_build(subject, log, reuse, requests)
+        in_sandbox = subject.sandboxed and bool(subject.patch)
+        try:
+            kernel = self._find_or_build(subject, log, reuse, requests, in_sandbox)
+        except CommitError as error:
+            if in_sandbox and error.stage == "build":
+                self._check_builds_in_sandbox(replace(subject, patch=""), log, requests)
+            raise
         refused = self.patches_left_out(subject.commit).items()
         left_out = {Path(name).name: why for name, why in refused if why != patches.ALREADY_THERE}
         options = kconfig_file.read(kernel.config)
@@ -162,8 +170,35 @@ class KernelBuilder:
             changed_options={} if subject.settings else self._layers.changed_options(options),
         )
 
+    def _check_builds_in_sandbox(self, subject: Subject, log: Path, requests: tuple[str, ...] | None) -> None:
+        """A patch must not get the blame for what the sandbox lacks. This compiles its files without it."""
+        log = log.with_name("unpatched.log")
+        try:
+            self._find_or_build(subject, log, False, requests, in_sandbox=True)
+        except CommitError as error:
+            self._find_or_build(subject, log, True, requests, in_sandbox=False)
+            cause = error.__cause__ or error  # without the advice on toolchains
+            message = f"even without the patch, {subject.short} does not build in the sandbox: {cause}"
+            raise UsageError(message, HINT) from error
+
+    @contextlib.contextmanager
+    def _sandbox(self, workspace: Workspace, patch: str) -> Iterator[Sandbox]:
+        sandbox = self._context.sandbox()
+        area = sandbox.area / (patch or "unpatched")
+        if not area.exists():  # what one patch has left in the sandbox's ccache serves no other
+            files.remove(sandbox.area)
+        with workspace.on_a_copy(workspace.objects):
+            yield self._toolchain.inside(
+                replace(sandbox, area=area), self._layers.options().get("RUST") == "y"
+            )
+
     def _find_or_build(
-        self, subject: Subject, log: Path, reuse: bool, module_requests: tuple[str, ...] | None
+        self,
+        subject: Subject,
+        log: Path,
+        reuse: bool,
+        module_requests: tuple[str, ...] | None,
+        in_sandbox: bool,
     ) -> Kernel:
         context, setup_hash = self._context, hashing.digest(*self.fingerprint().values())
         tree, needed = context.repository.tree_of(subject.commit), self._repairs.needed(subject.commit)
@@ -171,15 +206,17 @@ class KernelBuilder:
             f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed
         ]
         selection = [] if module_requests is None else ["modules", *module_requests]
-        key = hashing.digest(tree, *subject.changes, setup_hash, *repair_ids, *selection)[:32]
-        traced = self._trace and subject.commit in self._ends and not subject.changes
+        changes = (*subject.changes, *["sandbox"] * in_sandbox)
+        key = hashing.digest(tree, *changes, setup_hash, *repair_ids, *selection)[:32]
+        traced = self._trace and subject.commit in self._ends and not changes
         kernel = self._cache.find(key, subject, log) if reuse else None
         if kernel and (kernel.dependencies_file.exists() or not traced):
             return kernel
         self._toolchain.check_unchanged()
         workspace = self._prepare_workspace()
-        with workspace.building():
+        with workspace.building(), contextlib.ExitStack() as stack:
             context.progress.activity(subject, "checkout")
+            sandbox = stack.enter_context(self._sandbox(workspace, subject.patch)) if in_sandbox else None
             commit, applied = self._patch_and_repair(workspace.checkout, subject.commit)
             workspace.checkout.switch(replace(subject, commit=commit), context.patch_of(subject))
             if subject.layout:
@@ -190,7 +227,7 @@ class KernelBuilder:
             compilation = Compilation(
                 subject=subject,
                 workspace=workspace,
-                make=make,
+                make=replace(make, sandbox=sandbox),
                 layers=layers,
                 progress=context.progress,
                 module_requests=module_requests,
@@ -204,7 +241,7 @@ class KernelBuilder:
             kernel = compilation.collect(applied, traced)
             self._latest_modules = [*(compilation.modules or ())]
             workspace.check_not_emptied()
-            plain_tree = "" if subject.changes else tree
+            plain_tree = "" if changes else tree
             kernel = self._cache.store(key, kernel, log, setup_hash=setup_hash, tree=plain_tree)
         self._cache.trim(self._settings.cache_size)
         return kernel

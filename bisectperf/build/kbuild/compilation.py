@@ -77,6 +77,8 @@ class Compilation:
             shutil.copyfile(objects / "System.map", kernel.symbols)
         options = kconfig_file.read(kernel.config)
         release = (objects / "include/config/kernel.release").read_text().strip()
+        if not re.fullmatch(r"[^/.\0][^/\0]*", release):  # it becomes the name of a folder
+            raise CommitError("build", f"{release[:80]!r} cannot be a kernel's release", self.make.log)
         if options.get("MODULES") == "y":
             self._install_modules(draft / "install", release, kernel.modules)
             if any(repair.plain_relocations for repair in applied.workarounds):

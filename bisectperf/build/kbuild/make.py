@@ -13,6 +13,9 @@ from bisectperf.system import disk_space, error_lines, package_names, process
 from bisectperf.system.capture import Result
 from bisectperf.system.deadline import Deadline
 from bisectperf.system.git import command as git
+from bisectperf.system.sandbox import Sandbox, make_safe
+
+Watch = Callable[[bytes], None] | None
 
 _VARIABLES = (
     "LOCALVERSION=",  # or the release gets a "+" that depends on the checkout's tags
@@ -46,22 +49,34 @@ class Make:
     jobs: int
     log: Path
     deadline: Deadline
+    sandbox: Sandbox | None = None  # for a tree with a stranger's patch
 
     def argv(self, *targets: str) -> list[str]:
         make = ["make", "-C", str(self.source), f"O={self.objects}", f"-j{self.jobs}"]
         return [*self.toolchain.prefix, *make, *_VARIABLES, *self.toolchain.variables(self.flags), *targets]
 
-    def __call__(self, *targets: str, watch: Callable[[bytes], None] | None = None) -> str:
-        """Returns what it has printed."""
-        self.objects.mkdir(exist_ok=True)
-        result = process.run(
-            self.argv(*targets),
-            env=self.toolchain.environment() | git.confined_to(self.source),
+    def __call__(self, *targets: str, watch: Watch = None, output: Path | None = None) -> str:
+        """Returns what it has printed. `output` is a folder that it writes to besides the objects."""
+        return self.run(self.argv(*targets), watch=watch, output=output)
+
+    def run(self, argv: process.Argv, *, watch: Watch = None, output: Path | None = None) -> str:
+        """Runs a step of the build."""
+        outputs = [self.objects, *filter(None, [output])]
+        for folder in outputs:
+            folder.mkdir(parents=True, exist_ok=True)
+        run = (
+            self.sandbox.giving(readable=[self.source], writable=outputs).run if self.sandbox else process.run
+        )
+        result = run(
+            argv,
+            env=self.toolchain.environment(self.sandbox) | git.confined_to(self.source),
             timeout_s=self.deadline.remaining_s,
             stdin=_ANSWERS,
             log=self.log,
             watch=watch,
         )
+        for folder in outputs if self.sandbox and not result.timed_out else ():
+            make_safe(folder)
         if result.timed_out:
             raise CommitError("build", f"the build took over {self.deadline.timeout_s:.0f} s", self.log)
         if result.ok:

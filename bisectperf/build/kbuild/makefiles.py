@@ -44,6 +44,8 @@ def read(source: Path, arch: Arch, options: Mapping[str, str]) -> Objects:
         makefile = _Makefile(source, folder, arch, options)
         for kind, name in makefile.goals():
             path = posixpath.normpath(name if name.startswith("arch/") else f"{folder}/{name}")
+            if not _is_inside(path):
+                continue
             if name.endswith("/"):
                 pending.append(path)
             elif name.endswith(".o"):
@@ -53,6 +55,11 @@ def read(source: Path, arch: Arch, options: Mapping[str, str]) -> Objects:
                 else:
                     found.built_in.update(parts)
     return found
+
+
+def _is_inside(path: str) -> bool:
+    """A stranger's makefile must not make us read or copy the host's files."""
+    return posixpath.normpath(path).split("/")[0] not in ("", "..")
 
 
 class _Makefile:
@@ -94,7 +101,7 @@ class _Makefile:
                 continue
             elif first == "include" and self._includes_left and "scripts/" not in rest:
                 self._includes_left -= 1
-                for name in self._expanded(rest).split():
+                for name in filter(_is_inside, self._expanded(rest).split()):
                     self._read(name)
             elif match := _ASSIGNMENT.fullmatch(self._expanded(line)):
                 name, sign, value = match.groups()

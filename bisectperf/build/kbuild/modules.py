@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bisectperf.build.kbuild.make import Make, MakeFailed
 from bisectperf.build.kbuild.module_lookup import ModuleLookup, name_of
-from bisectperf.system import files, process
+from bisectperf.system import files
 
 # modpost says `"name" [x.ko] undefined!`, and from Linux 7.3 `x.ko: symbol 'name' undefined!`.
 _UNDEFINED = re.compile(r"""["'](\w+)["'](?: \[\S+\])? undefined""")
@@ -92,7 +92,7 @@ class ModuleBuild:
 
 
 def install_all(make: Make, staging: Path) -> None:
-    make("modules_install", f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1")
+    make("modules_install", f"INSTALL_MOD_PATH={staging}", "INSTALL_MOD_STRIP=1", output=staging)
     for link in [*staging.glob("lib/modules/*/build"), *staging.glob("lib/modules/*/source")]:
         link.unlink()
 
@@ -109,4 +109,4 @@ def install_some(make: Make, staging: Path, release: str, modules: Iterable[str]
         make("modules.builtin")
     for listing in make.objects.glob("modules.builtin*"):
         shutil.copyfile(listing, folder / listing.name)
-    process.output([*make.toolchain.prefix, "depmod", "-b", staging, release], timeout_s=600)
+    make.run([*make.toolchain.prefix, "depmod", "-b", staging, release], output=staging)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from bisectperf.build.kbuild.settings import KbuildSettings
 from bisectperf.errors import HostError, UsageError
-from bisectperf.system import hashing, host, known_folders, process
+from bisectperf.system import error_lines, hashing, host, known_folders, process
 from bisectperf.system.arch import Arch
+from bisectperf.system.sandbox import HINT, Sandbox
 
 _BUILD_TOOLS = ("make", "bc", "bison", "flex")
 _GCC = r"^(?!.*clang).*\) (\d+(?:\.\d+)+)"
@@ -86,7 +87,27 @@ class Toolchain:
             variables["CC"] = f"ccache {variables.get('CC', self._programs['CC'])}"
         return [f"{name}={value}" for name, value in variables.items()]
 
-    def environment(self) -> dict[str, str]:
+    def inside(self, sandbox: Sandbox, has_rust: bool) -> Sandbox:
+        """The sandbox with these programs. With others, a patched kernel would differ for no reason."""
+        commands = [[*self.prefix, *shlex.split(command)] for command in self._programs.values()]
+        if not self.prefix:
+            others = ("make", "pahole", *(("rustc", "bindgen") if has_rust else ()))  # Kconfig looks for them
+            commands += [[name] for name in others if host.find_program(name)]
+        names = [*(word for command in commands for word in command), *_BUILD_TOOLS, "ccache", "depmod"]
+        # ccache stays in the command, or kbuild would compile everything again. It gets a cache of its own.
+        (ccache := sandbox.area / "ccache").mkdir(parents=True, exist_ok=True)
+        sandbox = sandbox.with_programs(names).giving(writable=[ccache])
+        for argv in ([*command, "--version"] for command in commands):
+            outside = process.run(argv, timeout_s=600, env=self.environment())
+            inside = sandbox.run(argv, timeout_s=600, env=self.environment(sandbox))
+            if outside.ok and inside.text.split("\n")[0] != outside.text.split("\n")[0]:
+                said = error_lines.explain(inside)
+                raise UsageError(f"`{shlex.join(argv)}` has another result in the sandbox: {said}", HINT)
+        return sandbox
+
+    def environment(self, sandbox: Sandbox | None = None) -> dict[str, str]:
+        if sandbox:
+            return {"CCACHE_DIR": str(sandbox.area / "ccache"), "CCACHE_CONFIGPATH": "/dev/null"}
         if self.prefix:  # a container's client needs its socket and its login
             mine = process.user_environment()
             wanted = ("DOCKER_", "CONTAINER", "XDG_", "DBUS_", "SSH_AUTH_SOCK", "USER")

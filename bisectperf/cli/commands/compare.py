@@ -27,6 +27,7 @@ from bisectperf.cli.run_session import run_comparison
     multiple=True,
     help="Also measure each REV with this mail, diff or commit applied.",
 )
+@options.trust_option
 @options.compare_options
 @options.config_options
 @options.invocation_options

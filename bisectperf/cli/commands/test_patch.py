@@ -23,6 +23,7 @@ from bisectperf.cli.run_session import run_patch_test
     help="The commit to apply it to.  [default: the bad end]",
 )
 @click.option("--restart", is_flag=True, help="Measure anew a patch that was tested before.")
+@options.trust_option
 @options.tree_option
 @options.set_option
 @state_option
@@ -31,8 +32,8 @@ from bisectperf.cli.run_session import run_patch_test
 def test_patch(context: CommandContext, /, patch: str, on: str, **flags: Any) -> int:
     """Test a patch with the benchmark of this folder's bisection.
 
-    PATCH is a saved mail, an mbox, a folder of patches, a diff, a commit or a branch. If you give the same
-    command again, it resumes.
+    PATCH is a saved mail, an mbox, a folder of mails, a diff, a quilt queue, a commit or a branch. If you
+    give the same command again, it resumes.
 
     \b
     Example:
