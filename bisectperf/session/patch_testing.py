@@ -206,7 +206,11 @@ class _Tester:
         if len(summary.culprits) == 1 and not start.differences.options:
             sides |= {Subject(commit): side for commit, side in summary.verdicts.items()}
         made = [one for one in trail.standing if isinstance(one, Sample) and one.subject in sides]
-        made = [] if self._follow_up.changes else made
+        settings = self._follow_up.settings
+        is_confined = self._test.good.sandboxed and not (
+            settings.build.makes_kernels and settings.guest.boots
+        )
+        made = [] if self._follow_up.changes or is_confined else made
         good, bad = (
             by_boot([one for one in made if (sides[one.subject] == good_side) == is_good])
             for is_good in (True, False)

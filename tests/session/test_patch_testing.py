@@ -62,6 +62,10 @@ def posted(project, name, changes, on=None):
     return project.write(name, git(work, "format-patch", "-1", "--stdout", *HEADERS) + "\n")
 
 
+def patch_runs(project):
+    return sum(map(len, State(project.folder / ".bisectperf").read().patch_runs.values()))
+
+
 def reply(project, *flags):
     ended = project("report", "--format", "reply", *flags)
     assert ended.status == 0, ended.err
@@ -94,10 +98,10 @@ def test_patches_in_turn_get_their_verdicts_and_the_answer_stays(project):
     assert "Tested-by:" in reply(project, "--patch", "fix.eml").get_content()
     assert "These have: fix.eml" in project("report", "--format", "reply", "--patch", "x").err
 
-    runs = len(project.counted("runs"))
+    runs = patch_runs(project)
     assert project("test-patch", "fix.eml").status == project("resume").status == 0
-    assert len(project.counted("runs")) == runs
-    assert project("test-patch", "fix.eml", "--restart").status == 0 and len(project.counted("runs")) > runs
+    assert patch_runs(project) == runs
+    assert project("test-patch", "fix.eml", "--restart").status == 0 and patch_runs(project) > runs
 
 
 def test_the_reply_is_threaded_and_git_takes_it(project):
@@ -139,10 +143,9 @@ def test_a_patch_that_does_not_apply_or_is_there_already(project):
 
 def test_a_patch_that_changes_no_byte_costs_no_run(project):
     project.write("build", 'cp -r speed "$BISECTPERF_ARTIFACTS"\n')
-    shutil.rmtree(project.folder / ".bisectperf/private")
-    runs = project.counted("runs")
+    project.assert_found(project.run("--restart"))
     ended = project("test-patch", posted(project, "docs.eml", {"README": "words"}))
-    assert ended.status == 3 and "changes no byte" in ended.out and project.counted("runs") == runs
+    assert ended.status == 3 and "changes no byte" in ended.out and not patch_runs(project)
     (test,) = project.report()["patch_tests"]
     assert (test["verdict"], test["recovered"], test["same_binary"]) == ("no-effect", 0, True)
 
@@ -174,7 +177,7 @@ def test_on_another_base(project):
 def test_an_interrupted_test_resumes_without_its_file(project):
     patch, before = posted(project, "fix.eml", {"speed/step": None}), len(project.counted("runs"))
     project.write("before-run", f'[ "$(wc -l < runs)" -ne {before + 5} ] || {{ touch waiting; sleep 600; }}')
-    running = Running(["test-patch", patch, "--set", "benchmark.env.A=1"], project.folder)
+    running = Running(["test-patch", patch, "--trust"], project.folder)
     running.kill_when((project.folder / "waiting").exists)
     assert "is unfinished" in project("report", "--format", "reply").err
     patch.unlink()
