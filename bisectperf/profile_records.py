@@ -50,6 +50,7 @@ class CounterChange:
     name: str
     old: float
     new: float
+    follows_time: bool = False  # it grew as fast as before, in runs of another length
 
 
 @dataclass(frozen=True)

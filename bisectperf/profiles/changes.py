@@ -107,15 +107,21 @@ class Sides:
         return tuple(sorted(self._counters(), key=size, reverse=True))
 
     def _counters(self) -> Iterator[CounterChange]:
+        """A counter may count the benchmark's work, or what happens in every run however much it gets done.
+
+        Where runs do different amounts of work, it has changed only if it has under both readings.
+        """
         names = sorted({name for runs in self._sides for run in runs for name in run.record.counters})
-        counts = {name: self._per_work(name, _events) for name in names}
-        large = (side for sides in counts.values() for side in sides if fmean(side) >= _LEAST_COUNT)
+        per_work = {name: self._per_work(name, _events) for name in names}
+        large = (side for sides in per_work.values() for side in sides if fmean(side) >= _LEAST_COUNT)
         noise = max(median([stdev(side) / fmean(side) for side in large] or [0.0]), _COUNTER_NOISE)
-        for name, (old, new) in counts.items():
-            larger, distance = max(fmean(old), fmean(new)), abs(fmean(new) - fmean(old))
-            matters = larger >= _LEAST_COUNT and distance >= _LEAST_CHANGE * larger
-            if matters and _stands_out(old, new, lambda mean: abs(mean) + (noise * mean) ** 2):
-                yield CounterChange(name, fmean(old) * _per_event(name), fmean(new) * _per_event(name))
+        old_s, new_s = (fmean(run.record.recording.elapsed_s for run in runs) for runs in self._sides)
+        for name, counts in per_work.items():
+            per_run = [[_events(run)[name] for run in runs] for runs in self._sides]
+            if _direction(counts, noise) * _direction(per_run, noise) > 0:
+                old, new = (fmean(side) * _per_event(name) for side in counts)
+                before, after = fmean(per_run[0]) * new_s, fmean(per_run[1]) * old_s
+                yield CounterChange(name, old, new, abs(after - before) < _LEAST_CHANGE * max(before, after))
 
     def _shares(
         self, times: Callable[[Run], Counter[str]], whole: Callable[[Run], float]
@@ -142,6 +148,15 @@ class Sides:
             [amounts(run)[name] / work for run, work in zip(runs, works, strict=True)]
             for runs, works in zip(self._sides, self._work, strict=True)
         ]
+
+
+def _direction(counts: Sequence[Sequence[float]], noise: float) -> float:
+    """1 if the second side's counts are clearly higher, -1 if they are clearly lower, and else 0."""
+    old, new = counts
+    larger, growth = max(fmean(old), fmean(new)), fmean(new) - fmean(old)
+    matters = larger >= _LEAST_COUNT and abs(growth) >= _LEAST_CHANGE * larger
+    is_clear = matters and _stands_out(old, new, lambda mean: abs(mean) + (noise * mean) ** 2)
+    return math.copysign(is_clear, growth)
 
 
 def _events(run: Run) -> Mapping[str, float]:

@@ -60,6 +60,26 @@ def test_only_what_takes_longer_for_the_same_work_is_listed(fixed_time):
     assert (counter.name, counter.new / counter.old) == ("faults", pytest.approx(10, rel=0.05))
 
 
+@pytest.mark.parametrize("rates", [(8000, 1000), (1000, 8000)])
+def test_what_a_run_of_a_fixed_time_counts_anyway_is_no_change(rates):
+    rng = random.Random(4)
+    old, new = (
+        runs(rng, {"a": 10}, rate, {"start-up": 9000, "ios": 10 * rate, "both": 9000 + rate}, noise=0.01)
+        for rate in rates
+    )
+    assert Sides(old, new, ()).counters() == ()
+
+
+def test_a_counter_that_grows_with_a_longer_run_is_marked():
+    rng = random.Random(5)
+    old = runs(rng, {"a": 1}, 8000, {"ticks": 200, "flushes": 200}, noise=0.01)
+    new = runs(rng, {"a": 8}, 1000, {"ticks": 1600, "flushes": 9000}, noise=0.01)
+    assert {one.name: one.follows_time for one in Sides(old, new, ()).counters()} == {
+        "ticks": True,
+        "flushes": False,
+    }
+
+
 def test_a_few_pages_of_writeback_are_no_change():
     rng = random.Random(3)
     old, new = (runs(rng, {"a": 1}, counters={"disk.vda.sectors_written": n}, noise=0) for n in (232, 110))

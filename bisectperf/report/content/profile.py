@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from bisectperf.journal import Trail
+from bisectperf.model import ELAPSED
 from bisectperf.profile_records import Profile, Share
 from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, ReportSection, Table, TableRow
@@ -84,11 +85,14 @@ def _blocks(trail: Trail, profile: Profile) -> Iterator[Block]:
                     one.name,
                     *map(number_format.number, (one.old, one.new)),
                     number_format.change(one.new / one.old - 1) if one.old else "from 0",
+                    "the same per second" if one.follows_time else "",
                 )
             )
             for one in profile.counters[:_ROWS]
         )
-        yield Table(("for the same work", *sides, "change"), "crrr", tuple(rows))
+        knows_work = trail.start.metric == ELAPSED or all(run.rate > 0 for run in profile.new_runs)
+        title = "for the same work" if knows_work else "in one run"
+        yield Table((title, *sides, "change", ""), "crrrl", tuple(rows))
     yield Paragraph(" ".join(_method(trail, profile)))
     yield from (Paragraph(caveat, caveat=True) for caveat in caveats(trail, profile))
 
