@@ -16,7 +16,7 @@ from benchmarks.simulation.scenarios import CLEAN, HARD, SCENARIOS
 from benchmarks.simulation.worlds import World, draw_world
 from bisectperf.config.settings import PatchSettings
 from bisectperf.model import Subject
-from bisectperf.search.planners.patch_verdict import PatchJudge, Round
+from bisectperf.search.planners.patch_verdict import PatchJudge, Round, with_layout
 
 _EARLIER_BOOTS = (3, 12)  # of each end; between these, as in a short and a long bisection
 
@@ -42,7 +42,8 @@ def trial(kind: str, dag: Dag, seed: int, fixes: bool) -> tuple[str, int]:
     rounds: list[Round] = []
     while not (verdict := judge.judge(rounds).verdict) and len(rounds) < PatchSettings().max_rounds:
         layout = judge.next_layout(rounds)
-        rounds.append(Round(*_round(world, [replace(one, layout=layout) for one in subjects], boots, rng)))
+        placed = [with_layout(one, layout, is_patched=place == 2) for place, one in enumerate(subjects)]
+        rounds.append(Round(*_round(world, placed, boots, rng)))
     return verdict or "undecided", len(rounds)
 
 

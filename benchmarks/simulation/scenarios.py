@@ -174,6 +174,15 @@ HARD = {
         flips=True,
         costs=BOOTED,
     ),
+    "flips": Scenario(
+        "8% slower, and two commits flip the code between two layouts that differ as much",
+        (0.92,),
+        QUIET,
+        movers=2,
+        offsets=(0.92, 1.0),
+        flips=True,
+        costs=BOOTED,
+    ),
     "temporary": Scenario("10% slower, and 30% slower for a while", (0.9,), QUIET, undone=0.7, costs=BOOTED),
     "relanded": Scenario(
         "half the speed, by a change that had landed and been undone before",

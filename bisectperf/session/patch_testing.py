@@ -141,7 +141,7 @@ class _Tester:
             behind = [one for one, count in zip(self._subjects, counts, strict=True) if count == min(counts)]
             layout = self._built_layout(self._judge.next_layout(self._rounds()))
             for subject in random.Random(f"{self._test.id}/{min(counts)}").sample(behind, len(behind)):
-                self._measure(replace(subject, layout=layout))
+                self._measure(self._placed(subject, layout))
         note = "The unpatched kernel now measures as well as the good one, so there is nothing to take back."
         if self._test.patched.sandboxed and not self._follow_up.settings.guest.boots:
             note += f"\n{sandbox.HINT}"
@@ -150,6 +150,11 @@ class _Tester:
     def _with(self, judgement: Judgement, note: str) -> PatchTest:
         verdict, recovered, change = judgement.verdict, judgement.recovered, judgement.change
         return replace(self._test, verdict=verdict, recovered=recovered, change=change, note=note)
+
+    def _placed(self, subject: Subject, layout: int) -> Subject:
+        from bisectperf.search.planners.patch_verdict import with_layout
+
+        return with_layout(subject, layout, is_patched=subject == self._test.patched)
 
     def _built_layout(self, layout: int) -> int:
         """Returns 0 if there can be no such layout.
@@ -162,13 +167,13 @@ class _Tester:
         first = layout - layout % LAYOUTS
         try:
             if layout and self._has_layouts:
-                self._has_layouts = build(replace(patched, layout=layout)).hash != build(patched).hash
+                self._has_layouts = build(patched).hash != build(self._placed(patched, layout)).hash
             for subject in reversed(self._subjects) if layout and self._has_layouts else ():
                 for number in range(first, first + LAYOUTS):
-                    build(replace(subject, layout=number))
+                    build(self._placed(subject, number))
         except SubjectFailed:
             self._has_layouts = False
-            self._follow_up.listener.note("Another code layout does not build, so only the usual one is run.")
+            self._follow_up.listener.note("Other code layouts cannot be built, so only the usual one is run.")
         return layout if self._has_layouts else 0
 
     def _measure(self, subject: Subject) -> None:

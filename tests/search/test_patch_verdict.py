@@ -12,7 +12,7 @@ from bisectperf.search.planners.patch_verdict import PatchJudge, Round
 DAG = line(60)
 
 
-@pytest.mark.parametrize("kind", ["quarter", "on-off", "slow-chance", "aligned", "rare-count"])
+@pytest.mark.parametrize("kind", ["quarter", "on-off", "slow-chance", "aligned", "flips", "rare-count"])
 def test_a_useless_patch_is_not_called_a_fix(kind):
     assert "fixed" not in {trial(kind, DAG, seed, fixes=False)[0] for seed in range(5000, 5030)}
 
@@ -29,7 +29,8 @@ def test_boots_that_were_never_seen_to_be_steady_need_five_rounds():
         PatchJudge(True, 0.01, [100] * 6, [50] * 5 + [100]),
     )
     assert (steady.judge(rounds[:2]).verdict, steady.judge(rounds[:3]).verdict) == (None, "fixed")
-    assert mixed.judge(rounds[:4]).verdict is None and PatchJudge(True, 0.01).judge(rounds).verdict == "fixed"
+    assert mixed.judge(rounds[:4]).verdict is None
+    assert PatchJudge(True, 0.01, check_layout=False).judge(rounds).verdict == "fixed"
 
 
 def test_rounds_without_the_regression_do_not_speak_for_the_patch():
@@ -38,7 +39,7 @@ def test_rounds_without_the_regression_do_not_speak_for_the_patch():
 
 
 def test_twice_as_slow_as_good_is_no_fix_however_large_the_regression():
-    assert PatchJudge(False, 0.01).judge([Round(3, 30_000, 6)] * 5).verdict == "partly"
+    assert PatchJudge(False, 0.01).judge([Round(3, 30_000, 6)] * 6).verdict == "partly"
 
 
 @pytest.mark.parametrize(

@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import covariance, fmean, median, variance
 from typing import NamedTuple
 
-from bisectperf.model import Estimate
+from bisectperf.model import Estimate, Subject
 from bisectperf.patch_records import PatchVerdict
 from bisectperf.search.belief.causes import NO_ACCIDENT
 from bisectperf.search.planners.compare import limit_at_any_time
 
-LAYOUTS = 5  # at the least, where the placement of code could explain the change
+LAYOUTS = 6  # the usual one and five others, where the placement of code could explain the change
+_PATCHED_LAYOUTS = 1000  # is added to the number of a layout for the patched kernel
 
 _ALPHA = 0.05
 _TOLERANCE = (
@@ -40,6 +41,14 @@ class Round(NamedTuple):
     good: float
     unpatched: float
     patched: float
+
+
+def with_layout(subject: Subject, layout: int, is_patched: bool) -> Subject:
+    """The patched kernel has layouts of its own, for `flips`.
+
+    If the patch only moves code, a layout that is bad for the unpatched kernel may be good for it every time.
+    """
+    return replace(subject, layout=layout and layout + _PATCHED_LAYOUTS * is_patched)
 
 
 @dataclass(frozen=True)
@@ -109,7 +118,9 @@ class PatchJudge:
         return Judgement(None if verdict == "fixed" and _may_be_luck(gains, gaps) else verdict, share, change)
 
     def _least_rounds(self) -> int:
-        if self.varies_layout or min(len(self.good_boots), len(self.bad_boots)) < _BOOTS_TO_BE_STEADY:
+        if self.varies_layout:
+            return LAYOUTS
+        if min(len(self.good_boots), len(self.bad_boots)) < _BOOTS_TO_BE_STEADY:
             return _ROUNDS
         good, bad = median(self.good_boots), median(self.bad_boots)
         near = abs(good - bad) / 3
