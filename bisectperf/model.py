@@ -331,6 +331,12 @@ class Culprit:
     interaction: bool = False  # a merge whose parents are all fine
     layouts: int = 0  # under how many other layouts of the code the change has held
     slow_boots: SlowBoots | None = None
+    needs: tuple[Option, ...] = ()  # it makes its change only with these, as the new end has them
+    settings: tuple[Setting, ...] = ()  # with which it and its parents were then measured
+
+    @property
+    def subject(self) -> Subject:
+        return Subject(self.commit, settings=self.settings)
 
 
 @dataclass(frozen=True)
@@ -410,6 +416,7 @@ class Summary:
     options_left: tuple[str, ...] = ()  # the names of those that are still in question
     commit_share: Estimate | None = None  # of the whole change, where both commits and options differ
     package_change: Estimate | None = None  # between the ready-built kernels that were given as ends
+    range_left: tuple[str, ...] = ()  # two commits, such that FIRST..SECOND holds all candidates
 
 
 @dataclass(frozen=True)

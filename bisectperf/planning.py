@@ -99,6 +99,8 @@ class Evidence:
     short_runs: Sequence[ShortRun] = ()
     unused_options: frozenset[str] = frozenset()  # that seem to change nothing in the running kernel
     overridden: Mapping[Subject, Sequence[str]] = field(default_factory=dict)  # as in model.Build
+    # For a suspect whose revert does not apply, the later commits that take most of its diff back.
+    undoing: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # For a suspect, the options that have another value in its kernel than in its parent's.
     changed_defaults: Mapping[str, Sequence[Option]] = field(default_factory=dict)
 

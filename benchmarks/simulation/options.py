@@ -14,11 +14,14 @@ from typing import Literal
 from benchmarks.simulation import hosts
 from benchmarks.simulation.cluster import Cluster
 from benchmarks.simulation.executor import Machine, SimulatedExecutor
-from bisectperf.model import Option, OptionDifferences, Setting, Subject, Summary
-from bisectperf.planning import Costs, Goal
+from benchmarks.simulation.graphs import line, name
+from bisectperf.model import Option, OptionDifferences, Setting, Start, Subject, Summary
+from bisectperf.planning import Costs, Goal, Planner
+from bisectperf.search.planners.commit_or_option import CommitOrOption
 from bisectperf.search.planners.option_search import OptionSearch
 
-COMMIT = "0" * 40
+COMMITS = line(100)
+COMMIT = name(COMMITS.new)
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,8 @@ class Scenario:
     flip: float = (
         1.0  # the factor of one of two layouts; an innocent option and half of the rebuilds swap them
     )
+    # If the ends also differ in commits: whether the cause needs one of them, or adds to one, or neither.
+    commit: Literal["", "needed", "added", "none"] = ""
     costs: Costs = field(default_factory=Costs)
 
 
@@ -62,6 +67,9 @@ SCENARIOS = {
         host=hosts.steady(0.01),
         flip=0.92,
     ),
+    "commits": Scenario("as one, and the ends also differ in commits", commit="none"),
+    "with-commit": Scenario("an option and a commit that are 25% slower only together", commit="needed"),
+    "beside-commit": Scenario("an option and a commit that are each 25% slower", commit="added"),
 }
 
 
@@ -81,6 +89,9 @@ class World:
         names = [option.name for option in self.differences.options]
         self.causes = set(chance.sample(names, case.causes))
         self._conflicts = [chance.sample(names, 2) for _ in range(case.conflicts)]
+        self.needs_commit = case.commit == "needed"
+        has_culprit = case.commit in ("needed", "added")
+        self.culprits = {name(self._random("commit").randint(1, COMMITS.new))} if has_culprit else set()
         self._mover = self._random("mover").choice(names)
         self.noise = case.host(chance)
 
@@ -89,13 +100,13 @@ class World:
 
     def builds(self, subject: Subject) -> bool:
         switched = {one.name for one in subject.settings}
-        if len(switched) in (0, len(self.differences.options)):
+        if len(switched) in (0, len(self.differences.options)) or subject.commit != COMMIT:
             return True
         in_conflict = any(one in switched and other not in switched for one, other in self._conflicts)
         return not in_conflict and self._random(subject.id).random() >= self._case.broken
 
     def kernel(self, subject: Subject) -> str:
-        return f"{subject.id}/{subject.layout}"
+        return "/".join((subject.id, str(subject.layout), *subject.reverts))
 
     def values(self, subject: Subject, boot: int, noise: Iterator[float]) -> Iterator[float]:
         case, chance = self._case, self._random(self.kernel(subject))
@@ -103,7 +114,9 @@ class World:
         steps = {"together": int(0 < present == case.causes), "either": min(present, 1), "added": present}
         is_end = len(subject.settings) in (0, len(self.differences.options))
         accident = chance.random() < case.slow_builds and not is_end
-        level = case.factor ** (steps[case.joined] + accident) * math.exp(chance.gauss(0, case.layout))
+        held = sum(one <= subject.commit and one not in subject.reverts for one in self.culprits)
+        count = steps[case.joined] * held if case.commit == "needed" else steps[case.joined] + held
+        level = case.factor ** (count + accident) * math.exp(chance.gauss(0, case.layout))
         swapped = subject.layout and self._random(f"layout {subject.layout}").getrandbits(1)
         level *= case.flip ** ((swapped + any(one.name == self._mover for one in subject.settings)) % 2)
         return (1000 * level * factor for factor in noise)
@@ -122,10 +135,18 @@ class Executor(SimulatedExecutor):
         return frozenset()
 
 
+def planner_for(case: Scenario, world: World, goal: Goal) -> Planner:
+    if not case.commit:
+        return OptionSearch(COMMIT, world.differences, goal)
+    old = name(COMMITS.old)
+    start = Start("", "", old, COMMIT, "", "", COMMITS.new, "", goal.better, differences=world.differences)
+    return CommitOrOption(start, COMMITS.history, goal)
+
+
 def search(case: Scenario, count: int, seed: int, workers: int = 1) -> tuple[World, Executor, Summary]:
     world = World(case, count, f"{case.about}/{seed}")
     executor = Executor(world, case.costs)  # type: ignore[arg-type]
-    planner = OptionSearch(COMMIT, world.differences, Goal(seed=seed, slots=workers))
+    planner = planner_for(case, world, Goal(seed=seed, slots=workers))
     if workers == 1:
         return world, executor, executor.finish(planner)
     machines = [
@@ -135,10 +156,13 @@ def search(case: Scenario, count: int, seed: int, workers: int = 1) -> tuple[Wor
 
 
 def verdict(world: World, summary: Summary) -> str:
-    blamed = {one.option.name for one in summary.options}
-    if blamed - world.causes or (world.causes and summary.outcome == "no-difference"):
+    blamed = {one.option.name for one in summary.options} | {one.commit for one in summary.culprits}
+    causes = world.causes | world.culprits
+    if blamed - causes or (causes and summary.outcome == "no-difference"):
         return "wrong"
-    return "right" if blamed == world.causes else "unsure"
+    if world.needs_commit and summary.options and not (summary.culprits or summary.notes):
+        return "wrong"  # it is put down to the option alone
+    return "right" if blamed == causes else "unsure"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -157,15 +181,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if unknown := set(given.scenarios) - SCENARIOS.keys():
         parser.error(f"no such scenario: {', '.join(unknown)}")
     print("| Scenario | % right | % wrong | Builds | Runs |\n|---" + "|--:" * 4 + "|")
-    for name in given.scenarios or SCENARIOS:
+    for kind in given.scenarios or SCENARIOS:
         verdicts, builds, runs = [], [], []
         for seed in range(given.seed, given.seed + given.trials):
-            world, executor, summary = search(SCENARIOS[name], given.options, seed, given.workers)
+            world, executor, summary = search(SCENARIOS[kind], given.options, seed, given.workers)
             verdicts.append(verdict(world, summary))
             builds.append(executor.builds)
             runs.append(len(executor.samples))
         rates = " | ".join(f"{100 * verdicts.count(word) / given.trials:.1f}" for word in ("right", "wrong"))
-        print(f"| {name} | {rates} | {mean(builds):.1f} | {mean(runs):.0f} |", flush=True)
+        print(f"| {kind} | {rates} | {mean(builds):.1f} | {mean(runs):.0f} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ FOLLOW_UP = (
     "(^Fixes: *|This reverts commit )"  # what comes before the id of the commit that is fixed or reverted
 )
 _SHORTEST_ID = 7
+_MOST_FILES, _MOST_LATER_COMMITS = 100, 200  # whose diffs are read, to find what undoes one commit
 _NAMED = re.compile(rf"{FOLLOW_UP.lower()}([0-9a-f]{{{_SHORTEST_ID},}})", re.MULTILINE)
 
 
@@ -60,6 +61,25 @@ def _follow_ups(repository: Repository, old: str, new: str, inside: set[str]) ->
             if named.startswith(prefix) and commit in inside:
                 (fixes if words.startswith("fixes") else reverts).setdefault(named, []).append(commit)
     return {one: list(dict.fromkeys(reverts.get(one, []) + fixes.get(one, []))) for one in reverts | fixes}
+
+
+def undoing_commits(repository: Repository, commit: str, new: str) -> list[str]:
+    """The later commits that take back half or more of the lines that it changes, whatever they say."""
+    repository.fetch_diff(commit)
+    paths = repository.git.output("diff-tree", "-r", "-z", "--no-commit-id", "--name-only", commit)
+    if not 0 < len(files := paths.split("\0")[:-1]) <= _MOST_FILES:
+        return []
+    walk = ("--reverse", "--no-merges", "--full-history", "--ancestry-path", f"{commit}..{new}")
+    pathspec = ["--", *(f":(top,literal){path}" for path in files)]
+
+    def changed_lines(one: str, *flags: str) -> set[bytes]:
+        repository.fetch_diff(one)
+        diff = repository.git.run("diff-tree", "-p", "-U0", "--no-prefix", *flags, one, *pathspec).stdout
+        return set(re.findall(rb"^(?!--- |\+\+\+ )[-+].*\w.*", diff, re.MULTILINE))
+
+    undo = changed_lines(commit, "-R")
+    later = repository.git.output("rev-list", *walk, *pathspec).split()[:_MOST_LATER_COMMITS]
+    return [one for one in later if undo and 2 * len(undo & changed_lines(one)) >= len(undo)]
 
 
 def with_suspects(

@@ -11,6 +11,7 @@ from bisectperf.planning import Evidence, History
 from bisectperf.progress import Progress
 from bisectperf.ranges.avoidable_builds import BuildHints
 from bisectperf.ranges.changed_defaults import ChangedDefaults
+from bisectperf.ranges.commit_graph import undoing_commits
 from bisectperf.ranges.commit_info import CommitInfo, describe_new_commits
 from bisectperf.ranges.profile_weights import ProfileWeights
 from bisectperf.ranges.run_beginnings import RunBeginnings
@@ -28,6 +29,7 @@ class CommitRange:
         self._commit_info = CommitInfo(testbed.repository, progress)
         takes_config = testbed.settings.build.makes_kernels or testbed.settings.good.config
         self._defaults = ChangedDefaults() if takes_config else None
+        self._undoing: dict[str, list[str]] = {}
 
     def checked_out(self) -> str:
         """Return the commit that `git bisect` wants tested."""
@@ -48,7 +50,11 @@ class CommitRange:
         defaults = self._defaults.of_suspects(trail) if self._defaults else {}
         for hints in (self._hints, self._weights, self._beginnings):
             evidence = hints.add_to(evidence, trail)
-        return replace(evidence, changed_defaults=defaults)
+        not_reverted = {one.reverts[-1] for one in evidence.unusable if one.reverts} - self._undoing.keys()
+        self._undoing |= {
+            one: undoing_commits(self._repository, one, self.history.new) for one in not_reverted
+        }
+        return replace(evidence, changed_defaults=defaults, undoing=self._undoing)
 
     def report_records(self, trail: Trail) -> Sequence[Record]:
         return self._commit_info.missing_records(trail)

@@ -61,7 +61,9 @@ def title(trail: Trail, subject: Subject) -> str:
     if subject.patch:
         return f"with {_patch_name(trail, subject)} applied"
     if subject.settings:
-        return one_line(option_labels.of_mixture(trail, subject))
+        options = one_line(option_labels.of_mixture(trail, subject))
+        is_mixture = subject.commit == trail.start.new and not subject.reverts
+        return options if is_mixture else f"{title(trail, replace(subject, settings=()))} ({options})"
     if trail.start.old == trail.start.new and trail.start.differences.options:
         return "the old options"
     if subject.reverts:
@@ -95,7 +97,7 @@ def _name_amid_options(start: Start, subject: Subject) -> str:
     if subject in start.ready_built:
         return names[start.ready_built.index(subject)]
     if subject not in start.given:
-        return subject.short
+        return _id(start, subject)
     side = start.given.index(subject)
     if start.ready_built[side:] and start.ready_built[side].image:
         return f"our build of {names[side]}"
@@ -104,7 +106,12 @@ def _name_amid_options(start: Start, subject: Subject) -> str:
 
 def short(trail: Trail, subject: Subject) -> str:
     """Returns what stands for the subject in a column of ids."""
-    return name(trail, subject) if subject.image else subject.short
+    return name(trail, subject) if subject.image else _id(trail.start, subject)
+
+
+def _id(start: Start, subject: Subject) -> str:
+    """Only on the new commit is it the options that tell subjects apart."""
+    return subject.short if subject.commit == start.new else subject.commit[:12]
 
 
 def what_differs(start: Start) -> str:

@@ -46,7 +46,8 @@ def of_mixture(trail: Trail, subject: Subject) -> str:
     """Says how it differs from the old end's options."""
     options = trail.start.differences.options
     switched = trail.start.differences.switched_in(subject.settings)
-    if subject.commit != trail.start.new or not switched:  # a culprit with its parent's default
+    if not switched or subject.settings != trail.start.differences.settings_for(switched):
+        # It is a culprit with its parent's default.
         return "with " + ", ".join(f"{one.name}={one.text or 'n'}" for one in subject.settings)
     if len(switched) == len(options):
         return "the new options"

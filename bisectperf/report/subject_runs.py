@@ -90,8 +90,10 @@ def parent_and_culprit(trail: Trail, culprit: Culprit) -> list[SubjectRuns]:
     parents = trail.commits[culprit.commit].parents
     before = next(iter([*measured, *parents]), trail.start.old)
     # If the parent does not build or run, the search measures the nearest commit before it.
-    old = runs_of(trail, Subject(before), "parent" if before in parents else "ancestor")
-    new = runs_of(trail, Subject(culprit.commit), "fix" if is_improvement(trail, culprit) else "culprit")
+    old = runs_of(
+        trail, replace(culprit.subject, commit=before), "parent" if before in parents else "ancestor"
+    )
+    new = runs_of(trail, culprit.subject, "fix" if is_improvement(trail, culprit) else "culprit")
     return on_one_machine([old, new])
 
 

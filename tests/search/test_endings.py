@@ -7,7 +7,7 @@ from typing import Any
 
 import pytest
 
-from benchmarks.simulation.graphs import line
+from benchmarks.simulation.graphs import kernel_like, line, number
 from bisectperf.planning import Costs, Goal
 from bisectperf.search import Search
 from tests.search.common import (
@@ -62,6 +62,17 @@ def test_culprit_among_unbuildable_commits() -> None:
     assert (summary.outcome, remaining(summary)) == ("inconclusive", set(range(20, 31)))
     assert sum(candidate.probability for candidate in summary.candidates) > 0.99
     assert told(summary, "11 commits", short(20), short(30))
+
+
+@pytest.mark.parametrize("builds", [5, 7, 9])
+@pytest.mark.parametrize("culprit", [30, 200, 370])
+def test_the_range_that_is_left_holds_all_candidates_amid_merges(culprit: int, builds: int) -> None:
+    dag = kernel_like(400, seed=2)
+    summary = search(lab_for(dag, {culprit: 0.5}), max_builds=builds)
+    first, last = map(number, summary.range_left)
+    inside = dag.ancestors(last) & ~dag.ancestors(first)
+    assert summary.outcome == "inconclusive" and culprit in remaining(summary)
+    assert inside[list(remaining(summary))].all() and inside.sum() < 0.6 * dag.size
 
 
 def test_unbuildable_parent_leaves_two_commits() -> None:

@@ -2,19 +2,32 @@
 
 import pytest
 
-from benchmarks.simulation.options import COMMIT, SCENARIOS, search, verdict
+from benchmarks.simulation.options import SCENARIOS, planner_for, search, verdict
 from bisectperf.planning import Goal
-from bisectperf.search.planners.option_search import OptionSearch
 from tests.search.common import told
 
 
 @pytest.mark.parametrize("workers", [1, 3])
-@pytest.mark.parametrize("name", ["one", "together", "either", "added", "conflicts", "spikes", "lumpy"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "one",
+        "together",
+        "either",
+        "added",
+        "conflicts",
+        "spikes",
+        "lumpy",
+        "commits",
+        "with-commit",
+        "beside-commit",
+    ],
+)
 def test_it_finds_exactly_the_causes(name, workers):
     for seed in (1000, 1001):
         world, executor, summary = search(SCENARIOS[name], 60, seed, workers)
         assert verdict(world, summary) == "right"
-        resumed = OptionSearch(COMMIT, world.differences, Goal(seed=seed, slots=workers))
+        resumed = planner_for(SCENARIOS[name], world, Goal(seed=seed, slots=workers))
         assert resumed.plan(executor.evidence()).summary == summary
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 import pytest
 
@@ -53,6 +54,28 @@ def test_the_second_landing_of_a_patch_gets_the_blame_in_the_mail(empty):
     assert f"#regzbot introduced: {again[:12]}" in mail
     assert f"Fixes: {again[:12]}" in mail
     assert f"That ended with {revert[:12]}" in " ".join(mail.split())
+
+
+def test_a_second_landing_is_found_although_no_message_tells_of_the_first(empty):
+    tree = empty.tree
+    first = commit(tree, "make it slow", step=0.5)
+    fill(tree, 20)
+    undo = commit(tree, "drop the new code for now", step=None, other=1)
+    again = commit(tree, "another try", step=0.501)
+    fill(tree, 4)
+
+    assert empty.run().status == 0
+    assert empty.blamed() == [again]
+    assert [(one["commit"], one["undone_by"]) for one in empty.report()["transient"]] == [(first, undo)]
+
+
+def test_after_a_spent_budget_regzbot_gets_the_range_that_is_left(project):
+    planted = project()
+    assert planted.run("--set", "search.max_builds=5").status == 4
+    (revisions,) = re.findall(r"#regzbot introduced: (\S+)", planted("report", "--format", "email").out)
+    named = set(git(planted.tree, "rev-list", revisions).split())
+    assert {planted.culprit, *(one["commit"] for one in planted.report()["candidates"])} <= named
+    assert len(named) < len(planted.ids) / 2
 
 
 def test_messages_name_the_commits_that_they_revert_or_fix(empty):

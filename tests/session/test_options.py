@@ -119,7 +119,45 @@ def test_commit_or_option(options, commit, option):
     mail = project("report", "--format", "email").out
     assert ("#regzbot introduced" in mail, "git bisect start" in mail) == (commit, commit)
     assert ("# CONFIG_OPTION_4 is not set" in mail) == option
+    assert ("%), under the old options" in " ".join(mail.split())) == commit
     assert project("report", "--format", "html").status == 0
+
+
+@pytest.mark.parametrize(
+    ("condition", "flags", "option"),
+    [
+        ("has OPTION_4=y", CONFIGS, "CONFIG_OPTION_4=y"),
+        ("booted pti=on", ["--bad-cmdline", "pti=on"], "pti=on"),
+    ],
+    ids=["config", "boot"],
+)
+def test_a_change_that_needs_a_commit_and_an_option_names_both(options, condition, flags, option):
+    # The commit's file no longer slows the benchmark down by itself.
+    build = "rm -f step; [ ! -e speed/step ] || mv speed/step step"
+    slow = f'{condition} && [ -e "$BISECTPERF_ARTIFACTS/step" ]'
+    project = options(culprit=10, slow=slow, build=build, count=8)
+    ended = run(project, *project.ends, *flags)
+    report, name = project.report(), option.partition("=")[0]
+    (culprit,) = report["culprits"]
+    assert (culprit["commit"], [one["name"] for one in culprit["needs"]]) == (project.culprit, [name])
+    assert [one["name"] for one in report["options"]] == [name]
+    assert (culprit["change"], culprit["revert"]) == pytest.approx((-0.5, 1), abs=0.05)
+    assert f"needs both {project.culprit[:12]} and the" in ended.out
+    mail = email.message_from_string(project("report", "--format", "email").out, policy=email.policy.default)
+    assert project.culprit[:12] in mail["Subject"] and mail["Subject"].endswith(f" and {option}")
+    assert f"#regzbot introduced: {project.culprit}" in mail.get_content()
+    print(mail.get_content())
+    for kind in ("markdown", "html", "bundle"):
+        assert project("report", "--format", kind, "--output", f"report.{kind}").status == 0
+    runs = project.counted("runs")
+    assert project("resume").status == 0 and project.counted("runs") == runs
+
+
+def test_a_commit_beside_the_only_option(options):
+    project = options(culprit=10, slow="booted pti=on")
+    run(project, *project.ends, "--bad-cmdline", "pti=on")
+    assert [(one["commit"], one["needs"]) for one in project.report()["culprits"]] == [(project.culprit, [])]
+    assert found_options(project) == [("cmdline", "pti", None, "on")]
 
 
 def test_the_options_stay_with_their_ends_when_the_newer_one_is_called_good(options):

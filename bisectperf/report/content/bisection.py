@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Culprit, SlowBoots, Subject
-from bisectperf.report import labels, number_format, subject_runs
+from bisectperf.report import labels, number_format, option_labels, subject_runs
 from bisectperf.report.blocks import (
     AnswerLine,
     Block,
@@ -33,7 +33,8 @@ def headline(trail: Trail) -> str:
         more = f", and moves with {count(len(others), 'other commit')}" if others else ""
         if boots := main.slow_boots:
             moves = f"is {_slow_boots(boots)},"
-        return f"{metric} {moves} with {labels.cite(trail, main.commit)}{more}"
+        needs = "".join(f" and {option_labels.at_new_end(option)}" for option in main.needs)
+        return f"{metric} {moves} with {labels.cite(trail, main.commit)}{needs}{more}"
     if summary.options:
         return option_answer.headline(trail)
     old, new = subject_runs.ends(trail)
@@ -98,6 +99,8 @@ def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]
     else:
         yield metric, f"{change}, between {trail.terms.old} and {trail.terms.new}"
         yield "evidence", "marks alone; it was not measured against its parent"
+    if culprit.needs:
+        yield "needs", labels.listing([option_labels.at_new_end(option) for option in culprit.needs])
     if boots := culprit.slow_boots:
         yield (
             "boots",
@@ -112,7 +115,8 @@ def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]
             yield "against", f"{parent[:12]}: {change_with_interval(estimate)}"
     if revert := culprit.revert:
         part = f"{percent(revert.value, 0)} of the {'change' if explains_all else 'whole change'}"
-        yield "revert", f"takes back {part} ({percent(revert.low)} to {percent(revert.high)})"
+        where = ", under the old options" if trail.start.differences.options and not culprit.needs else ""
+        yield "revert", f"takes back {part} ({percent(revert.low)} to {percent(revert.high)}){where}"
     if (info := trail.culprit_info.get(culprit.commit)) and info.release:
         yield "first release" if labels.is_release(info.release) else "first tag", info.release
 

@@ -24,7 +24,7 @@ def between(trail: Trail, before: Subject, after: Subject) -> Estimate | None:
     estimates |= {(one.before, one.after): one.change for one in summary.options}
     for culprit in summary.culprits:
         for parent, change in culprit.parents.items():
-            estimates[Subject(parent), Subject(culprit.commit)] = change
+            estimates[Subject(parent, settings=culprit.settings), culprit.subject] = change
     for comparison in summary.comparisons:
         estimates[comparison.baseline, comparison.subject] = comparison.change
     return estimates.get((before, after))

@@ -40,6 +40,8 @@ def found(trail: Trail) -> Iterator[Block]:
             heading = (
                 f"{one.default_from[:12]} {'changes the default of' if option.old else 'adds'} the {kind}"
             )
+        elif commits := _needing(trail, option):
+            heading = f"The change needs both {labels.listing(commits)} and the {kind}"
         elif index and _how_they_combine(trail):
             heading = f"It also comes from the {kind}"
         else:
@@ -52,6 +54,10 @@ def found(trail: Trail) -> Iterator[Block]:
     yield from _what_to_set(trail)
 
 
+def _needing(trail: Trail, option: Option) -> list[str]:
+    return [culprit.commit[:12] for culprit in trail.summary.culprits if option in culprit.needs]
+
+
 def _old_and_new(option: Option) -> str:
     old, new = ("absent" if one is None else one or "present" for one in (option.old, option.new))
     return f"It was {old}, and is now {new}."
@@ -62,7 +68,8 @@ def _fields(trail: Trail, one: OptionCulprit) -> Iterator[tuple[str, str]]:
     yield "probability", number_format.probability(one.probability)
     yield "share", f"{percent(one.share, 0)} of the whole change"
     if one.alone:
-        yield "on the old end", f"switching it alone brings {_part(one.alone)}"
+        where = "on the old end" if trail.start.old == trail.start.new else "on the new commit"
+        yield where, f"switching it alone brings {_part(one.alone)}"
     if one.revert:
         yield "on the new end", f"switching it back takes back {_part(one.revert)}"
     if one.needs:
@@ -132,9 +139,10 @@ def where_it_lies(trail: Trail) -> Iterator[Block]:
             f"{change_with_interval(summary.package_change)}."
         )
     if share := summary.commit_share:
+        rest = "together with a commit " * any(culprit.needs for culprit in summary.culprits)
         yield Paragraph(
             f"The ends differ both in commits and in options. The commits make {_part(share)} of the change "
-            f"under the old options, and the options make the other {percent(1 - share.value, 0)}."
+            f"under the old options, and the options {rest}make the other {percent(1 - share.value, 0)}."
         )
 
 

@@ -112,7 +112,7 @@ def _row_for(subject: Subject, rows: dict[Subject, TrailRow]) -> TrailRow:
 
 
 def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
-    culprits = {Subject(culprit.commit) for culprit in trail.summary.culprits}
+    culprits = {culprit.subject for culprit in trail.summary.culprits}
     culprits |= {one.after for one in trail.summary.options}
     rows = (
         TableRow(

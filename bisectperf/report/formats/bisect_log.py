@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
-from bisectperf.report import labels
+from bisectperf.report import labels, option_labels
 from bisectperf.report.content.trail_table import TrailRow, trail_rows
+from bisectperf.report.sanitize import one_line
 
 
 def has_verdicts_on_commits(trail: Trail) -> bool:
@@ -41,7 +42,11 @@ def render(trail: Trail) -> str:
 
     # git ends on the last commit called new, once all of its parents are called old.
     parents = trail.commits[culprit].parents[: 1 if start.first_parent else None] if culprit else ()
-    rows = [row for row in trail_rows(trail) if row.subject.plain]
+    settings = summary.culprits[0].settings if culprit else ()
+    rows = [row for row in trail_rows(trail) if row.subject == Subject(row.subject.commit, settings=settings)]
+    if settings:
+        needs = labels.listing([option_labels.at_new_end(one) for one in summary.culprits[0].needs])
+        lines.append(f"# the commits were measured with {one_line(needs)}")
     for row in rows:
         commit = row.subject.commit
         if _overturned(row):
@@ -49,7 +54,7 @@ def render(trail: Trail) -> str:
         if commit in (start.old, start.new, culprit, *parents, *also_old):
             continue
         # Once there is a culprit, only the search knows whether a marked commit descends from it.
-        if row.skipped or (row.side and (not culprit or commit in summary.verdicts)):
+        if row.skipped or (row.side and (not culprit or row.subject.id in summary.verdicts)):
             lines += verdict(row.verdict(trail), commit)
     for parent in parents:
         if parent not in (start.old, *also_old):

@@ -215,6 +215,7 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
         "share": culprit.share,
         **_estimate("revert", culprit.revert),
         "interaction": culprit.interaction,
+        "needs": [_option(option) for option in culprit.needs],
         "layouts": culprit.layouts,
         "slow_boots": asdict(culprit.slow_boots) if culprit.slow_boots else None,
         "parents": [

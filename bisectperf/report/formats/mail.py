@@ -73,11 +73,13 @@ def _compose(trail: Trail) -> _Mail:
     opening = Paragraph(
         f"{_between_ends(trail)} there is a regression, which I have not traced to one commit."
     )
+    first, last = summary.range_left or (trail.start.old, trail.start.new)
+    has_range = summary.range_left or summary.candidates or summary.outcome == "unfinished"
     return _Mail(
         f"[REGRESSION] {headline}",
         [opening, *answer.outcome(trail)],
         to=[mail_recipients.REGRESSIONS],
-        tags=[f"#regzbot introduced: {trail.start.old[:12]}..{trail.start.new[:12]}"],
+        tags=[f"#regzbot introduced: {first[:12]}..{last[:12]}"] if has_range else [],
     )
 
 

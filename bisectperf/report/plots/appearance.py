@@ -107,9 +107,10 @@ class _Bisection:
             return {runs.subject: runs.label for runs in pair}
         named = {runs.subject: f"{runs.label} {runs.subject.commit[:12]}" for runs in pair}
         for culprit in culprits[1:]:
-            named.setdefault(Subject(culprit.commit), f"another step, {culprit.commit[:12]}")
+            named.setdefault(culprit.subject, f"another step, {culprit.commit[:12]}")
         for layout in (0, 1):
-            named[Subject(start.new, reverts=(culprits[0].commit,), layout=layout)] = "with the revert"
+            reverted = Subject(start.new, (culprits[0].commit,), layout=layout, settings=culprits[0].settings)
+            named[reverted] = "with the revert"
         for commit, name in ((start.old, start.old_name), (start.new, start.new_name)):
             named.setdefault(Subject(commit), name[:12] if name == commit else name)
         return named

@@ -48,7 +48,7 @@ def _overview(trail: Trail, appearance: Appearance) -> Plot:
     start, rows = trail.start, appearance.rows
     plot = appearance.overview(height_inches=1.15 + 0.24 * len(rows))
     axes, entries = plot.axes, dict[str, Artist]()
-    culprits = {Subject(culprit.commit): culprit for culprit in trail.summary.culprits}
+    culprits = {culprit.subject: culprit for culprit in trail.summary.culprits}
     for place, row in enumerate(rows):
         if culprit := culprits.get(row.subject):
             band = axes.axhspan(place - 0.5, place + 0.5, color=BAND, zorder=0)

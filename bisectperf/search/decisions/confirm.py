@@ -5,8 +5,8 @@
 3. For a small change, the suspect and its parent again with their code placed otherwise.
 4. Where neither of those two backs it up, descendants: other builds just after the suspect. They tell a
    change in the source from an accident of one binary.
-5. For a large change that the revert does not back up, other layouts too if there are signs of accidents.
-6. The later commits that say that they revert or fix it.
+5. For a large change that the revert does not back up, other layouts too if some builds are off by accident.
+6. The later commits that say that they revert or fix it, or that take its diff back.
 
 How far the checks have come is read from the samples, so they survive any interruption.
 """
@@ -84,7 +84,7 @@ class Confirmation:
         is_exempt = (self.revert_does_nothing or is_backed) and abs(self.size) > SMALL
         is_rebuilt = self.layouts_passed or self.analysis.over_layouts
         if self.revert.state == "failed" and not is_rebuilt and not is_exempt:
-            descendants = self.check_descendants()
+            descendants = self._check_descendants()
             if descendants.state != "passed":
                 return descendants
         if self._may_be_large_accident() and (rebuilt := self._check_layouts()).state != "passed":
@@ -141,7 +141,8 @@ class Confirmation:
     @cached_property
     def follow_ups(self) -> list[int]:
         graph = self.graph
-        named = (graph.index[one] for one in graph.history.follow_ups.get(self.id, ()) if one in graph.index)
+        ids = (*self.analysis.evidence.undoing.get(self.id, ()), *graph.history.follow_ups.get(self.id, ()))
+        named = (graph.index[one] for one in dict.fromkeys(ids) if one in graph.index)
         return [commit for commit in named if graph.ancestors(commit)[self.suspect]][:MOST_FOLLOW_UPS]
 
     @property
@@ -248,10 +249,16 @@ class Confirmation:
         if self._wants_layouts or abs(self.size) > HUGE or self.revert.state == "passed":
             return False
         posterior, visits = self.belief.posterior, self.analysis.seen.visits
+        is_begun = any(run.purpose == "layout" and run.about == self.id for run in visits)
+        return is_begun or posterior.chance_of_any(posterior.causes.kind == ODD_BUILD) > 0.5
+
+    def check_other_builds(self) -> Check:
+        """For a step whose revert does nothing, although no commit that undoes it was found."""
+        if self.layouts_passed:
+            return Check("passed")
+        descendants = self._check_descendants()
         return (
-            self.revert_does_nothing
-            or posterior.chance_of_any(posterior.causes.kind == ODD_BUILD) > 0.5
-            or any(run.purpose == "layout" and run.about for run in visits)
+            self._check_layouts() if descendants.state == "passed" and abs(self.size) < HUGE else descendants
         )
 
     @cached_property
@@ -284,7 +291,7 @@ class Confirmation:
                 return Check("open", tuple(analysis.rounds([later, parent], 1, "undo", later.commit)))
         return Check("passed")
 
-    def check_descendants(self) -> Check:
+    def _check_descendants(self) -> Check:
         posterior = self.belief.posterior
         wanted = 2 + (posterior.chance_of_any(posterior.causes.kind == ODD_BUILD) > 0.5)
         agreed = disagreed = 0

@@ -113,8 +113,8 @@ def _obstacles(belief: Belief, decision: Decision, what: str) -> Iterator[str]:
         )
     for commit in decision.layout_only:
         yield (
-            f"{graph.short(commit)} differs from its parent as they are built, but not when their code is "
-            "placed otherwise. That is code layout, and no fault of the commit."
+            f"{graph.short(commit)} differs from its parent as they are built, but that did not hold when "
+            "their code was placed otherwise. So it is taken for code layout, and the commit is not blamed."
         )
     for step in decision.steps.unsettled:
         yield (

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
 
 from bisectperf.model import Candidate, Culprit, Estimate, Side, Summary, Transient
-from bisectperf.search.arrays import Floats
+from bisectperf.search.arrays import Floats, Ints
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.commit_probability import Belief, effective_count
 from bisectperf.search.belief.priors import BLAMABLE
@@ -20,6 +21,7 @@ from bisectperf.search.noise.observations import NEW, OLD
 
 CLEAR = 0.95
 MOST_CANDIDATES = 200
+UNLISTED = 0.01  # of the probability; the commits that have no more together are no candidates
 RUNNING_CANDIDATES = 10  # a summary is stored at every decision
 
 
@@ -46,6 +48,7 @@ def summarise(ends: Summary, belief: Belief, decision: Decision, over: bool) -> 
         culprits=tuple(blamed.values()),
         candidates=candidates(graph, chance, MOST_CANDIDATES if over else RUNNING_CANDIDATES),
         commits_left=left,
+        range_left=() if blamed else _range_of_change(belief, decision, chance, verdicts),
         verdicts=verdicts,
         transient=tuple(
             Transient(step.id, undo.id, analysis.change(step.subject, step.differing()[0]))
@@ -60,9 +63,36 @@ def summarise(ends: Summary, belief: Belief, decision: Decision, over: bool) -> 
 
 
 def candidates(graph: Graph, chance: Floats, most: int) -> tuple[Candidate, ...]:
-    worth = np.flatnonzero(chance > chance.max() / 1000)
+    worth = _worth_listing(chance)
     best = worth[np.argsort(-chance[worth], kind="stable")[:most]]
     return tuple(Candidate(graph.ids[commit], float(chance[commit])) for commit in best.tolist())
+
+
+def range_left(graph: Graph, chance: Floats, known: Iterable[int]) -> tuple[str, ...]:
+    """Two of the known commits: the latest that has no candidate, and the earliest that has them all.
+
+    Where branches meet, that range also holds commits that are cleared, since git cannot name less.
+    """
+    left, commits = _worth_listing(chance), [graph.old, graph.new, *known]
+    if not len(left):
+        return ()
+    having = (commit for commit in commits if graph.ancestors(commit)[left].all())
+    last = min(having, key=lambda commit: np.count_nonzero(graph.ancestors(commit)), default=graph.new)
+    lacking = (commit for commit in commits if not graph.ancestors(commit)[left].any())
+    ancestors = graph.ancestors(last)
+    first = max(
+        (commit for commit in lacking if ancestors[commit]),
+        key=lambda commit: np.count_nonzero(graph.ancestors(commit)),
+        default=graph.old,
+    )
+    return graph.ids[first], graph.ids[last]
+
+
+def _worth_listing(chance: Floats) -> Ints:
+    """All but the least likely commits. Equally likely ones stay or go together."""
+    rising = np.sort(chance)
+    least = rising[np.searchsorted(np.cumsum(rising), UNLISTED * chance.sum())]
+    return np.flatnonzero((chance >= least) & (chance > 0))
 
 
 def forecast(summary: Summary, analysis: Analysis) -> Summary:
@@ -79,6 +109,16 @@ def forecast(summary: Summary, analysis: Analysis) -> Summary:
     boots = builds + runs / max(analysis.runs_per_visit, 3)
     seconds = builds * costs.build_s + boots * costs.boot_s + runs * costs.run_s
     return replace(summary, builds_left=builds, seconds_left=seconds)
+
+
+def _range_of_change(
+    belief: Belief, decision: Decision, chance: Floats, verdicts: dict[str, Side]
+) -> tuple[str, ...]:
+    """All of the range if the candidates are no answer, as where marks or paths exclude the change."""
+    graph = belief.graph
+    if decision.gradual or decision.refuted or chance.sum() < CLEAR:
+        return graph.ids[graph.old], graph.ids[graph.new]
+    return range_left(graph, chance, map(graph.index.__getitem__, verdicts))
 
 
 def _culprit(belief: Belief, found: Confirmation) -> Culprit:
@@ -131,7 +171,7 @@ def _marked_culprit(belief: Belief, commit: int) -> Culprit:
         if subject in measured and parent in measured
     }
     change = next(iter(parents.values()), analysis.change(analysis.new, analysis.old))
-    return Culprit(subject.commit, 1.0, change, parents=parents)
+    return Culprit(subject.commit, float(belief.chance[commit]) if parents else 1.0, change, parents=parents)
 
 
 def _verdicts(belief: Belief, culprit: int | None) -> dict[str, Side]:

@@ -7,7 +7,7 @@ with the later runs, and one that was wrong is put right.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from bisectperf.model import Estimate, Outcome, Subject, Summary
@@ -48,8 +48,12 @@ class Levels:
         return self._scaled(self.analysis.difference(after, before))
 
     def above_middle(self, subject: Subject, low: Subject, high: Subject) -> Contrast:
+        return self.sum_of([(subject, 1.0), (low, -0.5), (high, -0.5)])
+
+    def sum_of(self, factors: Iterable[tuple[Subject, float]]) -> Contrast:
+        """Of the subjects' levels, each times its factor. The factors must add up to zero."""
         places, terms = self.analysis.seen.subjects, dict[int, float]()
-        for one, factor in ((subject, 1.0), (low, -0.5), (high, -0.5)):
+        for one, factor in factors:
             terms[places[one]] = terms.get(places[one], 0.0) + factor
         return self._scaled(self.analysis.fit.contrast(terms))
 

@@ -3,16 +3,18 @@
 the ends as packages  ->  own builds of them  ->  the new commit with the old options
                                                   |-> the commits, with the old options
                                                   `-> the options, on the new commit
+                                                       `-> the commits again, if the options that were
+                                                           found do less on the old commit
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from bisectperf.model import Estimate, Start, Subject, Summary
-from bisectperf.planning import Evidence, Goal, History, Plan, Planner
+from bisectperf.model import Estimate, Option, Setting, Start, Subject, Summary
+from bisectperf.planning import Evidence, Goal, History, Plan, Planner, Request
 from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends
 from bisectperf.search.noise.fitted_evidence import Analysis
 from bisectperf.search.options import changed_defaults
@@ -21,6 +23,8 @@ from bisectperf.search.planners.bisect import Search
 from bisectperf.search.planners.option_search import OptionSearch
 
 LEAST_PART = 0.15  # of the whole change; a smaller one gets no search of its own
+_BOTH = "both"  # the purpose of the runs of both commits, each with and without the options that were found
+_COMMIT_NOT_FOUND = "The options do less on the old commit, so a commit has a part too. It was not found."
 _PARTLY_IN_THE_DISTRIBUTION = (
     "Own builds show only a part of the change. The rest lies in the distribution's patches or compiler."
 )
@@ -36,7 +40,7 @@ class CommitOrOption:
 
     def __init__(self, start: Start, history: History | None, goal: Goal) -> None:
         self._start, self._history, self._goal = start, history, goal
-        self._searches: dict[tuple[str, Goal], Planner] = {}
+        self._searches: dict[tuple[object, Goal], Planner] = {}
 
     def plan(self, evidence: Evidence) -> Plan:
         if not (packages := self._start.ready_built):
@@ -85,20 +89,64 @@ class CommitOrOption:
                 summary = _merged(summary, plan.summary, 1.0 if abs(part - 1) < LEAST_PART else part)
                 if plan.summary.outcome == "unfinished":
                     return replace(plan, summary=summary)
-        return Plan(
-            replace(summary, outcome="found" if summary.culprits or summary.options else "inconclusive")
-        )
+        summary = replace(summary, outcome="found" if summary.culprits or summary.options else "inconclusive")
+        return self._plan_commits_with_options(evidence, phase.goal_for(LEAST_PART / 2), summary)
+
+    def _plan_commits_with_options(self, evidence: Evidence, goal: Goal, summary: Summary) -> Plan:
+        """The options were found on the new commit. If they do less on the old one, a commit has a part."""
+        start, found = self._start, [one for one in summary.options if not one.default_from]
+        if not found:
+            return Plan(summary)
+        needed = {option for one in found for option in (*one.needs, one.option)}
+        options = tuple(option for option in start.differences.options if option in needed)
+        settings = start.differences.settings_for(options)
+        old, new = (Subject(commit, settings=settings) for commit in (start.old, start.new))
+        if evidence.unusable & {old, new}:
+            note = "The options that were found do not work on both commits, so a commit may also be needed."
+            return _with_notes(Plan(summary), note)
+        # Only the runs that were made for this question count, so that the later search cannot undo it.
+        samples = [run for run in evidence.samples if run.purpose == _BOTH]
+        corners = [Subject(start.old), old, Subject(start.new), new]
+        given = [run for run in evidence.samples if run.purpose in (_BOTH, "cross")]
+        analysis = Analysis((start.given[0], start.given[1]), goal, evidence, given, evidence.built)
+        try:
+            if {run.subject for run in samples} < set(corners):
+                raise NeedsRuns(analysis.rounds_unbuilt_first(corners, 1, _BOTH, ""))
+            part, whole = _share_of_both(Levels(analysis), corners)
+        except NeedsRuns as needs:
+            return ask_for(analysis, replace(summary, outcome="unfinished"), needs)
+        if part < LEAST_PART:
+            return Plan(summary)
+        plan = self._search_commits(evidence, goal, settings)
+        if plan.summary.outcome == "no-difference":
+            return Plan(summary)
+        own = _with_options(plan.summary, options, settings, summary)
+        merged = _merged(summary, own, 1.0 if abs(whole - 1) < LEAST_PART else whole)
+        if own.outcome == "unfinished":
+            return replace(plan, summary=replace(merged, outcome="unfinished"))
+        return _with_notes(Plan(merged), *[_COMMIT_NOT_FOUND] * (not plan.summary.culprits))
 
     def _plan_options(self, evidence: Evidence, goal: Goal) -> Plan:
         if ("options", goal) not in self._searches:
             self._searches["options", goal] = OptionSearch(self._start.new, self._start.differences, goal)
         return self._searches["options", goal].plan(evidence)
 
-    def _plan_commits(self, evidence: Evidence, goal: Goal) -> Plan:
+    def _search_commits(self, evidence: Evidence, goal: Goal, settings: tuple[Setting, ...]) -> Plan:
+        """Every kernel of that search has these settings."""
         assert self._history
-        if ("commits", goal) not in self._searches:
-            self._searches["commits", goal] = Search(self._history, goal)
-        plan = self._searches["commits", goal].plan(_of_commits(evidence))
+        if (settings, goal) not in self._searches:
+            self._searches[settings, goal] = Search(self._history, goal)
+        options = {option.name for option in self._start.differences.options}
+        plan = self._searches[settings, goal].plan(_of_commits(evidence, settings, options))
+
+        def real(requests: Sequence[Request]) -> list[Request]:
+            return [replace(one, subject=replace(one.subject, settings=settings)) for one in requests]
+
+        ahead = [replace(subject, settings=settings) for subject in plan.ahead]
+        return Plan(plan.summary, real(plan.requests), ahead, real(plan.useless))
+
+    def _plan_commits(self, evidence: Evidence, goal: Goal) -> Plan:
+        plan = self._search_commits(evidence, goal, ())
         summary = plan.summary
         for culprit in summary.culprits if summary.outcome == "found" else ():
             if analysis := changed_defaults.analysis_for(culprit, goal, evidence):
@@ -153,17 +201,66 @@ def _share_of_commits(levels: Levels, crossed: Subject) -> Estimate:
     raise levels.more([crossed, old, new], "ends")
 
 
-def _of_commits(evidence: Evidence) -> Evidence:
-    def counts(subject: Subject) -> bool:
-        return not (subject.settings or subject.image)
+def _share_of_both(levels: Levels, corners: list[Subject]) -> tuple[float, float]:
+    """What the options do on the new commit and not on the old, and what the commits do with those options.
 
+    `corners` are the old commit without and with the options, and then the new commit likewise.
+    """
+    part = levels.sum_of(zip(corners, (1, -1, -1, 1), strict=True))
+    is_clear = part.below(0) < 0.001 if part.value >= LEAST_PART else part.below(2 * LEAST_PART) > 0.99
+    visits = min(levels.analysis.visits[one] for one in corners)
+    is_repeated = visits > 1 or levels.analysis.long_runs or levels.analysis.few_runs_suffice(levels.whole)
+    if (is_clear and is_repeated) or part.error < LEAST_PART / 4 or levels.has_had_enough(*corners):
+        return part.value, levels.step(corners[1], corners[3]).value
+    raise levels.more(corners, _BOTH)
+
+
+def _of_commits(evidence: Evidence, settings: tuple[Setting, ...], options: Collection[str]) -> Evidence:
+    """The subjects with these settings, as if they had none."""
+
+    def counts(subject: Subject) -> bool:
+        return subject.settings == settings and not subject.image
+
+    def seen(subject: Subject) -> Subject:
+        return replace(subject, settings=()) if settings else subject
+
+    if settings:  # what the builds and profiles of the ends have shown does not hold for other options
+        evidence = replace(
+            evidence,
+            costs=replace(evidence.costs, length_s=0.0),
+            inert=frozenset(),
+            cached=frozenset(),
+            weights={},
+            can_profile=frozenset(),
+            short_runs=(),
+        )
+    samples = (
+        replace(run, purpose="switch", about="") if run.about in options else run
+        for run in evidence.samples
+        if counts(run.subject)
+    )
     return replace(
         evidence,
-        samples=[run for run in evidence.samples if counts(run.subject)],
-        built={subject: kernel for subject, kernel in evidence.built.items() if counts(subject)},
-        unusable=frozenset(filter(counts, evidence.unusable)),
-        pending=[request for request in evidence.pending if counts(request.subject)],
+        samples=[replace(run, subject=seen(run.subject)) if settings else run for run in samples],
+        built={seen(subject): kernel for subject, kernel in evidence.built.items() if counts(subject)},
+        unusable=frozenset(seen(one) for one in evidence.unusable if counts(one) or one.plain),
+        pending=[replace(one, subject=seen(one.subject)) for one in evidence.pending if counts(one.subject)],
         marks=[mark for mark in evidence.marks if mark.kind == "commit"],
+    )
+
+
+def _with_options(
+    own: Summary, options: tuple[Option, ...], settings: tuple[Setting, ...], earlier: Summary
+) -> Summary:
+    """The summary of a search with these options, less the culprits that were found without them."""
+    known = {culprit.commit for culprit in earlier.culprits}
+    culprits = (one for one in own.culprits if one.commit not in known)
+    verdicts = {Subject(commit, settings=settings).id: side for commit, side in own.verdicts.items()}
+    return replace(
+        own,
+        culprits=tuple(replace(one, needs=options, settings=settings) for one in culprits),
+        verdicts=verdicts,
+        transient=() if earlier.transient else own.transient,
     )
 
 
@@ -185,6 +282,7 @@ def _merged(whole: Summary, own: Summary, part: float) -> Summary:
         options=(*whole.options, *options),
         candidates=whole.candidates or own.candidates,
         commits_left=whole.commits_left or own.commits_left,
+        range_left=whole.range_left or own.range_left,
         options_left=whole.options_left or own.options_left,
         builds_left=own.builds_left,
         seconds_left=own.seconds_left,

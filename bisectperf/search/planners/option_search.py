@@ -113,7 +113,9 @@ class _Decision:
         found, refuted = frozenset(one.place for one in self._found), list[Suspect]()
         while len(refuted) < _MOST_REFUTED:
             suspect = Suspect(self._mixtures, self._levels, *self._narrowing.to_one_option(low, high), found)
-            if refuted and suspect.pair == refuted[-1].pair:
+            # An option that has failed under other layouts gets no second chance to pass by luck.
+            is_cleared = any(one.is_layout and one.place == suspect.place for one in refuted)
+            if is_cleared or (refuted and suspect.pair == refuted[-1].pair):
                 break
             if suspect.passes():
                 return suspect

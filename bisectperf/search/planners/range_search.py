@@ -21,7 +21,7 @@ from bisectperf.search.belief.priors import (
 )
 from bisectperf.search.decisions.budget import afford
 from bisectperf.search.decisions.code_layout import SMALL, Layouts
-from bisectperf.search.decisions.confirm import Check, Confirmation
+from bisectperf.search.decisions.confirm import Confirmation
 from bisectperf.search.decisions.decide import Decision, chance_of_one_step, decide
 from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends, place
 from bisectperf.search.decisions.idle_machine_probes import first_probe
@@ -29,7 +29,7 @@ from bisectperf.search.decisions.neighbours_of_ends import compare_other_builds
 from bisectperf.search.decisions.notes import DROP_PATHS, WITHDRAW_MARK
 from bisectperf.search.decisions.parallel import WorkerPlan, next_worker_plan, share
 from bisectperf.search.decisions.standing_weights import standing_weights
-from bisectperf.search.decisions.summary import MOST_CANDIDATES, candidates, forecast, summarise
+from bisectperf.search.decisions.summary import MOST_CANDIDATES, candidates, forecast, range_left, summarise
 from bisectperf.search.decisions.undone_changes import TOO_LARGE
 from bisectperf.search.noise.fitted_evidence import Analysis
 from bisectperf.search.planners.reverted_or_relinked import WithoutCommit
@@ -152,7 +152,11 @@ class RangeSearch:
 
     def _before_search(self, analysis: Analysis, summary: Summary, requests: Sequence[Request]) -> Plan:
         prior = self._priors.prior * (self._priors.eligibility == BLAMABLE)
-        summary = replace(summary, commits_left=int(np.count_nonzero(self._priors.without_inert(prior))))
+        summary = replace(
+            summary,
+            commits_left=int(np.count_nonzero(self._priors.without_inert(prior))),
+            range_left=range_left(self._graph, prior, self._priors.user),
+        )
         mine = share(analysis, requests) or first_probe(self._graph, self._priors, analysis)
         granted, spent = afford(analysis, mine)
         if granted or analysis.pending:
@@ -225,7 +229,7 @@ class RangeSearch:
                 return work
             if step.share > TOO_LARGE or step.is_undone_by_follow_up or self._came_back(analysis, step):
                 continue
-            check = Check("passed") if step.layouts_passed else step.check_descendants()
+            check = step.check_other_builds()
             if check.state == "open":
                 decision.requests = check.requests
                 return WorkerPlan(share(analysis, check.requests))

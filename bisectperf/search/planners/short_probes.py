@@ -58,6 +58,7 @@ class ShortProbes:
             phase="search",
             candidates=plan.summary.candidates,
             commits_left=plan.summary.commits_left,
+            range_left=plan.summary.range_left,
             builds_left=plan.summary.builds_left,
             seconds_left=plan.summary.seconds_left and plan.summary.seconds_left + 4 * evidence.costs.run_s,
             verdicts=plan.summary.verdicts,
