@@ -5,12 +5,15 @@
 
 from __future__ import annotations
 
+import functools
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from bisectperf.system import hashing, script_programs, shell
+from bisectperf.errors import UsageError
+from bisectperf.system import hashing, host, process, script_programs, shell
+from bisectperf.system.machine import STEP_TIMEOUT_S
 from bisectperf.system.script_programs import Call, call_of
 from bisectperf.system.shell import PIPES, Command
 
@@ -55,6 +58,7 @@ fi
 [ $bisectperf_status = 0 ] || exit $bisectperf_status"""
 
 
+@functools.cache
 def checked(text: str, folder: str, *, is_run: bool = True) -> str:
     """A script that exits as the first command that failed did. It keeps its notes in the folder."""
     notes = shlex.quote(f"{folder}/failed-{hashing.digest(text)[:12]}")
@@ -64,6 +68,13 @@ def checked(text: str, folder: str, *, is_run: bool = True) -> str:
         return text
     if (watched := _Watcher(text, notes).rewritten(_Place(keeps_house=not is_run), is_run)) == text:
         return text
+    if ("`" in text or shell.has_error(text)) and not _is_valid(watched):
+        if not _is_valid(text):
+            return text  # the shell says what is wrong with it
+        raise UsageError(
+            f"bisectperf cannot follow the shell text {text[:40]!r}, so it would miss a command that fails",
+            "Put it into a script, or write $(...) in place of backquotes.",
+        )
     timed_out = f"echo {TIMED_OUT} >&2" if is_run and _has_only_timeouts(text) else ":"
     # Before a tool, a `cd` or a variable must stay in effect. Elsewhere, `exit` must not skip the check.
     return _SCRIPT.format(text=f"({watched}\n)" if is_run else watched, notes=notes, timed_out=timed_out)
@@ -102,6 +113,11 @@ def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str
         (f"{text[first.start : end]} ", ";") if last.ending == "&" else (f"{text[first.start : end]}; ", "")
     )
     return f"{text[: first.start]}{{ bisectperf_jobs=$({{ {own}wait; }} 9>&1 >&8); }} 8>&1{after}{text[end:]}"
+
+
+def _is_valid(text: str) -> bool:
+    checker = "bash" if host.find_program("bash") else "sh"
+    return process.run([checker, "-n", "-c", "--", text], timeout_s=STEP_TIMEOUT_S).ok
 
 
 def _steps(

@@ -163,6 +163,8 @@ class _Reader:
 
         self._text, self._times = text, dict[int, Word]()
         copy = re.sub(r"[^\t\n -~]|(?<=\n)\\(?=\w)|(?<!\$)\$(?=\w)", "_", text).replace("<>", ">>")
+        copy = re.sub(r"(\bfor \w+) (?=do\b)", r"\1;", copy)
+        copy = re.sub(r"(?<=`)\s(?=\s*`)", lambda space: ";" if space[0] == "\n" else "_", copy)
         # Its time grows with the square of a pipeline's length.
         *first, rest = copy.split("|", _MOST_PIPES)
         self._copy = bytearray("|".join([*first, rest.replace("|", "&")]).encode())

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from bisectperf.bench import failures
-from bisectperf.errors import CommitError
+from bisectperf.errors import CommitError, UsageError
 
 FAILING = [
     "./bad | tee log",
@@ -20,7 +20,8 @@ FAILING = [
     "f() { ./bad; echo; }; f",
     "if true; then ./bad; sync; fi",
     "echo $(./bad)",
-    "echo `./bad`",
+    "echo `date` `./bad`",
+    "set a b; for i do ./bad; sync; done",
     "sh -c './bad; sync'",
     'a=bad; nice sh -c "./$a | cat"',
     "seq 2 | xargs -n 1 sh -c './bad | cat'",
@@ -79,6 +80,11 @@ def test_a_failure_is_seen(run, text, shell):
 def test_what_is_harmless_passes(run, text, shell):
     result = run(text, shell)
     assert result.returncode == 0, result.stderr
+
+
+def test_what_the_grammar_misreads_is_refused():
+    with pytest.raises(UsageError, match="cannot follow the shell text"):
+        failures.checked("x=$((a; b) | c); d", "/tmp")
 
 
 def test_cleaning_up_may_be_the_work(run):
