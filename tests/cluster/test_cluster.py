@@ -19,6 +19,7 @@ from bisectperf.planning import Plan, Request
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.search import Search
 from tests.build.test_kbuild import Toy, replace_gcc, speed
+from tests.session.test_patch_testing import posted
 from tests.support.cluster import Cluster, make_certificates
 from tests.support.options import CONFIGS, SAME_COMMIT, found_options, with_options
 from tests.support.program import bisectperf, is_alive, wait_until
@@ -297,3 +298,16 @@ def test_a_worker_that_shares_no_files_gets_the_patch(project, cluster):
     ended = made("compare", "c1", "--patch", made.culprit, "--runs", "1")
     values = {bool(sample.subject.patch): sample.value for sample in trail_of(made).samples}
     assert ended.status == 0 and values[True] / values[False] == pytest.approx(0.5, abs=0.03), ended.err
+
+
+def test_a_worker_builds_and_runs_a_mailed_patch_in_the_sandbox(project, cluster, tmp_path):
+    made = project(parents=line(2), culprit=1)
+    made.write("before-build", "[ ! -e hook ] || sh hook")
+    made.write("before-run", '[ ! -e "$BISECTPERF_ARTIFACTS/hook" ] || sh "$BISECTPERF_ARTIFACTS/hook"')
+    posted(made, "fix.eml", {"speed/step": None, "hook": f"touch {tmp_path}/ran; true"})
+    cluster.add("only")
+    join(made, cluster)
+    ended = made("compare", "c2", "--patch", "fix.eml", "--runs", "1")
+    values = {bool(sample.subject.patch): sample.value for sample in trail_of(made).samples}
+    assert ended.status == 0 and values[True] / values[False] == pytest.approx(2, abs=0.1), ended.err
+    assert not (tmp_path / "ran").exists()
