@@ -98,7 +98,7 @@ def test_a_kernel_that_is_slow_by_accident_for_many_commits_is_not_blamed() -> N
     )
 
 
-def test_many_kernels_need_no_caveat() -> None:
-    summary = search(few(line(200), {77: 0.9}, *range(5, 200, 10)))
+def test_a_change_that_holds_with_other_layouts_needs_no_caveat() -> None:
+    summary = search(few(line(200), {77: 0.9}, *range(5, 200, 10), has_layouts=True))
     assert blamed(summary) == [77]
     assert not told(summary, "not checked under other code layouts")

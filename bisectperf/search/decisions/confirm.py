@@ -22,7 +22,7 @@ from typing import Literal
 
 from bisectperf.model import Subject
 from bisectperf.planning import Request
-from bisectperf.search.belief.causes import BACKING, ODD_BUILD
+from bisectperf.search.belief.causes import BACKING, ODD_BUILD, STEP
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.decisions import slow_boots
 from bisectperf.search.decisions.code_layout import SMALL, LayoutCheck, Layouts, proof_of_build
@@ -249,8 +249,13 @@ class Confirmation:
         if self._wants_layouts or abs(self.size) > HUGE or self.revert.state == "passed":
             return False
         posterior, visits = self.belief.posterior, self.analysis.seen.visits
-        is_begun = any(run.purpose == "layout" and run.about == self.id for run in visits)
-        return is_begun or posterior.chance_of_any(posterior.causes.kind == ODD_BUILD) > 0.5
+        if any(run.purpose == "layout" and run.about == self.id for run in visits):
+            return True
+        signs = posterior.causes.kind == ODD_BUILD
+        if not self.analysis.usable(self.reverted):  # what looks like further steps may be such builds too
+            signs = signs | (posterior.causes.kind == STEP)
+            signs[self.belief.step(self.suspect)] = False
+        return posterior.chance_of_any(signs, abs(self.size) / 2) > 0.5
 
     def check_other_builds(self) -> Check:
         """For a step whose revert does nothing, although no commit that undoes it was found."""
