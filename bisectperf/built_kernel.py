@@ -30,6 +30,7 @@ class Kernel:
     changed_options: Mapping[str, str] = field(default_factory=dict)
     cmdline: str = ""  # this and the next: what the subject is booted with, on top of the guest's own
     sysctls: Mapping[str, str] = field(default_factory=dict)
+    ends_boot_options: tuple[str, ...] = ()  # by name; of these, it is to have only what `cmdline` has
     module_requests: tuple[str, ...] | None = None  # this and the next are explained in model.Build
     objects: int = 0
 

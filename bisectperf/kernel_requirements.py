@@ -16,6 +16,7 @@ class Requirements:
     kconfig: Mapping[str, str] = field(default_factory=dict)  # without CONFIG_; forced into the kernel
     programs: tuple[str, ...] = ()  # inside the guest; each prints its version with --version
     directories: tuple[str, ...] = ()  # absolute paths that must lie on the scratch disk
+    file_systems: Mapping[str, str] = field(default_factory=dict)  # by folder; these do not lie on it
     devices: tuple[str, ...] = ()  # paths under /dev that the benchmark opens
     plain_programs: tuple[str, ...] = ()  # needed too, but --version might start their work
     optional_programs: tuple[str, ...] = ()  # a guest that is made of this host's programs gets those it has
@@ -34,6 +35,7 @@ class Requirements:
             kconfig={**self.kconfig, **other.kconfig},
             programs=_joined(self.programs, other.programs),
             directories=_joined(self.directories, other.directories),
+            file_systems={**self.file_systems, **other.file_systems},
             devices=_joined(self.devices, other.devices),
             plain_programs=_joined(self.plain_programs, other.plain_programs),
             optional_programs=_joined(self.optional_programs, other.optional_programs),

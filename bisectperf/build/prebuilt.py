@@ -100,6 +100,14 @@ def _config_beside(image: Path) -> Path | None:
     return next(filter(Path.is_file, map(image.with_name, names)), None)
 
 
+def contents_of(image: Path) -> bytes:
+    """The image together with what is packed in it. It is empty if that cannot be unpacked."""
+    if image.name == "Image":  # arm64's is not packed
+        return image.read_bytes()
+    unpacked = _vmlinux_of(image)
+    return unpacked and unpacked + image.read_bytes()
+
+
 def _vmlinux_of(image: Path) -> bytes:
     """It is empty if the image is packed in a way that no distribution uses."""
     data = image.read_bytes().ljust(0x250, b"\0")
@@ -133,7 +141,7 @@ def read_header(image: Path) -> tuple[str, str]:
     return release, version[version.index("#") :].strip()
 
 
-def copy_image(subject: Subject, parent: Path, arch: Arch, *, boots: bool = False) -> Kernel:
+def copy_image(subject: Subject, parent: Path, arch: Arch, *, boots: bool = True) -> Kernel:
     """Copy the image and its modules into a folder like that of a build. The originals are only read."""
     given = Path(subject.image)
     image = image_of(given)

@@ -2,15 +2,41 @@
 
 from __future__ import annotations
 
-import contextlib
 import shlex
 from collections.abc import Mapping
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, HostError, UsageError
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.options.sysctl_files import OPTIONAL
+from bisectperf.options import sysctl_files
 from bisectperf.system.machine import Machine
+
+# It prints why, if a file does not take its value. The kernel takes any vm.nr_hugepages without an error and
+# reserves as many as it can, so numbers are read back.
+_SET_SYSCTL = """
+set_sysctl() {
+    name=$1 is_optional=$2 value=$3 file=$4
+    if [ "$(xargs < "$file")" = "$value" ]; then
+        :  # some refuse even the value that they have
+    elif [ -z "$(find "$file" -type f -perm -200)" ]; then
+        [ -e "$file" ] && why="it can only be read" || why="this kernel has no such sysctl"
+        [ -n "$is_optional" ] || echo "$name cannot be set: $why"
+    elif [ "$name" = vm.min_free_kbytes ] &&
+        [ "$value" -gt "$(awk '/^MemTotal/ { print int($2 / 2) }' /proc/meminfo)" ]; then
+        echo "$name cannot be set to $value: that is over half of the guest's memory"
+    elif ! said=$(env echo "$value" 2>&1 > "$file"); then
+        case $is_optional$said in -*"not supported") return ;; esac
+        echo "$name cannot be set to $value: ${said##*: }"
+    else
+        held=$(cat "$file")
+        case $value$held in *[!0-9]*) return ;; esac
+        [ "${held:-$value}" = "$value" ] || [ "$held" -eq "$value" ] ||
+            echo "$name was set to $value, but the kernel made it $held"
+    fi 2> /dev/null
+}
+cd /proc/sys
+"""
+_SYSCTL_ADVICE = "Build the kernel with what it needs, through build.options, or take that sysctl out."
 
 
 def require_image(kernel: Kernel) -> None:
@@ -29,22 +55,19 @@ def require_cpus(needs: Requirements, cpus: int) -> None:
 
 
 def set_sysctls(machine: Machine, sysctls: Mapping[str, str]) -> None:
-    for name, value in sysctls.items():
-        with contextlib.suppress(CommitError) if name.startswith(OPTIONAL) else contextlib.nullcontext():
-            _set_sysctl(machine, name.removeprefix(OPTIONAL), value)
-
-
-def _set_sysctl(machine: Machine, name: str, value: str) -> None:
-    path = "/proc/sys/" + (name if "/" in name else name.replace(".", "/"))
-    script = f"""
-        [ -f {path} ] || {{ echo "this kernel has no such sysctl" >&2; exit 1; }}
-        echo {shlex.quote(value)} > {path} || exit
-        cat {path} 2> /dev/null || :
-    """
-    held = machine.check(script, f"setting {name} to {value}").text.strip()
-    # The kernel takes any vm.nr_hugepages without an error, and reserves as many as it can.
-    if value.isdigit() and held.isdigit() and int(held) != int(value):
-        raise CommitError("boot", f"{name} was set to {value}, but the kernel made it {held}")
+    """Raises CommitError with all that could not be set, since the runs would measure something else."""
+    if not sysctls:
+        return
+    script = _SET_SYSCTL
+    for marked, text in sysctls.items():
+        name = marked.removeprefix(sysctl_files.OPTIONAL)
+        value, exceptions = sysctl_files.value_and_exceptions(text)
+        skipped = "|".join(map(sysctl_files.path_of, exceptions)) or "''"
+        arguments = shlex.join([name, marked.removesuffix(name), value])
+        script += f"for file in {sysctl_files.path_of(name)}; do case $file in {skipped}) ;; "
+        script += f'*) set_sysctl {arguments} "$file" ;; esac; done\n'
+    if failures := machine.check("sh -s", "setting the sysctls", stdin=script.encode()).text.splitlines():
+        raise CommitError("boot", "\n".join([*dict.fromkeys(failures), _SYSCTL_ADVICE]))
 
 
 def prove_identity(machine: Machine, kernel: Kernel) -> None:

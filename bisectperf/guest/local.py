@@ -12,6 +12,7 @@ from bisectperf.guest.base import GuestContext, GuestKind, variables
 from bisectperf.guest.settings import GuestSettings
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup
+from bisectperf.options import sysctl_files
 from bisectperf.system import files, host
 from bisectperf.system.arch import Arch
 from bisectperf.system.machine import LocalRunner, Machine, Runner
@@ -60,7 +61,7 @@ class LocalGuest:
         )
         env = variables(str(kernel.folder), str(scratch), {})
         # This host's own sysctls are never touched. The benchmark may boot something with them.
-        sysctls = "".join(f"{name} = {value}\n" for name, value in kernel.sysctls.items())
+        sysctls = "".join(sysctl_files.lines(kernel.sysctls))
         env |= {"BISECTPERF_CMDLINE": kernel.cmdline, "BISECTPERF_SYSCTLS": sysctls}
         with contextlib.ExitStack() as stack:
             stack.callback(files.remove, area)

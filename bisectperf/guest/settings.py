@@ -11,6 +11,8 @@ from pydantic import AfterValidator, Field, model_validator
 from bisectperf.config_fields.roles import InputFile, Role
 from bisectperf.config_fields.section import BackEndSection, Section
 from bisectperf.config_fields.units import FilePath, Many, Seconds
+from bisectperf.errors import UsageError
+from bisectperf.options import kernel_cmdline, pasted_cmdline
 
 if TYPE_CHECKING:
     from bisectperf.guest.base import GuestContext
@@ -91,6 +93,16 @@ def _check_sysctls(sysctls: dict[str, str]) -> dict[str, str]:
 
 
 Sysctls = Annotated[dict[str, str], AfterValidator(_check_sysctls)]
+
+
+def _only_boot_options(text: str) -> str:
+    try:
+        return " ".join(kernel_cmdline.words_of(text)) if pasted_cmdline.has_more_than_options(text) else text
+    except UsageError as error:
+        raise ValueError(str(error)) from error
+
+
+Cmdline = Annotated[str, AfterValidator(_only_boot_options)]
 
 
 class DiskSettings(Section):

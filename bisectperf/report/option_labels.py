@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from bisectperf.journal import Trail
 from bisectperf.model import Option, Setting, Subject
-from bisectperf.options import kconfig_file
+from bisectperf.options import kconfig_file, sysctl_files
 
 KINDS = {"kconfig": "config option", "cmdline": "boot option", "sysctl": "sysctl"}
 _NAMED_AT_MOST = 12
@@ -16,7 +16,9 @@ def line(setting: Setting) -> str:
     """As a person writes it into a .config, a command line or a sysctl.conf."""
     if setting.kind == "kconfig":
         return kconfig_file.line(setting.name.removeprefix("CONFIG_"), setting.text)
-    return setting.text if setting.kind == "cmdline" else f"{setting.name} = {setting.text}"
+    if setting.kind == "sysctl":
+        return "".join(sysctl_files.lines({setting.name: setting.text})).strip()
+    return setting.text
 
 
 def at_new_end(option: Option) -> str:

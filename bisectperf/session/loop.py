@@ -17,6 +17,7 @@ from bisectperf.session import failure_messages, failure_policy, planner_input, 
 from bisectperf.session.listener import Listener
 from bisectperf.session.watched_files import WatchedFiles
 from bisectperf.system.generators import consuming
+from bisectperf.testbed import option_effects
 from bisectperf.testbed.run_result import RunResult
 from bisectperf.testbed.wanted_modules import ModulesMissing
 
@@ -70,6 +71,8 @@ class Session:
                 if other := samples.with_other_result(self.trail, summary.outcome):
                     self._record(other)
                     continue
+                if summary.outcome == "no-difference":
+                    option_effects.refuse_all_clear(self.trail.builds)
                 self._record_plan(plan, to_record(summary))
                 if self.trail.mark_count != marks:
                     continue  # the user has marked a commit while the planner was working

@@ -14,6 +14,7 @@ from bisectperf.build import BUILDERS, BuildContext, Builder, prebuilt
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings, command_files
 from bisectperf.guest import GUESTS, GuestContext
+from bisectperf.guest.vm import file_systems
 from bisectperf.journal import State
 from bisectperf.model import Build, GuestSetup, Subject
 from bisectperf.options import kconfig_file, kernel_cmdline, sysctl_files
@@ -23,7 +24,7 @@ from bisectperf.system import awake_clock, cpu_lock, credentials, known_folders,
 from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.git.repository import Repository
 from bisectperf.system.sandbox import Sandbox
-from bisectperf.testbed import preflight, wanted_modules
+from bisectperf.testbed import option_effects, preflight, wanted_modules
 from bisectperf.testbed.measure import Measurer
 
 
@@ -72,7 +73,10 @@ class Testbed:
         self._progress = progress
         self.sysctls = sysctl_files.read(settings.good.sysctl, settings.bad.sysctl)
         self.benchmark = benchmark_of(settings)
-        needs = self.benchmark.requirements
+        needs = self.benchmark.requirements | option_effects.requirements(settings, self.sysctls)
+        if settings.guest.is_virtual:
+            texts = [*wanted_modules.texts_of(settings, self.benchmark), *settings.benchmark.env.values()]
+            needs |= file_systems.requirements(needs.directories, texts)
         arch = ARCHES[settings.arch]
         self._guest_context = GuestContext(
             settings.guest,
@@ -175,12 +179,13 @@ class Testbed:
         """`modules` are what guests have asked for so far."""
         folder, began = self.state.new_folder("builds", subject), awake_clock.now()
         if subject.image:
-            kernel = prebuilt.copy_image(subject, self.state.private / "images", ARCHES[self.settings.arch])
+            images, arch = self.state.private / "images", ARCHES[self.settings.arch]
+            kernel = prebuilt.copy_image(subject, images, arch, boots=self.guest.boots)
         else:
             wanted = self._named_modules.union(modules)
             some = None if ALL_MODULES in wanted else wanted
             kernel = self.builder.build(subject.to_build, folder / "build.log", reuse=reuse, modules=some)
-        kernel = self.booted_as(kernel, subject)
+        kernel = option_effects.with_warnings(self.booted_as(kernel, subject), self.settings, self.ends)
         for file in (kernel.config, kernel.dependencies_file, kernel.object_sources_file):
             if file.is_file():
                 shutil.copyfile(file, folder / file.name)
@@ -203,8 +208,14 @@ class Testbed:
 
     def booted_as(self, kernel: Kernel, subject: Subject) -> Kernel:
         """The same build, with the boot options and the sysctls of this subject."""
-        cmdline = kernel_cmdline.mixed(self.settings.good.cmdline, subject.settings)
-        return replace(kernel, subject=subject, cmdline=cmdline, sysctls=self.sysctls.mixed(subject.settings))
+        lines = (self.settings.good.cmdline, self.settings.bad.cmdline)
+        return replace(
+            kernel,
+            subject=subject,
+            cmdline=kernel_cmdline.mixed(*lines, subject.settings),
+            ends_boot_options=kernel_cmdline.names_in(*lines),
+            sysctls=self.sysctls.mixed(subject.settings),
+        )
 
     def choose(self, kernel: Kernel) -> GuestSetup:
         self._progress.activity(kernel.subject, "boot", "trying the guest")

@@ -34,11 +34,16 @@ class ModulesMissing(Exception):
         self.record = record
 
 
-def named_by_user(settings: Settings, benchmark: Benchmark) -> set[str]:
-    """Each of these that is known before the first build saves a boot and a build."""
+def texts_of(settings: Settings, benchmark: Benchmark) -> list[str]:
+    """The benchmark's commands and scripts."""
     texts = [benchmark.describe(), *(text for _, text in settings.benchmark.shell_commands())]
     files = (path for path in settings.benchmark.files if path.is_file())
-    texts += [named_files.beginning_of(path).decode("latin-1") for path in files]
+    return texts + [named_files.beginning_of(path).decode("latin-1") for path in files]
+
+
+def named_by_user(settings: Settings, benchmark: Benchmark) -> set[str]:
+    """Each of these that is known before the first build saves a boot and a build."""
+    texts = texts_of(settings, benchmark)
     words = (word for text in texts for line in _MODPROBE.findall(text) for word in line.split())
     return _valid(word.strip("\"'") for word in words) | set(settings.build.modules)
 

@@ -62,3 +62,13 @@ def test_boot_gets_only_new_plain_files(machine, tmp_path):
     files = list((tmp_path / "root/boot").iterdir())
     assert sorted(path.read_text().split()[-1] for path in files) == ["bzImage", "config"]
     assert not any(map(os.path.islink, files))
+
+
+def test_the_machine_keeps_no_boot_option_that_an_end_names(tmp_path):
+    own = 'BOOT_IMAGE=/vmlinuz root=/dev/sda1 nosmt pti=off pti=on a-b="c d" nosmtp ro initrd=/i\n'
+    (tmp_path / "cmdline").write_text(own)
+    kernel = Kernel(Subject("c0ffee"), tmp_path, "", ends_boot_options=("pti", "nosmt", "a_b"))
+    script = Installation(kernel, str(tmp_path)).start("kexec", "")
+    (line,) = (line for line in script.splitlines() if line.startswith("words=$("))
+    script = line.replace("/proc/", f"{tmp_path}/") + "; echo $words"
+    assert subprocess.check_output(["sh", "-c", script], text=True) == "root=/dev/sda1 nosmtp ro\n"

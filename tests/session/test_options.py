@@ -259,3 +259,10 @@ def test_a_dry_run_lists_the_options(options):
     assert (
         "3 options could be the culprit.\n  pti=on\n  CONFIG_OPTION_0=y\n  CONFIG_OPTION_1=n\n" in ended.out
     )
+
+
+def test_a_pasted_line_of_grub_is_searched(options):
+    project = options(slow="booted pti=on")
+    lines = [f'GRUB_CMDLINE_LINUX_DEFAULT="quiet pti={value} nosmt"' for value in ("off", "on")]
+    run(project, *SAME_COMMIT, "--good-cmdline", lines[0], "--bad-cmdline", lines[1])
+    assert found_options(project) == [("cmdline", "pti", "off", "on")]

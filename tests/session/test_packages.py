@@ -123,7 +123,7 @@ def test_a_package_counts_with_the_modules_that_lie_beside_it(tmp_path, module_c
         return options.make_deb(tmp_path / f"linux-{part}-6.8.0-45-generic_6.8.0-45.45_amd64.deb", contents)
 
     def copy():
-        return prebuilt.copy_image(Subject("", image=str(package)), tmp_path / "copies", X86_64, boots=True)
+        return prebuilt.copy_image(Subject("", image=str(package)), tmp_path / "copies", X86_64)
 
     package = add("image", {"boot/vmlinuz-6.8.0-45-generic": options.make_image("6.8.0-45-generic")})
     with pytest.raises(UsageError, match=r"the modules of 6\.8\.0-45-generic were not found"):
@@ -139,14 +139,14 @@ def test_a_package_counts_with_the_modules_that_lie_beside_it(tmp_path, module_c
 def test_an_image_counts_with_its_config_and_its_modules(tmp_path, module_code):
     subject = Subject("", image=str(image := tmp_path / "vmlinuz"))
     image.write_bytes(options.make_image("7.2.1-own"))
-    hashes = {prebuilt.copy_image(subject, tmp_path / "copies", X86_64, boots=True).hash}
+    hashes = {prebuilt.copy_image(subject, tmp_path / "copies", X86_64).hash}
     options.write_files(tmp_path, {"config": "CONFIG_A=m\n"})
     (tmp_path / "modules/7.2.1-own/kernel").mkdir(parents=True)
     with pytest.raises(UsageError, match="were not found"):
-        prebuilt.copy_image(subject, tmp_path / "copies", X86_64, boots=True)
+        prebuilt.copy_image(subject, tmp_path / "copies", X86_64)
     for code in (module_code, module_code + b"\0"):
         (tmp_path / "modules/7.2.1-own/kernel/a.ko").write_bytes(code)
-        kernel = prebuilt.copy_image(subject, tmp_path / "copies", X86_64, boots=True)
+        kernel = prebuilt.copy_image(subject, tmp_path / "copies", X86_64)
         assert (kernel.modules / "7.2.1-own/kernel/a.ko").read_bytes() == code
         hashes.add(kernel.hash)
     assert len(hashes) == 3

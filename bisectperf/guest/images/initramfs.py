@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import shlex
 import stat
 from collections.abc import Mapping
 from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.system import files, host, libraries
+from bisectperf.options import kernel_cmdline
+from bisectperf.system import files, hashing, host, libraries
 
 _DRIVERS = """
     virtio_pci virtio_blk virtio_net virtio_rng xen_blkfront xen_netfront crc32c_generic ext4
@@ -15,26 +17,32 @@ _DRIVERS = """
 _INIT = """\
 #!/busybox sh
 /busybox mount -t devtmpfs devtmpfs /dev
-for module in /modules/*; do /busybox insmod "$module"; done
+{insmods}
 /busybox mount -t proc proc /proc
-for word in $(/busybox cat /proc/cmdline); do case $word in root=*) root=${word#*=} ;; esac; done
+for word in $(/busybox cat /proc/cmdline); do case $word in root=*) root=${{word#*=}} ;; esac; done
 for _ in $(/busybox seq 300); do [ -b "$root" ] || /busybox sleep 0.1; done
 /busybox mount -t ext4 "$root" /root && /busybox mount -o move /dev /root/dev &&
     exec /busybox switch_root /root /init
 """
 
 
-def initramfs_for(kernel: Kernel, folder: Path) -> Path | None:
+def initramfs_for(kernel: Kernel, cmdline: str, folder: Path) -> Path | None:
     """None for a kernel that needs none. Those that bisectperf builds have these drivers built in."""
     modules = _load_order(kernel.modules / kernel.release) if kernel.banner else []
     if not modules:
         return None
-    image = folder / f"{kernel.hash[:32]}.cpio"
+    # The kernel leaves `module.name=value` on its command line to modprobe, which does not run here.
+    insmods = (
+        ["/busybox", "insmod", f"/modules/{path.name}", *kernel_cmdline.module_parameters(cmdline, path.stem)]
+        for path in modules
+    )
+    init = _INIT.format(insmods="\n".join(map(shlex.join, insmods)))
+    image = folder / f"{hashing.digest(kernel.hash, init)[:32]}.cpio"
     if not image.exists():
         busybox = host.require_programs(["busybox"])["busybox"]
-        contents = {"init": _INIT.encode(), "busybox": busybox.read_bytes()}
+        contents = {"init": init.encode(), "busybox": busybox.read_bytes()}
         contents |= {name: path.read_bytes() for name, path in libraries.needed_by([busybox]).items()}
-        contents |= {f"modules/{number:03}.ko": path.read_bytes() for number, path in enumerate(modules)}
+        contents |= {f"modules/{path.name}": path.read_bytes() for path in modules}
         folder.mkdir(parents=True, exist_ok=True)
         (folder / "draft").write_bytes(_cpio(contents))
         files.move_into_place(folder / "draft", image)

@@ -99,7 +99,9 @@ class QemuGuest:
         pass
 
     def default_choices(self) -> dict[str, str]:
-        return after_boot.default_choices(self._settings) | {"flushes": disks.flush_times(self._settings)}
+        return after_boot.default_choices(self._settings, self._context.needs) | {
+            "flushes": disks.flush_times(self._settings)
+        }
 
     def _choices(self, finds_cores: bool) -> dict[str, str]:
         """Those that need no boot."""
@@ -142,6 +144,7 @@ class QemuGuest:
             "clock": settings.clock,
             **disks.facts(settings, backing),
             **({"disk I/O": "an iothread a disk, a queue a vCPU"} if has_iothreads(choices) else {}),
+            **after_boot.mount_facts(self._context.needs),
             **userland.facts,
         }
         return GuestSetup(choices, facts, tuple(caveats))
@@ -198,7 +201,7 @@ class QemuGuest:
                 identities=self._devices,
             )
             descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
-            initrd = initramfs.initramfs_for(kernel, self._context.private / "initramfs")
+            initrd = initramfs.initramfs_for(kernel, settings.cmdline, self._context.private / "initramfs")
             images, key = [kernel.image, *filter(None, [initrd])], self._key.get_base64()
             for attempt in tenacity.Retrying(
                 retry=tenacity.retry_if_exception_type(PortTaken),

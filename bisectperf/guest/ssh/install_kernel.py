@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 from shlex import quote
 
@@ -59,7 +60,7 @@ fi
 
 # Without an initramfs, the kernel cannot find a file system by its UUID or label.
 _COMMAND_LINE = """
-words=$(sed -E 's/(^| )(BOOT_IMAGE|initrd)=[^ ]*//g' /proc/cmdline)
+words=$(sed -E -e :again -e {left_out} -e 't again' /proc/cmdline)
 if [ ! -e /boot/{name}.initrd ]; then
     case $words in *root=UUID=* | *root=LABEL=*)
         partition=$(findmnt -no PARTUUID /)
@@ -125,7 +126,11 @@ class Installation:
     def __init__(self, kernel: Kernel, folder: str) -> None:
         self.name = f"bisectperf-{secrets.token_hex(6)}"
         self.own_folder = f"{folder}/{self.name}"
+        # If the machine kept an option that only one end has, both ends would have it.
+        names = (name.replace(".", "[.]") for name in ("BOOT_IMAGE", "initrd", *kernel.ends_boot_options))
+        either = re.sub("[-_]", "[-_]", "|".join(names))
         self._values = {
+            "left_out": quote(f's#(^| )({either})(=("[^"]*"|[^ "])*)?( |$)#\\5#'),
             "name": self.name,
             "own": quote(self.own_folder),
             "folder": quote(folder),

@@ -7,13 +7,13 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from bisectperf.config_fields.roles import Role
-from bisectperf.guest.settings import Disks, DiskSettings, GuestSettings, RemoteSettings, Sysctls
+from bisectperf.guest.settings import Cmdline, Disks, DiskSettings, GuestSettings, RemoteSettings, Sysctls
 
 
 class SshSettings(RemoteSettings, GuestSettings):
     start: Literal["kexec", "grub"] = "kexec"
     power_cycle: Annotated[str, Role.SITE_LOCAL, Role.CHANGES_NO_RESULT] = ""
-    cmdline: str = ""
+    cmdline: Cmdline = ""
     sysctls: Sysctls = Field(default_factory=dict)
     disks: Disks[DiskSettings] = Field(default_factory=dict)
 

@@ -7,12 +7,13 @@ import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import PurePosixPath
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError
 from bisectperf.guest.base import variables
 from bisectperf.guest.common_boot_code import prove_identity, set_sysctls
-from bisectperf.guest.vm import chroot, modprobe_log, peer
+from bisectperf.guest.vm import chroot, file_systems, modprobe_log, peer
 from bisectperf.guest.vm.settings import VmSettings
 from bisectperf.kernel_requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import archive
@@ -63,8 +64,12 @@ class Devices:
     modules: str
 
 
-def default_choices(settings: VmSettings) -> dict[str, str]:
-    return {"cpus": str(settings.vcpus), "on the scratch disk": " ".join(_ON_SCRATCH)}
+def default_choices(settings: VmSettings, needs: Requirements) -> dict[str, str]:
+    return {"cpus": str(settings.vcpus), "on the scratch disk": " ".join(_ON_SCRATCH)} | mount_facts(needs)
+
+
+def mount_facts(needs: Requirements) -> dict[str, str]:
+    return {f"file system on {folder}": kind for folder, kind in needs.file_systems.items()}
 
 
 def set_up(
@@ -80,7 +85,8 @@ def set_up(
     for folder in _ON_SCRATCH:
         copy = f"{SCRATCH}/.bound/{folder.replace('/', '-')}"
         steps += [f"mkdir -p {SCRATCH}/.bound", f"cp -a {folder} {copy}", f"mount -o bind {copy} {folder}"]
-    bound = [name for name in sorted(needs.directories) if not _SYSTEM_FOLDER.fullmatch(name)]
+    folders = [name for name in sorted(needs.directories) if not _SYSTEM_FOLDER.fullmatch(name)]
+    bound = [name for name in folders if not any(map(PurePosixPath(name).is_relative_to, needs.file_systems))]
     for number, directory in enumerate(bound):
         source, target = f"{SCRATCH}/.bound/{number}", shlex.quote(directory)
         steps += [f"mkdir -p {source} {target}", f"mount -o bind {source} {target}"]
@@ -102,6 +108,10 @@ def set_up(
             chroot.enter(bare, [SCRATCH, *bound], needs.all_programs)
             if kernel.module_requests is not None:
                 modprobe_log.start(bare, in_image=True)
+        for script, what in file_systems.mounting(needs.file_systems):  # the image, if any, has the programs
+            bare.check(script, what)
+        if folders != bound:
+            bare.check(shlex.join(["mkdir", "-p", *folders]), "making the benchmark's folders")
     except CommitError as error:
         raise CommitError("boot", str(error)) from error
     return replace(bare, home=SCRATCH, env=env)

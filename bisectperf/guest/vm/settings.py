@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from bisectperf.config_fields.section import Section
 from bisectperf.config_fields.units import Bytes, FilePath, Many
 from bisectperf.guest.base import GuestContext
-from bisectperf.guest.settings import DiskSettings, GuestSettings, Sysctls
+from bisectperf.guest.settings import Cmdline, DiskSettings, GuestSettings, Sysctls
 from bisectperf.system.arch import Arch
 
 # With one vCPU, contention and calls between CPUs hardly show. So a small host gets two as well.
@@ -55,7 +55,7 @@ class VmSettings(GuestSettings):
     memory: Bytes = Field(default=1 << 30, ge=64 << 20)
     cpus: int | None = Field(default=None, ge=1, le=255)
     pin: Annotated[tuple[int, ...], BeforeValidator(_read_cpu_list)] = ()
-    cmdline: str = ""
+    cmdline: Cmdline = ""
     sysctls: Sysctls = Field(default_factory=dict)
     packages: Many[str] = ()
     image: FilePath | None = None

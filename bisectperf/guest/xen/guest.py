@@ -85,7 +85,7 @@ class XenGuest:
         return [f"xl create CONFIG  # on {self._remote.name}, with:", *config.splitlines(), *remarks]
 
     def default_choices(self) -> dict[str, str]:
-        return after_boot.default_choices(self._settings)
+        return after_boot.default_choices(self._settings, self._context.needs)
 
     def decide_setup(self, kernel: Kernel, folder: Path) -> GuestSetup:
         settings, userland = self._settings, self._userland.make_images()
@@ -97,6 +97,7 @@ class XenGuest:
             "dom0": model,
             "scratch disk": f"ext4 on a sparse file of {size_text(settings.scratch.size)} in dom0",
             **{f"disk {name}": _describe(disk) for name, disk in settings.disks.items()},
+            **after_boot.mount_facts(self._context.needs),
             **userland.facts,
         }
         caveats = []
@@ -181,7 +182,8 @@ class XenGuest:
     ) -> list[Disk]:
         provide, name = self._dom0.provide, kernel.hash[:32]
         images = {"kernel": provide(f"kernel-{name}", lambda _: kernel.image)}
-        if initrd := initramfs.initramfs_for(kernel, self._context.private / "initramfs"):
+        cmdline = f"{self._settings.cmdline} {kernel.cmdline}"
+        if initrd := initramfs.initramfs_for(kernel, cmdline, self._context.private / "initramfs"):
             images["ramdisk"] = provide(f"ramdisk-{hashing.digest_file(initrd)[:32]}", lambda _: initrd)
         made, steps = self._disks(domain, kernel, setup)
         if not self._settings.bridge:
