@@ -39,6 +39,9 @@ _SERVER = re.compile(
     r"serve|daemon|listen|httpd|nginx|memcached|^(nc|ncat|iperf3?) (.* )?-\w*[ls]", re.IGNORECASE
 )
 _GIVES_UP = re.compile(r"(exit|return)(?! 0)\b|false$|(echo|printf) .*(fail|error)", re.IGNORECASE)
+_OF_A_FILE = ": the text of a script; "
+_MOST_SCRIPT_BYTES = 16 << 10  # all of a run is one argument
+_SEES_ITSELF = re.compile(r"BASH_SOURCE|\b(pgrep|pkill|killall|pidof|ps)\b")
 
 # Its arguments are the program, the statuses that are no failure, and a file that says that none is.
 _FUNCTION = """\
@@ -80,6 +83,15 @@ def checked(text: str, folder: str, *, is_run: bool = True) -> str:
     return _SCRIPT.format(text=f"({watched}\n)" if is_run else watched, notes=notes, timed_out=timed_out)
 
 
+def for_checking(script: str) -> str:
+    """A script's text for `sh -c`, where `checked` can reach it. Empty if it is better run from its file."""
+    text = _OF_A_FILE + script
+    if len(text.encode()) > _MOST_SCRIPT_BYTES or _SEES_ITSELF.search(text) or shell.has_error(text):
+        return ""
+    watched = _Watcher(text, "notes").rewritten(_Place())
+    return text if watched != text and _is_valid(watched) else ""
+
+
 def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str:
     """Jobs that no work follows are the work. Others are servers or load, and may be left running.
 
@@ -107,6 +119,12 @@ def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str
     if not jobs:
         return text
     first, last = jobs[0][0], jobs[-1][-1]
+    if (
+        len(jobs) == 1
+        and first.kind == "simple"
+        and re.search(r"(echo|printf) .*(\d|\$[^!])", text[last.end :])
+    ):
+        return text  # the result is printed while a single job runs beside
     end = text.index("&", last.end) + 1 if last.ending == "&" else last.end
     # `wait` knows nothing of a subshell's jobs, but a substitution ends only when all have closed its pipe.
     own, after = (
@@ -175,6 +193,8 @@ class _Place:
     may_lose_reader: bool = False
     excuse: str = ""  # of a job: the ending of the file that says that its failure no longer counts
     keeps_house: bool = False  # the script has other work than cleaning up
+    is_subshell: bool = False  # so `exit` does not end the run
+    is_setting_up: bool = False  # in a script and outside its loops, where much may fail without harm
 
 
 class _Watcher:
@@ -196,6 +216,7 @@ class _Watcher:
 
     def rewritten(self, place: _Place, is_run: bool = False) -> str:
         place = replace(place, keeps_house=place.keeps_house or self._has_work)
+        place = replace(place, is_setting_up=True) if self._text.startswith(_OF_A_FILE) else place
         edits = [*self._edits(self._commands, place)]
         if is_run and self._commands[1:] and (last := self._commands[-1]).ending != "&":
             call = call_of(last)
@@ -228,6 +249,10 @@ class _Watcher:
                     has_reader |= any(name not in _READS_TO_THE_END for name in names[at + 1 :])
                     place = replace(outer, may_lose_reader=outer.may_lose_reader or has_reader)
                     place = replace(place, excuse=excuse) if is_job or names[at] == "wait" else place
+                    if is_job or pipeline[1:] or command.kind in ("subshell", "substitution"):
+                        place = replace(place, is_subshell=True)
+                    if is_job or command.kind == "loop" or "tee" in names[at + 1 :]:
+                        place = replace(place, is_setting_up=False)
                     yield from self._edits(command.inner, place)
                     yield from self._watch(command, place, "head" in names[at + 1 :])
 
@@ -250,18 +275,12 @@ class _Watcher:
             yield script_programs.with_script_changed(
                 script, lambda text: _Watcher(text, self._notes).rewritten(place)
             )
-        writes = any(">" in to.operator and "&" not in to.operator for to in command.redirections)
-        if script_programs.is_builtin(call.name) or not call.name:
-            if not (
-                call.name in ("cd", "eval", "false", "wait") or (writes and call.name in ("echo", "printf"))
-            ):
-                return
-        elif (
-            call.name in self._functions
-            or script_programs.is_expansion(call.program)
-            or _QUESTION.fullmatch(call.name)
-            or (place.keeps_house and _is_housekeeping(call))
-        ):
+        excuse = f"{self._notes}.{place.excuse}" if place.excuse else "''"
+        if place.is_subshell and call.name == "exit" and re.fullmatch(r"[1-9]\d*", "".join(call.arguments)):
+            note = f"({' '.join(call.words)}) || bisectperf_failed 'a subshell' '' {excuse}"
+            yield command.start, command.start, f"{{ {note}; "
+            yield command.end, command.end, "; }"
+        if not self._can_fail(command, place):
             return
         harmless = ["141"] * place.may_lose_reader + ["1"] * bool(_ANSWERS_WITH_1.fullmatch(call.name))
         harmless += ["124", "130", "137", "143"] * ("timeout" in call.wrapper_names)
@@ -269,10 +288,27 @@ class _Watcher:
             "! (echo) 2> /dev/null || " if has_head and _IGNORES_SIGPIPE.fullmatch(call.name) else ""
         )
         name = re.sub(r"[^\w.+-]", "", call.name) or "it"
-        excuse = f"{self._notes}.{place.excuse}" if place.excuse else "''"
         yield command.start, command.start, "{ "
         note = f"bisectperf_failed {name} '{' '.join(harmless)}' {excuse}"
         yield command.end, command.end, f" || {has_no_reader}{note}; }}"
+
+    def _can_fail(self, command: Command, place: _Place) -> bool:
+        """Whether a status other than 0 means that the run has failed."""
+        call = call_of(command)
+        if place.is_setting_up and not re.search(r"[/$]|^dd$", call.program):
+            return False
+        if re.match(r"\s*;?\s*(if|case|\[|test) [^\n;]*\$\?", self._text[command.end : command.end + 200]):
+            return False
+        if script_programs.is_builtin(call.name) or not call.name:
+            writes = any(">" in to.operator and "&" not in to.operator for to in command.redirections)
+            writes &= call.name in ("echo", "printf") and not self._text.startswith(_OF_A_FILE)
+            return writes or call.name in ("cd", "eval", "false", "wait")
+        return not (
+            call.name in self._functions
+            or script_programs.is_expansion(call.program)
+            or _QUESTION.fullmatch(call.name)
+            or (place.keeps_house and _is_housekeeping(call))
+        )
 
 
 def _pipelines(sequence: Sequence[Command]) -> Iterator[tuple[list[Command], bool, bool]]:

@@ -32,6 +32,7 @@ FAILING = [
     "./bad & sleep 0.3; kill $!",
     "./bad & sleep 0.3; pkill -x no-such-name",
     "./bad; exit 0",
+    "([ -f x ] || exit 3; ./good) | tee log",
     "./bad <<END | cat\ntext\nEND\nsync",
     "./good | cat | cat\n./bad\nsync > log",
 ]
@@ -40,6 +41,7 @@ HARMLESS = [
     "(yes; yes) | head -n 1 | cat",
     "python3 -c 'while True: print(1)' | head -n 1",
     "./bad || true; ./good",
+    "./bad; if [ $? = 3 ]; then ./good; fi",
     "./bad | cat || ./good",
     "if grep -q nothing good; then ./bad; fi; ! ./bad",
     "grep -c nothing good | cat; [ -f x ] && ./bad; which no-such-name; ./good",
@@ -117,10 +119,28 @@ def test_jobs_that_are_the_work_are_waited_for(run, tmp_path, text):
 
 @pytest.mark.parametrize(
     "text",
-    ["./server & ./client", "for i in 1 2; do yes & done; ./bench", "a & b & wait", "a; redis-server &"],
+    [
+        "./server & ./client",
+        "for i in 1 2; do yes & done; ./bench",
+        "a & b & wait",
+        "a; redis-server &",
+        "a & echo 5",
+    ],
 )
 def test_servers_and_load_are_not_waited_for(text):
     assert failures.waiting_for_jobs(text) == text
+
+
+@pytest.mark.parametrize("line", ["b.sh 5", "./b.sh 5", "bash -u b.sh 5"])
+def test_the_work_of_a_script_is_checked_and_its_tuning_is_not(bench, line):
+    tuning = "#!/bin/bash\necho 1 > /no/such/knob\nno-such-tuner -q\n"
+    script = bench.write("b.sh", f'{tuning}for i in {{1..2}}; do ls "$0"; done\necho "$1"\n')
+    script.chmod(0o755 if line.startswith("./") else 0o644)
+    assert bench.measure(line=line).value == 5
+    for work in ("for i in 1 2; do ls gone; done", "/bin/ls gone", "ls gone | tee log"):
+        script.write_text(f"{tuning}{work}\necho done\n")
+        with pytest.raises(CommitError):
+            bench.measure(line=line)
 
 
 def test_the_jobs_of_a_script_are_waited_for(bench):

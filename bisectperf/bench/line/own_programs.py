@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
+from bisectperf.bench import failures
 from bisectperf.bench.base import BenchmarkContext
 from bisectperf.bench.line import named_files
 from bisectperf.bench.line.c_program import CProgram
@@ -98,6 +99,21 @@ class OwnPrograms:
                 edits += [(word.start, word.end, new)] if new != word.text else []
             edits += [script_programs.with_script_changed(script, self.rewritten)] if script else []
         return shell.edited(text, edits)
+
+    def with_scripts_inline(self, rewritten: str) -> str:
+        """Gives the text of each shell script to `sh -c`, so that a command that fails in it is noticed."""
+        hooks, texts = " ".join([*self._settings.setup, *self._settings.before_run]), self.shell_scripts()
+        paths = {self._place(word): path for word, path in self.paths.items() if path.name not in hooks}
+        edits = []
+        for command in shell.commands(rewritten):
+            call = call_of(command)
+            has_shell = bool(script_programs.SHELL.fullmatch(call.name))
+            named = next((one for one in call.arguments if one[0] != "-"), "") if has_shell else call.program
+            if named in paths and (text := failures.for_checking(texts.get(paths[named].name, ""))):
+                word = next(word for word in command.words if word.text == named)
+                start = [*([] if has_shell else _interpreter(paths[named])), "-c", text]
+                edits.append((word.start, word.start, f"{shlex.join(start)} "))
+        return shell.edited(rewritten, edits)
 
     def program(self, word: str) -> str:
         """The shell text that starts it."""

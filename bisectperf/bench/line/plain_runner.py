@@ -37,7 +37,7 @@ class PlainRunner(Runner):
         text = settings.text if settings.pattern else _with_report_shown(settings.text)
         waiting = failures.waiting_for_jobs(text, own.shell_scripts())
         self._text, self._waits = own.rewritten(text), waiting != text
-        self._script = timing.with_marks(own.rewritten(waiting))
+        self._script = own.with_scripts_inline(timing.with_marks(own.rewritten(waiting)))
         self._name = settings.metric or UNNAMED
         if settings.metric_command or self._name in (one.name for one in timing.METRICS):
             self.metric, self._name = select_metric(settings, "the line", timing.METRICS), ""
