@@ -45,6 +45,7 @@ class PatchTest:
     directions: dict[str, Better] = field(default_factory=dict)  # of the other metrics
     changes: tuple[str, ...] = ()  # since the bisection, of the host's tools or of bisectperf's defaults
     overrides: dict[str, Any] = field(default_factory=dict)  # what flags set for this test alone
+    failed_tries: tuple[Failure, ...] = ()  # of any of its kernels; each was tried again or counted as slow
     applied: tuple[str, ...] = ()  # of a series: the names of its patches, less those that the base had
 
 

@@ -80,9 +80,11 @@ class FollowUp:
             self.measure(one, purpose)
         return self.build(one).hash == self.build(other).hash
 
-    def measure(self, subject: Subject, purpose: str) -> tuple[Boot | None, RunResult]:
-        """One boot with one run. Raises SubjectFailed if that fails twice, or once and counts as slow."""
-        return self._trying(partial(self._measure, Request(subject, 1, purpose)), failure_policy.TRIES)
+    def measure(
+        self, subject: Subject, purpose: str, tries: int = failure_policy.TRIES
+    ) -> tuple[Boot | None, RunResult]:
+        """One boot with one run. Raises SubjectFailed if every try fails, or one that counts as slow."""
+        return self._trying(partial(self._measure, Request(subject, 1, purpose)), tries)
 
     def counts_as_slow(self, fault: Fault) -> bool:
         return getattr(self.settings.faults, fault.stage, "") == "slow"

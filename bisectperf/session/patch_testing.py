@@ -19,7 +19,7 @@ from bisectperf.patch_records import PatchRun, PatchTest, PatchVerdict
 from bisectperf.ranges.commit_info import describe_new_commits
 from bisectperf.report import labels
 from bisectperf.report.content import patch_tests
-from bisectperf.session import fingerprint, samples
+from bisectperf.session import failure_policy, fingerprint, samples
 from bisectperf.session.follow_up import FollowUp, reopen
 from bisectperf.session.listener import Listener
 from bisectperf.session.user_options import RunRequest
@@ -51,6 +51,8 @@ def try_patch(state: State, request: RunRequest, listener: Listener | None = Non
         test = replace(
             test, id=id, conditions=conditions, overrides=overrides, changes=tuple(follow_up.changes)
         )
+        if earlier := trail.patch_tests.get(id):
+            test = replace(test, failed_tries=earlier.failed_tries)
         try:
             with follow_up.failing_as_error():
                 follow_up.record(_Tester(follow_up, test).run())
@@ -176,15 +178,20 @@ class _Tester:
             self._follow_up.listener.note("Other code layouts cannot be built, so only the usual one is run.")
         return layout if self._has_layouts else 0
 
-    def _measure(self, subject: Subject) -> None:
+    def _measure(self, subject: Subject, tries: int = failure_policy.TRIES) -> None:
         follow_up = self._follow_up
         try:
-            boot, result = follow_up.measure(subject, _PURPOSE)
+            boot, result = follow_up.measure(subject, _PURPOSE, tries=1)
         except SubjectFailed as failed:
+            failures = (*self._test.failed_tries, failed.fault.as_failure("retry"))
+            self._test = replace(self._test, failed_tries=failures)
+            follow_up.record(self._test)
             if follow_up.counts_as_slow(fault := failed.fault):
                 worst = -math.inf if self._judge.good_is_higher else math.inf
                 slow = Sample(subject, fault.kernel, "", fault.machine, 0, _PURPOSE, worst)
                 follow_up.record(PatchRun(self._test.id, slow))
+            elif tries > 1:
+                self._measure(subject, tries - 1)
             elif subject.layout:  # the user did not ask for that build
                 self._measure(replace(subject, layout=0))
             else:

@@ -166,6 +166,17 @@ def test_a_patched_kernel_that_fails(project):
     assert project("test-patch", "crash.eml").status == 1
 
 
+def test_a_fix_that_fails_now_and_then_gets_no_tag(project):
+    once = (
+        'if [ -e "$BISECTPERF_ARTIFACTS/racy" ] && mkdir crashed 2>&-; then echo "it crashed" >&2; exit 1; fi'
+    )
+    project.write("before-run", once)
+    project.assert_found(project.run("--restart"))
+    ended = project("test-patch", posted(project, "fix.eml", {"speed/step": None, "racy": ""}), "--trust")
+    assert ended.status == 0 and "it crashed" in ended.out
+    assert "Tested-by" not in reply(project).get_content()
+
+
 def test_on_another_base(project):
     patch = posted(project, "fix.eml", {"speed/step": None})
     assert project("test-patch", patch, "--on", project.culprit).status == 0

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from bisectperf.journal import Trail
+from bisectperf.model import Failure
 from bisectperf.patch_records import PatchTest
 from bisectperf.report import labels, median_and_spread, number_format
 from bisectperf.report.blocks import AnswerLine, Block, Paragraph, ReportSection, Table, TableRow, Verbatim
@@ -63,6 +64,10 @@ def finding(trail: Trail, test: PatchTest) -> str:
 def evidence(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
     if test.failure:
         yield Verbatim(tuple(test.failure.cause.split("\n")[:_LINES_AT_MOST]))
+    elif failures := own_failures(test):
+        verb, tries = labels.FAILURE_VERBS[failures[0].stage], number_format.count(len(failures), "run")
+        cause = tuple(failures[0].cause.split("\n")[:_LINES_AT_MOST])
+        yield Verbatim(cause, f"In {tries}, the patched kernel {verb}, and the good one never does:")
     sides = runs_of(trail, test)
     if all(runs.samples for runs in sides):
         header = (f"{trail.start.metric} ({labels.direction(trail.start)})", "median", "runs", "spread")
@@ -122,6 +127,15 @@ def worse_metrics(trail: Trail, test: PatchTest) -> list[MetricChange]:
     return sorted(
         (one for one in worse_than(unpatched) if one.name in beyond_good), key=lambda one: -one.size
     )
+
+
+def own_failures(test: PatchTest) -> list[Failure]:
+    """Those of the patched kernel, unless the good one shows that the benchmark fails now and then anyway."""
+    patched, good = (
+        [one for one in test.failed_tries if replace(one.subject, layout=0) == subject]
+        for subject in (test.patched, test.good)
+    )
+    return [] if good else patched
 
 
 def new_warnings(trail: Trail, test: PatchTest) -> list[str]:

@@ -76,8 +76,8 @@ def _body(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
 
 
 def _tag(trail: Trail, test: PatchTest) -> str:
-    """Nobody would put their name to a patch that brings a warning."""
-    if test.verdict != "fixed" or patch_tests.new_warnings(trail, test):
+    """Nobody would put their name to a patch that brings a warning, or a crash now and then."""
+    if test.verdict != "fixed" or patch_tests.new_warnings(trail, test) or patch_tests.own_failures(test):
         return ""
     tree = Path(trail.start.tree)
     if not (user := identity.of_user(tree if tree.is_dir() else Path.cwd())):
