@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bisectperf.errors import UsageError
+from bisectperf.report.formats.mail_recipients import DEMO_AUTHOR
 from bisectperf.system.git.command import PrivateGit
 
 # Small files that every config compiles. An innocent commit adds a constant to one, to change the binary.
@@ -62,7 +63,7 @@ def write(git: PrivateGit, base: str, old_tag: str, new_tag: str, seed: int) -> 
     stream = []
     for number, commit in enumerate(commits[1:], 1):
         stream.append(f"commit refs/tags/{new_tag}\nmark :{number}\n")
-        stream.append(f"committer bisectperf demo <demo@localhost> {1700000000 + 3600 * number} +0000\n")
+        stream.append(f"committer {DEMO_AUTHOR} {1700000000 + 3600 * number} +0000\n")
         stream.append(_data(commit.subject + "\n"))
         for index, parent in enumerate(commit.parents):
             stream.append(f"{'merge' if index else 'from'} {f':{parent}' if parent else source}\n")

@@ -13,6 +13,7 @@ import yaml
 from pydantic import BaseModel
 
 from bisectperf.config import DEFAULT_FILE, Settings, command_files, input_files
+from bisectperf.config_fields.roles import Role
 from bisectperf.config_fields.units import is_size, size_text
 from bisectperf.model import Inputs
 from bisectperf.system import credentials, files, text_files
@@ -66,12 +67,13 @@ class Copier:
         return sections
 
     def _as_written(self, value: Any) -> Any:
-        """A setting as the config file would spell it, without the keys that are at their defaults."""
+        """A setting as the config would spell it, without the site's keys and those at their defaults."""
         if isinstance(value, BaseModel):
             return {
                 key: size_text(inner) if is_size(field, inner) else self._as_written(inner)
                 for key, field in type(value).model_fields.items()
                 if (inner := getattr(value, key)) != field.get_default(call_default_factory=True)
+                and Role.SITE_LOCAL not in field.metadata
             }
         if isinstance(value, dict):
             return {key: self._as_written(inner) for key, inner in value.items()}

@@ -3,12 +3,14 @@
 import email
 import email.policy
 import re
+from dataclasses import replace
 
 import pytest
 
 from bisectperf import model
+from bisectperf.report.formats.mail_recipients import DEMO_AUTHOR
 from tests.support.journals import Story
-from tests.support.repos import git
+from tests.support.repos import git, line
 
 NASTY = "dm: x\r\nBcc: a@example.net =?utf-8?q?=0ACc:_b@example.net?= \x1b[31m \udcff"
 
@@ -78,6 +80,9 @@ def test_a_fix_is_a_backport_request(tmp_path):
     assert message["Subject"] == f'Backport request: {story.ids[4][:12]} ("dm: change 4")'
     assert specs(message["To"]) == ["stable@vger.kernel.org"]
     assert "first release v4.12-rc2" in text and "dm: mend it" in text and "dm: an earlier change" in text
+    assert (
+        "It is for 4.11.y, since v4.11 has the problem, and for any later stable series before 4.12." in text
+    )
     assert "regzbot" not in text and "regressions@" not in text and "\nFixes:" not in story("email")
     assert "stable@vger.kernel.org" in dry_run(story)
 
@@ -91,6 +96,28 @@ def test_without_a_culprit_regzbot_gets_the_range(tmp_path):
     assert f"#regzbot introduced: {story.ids[0][:12]}..{story.ids[7][:12]}\n" in body
     assert "These commits remain" in body and "Fixes:" not in body
     assert dry_run(story) == {"regressions@lists.linux.dev"}
+
+
+def test_the_demos_mail_goes_to_nobody(tmp_path):
+    story = Story(tmp_path).bisect()
+    story.add(replace(story.trail.commits[story.ids[7]], author=DEMO_AUTHOR))
+    assert dry_run(story) == {"demo@example.invalid"}
+
+
+@pytest.mark.parametrize("factor", [0.5, 2])
+def test_only_a_mail_about_linux_goes_to_its_lists(project, factor):
+    made = project(parents=line(2), culprit=1, factor=factor)
+    made.assert_found(made.run())
+    text = made("report", "--format", "email").out
+    assert "To: " in text and not re.search(r"kernel\.org|linux\.dev|regzbot|stable kernels", text)
+    (made.tree / "mm").mkdir()
+    git(made.tree, "checkout", "-qf", "c2")
+    for name in ("Kconfig", "Makefile", "mm/mmap.c"):
+        (made.tree / name).touch()
+    git(made.tree, "add", "-A")
+    git(made.tree, "commit", "-qm", "become Linux")
+    made.assert_found(made("run", "--good", "c0", "--bad", "HEAD", "--restart"))
+    assert re.search(r"regressions@lists|stable@vger", made("report", "--format", "email").out)
 
 
 def test_no_difference_is_addressed_to_nobody(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from bisectperf.build import elf
@@ -36,16 +37,20 @@ class CommandBuilder:
         self._cache = BuildCache(context.private / "artifacts")
         self._workspaces: dict[str, Workspace] = {}
         self._self_contained: dict[str, bool] = {}  # by hash
+        self._tree: dict[str, str] = {}
         self._follows_layouts = False  # once the command has shown that
 
     def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
-        pass
+        if ends:  # a report goes to the kernel's lists only if it is about the kernel
+            has = partial(self._context.repository.has_file, ends[-1])
+            is_linux = has("Kconfig") and has("Makefile") and any(map(has, ("kernel", "mm", "block")))
+            self._tree = {"tree": "Linux" if is_linux else "not Linux"}
 
     def fingerprint(self) -> dict[str, str]:
         return {}
 
     def facts(self) -> dict[str, str]:
-        return {"build": self._settings.command}
+        return {"build": self._settings.command, **self._tree}
 
     def toolchain(self) -> dict[str, str]:
         return {}

@@ -43,15 +43,20 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
         *reproduce.in_brief(trail, redactor),
     ]
     opening += bisection.results_of_ends(trail) if trail.summary.culprits else ()
-    top = [as_text([*opening, *answer.remarks(trail, advice=False)]), *mail.tags]
+    is_linux, (to, cc) = (
+        mail_recipients.is_about_linux(trail),
+        mail_recipients.allowed(trail, mail.to, mail.cc),
+    )
+    tags = [tag for tag in mail.tags if is_linux or not tag.startswith("#regzbot")]
+    top = [as_text([*opening, *answer.remarks(trail, advice=False)]), *tags]
     sections = [*outline.sections_after_answer(trail, redactor, brief=True), _offer_of_bundle(trail)]
     for shorter in mail_length.shorter_and_shorter(sections, has_log):
         parts = [*top, as_text(shorter)]
-        if message(mail.subject, mail.to, mail.cc, parts).count(b"\n") <= mail_length.LINES:
+        if message(mail.subject, to, cc, parts).count(b"\n") <= mail_length.LINES:
             break
     if has_log:
         parts += ["Bisect log\n==========", sanitize.printable(bisect_log.render(trail)).rstrip()]
-    return message(mail.subject, mail.to, mail.cc, parts)
+    return message(mail.subject, to, cc, parts)
 
 
 def _compose(trail: Trail) -> _Mail:
@@ -89,7 +94,7 @@ def _regression(trail: Trail, commits: list[str]) -> _Mail:
     return _Mail(
         f"[REGRESSION] {answer.headline(trail)}",
         list(_culprits(trail)),
-        to=list(mail_recipients.authors(trail, commits)) or copies[:1],
+        to=list(mail_recipients.authors(trail, commits)),
         cc=copies,
         tags=[f"#regzbot introduced: {commits[0]}", "A fix can carry:", fixes],
     )
@@ -98,11 +103,12 @@ def _regression(trail: Trail, commits: list[str]) -> _Mail:
 def _backport(trail: Trail, commits: list[str]) -> _Mail:
     order = {commit: place for place, commit in enumerate(trail.commit_order.commits)}
     wanted = sorted(commits, key=lambda commit: order.get(commit, 0))
-    request: Block = Paragraph("Please consider the commit below for the stable kernels that lack it.")
+    stable = "the stable kernels" if mail_recipients.is_about_linux(trail) else "the stable branches"
+    request: Block = Paragraph(f"Please consider the commit below for {stable} that lack it.")
     if len(wanted) > 1:
         cited = tuple(labels.cite(trail, commit) for commit in wanted)
-        request = Verbatim(cited, "Please consider these commits, in this order, for the stable kernels:")
-    opening = [request, *_culprits(trail)]
+        request = Verbatim(cited, f"Please consider these commits, in this order, for {stable}:")
+    opening = [request, Paragraph(_versions(trail, wanted[-1])), *_culprits(trail)]
     messages = "\n".join(trail.commits[commit].message for commit in wanted)
     if fixed_commits := dict.fromkeys(re.findall(r"^Fixes: *(.+)", messages, re.MULTILINE)):
         opening.append(
@@ -115,6 +121,27 @@ def _backport(trail: Trail, commits: list[str]) -> _Mail:
         to=[mail_recipients.STABLE],
         cc=[*mail_recipients.authors(trail, commits), *mail_recipients.involved(trail, commits)],
     )
+
+
+def _versions(trail: Trail, fix: str) -> str:
+    """The rules for stable kernels ask which versions a backport is for."""
+    slow, info = subject_runs.ends(trail)[0], trail.culprit_info.get(fix)
+    first = _series(trail.start.old_name) or _series(slow.build.release if slow.build else "")
+    fixed = _series(info.release if info else "")
+    later = f"before {fixed[0]}.{fixed[1]}" if fixed else "that lack it"
+    if first and (not fixed or first < fixed):
+        return (
+            f"It is for {first[0]}.{first[1]}.y, since {slow.label} has the problem, "
+            f"and for any later stable series {later}."
+        )
+    return (
+        f"It is for the stable series {later}, as far as they have the problem. I found it in {slow.label}."
+    )
+
+
+def _series(version: str) -> tuple[int, int] | None:
+    found = re.match(r"v?(\d+)\.(\d+)", version)
+    return (int(found[1]), int(found[2])) if found else None
 
 
 def _between_ends(trail: Trail) -> str:

@@ -11,12 +11,33 @@ from bisectperf.report import sanitize
 
 REGRESSIONS = Address(addr_spec="regressions@lists.linux.dev")
 STABLE = Address(addr_spec="stable@vger.kernel.org")
+DEMO_AUTHOR = "bisectperf demo <demo@localhost>"
 
+_NOBODY = Address("Nobody", "demo", "example.invalid")
+_KERNEL_LIST = re.compile(r".*@(vger\.kernel\.org|lists\.linux\.dev|kvack\.org)", re.IGNORECASE)
 _TRAILER = re.compile(r"^(?:[A-Za-z-]+-by|Cc):[ \t]*(.+)", re.MULTILINE | re.IGNORECASE)
 _SPEC = r"[\w+=%-]+(?:\.[\w+=%-]+)*@[\w-]+(?:\.[\w-]+)+"  # git refuses a mail to root@localhost
 _NAMED = re.compile(rf"(?P<name>[^<>]*)<(?P<spec>{_SPEC})>|(?P<bare>{_SPEC})(?=\s|$)", re.ASCII)
 # A commit names these addresses to get backported or to credit a robot, so a report is not for them.
 _NOT_PEOPLE = re.compile(r"stable(\+\w+)?@(vger\.)?kernel\.org|syzbot\+.*", re.IGNORECASE)
+
+
+def is_about_linux(trail: Trail) -> bool:
+    """kbuild builds nothing else. Of a tree with a build command, its builder has said what it is."""
+    invocation = trail.invocations[-1]
+    build, guest = (invocation.settings.get(name, {}).get("kind") for name in ("build", "guest"))
+    return build != "command" or invocation.facts.get("tree", "" if guest == "local" else "Linux") == "Linux"
+
+
+def allowed(
+    trail: Trail, to: Sequence[Address], cc: Sequence[Address]
+) -> tuple[list[Address], list[Address]]:
+    """The demo's regression is made up, and another project's is no business of the kernel's lists."""
+    if any(commit.author == DEMO_AUTHOR for commit in trail.commits.values()):
+        return [_NOBODY], []
+    if not is_about_linux(trail):
+        to, cc = ([one for one in some if not _KERNEL_LIST.fullmatch(one.addr_spec)] for some in (to, cc))
+    return list(to or cc[:1]), list(cc)
 
 
 def authors(trail: Trail, commits: Sequence[str]) -> Iterator[Address]:
