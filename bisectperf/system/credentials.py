@@ -17,10 +17,10 @@ _VALUE = (
 )
 _NAME = (
     r"(?:(?:passw(?:or)?d|secret)(?:_(?!file|path|dir|len)\w{1,20}|\d)?|passphrase|credentials?|token"
-    r"|(?:api|access|secret|auth|account)key|(?:ssh|db|pg|sql|root|admin|user|require|store|key)pass|masterauth)"
+    r"|(?:api|access|secret|auth|account|s3)key|(?:ssh|db|pg|sql|root|admin|user|require|store|key)pass|masterauth)"
 )
 # These also name other things, so they count only with a value that could be a secret.
-_VAGUE_NAME = r"(?P<vague>(?<![a-z])(?:pass|pwd|pw|auth|psk|sig|signature)|(?<=[_?&-])key)"
+_VAGUE_NAME = r"(?P<vague>(?<![a-z])(?:pass|pwd|pw|auth|psk|sig|signature)|(?<=[_?&-])key|\b(?-i:KEY))"
 _PLAINLY_NO_SECRET = re.compile(r"\d{1,3}|yes|no|true|false|on|off|none|[~.]?/.*", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*|\d|\{\w+(?::?\?.*)?\}|\(.*)\W?|`.*")
 _ANYWHERE = (
@@ -36,9 +36,10 @@ _ANYWHERE = (
     r"""\bCookie: ?(?P<bare>[^\n"'\\]++)""",
     r"""://[^\s/:@"']{0,100}:(?!\d{1,5}[/?])(?P<bare>[^\s"']{1,200})@""",
     r"://(?P<bare>[\w-]{20,200})@",
-    r"""(?<=\w):(?P<bare>[^\s"'/:]{1,200})@(?:tcp|unix)\(""",
+    r"""(?<=\w):(?P<bare>[^\s"'/:]{1,200})@(?:(?:tcp|unix)\(|(?!sha\d)[\w.-]{1,100}[:/]\w)""",
+    rf"\buser(?:name)?=[\w./-]{{1,60}}%{_VALUE}",
     r"(?:hooks\.slack\.com/services/|discord\.com/api/webhooks/|telegram\.org/bot)(?P<bare>[\w/:-]++)",
-    r"\b(?P<bare>(?-i:gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ)[\w.-]{16,}+)",
+    r"\b(?P<bare>(?-i:gh[pousr]_|github_pat_|glpat-|xox[abp]-|AKIA|eyJ|DHHC-1:\d\d:)[\w.+/=-]{16,}+)",
     rf"\b(?:echo|printf '?%s(?:\\n)?'?)(?: -n)? {_VALUE}"
     r"(?= ?\|[^\n;|]{0,100}(?:sudo (?-i:-\w?S)|-stdin|passwd|kinit|cryptsetup))",
 )
@@ -53,6 +54,10 @@ _ARGUMENTS = {
     r"ipmitool|sqlcmd|bcp|mosquitto_\w+|(?:un)?zip|mydumper": rf"-P(?:{_GAP})?",
     r"login|mongo\w*|cqlsh|ipmi-?(?!tool)[\w-]+|racadm|fence_\w+|amtterm|cypher-shell": rf"-p(?:{_GAP})?",
     r"ldap\w+": rf"-w(?:{_GAP})?",
+    r"snmp[a-z]+": rf"-[cAX](?:{_GAP})?",
+    r"sudo|cryptsetup|kinit": rf"<<<(?:{_GAP})?",
+    r"sqlplus": r"\w{1,60}/",
+    r"mc": rf"alias set(?:{_GAP}\S{{1,200}}){{3}}{_GAP}",
     r"openssl": rf"-[kK]{_GAP}",
     r"curl": rf"(?:-b|--cookie|--oauth2-bearer){_GAP}",
     r"iscsiadm": rf"\S{{0,40}}password\w{{0,3}}{_GAP}(?:-v|--value=?)(?:{_GAP})?",

@@ -50,17 +50,23 @@ curl 'http://db/x?a=1&access_token=<>&key=<>&b=2'
 curl -d '{"user": "me", "password":"<>"}' db
 curl -d "{\"password\": \"<>\"}" db
 mount -t cifs -o user=me,pass=<>,vers=3 //db/x /mnt
-bench --dsn 'me:<>@tcp(db)/x' --odbc 'Uid=me;Pwd=<>;'
+bench --dsn 'me:<>@tcp(db)/x' --proxy me:<>@db:3128 --odbc 'Uid=me;Pwd=<>;'
 iscsiadm -m node -n node.session.auth.password -v <>
 aws configure set aws_secret_access_key <>
 password = <>
+sqlplus me/<>
+mc alias set s3 http://db me <>
+snmpset -v2c -c <> pdu
+sudo -S true <<< <>
+mount.cifs //db/x /mnt -o username=me%<>
+KEY=<> elbencho --s3key <>
 """.strip().split("\n")
 HARMLESS = r"""
 CONFIG_MODULE_SIG_KEY="certs/a.pem"
 PGPASSWORD=$SECRET psql --password-file /run/x --token "${TOKEN}" --secret=$(cat x)
 mysql -u root -p db; mkdir -p out; cp -a a b
 redis-benchmark -n 10; ls -a out
-docker run -p 8080:80 -u me:me image
+docker run -p 8080:80 -u me:me image:v1@sha256:abc
 sort --key=2 x; fio --bypass=1 --name=pass --loops=3; echo pass=1 auth=none
 PWD=/home/me
 curl http://db:8080/users/@me
