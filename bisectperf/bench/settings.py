@@ -37,6 +37,11 @@ class BenchmarkSettings(BackEndSection):
         return False
 
     @property
+    def runs_as_written(self) -> bool:
+        """Whether the time of a run is that of the user's own text, with nothing left out or translated."""
+        return True
+
+    @property
     def tool_name(self) -> str:
         """What a report calls the program that gives the metric."""
         return self.kind

@@ -111,7 +111,8 @@ def changes(earlier: Trail, now: Mapping[str, str], testbeds: Mapping[str, Testb
     guests = []
     for variant, testbed in testbeds.items():
         tools |= {name + _suffix(variant) for name in _tools_of(testbed)}
-        if earlier.start.may_be_timed and not testbed.settings.benchmark.metric:
+        benchmark = testbed.settings.benchmark
+        if earlier.start.may_be_timed and benchmark.runs_as_written and not benchmark.metric:
             for name in {f"metric{_suffix(variant)}", *(tools - earlier.start.inputs.keys())}:
                 phrases.pop(name, None)  # the line's tool may have become known since
         defaults.add(f"repairs of every commit{_suffix(variant)}")

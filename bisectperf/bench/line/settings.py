@@ -47,6 +47,14 @@ class LineSettings(BenchmarkSettings):
         return self.tool_line is None
 
     @property
+    def runs_as_written(self) -> bool:
+        if not (known := self.tool_line):
+            return True
+        run = known.tool.plan(known.call.arguments) if known.tool else None
+        is_whole = not known.before and " ".join([*known.call.wrappers, known.call.program]) in self.text
+        return is_whole and (not run or tuple(run.arguments) == known.call.arguments)
+
+    @property
     def tool_name(self) -> str:
         from bisectperf.system import script_programs, shell
 

@@ -6,6 +6,7 @@ import re
 import pytest
 
 from bisectperf import config
+from bisectperf.bench.line.settings import LineSettings
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.system import known_folders
 from bisectperf.testbed.testbed import benchmark_of
@@ -84,6 +85,19 @@ def test_a_tool_that_a_script_runs_twice_is_timed_only_if_its_work_is_set(bench)
     assert bench.measure(line="b.sh hackbench -g 1 -l 20").value > 0
     with pytest.raises(UsageError, match="runs stress-ng and its result is not in the output"):
         bench.measure(line="b.sh stress-ng --yield 1 -t 1 --metrics-brief")
+
+
+@pytest.mark.parametrize(
+    ("line", "is_as_written"),
+    [
+        ("perf stat hackbench -g 1", True),
+        ("perf stat -r 5 hackbench -g 1", False),
+        ("perf stat hackbench 1 thread 30", False),
+        ("sh -c 'sync; hackbench'", False),
+    ],
+)
+def test_whether_earlier_times_of_the_whole_line_still_compare(line, is_as_written):
+    assert LineSettings(kind="line", line=line).runs_as_written == is_as_written
 
 
 def test_a_status_at_the_end_is_not_the_result(bench):
