@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import replace
 from typing import Any
 
@@ -36,6 +37,14 @@ def test_noise_that_hides_small_changes_is_named() -> None:
     assert summary.detectable and summary.detectable > 0.05
     assert told(summary, "noise still hides")
     assert len(executor.samples) < 500
+
+
+def test_ends_that_probably_differ_are_not_called_equal() -> None:
+    executor = lab_for(line(50), {20: 0.95})
+    executor.world.noise = itertools.cycle([1.2, 1.2, 0.8, 0.8, 0.8, 0.8, 1.2, 1.2])
+    summary = search(executor)
+    assert (summary.outcome, summary.culprits) == ("inconclusive", ())
+    assert summary.change.high < 0 and told(summary, "noise still hides")
 
 
 @pytest.mark.parametrize(

@@ -80,7 +80,7 @@ def test_a_commit_that_only_moves_the_code_is_not_blamed() -> None:
         assert summary.outcome == "no-difference"
         if any(sample.purpose == "search" for sample in executor.samples):
             differing += 1
-            assert told(summary, "that is code layout")
+            assert told(summary, "As they are built", "code layout")
     assert differing >= 3
 
 

@@ -28,6 +28,7 @@ PROOF_IF_LARGE = math.log(20)  # five, as few builds are that far off by acciden
 DISPROOF = 4.5
 MOST_VISITS = 20  # to one rebuilt kernel
 MOST_FAILED_BUILDS = 2
+FAR_VISITS = 3  # to a build that seems to have moved, as two slow boots in a row are common in `slow-boots`
 
 
 @dataclass(frozen=True)
@@ -151,7 +152,7 @@ class Layouts:
         below = gap.below(KEPT * towards_other)
         kept = below if towards_other > 0 else 1 - below
         is_clear = not 0.02 < kept < 0.9 or gap.error < abs(towards_other) / 8
-        may_be_outlier = kept < 0.5 and visits < 2
+        may_be_outlier = kept < 0.5 and visits < FAR_VISITS
         return kept if (is_clear and not may_be_outlier) or visits >= MOST_VISITS else None
 
     def _next_visits(self, rebuilt: Subject, step: float, about: str) -> tuple[Request, ...]:
@@ -170,9 +171,11 @@ class Layouts:
         return self.analysis.visits[subject]
 
     def repeat_far_runs(self) -> list[Request]:
-        """A second visit to a rebuilt kernel whose only one was unlike the usual build."""
+        """A further visit to a rebuilt kernel whose first ones were unlike the usual build."""
         analysis = self.analysis
-        for rebuilt in (one for one in self._tried if self._visits(one) == 1 and analysis.usable(one)):
+        for rebuilt in (
+            one for one in self._tried if 0 < self._visits(one) < FAR_VISITS and analysis.usable(one)
+        ):
             usual = replace(rebuilt, layout=0)
             if usual in analysis.seen.subjects and analysis.usable(usual) and self._is_far(rebuilt, usual):
                 return analysis.rounds([rebuilt, usual], 1, "layout")
@@ -207,7 +210,9 @@ class Layouts:
 
     def _is_settled(self, subject: Subject) -> bool:
         usual, seen = replace(subject, layout=0), self.analysis.seen
-        return seen.count(subject) > 1 or (usual in seen.subjects and not self._is_far(subject, usual))
+        return seen.count(subject) >= FAR_VISITS or (
+            usual in seen.subjects and not self._is_far(subject, usual)
+        )
 
     def _is_far(self, one: Subject, other: Subject) -> bool:
         analysis, gap = self.analysis, self.analysis.difference(one, other)

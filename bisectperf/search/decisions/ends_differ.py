@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from bisectperf.model import Side, Subject, Summary
+from bisectperf.model import Outcome, Side, Subject, Summary
 from bisectperf.planning import Request
 from bisectperf.search.noise.fitted_evidence import Analysis
 from bisectperf.search.noise.observations import NEW, OLD
@@ -15,6 +15,7 @@ START_DOUBT = 0.0003  # that the difference has the other sign; strict, as it is
 KEEP_DOUBT = 0.005  # once other commits are being measured
 STALE = 3  # the runs of the ends, times this, are what a search may take before they get more
 MISS = 0.02  # the chance of a change that matters, at which the ends count as equal
+LEANS = 0.025  # with less doubt than this, ends that may differ by enough are never called equal
 MOST_RUNS = 400  # of the ends, before whatever has not shown is called too small to see
 MOST_S = 12 * 3600  # likewise
 LEAST_VISITS = 12  # to each end before "equal", or a slow mode of one end could go unseen (`slow-chance`)
@@ -29,6 +30,7 @@ class EndsVerdict:
     state: Literal["open", "differ", "equal"]
     requests: tuple[Request, ...] = ()
     notes: tuple[str, ...] = ()
+    outcome: Outcome = "no-difference"  # with which a search ends if the state is "equal"
 
 
 def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
@@ -46,6 +48,7 @@ def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
         exhausted = exhausted or 2 * done >= ENDS_SHARE * analysis.goal.max_builds
     whole = analysis.whole
     doubt = min(whole.below(0), 1 - whole.below(0))
+    leans = doubt < LEANS and abs(whole.value) > analysis.min_change and analysis.goal.threshold is None
     if done >= least or searching:
         smallest = _smallest(analysis)
         if searching:
@@ -60,9 +63,8 @@ def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
             differ = doubt < START_DOUBT and abs(whole.value) > 0.8 * smallest and (exhausted or not marginal)
         if differ:
             return EndsVerdict("differ")
-        if max(whole.below(-smallest), 1 - whole.below(smallest)) < MISS and (
-            exhausted or _has_seen_enough(analysis, done)
-        ):
+        is_small = max(whole.below(-smallest), 1 - whole.below(smallest)) < MISS
+        if is_small and not leans and (exhausted or _has_seen_enough(analysis, done)):
             return EndsVerdict("equal", notes=_why_equal(analysis, doubt))
     if exhausted:
         note = (
@@ -70,7 +72,7 @@ def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
             "A quieter host or a longer benchmark would show smaller ones. Another benchmark takes a new "
             "`bisectperf run` with `--restart`."
         )
-        return EndsVerdict("equal", notes=(note,))
+        return EndsVerdict("equal", notes=(note,), outcome="inconclusive" if leans else "no-difference")
     count = max(least - done, 1 if analysis.long_runs else math.ceil(done / 6))
     return EndsVerdict("open", tuple(analysis.rounds(pair, count, "ends")))
 

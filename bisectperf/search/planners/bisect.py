@@ -97,12 +97,11 @@ class Search:
             statistics.median([run.value for run in real.samples if run.subject == Subject(end)] or [0])
             for end in (self._history.old, self._history.new)
         )
-        as_built = (
-            f"As they are built, the ends differ by {new / old - 1:+.1%}, but that is code layout. "
-            if old
-            else ""
-        )
+        change, seen = summary.change, new / old - 1 if old else 0.0
+        is_ruled_out = change and not change.low <= seen <= change.high
+        why = "that is code layout" if is_ruled_out else "code layout can do as much"
+        as_built = f"As they are built, the ends differ by {seen:+.1%}, but {why}. " if old else ""
         return (
             f"{as_built}Builds of one commit differ by about {summary.noise or 0:.1%} when the same "
-            "code is placed otherwise, and over many layouts the ends measure the same."
+            "code is placed otherwise, and over many layouts the ends show no difference."
         )

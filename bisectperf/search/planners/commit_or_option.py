@@ -99,7 +99,12 @@ class CommitOrOption:
             return Plan(summary)
         needed = {option for one in found for option in (*one.needs, one.option)}
         options = tuple(option for option in start.differences.options if option in needed)
-        settings = start.differences.settings_for(options)
+        # If the new commit does not work with these alone, the mixtures in which they were found may do.
+        mixtures = (start.differences.settings_for(options), *(one.after.settings for one in found))
+        settings = next(
+            (one for one in mixtures if Subject(start.new, settings=one) not in evidence.unusable),
+            mixtures[0],
+        )
         old, new = (Subject(commit, settings=settings) for commit in (start.old, start.new))
         if evidence.unusable & {old, new}:
             note = "The options that were found do not work on both commits, so a commit may also be needed."
@@ -110,7 +115,7 @@ class CommitOrOption:
         given = [run for run in evidence.samples if run.purpose in (_BOTH, "cross")]
         analysis = Analysis((start.given[0], start.given[1]), goal, evidence, given, evidence.built)
         try:
-            if {run.subject for run in samples} < set(corners):
+            if not {run.subject for run in samples} >= set(corners):
                 raise NeedsRuns(analysis.rounds_unbuilt_first(corners, 1, _BOTH, ""))
             part, whole = _share_of_both(Levels(analysis), corners)
         except NeedsRuns as needs:
@@ -175,7 +180,7 @@ class _Phase:
             self.plan = self.asking(NeedsRuns(verdict.requests))
         elif verdict.state == "equal":
             self.plan = _with_notes(
-                Plan(replace(self.summary, outcome="no-difference", phase="done")), *verdict.notes
+                Plan(replace(self.summary, outcome=verdict.outcome, phase="done")), *verdict.notes
             )
 
     def asking(self, needs: NeedsRuns) -> Plan:

@@ -48,7 +48,7 @@ class OptionSearch:
         if verdict.state == "equal":
             same = ("The options of both ends build the very same kernel.",)
             notes = summary.notes + (same if analysis.same_kernel(*ends) else verdict.notes)
-            return Plan(replace(summary, outcome="no-difference", phase="done", notes=notes))
+            return Plan(replace(summary, outcome=verdict.outcome, phase="done", notes=notes))
         return _Decision(mixtures, Levels(analysis)).plan(summary)
 
 

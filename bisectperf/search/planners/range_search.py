@@ -73,7 +73,7 @@ class RangeSearch:
             if look.state == "open":
                 return self._before_search(analysis, summary, look.requests)
             notes = summary.notes + ends.notes + look.notes
-            outcome: Outcome = "no-difference" if look.state == "equal" else "inconclusive"
+            outcome: Outcome = ends.outcome if look.state == "equal" else "inconclusive"
             return Plan(replace(summary, outcome=outcome, phase="done", notes=notes))
         return self._check_bases(analysis, summary) or self._search(analysis, summary)
 
