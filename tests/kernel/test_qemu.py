@@ -67,6 +67,33 @@ def test_an_emulated_guest_keeps_its_barriers_and_knows_of_one_cpu(boot, tmp_pat
     assert "-smp 1,maxcpus=2," in (tmp_path / "qemu-command.txt").read_text()
 
 
+def test_a_flush_takes_its_time_wherever_a_benchmark_writes(boot):
+    script = """
+        for folder in /scratch /tmp /etc; do
+            time -f %e dd if=/dev/zero of=$folder/file count=1 conv=fsync 2>&1 | tail -n 1
+        done
+    """
+    with boot({"guest.scratch.flush_time": "300ms"}) as machine:
+        seconds = machine.check(script, "writing").text.split()
+    assert len(seconds) == 3 and min(map(float, seconds)) >= 0.3
+
+
+def test_a_folder_lies_on_the_file_system_that_it_names(boot, tmp_path):
+    (tmp_path / "job.fio").write_text("size=1m\n[a]\ndirectory=/mnt/ext3/a\n[b]\ndirectory=/mnt/tmpfs\n")
+    with boot({"benchmark.job": str(tmp_path / "job.fio")}) as machine:
+        listing = machine.check("df -PT /mnt/ext3/a /mnt/tmpfs", "asking").text
+    assert [line.split()[1] for line in listing.splitlines()[1:]] == ["ext3", "tmpfs"]
+
+
+def test_a_sysctl_that_the_kernel_refuses_fails_the_boot(boot):
+    cause = "tcp_congestion_control cannot be set to reno2: No such file"
+    with (
+        pytest.raises(CommitError, match=cause),
+        boot({"guest.sysctls.net.ipv4.tcp_congestion_control": "reno2"}),
+    ):
+        pass
+
+
 def test_a_panic_at_boot_ends_the_wait(boot):
     # With panic=0 the guest hangs where it would reset, so only the console can tell.
     hang = {"guest.cmdline": "init=/nothing panic=0", "guest.boot_timeout": "1d"}
