@@ -64,9 +64,9 @@ class Toolchain:
     def check_unchanged(self) -> None:
         """Upgrades happen overnight, and another compiler is another speed."""
         for name, version in self._identify().items():
-            if version != self.identity.get(name):
+            if version != self.identity.get(name, version):
                 raise HostError(
-                    f"the {name} has changed: it was {self.identity.get(name)} and is now {version}",
+                    f"the {name} has changed: it was {self.identity[name]} and is now {version}",
                     "Put it back to go on, or begin anew with --restart.",
                 )
 
