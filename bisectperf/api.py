@@ -119,6 +119,7 @@ def explain(
     config: AnyPath | None = None,
     settings: Mapping[str, Any] | None = None,
     state: AnyPath = DEFAULT_FOLDER,
+    question: int | None = None,
     restart: bool = False,
     listener: Listener | None = None,
     bench: str = "",
@@ -127,13 +128,16 @@ def explain(
     """Profile the culprit and its parent, the subjects of a comparison, or else `old` and `new`."""
     settings = {**(settings or {}), **({"explain.runs": runs} if runs else {})}
     request = _request(config, settings, restart, None, "", bench)
-    return run_profiles(_state(state), replace(request, revisions=tuple(filter(None, (old, new)))), listener)
+    return run_profiles(
+        _state(state, question), replace(request, revisions=tuple(filter(None, (old, new)))), listener
+    )
 
 
 def test_patch(
     patch: AnyPath,
     *,
     on: str = "",
+    question: int | None = None,
     settings: Mapping[str, Any] | None = None,
     state: AnyPath = DEFAULT_FOLDER,
     restart: bool = False,
@@ -146,30 +150,35 @@ def test_patch(
     if trust:
         settings = {**(settings or {}), "patch.trust": True}
     request = replace(_request(None, settings, restart, None, "", ""), patch=fspath(patch), on=on)
-    return try_patch(_state(state), request, listener)
+    return try_patch(_state(state, question), request, listener)
 
 
 test_patch.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it in a module that imports it
 
 
-def read(state: AnyPath = DEFAULT_FOLDER) -> Trail:
-    """The journal as it stands, also while a run is writing to it."""
-    return _state(state).read()
+def read(state: AnyPath = DEFAULT_FOLDER, *, question: int | None = None) -> Trail:
+    """The folder's latest question or the one of that number, also while a run is writing to it."""
+    return _state(state, question).read()
 
 
 def report(
-    format: str = "text", state: AnyPath = DEFAULT_FOLDER, *, better: Better | None = None, patch: str = ""
+    format: str = "text",
+    state: AnyPath = DEFAULT_FOLDER,
+    *,
+    better: Better | None = None,
+    patch: str = "",
+    question: int | None = None,
 ) -> bytes:
     """A report in one of the formats of the `report` command. All but a bundle are UTF-8."""
     if format not in reports.ALL_FORMATS:
         raise UsageError(f"there is no format {format!r}", f"There are: {', '.join(reports.ALL_FORMATS)}.")
     if better not in (None, "higher", "lower"):
         raise UsageError(f"better is {better!r}", "It is 'higher' or 'lower'.")
-    return reports.render(format, read(state), better, patch)
+    return reports.render(format, _state(state, question).read(reports.suits(format, patch)), better, patch)
 
 
-def _state(folder: AnyPath) -> State:
-    return State(Path(folder).expanduser().absolute())
+def _state(folder: AnyPath, question: int | None = None) -> State:
+    return State(Path(folder).expanduser().absolute(), question=question)
 
 
 def _request(

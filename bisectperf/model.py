@@ -20,6 +20,12 @@ Verdict = Literal["different", "same", "undecided"]
 
 FIRST_AVERAGED_LAYOUT = 13  # lower numbers check one suspect; with these, a search averages over layouts
 
+# The purposes of runs that more than one planner must know of.
+END_PROFILE = "end-profile"  # it shows the search which functions an end executes
+PROFILE = "profile"
+PATCH = "patch"
+
+ALL_MODULES = "all"  # among requests for modules, it stands for every one
 ELAPSED = "time.elapsed"  # the metric that holds how long a run of a pasted line took
 
 
@@ -95,7 +101,7 @@ class PrintedResult:
 
 @dataclass(frozen=True)
 class Start:
-    """The question of a bisection, fixed when it begins."""
+    """A question, as it was fixed when it began."""
 
     id: str
     tree: str
@@ -116,8 +122,8 @@ class Start:
     subjects: tuple[Subject, ...] = ()
     names: dict[str, str] = field(default_factory=dict)  # of their commits, images and patches, as spelt
     # Nobody has stated `better`, and the metric is a command's number. The search needs a direction, but no
-    # report may then call a change good or bad. None only on disk, in the journals of earlier releases.
-    assumed: bool | None = None
+    # report may then call a change good or bad.
+    assumed: bool = False
     swapped: bool = False  # the user called the newer end good
     also_old: dict[str, str] = field(default_factory=dict)  # the further good commits, with their names
     units: dict[str, str] = field(default_factory=dict)  # of each metric that the benchmark declares
@@ -129,6 +135,11 @@ class Start:
     # The digests of the scripts and other files that the commands read. None in journals of earlier releases.
     files: dict[str, str] | None = None
     moved: dict[str, str] = field(default_factory=dict)  # names that point elsewhere now, with their commits
+    kind: str = "run"  # the command that asks it
+    follows: str | None = None  # for a profile or the test of a patch: the id of the trail that it adds to
+
+    def unit_of(self, metric: str) -> str:
+        return self.unit if metric == self.metric else self.units.get(metric, "")
 
     @property
     def is_comparison(self) -> bool:
@@ -217,6 +228,16 @@ class Build:
     # If it has only some of its config's modules: the names and aliases for which they were chosen.
     module_requests: tuple[str, ...] | None = None
     objects: int = 0  # how many make has compiled for it
+    has_symbols: bool = False  # it has come with a System.map
+
+
+@dataclass(frozen=True)
+class ModuleRequests:
+    """A guest has asked for modules that its kernel was not built for. Later builds answer these too."""
+
+    subject: Subject
+    kernel: str
+    requests: tuple[str, ...]  # names and aliases, as modprobe got them
 
 
 @dataclass(frozen=True)
@@ -242,8 +263,19 @@ class QemuLoad:
 
 
 @dataclass(frozen=True)
+class Recording:
+    """What the profiler says of one run, besides the stacks."""
+
+    event: str = ""  # that sampled the CPUs: cycles or cpu-clock; empty for a run without the profiler
+    elapsed_s: float = 0.0  # by the guest's clock, as is the next
+    task_cpu_s: float = 0.0  # of the benchmark's tasks
+    lost: float = 0.0  # the share of the samples for which there was no room
+    user_only: bool = False  # the user was not allowed to profile the kernel
+
+
+@dataclass(frozen=True)
 class Sample:
-    """One benchmark run that went through."""
+    """One benchmark run that went through, whatever its question and purpose."""
 
     subject: Subject
     kernel: str
@@ -264,6 +296,16 @@ class Sample:
     unit: float = 0.0  # the size of the unit of `value`, where benchmark.pattern leaves it open; else 1, or 0
     qemu_load: QemuLoad | None = None
     modules: tuple[str, ...] = ()  # that were loaded when the run ended
+    length_s: int = 0  # if it was ended early; its value then compares only with those of that length
+    recording: Recording = Recording()
+    cpu_stacks: str = ""  # this and the next: files of folded stacks, if it ran under the profiler
+    sleep_stacks: str = ""
+    rate: float = 0.0  # in a profile: how much work it did in a second, in any unit; 0 if no metric says so
+
+    @property
+    def place(self) -> int:
+        """In a profile: that of its subject among those that are profiled together."""
+        return int(self.about)
 
 
 @dataclass(frozen=True)
@@ -280,6 +322,7 @@ class Failure:
     purpose: str = ""
     about: str = ""
     seconds: float = 0.0
+    length_s: int = 0  # of the run, if it was to be ended early
 
 
 @dataclass(frozen=True)
@@ -448,11 +491,3 @@ class CulpritInfo:
     maintainers: tuple[str, ...] = ()  # people and lists, from get_maintainer.pl
     addresses: dict[str, str] = field(default_factory=dict)  # today's, for those in it that .mailmap replaces
     diff: str = ""  # against its first parent; may be cut short
-
-
-# The names under which these were first released.
-Sitting = Invocation
-GuestChoice = GuestSetup
-Pardon = FailuresWithdrawn
-Lineup = CommitOrder
-Background = CulpritInfo

@@ -1,11 +1,11 @@
-"""The records in which the journal stores the tests of patches. They never count as evidence in a search."""
+"""What `test-patch` concludes, as the journal stores it."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from bisectperf.model import Better, Boot, Estimate, Failure, Sample, Subject
+from bisectperf.model import Better, Estimate, Failure, Subject
 
 PatchVerdict = Literal["fixed", "partly", "no-effect", "worse", "undecided"]
 
@@ -27,7 +27,7 @@ class PatchMail:
 class PatchTest:
     """A later record with the same id replaces an earlier one."""
 
-    id: str
+    id: str  # also that of the trail with its runs
     name: str
     good: Subject
     unpatched: Subject
@@ -47,10 +47,3 @@ class PatchTest:
     overrides: dict[str, Any] = field(default_factory=dict)  # what flags set for this test alone
     failed_tries: tuple[Failure, ...] = ()  # of any of its kernels; each was tried again or counted as slow
     applied: tuple[str, ...] = ()  # of a series: the names of its patches, less those that the base had
-
-
-@dataclass(frozen=True)
-class PatchRun:
-    test: str
-    sample: Sample
-    boot: Boot | None = None

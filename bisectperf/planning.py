@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from bisectperf.model import Better, Mark, Option, Sample, Subject, Summary
-from bisectperf.search_records import ShortRun
 
+BEGINNING = "beginning"  # the purpose of a short run that is worked out from the beginning of a whole one
 RUN_LENGTHS_S = tuple(2**power for power in range(12))  # to which a run may be shortened
 
 
@@ -68,7 +68,7 @@ class Costs:
 
 @dataclass(frozen=True)
 class Request:
-    """Build the subject if need be, boot it afresh, and run the benchmark `runs` times."""
+    """Build the subject if need be, boot it afresh, and run the benchmark `runs` times, which may be 0."""
 
     subject: Subject
     runs: int
@@ -96,7 +96,8 @@ class Evidence:
     # Shares of the prior probability that go to these commits. The rest is spread over all as it was.
     weights: Mapping[str, float] = field(default_factory=dict)
     can_profile: frozenset[Subject] = frozenset()  # the ends whose profiles would bring such weights
-    short_runs: Sequence[ShortRun] = ()
+    short_runs: Sequence[Sample] = ()
+    short_failures: Sequence[Subject] = ()  # a short run has failed for each, which may be due to the length
     unused_options: frozenset[str] = frozenset()  # that seem to change nothing in the running kernel
     overridden: Mapping[Subject, Sequence[str]] = field(default_factory=dict)  # as in model.Build
     # For a suspect whose revert does not apply, the later commits that take most of its diff back.

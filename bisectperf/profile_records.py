@@ -1,35 +1,10 @@
-"""The records in which the journal stores profiles. They never count as evidence in a search."""
+"""What `explain` concludes, as the journal stores it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from bisectperf.model import Estimate, Subject
-
-PROFILE = "profile"  # the purpose of a run under the profiler
-
-
-@dataclass(frozen=True)
-class Recording:
-    """What the profiler says of one run, besides the stacks."""
-
-    event: str  # that sampled the CPUs: cycles or cpu-clock
-    elapsed_s: float  # by the guest's clock, as is the next
-    task_cpu_s: float  # of the benchmark's tasks
-    lost: float = 0.0  # the share of the samples for which there was no room
-    user_only: bool = False  # the user was not allowed to profile the kernel
-
-
-@dataclass(frozen=True)
-class ProfiledRun:
-    subject: Subject  # as the user knows it, without the options that profiling may have added
-    place: int  # among the subjects that are profiled together, one of which may stand twice
-    value: float
-    rate: float  # how much work it did in a second, in any unit; 0 if no metric says so
-    recording: Recording
-    cpu_stacks: str = ""  # this and the next: files of folded stacks, relative to the state folder
-    sleep_stacks: str = ""
-    counters: dict[str, float] = field(default_factory=dict)
+from bisectperf.model import Estimate, Sample, Subject
 
 
 @dataclass(frozen=True)
@@ -59,8 +34,8 @@ class Profile:
 
     old: Subject
     new: Subject
-    old_runs: tuple[ProfiledRun, ...]
-    new_runs: tuple[ProfiledRun, ...]
+    old_runs: tuple[Sample, ...]
+    new_runs: tuple[Sample, ...]
     functions: tuple[Share, ...] = ()  # this and the next: the largest growth first
     waits: tuple[Share, ...] = ()
     counters: tuple[CounterChange, ...] = ()  # the largest change first

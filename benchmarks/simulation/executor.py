@@ -9,9 +9,8 @@ from statistics import median
 from benchmarks.simulation.graphs import name
 from benchmarks.simulation.shortcuts import Shortcuts
 from benchmarks.simulation.worlds import World
-from bisectperf.model import Mark, Sample, Subject, Summary
+from bisectperf.model import END_PROFILE, Mark, Sample, Subject, Summary
 from bisectperf.planning import Costs, Evidence, Planner, Request
-from bisectperf.search_records import END_PROFILE, ShortRun
 
 
 @dataclass
@@ -37,7 +36,8 @@ class SimulatedExecutor:
     boots: int = 0
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
     is_told: bool = True  # of the short runs and the rebuilds that the world has
-    short_runs: list[ShortRun] = field(default_factory=list)
+    short_runs: list[Sample] = field(default_factory=list)
+    short_failures: list[Subject] = field(default_factory=list)
     profiled: set[Subject] = field(default_factory=set)
     _compiling_s: list[float] = field(default_factory=list)  # of each build, beyond `costs.build_s`
     _other_runs_s: float = 0.0
@@ -81,6 +81,7 @@ class SimulatedExecutor:
             weights={} if unprofiled else self.shortcuts.weights or {},
             can_profile=unprofiled,
             short_runs=tuple(self.short_runs),
+            short_failures=tuple(self.short_failures),
         )
 
     def finish(self, planner: Planner) -> Summary:
@@ -142,11 +143,12 @@ class SimulatedExecutor:
                 value=next(values) * machine.speed,
                 about=request.about,
                 seconds=run_s,
+                length_s=request.length_s,
             )
             if request.purpose == END_PROFILE:
                 self.profiled.add(subject)
             elif request.length_s:
-                self.short_runs.append(ShortRun(subject, request.length_s, sample))
+                self.short_runs.append(sample)
             else:
                 self.samples.append(sample)
                 continue

@@ -30,6 +30,7 @@ class BuildContext:
     arch: Arch = X86_64
     config: Path | None = None  # the old end's kernel config, if the ends have their own
     patch_file: Callable[[str], Path] = Path  # finds the diff with an id
+    inputs: Callable[[], str] = str  # a digest of the files of this host that the build's commands read
     sandbox: Callable[[], Sandbox] = no_sandbox  # for a subject that is `sandboxed`
 
     def patch_of(self, subject: Subject) -> Path | None:

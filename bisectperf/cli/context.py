@@ -1,8 +1,8 @@
-"""What the commands share with the entry point, and the flags --state and --debug that set it."""
+"""What the commands share with the entry point, and the flags --state, --question and --debug that set it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import click
@@ -27,7 +27,13 @@ def _set_state(ctx: click.Context, _: click.Parameter, folder: str | None) -> No
     if folder is not None:
         if ctx.meta.setdefault("state", absolute(folder)) != absolute(folder):
             raise click.UsageError("--state is given twice, with different folders")
-        ctx.ensure_object(CommandContext).state = State(absolute(folder))
+        context = ctx.ensure_object(CommandContext)
+        context.state = replace(context.state, folder=absolute(folder))
+
+
+def _set_question(ctx: click.Context, _: click.Parameter, number: int | None) -> None:
+    context = ctx.ensure_object(CommandContext)
+    context.state = replace(context.state, question=number)
 
 
 def _set_debug(ctx: click.Context, _: click.Parameter, debug: bool) -> None:
@@ -40,7 +46,16 @@ state_option = click.option(
     type=click.Path(file_okay=True, readable=False),
     expose_value=False,
     callback=_set_state,
-    help=f"The folder of the bisection.  [default: {DEFAULT_FOLDER}]",
+    help=f"The folder that keeps the results.  [default: {DEFAULT_FOLDER}]",
+)
+
+question_option = click.option(
+    "--question",
+    metavar="N",
+    type=click.IntRange(min=1),
+    expose_value=False,
+    callback=_set_question,
+    help="Which of the folder's questions, as `status` numbers them.  [default: the latest]",
 )
 
 debug_option = click.option(

@@ -12,7 +12,6 @@ from bisectperf.bench import BENCHMARKS
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.build import BUILDERS
 from bisectperf.build.settings import BuildSettings
-from bisectperf.config_fields.roles import Role
 from bisectperf.config_fields.section import BackEndSection, Section, holds_sections_by_name, section_in
 from bisectperf.guest import GUESTS
 from bisectperf.guest.settings import GuestSettings
@@ -86,5 +85,4 @@ def _has_no_meaning(value: Any, field: FieldInfo) -> bool:
         value = TypeAdapter(annotation).validate_python(value)
     except ValidationError:
         return False
-    is_default = value == field.get_default(call_default_factory=True)
-    return is_default or Role.IGNORED_BY_OTHER_KINDS in field.metadata
+    return bool(value == field.get_default(call_default_factory=True))

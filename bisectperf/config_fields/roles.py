@@ -19,8 +19,6 @@ class Role(enum.Enum):
     SITE_LOCAL = enum.auto()
     # It holds shell commands, which may name scripts that lie beside the config.
     SHELL_COMMAND = enum.auto()
-    # The other kinds of its section accept it and ignore it. Without this role, they refuse it.
-    IGNORED_BY_OTHER_KINDS = enum.auto()
     # Code may read it, but the config cannot set it. A kind makes it a key by declaring it again.
     NOT_A_KEY = enum.auto()
 

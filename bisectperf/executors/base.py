@@ -47,6 +47,7 @@ class Fault:
             purpose=self.request.purpose,
             about=self.request.about,
             seconds=self.seconds,
+            length_s=self.request.length_s if self.stage in ("benchmark", "timeout") else 0,
         )
 
 
@@ -71,6 +72,7 @@ class ExecutorContext:
     refresh_trail: Callable[[], object]  # reads the marks that the user has made meanwhile
     run_timeout_s: Callable[[Settings], float]
     progress: Progress
+    journal_id: str  # all questions of a journal have the same, so that workers keep their builds
 
     @property
     def first_testbed(self) -> Testbed:

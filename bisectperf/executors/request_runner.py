@@ -13,9 +13,8 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.executors.base import Fault, Results, SubjectFailed, TransientSubjectError
-from bisectperf.model import Build, GuestSetup, Subject
+from bisectperf.model import END_PROFILE, Build, GuestSetup, Subject
 from bisectperf.planning import Request
-from bisectperf.search_records import END_PROFILE
 from bisectperf.system import awake_clock, host
 from bisectperf.system.generators import consuming
 from bisectperf.testbed.measure import Measurement

@@ -1,14 +1,16 @@
-"""The journal's records, folded into what holds now."""
+"""The records of one question, folded into what holds now."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from bisectperf.journal import upgrade
 from bisectperf.model import (
+    ALL_MODULES,
+    END_PROFILE,
     Better,
     Boot,
     Build,
@@ -21,20 +23,19 @@ from bisectperf.model import (
     Inputs,
     Invocation,
     Mark,
+    ModuleRequests,
     Sample,
     Side,
     Start,
     Subject,
     Summary,
 )
-from bisectperf.patch_records import PatchRun, PatchTest
-from bisectperf.profile_records import Profile, ProfiledRun
-from bisectperf.search_records import ALL_MODULES, EndProfile, ModuleRequests, ShortRun
+from bisectperf.patch_records import PatchTest
+from bisectperf.profile_records import Profile
 
 _MOST_NEEDLESS_BUILDS = 5  # for requests that no module has answered
 
-SearchRecord = ModuleRequests | EndProfile | ShortRun
-FollowUpRecord = ProfiledRun | Profile | PatchTest | PatchRun
+AnswerRecord = Profile | PatchTest  # of a follow-up; they belong to the trail that it follows
 ReportRecord = Commit | Inputs | CommitOrder | CulpritInfo
 Record = (
     Start
@@ -48,8 +49,8 @@ Record = (
     | Mark
     | Summary
     | ReportRecord
-    | SearchRecord
-    | FollowUpRecord
+    | ModuleRequests
+    | AnswerRecord
 )
 
 
@@ -64,12 +65,12 @@ class Terms(NamedTuple):
 @dataclass
 class Trail:
     starts: list[Start] = field(default_factory=list)
-    sittings: list[Invocation] = field(default_factory=list)
+    invocations: list[Invocation] = field(default_factory=list)
     guests: dict[str, GuestSetup] = field(default_factory=dict)  # by variant
     commits: dict[str, Commit] = field(default_factory=dict)
     builds: list[Build] = field(default_factory=list)
     boots: list[Boot] = field(default_factory=list)
-    samples: list[Sample] = field(default_factory=list)  # every one, the withdrawn ones too
+    samples: list[Sample] = field(default_factory=list)  # every whole run, the withdrawn ones too
     summaries: list[Summary] = field(default_factory=list)
     runs_at_summary: list[int] = field(default_factory=list)  # the number of samples at each summary
     summary: Summary = field(default_factory=Summary)  # the last one, unless something has outdated it
@@ -77,29 +78,17 @@ class Trail:
     mark_count: int = 0
     ever_marked: set[str] = field(default_factory=set)
     inputs: Inputs | None = None
-    lineup: CommitOrder = field(default_factory=CommitOrder)
-    backgrounds: dict[str, CulpritInfo] = field(default_factory=dict)
+    commit_order: CommitOrder = field(default_factory=CommitOrder)
+    culprit_info: dict[str, CulpritInfo] = field(default_factory=dict)
     folder: Path | None = None  # holds the files that the records name
     profiles: dict[tuple[Subject, Subject], Profile] = field(default_factory=dict)  # the latest is last
-    profiled_runs: list[ProfiledRun] = field(default_factory=list)  # that are in no profile yet
     patch_tests: dict[str, PatchTest] = field(default_factory=dict)  # by id; the latest is last
-    patch_runs: dict[str, list[PatchRun]] = field(default_factory=dict)  # by the id of their test
+    follow_ups: dict[str, Trail] = field(default_factory=dict)  # of those profiles and tests, by id
     module_requests: list[ModuleRequests] = field(default_factory=list)
-    end_profiles: dict[Subject, EndProfile] = field(default_factory=dict)
-    short_runs: list[ShortRun] = field(default_factory=list)  # not withdrawn
-
-    # The released names of three fields stay, and these are what the code calls them.
-    @property
-    def invocations(self) -> list[Invocation]:
-        return self.sittings
-
-    @property
-    def commit_order(self) -> CommitOrder:
-        return self.lineup
-
-    @property
-    def culprit_info(self) -> dict[str, CulpritInfo]:
-        return self.backgrounds
+    # These two only tell the search where to look, and count in no figure and against no commit.
+    end_profiles: dict[Subject, Sample | Failure] = field(default_factory=dict)
+    short_runs: list[Sample | Failure] = field(default_factory=list)  # not withdrawn
+    id: str = ""  # of the question in its journal; that of the first is empty
 
     @property
     def start(self) -> Start:
@@ -127,7 +116,21 @@ class Trail:
 
     @property
     def short_samples(self) -> list[Sample]:
-        return [run.sample for run in self.short_runs if run.sample]
+        return [run for run in self.short_runs if isinstance(run, Sample)]
+
+    @property
+    def runs(self) -> list[Sample]:
+        """The samples that count, with one that is infinitely bad for each failure that counts as slow."""
+        worst, runs = -math.inf if self.start.better == "higher" else math.inf, list[Sample]()
+        for one in self.standing:
+            if isinstance(one, Sample):
+                runs.append(one)
+            elif isinstance(one, Failure) and one.action == "slow":
+                order = runs[-1].order if runs else 0
+                runs.append(
+                    Sample(one.subject, one.kernel, "", one.machine, order, one.purpose, worst, one.about)
+                )
+        return runs
 
     @property
     def marks(self) -> dict[str, Mark]:
@@ -191,7 +194,6 @@ class Trail:
                 self.starts.append(record)
             case Invocation():
                 self.invocations.append(record)
-                self.starts[-1:] = [upgrade.complete_start(start, record) for start in self.starts[-1:]]
             case GuestSetup():
                 self.guests[record.variant] = record
             case Commit():
@@ -199,25 +201,20 @@ class Trail:
             case Inputs():
                 self.inputs = record
             case CommitOrder():
-                self.lineup = record
+                self.commit_order = record
             case CulpritInfo():
-                self.backgrounds[record.commit] = record
-            case ProfiledRun():
-                self.profiled_runs.append(record)
+                self.culprit_info[record.commit] = record
             case Profile():
                 self.profiles.pop((record.old, record.new), None)
                 self.profiles[record.old, record.new] = record
-                self.profiled_runs = []
             case PatchTest():
                 self.patch_tests.pop(record.id, None)
                 self.patch_tests[record.id] = record
-            case PatchRun():
-                self.patch_runs.setdefault(record.test, []).append(record)
             case ModuleRequests():
                 self.module_requests.append(record)
-            case EndProfile():
+            case Sample() | Failure() if record.purpose == END_PROFILE:
                 self.end_profiles[record.subject] = record
-            case ShortRun():
+            case Sample() | Failure() if record.length_s:
                 self.short_runs.append(record)
             case Boot():
                 self.boots.append(record)
@@ -235,10 +232,8 @@ class Trail:
             case Mark():
                 self._mark(record)
             case Summary():
-                self.summary = (
-                    upgrade.complete_summary(record, self.invocations[-1]) if self.invocations else record
-                )
-                self.summaries.append(self.summary)
+                self.summary = record
+                self.summaries.append(record)
                 self.runs_at_summary.append(len(self.samples))
 
     def _decide_by(self, metric: str) -> None:
@@ -280,3 +275,7 @@ class Trail:
     def _reopen(self) -> None:
         """Withdraw the conclusion, since the evidence for it has changed."""
         self.summary = replace(self.summary, outcome="unfinished", culprits=(), options=(), notes=())
+
+
+def is_bisection(trail: Trail) -> bool:
+    return not trail.start.is_comparison

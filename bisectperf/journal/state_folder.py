@@ -6,7 +6,7 @@ import contextlib
 import errno
 import itertools
 import shlex
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +25,7 @@ _STORED = ("builds", "boots", "inputs", "patches")
 class State:
     folder: Path
     tag: str = ""  # goes into the names of new folders, if several processes make them for one journal
+    question: int | None = None  # the number of the one that the user means, if that is not the latest
 
     @property
     def journal_file(self) -> Path:
@@ -38,9 +39,9 @@ class State:
     @property
     def flag(self) -> str:
         """What a command line needs to find this folder from here."""
-        return (
-            "" if self.folder == Path.cwd() / DEFAULT_FOLDER else f" --state {shlex.quote(str(self.folder))}"
-        )
+        is_default = self.folder == Path.cwd() / DEFAULT_FOLDER
+        state = "" if is_default else f" --state {shlex.quote(str(self.folder))}"
+        return f"{state} --question {self.question}" if self.question else state
 
     def stored(self, path: Path | None) -> str:
         """A file's name as the journal holds it."""
@@ -67,12 +68,13 @@ class State:
         folder.mkdir()
         return folder
 
-    def open(self) -> Journal:
-        """The journal of a bisection that has begun."""
+    def open(self, suits: Callable[[Trail], bool] = bool) -> Journal:
+        """The journal, with the user's question selected, or the latest that suits, or else the latest."""
         with contextlib.ExitStack() as stack:
             if self.journal_file.is_file():
                 journal = stack.enter_context(Journal(self.journal_file))
                 if journal.trail.starts:
+                    journal.select(self._choose(journal, suits).id)
                     stack.pop_all()
                     return journal
         raise UsageError(
@@ -80,8 +82,17 @@ class State:
             "Start one with `bisectperf run --good REV --bad REV`, or name its folder with --state.",
         )
 
-    def read(self) -> Trail:
-        with self.open() as journal:
+    def _choose(self, journal: Journal, suits: Callable[[Trail], bool]) -> Trail:
+        if self.question is None:
+            return next(filter(suits, journal.latest_first), journal.trail)
+        if not 1 <= self.question <= len(journal.questions):
+            raise UsageError(
+                f"{self.folder} has no question {self.question}", "`bisectperf status` lists them."
+            )
+        return journal.questions[self.question - 1]
+
+    def read(self, suits: Callable[[Trail], bool] = bool) -> Trail:
+        with self.open(suits) as journal:
             return journal.trail
 
     def running_pid(self) -> int | None:
@@ -136,8 +147,8 @@ class State:
             path for n in itertools.count(1) if not (path := self.folder / "earlier" / str(n)).exists()
         )
         target.mkdir(parents=True)
-        for path in (*sorted(self.folder.glob("journal.sqlite*")), *(self.folder / name for name in _STORED)):
-            if path.exists():
+        for name in ("journal.sqlite", *_STORED):
+            for path in sorted(self.folder.glob(f"{name}*")):
                 path.rename(target / path.name)
         files.remove(self.private)
         return target

@@ -13,53 +13,33 @@ from typing import Self
 
 import msgspec
 
-from bisectperf import model, patch_records, profile_records, search_records
+from bisectperf import model, patch_records, profile_records
 from bisectperf.errors import HostError, Interrupted, UsageError
-from bisectperf.journal.current_state import FollowUpRecord, Record, SearchRecord, Trail
+from bisectperf.journal import migration
+from bisectperf.journal.current_state import AnswerRecord, Record, Trail
 
-FORMAT = 2
-_FIRST_FORMAT = 1  # a journal keeps it until it holds something that a reader of that format would misread
+FORMAT = 3
 
 KINDS: dict[str, type[Record]] = {
     "start": model.Start,
-    "sitting": model.Invocation,
+    "invocation": model.Invocation,
     "guest": model.GuestSetup,
     "commit": model.Commit,
     "build": model.Build,
+    "module-requests": model.ModuleRequests,
     "boot": model.Boot,
     "sample": model.Sample,
     "failure": model.Failure,
-    "pardon": model.FailuresWithdrawn,
+    "failures-withdrawn": model.FailuresWithdrawn,
     "mark": model.Mark,
     "summary": model.Summary,
     "inputs": model.Inputs,
-    "lineup": model.CommitOrder,
-    "background": model.CulpritInfo,
-    "profiled-run": profile_records.ProfiledRun,
+    "commit-order": model.CommitOrder,
+    "culprit-info": model.CulpritInfo,
     "profile": profile_records.Profile,
     "patch-test": patch_records.PatchTest,
-    "patch-run": patch_records.PatchRun,
-    "module-requests": search_records.ModuleRequests,
-    "end-profile": search_records.EndProfile,
-    "short-run": search_records.ShortRun,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}
-_CREATE = f"""
-    BEGIN IMMEDIATE;
-    CREATE TABLE IF NOT EXISTS records (number INTEGER PRIMARY KEY, time REAL, kind TEXT, data TEXT);
-    PRAGMA user_version = {_FIRST_FORMAT};
-    COMMIT;
-"""
-
-
-def _needs_second_format(record: Record) -> bool:
-    if isinstance(record, SearchRecord | FollowUpRecord):
-        return True
-    if isinstance(record, model.Start):
-        return bool(
-            record.differences.options or record.packages or any(one.patch for one in record.subjects)
-        )
-    return isinstance(record, model.Build | model.Failure) and bool(record.subject.settings)
 
 
 class StateDeleted(HostError):
@@ -67,18 +47,23 @@ class StateDeleted(HostError):
 
 
 class Journal:
-    """Other processes may read it, and `mark` may append to it, while a run has it open."""
+    """It holds a trail for each question, and records are appended to the one that is selected.
+
+    Other processes may read it, and `mark` may append to it, while a run has it open.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.trail = Trail(folder=path.parent)
+        self._trails: dict[str, Trail] = {}
+        self._asked: list[str] = []  # the ids of the trails, in the order of their invocations
         self._last_number = 0
         with self._explaining_errors():
             self._db = sqlite3.connect(path, timeout=60, isolation_level=None)
         try:
             with self._explaining_errors():
                 self._db.execute("PRAGMA synchronous = EXTRA")
-            self.refresh()
+            self._read()
+            self.select(self._asked[-1] if self._asked else "")
         except BaseException:
             self._db.close()
             raise
@@ -88,6 +73,28 @@ class Journal:
 
     def __exit__(self, *_: object) -> None:
         self._db.close()
+
+    @property
+    def questions(self) -> list[Trail]:
+        """In the order in which they were begun, and without the follow-ups."""
+        return [trail for trail in self._trails.values() if trail.starts and trail.start.follows is None]
+
+    @property
+    def latest_first(self) -> list[Trail]:
+        return [self._trails[id] for id in dict.fromkeys(reversed(self._asked))]
+
+    @property
+    def main(self) -> Trail:
+        """The selected trail, or the one that it follows."""
+        follows = self.trail.start.follows
+        return self.trail if follows is None else self._trails[follows]
+
+    def select(self, id: str) -> None:
+        """An id that is not known yet begins a question."""
+        self.trail = self._trail_of(id)
+
+    def _trail_of(self, id: str) -> Trail:
+        return self._trails.get(id) or self._trails.setdefault(id, Trail(folder=self.path.parent, id=id))
 
     @contextlib.contextmanager
     def restoring_if_deleted(self) -> Iterator[None]:
@@ -113,33 +120,51 @@ class Journal:
 
     def refresh(self) -> Trail:
         """Read what has been appended since the last call."""
-        with self._explaining_errors():
-            if not self._format():
-                return self.trail
-            query = "SELECT number, kind, data FROM records WHERE number > ? ORDER BY number"
-            for number, kind, data in self._db.execute(query, (self._last_number,)).fetchall():
-                try:
-                    record = msgspec.convert(json.loads(data), KINDS[kind])
-                except (KeyError, ValueError, TypeError, msgspec.ValidationError) as error:
-                    raise sqlite3.DatabaseError(f"record {number} ({kind}): {error}") from error
-                self.trail.add(record)
-                self._last_number = number
+        self._read()
         return self.trail
+
+    def _read(self) -> None:
+        with self._explaining_errors(), self._db:
+            self._db.execute("BEGIN")  # or another process could change the format between the two queries
+            if not (format := self._format()):
+                return
+            column = "question" if format == FORMAT else "NULL"
+            query = f"SELECT number, {column}, kind, data FROM records WHERE number > ? ORDER BY number"
+            stored = self._db.execute(query, (self._last_number,)).fetchall()
+        with self._explaining_errors():
+            try:
+                rows = [migration.Row(question, kind, json.loads(data)) for _, question, kind, data in stored]
+                earlier = migration.migrate([(row.kind, row.data) for row in rows if row.question is None])
+                for question, kind, data in (*earlier, *(row for row in rows if row.question is not None)):
+                    self._add(self._trail_of(question), msgspec.convert(data, KINDS[kind]))
+            except (KeyError, ValueError, TypeError, msgspec.ValidationError) as error:
+                raise sqlite3.DatabaseError(f"a record cannot be read: {error}") from error
+        self._last_number = stored[-1][0] if stored else self._last_number
+
+    def _add(self, trail: Trail, record: Record) -> None:
+        start = record if isinstance(record, model.Start) else trail.starts[-1] if trail.starts else None
+        main = trail if not start or start.follows is None else self._trails[start.follows]
+        if main is not trail:
+            main.follow_ups[trail.id], trail.commits = trail, main.commits
+        if isinstance(record, model.Start | model.Invocation) and self._asked[-1:] != [main.id]:
+            self._asked.append(main.id)
+        (main if isinstance(record, AnswerRecord) else trail).add(record)
 
     def append(self, *records: Record) -> None:
         """Write all of the records, or none of them."""
         rows = [
-            (time.time(), _NAMES[type(record)], json.dumps(msgspec.to_builtins(record))) for record in records
+            (time.time(), self.trail.id, _NAMES[type(record)], json.dumps(msgspec.to_builtins(record)))
+            for record in records
         ]
-        with self._explaining_errors():
-            if not self._format():
-                self._db.executescript(_CREATE)
-            with self._db:
-                self._db.execute("BEGIN IMMEDIATE")
-                if any(map(_needs_second_format, records)):
-                    self._db.execute(f"PRAGMA user_version = {FORMAT}")
-                self._db.executemany("INSERT INTO records (time, kind, data) VALUES (?, ?, ?)", rows)
-        self.refresh()
+        with self._explaining_errors(), self._db:
+            self._db.execute("BEGIN IMMEDIATE")
+            if self._format() < FORMAT:  # the rows of an earlier format are those without a question
+                columns = "number INTEGER PRIMARY KEY, time REAL, kind TEXT, data TEXT"
+                self._db.execute(f"CREATE TABLE IF NOT EXISTS records ({columns})")
+                self._db.execute("ALTER TABLE records ADD COLUMN question TEXT")
+                self._db.execute(f"PRAGMA user_version = {FORMAT}")
+            self._db.executemany("INSERT INTO records (time, question, kind, data) VALUES (?, ?, ?, ?)", rows)
+        self._read()
 
     def _format(self) -> int:
         found = int(self._db.execute("PRAGMA user_version").fetchone()[0])

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean, median, stdev, variance
 
-from bisectperf.profile_records import CounterChange, ProfiledRun, Share
+from bisectperf.model import Sample
+from bisectperf.profile_records import CounterChange, Share
 from bisectperf.profiles import waits
 from bisectperf.profiles.folded import Stacks
 
@@ -29,7 +30,7 @@ _SAME_LENGTH = 0.2  # runs have a fixed length if that changes by less than this
 class Run:
     """One run with its stacks. Times are in microseconds."""
 
-    record: ProfiledRun
+    record: Sample
     cpu: Stacks
     sleep: Stacks
 
@@ -69,7 +70,7 @@ class Run:
         return found
 
 
-def work_of(old: Sequence[ProfiledRun], new: Sequence[ProfiledRun]) -> list[list[float]]:
+def work_of(old: Sequence[Sample], new: Sequence[Sample]) -> list[list[float]]:
     """How much work each run has done, where the mean of the old side is 1.
 
     Runs that end after a fixed time do more of it the faster they are. Others all do the same.

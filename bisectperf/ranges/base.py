@@ -1,25 +1,21 @@
-"""What every range must do. The loop learns of commits and of git only through this."""
+"""A space is the candidates between two ends. A bisection knows them only through this protocol."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Commit, Subject, Summary
-from bisectperf.planning import Evidence
+from bisectperf.model import Subject, Summary
+from bisectperf.planning import Evidence, History
 
 
-class Range(Protocol):
-    # The old end and the new end. Both must work, so they also show whether a failure is the host's.
-    # A range without ends has nothing to fall back on.
-    ends: Sequence[Subject]
+class Space(Protocol):
+    ends: Sequence[Subject]  # the old one and the new one
 
-    def describe(self, ids: Iterable[str], trail: Trail) -> Sequence[Commit]:
-        """Return a record for each of the ids that the journal does not describe yet."""
-
-    def parents(self, id: str, trail: Trail) -> Sequence[str]:
-        """Return what comes directly before an id that the journal describes."""
+    @property
+    def history(self) -> History | None:
+        """The commits between them, if there are any."""
 
     def subjects_to_decide(self, summary: Summary, trail: Trail) -> Sequence[Subject]:
         """Return the subjects whose results would tell the summary's candidates apart, likeliest first."""

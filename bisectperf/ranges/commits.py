@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Commit, Subject, Summary
+from bisectperf.model import Subject, Summary
 from bisectperf.planning import Evidence, History
 from bisectperf.progress import Progress
 from bisectperf.ranges.avoidable_builds import BuildHints
 from bisectperf.ranges.changed_defaults import ChangedDefaults
 from bisectperf.ranges.commit_graph import undoing_commits
-from bisectperf.ranges.commit_info import CommitInfo, describe_new_commits
+from bisectperf.ranges.commit_info import CommitInfo
 from bisectperf.ranges.profile_weights import ProfileWeights
 from bisectperf.ranges.run_beginnings import RunBeginnings
 from bisectperf.testbed.testbed import Testbed
@@ -35,15 +35,9 @@ class CommitRange:
         """Return the commit that `git bisect` wants tested."""
         return self._repository.find("BISECT_HEAD") or self._repository.resolve("HEAD")
 
-    def describe(self, ids: Iterable[str], trail: Trail) -> Sequence[Commit]:
-        return describe_new_commits(self._repository, ids, trail)
-
-    def parents(self, id: str, trail: Trail) -> Sequence[str]:
-        return trail.commits[id].parents
-
     def subjects_to_decide(self, summary: Summary, trail: Trail) -> Sequence[Subject]:
         candidates = [candidate.commit for candidate in summary.candidates]
-        parents = [parent for commit in candidates for parent in self.parents(commit, trail)]
+        parents = [parent for commit in candidates for parent in trail.commits[commit].parents]
         return [Subject(commit) for commit in (*candidates, *parents)]
 
     def add_hints(self, evidence: Evidence, trail: Trail) -> Evidence:

@@ -2,31 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Commit, Sample, Start, Subject, Summary
+from bisectperf.model import Sample, Start, Subject, Summary
 from bisectperf.options import kconfig_file, running_kernel
 from bisectperf.planning import Evidence, History
 from bisectperf.ranges.changed_defaults import config_of
-from bisectperf.ranges.commit_info import describe_new_commits
 from bisectperf.ranges.commits import CommitRange
-from bisectperf.system.git.repository import Repository
 
 
 class OptionRange:
-    def __init__(self, start: Start, commits: CommitRange | None, repository: Repository) -> None:
+    def __init__(self, start: Start, commits: CommitRange | None) -> None:
         self.ends: Sequence[Subject] = start.given
         self.history: History | None = commits.history if commits else None
-        self._options, self._commits, self._repository = start.differences.options, commits, repository
+        self._options, self._commits = start.differences.options, commits
         self._unused: frozenset[str] | None = None
-
-    def describe(self, ids: Iterable[str], trail: Trail) -> Sequence[Commit]:
-        return describe_new_commits(self._repository, ids, trail)
-
-    def parents(self, id: str, trail: Trail) -> Sequence[str]:
-        return trail.commits[id].parents
 
     def subjects_to_decide(self, summary: Summary, trail: Trail) -> Sequence[Subject]:
         """These include the new commit with the old options, and the mixtures that were skipped last."""

@@ -12,7 +12,7 @@ from dataclasses import replace
 from bisectperf.build.kbuild.used_sources import ObjectSources
 from bisectperf.errors import HostError
 from bisectperf.journal import Trail
-from bisectperf.model import Subject
+from bisectperf.model import Sample, Subject
 from bisectperf.planning import Evidence
 from bisectperf.profiles import folded, hot_functions, kernel_options
 from bisectperf.profiles.hot_functions import EndStacks
@@ -20,7 +20,6 @@ from bisectperf.progress import Progress
 from bisectperf.ranges import changed_functions
 from bisectperf.ranges.avoidable_builds import BuildHints
 from bisectperf.ranges.changed_defaults import config_of
-from bisectperf.search_records import EndProfile
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
@@ -47,8 +46,8 @@ class ProfileWeights:
     def add_to(self, evidence: Evidence, trail: Trail) -> Evidence:
         if not self._is_wanted or not all(end in evidence.built for end in self._ends):
             return evidence
-        profiles = [trail.end_profiles[end] for end in self._ends if end in trail.end_profiles]
-        if any(profile.failure for profile in profiles) or not self._can_profile(trail):
+        profiles = [one for one in trail.end_profiles.values() if isinstance(one, Sample)]
+        if len(profiles) < len(trail.end_profiles) or not self._can_profile(trail):
             return evidence
         if len(profiles) < len(self._ends):
             return replace(evidence, can_profile=frozenset(self._ends) - trail.end_profiles.keys())
@@ -67,8 +66,8 @@ class ProfileWeights:
             self._is_possible = has_symbols and self._hints.object_sources(self._ends[1]) is not None
         return self._is_possible
 
-    def _weigh(self, profiles: list[EndProfile], trail: Trail) -> Scores:
-        def speed(profile: EndProfile) -> float:
+    def _weigh(self, profiles: list[Sample], trail: Trail) -> Scores:
+        def speed(profile: Sample) -> float:
             values = [run.value for run in trail.samples if run.subject == profile.subject]
             return statistics.median(values or [0.0]) * (1 if trail.start.better == "higher" else -1)
 

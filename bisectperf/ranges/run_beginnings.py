@@ -8,9 +8,8 @@ from itertools import pairwise
 from pathlib import Path
 
 from bisectperf.journal import Trail
-from bisectperf.model import Sample
-from bisectperf.planning import RUN_LENGTHS_S, Evidence
-from bisectperf.search_records import ShortRun
+from bisectperf.model import Failure, Sample
+from bisectperf.planning import BEGINNING, RUN_LENGTHS_S, Evidence
 from bisectperf.testbed.testbed import Testbed
 
 _SAME = 0.1  # a series stands for the metric if its mean is this near to the run's value
@@ -21,7 +20,7 @@ Series = Sequence[tuple[float, float]]
 class RunBeginnings:
     def __init__(self, testbed: Testbed) -> None:
         self._testbed = testbed
-        self._derived: dict[int, list[ShortRun]] = {}  # by the number of the sample
+        self._derived: dict[int, list[Sample]] = {}  # by the number of the sample
 
     def add_to(self, evidence: Evidence, trail: Trail) -> Evidence:
         """Where runs cannot be shortened, the evidence has no short runs and no length."""
@@ -35,23 +34,24 @@ class RunBeginnings:
         for run in whole:
             if run.order not in self._derived:
                 self._derived[run.order] = list(beginnings(run, self._testbed.state.folder))
-        skipped = evidence.unusable
-        runs = [*(short for run in whole for short in self._derived[run.order]), *trail.short_runs]
+        skipped, failed = evidence.unusable, (one for one in trail.short_runs if isinstance(one, Failure))
+        runs = [*(short for run in whole for short in self._derived[run.order]), *trail.short_samples]
         return replace(
             evidence,
             short_runs=[run for run in runs if run.subject not in skipped],
+            short_failures=[one.subject for one in failed if one.subject not in skipped],
             costs=replace(evidence.costs, length_s=benchmark.expected_s or 0.0),
         )
 
 
-def beginnings(run: Sample, folder: Path) -> Iterator[ShortRun]:
+def beginnings(run: Sample, folder: Path) -> Iterator[Sample]:
     for series in (_read(folder / name) for name in run.series.values()):
         if series and abs(_mean(series, series[-1][0]) - run.value) <= _SAME * run.value:
             # A fixed amount of work ends sooner on the faster end, so the lengths go beyond this run's.
             for length_s in (one for one in RUN_LENGTHS_S if one >= 2 * series[0][0] - 0.1):
                 seconds = run.seconds * min(1.0, length_s / series[-1][0])
-                sample = replace(run, value=_mean(series, length_s), seconds=seconds)
-                yield ShortRun(run.subject, length_s, sample, is_derived=True)
+                value = _mean(series, length_s)
+                yield replace(run, value=value, seconds=seconds, length_s=length_s, purpose=BEGINNING)
             return
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import PurePath
 
@@ -52,3 +53,8 @@ def render_redacted(name: str, trail: Trail, redactor: Redactor) -> bytes:
     module = importlib.import_module(f"{__name__}.formats.{ALL_FORMATS[name]}")
     document: str | bytes = module.render(trail, redactor)
     return document if isinstance(document, bytes) else document.encode(errors="replace")
+
+
+def suits(name: str, patch: str) -> Callable[[Trail], bool]:
+    """Tells whether a question of the folder has what such a report is about."""
+    return lambda trail: bool(trail.patch_tests) or not (patch or name == "reply")

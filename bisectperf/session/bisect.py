@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Literal
 
 from bisectperf.errors import UsageError
-from bisectperf.journal import State, Trail
-from bisectperf.model import Subject, Summary
+from bisectperf.journal import Record, State, Trail, is_bisection
+from bisectperf.model import Mark, Start, Subject, Summary
+from bisectperf.planning import Evidence, Goal, Plan, Planner
+from bisectperf.ranges.base import Space
 from bisectperf.ranges.bisect_log_import import import_log
 from bisectperf.ranges.bisect_terms import check_terms
 from bisectperf.ranges.commit_ends import moved_names
@@ -16,73 +19,118 @@ from bisectperf.ranges.commits import CommitRange
 from bisectperf.ranges.good_commits import FurtherGoodCommits
 from bisectperf.ranges.options import OptionRange
 from bisectperf.session import fingerprint, given_ends
+from bisectperf.session.explain import explain_if_worthwhile
 from bisectperf.session.listener import Listener
-from bisectperf.session.loop import Session
-from bisectperf.session.open import Question, answer_under_other_defaults, open_session
+from bisectperf.session.open import answer_under_other_defaults, ask, asks_the_same, open_session
 from bisectperf.session.planner_input import evidence_of, goal_of
 from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.question import Question
 from bisectperf.session.user_options import RunRequest
+from bisectperf.testbed.testbed import Testbed
 
 StepVerdict = Literal["old", "new", "skip", "abort"]
 
 
 def bisect(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
     with prepare(state, request, listener) as preparation:
-        question = bisection_question(preparation)
+        question = Bisection(preparation)
         if answered := answer_under_other_defaults(preparation, question):
             return answered
-        with open_session(preparation, question) as session:
-            from bisectperf.search import CommitOrOption  # after the checks, since scipy is slow to import
-
-            history, settings, slots = question.range.history, session.settings, session.slots
-            session.run(
-                lambda start: CommitOrOption(start, history, replace(goal_of(settings, start), slots=slots))
-            )
-    from bisectperf.session.explain import explain_if_worthwhile
-
-    return explain_if_worthwhile(state, session.trail, settings, preparation.listener)
+        trail = ask(preparation, question)
+    return explain_if_worthwhile(state, trail, question.settings, preparation.listener)
 
 
 def step(state: State, request: RunRequest, listener: Listener | None = None) -> tuple[StepVerdict, Trail]:
     """Judge the commit that `git bisect` has checked out. `run` can take the journal over at any time."""
     with prepare(state, request, listener) as preparation:
-        question = bisection_question(preparation)
-        if not isinstance(question.range, CommitRange):
+        question = _Step(preparation)
+        start, commit = question.start, question.commit
+        with open_session(preparation, question) as session:
+            if commit in (start.old, start.new):
+                return "old" if commit == start.old else "new", session.trail
+            summary, trail = session.run(), session.trail
+    if summary.outcome == "found":
+        return summary.verdicts[commit], trail
+    unusable = Subject(commit) in evidence_of(trail, question.settings).unusable
+    can_go_on = summary.outcome == "inconclusive" and (unusable or summary.improved is not None)
+    return "skip" if can_go_on else "abort", trail
+
+
+class Bisection(Question):
+    def __init__(self, preparation: Preparation) -> None:
+        start, testbed, self.space, marks = _check_request(preparation)
+        super().__init__(start, {"": testbed})
+        self.ends = self.space.ends
+        self.first_records += marks
+        self._planner: tuple[Start, Planner] | None = None
+
+    def plan(self, trail: Trail, evidence: Evidence) -> Plan:
+        if not self._planner or self._planner[0] != trail.start:  # the runs show what a line's result is
+            goal = replace(goal_of(self.settings, trail.start), slots=self.slots)
+            self._planner = trail.start, self._new_planner(trail.start, goal)
+        return self._planner[1].plan(self.space.add_hints(evidence, trail))
+
+    def _new_planner(self, start: Start, goal: Goal) -> Planner:
+        from bisectperf.search import CommitOrOption  # after the checks, since scipy is slow to import
+
+        return CommitOrOption(start, self.space.history, goal)
+
+    def report_records(self, trail: Trail) -> Sequence[Record]:
+        return self.space.report_records(trail)
+
+    def subjects_to_decide(self, summary: Summary, trail: Trail) -> Sequence[Subject]:
+        return self.space.subjects_to_decide(summary, trail)
+
+    def skip_command(self, subject: Subject) -> str:
+        return self.space.skip_command(subject)
+
+
+class _Step(Bisection):
+    def __init__(self, preparation: Preparation) -> None:
+        super().__init__(preparation)
+        if not isinstance(self.space, CommitRange):
             raise UsageError(
                 "`git bisect` knows only commits, and these ends also differ in options or are packages",
                 "Use `bisectperf run`.",
             )
-        with open_session(preparation, question) as session:
-            return _judge(session, question.range.checked_out()), session.trail
+        self.commit = self.space.checked_out()
 
+    def _new_planner(self, start: Start, goal: Goal) -> Planner:
+        from bisectperf.search import StepPlanner
 
-def _judge(session: Session, commit: str) -> StepVerdict:
-    from bisectperf.search import StepPlanner
+        return StepPlanner(start.old, start.new, self.commit, replace(goal, slots=1))
 
-    trail, start = session.trail, session.trail.start
-    if commit in (start.old, start.new):
-        return "old" if commit == start.old else "new"
-
-    def to_record(summary: Summary) -> Summary:
+    def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
         """One commit's verdict does not conclude the bisection."""
+        summary = plan.summary
         outcome = summary.outcome if summary.outcome == "no-difference" else "unfinished"
-        return replace(summary, outcome=outcome, verdicts={**trail.summary.verdicts, **summary.verdicts})
+        summary = replace(summary, outcome=outcome, verdicts={**trail.summary.verdicts, **summary.verdicts})
+        return super().records_of(Plan(summary), trail)
 
-    summary = session.run(
-        lambda start: StepPlanner(start.old, start.new, commit, goal_of(session.settings, start)), to_record
-    )
-    if summary.outcome == "found":
-        return summary.verdicts[commit]
-    unusable = Subject(commit) in evidence_of(trail, session.settings).unusable
-    if summary.outcome == "inconclusive" and (unusable or summary.improved is not None):
-        return "skip"
-    return "abort"
+
+def _choose_earlier(preparation: Preparation) -> None:
+    """The bisection that was given the same names, or else the same commits, or else the latest."""
+    request = preparation.request
+    typed = {*request.good[:1], request.bad}
+    commits = {preparation.repository.find(name) for name in typed}
+
+    def has_names(trail: Trail) -> bool:
+        named = trail.start.commits_by_name
+        return is_bisection(trail) and {named.get(name) for name in typed} == {
+            trail.start.old,
+            trail.start.new,
+        }
+
+    def has_commits(trail: Trail) -> bool:
+        return is_bisection(trail) and commits == {trail.start.old, trail.start.new}
+
+    preparation.choose(has_names, has_commits, is_bisection)
 
 
 def _start_anew_if_moved(preparation: Preparation) -> None:
     """An answer about yesterday's branch is none about today's."""
     request, earlier = preparation.request, preparation.earlier
-    if earlier and preparation.has_answer and not earlier.start.is_comparison:
+    if earlier and preparation.has_answer:
         for name in moved_names(preparation.repository, earlier.start):
             if name in (*request.good, request.bad) and preparation.repository.find(name):
                 preparation.listener.note(f"{name} has moved since the last bisection, so this is a new one.")
@@ -90,14 +138,13 @@ def _start_anew_if_moved(preparation: Preparation) -> None:
                 return
 
 
-def bisection_question(preparation: Preparation) -> Question[CommitRange | OptionRange]:
+def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, list[Mark]]:
     """Check the request and all that it needs. An imported log and further good commits become marks."""
     repository = preparation.checked_repository()
+    _choose_earlier(preparation)
     _start_anew_if_moved(preparation)
     request = preparation.request
     earlier = preparation.earlier.start if preparation.earlier else None
-    if earlier and earlier.is_comparison:
-        earlier = None
     log = import_log(repository, request.from_log) if request.from_log else None
     if log:
         preparation.add_overrides(log.overrides(preparation.settings))
@@ -142,10 +189,11 @@ def bisection_question(preparation: Preparation) -> Question[CommitRange | Optio
         differences=differences,
         packages=ends.packages,
     )
-    resumed = preparation.continued if earlier and earlier.given == start.given else None
+    preparation.choose(lambda trail: asks_the_same(trail.start, start))
+    resumed = preparation.continued
     marks = log.marks(resumed.ever_marked if resumed else set()) if log else []
     marks += further_goods.marks(start, resumed.start if resumed else None) if further_goods else []
     commits = CommitRange(history, testbed, preparation.listener) if history else None
     if commits and not (differences.options or ends.packages):
-        return Question(start, commits, {"": testbed}, marks)
-    return Question(start, OptionRange(start, commits, repository), {"": testbed}, marks)
+        return start, testbed, commits, marks
+    return start, testbed, OptionRange(start, commits), marks

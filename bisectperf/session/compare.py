@@ -10,13 +10,14 @@ from bisectperf.build import prebuilt
 from bisectperf.build.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
-from bisectperf.model import FailuresWithdrawn, Subject
+from bisectperf.model import FailuresWithdrawn, Start, Subject
+from bisectperf.planning import Evidence, Plan
 from bisectperf.ranges.commit_ends import End, check_committed
-from bisectperf.ranges.compared_kernels import SubjectList
 from bisectperf.session import compared_patches, fingerprint
 from bisectperf.session.listener import Listener
-from bisectperf.session.open import Question, open_session
+from bisectperf.session.open import ask, asks_the_same
 from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.question import Question
 from bisectperf.session.user_options import RunRequest
 from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
@@ -24,26 +25,54 @@ from bisectperf.testbed.testbed import Testbed
 
 def compare(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
     with prepare(state, request, listener) as preparation:
-        question, settings = _comparison_question(preparation), preparation.settings
-        with open_session(preparation, question) as session:
-            from bisectperf.search.planners.compare import ComparePlanner
+        return ask(preparation, Comparing(preparation))
 
-            planner = ComparePlanner(
-                question.start.subjects,
-                settings.compare.runs,
-                settings.search.min_change,
-                question.start.seed,
-                until_decided=settings.compare.until_decided,
-                max_runs=settings.search.max_runs,
-                max_seconds=settings.search.max_time,
-                conditions={name: fingerprint.conditions(one) for name, one in question.testbeds.items()},
-                workloads={name: fingerprint.workload(one) for name, one in question.testbeds.items()},
+
+class Comparing(Question):
+    """It measures the kernels that the request names, under each variant."""
+
+    kind = "compare"
+
+    def __init__(self, preparation: Preparation) -> None:
+        start, testbeds, diffs = _check_request(preparation, self.kind)
+        super().__init__(start, testbeds)
+        self.diffs = diffs
+        self._conditions = {name: fingerprint.conditions(one) for name, one in testbeds.items()}
+        # No other subject can stand in for one that has failed, so each invocation tries it again.
+        preparation.choose(lambda trail: asks_the_same(trail.start, start))
+        if preparation.continued and (failures := preparation.continued.failures):
+            self.first_records.append(
+                FailuresWithdrawn(tuple(one.subject for one in failures), "tried again")
             )
-            session.run(lambda _: planner)
-            return session.trail
+
+    def plan(self, trail: Trail, evidence: Evidence) -> Plan:
+        from bisectperf.search.planners.compare import ComparePlanner  # scipy is slow to import
+
+        settings = self.settings
+        return ComparePlanner(
+            trail.start.subjects,
+            settings.compare.runs,
+            settings.search.min_change,
+            trail.start.seed,
+            until_decided=settings.compare.until_decided,
+            max_runs=settings.search.max_runs,
+            max_seconds=settings.search.max_time,
+            conditions=self._conditions,
+            workloads={name: fingerprint.workload(one) for name, one in self.testbeds.items()},
+        ).plan(evidence)
 
 
-def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
+def _check_request(preparation: Preparation, kind: str) -> tuple[Start, dict[str, Testbed], dict[str, bytes]]:
+    """Also returns the diffs of the subjects' patches."""
+    request = preparation.request
+
+    def has_names(trail: Trail) -> bool:
+        start = trail.start
+        return start.kind == kind and (
+            request.resumes or _has_names(_named(start), request.revisions, start.moved)
+        )
+
+    preparation.choose(has_names)
     kernels = _kernels(preparation)
     commits = {name: kernel.commit for name, kernel in kernels.items() if kernel.commit}
     if commits:
@@ -59,6 +88,7 @@ def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
         [*testbeds.values()],
         named[0],
         named[-1],
+        kind=kind,
         commits=len(commits),
         inputs=inputs,
         subjects=tuple(
@@ -69,12 +99,7 @@ def _comparison_question(preparation: Preparation) -> Question[SubjectList]:
         ),
         names={kernel.commit or kernel.image: name for name, kernel in kernels.items()} | patches.names,
     )
-    # No other subject can stand in for one that has failed, so each invocation tries it again.
-    failed = (
-        tuple(failure.subject for failure in preparation.continued.failures) if preparation.continued else ()
-    )
-    records = [FailuresWithdrawn(failed, "tried again")] if failed else []
-    return Question(start, SubjectList(preparation.repository), testbeds, records, patches.diffs)
+    return start, testbeds, patches.diffs
 
 
 def _check_patches(testbeds: Mapping[str, Testbed], commits: Mapping[str, str]) -> None:
@@ -97,18 +122,11 @@ def _check_patches(testbeds: Mapping[str, Testbed], commits: Mapping[str, str]) 
 def _kernels(preparation: Preparation) -> dict[str, Subject]:
     """The kernels by the user's names for them. On a resume, a name keeps the commit that it had."""
     request, earlier = preparation.request, preparation.earlier
-    pinned: dict[str, Subject] = {}
-    if earlier and earlier.start.is_comparison:
-        start = earlier.start
-        pinned = {
-            start.names[one.commit or one.image]: Subject(one.commit, image=one.image)
-            for one in start.subjects
-        }
-        unfinished = earlier.summary.outcome == "unfinished"
-        if request.resumes or (unfinished and _has_names(pinned, request.revisions, start.moved)):
-            for commit in filter(None, (one.commit for one in pinned.values())):
-                preparation.checked_repository().resolve(commit)
-            return pinned
+    pinned = _named(earlier.start) if earlier else {}
+    if earlier and (request.resumes or not preparation.has_answer):
+        for commit in filter(None, (one.commit for one in pinned.values())):
+            preparation.checked_repository().resolve(commit)
+        return pinned
     kernels: dict[str, Subject] = {}
     for name in request.revisions:
         kernel = subject_named(preparation.repository, name)
@@ -122,6 +140,12 @@ def _kernels(preparation: Preparation) -> dict[str, Subject]:
     )
     return {
         short[name] if short.get(name, name) not in kernels else name: one for name, one in kernels.items()
+    }
+
+
+def _named(start: Start) -> dict[str, Subject]:
+    return {
+        start.names[one.commit or one.image]: Subject(one.commit, image=one.image) for one in start.subjects
     }
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisectperf.journal import State
 from bisectperf.model import Commit, Start
-from bisectperf.session.bisect import bisection_question
+from bisectperf.session.bisect import Bisection
 from bisectperf.session.listener import Listener
 from bisectperf.session.preparation import prepare
 from bisectperf.session.user_options import RunRequest
@@ -38,8 +38,8 @@ def dry_run(request: RunRequest, listener: Listener) -> DryRun:
         tempfile.TemporaryDirectory(prefix="bisectperf-") as folder,
         prepare(State(Path(folder)), request, listener) as preparation,
     ):
-        question = bisection_question(preparation)
-        start, history, testbed = question.start, question.range.history, question.testbeds[""]
+        question = Bisection(preparation)
+        start, history, testbed = question.start, question.space.history, question.testbeds[""]
         commits = [start.old, start.new, *start.also_old]
         described = {one.id: one for one in preparation.repository.describe(commits)}
         old, new, *also_old = map(described.__getitem__, commits)

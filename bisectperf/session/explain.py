@@ -4,29 +4,30 @@ from __future__ import annotations
 
 import random
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from bisectperf import config
 from bisectperf.build import prebuilt
-from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import HostError, UsageError
-from bisectperf.journal import State, Trail
-from bisectperf.model import Estimate, Sample, Subject
+from bisectperf.journal import Record, State, Trail
+from bisectperf.model import PROFILE, Estimate, Sample, Subject, Summary
 from bisectperf.options import kconfig_file
-from bisectperf.planning import Evidence
-from bisectperf.profile_records import PROFILE, Profile, ProfiledRun
+from bisectperf.planning import Evidence, Plan, Request
+from bisectperf.profile_records import Profile
 from bisectperf.profiles import changes, kernel_options
 from bisectperf.ranges import changed_functions
+from bisectperf.ranges.changed_defaults import config_of
 from bisectperf.report import labels, number_format, profile_stacks, subject_runs
-from bisectperf.session import samples
 from bisectperf.session.compare import compare, subject_named
-from bisectperf.session.follow_up import FollowUp, reopen
+from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.listener import Listener
+from bisectperf.session.open import ask
 from bisectperf.session.planner_input import evidence_of
+from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.user_options import RunRequest
 
 _SHARE_OF_TIME = 0.1  # that a bisection spends on a profile unasked
@@ -50,39 +51,35 @@ def explain(state: State, request: RunRequest, listener: Listener | None = None)
             overrides["compare.runs"] = _RUNS_TO_COMPARE
         distinct = tuple(dict.fromkeys(names))
         compared = compare(state, replace(request, revisions=distinct, overrides=overrides), listener)
+        state = replace(state, question=None)
         if any(failure.action == "skip" for failure in compared.failures):
             raise HostError(
                 "a kernel has failed, so there is nothing to profile", "`bisectperf report` says why."
             )
-    with reopen(state, RunRequest(overrides=request.overrides), listener) as follow_up:
-        variant = next(iter(follow_up.testbeds))
-        subjects = [replace(subject_named(follow_up.repository, name), variant=variant) for name in names]
-        profiler = _Profiler(follow_up, subjects or _subjects_of(follow_up.trail), _short(names, subjects))
-        profiler.run(follow_up.settings.explain.runs)
-        return follow_up.trail
+    with prepare(state, RunRequest(overrides=request.overrides), listener) as preparation:
+        return ask(preparation, _Profiling(preparation, names))
 
 
 def explain_if_worthwhile(state: State, trail: Trail, settings: Settings, listener: Listener) -> Trail:
     """Profile what a bisection has found. Whatever goes wrong here, its answer stands."""
     when = settings.explain.after_run
-    suits = settings.guest.boots and not settings.cluster.address
-    if trail.summary.outcome != "found" or when == "never" or (when == "auto" and not suits):
+    if trail.summary.outcome != "found" or when == "never" or (when == "auto" and not settings.guest.boots):
         return trail
     old, new = subject_runs.main_subjects(trail)
     if (old.subject, new.subject) in trail.profiles or not (old.samples and new.samples):
         return trail
     later = f"`bisectperf explain{state.flag}`"
     try:
-        with reopen(state, RunRequest(), listener) as follow_up:
-            profiler = _Profiler(follow_up, [old.subject, new.subject])
-            runs = settings.explain.runs
+        with prepare(state, RunRequest(), listener) as preparation:
+            question = _Profiling(preparation)
             allowed_s = max(_SHARE_OF_TIME * evidence_of(trail, settings).spent_s, _ALWAYS_WORTH_S)
-            while when == "auto" and runs >= _LEAST_RUNS and profiler.cost_s(runs) > allowed_s:
-                runs -= 1
-            if runs >= _LEAST_RUNS:
-                profiler.run(runs)
-                return follow_up.trail
-            cost = number_format.duration(profiler.cost_s(settings.explain.runs))
+            while (
+                when == "auto" and question.runs >= _LEAST_RUNS and question.cost_s(question.runs) > allowed_s
+            ):
+                question.runs -= 1
+            if question.runs >= _LEAST_RUNS:
+                return ask(preparation, question)
+            cost = number_format.duration(question.cost_s(settings.explain.runs))
             listener.note(f"A profile would take about {cost}, so it is left to {later}.")
     except Exception as error:
         listener.note(f"There is no profile, but the answer stands: {error}. {later} tries again.")
@@ -106,91 +103,106 @@ def _subjects_of(trail: Trail) -> list[Subject]:
     return subjects
 
 
-class _Profiler:
-    """Each subject after the first is set against the first."""
+class _Profiling(FollowUp):
+    """Each subject after the first is set against the first. The runs of an interrupted call are kept."""
 
-    def __init__(self, follow_up: FollowUp, subjects: Sequence[Subject], names: Sequence[str] = ()) -> None:
-        self._follow_up, self._subjects, self._names = follow_up, subjects, tuple(names)
-        self._options: dict[str, str] = {}  # for every kernel that can be built again
-        self._lacking: dict[str, str] = {}  # in the kernels that are profiled
-        for subject in subjects:
-            with follow_up.failing_as_error():
-                kernel = follow_up.build(subject)
-            self._options |= self._missing_in(kernel) if self._can_configure(subject) else {}
+    def __init__(self, preparation: Preparation, names: Sequence[str] = ()) -> None:
+        super().__init__(preparation)
+        variant = next(iter(self.testbeds))
+        named = [replace(subject_named(self.repository, name), variant=variant) for name in names]
+        self._subjects, self._names = named or _subjects_of(self.parent), tuple(_short(names, named))
+        self.runs = self.settings.explain.runs
+        self._is_announced = False
+        unfinished = (
+            one
+            for one in reversed(self.parent.follow_ups.values())
+            if (one.start.kind, one.summary.outcome) == ("explain", "unfinished")
+            and (one.start.subjects, one.start.inputs) == (tuple(self._subjects), self.start.inputs)
+        )
+        self.begin("explain", self._subjects, next(unfinished, None))
+        self.ends = self._subjects
 
     def cost_s(self, runs: int) -> float:
-        trail, subjects = self._follow_up.trail, self._subjects
+        trail = self.parent
         boot_s = statistics.median([boot.seconds for boot in trail.boots] or [0.0])
         round_s = sum(
             boot_s
             + statistics.fmean([one.seconds for one in subject_runs.runs_of(trail, subject).samples] or [0])
-            for subject in subjects
+            for subject in self._subjects
         )
         whole_build_s = max((build.seconds for build in trail.builds), default=0.0)
-        return runs * round_s + (whole_build_s if self._options else 0.0)
+        return runs * round_s + (whole_build_s if self._options(trail) else 0.0)
 
-    def run(self, runs: int) -> None:
-        """Runs that an interrupted call has made are kept."""
-        follow_up, trail = self._follow_up, self._follow_up.trail
-        names = labels.listing(self._names or [labels.name(trail, subject) for subject in self._subjects])
-        built = f" They are built again with {' '.join(_lines(self._options))}." if self._options else ""
-        follow_up.listener.note(f"Profiling {names}, with {number_format.count(runs, 'run')} each.{built}")
-        with follow_up.failing_as_error():
-            for subject in self._subjects:
-                self._lacking |= self._missing_in(follow_up.build(self._to_profile(subject)))
-            for number in range(runs):
-                behind = [
-                    place for place in range(len(self._subjects)) if len(self._runs_at(place)) <= number
-                ]
-                for place in random.Random(number).sample(behind, len(behind)):
-                    follow_up.record(self._profile(place))
-        for profile in [self._compare(place) for place in range(1, len(self._subjects))]:
-            follow_up.record(profile)
+    def plan(self, trail: Trail, evidence: Evidence) -> Plan:
+        if evidence.pending:  # a round belongs on one machine
+            return Plan(Summary())
+        if unbuilt := [one for one in dict.fromkeys(self._subjects) if one not in evidence.built]:
+            return Plan(Summary(), [Request(subject, 0, PROFILE) for subject in unbuilt])
+        self._announce(trail)
+        profiled = self._to_profile(trail)
+        self.ends = [*self._subjects, *profiled]
+        counts = [len(self._runs_at(trail, place)) for place in range(len(profiled))]
+        if min(counts) >= self.runs:
+            return Plan(Summary("compared", "done"))
+        behind = [place for place, count in enumerate(counts) if count == min(counts)]
+        random.Random(min(counts)).shuffle(behind)
+        return Plan(Summary(), [Request(profiled[place], 1, PROFILE, about=str(place)) for place in behind])
 
-    def _missing_in(self, kernel: Kernel) -> dict[str, str]:
-        options = kconfig_file.read_built(kernel.config)
-        is_booted = self._follow_up.testbeds[kernel.subject.variant].guest.boots
-        return kernel_options.missing(options, kernel.symbols.is_file()) if options and is_booted else {}
+    def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
+        if plan.summary.outcome == "unfinished":
+            return []
+        return [*(self._profile(trail, place) for place in range(1, len(self._subjects))), plan.summary]
+
+    def _announce(self, trail: Trail) -> None:
+        if not self._is_announced:
+            names = labels.listing(self._names or [labels.name(self.parent, one) for one in self._subjects])
+            lines = _lines(self._options(trail))
+            built = f" They are built again with {' '.join(lines)}." if lines else ""
+            self.listener.note(
+                f"Profiling {names}, with {number_format.count(self.runs, 'run')} each.{built}"
+            )
+            self._is_announced = True
+
+    def _missing_in(self, trail: Trail, subjects: Iterable[Subject]) -> dict[str, str]:
+        """The options that a profile needs, and that the builds of these lack."""
+        builds, missing = {build.subject: build for build in trail.builds}, dict[str, str]()
+        for subject in subjects:
+            if subject in builds and self.testbeds[subject.variant].guest.boots:
+                options = config_of(trail, subject)
+                missing |= kernel_options.missing(options, builds[subject].has_symbols) if options else {}
+        return missing
+
+    def _options(self, trail: Trail) -> dict[str, str]:
+        return self._missing_in(trail, filter(self._can_configure, self._subjects))
 
     def _can_configure(self, subject: Subject) -> bool:
-        return not subject.image and self._follow_up.testbeds[subject.variant].settings.build.makes_kernels
+        return not subject.image and self.testbeds[subject.variant].settings.build.makes_kernels
 
-    def _to_profile(self, subject: Subject) -> Subject:
-        options = self._options if self._can_configure(subject) else {}
-        added = (kconfig_file.setting(name, value) for name, value in options.items())
-        return replace(subject, settings=(*subject.settings, *added))
+    def _to_profile(self, trail: Trail) -> list[Subject]:
+        added = tuple(kconfig_file.setting(name, value) for name, value in self._options(trail).items())
+        return [
+            replace(one, settings=one.settings + added) if self._can_configure(one) else one
+            for one in self._subjects
+        ]
 
-    def _runs_at(self, place: int) -> tuple[ProfiledRun, ...]:
-        wanted = (place, self._subjects[place])
-        return tuple(run for run in self._follow_up.trail.profiled_runs if (run.place, run.subject) == wanted)
+    def _runs_at(self, trail: Trail, place: int) -> tuple[Sample, ...]:
+        """They get their subject as the user knows it, without the options that profiling may have added."""
 
-    def _profile(self, place: int) -> ProfiledRun:
-        subject, trail = self._subjects[place], self._follow_up.trail
-        _, result = self._follow_up.measure(self._to_profile(subject), PROFILE)
-        if not (recording := result.collected.get("recording")):
-            raise HostError(
-                "the profiler has left no output", "Has the machine run out of memory or disk space?"
-            )
-        value = samples.next_sample(replace(result, collected={}), trail).value
-        other_rate = next((result.metrics[name] for name in _RATES if name in result.metrics), 0.0)
-        return ProfiledRun(
-            subject=subject,
-            place=place,
-            value=value,
-            rate=value if trail.start.better == "higher" else other_rate,
-            recording=recording,
-            cpu_stacks=result.collected["cpu_stacks"],
-            sleep_stacks=result.collected["sleep_stacks"],
-            counters=result.collected.get("counters", {}),
-        )
+        def rate(run: Sample) -> float:
+            other = next((run.metrics[name] for name in _RATES if name in run.metrics), 0.0)
+            return run.value if trail.start.better == "higher" else other
 
-    def _compare(self, place: int) -> Profile:
+        runs = (run for run in trail.samples if run.place == place)
+        return tuple(replace(run, subject=self._subjects[place], rate=rate(run)) for run in runs)
+
+    def _profile(self, trail: Trail, place: int) -> Profile:
         old, new = self._subjects[0], self._subjects[place]
-        old_runs, new_runs = self._runs_at(0), self._runs_at(place)
+        old_runs, new_runs = self._runs_at(trail, 0), self._runs_at(trail, place)
         touched = None
         if old.commit and new.commit and old.commit != new.commit:
-            touched = changed_functions.between(self._follow_up.repository, old.commit, new.commit)
-        sides = changes.Sides(self._with_stacks(old_runs), self._with_stacks(new_runs), touched or ())
+            touched = changed_functions.between(self.repository, old.commit, new.commit)
+        sides = changes.Sides(_with_stacks(trail, old_runs), _with_stacks(trail, new_runs), touched or ())
+        lacking = _lines(self._missing_in(trail, self._to_profile(trail)))
         return Profile(
             old=old,
             new=new,
@@ -201,21 +213,22 @@ class _Profiler:
             counters=sides.counters(),
             change=_change([*old_runs, *new_runs]),
             touched=touched,
-            options=tuple(line for line in _lines(self._options) if line not in _lines(self._lacking)),
-            lacking=_lines(self._lacking),
+            options=tuple(line for line in _lines(self._options(trail)) if line not in lacking),
+            lacking=lacking,
             names=self._names,
         )
 
-    def _with_stacks(self, runs: Sequence[ProfiledRun]) -> list[changes.Run]:
-        read = partial(profile_stacks.read, self._follow_up.trail)
-        return [changes.Run(run, read([run.cpu_stacks]), read([run.sleep_stacks])) for run in runs]
+
+def _with_stacks(trail: Trail, runs: Sequence[Sample]) -> list[changes.Run]:
+    read = partial(profile_stacks.read, trail)
+    return [changes.Run(run, read([run.cpu_stacks]), read([run.sleep_stacks])) for run in runs]
 
 
 def _lines(options: dict[str, str]) -> tuple[str, ...]:
     return tuple(f"CONFIG_{name}={value}" for name, value in options.items() if value != "n")
 
 
-def _change(runs: Sequence[ProfiledRun]) -> Estimate | None:
+def _change(runs: Sequence[Sample]) -> Estimate | None:
     """As `compare` would estimate it, between the runs of the first place and those of the other."""
     from bisectperf.search.planners.compare import ComparePlanner
 

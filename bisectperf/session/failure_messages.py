@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bisectperf.errors import HostError
-from bisectperf.model import Failure, Start, Subject
-from bisectperf.ranges.base import Range
+from bisectperf.model import Failure, Start
 from bisectperf.report.labels import FAILURE_VERBS
 
 
@@ -17,14 +16,9 @@ def cause_and_log(failure: Failure, state_folder: Path) -> str:
     return f"\n{textwrap.indent(failure.cause, '  ')}{log}"
 
 
-def skip_advice(range: Range, subject: Subject) -> str:
-    command = range.skip_command(subject)
-    return f"If only this commit has the problem, go on without it: {command}" if command else ""
-
-
-def stopped_by_setting(range: Range, failure: Failure, state_folder: Path) -> HostError:
+def stopped_by_setting(failure: Failure, state_folder: Path, skip_command: str) -> HostError:
     key = f"faults.{failure.stage}"
-    command = range.skip_command(failure.subject) or f"bisectperf resume --set {key}=skip"
+    command = skip_command or f"bisectperf resume --set {key}=skip"
     return HostError(
         f"{failure.subject.short} {FAILURE_VERBS[failure.stage]}, and {key} is `stop`:"
         + cause_and_log(failure, state_folder),

@@ -9,7 +9,7 @@ from dataclasses import replace
 from bisectperf.config.settings import FaultSettings
 from bisectperf.executors.base import Fault
 from bisectperf.journal import Trail
-from bisectperf.model import Action, Build, Failure, Sample, Subject
+from bisectperf.model import END_PROFILE, PATCH, PROFILE, Action, Build, Failure, Sample, Subject
 from bisectperf.system import error_lines
 
 SKIPS_BEFORE_HOST_CHECK = 4  # in a row; then an end is tried again, to see whether the host is at fault
@@ -20,17 +20,26 @@ _TRIES_FOR_A_MEASURED_END = 4  # giving up on an end stops the whole night's wor
 
 
 def decide(trail: Trail, ends: Sequence[Subject], fault: Fault, settings: FaultSettings) -> Action:
+    request = fault.request
+    if is_only_a_hint(fault.as_failure("skip")):
+        return "skip"
     action: Action = "skip" if fault.stage == "patch" else getattr(settings, fault.stage)
     is_end = fault.subject in ends
+    if request.purpose == PROFILE and action == "slow":
+        action = "stop"  # a run that has not ended has no profile
     if _is_worth_retrying(fault, action, is_end) and _has_tries_left(trail, fault, is_end):
         return "retry"
     if action == "skip" and is_end:
         return "stop"
-    if action == "stop" and (
-        fault.subject.reverts or fault.subject.layout or fault.request.purpose == "default"
-    ):
-        return "skip"  # the user did not ask for such a build, and the answer can do without it
+    is_ours = fault.subject.reverts or fault.subject.layout or request.purpose == "default"
+    if action == "stop" and not is_end and (is_ours or request.purpose == PATCH):
+        return "skip"  # the answer can do without such a build, and a patch's failure is its verdict
     return action
+
+
+def is_only_a_hint(failure: Failure) -> bool:
+    """A run that fails under the profiler or at another length is not held against its commit."""
+    return failure.purpose == END_PROFILE or bool(failure.length_s)
 
 
 def _is_worth_retrying(fault: Fault, action: Action, is_end: bool) -> bool:

@@ -23,7 +23,7 @@ from bisectperf.testbed.testbed import Testbed
 _SECTIONS = {"arch", "build", "guest", "benchmark"}  # the others affect no sample
 _WORKLOAD = ("kind", "command", "line", "args", "job", "pattern", "metric_command")  # keys of `benchmark`
 _KERNEL_CONFIG = ("config", "kconfig", "fragments", "options")  # keys of `build`
-_TOOLS = ("compiler", "linker", "hypervisor")
+_TOOLS = ("compiler", "linker", "hypervisor", "program cc", "program ld")
 _COMPANIONS = "set of files that go with "
 
 

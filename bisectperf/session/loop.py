@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
-from bisectperf.config import Settings
 from bisectperf.errors import TransientError
 from bisectperf.executors.base import Executor, Fault, Result, Results, SubjectFailed, TransientSubjectError
 from bisectperf.journal import Journal, Record, Trail
-from bisectperf.model import Build, Failure, FailuresWithdrawn, Start, Subject, Summary
-from bisectperf.planning import Plan, Planner, Request
-from bisectperf.ranges.base import Range
-from bisectperf.search_records import END_PROFILE, EndProfile, ShortRun
+from bisectperf.model import Build, Failure, FailuresWithdrawn, Subject, Summary
+from bisectperf.planning import Plan, Request
+from bisectperf.ranges.commit_info import describe_new_commits
 from bisectperf.session import failure_messages, failure_policy, planner_input, samples
 from bisectperf.session.listener import Listener
+from bisectperf.session.question import Question
 from bisectperf.session.watched_files import WatchedFiles
 from bisectperf.system.generators import consuming
-from bisectperf.testbed import option_effects
 from bisectperf.testbed.run_result import RunResult
 from bisectperf.testbed.wanted_modules import ModulesMissing
 
@@ -25,44 +23,34 @@ from bisectperf.testbed.wanted_modules import ModulesMissing
 class Session:
     """An open journal with its loop. Nothing else writes results to the journal."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        range: Range,
-        executor: Executor,
-        settings: Settings,
-        listener: Listener,
-        watched: WatchedFiles,
-    ) -> None:
-        self.settings = settings
-        self.slots = executor.slots
+    def __init__(self, journal: Journal, question: Question, executor: Executor, listener: Listener) -> None:
         self._journal = journal
         self._state_folder = journal.path.parent
-        self._range = range
+        self._question = question
         self._executor = executor
         self._listener = listener
-        self._watched = watched
+        self._repository = next(iter(question.testbeds.values())).repository
+        self._watched = WatchedFiles(journal, (testbed.settings for testbed in question.testbeds.values()))
         self._skips: list[Failure] = []  # in this invocation
         self._rebuilt: set[Subject] = set()  # after a skip, in this invocation
         self._host_failures = 0  # in a row
+        question.slots = executor.slots
 
     @property
     def trail(self) -> Trail:
         return self._journal.trail
 
-    def run(
-        self,
-        planner_for: Callable[[Start], Planner],
-        to_record: Callable[[Summary], Summary] = lambda summary: summary,
-    ) -> Summary:
-        """Go on until the planner concludes. `to_record` turns its summary into the one for the journal."""
-        start, planner = self.trail.start, planner_for(self.trail.start)
+    @property
+    def main(self) -> Trail:
+        return self._journal.main
+
+    def run(self) -> Summary:
+        """Go on until the question's plan has an outcome."""
         with self._journal.restoring_if_deleted():
             while True:
                 marks = self._journal.refresh().mark_count
-                if self.trail.start != start:  # the runs have shown what a line's result is
-                    start, planner = self.trail.start, planner_for(self.trail.start)
-                plan = self._plan(planner)
+                evidence = planner_input.evidence_of(self.trail, self._question.settings)
+                plan = self._question.plan(self.trail, replace(evidence, pending=self._executor.pending))
                 summary = plan.summary
                 if summary.outcome == "inconclusive" and (
                     self._check_host(after_skips=1) or self._rebuild_skipped(summary)
@@ -71,9 +59,7 @@ class Session:
                 if other := samples.with_other_result(self.trail, summary.outcome):
                     self._record(other)
                     continue
-                if summary.outcome == "no-difference":
-                    option_effects.refuse_all_clear(self.trail.builds)
-                self._record_plan(plan, to_record(summary))
+                self._record_plan(plan)
                 if self.trail.mark_count != marks:
                     continue  # the user has marked a commit while the planner was working
                 if summary.outcome != "unfinished":
@@ -81,35 +67,31 @@ class Session:
                 assert plan.requests or self._executor.pending, "a planner must ask, wait or conclude"
                 self._execute(self._executor.advance(plan))
                 self._check_host(after_skips=failure_policy.SKIPS_BEFORE_HOST_CHECK)
-                if failure_policy.only_ends_work(self.trail, self._range.ends, self._skips):
+                if failure_policy.only_ends_work(self.trail, self._question.ends, self._skips):
                     raise failure_messages.only_ends_work(self._skips, self._state_folder)
-
-    def _plan(self, planner: Planner) -> Plan:
-        evidence = self._range.add_hints(planner_input.evidence_of(self.trail, self.settings), self.trail)
-        return planner.plan(replace(evidence, pending=self._executor.pending))
 
     # Writing the journal
 
     def _record(self, *records: Record) -> None:
         self._journal.append(*records)
         for record in records:
-            self._listener.recorded(record, self.trail)
+            self._listener.recorded(record, self._journal.main)
 
     def _describe(self, ids: Iterable[str]) -> None:
-        if descriptions := self._range.describe(ids, self.trail):
+        if descriptions := describe_new_commits(self._repository, ids, self.trail):
             self._record(*descriptions)
 
-    def _record_plan(self, plan: Plan, summary: Summary) -> None:
-        """Record the summary if it is new, with all that the display and the reports need to show it."""
+    def _record_plan(self, plan: Plan) -> None:
+        """Record what is new in it, with all that the display and the reports need to show that."""
         culprits = [culprit.commit for culprit in plan.summary.culprits]
         self._describe([*culprits, *(candidate.commit for candidate in plan.summary.candidates)])
-        parents = [parent for culprit in culprits for parent in self._range.parents(culprit, self.trail)]
+        parents = [parent for culprit in culprits for parent in self.trail.commits[culprit].parents]
         subjects = [*(request.subject for request in plan.requests), *plan.ahead]
         undone = [commit for one in plan.summary.transient for commit in (one.commit, one.undone_by)]
         self._describe([*parents, *undone, *(subject.commit for subject in subjects)])
-        if summary != self.trail.summary:
-            self._record(summary)
-        if records := self._range.report_records(self.trail):
+        if records := self._question.records_of(plan, self.trail):
+            self._record(*records)
+        if records := self._question.report_records(self.trail):
             self._journal.append(*records)
 
     def _record_result(self, result: Result) -> None:
@@ -120,18 +102,13 @@ class Session:
             self._record(result)
 
     def _record_run(self, result: RunResult) -> None:
-        self._host_failures, request = 0, result.request
-        if request.purpose == END_PROFILE:
-            stacks = (result.collected.get(name, "") for name in ("cpu_stacks", "sleep_stacks"))
-            self._record(EndProfile(request.subject, result.seconds, *stacks))
-            return
+        self._host_failures = 0
         if start := samples.after_first_run(result, self.trail):
             self._record(start)
         if fault := samples.missing_number(result, self.trail):
             self._handle_fault(fault)
             return
-        sample = samples.next_sample(result, self.trail)
-        self._record(ShortRun(request.subject, request.length_s, sample) if request.length_s else sample)
+        self._record(samples.next_sample(result, self.trail, self._journal.main.samples))
 
     def _is_recorded(self, build: Build) -> bool:
         builds = (record for record in self.trail.standing if isinstance(record, Build))
@@ -157,34 +134,31 @@ class Session:
         self._host_failures = 0
 
     def _handle_fault(self, fault: Fault) -> None:
-        """A run that fails under the profiler or at another length is not held against its commit."""
-        request = fault.request
-        if request.purpose == END_PROFILE:
-            self._record(EndProfile(request.subject, fault.seconds, failure=fault.cause))
-        elif request.length_s and fault.stage in ("benchmark", "timeout"):
-            self._record(ShortRun(request.subject, request.length_s))
-        else:
-            action = failure_policy.decide(self.trail, self._range.ends, fault, self.settings.faults)
-            self._handle_failure(fault.as_failure(action))
+        question = self._question
+        action = failure_policy.decide(self.trail, question.ends, fault, question.settings.faults)
+        self._handle_failure(fault.as_failure(action))
 
     def _handle_host_failure(self, error: TransientError) -> None:
         self._host_failures += 1
         if self._host_failures < failure_policy.HOST_TRIES:
             self._listener.note(f"Trying again: {error}")
             return
-        if isinstance(error, TransientSubjectError) and error.subject:
-            error.hint = f"{error.hint} {failure_messages.skip_advice(self._range, error.subject)}".strip()
+        subject = error.subject if isinstance(error, TransientSubjectError) else None
+        if subject and (command := self._question.skip_command(subject)):
+            advice = f"If only this commit has the problem, go on without it: {command}"
+            error.hint = f"{error.hint} {advice}".strip()
         raise error
 
     def _handle_failure(self, failure: Failure) -> None:
         if failure.action != "stop":
             self._record(failure)
-            if failure.action == "skip":
+            if failure.action == "skip" and not failure_policy.is_only_a_hint(failure):
                 self._skips.append(failure)
             return
-        if failure.subject not in self._range.ends:
+        if failure.subject not in self._question.ends:
             self._record(failure)
-            raise failure_messages.stopped_by_setting(self._range, failure, self._state_folder)
+            command = self._question.skip_command(failure.subject)
+            raise failure_messages.stopped_by_setting(failure, self._state_folder, command)
         skips = failure_policy.unconfirmed_skips(self.trail, building=failure.stage == "build")
         if skips:
             self._record(
@@ -192,11 +166,11 @@ class Session:
             )
         else:
             self._record(failure)
-        raise failure_messages.end_failed(self.trail.start, failure, self._state_folder, withdrawn=len(skips))
+        raise self._question.end_failed(failure, self._state_folder, len(skips))
 
     def _check_host(self, after_skips: int) -> bool:
         """After that many skips in a row, try an end again. Return whether that was needed."""
-        ends, needed = self._range.ends, False
+        ends, needed = self._question.ends, False
         if not ends:
             return False
         measured = [sample.subject for sample in self.trail.samples if sample.subject in ends]
@@ -216,7 +190,7 @@ class Session:
     def _rebuild_skipped(self, summary: Summary) -> bool:
         """A build can fail by accident, so one that stands in the way of the answer gets another try."""
         self._describe(candidate.commit for candidate in summary.candidates)
-        needed = self._range.subjects_to_decide(summary, self.trail)
+        needed = self._question.subjects_to_decide(summary, self.trail)
         subject = failure_policy.next_to_rebuild(self.trail, needed, self._rebuilt)
         if subject is None:
             return False

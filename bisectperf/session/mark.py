@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bisectperf.errors import UsageError
-from bisectperf.journal import State, Trail
+from bisectperf.journal import State, Trail, is_bisection
 from bisectperf.model import Mark, Word
 from bisectperf.ranges.commit_info import describe_new_commits
 from bisectperf.ranges.missing_repository import check_not_moved
@@ -18,7 +18,7 @@ _DESCRIBED_AT_MOST = 200
 
 def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = None) -> Mark:
     """This also works during a run, which reads the mark at its next step."""
-    with state.open() as journal:
+    with state.open(is_bisection) as journal:
         trail, start = journal.trail, journal.trail.start
         if start.is_comparison:
             raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")

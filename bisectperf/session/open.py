@@ -5,107 +5,119 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
-from typing import Generic, TypeVar
 
 from bisectperf import __version__, executors
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
 from bisectperf.journal import Journal, State, Trail
-from bisectperf.model import FailuresWithdrawn, Invocation, Mark, Start
+from bisectperf.model import Invocation, Mark, Start
 from bisectperf.progress import Progress
-from bisectperf.ranges.base import Range
 from bisectperf.ranges.commit_ends import moved_names
+from bisectperf.ranges.commit_info import describe_new_commits
 from bisectperf.report import labels
 from bisectperf.session import fingerprint, samples
 from bisectperf.session.input_copies import Copier
 from bisectperf.session.loop import Session
 from bisectperf.session.preparation import Preparation
+from bisectperf.session.question import Question
 from bisectperf.session.run_timeout import expected_run_s, run_timeout_s
-from bisectperf.session.watched_files import WatchedFiles
 from bisectperf.system import files, host
+from bisectperf.system.git.repository import Repository
 from bisectperf.testbed.testbed import Testbed
 
-AnyRange = TypeVar("AnyRange", bound=Range)
 
-
-@dataclass(frozen=True)
-class Question(Generic[AnyRange]):
-    """What a session is to find out, after it has been checked."""
-
-    start: Start
-    range: AnyRange
-    testbeds: Mapping[str, Testbed]  # by variant
-    records: Sequence[Mark | FailuresWithdrawn] = ()  # they go into the journal together with the start
-    diffs: Mapping[str, bytes] = field(default_factory=dict)  # of the subjects' patches, by id
+def ask(preparation: Preparation, question: Question) -> Trail:
+    """Answer it, and return its trail, or that of the question which it follows."""
+    with open_session(preparation, question) as session:
+        session.run()
+        return session.main
 
 
 @contextlib.contextmanager
-def open_session(preparation: Preparation, question: Question[AnyRange]) -> Iterator[Session]:
-    state, listener, earlier = preparation.state, preparation.listener, preparation.continued
-    start, testbeds = question.start, question.testbeds
-    first_testbed = next(iter(testbeds.values()))
-    resumed = earlier is not None and _ask_the_same(earlier.start, start)
-    if earlier and resumed:
-        start = with_todays_names(preparation, earlier.start, start)
-        changes = fingerprint.changes(earlier, start.inputs, testbeds)
-        if not changes.all:
-            start = _resumed_start(earlier.start, start)
-        elif _has_results(earlier):
-            _refuse_changes(state, [*changes.own, *changes.tools])
-            listener.note(
-                f"This release has other defaults than the one that took the samples, for "
-                f"{labels.listing(changes.defaults)}. The verdicts so far count as evidence, and their "
-                "values are not mixed with new ones."
-            )
-            question, resumed = replace(question, records=[*_verdicts_of(earlier), *question.records]), False
-    elif earlier:
-        _check_replaceable(state, earlier)
-    invocation = _new_invocation(preparation, first_testbed)
+def open_session(preparation: Preparation, question: Question) -> Iterator[Session]:
+    state, listener, testbeds = preparation.state, preparation.listener, question.testbeds
+    earlier = None if question.follows else _reconcile(preparation, question)
+    invocation = _new_invocation(preparation, next(iter(testbeds.values())))
 
     with contextlib.ExitStack() as stack:
         if not preparation.holds_lock:
             stack.enter_context(state.hold())
-        elif preparation.request.restart or (earlier and not resumed):
+        elif preparation.request.restart:
             listener.note(f"The earlier journal is kept in {state.set_aside()}.")
-        if not (earlier and earlier.start.id == start.id):
-            files.remove(state.private)
         for testbed in testbeds.values():
             stack.callback(testbed.close)  # before the lock's release kills whatever is still running
         for id, diff in question.diffs.items():
             state.keep_patch(id, diff)
         journal = stack.enter_context(Journal(state.journal_file))
-        _write_first_records(journal, replace(question, start=start), invocation)
-        listener.opened(journal.trail, resumed)
-        keep_input_copies(journal, {variant: one.settings for variant, one in testbeds.items()}, listener)
+        if earlier.start.id != question.start.id if earlier else not journal.questions:
+            files.remove(state.private)
+        journal.select(earlier.id if earlier else question.start.id if journal.questions else "")
+        _write_first_records(journal, question, invocation, preparation.repository)
+        if question.follows:
+            listener.reopened(journal.main)
+        else:
+            listener.opened(journal.trail, earlier is not None)
+            if not earlier and journal.questions[1:]:
+                number = len(journal.questions)
+                listener.note(
+                    f"This is question {number} in this folder. `bisectperf status` lists the others."
+                )
+            keep_input_copies(journal, {variant: one.settings for variant, one in testbeds.items()}, listener)
 
         context = executors.ExecutorContext(
             testbeds=testbeds,
             trail=journal.trail,
             refresh_trail=journal.refresh,
-            run_timeout_s=partial(run_timeout_s, journal.trail, expected_s=expected_run_s(testbeds.values())),
+            run_timeout_s=partial(run_timeout_s, journal.main, expected_s=expected_run_s(testbeds.values())),
             progress=listener,
+            journal_id=journal.questions[0].start.id,
         )
         executor = stack.enter_context(contextlib.closing(executors.start(context)))
-        watched = WatchedFiles(journal, (testbed.settings for testbed in testbeds.values()))
-        yield Session(journal, question.range, executor, first_testbed.settings, listener, watched)
+        yield Session(journal, question, executor, listener)
+
+
+def _reconcile(preparation: Preparation, question: Question) -> Trail | None:
+    """Find the trail to go on with, and make the question agree with it. Raises UsageError if it cannot."""
+    preparation.choose(lambda trail: asks_the_same(trail.start, question.start))
+    if not (earlier := preparation.continued):
+        return None
+    question.start = with_todays_names(preparation, earlier.start, question.start)
+    changes = fingerprint.changes(earlier, question.start.inputs, question.testbeds)
+    if not changes.all:
+        question.start = _resumed_start(earlier.start, question.start)
+    elif _has_results(earlier):
+        _refuse_changes(preparation.state, [*changes.own, *changes.tools])
+        preparation.listener.note(
+            f"This release has other defaults than the one that took the samples, for "
+            f"{labels.listing(changes.defaults)}. The verdicts so far count as evidence, and their "
+            "values are not mixed with new ones."
+        )
+        question.first_records[:0] = _verdicts_of(earlier)
+        preparation.start_anew()
+    return preparation.continued
 
 
 def keep_input_copies(journal: Journal, variants: Mapping[str, Settings], progress: Progress) -> None:
     """Copy the config and the files that it names, unless an earlier invocation has done so."""
     if journal.trail.inputs is not None:
         return
+    name = (
+        f"inputs-{[one.id for one in journal.questions].index(journal.trail.id) + 1}"
+        if journal.trail.id
+        else "inputs"
+    )
     try:
-        inputs = Copier(journal.path.parent / "inputs").keep_all(variants)
+        inputs = Copier(journal.path.parent / name).keep_all(variants)
     except Exception as error:  # whatever it is, it must not prevent the measurements
         progress.note(f"The report will lack the input files: {error}")
     else:
         journal.append(inputs)
 
 
-def _ask_the_same(one: Start, other: Start) -> bool:
-    return (one.is_comparison, one.given, one.packages) == (other.is_comparison, other.given, other.packages)
+def asks_the_same(one: Start, other: Start) -> bool:
+    return (one.kind, one.given, one.packages) == (other.kind, other.given, other.packages)
 
 
 def _has_results(trail: Trail) -> bool:
@@ -148,24 +160,13 @@ def _verdicts_of(earlier: Trail) -> list[Mark]:
     return [*marks, *(Mark((commit,), side, "import") for commit, side in verdicts if commit not in known)]
 
 
-def answer_under_other_defaults(preparation: Preparation, question: Question[AnyRange]) -> Trail | None:
+def answer_under_other_defaults(preparation: Preparation, question: Question) -> Trail | None:
     """A culprit that an earlier release has found stays found, and nothing is measured again for it."""
     earlier = preparation.continued
-    if not (earlier and earlier.summary.outcome == "found" and _ask_the_same(earlier.start, question.start)):
+    if not (earlier and earlier.summary.outcome == "found" and asks_the_same(earlier.start, question.start)):
         return None
     changes = fingerprint.changes(earlier, question.start.inputs, question.testbeds)
     return earlier if changes.defaults and changes.all == changes.defaults else None
-
-
-def _check_replaceable(state: State, earlier: Trail) -> None:
-    """A finished comparison may be replaced, since a bisection or another comparison usually follows it."""
-    if _has_results(earlier) and earlier.summary.outcome != "compared":
-        kind = "comparison" if earlier.start.is_comparison else "bisection"
-        raise UsageError(
-            f"{state.folder} holds another {kind}, of {earlier.start.old_name}..{earlier.start.new_name}",
-            f"`bisectperf resume{state.flag}` continues it. "
-            "Add --restart to set it aside, or name another folder with --state to keep both.",
-        )
 
 
 def _new_invocation(preparation: Preparation, testbed: Testbed) -> Invocation:
@@ -189,10 +190,15 @@ def _new_invocation(preparation: Preparation, testbed: Testbed) -> Invocation:
     )
 
 
-def _write_first_records(journal: Journal, question: Question[AnyRange], invocation: Invocation) -> None:
+def _write_first_records(
+    journal: Journal, question: Question, invocation: Invocation, repository: Repository
+) -> None:
     start, trail = question.start, journal.trail
-    marks = (record for record in question.records if isinstance(record, Mark) and record.kind == "commit")
+    marks = (
+        record for record in question.first_records if isinstance(record, Mark) and record.kind == "commit"
+    )
     marked = [commit for mark in marks for commit in mark.commits]
     named = [*(subject.commit for subject in start.given), *start.also_old, *marked]
+    commits = describe_new_commits(repository, named, question.follows or trail)
     new_start = [] if trail.starts[-1:] == [start] else [start]
-    journal.append(*new_start, invocation, *question.range.describe(named, trail), *question.records)
+    journal.append(*new_start, invocation, *commits, *question.first_records)

@@ -2,227 +2,115 @@
 
 from __future__ import annotations
 
-import math
 import random
-import uuid
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bisectperf.errors import HostError, UsageError
-from bisectperf.executors.base import Fault, SubjectFailed
-from bisectperf.journal import State, Trail
-from bisectperf.model import Sample, Side, Subject
+from bisectperf.journal import Record, State, Trail, is_bisection
+from bisectperf.model import PATCH, Failure, Sample, Side, Subject, Summary
 from bisectperf.patch_input import applying, series
-from bisectperf.patch_records import PatchRun, PatchTest, PatchVerdict
-from bisectperf.ranges.commit_info import describe_new_commits
+from bisectperf.patch_records import PatchTest
+from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.report import labels
-from bisectperf.report.content import patch_tests
-from bisectperf.session import failure_policy, fingerprint, samples
-from bisectperf.session.follow_up import FollowUp, reopen
+from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.listener import Listener
+from bisectperf.session.open import ask
+from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.user_options import RunRequest
 from bisectperf.system import hashing, sandbox
 
 if TYPE_CHECKING:
-    from bisectperf.search.planners.patch_verdict import Judgement, PatchJudge, Round
-
-_PURPOSE = "patch"
+    from bisectperf.search.planners.patch_verdict import PatchJudge
 
 
 def try_patch(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
     """The same patch on the same base goes on where it stopped. Without a patch, the last test does."""
     resumed = None if request.patch else state.read().last_patch_test
     overrides = {**(resumed.overrides if resumed else {}), **request.overrides}
-    with reopen(state, RunRequest(overrides=overrides), listener) as follow_up:
-        trail = follow_up.trail
-        if trail.start.is_comparison:
+    with prepare(state, RunRequest(overrides=overrides), listener, is_bisection) as preparation:
+        question = _PatchQuestion(preparation, replace(request, overrides=overrides), resumed)
+        return ask(preparation, question)
+
+
+class _PatchQuestion(FollowUp):
+    def __init__(self, preparation: Preparation, request: RunRequest, resumed: PatchTest | None) -> None:
+        if preparation.earlier and preparation.earlier.start.is_comparison:
             raise UsageError(
                 "this folder holds a comparison, so it has no good end to measure a patch against",
                 "Use `bisectperf compare REV --patch FILE`.",
             )
-        test = resumed or _new_test(follow_up, request)
-        testbed = follow_up.testbeds[""]
-        now = (fingerprint.gather(testbed), testbed.guest.default_choices())
+        super().__init__(preparation)
+        test, testbed = resumed or self._new_test(request), self.testbeds[""]
+        now = (self.start.inputs, testbed.guest.default_choices())
         conditions = hashing.digest(*map(repr, filter(None, now)))
-        same = (one for one in reversed(trail.patch_tests.values()) if not request.restart)
-        id = next((one.id for one in same if _measure_the_same(one, test, conditions)), uuid.uuid4().hex[:12])
-        test = replace(
-            test, id=id, conditions=conditions, overrides=overrides, changes=tuple(follow_up.changes)
-        )
-        if earlier := trail.patch_tests.get(id):
-            test = replace(test, failed_tries=earlier.failed_tries)
-        try:
-            with follow_up.failing_as_error():
-                follow_up.record(_Tester(follow_up, test).run())
-        except HostError as error:
-            error.hint = error.hint or (sandbox.HINT if test.patched.sandboxed else "")
-            raise
-        return trail
-
-
-def _measure_the_same(earlier: PatchTest, test: PatchTest, conditions: str) -> bool:
-    return (earlier.good, earlier.patched, earlier.conditions) == (test.good, test.patched, conditions)
-
-
-def _good_side(trail: Trail) -> Side:
-    """The faster end, or else the one that the user has called good."""
-    start, improved = trail.start, trail.summary.improved
-    return "new" if (start.swapped if start.assumed or improved is None else improved) else "old"
-
-
-def _new_test(follow_up: FollowUp, request: RunRequest) -> PatchTest:
-    trail, repository = follow_up.trail, follow_up.repository
-    good, bad = trail.start.given[:: 1 if _good_side(trail) == "old" else -1]
-    base = trail.start.new_name if _good_side(trail) == "old" else trail.start.old_name
-    if request.on:
-        bad, base = replace(bad, commit=repository.resolve(request.on)), request.on
-    base = base[:12] if base == bad.commit else base
-    found = series.read(request.patch, Path.cwd(), repository, bad.commit)
-    applied = applying.apply(found, repository, bad.commit, base, follow_up.settings.patch.trust)
-    good, bad = (replace(one, sandboxed=applied.needs_sandbox) for one in (good, bad))
-    for note in applied.notes:
-        follow_up.listener.note(note)
-    follow_up.state.keep_patch(applied.id, applied.diff)
-    for commit in describe_new_commits(repository, [bad.commit], trail):
-        follow_up.record(commit)
-    return PatchTest(
-        id="",
-        name=found.name,
-        good=good,
-        unpatched=bad,
-        patched=replace(bad, patch=applied.id),
-        base=base,
-        patches=len(applied.names),
-        applied=applied.names if found.patches[1:] else (),
-        mail=found.mail,
-        directions={one.name: one.better for one in follow_up.testbeds[""].benchmark.metrics() if one.unit},
-    )
-
-
-class _Tester:
-    def __init__(self, follow_up: FollowUp, test: PatchTest) -> None:
-        self._follow_up, self._test = follow_up, test
+        same = {
+            (one.good, one.patched, one.conditions): one
+            for one in self.parent.patch_tests.values()
+            if not request.restart
+        }.get((test.good, test.patched, conditions))
+        earlier = self.parent.follow_ups[same.id] if same else None
         self._subjects = (test.good, test.unpatched, test.patched)
-        self._has_layouts = True  # until a build ignores one, or fails at it
+        self.begin("test-patch", self._subjects, earlier)
+        self.ends = self._subjects[:2]
+        self._test = self._outcome = replace(
+            test,
+            id=self.start.id,
+            conditions=conditions,
+            overrides=dict(request.overrides),
+            changes=tuple(self.changes),
+            failed_tries=_failed_tries(same, earlier) if same and earlier else (),
+        )
+        self._judge = self._new_judge()
+        # A run that counts as slow is then the worst one, also where the direction is only assumed.
+        self.start = replace(self.start, better="higher" if self._judge.good_is_higher else "lower")
+        self.first_records.append(self._test)
+        good = labels.name(self.parent, test.good)
+        self.listener.note(f"Testing {test.name} on {test.base}, beside {test.base} itself and {good}.")
 
-    def run(self) -> PatchTest:
-        follow_up, test = self._follow_up, self._test
-        follow_up.record(test)
-        good = labels.name(follow_up.trail, test.good)
-        follow_up.listener.note(f"Testing {test.name} on {test.base}, beside {test.base} itself and {good}.")
-        try:
-            if follow_up.are_one_kernel(test.unpatched, test.patched, "control"):
-                return replace(test, verdict="no-effect", same_binary=True)
-            follow_up.build(test.good)
-            return self._measure_until_decided()
-        except SubjectFailed as failed:
-            if failed.fault.subject != test.patched:
-                raise
-            return self._patched_has_failed(failed.fault)
+    def _new_test(self, request: RunRequest) -> PatchTest:
+        start, good_side, repository = self.parent.start, _good_side(self.parent), self.repository
+        good, bad = start.given[:: 1 if good_side == "old" else -1]
+        base = start.new_name if good_side == "old" else start.old_name
+        if request.on:
+            bad, base = replace(bad, commit=repository.resolve(request.on)), request.on
+        base = base[:12] if base == bad.commit else base
+        found = series.read(request.patch, Path.cwd(), repository, bad.commit)
+        applied = applying.apply(found, repository, bad.commit, base, self.settings.patch.trust)
+        good, bad = (replace(one, sandboxed=applied.needs_sandbox) for one in (good, bad))
+        for note in applied.notes:
+            self.listener.note(note)
+        self.diffs[applied.id] = applied.diff
+        return PatchTest(
+            id="",
+            name=found.name,
+            good=good,
+            unpatched=bad,
+            patched=replace(bad, patch=applied.id),
+            base=base,
+            patches=len(applied.names),
+            applied=applied.names if found.patches[1:] else (),
+            mail=found.mail,
+            directions={one.name: one.better for one in self.testbeds[""].benchmark.metrics() if one.unit},
+        )
 
-    def _patched_has_failed(self, fault: Fault) -> PatchTest:
-        test = self._test
-        if fault.stage == "patch":
-            hint = "Does it overlap with an entry of build.patches?"
-            raise UsageError(f"the patch {test.name} does not apply in the checkout: {fault.cause}", hint)
-        if fault.stage != "build":  # if this fails now too, the host is at fault and not the patch
-            self._follow_up.measure(test.unpatched, _PURPOSE)
-        verdict: PatchVerdict = "undecided" if fault.stage == "build" else "worse"
-        return replace(test, verdict=verdict, failure=fault.as_failure("stop"))
-
-    def _measure_until_decided(self) -> PatchTest:
-        most = self._follow_up.settings.patch.max_rounds
-        while not (judgement := self._judge.judge(self._rounds())).verdict:
-            counts = [len(values) for values in self._values()]
-            if min(counts) >= most:
-                note = f"After {min(counts)} rounds, the runs still vary too much to tell."
-                advice = "A higher limit goes on from here: --set patch.max_rounds=N."
-                return self._with(replace(judgement, verdict="undecided"), f"{note}\n{advice}")
-            behind = [one for one, count in zip(self._subjects, counts, strict=True) if count == min(counts)]
-            layout = self._built_layout(self._judge.next_layout(self._rounds()))
-            for subject in random.Random(f"{self._test.id}/{min(counts)}").sample(behind, len(behind)):
-                self._measure(self._placed(subject, layout))
-        note = "The unpatched kernel now measures as well as the good one, so there is nothing to take back."
-        if self._test.patched.sandboxed and not self._follow_up.settings.guest.boots:
-            note += f"\n{sandbox.HINT}"
-        return self._with(judgement, note if judgement.verdict == "undecided" else "")
-
-    def _with(self, judgement: Judgement, note: str) -> PatchTest:
-        verdict, recovered, change = judgement.verdict, judgement.recovered, judgement.change
-        return replace(self._test, verdict=verdict, recovered=recovered, change=change, note=note)
-
-    def _placed(self, subject: Subject, layout: int) -> Subject:
-        from bisectperf.search.planners.patch_verdict import with_layout
-
-        return with_layout(subject, layout, is_patched=subject == self._test.patched)
-
-    def _built_layout(self, layout: int) -> int:
-        """Returns 0 if there can be no such layout.
-
-        Several are built at once, one kernel after the other, so that most only need linking.
-        """
-        from bisectperf.search.planners.patch_verdict import LAYOUTS
-
-        build, patched = self._follow_up.build, self._test.patched
-        first = layout - layout % LAYOUTS
-        try:
-            if layout and self._has_layouts:
-                self._has_layouts = build(patched).hash != build(self._placed(patched, layout)).hash
-            for subject in reversed(self._subjects) if layout and self._has_layouts else ():
-                for number in range(first, first + LAYOUTS):
-                    build(self._placed(subject, number))
-        except SubjectFailed:
-            self._has_layouts = False
-            self._follow_up.listener.note("Other code layouts cannot be built, so only the usual one is run.")
-        return layout if self._has_layouts else 0
-
-    def _measure(self, subject: Subject, tries: int = failure_policy.TRIES) -> None:
-        follow_up = self._follow_up
-        try:
-            boot, result = follow_up.measure(subject, _PURPOSE, tries=1)
-        except SubjectFailed as failed:
-            failures = (*self._test.failed_tries, failed.fault.as_failure("retry"))
-            self._test = replace(self._test, failed_tries=failures)
-            follow_up.record(self._test)
-            if follow_up.counts_as_slow(fault := failed.fault):
-                worst = -math.inf if self._judge.good_is_higher else math.inf
-                slow = Sample(subject, fault.kernel, "", fault.machine, 0, _PURPOSE, worst)
-                follow_up.record(PatchRun(self._test.id, slow))
-            elif tries > 1:
-                self._measure(subject, tries - 1)
-            elif subject.layout:  # the user did not ask for that build
-                self._measure(replace(subject, layout=0))
-            else:
-                raise
-        else:
-            follow_up.record(PatchRun(self._test.id, samples.next_sample(result, follow_up.trail), boot))
-
-    def _values(self) -> list[list[float]]:
-        return [runs.values for runs in patch_tests.runs_of(self._follow_up.trail, self._test)]
-
-    def _rounds(self) -> list[Round]:
-        from bisectperf.search.planners.patch_verdict import Round
-
-        return [Round(*values) for values in zip(*self._values(), strict=False)]
-
-    @cached_property
-    def _judge(self) -> PatchJudge:
+    def _new_judge(self) -> PatchJudge:
+        """The bisection's samples tell it how large the change and the noise are."""
         from bisectperf.search.planners.compare import by_boot
         from bisectperf.search.planners.patch_verdict import PatchJudge
 
-        trail, search = self._follow_up.trail, self._follow_up.settings.search
+        trail, settings = self.parent, self.settings
         start, summary, good_side = trail.start, trail.summary, _good_side(trail)
         sides = dict[Subject, Side](zip(start.given, ("old", "new"), strict=True))
         if len(summary.culprits) == 1 and not start.differences.options:
             sides |= {Subject(commit): side for commit, side in summary.verdicts.items()}
-        made = [one for one in trail.standing if isinstance(one, Sample) and one.subject in sides]
-        settings = self._follow_up.settings
         is_confined = self._test.good.sandboxed and not (
             settings.build.makes_kernels and settings.guest.boots
         )
-        made = [] if self._follow_up.changes or is_confined else made
+        made = [one for one in trail.standing if isinstance(one, Sample) and one.subject in sides]
+        made = [] if self.changes or is_confined else made
         good, bad = (
             by_boot([one for one in made if (sides[one.subject] == good_side) == is_good])
             for is_good in (True, False)
@@ -230,4 +118,115 @@ class _Tester:
         is_higher = start.better == "higher"
         if summary.change and summary.improved is not None:
             is_higher = (summary.change.value > 0) == (good_side == "new")
-        return PatchJudge(is_higher, search.min_change, good, bad, search.check_layout)
+        return PatchJudge(is_higher, settings.search.min_change, good, bad, settings.search.check_layout)
+
+    def plan(self, trail: Trail, evidence: Evidence) -> Plan:
+        if evidence.pending:  # a round belongs on one machine, and the next depends on how it ends
+            return Plan(Summary())
+        step = self._next_step(trail, evidence)
+        if not isinstance(step, PatchTest):
+            return Plan(Summary(), step)
+        self._outcome = replace(step, failed_tries=_failed_tries(self._test, trail))
+        return Plan(Summary("compared", "done"))
+
+    def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
+        return [] if plan.summary.outcome == "unfinished" else [self._outcome]
+
+    def end_failed(self, failure: Failure, folder: Path, withdrawn: int) -> HostError:
+        error = super().end_failed(failure, folder, withdrawn)
+        error.hint = sandbox.HINT if failure.subject.sandboxed else ""
+        return error
+
+    def _next_step(self, trail: Trail, evidence: Evidence) -> PatchTest | list[Request]:
+        """The requests that are due, or else the test with its verdict."""
+        test, built = self._test, evidence.built
+        if test.patched in evidence.unusable:
+            return self._after_failure(trail)
+        if builds := _builds_of([test.unpatched, test.patched], evidence):
+            return builds
+        if built[test.unpatched] == built[test.patched]:
+            # They may differ in a module that was not built, and only a run shows whether that is loaded.
+            build = next(one for one in reversed(trail.builds) if one.subject == test.unpatched)
+            measured = {run.kernel for run in (*self.parent.samples, *trail.samples)}
+            if build.module_requests is not None and build.kernel not in measured:
+                return [Request(test.unpatched, 1, "control")]
+            return replace(test, verdict="no-effect", same_binary=True)
+        return _builds_of([test.good], evidence) or self._next_round(evidence)
+
+    def _after_failure(self, trail: Trail) -> PatchTest | list[Request]:
+        test = self._test
+        failure = next(one for one in reversed(trail.failures) if one.subject == test.patched)
+        if failure.stage == "patch":
+            hint = "Does it overlap with an entry of build.patches?"
+            raise UsageError(f"the patch {test.name} does not apply in the checkout: {failure.cause}", hint)
+        if failure.stage == "build":
+            return replace(test, verdict="undecided", failure=failure)
+        last = next(one for one in reversed(trail.standing) if isinstance(one, Sample | Failure))
+        if last.subject != test.unpatched or getattr(last, "action", "") == "retry":
+            return [Request(test.unpatched, 1, PATCH)]  # if this fails now too, the host is at fault
+        return replace(test, verdict="worse", failure=failure)
+
+    def _next_round(self, evidence: Evidence) -> PatchTest | list[Request]:
+        from bisectperf.search.planners.patch_verdict import LAYOUTS, Round
+
+        test, runs = self._test, [run for run in evidence.samples if run.purpose == PATCH]
+        values = [
+            [run.value for run in runs if replace(run.subject, layout=0) == one] for one in self._subjects
+        ]
+        rounds = [Round(*own) for own in zip(*values, strict=False)]
+        judgement = self._judge.judge(rounds)
+        judged = replace(test, recovered=judgement.recovered, change=judgement.change)
+        if judgement.verdict == "undecided":
+            note = (
+                "The unpatched kernel now measures as well as the good one, so there is nothing to take back."
+            )
+            advice = f"\n{sandbox.HINT}" if test.patched.sandboxed and not self.settings.guest.boots else ""
+            return replace(judged, verdict="undecided", note=note + advice)
+        if judgement.verdict:
+            return replace(judged, verdict=judgement.verdict)
+        if len(rounds) >= self.settings.patch.max_rounds:
+            note = f"After {len(rounds)} rounds, the runs still vary too much to tell."
+            advice = "A higher limit goes on from here: --set patch.max_rounds=N."
+            return replace(judged, verdict="undecided", note=f"{note}\n{advice}")
+
+        layout = self._judge.next_layout(rounds) if self._has_layouts(evidence) else 0
+        if layout:
+            # One shows whether the builder has any. The others come one kernel after the other, so that
+            # most only need linking.
+            numbers = range(layout - layout % LAYOUTS, layout - layout % LAYOUTS + LAYOUTS)
+            others = [self._placed(one, number) for one in reversed(self._subjects) for number in numbers]
+            if builds := _builds_of([self._placed(test.patched, 1)], evidence) or _builds_of(
+                others, evidence
+            ):
+                return builds
+        behind = [one for one, own in zip(self._subjects, values, strict=True) if len(own) == len(rounds)]
+        random.Random(f"{test.id}/{len(rounds)}").shuffle(behind)
+        placed = {one: self._placed(one, layout) for one in behind}
+        return [Request(one if placed[one] in evidence.unusable else placed[one], 1, PATCH) for one in behind]
+
+    def _has_layouts(self, evidence: Evidence) -> bool:
+        """This holds until a build ignores one, or fails at it."""
+        built, patched = evidence.built, self._test.patched
+        has_failed = any(one.layout and one not in built for one in evidence.unusable)
+        return not has_failed and built.get(self._placed(patched, 1)) != built[patched]
+
+    def _placed(self, subject: Subject, layout: int) -> Subject:
+        from bisectperf.search.planners.patch_verdict import with_layout
+
+        return with_layout(subject, layout, is_patched=subject == self._test.patched)
+
+
+def _builds_of(subjects: Sequence[Subject], evidence: Evidence) -> list[Request]:
+    return [Request(subject, 0, PATCH) for subject in subjects if subject not in evidence.built]
+
+
+def _failed_tries(test: PatchTest, trail: Trail) -> tuple[Failure, ...]:
+    """The test keeps those of earlier calls, whose failures the trail has withdrawn."""
+    own = (one for one in trail.failures if one.stage not in ("patch", "build"))
+    return tuple(dict.fromkeys([*test.failed_tries, *own]))
+
+
+def _good_side(trail: Trail) -> Side:
+    """The faster end, or else the one that the user has called good."""
+    start, improved = trail.start, trail.summary.improved
+    return "new" if (start.swapped if start.assumed or improved is None else improved) else "old"

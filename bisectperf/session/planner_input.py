@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from bisectperf.config import Settings
 from bisectperf.journal import Trail
-from bisectperf.model import Build, Failure, Mark, Sample, Start, Subject
+from bisectperf.model import Build, Mark, Sample, Start, Subject
 from bisectperf.planning import Costs, Evidence, Goal
 
 _USUAL_BUILD_RUNS = 10  # the cost of a build, in runs, until one has been timed
@@ -33,27 +32,10 @@ def goal_of(settings: Settings, start: Start) -> Goal:
 
 
 def evidence_of(trail: Trail, settings: Settings) -> Evidence:
-    worst = -math.inf if trail.start.better == "higher" else math.inf
     skips = {name: mark for name, mark in trail.marks.items() if mark.word == "skip"}
     skipped = {Subject(commit) for commit, mark in skips.items() if mark.kind == "commit"}
     skipped |= {subject for id, subject in trail.mixtures.items() if id in skips}
-    samples: list[Sample] = []
-    for record in trail.standing:
-        if isinstance(record, Sample) and record.subject not in skipped:
-            kernel = record.subject.as_booted(record.kernel)
-            samples.append(record if kernel == record.kernel else replace(record, kernel=kernel))
-        elif isinstance(record, Failure) and record.action == "slow" and record.subject not in skipped:
-            slow_run = Sample(
-                subject=record.subject,
-                kernel=record.subject.as_booted(record.kernel),
-                boot="",
-                machine=record.machine,
-                order=samples[-1].order if samples else 0,
-                purpose=record.purpose,
-                value=worst,
-                about=record.about,
-            )
-            samples.append(slow_run)
+    samples = [_as_booted(run) for run in trail.runs if run.subject not in skipped]
     builds = {one.subject: one for one in trail.standing if isinstance(one, Build)}
     work = (trail.builds, trail.boots, trail.samples, trail.short_samples, trail.end_profiles.values())
     failures = trail.failures
@@ -70,6 +52,11 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
         spent_builds=len({subject.to_build for subject in tried}),
         spent_s=sum(part.seconds for parts in (*work, failures) for part in parts),
     )
+
+
+def _as_booted(run: Sample) -> Sample:
+    kernel = run.subject.as_booted(run.kernel)
+    return run if kernel == run.kernel else replace(run, kernel=kernel)
 
 
 def _whole(builds: Iterable[Build], trail: Trail) -> Iterator[Build]:

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from bisectperf import config, executors
 from bisectperf.build.checkout import require_submodule_commit
-from bisectperf.errors import UsageError
+from bisectperf.errors import BisectperfError, UsageError
 from bisectperf.guest import remote_cleanup
 from bisectperf.guest.base import CLEANUP_FOLDER
 from bisectperf.journal import Journal, State, Trail, assumed_direction
@@ -28,27 +28,34 @@ from bisectperf.testbed.testbed import Testbed
 
 
 @contextlib.contextmanager
-def prepare(state: State, request: RunRequest, listener: Listener | None) -> Iterator[Preparation]:
+def prepare(
+    state: State, request: RunRequest, listener: Listener | None, suits: Callable[[Trail], bool] = bool
+) -> Iterator[Preparation]:
+    """A resume takes the latest question that suits."""
     with contextlib.ExitStack() as stack:
-        yield Preparation(stack, state, request, listener or Listener())
+        yield Preparation(stack, state, request, listener or Listener(), suits)
 
 
 class Preparation:
     """It creates no state folder and writes no record, so that everything can be checked first."""
 
     def __init__(
-        self, stack: contextlib.ExitStack, state: State, request: RunRequest, listener: Listener
+        self,
+        stack: contextlib.ExitStack,
+        state: State,
+        request: RunRequest,
+        listener: Listener,
+        suits: Callable[[Trail], bool],
     ) -> None:
         self._stack = stack
         self.state, self.listener = state, listener
         self.holds_lock = state.journal_file.exists()
         if self.holds_lock:
             stack.enter_context(state.hold())
-        self.earlier = _earlier_trail(state, request)
+        self._questions = [state.read(suits)] if request.resumes else _questions_in(state, request)
+        self.earlier = next(iter(self._questions), None)  # until `choose` is called, the latest
         if self.holds_lock:
-            _clean_up_remote_machines(state, self.earlier, listener)
-        # The trail that may be continued. `resume --restart` takes only the question from the earlier one.
-        self.continued = None if request.restart else self.earlier
+            _clean_up_remote_machines(state, listener)
 
         self._resumed = self.earlier.invocations[-1] if self.earlier and request.resumes else None
         self.request = request.with_config_of(self._resumed) if self._resumed else request
@@ -58,13 +65,22 @@ class Preparation:
         tree = Path(self.earlier.start.tree) if self.earlier and request.resumes else Path.cwd()
         self.repository = Repository(self.settings.tree or tree)
 
+    def choose(self, *tests: Callable[[Trail], bool]) -> None:
+        """Make `earlier` the latest question that passes the first test which any of them passes."""
+        self.earlier = next((trail for test in tests for trail in self._questions if test(trail)), None)
+
+    @property
+    def continued(self) -> Trail | None:
+        """`resume --restart` takes only the question from the earlier trail."""
+        return None if self.request.restart else self.earlier
+
     @property
     def has_answer(self) -> bool:
         return bool(self.earlier and self.earlier.summary.outcome in ("found", "no-difference", "compared"))
 
     def start_anew(self) -> None:
         """Go on as if --restart had been given."""
-        self.earlier = self.continued = None
+        self.earlier, self._questions = None, []
         self.request = replace(self.request, restart=True)
 
     def checked_repository(self) -> Repository:
@@ -154,18 +170,19 @@ def _check_submodules(repository: Repository, ends: Sequence[str], settings: con
                     raise UsageError(f"the submodule {name} cannot be sent to a cluster's workers", hint)
 
 
-def _earlier_trail(state: State, request: RunRequest) -> Trail | None:
-    if request.resumes:
-        return state.read()
+def _questions_in(state: State, request: RunRequest) -> list[Trail]:
     if request.restart or not state.journal_file.exists():
-        return None
+        return []
     with Journal(state.journal_file) as journal:
-        return journal.trail if journal.trail.starts else None
+        return journal.latest_first
 
 
-def _clean_up_remote_machines(state: State, earlier: Trail | None, listener: Listener) -> None:
+def _clean_up_remote_machines(state: State, listener: Listener) -> None:
     """Remove what a killed run, or one of its workers on this host, has left on other machines."""
-    workers = known_folders.cache_folder("lab").glob(f"{earlier.start.id}/worker-*") if earlier else ()
+    ids = []
+    with contextlib.suppress(BisectperfError), state.open() as journal:  # --restart takes a damaged one too
+        ids = [start.id for start in journal.questions[0].starts]
+    workers = [path for id in {*ids} for path in known_folders.cache_folder("lab").glob(f"{id}/worker-*")]
     for folder in (state.folder, *(one for one in workers if State(one).running_pid() is None)):
         for name in remote_cleanup.run_pending(folder / CLEANUP_FOLDER):
             listener.note(f"Removed {name}, which an earlier run had left.")

@@ -24,7 +24,7 @@ _LEAST_SECONDS = 0.02  # by which a time must change for that
 def after_first_run(result: RunResult, trail: Trail) -> Start | None:
     """The question, once a line has shown what it prints. None if it stays as it is."""
     start, results = trail.start, [*result.results]
-    if trail.samples or not (start.may_be_timed or results):
+    if trail.samples or start.follows is not None or not (start.may_be_timed or results):
         return None
     if start.may_be_timed and not any(one.tool for one in results):  # a tool may run for a set time
         results.append(_TIME)
@@ -115,14 +115,14 @@ def missing_number(result: RunResult, trail: Trail) -> Fault | None:
     )
 
 
-def next_sample(result: RunResult, trail: Trail) -> Sample:
-    """Where `benchmark.pattern` leaves the unit open, 1.1 GB/s after a first 800 MB/s becomes 1100."""
-    if trail.samples and WHOLE_RUN + ELAPSED not in trail.samples[0].metrics:  # they timed all of the line
+def next_sample(result: RunResult, trail: Trail, earlier: Sequence[Sample]) -> Sample:
+    """Where `benchmark.pattern` leaves the unit open, 1.1 GB/s after an earlier 800 MB/s becomes 1100."""
+    if earlier and WHOLE_RUN + ELAPSED not in earlier[0].metrics:  # they timed all of the line
         whole = (name for name in result.metrics if name.startswith(f"{WHOLE_RUN}time."))
         times = {name.removeprefix(WHOLE_RUN): result.metrics[name] for name in whole}
         result = replace(result, metrics=result.metrics | times)
     result = replace(result, value=result.metrics[trail.start.metric])
-    unit = next((earlier.unit for earlier in trail.samples if earlier.unit), result.printed_unit)
+    unit = next((one.unit for one in earlier if one.unit), result.printed_unit)
     if unit != 1:
         value = rounded(result.value / unit)
         result = replace(result, value=value, metrics=result.metrics | {trail.start.metric: value})

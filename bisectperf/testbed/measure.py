@@ -21,14 +21,12 @@ from bisectperf.bench.command.benchmark import read_metric_command
 from bisectperf.built_kernel import Kernel
 from bisectperf.collectors import Collected, CollectorGroup, PathFor
 from bisectperf.config import Settings
-from bisectperf.errors import CommitError, TransientError, UsageError
+from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.guest import Guest
 from bisectperf.journal import State
-from bisectperf.model import ELAPSED, Boot, GuestSetup, Subject
+from bisectperf.model import ELAPSED, END_PROFILE, PROFILE, Boot, GuestSetup, Subject
 from bisectperf.planning import Request
-from bisectperf.profile_records import PROFILE
 from bisectperf.progress import Progress
-from bisectperf.search_records import END_PROFILE
 from bisectperf.system import awake_clock, error_lines, host, shell
 from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.capture import Result
@@ -130,6 +128,10 @@ class Measurer:
         began, metric = awake_clock.now(), self._benchmark.metric.name
         reading, collected = self._run(prepared, measurement.timeout_s, output)
         metric = reading.results[0].name if reading.results else metric
+        if measurement.request.purpose in (PROFILE, END_PROFILE) and "recording" not in collected.fields:
+            raise HostError(
+                "the profiler has left no output", "Has the machine run out of memory or disk space?"
+            )
         return RunResult(
             request=measurement.request,
             kernel=measurement.kernel.hash,

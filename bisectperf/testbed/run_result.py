@@ -44,5 +44,6 @@ class RunResult:
             time=self.time,
             output=self.output,
             series=self.series,
+            length_s=self.request.length_s,
             **self.collected,
         )

@@ -16,11 +16,10 @@ from bisectperf.config import Settings, command_files
 from bisectperf.guest import GUESTS, GuestContext
 from bisectperf.guest.vm import file_systems
 from bisectperf.journal import State
-from bisectperf.model import Build, GuestSetup, Subject
+from bisectperf.model import ALL_MODULES, Build, GuestSetup, Subject
 from bisectperf.options import kconfig_file, kernel_cmdline, sysctl_files
 from bisectperf.progress import Progress
-from bisectperf.search_records import ALL_MODULES
-from bisectperf.system import awake_clock, cpu_lock, credentials, known_folders, sandbox
+from bisectperf.system import awake_clock, cpu_lock, credentials, hashing, known_folders, sandbox
 from bisectperf.system.arch import ARCHES, of_this_host
 from bisectperf.system.git.repository import Repository
 from bisectperf.system.sandbox import Sandbox
@@ -98,6 +97,7 @@ class Testbed:
             arch=arch,
             config=settings.good.config,
             patch_file=state.patch_file,
+            inputs=self._build_inputs,
             sandbox=partial(self._sandbox, "build"),
         )
         self._builder = BUILDERS[settings.build.kind](build_context)
@@ -112,6 +112,11 @@ class Testbed:
         if self.ends:
             self._builder.cover(self.ends, trace=self._trace)
         return self._builder
+
+    def _build_inputs(self) -> str:
+        named = command_files.find(self.settings).items()
+        paths = [path for path, file in named if "build" in file.sections and file.use != "output"]
+        return hashing.digest(*map(hashing.digest_file, filter(None, [*paths, self.settings.good.config])))
 
     def _sandbox(self, section: str) -> Sandbox:
         """One with the files that the commands of this section name, unless they are secret."""
@@ -204,6 +209,7 @@ class Testbed:
             overridden=_overridden(kernel),
             module_requests=kernel.module_requests,
             objects=kernel.objects,
+            has_symbols=kernel.symbols.is_file(),
         )
 
     def booted_as(self, kernel: Kernel, subject: Subject) -> Kernel:

@@ -16,7 +16,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import CommitError
 from bisectperf.guest.vm import modprobe_log
-from bisectperf.search_records import ModuleRequests
+from bisectperf.model import ModuleRequests
 from bisectperf.system.machine import Machine
 
 _REQUEST = re.compile(r"\w[\w:.,()+-]{0,127}", re.ASCII)

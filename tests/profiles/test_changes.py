@@ -5,8 +5,7 @@ import random
 import pytest
 
 from bisectperf.collectors import detailed_counters
-from bisectperf.model import Subject
-from bisectperf.profile_records import ProfiledRun, Recording
+from bisectperf.model import Recording, Sample, Subject
 from bisectperf.profiles import folded, kernel_options, waits
 from bisectperf.profiles.changes import Run, Sides
 from bisectperf.ranges.changed_functions import functions_in
@@ -28,7 +27,24 @@ def runs(rng, times, rate=0.0, counters=None, sleep=None, noise=0.05):
         cpu, asleep = stacks(times), stacks(sleep or {})
         recording = Recording("cpu-clock", (cpu.total() + asleep.total()) / 1e6, cpu.total() / 1e6)
         counted = {name: count * rng.gauss(1, noise) for name, count in (counters or {}).items()}
-        made.append(Run(ProfiledRun(Subject(""), 0, rate, rate, recording, counters=counted), cpu, asleep))
+        made.append(
+            Run(
+                Sample(
+                    Subject(""),
+                    "",
+                    "",
+                    "",
+                    0,
+                    "profile",
+                    rate,
+                    rate=rate,
+                    recording=recording,
+                    counters=counted,
+                ),
+                cpu,
+                asleep,
+            )
+        )
     return made
 
 

@@ -8,7 +8,8 @@ from html import unescape
 import pytest
 
 from bisectperf import model
-from bisectperf.profile_records import CounterChange, Profile, ProfiledRun, Recording, Share
+from bisectperf.model import Recording
+from bisectperf.profile_records import CounterChange, Profile, Share
 from tests.report.test_html import load
 from tests.support.journals import Story, around
 
@@ -41,9 +42,8 @@ def profiled(folder, **fields):
     for place, extra in enumerate(("", f"fio;submit;slow 500000\nfio;submit;{HOSTILE} 100000\n")):
         cpu = story.write(f"boots/{place}-cpu.txt", f"fio;submit 400000\n{extra}")
         sleep = story.write(f"boots/{place}-sleep.txt", "fio;nap;msleep 9000\nfio;copy;__cond_resched 9000\n")
-        run = ProfiledRun(
-            model.Subject(story.ids[3 + place]), place, 1, 0, Recording("cycles", 1, 1), cpu, sleep
-        )
+        run = model.Sample(model.Subject(story.ids[3 + place]), "", "", "", 0, "profile", 1, str(place))
+        run = replace(run, recording=Recording("cycles", 1, 1), cpu_stacks=cpu, sleep_stacks=sleep)
         sides.append((run,) * 3)
     usual = {
         "functions": (Share("slow", 0, 0.5, touched=True), Share(HOSTILE, 0, 0.1)),

@@ -8,7 +8,7 @@ from dataclasses import replace
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
 from bisectperf.patch_input import mails
-from bisectperf.patch_records import PatchMail, PatchRun, PatchTest
+from bisectperf.patch_records import PatchMail, PatchTest
 from tests.support.journals import Story, around
 from tests.support.repos import git
 
@@ -24,13 +24,15 @@ def with_fix(folder, mail=MAIL, says=("", "", ""), latencies=(100, 100, 100)):
     test = PatchTest("1", "fix.eml", *subjects, "v4.13-rc1", mail=mail, directions=directions)
     story.add(replace(test, verdict="fixed", recovered=around(1)))
     kept = story.trail
+    own = kept.follow_ups["1"] = Trail(starts=[kept.start])
     story.trail = Trail(folder=folder, boots=[*kept.boots])
     for round in range(3):
         for subject, said, latency in zip(subjects, says, latencies, strict=True):
             story.measure(7 if subject == subjects[1] else 0, runs=1, says=said if round == 1 else "")
             sample = replace(story.trail.samples[-1], subject=subject)
             sample.metrics["read.lat.max"] = latency + round
-            kept.add(PatchRun("1", sample, story.trail.boots[-1]))
+            own.add(story.trail.boots[-1])
+            own.add(sample)
     story.trail = kept
     return story
 

@@ -17,7 +17,6 @@ from bisectperf.planning import Costs, Evidence, Goal
 from bisectperf.ranges.run_beginnings import beginnings
 from bisectperf.search import Search
 from bisectperf.search.decisions.run_length import choose_length
-from bisectperf.search_records import ShortRun
 from tests.search.common import blamed, lab_for, remaining, search
 
 DAG = kernel_like(400, seed=0)
@@ -143,11 +142,11 @@ def test_whole_runs_take_over_when_short_ones_keep_failing():
     lab, planner = lab_of("tenfold"), Search(DAG.history, Goal())
     while (request := planner.plan(lab.evidence()).requests[0]).purpose != "search" or request.length_s:
         if request.purpose == "search":
-            lab.short_runs.append(ShortRun(request.subject, request.length_s))
+            lab.short_failures.append(request.subject)
         else:
             for one in planner.plan(lab.evidence()).requests:
                 lab.measure(one)
-    assert sum(run.sample is None for run in lab.short_runs) == 3
+    assert len(lab.short_failures) == 3
 
 
 def test_a_budget_that_ends_amid_short_runs_keeps_what_they_have_shown():

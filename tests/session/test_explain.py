@@ -204,10 +204,10 @@ def test_wrong_calls(call, words, message):
     assert message in call("explain", *words, status=2).err
 
 
-@pytest.mark.parametrize("kind", ["profiled-run", "profile"])
+@pytest.mark.parametrize("kind", ["sample", "profile"])
 def test_killed_inside_a_write(call, kind):
     call("compare", "c0", "c1", "--runs", "1")
-    hook = partial(die_at_write, kind, "inside", int(kind == "profiled-run"))
+    hook = partial(die_at_write, kind, "inside", int(kind == "sample"))
     assert program.bisectperf("explain", "--runs", "2", cwd=call.folder, hook=hook).status == -9
     call("explain", "--runs", "2")
     assert [call.report()["profile"][side]["runs"] for side in ("old", "new")] == [2, 2]

@@ -6,8 +6,7 @@ from bisectperf import api
 from bisectperf.guest.local import LocalGuest
 from bisectperf.guest.vm import modprobe_log
 from bisectperf.journal import State, Trail
-from bisectperf.model import Subject
-from bisectperf.search_records import ModuleRequests
+from bisectperf.model import ModuleRequests, Subject
 from tests.build.test_kbuild import Toy
 from tests.support.toy_kernel import modular
 

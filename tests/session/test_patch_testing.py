@@ -63,7 +63,7 @@ def posted(project, name, changes, on=None):
 
 
 def patch_runs(project):
-    return sum(map(len, State(project.folder / ".bisectperf").read().patch_runs.values()))
+    return sum(len(one.runs) for one in State(project.folder / ".bisectperf").read().follow_ups.values())
 
 
 def reply(project, *flags):
@@ -251,7 +251,7 @@ def test_a_config_for_other_hosts_is_not_run_on_this_one_unasked(project):
     assert project("test-patch", patch, "--set", "cluster.address=").status == 0
 
 
-@pytest.mark.parametrize("kind", ["patch-test", "patch-run"])
+@pytest.mark.parametrize("kind", ["patch-test", "sample"])
 def test_killed_at_each_kind_of_write(project, kind):
     patch = posted(project, "fix.eml", {"speed/step": None})
     for moment in ("before", "inside", "after"):

@@ -22,12 +22,18 @@ def die():
     os.kill(os.getpid(), signal.SIGKILL)
 
 
+def kinds_of(record):
+    yield from (name for name, kind in store.KINDS.items() if isinstance(record, kind))
+    if getattr(record, "length_s", 0):
+        yield "short run"
+
+
 def die_at_write(kind, moment, skip):
     """Kills the process before, inside or after a transaction that writes a record of that kind."""
     append, seen = store.Journal.append, Counter()
 
     def deadly(journal, *records):
-        if any(isinstance(record, store.KINDS[kind]) for record in records):
+        if any(kind in kinds_of(record) for record in records):
             seen[kind] += 1
         if seen[kind] > skip:
             if moment == "before":
@@ -57,13 +63,10 @@ def hung(planted, hook="before-run", counter="runs", count=9):
     return running, int(wait_until(lambda: stray.exists() and stray.read_text().strip()))
 
 
-SHORTCUTS = {"module-requests", "end-profile", "short-run"}
-FOLLOW_UPS = {"patch-test", "patch-run", "profile", "profiled-run"}
+OTHERS = {"boot", "failures-withdrawn", "mark", "module-requests", "patch-test", "profile"}
 
 
-@pytest.mark.parametrize(
-    "kind", sorted(set(store.KINDS) - {"boot", "pardon", "mark"} - FOLLOW_UPS - SHORTCUTS)
-)
+@pytest.mark.parametrize("kind", sorted(set(store.KINDS) - OTHERS))
 def test_killed_at_each_kind_of_write(project, kind):
     """Boots are in the kernel tests; pardons and marks are below; the others have their own."""
     planted = project(parents=line(16), culprit=14, broken=range(5, 12))
@@ -80,7 +83,7 @@ def test_killed_at_each_kind_of_write(project, kind):
 def test_killed_at_a_mark_and_at_a_pardon(project, moment):
     planted = project(parents=line(60), culprit=40)
     planted.write("before-build", '[ "$(wc -l < "$BISECTPERF_CONFIG_DIR/builds")" -lt 4 ] || exit 1')
-    assert planted.run(hook=partial(die_at_write, "pardon", moment, 0)).status == -9
+    assert planted.run(hook=partial(die_at_write, "failures-withdrawn", moment, 0)).status == -9
     assert planted("mark", "old", "c3", hook=partial(die_at_write, "mark", moment, 0)).status == -9
     planted.write("before-build", "")
     planted.assert_found(planted.run())
@@ -207,7 +210,6 @@ def test_changed_inputs_are_named_and_restart_keeps_the_old_journal(project):
     planted.configure(benchmark={"command": "sh ./bench"})
     for ended in (planted.run(), planted("resume")):
         assert ended.status == 2 and "benchmark.command was sh bench and is now sh ./bench" in ended.err
-    assert "holds another bisection" in planted("run", "--good", "c1", "--bad", "c21").err
     planted.assert_found(planted.run("--restart"))
     assert planted.report("--state", ".bisectperf/earlier/1") == before
 

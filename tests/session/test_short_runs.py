@@ -14,7 +14,7 @@ def test_short_runs_probe_survive_a_kill_and_stand_apart_in_reports(project):
     planted = project(parents=line(600), culprit=222, factor=0.1, config=CONFIG)
     planted.write("before-run", WAIT)
     for moment in ("inside", "after"):
-        assert planted.run(hook=partial(die_at_write, "short-run", moment, 3)).status == -9
+        assert planted.run(hook=partial(die_at_write, "short run", moment, 3)).status == -9
     ended = planted.run()
     planted.assert_found(ended)
     assert "tell the ends apart too" in ended.err

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import re
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 from bisectperf.build import elf
@@ -18,10 +20,11 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.model import OptionDifferences, Subject
 from bisectperf.options import kconfig_file
-from bisectperf.system import error_lines, files, hashing, process, sandbox
+from bisectperf.system import error_lines, files, hashing, host, process, sandbox
 from bisectperf.system.capture import Result
 from bisectperf.system.git import command as git
 
+_FLAGS = re.compile(r"CC|CXX|LD|LLVM|\w*FLAGS|CROSS_COMPILE")
 _REBUILD_WARNING = (
     "Each commit is built again before its runs, since {}, and a later build may overwrite what is measured. "
     "Copy all that the benchmark uses into that folder, which workers on other hosts need in any case"
@@ -29,7 +32,7 @@ _REBUILD_WARNING = (
 
 
 class CommandBuilder:
-    """Nothing tells what else the command reads, so its results are not shared between bisections."""
+    """Nothing tells what else the command reads, so only the questions of one folder share its results."""
 
     def __init__(self, settings: CommandBuildSettings, context: BuildContext) -> None:
         self._settings = settings
@@ -47,7 +50,16 @@ class CommandBuilder:
             self._tree = {"tree": "Linux" if is_linux else "not Linux"}
 
     def fingerprint(self) -> dict[str, str]:
-        return {}
+        """What the command uses is not known, so the compiler and the linker of the host stand for it."""
+        paths = {name: host.find_program(name) for name in ("cc", "ld")}
+        return {f"program {name}": hashing.digest_file(path) for name, path in paths.items() if path}
+
+    @cached_property
+    def _conditions(self) -> str:
+        flags = (f"{name}={value}" for name, value in sorted(os.environ.items()) if _FLAGS.fullmatch(name))
+        return hashing.digest(
+            self._settings.command, self._context.inputs(), *self.fingerprint().values(), *flags
+        )
 
     def facts(self) -> dict[str, str]:
         return {"build": self._settings.command, **self._tree}
@@ -156,7 +168,7 @@ class CommandBuilder:
 
     def _key(self, subject: Subject) -> str:
         changes = (*subject.changes, *["sandbox"] * subject.sandboxed)
-        return hashing.digest(subject.commit, *changes, self._settings.command)[:32]
+        return hashing.digest(subject.commit, *changes, self._conditions)[:32]
 
     def _open_workspace(self, subject: Subject) -> Workspace:
         """The command may build otherwise without the user's variables, so the two share no objects."""

@@ -46,11 +46,9 @@ class KbuildSettings(BuildSettings):
     llvm: bool = False
     make: dict[str, str] = Field(default_factory=dict)
     prefix: _CommandLine = ""
-    ccache: Annotated[bool, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = True
-    cache_size: Annotated[Bytes, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = 20 << 30
-    jobs: Annotated[int | None, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = Field(
-        default=None, ge=1, le=4096
-    )
+    ccache: Annotated[bool, Role.CHANGES_NO_RESULT] = True
+    cache_size: Annotated[Bytes, Role.CHANGES_NO_RESULT] = 20 << 30
+    jobs: Annotated[int | None, Role.CHANGES_NO_RESULT] = Field(default=None, ge=1, le=4096)
 
     makes_kernels = True
     default_min_free_bytes = 3 << 30

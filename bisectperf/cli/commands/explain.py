@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from bisectperf.cli import options
-from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
+from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
 from bisectperf.cli.flags_to_config import run_request
 from bisectperf.cli.run_session import carry_out
 from bisectperf.report.formats import text
@@ -22,6 +22,7 @@ from bisectperf.report.formats import text
 @options.config_options
 @click.option("--restart", is_flag=True, help="With OLD and NEW, set the folder's journal aside first.")
 @state_option
+@question_option
 @debug_option
 @pass_context
 def explain(context: CommandContext, /, **flags: Any) -> None:

@@ -5,12 +5,14 @@ from __future__ import annotations
 import click
 
 from bisectperf.cli import options
-from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
+from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
+from bisectperf.journal import is_bisection
 from bisectperf.report.formats import bisect_log
 
 
 @click.command(cls=options.StrictCommand)
 @state_option
+@question_option
 @debug_option
 @pass_context
 def log(context: CommandContext, /) -> None:
@@ -20,4 +22,4 @@ def log(context: CommandContext, /) -> None:
     Example:
       bisectperf log > trail.log && git bisect replay trail.log
     """
-    click.echo(bisect_log.render(context.state.read()), nl=False)
+    click.echo(bisect_log.render(context.state.read(is_bisection)), nl=False)

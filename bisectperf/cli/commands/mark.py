@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from bisectperf.cli import options
-from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
+from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
 from bisectperf.cli.flags_to_config import absolute
 from bisectperf.cli.stderr import say
 from bisectperf.report import number_format
@@ -16,6 +16,7 @@ from bisectperf.report import number_format
 @click.argument("revisions", metavar="REV...", nargs=-1, required=True)
 @options.tree_option
 @state_option
+@question_option
 @debug_option
 @pass_context
 def mark(context: CommandContext, /, word: str, revisions: tuple[str, ...], tree: str | None) -> None:

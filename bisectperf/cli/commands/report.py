@@ -8,7 +8,7 @@ import click
 
 from bisectperf import report as reports
 from bisectperf.cli import options
-from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
+from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
 from bisectperf.cli.flags_to_config import absolute
 from bisectperf.model import Better
 
@@ -23,6 +23,7 @@ from bisectperf.model import Better
 )
 @options.better_option
 @state_option
+@question_option
 @debug_option
 @pass_context
 def report(
@@ -40,7 +41,7 @@ def report(
     to_file = output and output != "-"
     if name == "bundle" and not to_file and sys.stdout.isatty():
         raise click.UsageError("a bundle is a tar.gz, so name a file for it with -o")
-    document = reports.render(name, context.state.read(), better, patch)
+    document = reports.render(name, context.state.read(reports.suits(name, patch)), better, patch)
     if output and to_file:
         absolute(output).write_bytes(document)
     else:

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from bisectperf.cli import options
-from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
+from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
 from bisectperf.cli.flags_to_config import run_request
 from bisectperf.errors import CommitError, HostError
 
@@ -19,6 +19,7 @@ from bisectperf.errors import CommitError, HostError
 @click.argument("words", metavar="[-- COMMAND]", nargs=-1)
 @options.config_options
 @state_option
+@question_option
 @debug_option
 @pass_context
 def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:

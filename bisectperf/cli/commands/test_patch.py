@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from bisectperf.cli import options
-from bisectperf.cli.context import CommandContext, debug_option, pass_context, state_option
+from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
 from bisectperf.cli.flags_to_config import run_request
 from bisectperf.cli.run_session import run_patch_test
 
@@ -27,6 +27,7 @@ from bisectperf.cli.run_session import run_patch_test
 @options.tree_option
 @options.set_option
 @state_option
+@question_option
 @debug_option
 @pass_context
 def test_patch(context: CommandContext, /, patch: str, on: str, **flags: Any) -> int:

@@ -8,11 +8,20 @@ from dataclasses import replace
 from bisectperf.cli.context import CommandContext
 from bisectperf.cli.stderr import say, wrap
 from bisectperf.journal import Record, Trail
-from bisectperf.model import ELAPSED, Build, Failure, GuestSetup, Sample, Start, Summary
-from bisectperf.patch_records import PatchRun
+from bisectperf.model import (
+    ELAPSED,
+    END_PROFILE,
+    PATCH,
+    Build,
+    Failure,
+    GuestSetup,
+    ModuleRequests,
+    Sample,
+    Start,
+    Summary,
+)
 from bisectperf.report import labels, number_format, option_labels
 from bisectperf.report.content import patch_tests, qemu_bottleneck, uneven_configs
-from bisectperf.search_records import EndProfile, ModuleRequests, ShortRun
 from bisectperf.session import failure_messages
 from bisectperf.session.listener import Listener
 
@@ -76,13 +85,18 @@ class Messages(Listener):
             case ModuleRequests():
                 asked = textwrap.shorten(labels.listing(record.requests), 200, placeholder=" and more")
                 self.note(f"The guest asks modprobe for {asked}, so {record.subject.short} is built again.")
-            case EndProfile() if record.failure:
-                self.note(f"The search goes on without the profiles of the ends: {record.failure}")
-            case ShortRun() if record.subject not in trail.start.given:
-                self._once(
-                    f"Runs of {record.length_s} s tell the ends apart too, so commits are probed with those. "
-                    "Whole runs will confirm the answer."
-                )
+            case Failure() if record.purpose == END_PROFILE:
+                self.note(f"The search goes on without the profiles of the ends: {record.cause}")
+            case Failure() | Sample() if record.length_s and record.purpose != END_PROFILE:
+                if record.subject not in trail.start.given:
+                    self._once(
+                        f"Runs of {record.length_s} s tell the ends apart too, so commits are probed with "
+                        "those. Whole runs will confirm the answer."
+                    )
+            case Sample() if record.purpose == PATCH and (test := trail.last_patch_test):
+                subject = replace(record.subject, layout=0)
+                runs = next(one for one in patch_tests.runs_of(trail, test) if one.subject == subject)
+                self.note(f"{runs.label}, run {len(runs.samples)}: {patch_tests.result(trail, record.value)}")
             case Sample() if record.qemu_load and (caveat := qemu_bottleneck.caveat(trail)):
                 self._once(f"Warning: {caveat} {qemu_bottleneck.ADVICE}", key=qemu_bottleneck.ADVICE)
             case Failure() if record.action != "stop":
@@ -92,11 +106,6 @@ class Messages(Listener):
                     f"{labels.short(trail, record.subject)}{labels.changes(record.subject)} "
                     f"{labels.FAILURE_VERBS[record.stage]}; {then}:{detail}"
                 )
-            case PatchRun():
-                test, subject = trail.patch_tests[record.test], replace(record.sample.subject, layout=0)
-                runs = next(one for one in patch_tests.runs_of(trail, test) if one.subject == subject)
-                value = patch_tests.result(trail, record.sample.value)
-                self.note(f"{runs.label}, run {len(runs.samples)}: {value}")
             case Summary():
                 self._announce(record, trail)
 

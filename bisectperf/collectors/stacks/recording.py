@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 
 from bisectperf.collectors.stacks.symbols import UNKNOWN, ProgramSymbols, SymbolTable
-from bisectperf.profile_records import Recording
+from bisectperf.model import Recording
 from bisectperf.profiles import waits
 from bisectperf.profiles.folded import Stack, Stacks
 

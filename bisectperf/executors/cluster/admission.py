@@ -21,7 +21,7 @@ class Admission:
     def __init__(self, pool: WorkerPool, client: TaskClient, context: ExecutorContext) -> None:
         self._pool, self._client = pool, client
         self._testbeds, self._progress, self._start = context.testbeds, context.progress, context.trail.start
-        first = context.first_testbed
+        first, self._journal_id = context.first_testbed, context.journal_id
         self._repository, self._ends = first.repository, first.ends
         self._settings, self._guest = first.settings.cluster, first.settings.guest
         self._variants = {
@@ -75,7 +75,7 @@ class Admission:
             share = len(cpus) // (self._settings.workers or 1)
             cpus = cpus[share * sum(bool(one.assignment) for one in self._pool) :][:share]
         worker.assignment = Assignment(
-            bisection=self._start.id,
+            bisection=self._journal_id,
             variants=self._variants,
             ends=self._ends,
             object_format=self._repository.object_format if self._ends else "sha1",

@@ -132,6 +132,10 @@ class ClusterExecutor:
     def _dispatch(self, ahead: bool) -> Results:
         modules = self._trail.wanted_modules()
         self._kernels = {key: kernel for key, kernel in self._kernels.items() if not kernel.may_lack(modules)}
+        for batch in [batch for batch in self._batches if not any(one.runs for one in batch.requests)]:
+            if batch.reuse and all(subject in self._kernels for subject in batch.subjects):
+                self._batches.remove(batch)  # it has asked only for builds
+                self._needs_plan = True
         pool, reservations = self._pool, self._reserve()
         for batch, worker in reservations.items():
             if not pool.blocking(worker):
@@ -208,7 +212,13 @@ class ClusterExecutor:
             self._batches.remove(batch)
             self._needs_plan = True
 
-        arguments = (batch.requests, kernels, archives, self._trail.guests, timeout_s)
+        arguments = (
+            [one for one in batch.requests if one.runs],
+            kernels,
+            archives,
+            self._trail.guests,
+            timeout_s,
+        )
         self._client.send(worker, "measure", done, "measure", *arguments).batch = batch
 
     # Handling what comes back

@@ -16,7 +16,7 @@ from bisectperf.model import Subject
 class Assignment:
     """What a worker must know of a bisection."""
 
-    bisection: str  # the id of its Start
+    bisection: str  # the id of its journal
     variants: Mapping[str, Settings]
     ends: tuple[str, ...]
     object_format: str

@@ -76,7 +76,7 @@ class QemuSettings(VmSettings):
     topology: TopologySettings = Field(default_factory=TopologySettings)
     scratch: QemuScratchSettings = Field(default_factory=QemuScratchSettings)
     disks: Disks[QemuDiskSettings] = Field(default_factory=dict)
-    qemu: Annotated[str, Role.CHANGES_NO_RESULT, Role.IGNORED_BY_OTHER_KINDS] = ""
+    qemu: Annotated[str, Role.CHANGES_NO_RESULT] = ""
 
     has_host_noise = True
     prefers_hosts_arch = True

@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
-from bisectperf.journal.metric_units import unit_of
 from bisectperf.report import median_and_spread, number_format
 from bisectperf.report.blocks import Block, Paragraph, Table, TableRow
 from bisectperf.report.content import change_estimate
@@ -154,7 +153,7 @@ def table(trail: Trail, changes: MetricChanges, brief: bool) -> Table:
 
 def _row(trail: Trail, metric: MetricChange, bold: bool) -> TableRow:
     def cells(values: Sequence[float]) -> tuple[str, str]:
-        median = number_format.quantity(median_and_spread.median(values), unit_of(trail.start, metric.name))
+        median = number_format.quantity(median_and_spread.median(values), trail.start.unit_of(metric.name))
         return median, number_format.percent(median_and_spread.spread(values))
 
     if metric.change is None:

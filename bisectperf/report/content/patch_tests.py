@@ -97,15 +97,13 @@ def _row(trail: Trail, runs: SubjectRuns) -> TableRow:
 def runs_of(trail: Trail, test: PatchTest) -> list[SubjectRuns]:
     """Those of the good, the unpatched and the patched kernel."""
     names = (f"{labels.name(trail, test.good)} (good)", test.base, f"{test.base} with the patch")
-    found = []
+    own, found = trail.follow_ups[test.id], []
     for name, subject in zip(names, (test.good, test.unpatched, test.patched), strict=True):
-        runs = [
-            run
-            for run in trail.patch_runs.get(test.id, ())
-            if replace(run.sample.subject, layout=0) == subject
-        ]
-        boots = tuple(run.boot for run in runs if run.boot)
-        found.append(SubjectRuns(name, subject, tuple(run.sample for run in runs), boots, None))
+        runs = tuple(run for run in own.runs if replace(run.subject, layout=0) == subject)
+        booted = {run.boot for run in runs}
+        found.append(
+            SubjectRuns(name, subject, runs, tuple(one for one in own.boots if one.id in booted), None)
+        )
     return found
 
 

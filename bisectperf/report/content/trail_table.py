@@ -75,10 +75,10 @@ def trail_rows(trail: Trail) -> list[TrailRow]:
     start = trail.start
     rows = {subject: TrailRow(subject) for subject in (*start.given, *start.ready_built)}
     factors = subject_runs.machine_factors(trail)
-    for run in trail.short_runs:
-        if run.sample and run.subject not in start.given:
+    for run in trail.short_samples:
+        if run.subject not in start.given:
             row = _row_for(run.subject, rows)
-            row.short_values.append(run.sample.value)
+            row.short_values.append(run.value)
             row.length_s = run.length_s
     for record in trail.standing:
         if isinstance(record, Mark):

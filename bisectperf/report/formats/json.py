@@ -37,6 +37,8 @@ from bisectperf.report.redaction import Redactor
 
 FORMAT = 1
 
+_OF_OTHER_RUNS = ("length_s", "recording", "cpu_stacks", "sleep_stacks", "rate", "has_symbols")
+
 
 def render(trail: Trail, redactor: Redactor) -> str:
     return json.dumps(_as_strict_json(document(trail, redactor)), indent=2) + "\n"
@@ -120,9 +122,7 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "samples": [
             {**_record_fields(sample), "withdrawn": sample.order not in standing} for sample in trail.samples
         ],
-        "short_runs": [
-            {**_record_fields(run.sample), "length_s": run.length_s} for run in trail.short_runs if run.sample
-        ],
+        "short_runs": [{**_record_fields(run), "length_s": run.length_s} for run in trail.short_samples],
     }
 
 
@@ -256,7 +256,7 @@ def _mixture(subject: Subject) -> str | None:
 
 
 def _record_fields(record: Build | Boot | Sample) -> dict[str, Any]:
-    fields = dict(vars(record))
+    fields = {name: value for name, value in vars(record).items() if name not in _OF_OTHER_RUNS}
     if load := fields.get("qemu_load"):
         fields["qemu_load"] = asdict(load)
     subject = {name: value for name, value in vars(fields.pop("subject")).items() if name != "settings"}

@@ -6,7 +6,6 @@ import math
 import statistics
 
 from bisectperf.journal import Trail
-from bisectperf.journal.metric_units import unit_of
 from bisectperf.report import median_and_spread, stored_files
 from bisectperf.report.content.metric_table import PERCENTILE
 from bisectperf.report.subject_runs import SubjectRuns
@@ -40,7 +39,7 @@ def percentiles(trail: Trail, runs: SubjectRuns) -> dict[tuple[str, str], Curve]
     for sample in runs.samples:
         for name, value in sample.metrics.items():
             if (match := PERCENTILE.fullmatch(name)) and 0 < float(match[2]) < 100 and value > 0:
-                latency = match[1], unit_of(trail.start, name)
+                latency = match[1], trail.start.unit_of(name)
                 values.setdefault(latency, {}).setdefault(float(match[2]), []).append(value)
     return {
         latency: [(percent, median_and_spread.median(own)) for percent, own in sorted(by_percent.items())]

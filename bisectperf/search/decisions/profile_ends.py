@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import math
 
-from bisectperf.model import Subject
+from bisectperf.model import END_PROFILE, Subject
 from bisectperf.planning import Evidence, Request
 from bisectperf.search.decisions.run_length import RunLength
-from bisectperf.search_records import END_PROFILE
 
 # A profile points at the culprit about half of the time. It then saves all but a few probes, and else it
 # costs two. In the mean, that is this share of the probes beyond the first few.

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean, median
 
 from bisectperf.model import Sample, Subject
-from bisectperf.planning import RUN_LENGTHS_S, Evidence, Request
+from bisectperf.planning import BEGINNING, RUN_LENGTHS_S, Evidence, Request
 from bisectperf.search.belief.causes import NO_ACCIDENT
 
 LEAST_PART = 0.75  # of the whole change, that a short run must show; nor may it show more than the inverse
@@ -41,17 +41,14 @@ def choose_length(
     costs = evidence.costs
     whole = log_gap(*([run for run in evidence.samples if run.subject == end] for end in ends))
     own = [run for run in evidence.short_runs if run.subject in ends]
-    if abs(whole) < NO_ACCIDENT or any(run.sample is None for run in own):
+    if abs(whole) < NO_ACCIDENT or any(end in evidence.short_failures for end in ends):
         return RunLength()
     runs = {
-        length: [
-            [run.sample for run in own if run.sample and (run.length_s, run.subject) == (length, end)]
-            for end in ends
-        ]
+        length: [[run for run in own if (run.length_s, run.subject) == (length, end)] for end in ends]
         for length in RUN_LENGTHS_S
     }
     verdicts = {length: _shows(whole, *runs[length]) for length in RUN_LENGTHS_S}
-    tried_s = sum(costs.boot_s + run.sample.seconds for run in own if run.sample and not run.is_derived)
+    tried_s = sum(costs.boot_s + run.seconds for run in own if run.purpose != BEGINNING)
     for length, cost_s in _worth_having(evidence, runs):
         if any(verdicts[longer] is False for longer in RUN_LENGTHS_S if longer >= length):
             continue
@@ -75,7 +72,7 @@ def _worth_having(evidence: Evidence, runs: dict[int, list[list[Sample]]]) -> li
             found.append((length, costs.run_s * length / costs.length_s + STARTING_S))
     negligible_s = NEGLIGIBLE * (costs.build_s + costs.boot_s)
     found = [one for one in found if one[1] <= min(LONGEST * costs.run_s, costs.run_s - negligible_s)]
-    tried = {run.length_s for run in evidence.short_runs if not run.is_derived}
+    tried = {run.length_s for run in evidence.short_runs if run.purpose != BEGINNING}
     return [one for one in found if one[1] >= negligible_s or one[0] in tried] or found[-1:]
 
 

@@ -10,7 +10,7 @@ import math
 import statistics
 from dataclasses import replace
 
-from bisectperf.model import Subject, Summary
+from bisectperf.model import END_PROFILE, Subject, Summary
 from bisectperf.planning import Evidence, Goal, History, Plan
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.decisions.profile_ends import profile_requests
@@ -19,7 +19,6 @@ from bisectperf.search.decisions.standing_weights import have_missed
 from bisectperf.search.planners.range_search import LayoutMatters, RangeSearch
 from bisectperf.search.planners.reverted_or_relinked import OverLayouts
 from bisectperf.search.planners.short_probes import ShortProbes
-from bisectperf.search_records import END_PROFILE
 
 _BETWEEN_ENDS = ("search", "confirm")  # the purposes with which the search of the range begins
 

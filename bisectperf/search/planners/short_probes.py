@@ -9,7 +9,7 @@ from dataclasses import replace
 from statistics import fmean
 
 from bisectperf.model import Sample, Side, Summary
-from bisectperf.planning import Evidence, Goal, Plan
+from bisectperf.planning import BEGINNING, Evidence, Goal, Plan
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.decisions.run_length import RunLength, log_gap
 from bisectperf.search.decisions.standing_weights import by_subject, is_cleared
@@ -35,20 +35,18 @@ class ShortProbes:
 
     def length_in_use(self, evidence: Evidence) -> RunLength | None:
         """None until a commit between the ends has had a short run."""
-        runs = [run for run in evidence.short_runs if run.subject not in self._ends and not run.is_derived]
-        if not runs:
-            return None
-        seconds = [run.sample.seconds for run in runs if run.sample]
-        return RunLength(runs[0].length_s, fmean(seconds or [float(runs[0].length_s)]))
+        made = (run for run in evidence.short_runs if run.purpose != BEGINNING)
+        runs = [run for run in made if run.subject not in self._ends]
+        return RunLength(runs[0].length_s, fmean(run.seconds for run in runs)) if runs else None
 
     def plan(self, evidence: Evidence, length: RunLength, ends: Summary) -> Plan | None:
         """None once whole runs must take over. `ends` has the figures, which come from those alone."""
-        if sum(run.sample is None for run in evidence.short_runs) >= MOST_FAILURES:
+        if len(evidence.short_failures) >= MOST_FAILURES:
             return None
         own = self._evidence(evidence, length)
         plan = self._search.plan(own)
         is_probing = any(request.purpose in ("search", "ends", "base") for request in plan.requests)
-        made = sum(not run.is_derived for run in evidence.short_runs)
+        made = len(evidence.short_failures) + sum(run.purpose != BEGINNING for run in evidence.short_runs)
         if not plan.requests or made > RUNS_A_HALVING * (2 + math.log2(self._graph.size)):
             return None
         if not (is_probing or self._has_several_steps(own.samples)):
@@ -105,11 +103,10 @@ class ShortProbes:
         return self._latest[1]
 
     def _evidence(self, evidence: Evidence, length: RunLength) -> Evidence:
-        runs = [run for run in evidence.short_runs if run.length_s == length.length_s]
         return replace(
             evidence,
-            samples=[run.sample for run in runs if run.sample],
-            unusable=evidence.unusable | {run.subject for run in runs if run.sample is None},
+            samples=[run for run in evidence.short_runs if run.length_s == length.length_s],
+            unusable=evidence.unusable | set(evidence.short_failures),
             costs=replace(evidence.costs, run_s=length.cost_s),
             pending=(),
         )

@@ -1,0 +1,56 @@
+"""What the user can ask of a state folder. Each question is a subclass, and one loop answers them all."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bisectperf.config import Settings
+from bisectperf.errors import HostError
+from bisectperf.journal import Record, Trail
+from bisectperf.model import Failure, Start, Subject, Summary
+from bisectperf.planning import Evidence, Plan
+from bisectperf.session import failure_messages
+from bisectperf.testbed.testbed import Testbed
+
+
+class Question:
+    """Its constructor checks the request and writes nothing. The loop calls `plan` until it concludes."""
+
+    def __init__(self, start: Start, testbeds: Mapping[str, Testbed]) -> None:
+        self.start = start
+        self.testbeds = testbeds  # by variant
+        # These must work. Their failure stops the loop, and they show whether another failure is the host's.
+        self.ends: Sequence[Subject] = ()
+        self.first_records: list[Record] = []  # they go into the journal together with the start
+        self.diffs: dict[str, bytes] = {}  # of the subjects' patches, by id
+        self.follows: Trail | None = None  # the question that this one adds to
+        self.slots = 1  # how many plans the executor can carry out at once; the loop sets it
+
+    @property
+    def settings(self) -> Settings:
+        return next(iter(self.testbeds.values())).settings
+
+    def plan(self, trail: Trail, evidence: Evidence) -> Plan:
+        """What to measure next, or else a summary with an outcome. It depends on its arguments alone."""
+        raise NotImplementedError
+
+    def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
+        """What the journal is to say about the plan."""
+        return [] if plan.summary == trail.summary else [plan.summary]
+
+    def report_records(self, trail: Trail) -> Sequence[Record]:
+        """What the reports need and the journal still lacks. Most calls find nothing."""
+        return ()
+
+    def subjects_to_decide(self, summary: Summary, trail: Trail) -> Sequence[Subject]:
+        """Those whose results would end an inconclusive search, the most useful first."""
+        return ()
+
+    def skip_command(self, subject: Subject) -> str:
+        """The command with which the user can skip the subject, or an empty string."""
+        return ""
+
+    def end_failed(self, failure: Failure, folder: Path, withdrawn: int) -> HostError:
+        """`withdrawn` is the number of skips that no longer count because of this failure."""
+        return failure_messages.end_failed(self.start, failure, folder, withdrawn=withdrawn)
