@@ -19,18 +19,17 @@ from pathlib import Path
 from benchmarks import made_up_history as history
 from benchmarks.made_up_history import git
 from bisectperf import config
-from bisectperf.build import elf
+from bisectperf.builders import elf
 from bisectperf.built_kernel import Kernel
 from bisectperf.demo import import_source
 from bisectperf.journal import State
+from bisectperf.measure.boot import Measurement, RunResult
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.system import files, known_folders, process
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.measure import Measurement
-from bisectperf.testbed.run_result import RunResult
-from bisectperf.testbed.testbed import Testbed
 
 BUILT = ["block/blk-timeout.c", "fs/filesystems.c", "mm/mmzone.c", "lib/ctype.c", "kernel/range.c"]
 HEADERS = ["include/linux/blk-mq.h", "include/linux/jbd2.h", "include/linux/virtio_config.h"]

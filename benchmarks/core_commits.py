@@ -13,15 +13,15 @@ from pathlib import Path
 
 from benchmarks import made_up_history as history
 from bisectperf import config
-from bisectperf.build.kbuild.used_sources import ObjectSources
+from bisectperf.builders.kbuild.used_sources import ObjectSources
 from bisectperf.built_kernel import Kernel
 from bisectperf.demo import import_source
 from bisectperf.journal import State
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
 from bisectperf.system import files
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 
 FOLDERS = ("block", "fs", "mm", "kernel", "kernel/sched", "kernel/time", "lib", "net/core")
 # Functions that each read of the job goes through once. The compiler inlines the last.

@@ -19,9 +19,8 @@ from bisectperf.model import Better
 from bisectperf.session.bisect import bisect as run_bisection
 from bisectperf.session.compare import compare as run_comparison
 from bisectperf.session.explain import explain as run_profiles
-from bisectperf.session.listener import Listener
 from bisectperf.session.patch_testing import try_patch
-from bisectperf.session.user_options import RunRequest, as_patch_names
+from bisectperf.session.preparation import Listener, RunRequest, as_patch_names
 
 __all__ = [
     "BisectperfError",

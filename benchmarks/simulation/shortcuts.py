@@ -11,7 +11,7 @@ from benchmarks.simulation.graphs import name, number
 from benchmarks.simulation.scenarios import Scenario
 from benchmarks.simulation.worlds import World
 from bisectperf.model import Subject
-from bisectperf.ranges.profile_weights import weights_of
+from bisectperf.spaces.profile_weights import weights_of
 
 # Where a profile has the culprit: in a grown function, in its file, in other executed code, or nowhere.
 PLACES = ("function", "file", "executed", "unseen")

@@ -13,8 +13,8 @@ from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Better, PrintedResult
 from bisectperf.system.arch import X86_64, Arch
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.process import Result
 
 UNNAMED = "value"  # the name of a command's metric if the config gives it none
 SEVERAL_RUNS = "the output holds the reports of several runs; give one at a time"

@@ -21,8 +21,8 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config_fields.units import Seconds
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.process import Result
 
 _N = r"(\d{1,20}(?:\.\d+)?)"
 _SIGN = re.compile(r"^ *pgbench(:| \()|transaction type:|transactions actually|^ *tps = ", re.MULTILINE)

@@ -7,12 +7,12 @@ from bisectperf.bench.base import BadOutput, SavedOutputReader
 from bisectperf.bench.tools import TOOLS
 from bisectperf.bench.tools.base import Tool
 from bisectperf.bench.tools.reports import REPORTS, Report
-from bisectperf.system import error_lines, pasted_text
+from bisectperf.system import error_lines, text_files
 
 
 def parse(text: str, file_name: str = "") -> tuple[str, dict[str, float]]:
     """Returns the tool and the metrics."""
-    text = pasted_text.unquoted(text)
+    text = text_files.unquoted(text)
     known = readers()
     tools = [tool for tool, reader in known.items() if reader.sign.search(text)]
     if len(tools) > 1:

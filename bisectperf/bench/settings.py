@@ -8,8 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from bisectperf.config_fields.roles import InputFile, Role
-from bisectperf.config_fields.section import BackEndSection
+from bisectperf.config_fields.section import BackEndSection, InputFile, Role
 from bisectperf.config_fields.units import FilePath, Many, Seconds
 from bisectperf.model import Better
 

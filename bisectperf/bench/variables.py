@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Mapping
 
 from bisectperf.errors import UsageError
-from bisectperf.system import pasted_text
+from bisectperf.system import text_files
 
 _ANY = re.compile(r"\$\{([A-Za-z_]\w*)\}|\$([A-Za-z_]\w*)", re.ASCII)
 _BRACED = re.compile(r"\$\{([^}]*)\}()")  # in a job file, $ncpus and the like are fio's own
@@ -76,7 +76,7 @@ def on_machine(text: str, env: Mapping[str, str]) -> str:
 
 def without_program(line: str, program: str) -> str:
     """The arguments of a command line as it is pasted, with a prompt, sudo or a path to the program."""
-    prompt = rf"(?:(?:{pasted_text.PROMPT}|>)\s+)?(?:(?:sudo|time)\s+)*"
+    prompt = rf"(?:(?:{text_files.PROMPT}|>)\s+)?(?:(?:sudo|time)\s+)*"
     return re.sub(rf"^\s*{prompt}(?:[^\s=]*/)?{program}(?:\s+|$)", "", line)
 
 

@@ -14,28 +14,14 @@ from pathlib import Path
 import click
 
 from bisectperf import __version__
-from bisectperf.cli.commands.clean import clean
-from bisectperf.cli.commands.compare import compare
-from bisectperf.cli.commands.demo import demo
-from bisectperf.cli.commands.doctor import doctor
-from bisectperf.cli.commands.explain import explain
-from bisectperf.cli.commands.init import init
-from bisectperf.cli.commands.log import log
-from bisectperf.cli.commands.mark import mark
-from bisectperf.cli.commands.parse import parse
-from bisectperf.cli.commands.report import report
-from bisectperf.cli.commands.resume import resume
-from bisectperf.cli.commands.run import run
-from bisectperf.cli.commands.shell import shell
-from bisectperf.cli.commands.status import status
-from bisectperf.cli.commands.step import step
-from bisectperf.cli.commands.test_patch import test_patch
-from bisectperf.cli.context import CommandContext, debug_option, state_option
-from bisectperf.cli.exit_codes import STEP_ABORT
-from bisectperf.cli.stderr import say
+from bisectperf.cli.commands.bisecting import mark, resume, run, step
+from bisectperf.cli.commands.measuring import compare, explain, shell, test_patch
+from bisectperf.cli.commands.reading import log, parse, report, status
+from bisectperf.cli.commands.setting_up import clean, demo, doctor, init
+from bisectperf.cli.context import STEP_ABORT, CommandContext, debug_option, say, state_option
 from bisectperf.errors import BisectperfError, Interrupted
 from bisectperf.journal.store import StateDeleted
-from bisectperf.system import disk_space, error_lines, known_folders, signals
+from bisectperf.system import disk_space, error_lines, known_folders, process
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -78,7 +64,7 @@ def main(mask: Iterable[int]) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")
     nohup = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
-    signals.interrupt_on([signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])])
+    process.interrupt_on([signal.SIGINT, signal.SIGTERM, *([] if nohup else [signal.SIGHUP])])
     context = CommandContext()
     exit_code = _run(context, mask)
     try:

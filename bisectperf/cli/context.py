@@ -1,15 +1,59 @@
-"""What the commands share with the entry point, and the flags --state, --question and --debug that set it."""
+"""What the commands share with the entry point: the flags that set it, the exit codes and standard error."""
 
 from __future__ import annotations
 
+import contextlib
+import os
+import re
+import sys
+import textwrap
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import click
 
-from bisectperf.cli.flags_to_config import absolute
+from bisectperf.cli.options import absolute
 from bisectperf.journal import State, Trail
 from bisectperf.journal.state_folder import DEFAULT_FOLDER
+from bisectperf.report.blocks import printable
+from bisectperf.report.formats.text import WIDTH
+
+EXIT_CODES = {"found": 0, "compared": 0, "no-difference": 3, "inconclusive": 4}
+PATCH_CODES = {"fixed": 0, "no-effect": 3, "worse": 3, "partly": 4, "undecided": 4}
+
+# These are what `git bisect run` expects of `step`.
+STEP_CODES = {"old": 0, "new": 1, "skip": 125}
+STEP_ABORT = 128
+
+
+_COMMAND = re.compile(
+    r"`[^`]*`|(?:^|(?<=: ))(?:sudo|echo|git (?:config|bisect start)|bisectperf (?:resume|mark))\b.*"
+)
+
+
+def say(text: str) -> None:
+    """Print a message on standard error. A closed terminal or pipe is no reason to stop working."""
+    lines = printable(text).split("\n")
+    with contextlib.suppress(OSError):
+        if sys.stderr.isatty():  # what is indented is quoted from a log
+            lines = [line if line.startswith(" ") else wrap(line) for line in lines]
+        print("\n".join(lines), file=sys.stderr, flush=True)
+
+
+def wrap(text: str, indent: str = "") -> str:
+    """Wrap for 80 columns. Paths, flags and commands stay whole, so that they can be copied."""
+    return textwrap.fill(
+        _COMMAND.sub(lambda command: command[0].replace(" ", "\0"), text),
+        WIDTH,
+        initial_indent=indent,
+        subsequent_indent=indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    ).replace("\0", " ")
+
+
+def wants_colour() -> bool:
+    return not os.environ.get("NO_COLOR")
 
 
 @dataclass

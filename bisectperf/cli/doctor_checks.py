@@ -9,16 +9,15 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
-from bisectperf import executors
 from bisectperf.config import Settings
 from bisectperf.errors import BisectperfError
 from bisectperf.journal import State
+from bisectperf.measure.testbed import Testbed
 from bisectperf.progress import Progress
 from bisectperf.system import host, known_folders, sandbox
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.doctor_findings import Finding
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 
 _CPUS = Path("/sys/devices/system/cpu")
 
@@ -39,7 +38,7 @@ def _examine_testbed(settings: Settings) -> Iterator[Finding]:
     with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
 
         def benchmark() -> str:
-            executors.check(settings)
+            settings.cluster.check_installed()
             testbeds.append(Testbed(settings, repository, State(Path(folder)), Progress()))
             testbeds[0].benchmark.fingerprint()
             return f"benchmark: {testbeds[0].benchmark.title}"

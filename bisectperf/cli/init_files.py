@@ -13,7 +13,7 @@ import yaml
 
 from bisectperf import config
 from bisectperf.bench.settings import BenchmarkSettings
-from bisectperf.config.json_schema import json_schema
+from bisectperf.config.all_keys import json_schema
 from bisectperf.errors import UsageError
 from bisectperf.system import known_folders
 

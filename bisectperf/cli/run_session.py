@@ -2,19 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+import os
+from collections.abc import Callable, Iterator
 
 import click
 
-from bisectperf.cli.context import CommandContext
-from bisectperf.cli.exit_codes import EXIT_CODES, PATCH_CODES
-from bisectperf.cli.notify import notifying
-from bisectperf.cli.stderr import say
+from bisectperf.cli.context import EXIT_CODES, PATCH_CODES, CommandContext, say
+from bisectperf.errors import BisectperfError
 from bisectperf.journal import State, Trail
-from bisectperf.report.content import compare_table
+from bisectperf.report.content import comparison
 from bisectperf.report.formats import text
-from bisectperf.session.listener import Listener
-from bisectperf.session.user_options import RunRequest
+from bisectperf.session.preparation import Listener, RunRequest
+from bisectperf.system import error_lines, process
+
+_NOTIFY_TIMEOUT_S = 600
+
+
+@contextlib.contextmanager
+def notifying(context: CommandContext, answer: Callable[[Trail], str] = text.answer) -> Iterator[None]:
+    """Run the user's `notify` command after the block, unless they have interrupted it themselves."""
+    try:
+        yield
+    except Exception as error:
+        _notify(context, f"bisectperf has stopped: {error}", answer)
+        raise
+    _notify(context, "", answer)
+
+
+def _notify(context: CommandContext, failure: str, answer: Callable[[Trail], str]) -> None:
+    trail = context.trail
+    if not trail:
+        return
+    test = trail.last_patch_test if answer is text.last_patch_test else None
+    settings = trail.invocations[-1].settings | (test.overrides if test and not failure else {})
+    if not settings.get("notify"):
+        return
+    variables = {
+        "BISECTPERF_OUTCOME": "failed" if failure else (test and test.verdict) or trail.summary.outcome,
+        "BISECTPERF_PATCH": test.name if test and not failure else "",
+        "BISECTPERF_CULPRITS": " ".join(culprit.commit for culprit in trail.summary.culprits),
+        "BISECTPERF_OPTIONS": " ".join(one.option.name for one in trail.summary.options),
+        "BISECTPERF_STATE": os.fspath(context.state.folder),
+    }
+    try:
+        result = process.run(
+            ["sh", "-c", settings["notify"]],
+            env=process.user_environment() | variables,
+            stdin=f"{failure or answer(trail)}\n".encode(errors="replace"),
+            timeout_s=_NOTIFY_TIMEOUT_S,
+        )
+        if not result.ok:
+            say(f"The notify command failed: {error_lines.explain(result)}")
+    except (BisectperfError, OSError) as error:
+        say(f"The notify command failed: {error}")
 
 
 def run_bisection(context: CommandContext, request: RunRequest) -> Trail:
@@ -29,8 +70,8 @@ def run_comparison(context: CommandContext, request: RunRequest) -> int:
     trail = carry_out(compare, context, request)
     if any(failure.action == "skip" for failure in trail.failures):
         return 1
-    undecided = any(entry.verdict == "undecided" for entry in compare_table.compared_subjects(trail))
-    return EXIT_CODES["inconclusive" if undecided and compare_table.until_decided(trail) else "compared"]
+    undecided = any(entry.verdict == "undecided" for entry in comparison.compared_subjects(trail))
+    return EXIT_CODES["inconclusive" if undecided and comparison.until_decided(trail) else "compared"]
 
 
 def run_patch_test(context: CommandContext, request: RunRequest) -> int:
@@ -51,7 +92,7 @@ def carry_out(
     request: RunRequest,
     answer: Callable[[Trail], str] = text.answer,
 ) -> Trail:
-    from bisectperf.cli.display import display
+    from bisectperf.cli.progress import display
 
     with notifying(context, answer):
         with display(context) as listener:

@@ -13,8 +13,7 @@ from pydantic.fields import FieldInfo
 
 from bisectperf.config import kinds
 from bisectperf.config.settings import Settings
-from bisectperf.config_fields.roles import Role
-from bisectperf.config_fields.section import Section, holds_sections_by_name, section_in
+from bisectperf.config_fields.section import Role, Section, holds_sections_by_name, section_in
 
 
 def model() -> type[Section]:
@@ -58,3 +57,31 @@ def _merged_field(fields: Sequence[FieldInfo]) -> tuple[Any, Any]:
         annotation = functools.reduce(operator.or_, dict.fromkeys(field.annotation for field in fields))
     first.metadata = [*first.metadata, *roles]
     return annotation, first
+
+
+_SCALAR = ["string", "number", "boolean"]
+
+
+def json_schema() -> dict[str, Any]:
+    schema: dict[str, Any] = _as_written(model().model_json_schema())
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "bisectperf.yaml"}
+
+
+def _as_written(node: Any) -> Any:
+    """pydantic describes the values once they are read. A file may also spell them as people do."""
+    if isinstance(node, list):
+        return [_as_written(item) for item in node]
+    if not isinstance(node, dict):
+        return node
+    node = {key: _as_written(value) for key, value in node.items() if key != "title"}
+    if "$ref" in node:
+        node.pop("default", None)
+    kind = node.get("type")
+    if kind == "string" and "enum" not in node:  # an editor reads 6.10 and `off` as no text
+        node.pop("format", None)
+        return node | {"type": _SCALAR}
+    if kind == "object":  # a section may be empty
+        return node | {"type": ["object", "null"]}
+    if kind == "array":  # a single item needs no brackets
+        return node | {"type": ["array", *_SCALAR], "items": {"type": _SCALAR}}
+    return node

@@ -9,8 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bisectperf.config.settings import Settings
-from bisectperf.config_fields.roles import InputFile
-from bisectperf.config_fields.section import Section
+from bisectperf.config_fields.section import InputFile, Section
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.system import known_folders, text_files
 

@@ -10,11 +10,11 @@ from pydantic.fields import FieldInfo
 
 from bisectperf.bench import BENCHMARKS
 from bisectperf.bench.settings import BenchmarkSettings
-from bisectperf.build import BUILDERS
-from bisectperf.build.settings import BuildSettings
+from bisectperf.builders import BUILDERS
+from bisectperf.builders.settings import BuildSettings
 from bisectperf.config_fields.section import BackEndSection, Section, holds_sections_by_name, section_in
-from bisectperf.guest import GUESTS
-from bisectperf.guest.settings import GuestSettings
+from bisectperf.guests import GUESTS
+from bisectperf.guests.settings import GuestSettings
 
 _TABLES: Mapping[type[Section], Mapping[str, Any]] = {
     BuildSettings: BUILDERS,

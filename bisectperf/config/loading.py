@@ -16,8 +16,7 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config import all_keys, kinds
 from bisectperf.config.settings import Settings
 from bisectperf.config.yaml_reader import Document, Key, parse
-from bisectperf.config_fields.roles import Role
-from bisectperf.config_fields.section import Section, section_in
+from bisectperf.config_fields.section import Role, Section, section_in
 from bisectperf.errors import UsageError
 from bisectperf.system import arch, text_files
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from bisectperf.errors import UsageError
-from bisectperf.report.formats.mail_recipients import DEMO_AUTHOR
+from bisectperf.report.formats.mail_message import DEMO_AUTHOR
 from bisectperf.system.git.command import PrivateGit
 
 # Small files that every config compiles. An innocent commit adds a constant to one, to change the binary.

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bisectperf.errors import UsageError
-from bisectperf.journal.current_state import Trail
 from bisectperf.journal.store import Journal
+from bisectperf.journal.trail import Trail
 from bisectperf.model import Subject
 from bisectperf.system import disk_space, files, known_folders, lock, process
 

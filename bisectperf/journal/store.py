@@ -16,7 +16,7 @@ import msgspec
 from bisectperf import model, patch_records, profile_records
 from bisectperf.errors import HostError, Interrupted, UsageError
 from bisectperf.journal import migration
-from bisectperf.journal.current_state import AnswerRecord, Record, Trail
+from bisectperf.journal.trail import AnswerRecord, Record, Trail
 
 FORMAT = 3
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bisectperf.errors import UsageError
 from bisectperf.model import Option, Setting
-from bisectperf.system import pasted_text, text_files
+from bisectperf.system import text_files
 
 OPTIONAL = "-"  # before a name, as in sysctl.conf: it is no error if the kernel has no such setting
 _EXCEPT = " except "  # in the value of a pattern, before the names that it leaves out
@@ -157,10 +157,10 @@ def _read(path: Path | None) -> tuple[dict[str, str], set[str]]:
     return values, optional
 
 
-def _without_errors(text: str) -> Iterator[pasted_text.NumberedLine]:
+def _without_errors(text: str) -> Iterator[text_files.NumberedLine]:
     """An error can also stand in the middle of a line, which then goes on in the next one."""
     start = ""
-    for number, line in pasted_text.numbered_lines(text):
+    for number, line in text_files.numbered_lines(text):
         rest, errors = _ERROR.subn("", line)
         start += rest.replace("sysctl: ", "")
         if not errors:

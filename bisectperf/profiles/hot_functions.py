@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 
-from bisectperf.profiles import waits
+from bisectperf.profiles import changes
 from bisectperf.profiles.folded import Stacks
 
 _SAMPLE_US = 1000
@@ -32,7 +32,7 @@ class EndStacks:
         for stack, time in self.cpu.items():
             found[stack[-1]] += time
         for stack, time in self.sleep.items():
-            if waiter := waits.waiter(stack):
+            if waiter := changes.waiter_in(stack):
                 found[waiter[0]] += time
         return found
 

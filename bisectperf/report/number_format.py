@@ -1,10 +1,33 @@
-"""Writes quantities, changes, durations and counts as people read them."""
+"""Works out medians and spreads, and writes quantities, changes and durations as people read them."""
 
 from __future__ import annotations
 
 import math
+import statistics
+from collections.abc import Iterable, Sequence
 
 from bisectperf.model import Estimate
+
+
+def median(values: Iterable[float]) -> float:
+    ordered = sorted(values)
+    low, high = ordered[(len(ordered) - 1) // 2], ordered[len(ordered) // 2]
+    return (low + high) / 2 if math.isfinite(low + high) else low / 2 + high / 2
+
+
+def scaled_down(values: Sequence[float], along_with: Sequence[float] = ()) -> list[float]:
+    """Scales the values so that none of them or the others exceeds 1, which keeps their squares finite."""
+    _, exponent = math.frexp(max(map(abs, (*values, *along_with))))
+    return [math.ldexp(value, -exponent) for value in values]
+
+
+def spread(values: Sequence[float]) -> float | None:
+    """Returns the standard deviation divided by the mean."""
+    if len(values) < 2 or not all(map(math.isfinite, values)):
+        return None
+    values = scaled_down(values)
+    return statistics.stdev(values) / abs(mean) if (mean := statistics.fmean(values)) else None
+
 
 _FACTOR_FROM = 3  # a rise to this multiple or more is written as a factor, and not as a percentage
 _EXPONENT_FROM = 1e9  # a ratio of this size or more is written with an exponent

@@ -34,7 +34,7 @@ class Redactor:
     def __init__(self, trail: Trail) -> None:
         # Only here, because `status` needs neither these nor pydantic.
         from bisectperf.config import all_keys
-        from bisectperf.config_fields.roles import Role
+        from bisectperf.config_fields.section import Role
 
         self._site_keys = list(all_keys.with_role(Role.SITE_LOCAL))
         self._commits = set(trail.commits)

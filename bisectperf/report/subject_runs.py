@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
 from bisectperf.model import FIRST_AVERAGED_LAYOUT, Boot, Build, Culprit, OptionCulprit, Sample, Subject
-from bisectperf.report import labels, median_and_spread
+from bisectperf.report import labels, number_format
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class SubjectRuns:
 
     @property
     def median(self) -> float:
-        return median_and_spread.median(self.values)
+        return number_format.median(self.values)
 
     @property
     def config_file(self) -> str:
@@ -128,11 +128,11 @@ def machine_factors(trail: Trail) -> dict[str, float]:
         if isinstance(sample, Sample):
             kernel = (sample.subject.as_booted(sample.kernel), sample.subject.variant)
             values.setdefault(sample.machine, {}).setdefault(kernel, []).append(sample.value)
-    medians = [{kernel: median_and_spread.median(own[kernel]) for kernel in own} for own in values.values()]
+    medians = [{kernel: number_format.median(own[kernel]) for kernel in own} for own in values.values()]
     factors: dict[str, float] = {}
     for machine, own in list(zip(values, medians, strict=True))[1:]:
         pairs = ((own.get(kernel, 0), first) for kernel, first in medians[0].items())
         ratios = [here / first for here, first in pairs if min(here, first) > 0]
         if ratios := [ratio for ratio in ratios if 0 < ratio < math.inf]:
-            factors[machine] = median_and_spread.median(ratios)
+            factors[machine] = number_format.median(ratios)
     return factors

@@ -1,1 +1,1 @@
-"""One bisection or comparison: preparing it, opening its journal, the loop, and the commands around it."""
+"""The loop, the questions that it answers, and what comes before and around them."""

@@ -2,31 +2,30 @@
 
 from __future__ import annotations
 
+import math
+import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 from bisectperf.errors import UsageError
 from bisectperf.journal import Record, State, Trail, is_bisection
-from bisectperf.model import Mark, Start, Subject, Summary
+from bisectperf.measure.testbed import Testbed
+from bisectperf.model import Commit, Mark, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Planner
-from bisectperf.ranges.base import Space
-from bisectperf.ranges.bisect_log_import import import_log
-from bisectperf.ranges.bisect_terms import check_terms
-from bisectperf.ranges.commit_ends import moved_names
-from bisectperf.ranges.commit_graph import count_candidates, read_history, with_suspects
-from bisectperf.ranges.commits import CommitRange
-from bisectperf.ranges.good_commits import FurtherGoodCommits
-from bisectperf.ranges.options import OptionRange
 from bisectperf.session import fingerprint, given_ends
 from bisectperf.session.explain import explain_if_worthwhile
-from bisectperf.session.listener import Listener
 from bisectperf.session.open import answer_under_other_defaults, ask, asks_the_same, open_session
 from bisectperf.session.planner_input import evidence_of, goal_of
-from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
 from bisectperf.session.question import Question
-from bisectperf.session.user_options import RunRequest
-from bisectperf.testbed.testbed import Testbed
+from bisectperf.spaces.base import Space
+from bisectperf.spaces.bisect_log import check_terms, import_log
+from bisectperf.spaces.commit_ends import moved_names
+from bisectperf.spaces.commit_graph import FurtherGoodCommits, count_candidates, read_history, with_suspects
+from bisectperf.spaces.commits import CommitRange
+from bisectperf.spaces.options import OptionRange
 
 StepVerdict = Literal["old", "new", "skip", "abort"]
 
@@ -197,3 +196,56 @@ def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, lis
     if commits and not (differences.options or ends.packages):
         return start, testbed, commits, marks
     return start, testbed, OptionRange(start, commits), marks
+
+
+@dataclass(frozen=True)
+class DryRun:
+    start: Start
+    ends: tuple[Commit, Commit]
+    also_old: tuple[Commit, ...]
+    bases: tuple[str, ...]  # the merge bases, where the old end is no ancestor of the new one
+    merges: int
+    build: list[str]
+    guest: list[str]
+    benchmark: list[str]
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(math.log2(max(1, self.start.commits, len(self.start.differences.options))))
+
+
+def dry_run(request: RunRequest, listener: Listener) -> DryRun:
+    """It builds nothing, and leaves the state folder alone."""
+    with (
+        tempfile.TemporaryDirectory(prefix="bisectperf-") as folder,
+        prepare(State(Path(folder)), request, listener) as preparation,
+    ):
+        question = Bisection(preparation)
+        start, history, testbed = question.start, question.space.history, question.testbeds[""]
+        commits = [start.old, start.new, *start.also_old]
+        described = {one.id: one for one in preparation.repository.describe(commits)}
+        old, new, *also_old = map(described.__getitem__, commits)
+        return DryRun(
+            start=start,
+            ends=(old, new),
+            also_old=tuple(also_old),
+            bases=tuple(history.bases) if history else (),
+            merges=sum(len(parents) > 1 for parents in history.parents) if history else 0,
+            build=testbed.describe_build(start.old),
+            guest=testbed.guest.describe(),
+            benchmark=_benchmark_commands(testbed),
+        )
+
+
+def _benchmark_commands(testbed: Testbed) -> list[str]:
+    settings = testbed.settings.benchmark
+    scripts_by_time = {
+        "once a boot": settings.setup,
+        "before each run": settings.before_run,
+        "each run": (testbed.benchmark.describe(),),
+        "after each run": (settings.metric_command,),
+        "at the end of a boot": settings.teardown,
+    }
+    return [
+        line for when, scripts in scripts_by_time.items() if any(scripts) for line in (f"# {when}", *scripts)
+    ]

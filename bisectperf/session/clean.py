@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from pathlib import Path
 
-from bisectperf.build.cache import BuildCache, remove_unused
-from bisectperf.guest.base import CLEANUP_FOLDER
+from bisectperf.builders.cache import BuildCache, remove_unused
+from bisectperf.guests.base import CLEANUP_FOLDER
 from bisectperf.journal import State
 from bisectperf.system import disk_space, files, known_folders, lock
 

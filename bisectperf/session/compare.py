@@ -3,24 +3,59 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bisectperf.build import prebuilt
-from bisectperf.build.patches import ALREADY_THERE
+from bisectperf.builders import prebuilt
+from bisectperf.builders.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import FailuresWithdrawn, Start, Subject
+from bisectperf.patch_input import series
 from bisectperf.planning import Evidence, Plan
-from bisectperf.ranges.commit_ends import End, check_committed
-from bisectperf.session import compared_patches, fingerprint
-from bisectperf.session.listener import Listener
+from bisectperf.session import fingerprint
 from bisectperf.session.open import ask, asks_the_same
-from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
 from bisectperf.session.question import Question
-from bisectperf.session.user_options import RunRequest
+from bisectperf.spaces.commit_ends import End, check_committed
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
+
+
+@dataclass
+class ComparedPatches:
+    ids: dict[str, list[str]] = field(default_factory=dict)  # by the commit that they apply to
+    names: dict[str, str] = field(default_factory=dict)  # this and the next are by id
+    diffs: dict[str, bytes] = field(default_factory=dict)
+    sandboxed: bool = False  # then all subjects are, or the sandbox would be part of the difference
+
+    def add(self, commit: str, id: str, name: str, diff: bytes) -> None:
+        self.ids[commit] = list(dict.fromkeys([*self.ids.get(commit, ()), id]))
+        self.names[id], self.diffs[id] = name, diff
+
+
+def read_patches(preparation: Preparation, kernels: Mapping[str, Subject]) -> ComparedPatches:
+    """Each patch goes on each revision by itself. A resume takes the patches as they were at the start."""
+    found, settings, repository = ComparedPatches(), preparation.settings, preparation.repository
+    if preparation.request.resumes and preparation.earlier:
+        start = preparation.earlier.start
+        for one in (one for one in start.subjects if one.patch):
+            diff = preparation.state.patch_file(one.patch).read_bytes()
+            found.add(one.commit, one.patch, start.names[one.patch], diff)
+        found.sandboxed = start.subjects[0].sandboxed
+        return found
+    for patch in settings.compare.patches:
+        for name, kernel in kernels.items():
+            if kernel.image:
+                raise UsageError(f"{name} is a ready-built kernel, so it cannot be patched", "Name a commit.")
+            patches = series.read(patch, settings.folder, repository, kernel.commit)
+            applied = series.apply(patches, repository, kernel.commit, name, settings.patch.trust)
+            found.sandboxed |= applied.needs_sandbox
+            for note in applied.notes:
+                preparation.listener.note(note)
+            taken = any(found.names[id] == patches.name for id in found.ids.get(kernel.commit, ()))
+            found.add(kernel.commit, applied.id, patch if taken else patches.name, applied.diff)
+    return found
 
 
 def compare(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
@@ -82,7 +117,7 @@ def _check_request(preparation: Preparation, kind: str) -> tuple[Start, dict[str
         testbed.check(built=bool(commits))
     inputs = fingerprint.of_comparison(testbeds, kernels)
     _check_patches(testbeds, commits)
-    patches = compared_patches.read(preparation, kernels)
+    patches = read_patches(preparation, kernels)
     named = [End(name, kernel.commit) for name, kernel in kernels.items()]
     start = preparation.new_start(
         [*testbeds.values()],

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from bisectperf import config
-from bisectperf.build import prebuilt
+from bisectperf.builders import prebuilt
 from bisectperf.config import Settings
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Record, State, Trail
@@ -19,16 +19,14 @@ from bisectperf.options import kconfig_file
 from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.profile_records import Profile
 from bisectperf.profiles import changes, kernel_options
-from bisectperf.ranges import changed_functions
-from bisectperf.ranges.changed_defaults import config_of
-from bisectperf.report import labels, number_format, profile_stacks, subject_runs
+from bisectperf.report import labels, number_format, stored_files, subject_runs
 from bisectperf.session.compare import compare, subject_named
 from bisectperf.session.follow_up import FollowUp
-from bisectperf.session.listener import Listener
 from bisectperf.session.open import ask
 from bisectperf.session.planner_input import evidence_of
-from bisectperf.session.preparation import Preparation, prepare
-from bisectperf.session.user_options import RunRequest
+from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
+from bisectperf.spaces import changed_functions
+from bisectperf.spaces.hints import config_of
 
 _SHARE_OF_TIME = 0.1  # that a bisection spends on a profile unasked
 _ALWAYS_WORTH_S = 120.0
@@ -220,7 +218,7 @@ class _Profiling(FollowUp):
 
 
 def _with_stacks(trail: Trail, runs: Sequence[Sample]) -> list[changes.Run]:
-    read = partial(profile_stacks.read, trail)
+    read = partial(stored_files.read_stacks, trail)
     return [changes.Run(run, read([run.cpu_stacks]), read([run.sleep_stacks])) for run in runs]
 
 

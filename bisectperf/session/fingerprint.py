@@ -9,16 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bisectperf.build import prebuilt
+from bisectperf.builders import prebuilt
 from bisectperf.config import Settings, input_files
-from bisectperf.config_fields.roles import Role
-from bisectperf.config_fields.section import Section
+from bisectperf.config_fields.section import Role, Section
 from bisectperf.journal import Trail
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Side, Subject
 from bisectperf.options import kconfig_file, kernel_cmdline
 from bisectperf.session import watched_files
 from bisectperf.system import hashing, host
-from bisectperf.testbed.testbed import Testbed
 
 _SECTIONS = {"arch", "build", "guest", "benchmark"}  # the others affect no sample
 _WORKLOAD = ("kind", "command", "line", "args", "job", "pattern", "metric_command")  # keys of `benchmark`

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Trail
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Failure, FailuresWithdrawn, ModuleRequests, Subject
 from bisectperf.report import labels
-from bisectperf.session import failure_messages, fingerprint, given_ends
+from bisectperf.session import failures, fingerprint, given_ends
 from bisectperf.session.compare import open_testbeds
 from bisectperf.session.open import with_todays_names
 from bisectperf.session.preparation import Preparation
 from bisectperf.session.question import Question
-from bisectperf.testbed.testbed import Testbed
 
 
 class FollowUp(Question):
@@ -58,7 +58,7 @@ class FollowUp(Question):
 
     def end_failed(self, failure: Failure, folder: Path, withdrawn: int) -> HostError:
         name = labels.name(self.parent, replace(failure.subject, settings=()))
-        cause = failure_messages.cause_and_log(failure, folder)
+        cause = failures.cause_and_log(failure, folder)
         return HostError(f"{name} {labels.FAILURE_VERBS[failure.stage]}:{cause}")
 
 

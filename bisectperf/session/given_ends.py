@@ -5,17 +5,17 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisectperf.build import prebuilt
+from bisectperf.builders import prebuilt
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import OptionDifferences, Side, Start
 from bisectperf.options import kernel_cmdline
-from bisectperf.ranges import nearest_tag
-from bisectperf.ranges.bisect_log_import import ImportedLog
-from bisectperf.ranges.commit_ends import End, check_committed, resolve_ends, same_commit, stored_ends
-from bisectperf.report import option_labels
+from bisectperf.report import labels
 from bisectperf.session.preparation import Preparation
-from bisectperf.testbed.testbed import Testbed
+from bisectperf.spaces import commit_ends
+from bisectperf.spaces.bisect_log import ImportedLog
+from bisectperf.spaces.commit_ends import End, check_committed, resolve_ends, same_commit, stored_ends
 
 _SIDES: tuple[Side, Side] = ("old", "new")
 
@@ -75,7 +75,7 @@ def resolve(preparation: Preparation, earlier: Start | None, log: ImportedLog | 
 
 def _revision_of(preparation: Preparation, kernel: Path) -> str:
     release, config = prebuilt.release_of(kernel), prebuilt.require_config(kernel)
-    return nearest_tag.find(
+    return commit_ends.nearest_tag_of(
         preparation.repository, release, config.read_text(errors="replace"), preparation.listener
     )
 
@@ -93,7 +93,7 @@ def differences(preparation: Preparation, ends: GivenEnds, testbed: Testbed) -> 
         found = testbed.builder.option_differences(ends.new.commit, new.config)
     found = replace(found, options=(*cheap, *found.options))
     if found.set_alike:
-        preparation.listener.note(option_labels.set_alike(found.set_alike))
+        preparation.listener.note(labels.set_alike(found.set_alike))
     if ends.old.commit == ends.new.commit and not (found.options or ends.packages):
         hint = "Their options do not differ either, after `make oldconfig` and with what the guest needs."
         raise same_commit(ends.old, ends.new, hint)

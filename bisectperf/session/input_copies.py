@@ -13,7 +13,7 @@ import yaml
 from pydantic import BaseModel
 
 from bisectperf.config import DEFAULT_FILE, Settings, command_files, input_files
-from bisectperf.config_fields.roles import Role
+from bisectperf.config_fields.section import Role
 from bisectperf.config_fields.units import is_size, size_text
 from bisectperf.model import Inputs
 from bisectperf.system import credentials, files, text_files

@@ -6,18 +6,18 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from bisectperf.errors import TransientError
-from bisectperf.executors.base import Executor, Fault, Result, Results, SubjectFailed, TransientSubjectError
 from bisectperf.journal import Journal, Record, Trail
+from bisectperf.measure.boot import RunResult
+from bisectperf.measure.executor import Executor, Fault, Result, Results, SubjectFailed, TransientSubjectError
+from bisectperf.measure.wanted_modules import ModulesMissing
 from bisectperf.model import Build, Failure, FailuresWithdrawn, Subject, Summary
 from bisectperf.planning import Plan, Request
-from bisectperf.ranges.commit_info import describe_new_commits
-from bisectperf.session import failure_messages, failure_policy, planner_input, samples
-from bisectperf.session.listener import Listener
+from bisectperf.session import failures, planner_input, samples
+from bisectperf.session.preparation import Listener
 from bisectperf.session.question import Question
 from bisectperf.session.watched_files import WatchedFiles
+from bisectperf.spaces.commit_info import describe_new_commits
 from bisectperf.system.generators import consuming
-from bisectperf.testbed.run_result import RunResult
-from bisectperf.testbed.wanted_modules import ModulesMissing
 
 
 class Session:
@@ -66,9 +66,9 @@ class Session:
                     return summary
                 assert plan.requests or self._executor.pending, "a planner must ask, wait or conclude"
                 self._execute(self._executor.advance(plan))
-                self._check_host(after_skips=failure_policy.SKIPS_BEFORE_HOST_CHECK)
-                if failure_policy.only_ends_work(self.trail, self._question.ends, self._skips):
-                    raise failure_messages.only_ends_work(self._skips, self._state_folder)
+                self._check_host(after_skips=failures.SKIPS_BEFORE_HOST_CHECK)
+                if failures.only_ends_work(self.trail, self._question.ends, self._skips):
+                    raise failures.only_ends_work_error(self._skips, self._state_folder)
 
     # Writing the journal
 
@@ -135,12 +135,12 @@ class Session:
 
     def _handle_fault(self, fault: Fault) -> None:
         question = self._question
-        action = failure_policy.decide(self.trail, question.ends, fault, question.settings.faults)
+        action = failures.decide(self.trail, question.ends, fault, question.settings.faults)
         self._handle_failure(fault.as_failure(action))
 
     def _handle_host_failure(self, error: TransientError) -> None:
         self._host_failures += 1
-        if self._host_failures < failure_policy.HOST_TRIES:
+        if self._host_failures < failures.HOST_TRIES:
             self._listener.note(f"Trying again: {error}")
             return
         subject = error.subject if isinstance(error, TransientSubjectError) else None
@@ -152,14 +152,14 @@ class Session:
     def _handle_failure(self, failure: Failure) -> None:
         if failure.action != "stop":
             self._record(failure)
-            if failure.action == "skip" and not failure_policy.is_only_a_hint(failure):
+            if failure.action == "skip" and not failures.is_only_a_hint(failure):
                 self._skips.append(failure)
             return
         if failure.subject not in self._question.ends:
             self._record(failure)
             command = self._question.skip_command(failure.subject)
-            raise failure_messages.stopped_by_setting(failure, self._state_folder, command)
-        skips = failure_policy.unconfirmed_skips(self.trail, building=failure.stage == "build")
+            raise failures.stopped_by_setting(failure, self._state_folder, command)
+        skips = failures.unconfirmed_skips(self.trail, building=failure.stage == "build")
         if skips:
             self._record(
                 failure, FailuresWithdrawn(tuple(skip.subject for skip in skips), "an end failed too")
@@ -176,7 +176,7 @@ class Session:
         measured = [sample.subject for sample in self.trail.samples if sample.subject in ends]
         end = measured[-1] if measured else ends[0]
         for building in (True, False) if measured else (True,):
-            while len(failure_policy.unconfirmed_skips(self.trail, building=building)) >= after_skips:
+            while len(failures.unconfirmed_skips(self.trail, building=building)) >= after_skips:
                 needed, failures_before = True, len(self.trail.failures)
                 self._listener.note(f"Trying {end.short} again, to see whether this host is at fault.")
                 if building:
@@ -191,7 +191,7 @@ class Session:
         """A build can fail by accident, so one that stands in the way of the answer gets another try."""
         self._describe(candidate.commit for candidate in summary.candidates)
         needed = self._question.subjects_to_decide(summary, self.trail)
-        subject = failure_policy.next_to_rebuild(self.trail, needed, self._rebuilt)
+        subject = failures.next_to_rebuild(self.trail, needed, self._rebuilt)
         if subject is None:
             return False
         self._listener.note(f"Building {subject.short} once more, in case its failure was an accident.")

@@ -9,8 +9,8 @@ from pathlib import Path
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail, is_bisection
 from bisectperf.model import Mark, Word
-from bisectperf.ranges.commit_info import describe_new_commits
-from bisectperf.ranges.missing_repository import check_not_moved
+from bisectperf.spaces.commit_ends import check_not_moved
+from bisectperf.spaces.commit_info import describe_new_commits
 from bisectperf.system.git.repository import Repository
 
 _DESCRIBED_AT_MOST = 200

@@ -8,24 +8,25 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 
-from bisectperf import __version__, executors
+from bisectperf import __version__
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
 from bisectperf.journal import Journal, State, Trail
+from bisectperf.measure.executor import Executor, ExecutorContext, LocalExecutor
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Invocation, Mark, Start
 from bisectperf.progress import Progress
-from bisectperf.ranges.commit_ends import moved_names
-from bisectperf.ranges.commit_info import describe_new_commits
 from bisectperf.report import labels
 from bisectperf.session import fingerprint, samples
 from bisectperf.session.input_copies import Copier
 from bisectperf.session.loop import Session
+from bisectperf.session.planner_input import expected_run_s, run_timeout_s
 from bisectperf.session.preparation import Preparation
 from bisectperf.session.question import Question
-from bisectperf.session.run_timeout import expected_run_s, run_timeout_s
+from bisectperf.spaces.commit_ends import moved_names
+from bisectperf.spaces.commit_info import describe_new_commits
 from bisectperf.system import files, host
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 
 
 def ask(preparation: Preparation, question: Question) -> Trail:
@@ -66,7 +67,7 @@ def open_session(preparation: Preparation, question: Question) -> Iterator[Sessi
                 )
             keep_input_copies(journal, {variant: one.settings for variant, one in testbeds.items()}, listener)
 
-        context = executors.ExecutorContext(
+        context = ExecutorContext(
             testbeds=testbeds,
             trail=journal.trail,
             refresh_trail=journal.refresh,
@@ -74,8 +75,16 @@ def open_session(preparation: Preparation, question: Question) -> Iterator[Sessi
             progress=listener,
             journal_id=journal.questions[0].start.id,
         )
-        executor = stack.enter_context(contextlib.closing(executors.start(context)))
+        executor = stack.enter_context(contextlib.closing(_start_executor(context)))
         yield Session(journal, question, executor, listener)
+
+
+def _start_executor(context: ExecutorContext) -> Executor:
+    if not context.first_testbed.settings.cluster.wanted:
+        return LocalExecutor(context)
+    from bisectperf.measure.cluster.coordinator import ClusterExecutor
+
+    return ClusterExecutor(context)
 
 
 def _reconcile(preparation: Preparation, question: Question) -> Trail | None:

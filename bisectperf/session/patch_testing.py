@@ -11,15 +11,13 @@ from typing import TYPE_CHECKING
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Record, State, Trail, is_bisection
 from bisectperf.model import PATCH, Failure, Sample, Side, Subject, Summary
-from bisectperf.patch_input import applying, series
+from bisectperf.patch_input import series
 from bisectperf.patch_records import PatchTest
 from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.report import labels
 from bisectperf.session.follow_up import FollowUp
-from bisectperf.session.listener import Listener
 from bisectperf.session.open import ask
-from bisectperf.session.preparation import Preparation, prepare
-from bisectperf.session.user_options import RunRequest
+from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
 from bisectperf.system import hashing, sandbox
 
 if TYPE_CHECKING:
@@ -78,7 +76,7 @@ class _PatchQuestion(FollowUp):
             bad, base = replace(bad, commit=repository.resolve(request.on)), request.on
         base = base[:12] if base == bad.commit else base
         found = series.read(request.patch, Path.cwd(), repository, bad.commit)
-        applied = applying.apply(found, repository, bad.commit, base, self.settings.patch.trust)
+        applied = series.apply(found, repository, bad.commit, base, self.settings.patch.trust)
         good, bad = (replace(one, sandboxed=applied.needs_sandbox) for one in (good, bad))
         for note in applied.notes:
             self.listener.note(note)

@@ -1,13 +1,15 @@
-"""Turns the journal and the settings into what a planner is told."""
+"""Turns the journal and the settings into what a planner and an executor are told."""
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from bisectperf.config import Settings
 from bisectperf.journal import Trail
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Build, Mark, Sample, Start, Subject
 from bisectperf.planning import Costs, Evidence, Goal
 
@@ -95,3 +97,28 @@ def _with_object_costs(costs: Costs, builds: Iterable[Build]) -> Costs:
 
 def _median(values: Iterable[float], default: float) -> float:
     return statistics.median([*values] or [default])
+
+
+_FIRST_TIMEOUT_S = 6 * 3600
+_FIRST_SLACK_S = 600
+
+
+def expected_run_s(testbeds: Iterable[Testbed]) -> float:
+    """How long the longest run should take. It is infinite if a benchmark's settings do not say."""
+    return max(testbed.benchmark.expected_s or math.inf for testbed in testbeds)
+
+
+def run_timeout_s(trail: Trail, settings: Settings, expected_s: float) -> float:
+    if settings.benchmark.timeout is not None:
+        return settings.benchmark.timeout
+    longest_s = max((sample.seconds for sample in trail.samples), default=0.0)
+    if {sample.subject for sample in trail.samples}.issuperset(trail.start.given):
+        return round(5 * longest_s + 120)
+    if math.isfinite(expected_s):
+        return round(max(3 * expected_s, 5 * longest_s) + _FIRST_SLACK_S)
+    # A fixed amount of work may take very much longer on the end that has not run yet.
+    return round(
+        max(5 * longest_s, min(_FIRST_TIMEOUT_S, 200 * longest_s + _FIRST_SLACK_S))
+        if longest_s
+        else _FIRST_TIMEOUT_S
+    )

@@ -8,10 +8,10 @@ from pathlib import Path
 from bisectperf.config import Settings
 from bisectperf.errors import HostError
 from bisectperf.journal import Record, Trail
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Failure, Start, Subject, Summary
 from bisectperf.planning import Evidence, Plan
-from bisectperf.session import failure_messages
-from bisectperf.testbed.testbed import Testbed
+from bisectperf.session import failures
 
 
 class Question:
@@ -53,4 +53,4 @@ class Question:
 
     def end_failed(self, failure: Failure, folder: Path, withdrawn: int) -> HostError:
         """`withdrawn` is the number of skips that no longer count because of this failure."""
-        return failure_messages.end_failed(self.start, failure, folder, withdrawn=withdrawn)
+        return failures.end_failed(self.start, failure, folder, withdrawn=withdrawn)

@@ -8,10 +8,10 @@ from dataclasses import replace
 from bisectperf.bench.base import UNNAMED
 from bisectperf.bench.command.quantities import rounded
 from bisectperf.bench.metrics import WHOLE_RUN
-from bisectperf.executors.base import Fault
 from bisectperf.journal import Trail, assumed_direction
+from bisectperf.measure.boot import RunResult
+from bisectperf.measure.executor import Fault
 from bisectperf.model import ELAPSED, Outcome, PrintedResult, Sample, Start, Subject
-from bisectperf.testbed.run_result import RunResult
 
 _TIME = PrintedResult(ELAPSED, "lower", "s")
 _PLAIN_CHANGE, _FEWEST_RUNS = (

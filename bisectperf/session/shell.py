@@ -5,20 +5,18 @@ from __future__ import annotations
 import contextlib
 from dataclasses import replace
 
-from bisectperf.guest import remote_cleanup
-from bisectperf.guest.base import CLEANUP_FOLDER
+from bisectperf.guests import remote_cleanup
+from bisectperf.guests.base import CLEANUP_FOLDER
 from bisectperf.journal import Trail
 from bisectperf.journal.state_folder import hold_spare
+from bisectperf.measure.testbed import Testbed
+from bisectperf.measure.wanted_modules import ModulesMissing
 from bisectperf.model import Start, Subject
 from bisectperf.session import given_ends
 from bisectperf.session.compare import subject_named
-from bisectperf.session.listener import Listener
-from bisectperf.session.preparation import Preparation, prepare
-from bisectperf.session.user_options import RunRequest
+from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
 from bisectperf.system import files, known_folders
 from bisectperf.system.machine import Machine
-from bisectperf.testbed.testbed import Testbed
-from bisectperf.testbed.wanted_modules import ModulesMissing
 
 _SHELL = "command -v bash > /dev/null && exec bash; exec sh"
 

@@ -11,12 +11,11 @@ from typing import Literal
 from bisectperf.config import Settings, command_files
 from bisectperf.config.command_files import NamedFile
 from bisectperf.errors import UsageError
-from bisectperf.executors.base import Fault, Result
 from bisectperf.journal import Journal, Trail
+from bisectperf.measure.boot import SCRIPT_FACT, RunResult
+from bisectperf.measure.executor import Fault, Result
 from bisectperf.model import Boot, Build
 from bisectperf.system import hashing
-from bisectperf.testbed.measure import SCRIPT_FACT
-from bisectperf.testbed.run_result import RunResult
 
 Step = Literal["build", "benchmark"]
 

@@ -6,7 +6,7 @@ import re
 import signal
 
 from bisectperf.errors import HostError, TransientError
-from bisectperf.system.capture import Result
+from bisectperf.system.process import Result
 
 _LINE_LIMIT = 300
 _ERROR = re.compile(

@@ -9,7 +9,7 @@ from typing import Protocol
 
 from bisectperf.errors import CommitError
 from bisectperf.system import error_lines, process
-from bisectperf.system.capture import Result
+from bisectperf.system.process import Result
 
 STEP_TIMEOUT_S = 120.0
 

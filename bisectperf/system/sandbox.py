@@ -16,7 +16,7 @@ from typing import BinaryIO
 
 from bisectperf.errors import UsageError
 from bisectperf.system import error_lines, files, hashing, host, package_names, process
-from bisectperf.system.capture import OUTPUT_LIMIT_BYTES, Result
+from bisectperf.system.process import OUTPUT_LIMIT_BYTES, Result
 
 HINT = (
     "In the sandbox there is no network, none of your variables is set, and of your files there are only "

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from bisectperf.bench import BadOutput
 from bisectperf.bench.command.benchmark import read_metric_command, read_value
 from bisectperf.errors import CommitError, UsageError
-from bisectperf.system.capture import Result
+from bisectperf.system.process import Result
 
 
 def read(text, pattern=""):

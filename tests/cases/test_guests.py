@@ -9,14 +9,14 @@ import pytest
 
 from bisectperf import config
 from bisectperf.errors import CommitError
-from bisectperf.guest.images import debian
+from bisectperf.guests.images import debian
 from bisectperf.journal import State
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
 from bisectperf.system import hashing, process
 from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 from tests.support.program import bisectperf, qemus
 
 pytestmark = pytest.mark.cases

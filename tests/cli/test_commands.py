@@ -10,10 +10,11 @@ import pytest
 import yaml
 
 from bisectperf import api, config
-from bisectperf.cli import doctor_checks, dry_run_text, init_files, stderr
-from bisectperf.config.json_schema import json_schema
+from bisectperf.cli import context, doctor_checks, init_files
+from bisectperf.cli.commands import bisecting
+from bisectperf.config.all_keys import json_schema
 from bisectperf.system.known_folders import shipped
-from tests.build.test_kbuild import Toy, speed
+from tests.builders.test_kbuild import Toy, speed
 from tests.support.program import bisectperf
 
 
@@ -99,12 +100,12 @@ def test_a_dry_run_shows_the_plan_and_leaves_nothing(tmp_path):
 
 def test_a_long_command_is_folded_and_means_the_same():
     words = [word for number in range(20) for word in (f"-flag{number}", f"it's value {number}")]
-    lines = dry_run_text.fold(shlex.join(["printf", "%s|", *words]))
+    lines = bisecting.fold(shlex.join(["printf", "%s|", *words]))
     assert len(lines) > 5 and all(len(line) <= 77 for line in lines)
     assert all(line.startswith("    -flag") for line in lines[1:])
     assert subprocess.check_output(["sh", "-c", "\n".join(lines)], text=True).split("|")[:-1] == words
     script = "true && " * 20 + "echo it's\ndone"
-    assert dry_run_text.fold(script) == script.splitlines()
+    assert bisecting.fold(script) == script.splitlines()
 
 
 @pytest.mark.parametrize("terminal", [True, False])
@@ -117,7 +118,7 @@ def test_messages_are_wrapped_on_a_terminal_but_their_commands_are_not(capsys, m
         "  " + prose * 2 + "x",
     ]
     message = f"{prose}{whole[0]}\n{prose}so: {whole[1]}\n{whole[2]}"
-    stderr.say(message)
+    context.say(message)
     wrapped = [prose.strip(), whole[0], f"{prose}so:", whole[1], whole[2]]
     assert capsys.readouterr().err.splitlines() == (wrapped if terminal else message.split("\n"))
 

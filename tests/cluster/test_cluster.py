@@ -12,13 +12,13 @@ from functools import partial
 import distributed
 import pytest
 
-from bisectperf.executors.cluster.workers import Worker, WorkerPool
 from bisectperf.journal import State
+from bisectperf.measure.cluster.workers import Worker, WorkerPool
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Plan, Request
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.search import Search
-from tests.build.test_kbuild import Toy, replace_gcc, speed
+from tests.builders.test_kbuild import Toy, replace_gcc, speed
 from tests.session.test_patch_testing import posted
 from tests.support.cluster import Cluster, make_certificates
 from tests.support.options import CONFIGS, SAME_COMMIT, found_options, with_options

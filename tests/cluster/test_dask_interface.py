@@ -8,8 +8,8 @@ import pytest
 import yaml
 
 import bisectperf
-from bisectperf.executors.cluster import connection
-from bisectperf.executors.cluster.rpc import list_workers
+from bisectperf.measure.cluster import connection
+from bisectperf.measure.cluster.rpc import list_workers
 
 # Add a name only if Dask's reference has an entry for it.
 DOCUMENTED = {

@@ -19,17 +19,17 @@ from bisectperf.bench import BENCHMARKS, base, saved_output, uploads
 from bisectperf.bench.metrics import select_metric
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.cli import doctor_checks
-from bisectperf.config.json_schema import json_schema
-from bisectperf.config_fields.roles import InputFile, Role
+from bisectperf.config.all_keys import json_schema
+from bisectperf.config_fields.section import InputFile, Role
 from bisectperf.config_fields.units import FilePath
 from bisectperf.errors import UsageError
-from bisectperf.executors.cluster import transfer
-from bisectperf.guest import GUESTS
-from bisectperf.guest.base import GuestKind
-from bisectperf.guest.local import LocalGuest
-from bisectperf.guest.settings import GuestSettings
+from bisectperf.guests import GUESTS
+from bisectperf.guests.base import GuestKind
+from bisectperf.guests.local import LocalGuest
+from bisectperf.guests.settings import GuestSettings
 from bisectperf.journal import State
 from bisectperf.kernel_requirements import Requirements
+from bisectperf.measure.cluster import transfer
 from bisectperf.system import hashing
 from bisectperf.system.doctor_findings import Finding
 from tests.support.repos import line, make_repository

@@ -7,12 +7,12 @@ import pytest
 from bisectperf import config
 from bisectperf.errors import CommitError, TransientError
 from bisectperf.journal import State
+from bisectperf.measure.boot import Measurement
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Boot, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.measure import Measurement
-from bisectperf.testbed.testbed import Testbed
 
 pytestmark = pytest.mark.kernel
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from bisectperf.build.kbuild import makefiles
+from bisectperf.builders.kbuild import makefiles
 from bisectperf.journal import State
 from bisectperf.options import kconfig_file
 from bisectperf.system import known_folders

@@ -6,9 +6,9 @@ import pytest
 
 from bisectperf import config
 from bisectperf.journal import State
+from bisectperf.measure.testbed import Testbed
 from bisectperf.progress import Progress
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 
 pytestmark = pytest.mark.kernel
 

@@ -12,11 +12,11 @@ from pathlib import Path
 import pytest
 
 from bisectperf import config
-from bisectperf.build.kbuild.repairs import Repairs
-from bisectperf.build.kbuild.toolchain import Toolchain
+from bisectperf.builders.kbuild.repairs import Repairs
+from bisectperf.builders.kbuild.toolchain import Toolchain
 from bisectperf.errors import CommitError, HostError, TransientError
-from bisectperf.guest.images import rootfs
-from bisectperf.guest.qemu import guest as qemu
+from bisectperf.guests.images import rootfs
+from bisectperf.guests.qemu import guest as qemu
 from bisectperf.journal import State
 from bisectperf.system import process
 from bisectperf.system.arch import X86_64

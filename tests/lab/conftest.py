@@ -1,7 +1,7 @@
 import pytest
 import yaml
 
-from bisectperf.guest.vm import after_boot
+from bisectperf.guests.vm import after_boot
 from tests.lab.host import Host
 from tests.support.kernels import SLOW, at_boot, kept_folder, marker, plant
 

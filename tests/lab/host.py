@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 
-from bisectperf.guest.images import debian
+from bisectperf.guests.images import debian
 from bisectperf.system import process
 from bisectperf.system.arch import X86_64
 from bisectperf.system.ssh.openssh import Remote

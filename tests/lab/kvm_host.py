@@ -13,8 +13,8 @@ from unittest import mock
 import yaml
 
 import bisectperf
-from bisectperf.guest.images import rootfs
-from bisectperf.guest.qemu import kvm_probe
+from bisectperf.guests.images import rootfs
+from bisectperf.guests.qemu import kvm_probe
 from bisectperf.system import process
 from bisectperf.system.arch import X86_64
 from bisectperf.system.ssh.openssh import Remote

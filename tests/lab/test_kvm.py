@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from bisectperf import config
-from bisectperf.guest.images import rootfs
+from bisectperf.guests.images import rootfs
 from bisectperf.model import Subject
 from tests.lab.kvm_host import kvm_host
 from tests.support.kernels import SLOW, build, kept_folder, marker, plant
@@ -41,7 +41,7 @@ chroot /outer mkfs.btrfs -q /run/btrfs.img; mount -t btrfs -o loop btrfs.img btr
 """
 FLAGS_OF_A_DISK = """
 import fcntl, struct
-from bisectperf.guest.images import disk_files
+from bisectperf.guests.images import disk_files
 with disk_files.anonymous(1 << 20, False, "/run/btrfs") as disk:
     print(struct.unpack("i4x", fcntl.ioctl(disk, 0x80086601, bytes(8)))[0])
 """
@@ -81,7 +81,7 @@ def kvm(host, tiny, debians, tmp_path_factory):
 def test_doctor_proves_it_with_a_distributions_kernel(kvm, debians):
     script = f"""
 from pathlib import Path
-from bisectperf.guest.qemu import kvm_probe as probe
+from bisectperf.guests.qemu import kvm_probe as probe
 probe._INSTALLED = [(Path("{debians}").parent, "vmlinuz-*")]
 probe._TIMEOUT_S = 600
 print(probe.diagnose("qemu-system-x86_64", probe.X86_64, required=True))

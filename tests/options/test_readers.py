@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from bisectperf import config
 from bisectperf.errors import CommitError, UsageError
-from bisectperf.guest import common_boot_code
+from bisectperf.guests import common_boot_code
 from bisectperf.options import kconfig_file, kernel_cmdline, running_kernel, sysctl_files
 from bisectperf.system.machine import LocalRunner, Machine
 from tests.support.options import write_files

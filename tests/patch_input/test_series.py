@@ -10,7 +10,7 @@ import b4
 import pytest
 
 from bisectperf.errors import UsageError
-from bisectperf.patch_input import applying, series
+from bisectperf.patch_input import series
 from bisectperf.system.git.repository import Repository
 from tests.support.repos import git
 
@@ -57,7 +57,7 @@ class Tree:
             given = name
         repository = Repository(self.path)
         found = series.read(given, self.folder, repository, repository.resolve(on))
-        return found, applying.apply(found, repository, repository.resolve(on), on)
+        return found, series.apply(found, repository, repository.resolve(on), on)
 
 
 @pytest.fixture(scope="module")

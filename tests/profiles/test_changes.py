@@ -4,11 +4,11 @@ import random
 
 import pytest
 
-from bisectperf.collectors import detailed_counters
+from bisectperf.measure.collectors import counters
 from bisectperf.model import Recording, Sample, Subject
-from bisectperf.profiles import folded, kernel_options, waits
+from bisectperf.profiles import changes, folded, kernel_options
 from bisectperf.profiles.changes import Run, Sides
-from bisectperf.ranges.changed_functions import functions_in
+from bisectperf.spaces.changed_functions import functions_in
 
 
 def runs(rng, times, rate=0.0, counters=None, sleep=None, noise=0.05):
@@ -128,7 +128,7 @@ def test_a_benchmark_that_waits_gets_no_cpu_culprit():
     ],
 )
 def test_the_function_that_waits(stack, found):
-    assert waits.waiter(("task", *stack.split(";"))) == found
+    assert changes.waiter_in(("task", *stack.split(";"))) == found
 
 
 def test_folded_stacks_keep_odd_names_to_one_frame():
@@ -163,7 +163,7 @@ def test_the_counters_of_all_cpus_are_added_up():
 /proc/stat:cpu0 1 2 3 4
 /proc/stat:ctxt 99
 """
-    assert {name: count for name, count in detailed_counters.parse(text).items() if count} == {
+    assert {name: count for name, count in counters.parse_details(text).items() if count} == {
         "vmstat.pgfault": 7,
         "interrupts.virtio1-req.0": 11,
         "interrupts.TLB": 3,

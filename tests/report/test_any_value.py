@@ -12,7 +12,7 @@ import pytest
 from bisectperf import model, report
 from bisectperf.journal import Trail
 from bisectperf.planning import Evidence
-from bisectperf.report import median_and_spread
+from bisectperf.report import number_format
 from bisectperf.report.formats import text
 from bisectperf.search.planners.compare import ComparePlanner
 from tests.support.journals import Story
@@ -75,11 +75,10 @@ def test_every_format_takes_any_value(tmp_path, seed):
 
 def test_averages_of_the_largest_and_smallest_values_are_right():
     assert (
-        median_and_spread.median([LARGEST, LARGEST]) == LARGEST
-        and median_and_spread.median([5e-324] * 2) == 5e-324
+        number_format.median([LARGEST, LARGEST]) == LARGEST and number_format.median([5e-324] * 2) == 5e-324
     )
     for unit in (1, LARGEST / 4, 5e-324):
-        assert median_and_spread.spread([unit, 2 * unit, 3 * unit]) == pytest.approx(0.5)
+        assert number_format.spread([unit, 2 * unit, 3 * unit]) == pytest.approx(0.5)
 
 
 def test_a_run_with_a_huge_value_can_be_reported(project):

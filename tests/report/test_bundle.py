@@ -16,9 +16,9 @@ from bisectperf import config, report
 from bisectperf.journal import Journal, State
 from bisectperf.model import Culprit, Start, Summary
 from bisectperf.progress import Progress
-from bisectperf.ranges.commit_info import CommitInfo
 from bisectperf.session.input_copies import Copier
 from bisectperf.session.open import keep_input_copies
+from bisectperf.spaces.commit_info import CommitInfo
 from bisectperf.system.git.repository import Repository
 from tests.support.journals import Story, around
 from tests.support.repos import git, line, make_repository

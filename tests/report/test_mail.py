@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from bisectperf import model
-from bisectperf.report.formats.mail_recipients import DEMO_AUTHOR
+from bisectperf.report.formats.mail_message import DEMO_AUTHOR
 from tests.support.journals import Story
 from tests.support.repos import git, line
 

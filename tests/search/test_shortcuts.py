@@ -14,9 +14,9 @@ from benchmarks.simulation.trials import try_search
 from benchmarks.simulation.worlds import draw_world
 from bisectperf.model import Sample, Subject
 from bisectperf.planning import Costs, Evidence, Goal
-from bisectperf.ranges.run_beginnings import beginnings
 from bisectperf.search import Search
 from bisectperf.search.decisions.run_length import choose_length
+from bisectperf.spaces.hints import beginnings
 from tests.search.common import blamed, lab_for, remaining, search
 
 DAG = kernel_like(400, seed=0)

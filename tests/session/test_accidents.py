@@ -11,12 +11,12 @@ from types import SimpleNamespace
 import pytest
 
 from bisectperf import config
-from bisectperf.cli.display import log_lines
+from bisectperf.cli import progress
 from bisectperf.errors import TransientError
+from bisectperf.measure import boot
 from bisectperf.model import Sample, Subject
-from bisectperf.session.run_timeout import run_timeout_s
-from bisectperf.testbed import measure
-from tests.build.test_kbuild import Toy
+from bisectperf.session.planner_input import run_timeout_s
+from tests.builders.test_kbuild import Toy
 from tests.session.test_failure_policy import on_commits, skipped
 from tests.support.program import wait_until
 from tests.support.repos import line
@@ -141,7 +141,7 @@ def test_the_limit_of_a_run_comes_from_the_job_and_the_runs_so_far(runs_s, expec
 
 
 def impatient():
-    measure._HANG_WARNING_S, log_lines._REMINDER_S = 0.02, 0.2
+    boot._HANG_WARNING_S, progress._REMINDER_S = 0.02, 0.2
 
 
 def test_a_log_tells_of_a_long_build_and_of_a_run_that_has_gone_silent(project):

@@ -6,10 +6,10 @@ from functools import partial
 
 import pytest
 
-from bisectperf.build.kbuild import kconfig
-from bisectperf.guest.local import LocalGuest
+from bisectperf.builders.kbuild import kconfig
+from bisectperf.guests.local import LocalGuest
 from bisectperf.journal import State
-from tests.build.test_kbuild import GCC, Toy, speed
+from tests.builders.test_kbuild import GCC, Toy, speed
 from tests.session.test_resume import die_at_write
 from tests.support import options
 from tests.support.program import bisectperf

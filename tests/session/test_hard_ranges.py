@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from bisectperf.ranges.commit_graph import read_history
+from bisectperf.spaces.commit_graph import read_history
 from bisectperf.system.git.repository import Repository
 from tests.support.project import BENCH, BUILD
 from tests.support.repos import git, line

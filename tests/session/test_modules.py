@@ -3,11 +3,11 @@
 import pytest
 
 from bisectperf import api
-from bisectperf.guest.local import LocalGuest
-from bisectperf.guest.vm import modprobe_log
+from bisectperf.guests.local import LocalGuest
+from bisectperf.guests.vm import modprobe_log
 from bisectperf.journal import State, Trail
 from bisectperf.model import ModuleRequests, Subject
-from tests.build.test_kbuild import Toy
+from tests.builders.test_kbuild import Toy
 from tests.support.toy_kernel import modular
 
 BENCHMARK = """\

@@ -5,11 +5,11 @@ import subprocess
 
 import pytest
 
-from bisectperf.build import packages, prebuilt
+from bisectperf.builders import prebuilt
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
-from bisectperf.ranges import nearest_tag
+from bisectperf.spaces import commit_ends
 from bisectperf.system.arch import X86_64
 from bisectperf.system.git.repository import Repository
 from tests.support import options
@@ -173,7 +173,7 @@ KERNELS = [  # the packages of each, with the image's first
 def test_each_package_finds_its_own_companions(tmp_path):
     options.write_files(tmp_path, {name: "" for names in KERNELS for name in names})
     for image, *others in KERNELS:
-        assert {path.name for path in packages.companions(tmp_path / image)} == set(others)
+        assert {path.name for path in prebuilt.companions(tmp_path / image)} == set(others)
 
 
 @pytest.mark.parametrize("packer", ["zstd", "xz", "gzip"])
@@ -216,7 +216,7 @@ def test_the_nearest_tag(project, release, version, tag):
         git(tree, "tag", name, "c1")
     config = f"# Linux/x86 {version} Kernel Configuration" if version else ""
     if tag:
-        assert nearest_tag.find(Repository(tree), release, config, Progress()) == tag
+        assert commit_ends.nearest_tag_of(Repository(tree), release, config, Progress()) == tag
     else:
         with pytest.raises(UsageError, match=r"has no tag v6\.2"):
-            nearest_tag.find(Repository(tree), release, config, Progress())
+            commit_ends.nearest_tag_of(Repository(tree), release, config, Progress())

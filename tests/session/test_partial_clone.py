@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from bisectperf.system import known_folders
-from tests.build.test_kbuild import Toy, speed
+from tests.builders.test_kbuild import Toy, speed
 from tests.support.program import bisectperf
 from tests.support.repos import git, snapshot
 

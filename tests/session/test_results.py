@@ -6,9 +6,9 @@ import pytest
 
 from bisectperf import api
 from bisectperf.errors import HostError, Interrupted
-from bisectperf.guest.local import LocalGuest
+from bisectperf.guests.local import LocalGuest
 from bisectperf.model import Sample
-from bisectperf.system import cpu_lock
+from bisectperf.system import lock
 from tests.released.test_journals import restore
 
 
@@ -50,7 +50,7 @@ def test_the_guest_sees_what_stops_the_loop_and_is_cleaned_up(project, monkeypat
     with pytest.raises(type(error)):
         api.bisect("c0", "c21", listener=Stopper(), **places(made))
     assert seen == [error] and (made.folder / "down").exists()
-    with cpu_lock.take("", alone=True, waiting=lambda _: pytest.fail("the CPUs are still locked")):
+    with lock.take_cpus("", alone=True, waiting=lambda _: pytest.fail("the CPUs are still locked")):
         assert len(api.read(places(made)["state"]).samples) == 1
 
 

@@ -11,7 +11,7 @@ from bisectperf.errors import CommitError, UsageError
 from bisectperf.model import Subject
 from bisectperf.system import sandbox
 from bisectperf.system.sandbox import Sandbox, SandboxRunner
-from tests.build.test_kbuild import Toy
+from tests.builders.test_kbuild import Toy
 from tests.session.test_patch_testing import posted, reply
 from tests.support import toy_kernel
 from tests.support.repos import git, line

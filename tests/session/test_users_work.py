@@ -11,7 +11,7 @@ import pytest
 from bisectperf.errors import HostError
 from bisectperf.system import files, process
 from bisectperf.system.git.command import Git, PrivateGit
-from tests.build.test_kbuild import Toy, speed
+from tests.builders.test_kbuild import Toy, speed
 from tests.support.program import is_alive, wait_until
 from tests.support.repos import git, line, make_repository, snapshot
 

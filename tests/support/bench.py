@@ -2,13 +2,13 @@
 
 from bisectperf import config
 from bisectperf.built_kernel import Kernel
-from bisectperf.guest import GUESTS, GuestContext
+from bisectperf.guests import GUESTS, GuestContext
 from bisectperf.journal import State
+from bisectperf.measure.boot import Measurement, Measurer
+from bisectperf.measure.testbed import benchmark_of
 from bisectperf.model import Boot, GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
-from bisectperf.testbed.measure import Measurement, Measurer
-from bisectperf.testbed.testbed import benchmark_of
 
 SUBJECT = Subject("c0ffee" * 6 + "abcd")
 

@@ -7,10 +7,10 @@ import pytest
 
 from bisectperf.errors import CommitError, HostError
 from bisectperf.journal import State
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 
 
 @contextlib.contextmanager

@@ -6,10 +6,10 @@ import subprocess
 from pathlib import Path
 
 from bisectperf.journal import State
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Subject
 from bisectperf.progress import Progress
 from bisectperf.system.git.repository import Repository
-from bisectperf.testbed.testbed import Testbed
 from tests.support.repos import git
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")  # before any test changes it

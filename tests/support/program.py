@@ -20,7 +20,7 @@ _CONTEXT.set_forkserver_preload(
         __name__,
         "git",
         "bisectperf.cli",
-        "bisectperf.cli.display",
+        "bisectperf.cli.progress",
         "bisectperf.session.bisect",
         "bisectperf.search",
     ]

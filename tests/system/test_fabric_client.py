@@ -9,8 +9,8 @@ from dataclasses import replace
 import pytest
 
 from bisectperf.errors import HostError
-from bisectperf.system import capture
-from bisectperf.system.deadline import Deadline
+from bisectperf.system import process
+from bisectperf.system.clock import Deadline
 from bisectperf.system.ssh import fabric_client
 from tests.support.sshd import server
 
@@ -105,5 +105,5 @@ def test_a_port_that_accepts_but_never_speaks(login):
 
 def test_a_flood_is_bounded_and_its_end_is_kept(runner):
     result = runner.run("head -c 18000000 /dev/zero; echo 42", timeout_s=60)
-    assert len(result.stdout) < capture.OUTPUT_LIMIT_BYTES + 2 * capture.TAIL_BYTES
+    assert len(result.stdout) < process.OUTPUT_LIMIT_BYTES + 2 * process.TAIL_BYTES
     assert result.stdout.endswith(b"42\n")

@@ -9,7 +9,7 @@ import pytest
 
 from bisectperf import config
 from bisectperf.errors import HostError, UsageError
-from bisectperf.guest import remote_cleanup
+from bisectperf.guests import remote_cleanup
 from bisectperf.system.ssh.openssh import Remote, Unreachable
 from tests.support.sshd import server
 

@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from bisectperf.system.pasted_text import numbered_lines, unquoted
+from bisectperf.system.text_files import numbered_lines, unquoted
 
 JOB = f"[a]\niodepth=32\nruntime=20\nbs=64k\ndescription={'é ' * 50}end\n{'=' * 75}\nsize=20"
 

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 
 from bisectperf.errors import HostError
-from bisectperf.system import capture, error_lines, process
+from bisectperf.system import error_lines, process
 from tests.support.program import is_alive, wait_until
 
 
@@ -19,7 +19,7 @@ def test_a_flood_is_bounded_on_disk_and_in_memory(tmp_path):
         ["sh", "-c", "head -c 60000000 /dev/zero; echo end"], timeout_s=60, log=tmp_path / "log"
     )
     for kept in (result.stdout, (tmp_path / "log").read_bytes()):
-        assert len(kept) < capture.OUTPUT_LIMIT_BYTES + 2 * capture.TAIL_BYTES
+        assert len(kept) < process.OUTPUT_LIMIT_BYTES + 2 * process.TAIL_BYTES
         assert kept.endswith(b"end\n") and b"bytes left out" in kept
 
 

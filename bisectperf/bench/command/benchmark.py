@@ -11,8 +11,8 @@ from bisectperf.bench.command.settings import CommandBenchmarkSettings
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.system import process
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
+from bisectperf.system.process import Result
 
 
 class CommandBenchmark:

@@ -11,7 +11,7 @@ from bisectperf.bench.base import BadOutput
 from bisectperf.bench.command import quantities
 from bisectperf.bench.command.quantities import ONE, Quantity, Unit
 from bisectperf.errors import UsageError
-from bisectperf.system.capture import Result
+from bisectperf.system.process import Result
 
 _COLOURS = re.compile(r"\x1b\[[\d;?]*[A-Za-z]|\ufeff")
 _AFTER_A_VALUE = r"(?:\s*(?:elapsed|[^\W\d]*/[^\W\d]+))?[.,;]?"

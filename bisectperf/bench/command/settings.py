@@ -8,7 +8,7 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, model_validator
 
 from bisectperf.bench.settings import BenchmarkSettings
-from bisectperf.config_fields.roles import Role
+from bisectperf.config_fields.section import Role
 from bisectperf.config_fields.units import Seconds
 
 

@@ -16,8 +16,8 @@ from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, sel
 from bisectperf.errors import CommitError
 from bisectperf.kernel_requirements import ANY_DEVICE
 from bisectperf.system import hashing
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.process import Result
 
 _COMMAND = "fio --output-format=json+ --eta=never"
 _PERCENTILES = "1:5:10:20:30:40:50:60:70:80:90:95:99:99.5:99.9:99.95:99.99"  # fio's default

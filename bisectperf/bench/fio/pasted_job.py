@@ -8,11 +8,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.errors import UsageError
-from bisectperf.system import pasted_text, shell
+from bisectperf.system import shell, text_files
 
 Line = tuple[int, str]  # with its number in the file
 
-_PROMPT = rf"{pasted_text.PROMPT}(?: +|$|(?=fio ))"
+_PROMPT = rf"{text_files.PROMPT}(?: +|$|(?=fio ))"
 _COMMAND = re.compile(
     rf"(?P<prompt>{_PROMPT})?(?P<before>(?:[^ #;]{{1,200}} +){{0,40}}?)"
     r"`?(?:[^ =]{0,200}/)?fio(?:-?[\d.]+)? +"
@@ -51,7 +51,7 @@ class PastedJob:
 
 
 def read(text: str, path: Path) -> PastedJob:
-    lines = [(number, line.strip()) for number, line in pasted_text.numbered_lines(text)]
+    lines = [(number, line.strip()) for number, line in text_files.numbered_lines(text)]
     lines = [(number, "" if _FRAME.fullmatch(line) else line) for number, line in lines]
     commands, others = _commands([line for line in lines if line[1]])
     # After a `#`, it is a comment if there is anything else to run, and else it follows root's prompt.
@@ -130,7 +130,7 @@ def _continues(before: str, line: str) -> bool:
 
 def _words(arguments: str, place: str) -> list[str]:
     """Up to a comment, a pipe or a redirection."""
-    text = re.sub(r"(?<!\S)[\u2013\u2014]-?", "--", pasted_text.plain_characters(arguments))
+    text = re.sub(r"(?<!\S)[\u2013\u2014]-?", "--", text_files.plain_characters(arguments))
     text = re.sub(r"\$\(nproc\)|`nproc`", "$ncpus", text).replace(" \\ -", " -")
     text = text.strip().removesuffix("`") if text.count("`") == 1 else text
     if "$(" in text or "`" in text:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated
 
 from bisectperf.bench.settings import BenchmarkSettings
-from bisectperf.config_fields.roles import InputFile, Role
+from bisectperf.config_fields.section import InputFile, Role
 from bisectperf.config_fields.units import FilePath, Seconds
 from bisectperf.system import known_folders
 

@@ -20,8 +20,8 @@ from bisectperf.bench.metrics import selected_first
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.system import host, process, script_programs
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
+from bisectperf.system.process import Result
 from bisectperf.system.script_programs import Call, call_of
 
 

@@ -17,8 +17,8 @@ from bisectperf.bench.line.settings import LineSettings
 from bisectperf.bench.metrics import select_metric
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.process import Result
 from bisectperf.system.script_programs import Call
 from bisectperf.system.shell import unquoted
 

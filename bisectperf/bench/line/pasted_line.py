@@ -7,7 +7,7 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-from bisectperf.system import host, pasted_text, process, script_programs, shell
+from bisectperf.system import host, process, script_programs, shell, text_files
 from bisectperf.system.machine import STEP_TIMEOUT_S
 from bisectperf.system.script_programs import call_of
 from bisectperf.system.shell import PIPES, Command
@@ -16,7 +16,7 @@ LIMIT_BYTES = 32 << 10
 
 _QUOTE_MARKS = re.compile(r"^(?: *>)+(?: |$)", re.MULTILINE)
 # The robot that tests Linux puts the date and the time in front of each command in its logs.
-_PROMPT = re.compile(rf" *(?:(?!#){pasted_text.PROMPT}(?: +|$)|\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d +)")
+_PROMPT = re.compile(rf" *(?:(?!#){text_files.PROMPT}(?: +|$)|\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d +)")
 _ROOTS_PROMPT = re.compile(r" *# *")
 _OPTION = re.compile(r"\s*[-\u2013\u2014]{1,2}[A-Za-z]")
 # No command begins like these lines do.
@@ -75,7 +75,7 @@ def _worked_out(arithmetic: re.Match[str]) -> str:
 
 
 def _as_typed(line: str) -> str:
-    text = pasted_text.plain_characters(line).replace("\r\n", "\n").replace("\r", "\n").strip()
+    text = text_files.plain_characters(line).replace("\r\n", "\n").replace("\r", "\n").strip()
     text = re.sub(r"\A```\w*\n|\n```\Z", "", text)
     text = _QUOTE_MARKS.sub("", text) if text.startswith(">") else text
     text = "\n".join(_without_output(re.sub(r"\A`([^`]*)`\Z", r"\1", text).split("\n")))

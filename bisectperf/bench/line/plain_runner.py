@@ -19,8 +19,8 @@ from bisectperf.bench.tools.reports import REPORTS
 from bisectperf.errors import UsageError
 from bisectperf.model import PrintedResult
 from bisectperf.system import script_programs, shell
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.process import Result
 from bisectperf.system.script_programs import Call, call_of
 from bisectperf.system.shell import PIPES
 

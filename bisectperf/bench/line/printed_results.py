@@ -15,8 +15,8 @@ from bisectperf.bench.tools.reports import REPORTS
 from bisectperf.errors import UsageError
 from bisectperf.journal import assumed_direction
 from bisectperf.model import Better, PrintedResult
-from bisectperf.system import pasted_text
-from bisectperf.system.capture import Result
+from bisectperf.system import text_files
+from bisectperf.system.process import Result
 
 _DO_SET_WORK = ("hackbench", "perf bench", "fs_mark")
 _MOST_LINES, _MOST_COLUMNS, _MOST_METRICS = 200, 300, 50  # at the end of each output
@@ -69,7 +69,7 @@ class _Number:
 
 def read(result: Result) -> Printed:
     """Raises BadOutput if a known tool has printed that it failed."""
-    text, unread = pasted_text.plain_characters(result.all_text), ""
+    text, unread = text_files.plain_characters(result.all_text), ""
     signs = {name: reader.sign for name, reader in saved_output.readers().items()}
     for tool in (name for name, sign in signs.items() if sign.search(text)):
         try:
@@ -105,7 +105,7 @@ def _of_tools_metric(name: str, tool: str) -> PrintedResult:
 def _of_labels(result: Result) -> Printed:
     numbers: dict[str, _Number] = {}
     for stream in (result.stderr, result.stdout):
-        text = pasted_text.plain_characters(stream.decode(errors="replace"))
+        text = text_files.plain_characters(stream.decode(errors="replace"))
         lines = [line.strip() for line in text.splitlines() if line.strip()][-_MOST_LINES:]
         for place, line in enumerate(map(_with_headings, ["", *lines], lines), 1):
             for number in _numbers_in(line, place == len(lines)) if len(line) <= _MOST_COLUMNS else ():

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from bisectperf.bench.base import Metric, Reading
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.process import Result
 
 
 class Runner:

@@ -10,7 +10,7 @@ from pydantic import field_validator, model_validator
 from bisectperf.bench.command.settings import Pattern
 from bisectperf.bench.fio.settings import INCLUDE
 from bisectperf.bench.settings import BenchmarkSettings
-from bisectperf.config_fields.roles import InputFile, Role
+from bisectperf.config_fields.section import InputFile, Role
 from bisectperf.config_fields.units import FilePath, Seconds
 
 if TYPE_CHECKING:

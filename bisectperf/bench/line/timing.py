@@ -10,7 +10,7 @@ from bisectperf.bench.base import BadOutput
 from bisectperf.bench.metrics import WHOLE_RUN, duration
 from bisectperf.model import ELAPSED
 from bisectperf.system import script_programs, shell
-from bisectperf.system.capture import Result
+from bisectperf.system.process import Result
 from bisectperf.system.script_programs import call_of
 from bisectperf.system.shell import PIPES, Command
 

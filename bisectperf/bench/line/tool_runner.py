@@ -15,8 +15,8 @@ from bisectperf.bench.metrics import select_metric
 from bisectperf.bench.tools.base import REPORT_FILE, Tool
 from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.system import host, process
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
+from bisectperf.system.process import Result
 from bisectperf.system.script_programs import Call
 
 

@@ -15,8 +15,8 @@ from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments, read_arg
 from bisectperf.bench.sysbench.settings import SysbenchSettings
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import Machine
+from bisectperf.system.process import Result
 
 _UNITS = {
     **dict.fromkeys(("bw", "read.bw", "write.bw"), "B/s"),

@@ -13,8 +13,8 @@ from bisectperf.bench.base import HostsToolRefuses
 from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments
 from bisectperf.errors import UsageError
 from bisectperf.system import process
-from bisectperf.system.capture import Result
 from bisectperf.system.machine import STEP_TIMEOUT_S
+from bisectperf.system.process import Result
 
 _SCRIPTS = ("oltp_read_write", "oltp_read_only", "oltp_write_only", "oltp_point_select", "oltp_insert")
 

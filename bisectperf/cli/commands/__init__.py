@@ -1,1 +1,1 @@
-"""One file for each command. They import heavy modules only when they run, so that --help is fast."""
+"""The commands, by family. They import heavy modules only when they run, so that --help is fast."""

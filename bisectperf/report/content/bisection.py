@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Culprit, SlowBoots, Subject
-from bisectperf.report import labels, number_format, option_labels, subject_runs
+from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import (
     AnswerLine,
     Block,
@@ -33,7 +33,7 @@ def headline(trail: Trail) -> str:
         more = f", and moves with {count(len(others), 'other commit')}" if others else ""
         if boots := main.slow_boots:
             moves = f"is {_slow_boots(boots)},"
-        needs = "".join(f" and {option_labels.at_new_end(option)}" for option in main.needs)
+        needs = "".join(f" and {labels.at_new_end(option)}" for option in main.needs)
         return f"{metric} {moves} with {labels.cite(trail, main.commit)}{needs}{more}"
     if summary.options:
         return option_answer.headline(trail)
@@ -100,7 +100,7 @@ def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]
         yield metric, f"{change}, between {trail.terms.old} and {trail.terms.new}"
         yield "evidence", "marks alone; it was not measured against its parent"
     if culprit.needs:
-        yield "needs", labels.listing([option_labels.at_new_end(option) for option in culprit.needs])
+        yield "needs", labels.listing([labels.at_new_end(option) for option in culprit.needs])
     if boots := culprit.slow_boots:
         yield (
             "boots",

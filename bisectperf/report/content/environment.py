@@ -2,12 +2,77 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from statistics import median
 
 from bisectperf.journal import Trail
-from bisectperf.model import Sample, Subject
-from bisectperf.report import labels, number_format, option_labels, subject_runs
-from bisectperf.report.content import qemu_bottleneck, uneven_configs
+from bisectperf.model import Build, QemuLoad, Sample, Subject
+from bisectperf.report import labels, number_format, subject_runs
+
+QEMU_ADVICE = "To measure the kernel alone, use /dev/nullb0, or leave more of the host's CPUs to QEMU."
+_SATURATED = 0.8  # of one CPU
+_NOTABLE = 0.5
+
+
+def qemu_caveat(trail: Trail) -> str:
+    """It names the subjects of which most runs were limited in that way."""
+    loads: dict[str, list[QemuLoad]] = {}
+    for sample in trail.samples:
+        if sample.qemu_load:
+            loads.setdefault(labels.name(trail, sample.subject), []).append(sample.qemu_load)
+    limited = {name: own for name, own in loads.items() if sum(map(_is_limited, own)) > len(own) / 2}
+    if not limited:
+        return ""
+    return (
+        f"The runs of {labels.short_listing(list(limited))} measure QEMU more than the kernel, because its "
+        f"own threads were the bottleneck: {_figures([load for own in limited.values() for load in own])}."
+    )
+
+
+def _is_limited(load: QemuLoad) -> bool:
+    return load.busiest_own_thread >= _SATURATED or load.own_threads >= max(_NOTABLE, load.vcpus)
+
+
+def _figures(loads: Sequence[QemuLoad]) -> str:
+    own, vcpus = median(load.own_threads for load in loads), median(load.vcpus for load in loads)
+    return f"they used {own:.0%} of a CPU, and the vCPUs {vcpus:.0%}"
+
+
+_OPTIONS_AT_MOST = 5
+
+
+def config_caveats(trail: Trail) -> Iterator[str]:
+    """Each variant is taken by itself, because variants are meant to differ."""
+    for variant in dict.fromkeys(build.subject.variant for build in trail.builds):
+        builds = [one for one in trail.builds if one.subject.variant == variant and one.preemption]
+        builds = [one for one in builds if not one.subject.to_build.settings]  # and so are mixtures
+        ends = (trail.start.old, trail.start.new)
+        builds.sort(key=lambda build: [build.subject.commit != end for end in ends])  # they are named first
+        if models := _uneven(trail, builds, [build.preemption for build in builds]):
+            yield f"The preemption model is not the same in all kernels: it is {models}."
+        uneven = {}
+        for name in dict.fromkeys(name for build in builds for name in build.changed_options):
+            values = [build.changed_options.get(name, "as set") for build in builds]
+            if text := _uneven(trail, builds, values):
+                uneven[name] = f"CONFIG_{name} is {text}"
+        if uneven:
+            yield f"Not all kernels have the options that the config sets: {_shortened(uneven)}."
+
+
+def _uneven(trail: Trail, builds: Sequence[Build], values: Sequence[str]) -> str:
+    """Names each value with the kernels that have it. It is empty if they all have the same."""
+    having: dict[str, dict[str, None]] = {}
+    for build, value in zip(builds, values, strict=True):
+        having.setdefault(value, {})[labels.name(trail, build.subject)] = None
+    parts = [f"{value} in {labels.short_listing(list(names))}" for value, names in having.items()]
+    return ", but ".join(parts) if len(parts) > 1 else ""
+
+
+def _shortened(phrases: Mapping[str, str]) -> str:
+    more = len(phrases) - _OPTIONS_AT_MOST
+    text = "; ".join(list(phrases.values())[:_OPTIONS_AT_MOST])
+    return f"{text}; and {more:,} more options differ" if more > 0 else text
+
 
 _NOISY_FROM = 0.1
 _TAINT_LETTERS = "PFSRMBUDAWCIOELKXTNJ"  # in the order of their bits
@@ -61,9 +126,9 @@ def build_warnings(trail: Trail) -> list[str]:
 def caveats(trail: Trail) -> list[str]:
     # A guest's caveats are written to be read as one paragraph.
     found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
-    found += [qemu_bottleneck.caveat(trail), *uneven_configs.caveats(trail)]
+    found += [qemu_caveat(trail), *config_caveats(trail)]
     if trail.start.differences.set_alike and trail.summary.outcome != "found":
-        found.append(option_labels.set_alike(trail.start.differences.set_alike))
+        found.append(labels.set_alike(trail.start.differences.set_alike))
     if (noise := trail.summary.noise) and noise > _NOISY_FROM:
         spread = number_format.percent(noise, 0)
         found.append(f"The host or the benchmark is noisy: the intervals allow for {spread} between runs.")

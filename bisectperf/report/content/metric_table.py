@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
-from bisectperf.report import median_and_spread, number_format
+from bisectperf.report import number_format
 from bisectperf.report.blocks import Block, Paragraph, Table, TableRow
 from bisectperf.report.content import change_estimate
 from bisectperf.report.subject_runs import SubjectRuns
@@ -35,12 +35,12 @@ class MetricChange:
 
     @property
     def medians(self) -> tuple[float, float]:
-        return median_and_spread.median(self.before), median_and_spread.median(self.after)
+        return number_format.median(self.before), number_format.median(self.after)
 
     @property
     def size(self) -> float:
         """The difference relative to the larger median, so that a rise and a fall rank alike."""
-        before, after = median_and_spread.scaled_down(self.medians)
+        before, after = number_format.scaled_down(self.medians)
         return abs(after - before) / (max(abs(before), abs(after)) or 1)
 
     @property
@@ -50,8 +50,8 @@ class MetricChange:
         if runs < 2 or not all(map(math.isfinite, self.before + self.after)):
             return False
         apart = max(self.before) < min(self.after) or max(self.after) < min(self.before)
-        before = median_and_spread.scaled_down(self.before, along_with=self.after)
-        after = median_and_spread.scaled_down(self.after, along_with=self.before)
+        before = number_format.scaled_down(self.before, along_with=self.after)
+        after = number_format.scaled_down(self.after, along_with=self.before)
         error = math.sqrt(sum(statistics.variance(values) / len(values) for values in (before, after)))
         distance = abs(statistics.fmean(after) - statistics.fmean(before))
         # The spread of a few runs is itself uncertain, so they need more standard errors.
@@ -153,8 +153,8 @@ def table(trail: Trail, changes: MetricChanges, brief: bool) -> Table:
 
 def _row(trail: Trail, metric: MetricChange, bold: bool) -> TableRow:
     def cells(values: Sequence[float]) -> tuple[str, str]:
-        median = number_format.quantity(median_and_spread.median(values), trail.start.unit_of(metric.name))
-        return median, number_format.percent(median_and_spread.spread(values))
+        median = number_format.quantity(number_format.median(values), trail.start.unit_of(metric.name))
+        return median, number_format.percent(number_format.spread(values))
 
     if metric.change is None:
         change = "" if metric.medians[0] else "from 0"

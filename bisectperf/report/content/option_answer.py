@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Estimate, Option, OptionCulprit, Setting
-from bisectperf.report import labels, number_format, option_labels, subject_runs
+from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, ReportSection, Verbatim
 from bisectperf.report.content import before_and_after, change_estimate
 from bisectperf.report.number_format import change_with_interval, count, percent
@@ -25,7 +25,7 @@ def headline(trail: Trail) -> str:
     """For a bisection that has found options and no commit."""
     main = trail.summary.options[0]
     moves = change_estimate.in_words(trail, subject_runs.without_and_with(trail, main), main.change)
-    names = [option_labels.at_new_end(one.option) for one in trail.summary.options]
+    names = [labels.at_new_end(one.option) for one in trail.summary.options]
     if how := _how_they_combine(trail):
         return f"{labels.metric(trail)} {moves} with {(' or ' if how == 'either' else ' and ').join(names)}"
     more = f", and moves with {count(len(names) - 1, 'other option')}" if names[1:] else ""
@@ -35,7 +35,7 @@ def headline(trail: Trail) -> str:
 def found(trail: Trail) -> Iterator[Block]:
     summary = trail.summary
     for index, one in enumerate(summary.options):
-        option, kind = one.option, option_labels.KINDS[one.option.kind]
+        option, kind = one.option, labels.OPTION_KINDS[one.option.kind]
         if one.default_from:
             heading = (
                 f"{one.default_from[:12]} {'changes the default of' if option.old else 'adds'} the {kind}"
@@ -73,7 +73,7 @@ def _fields(trail: Trail, one: OptionCulprit) -> Iterator[tuple[str, str]]:
     if one.revert:
         yield "on the new end", f"switching it back takes back {_part(one.revert)}"
     if one.needs:
-        yield "needs", labels.listing([option_labels.at_new_end(option) for option in one.needs])
+        yield "needs", labels.listing([labels.at_new_end(option) for option in one.needs])
     if one.layouts:
         yield "layout", f"the change holds in rebuilds with {count(one.layouts, 'other code layout')}"
 
@@ -109,17 +109,17 @@ def _what_to_set(trail: Trail) -> Iterator[Block]:
         settings: list[Setting] = [
             one for option in own for one in (option.settings if wants_new else option.undo)
         ]
-        if lines := [option_labels.line(one) for one in settings if one.text]:
+        if lines := [labels.option_line(one) for one in settings if one.text]:
             yield Verbatim(tuple(lines), f"{purpose}, set this {place}:")
         others = [one for option in own for one in (option.undo if wants_new else option.settings)]
         absent = {one.name for one in settings if not one.text}
-        if lines := [option_labels.line(one) for one in others if one.name in absent]:
+        if lines := [labels.option_line(one) for one in others if one.name in absent]:
             yield Verbatim(tuple(lines), f"{purpose}, do not have this {place}:")
 
 
 def remaining(trail: Trail) -> Iterator[Block]:
     names = set(trail.summary.options_left)
-    left = [option_labels.at_new_end(one) for one in trail.start.differences.options if one.name in names]
+    left = [labels.at_new_end(one) for one in trail.start.differences.options if one.name in names]
     more = [f"(and {len(left) - _LEFT_AT_MOST:,} more)"] if len(left) > _LEFT_AT_MOST else []
     if left:
         yield Verbatim((*left[:_LEFT_AT_MOST], *more), "These options remain:")
@@ -152,4 +152,4 @@ def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSe
         fields = FieldList(tuple((runs.label, labels.title(trail, runs.subject)) for runs in (before, after)))
         blocks = (fields, *before_and_after.of_pair(trail, before, after, redactor, brief))
         key = "option" if index or trail.summary.culprits else "sides"
-        yield ReportSection(key, f"Before and after {option_labels.at_new_end(one.option)}", blocks)
+        yield ReportSection(key, f"Before and after {labels.at_new_end(one.option)}", blocks)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from bisectperf.journal import Trail
 from bisectperf.model import Failure
 from bisectperf.patch_records import PatchTest
-from bisectperf.report import labels, median_and_spread, number_format
+from bisectperf.report import labels, number_format
 from bisectperf.report.blocks import AnswerLine, Block, Paragraph, ReportSection, Table, TableRow, Verbatim
 from bisectperf.report.content import metric_table, system_differences
 from bisectperf.report.content.metric_table import MetricChange
@@ -89,9 +89,7 @@ def result(trail: Trail, value: float) -> str:
 
 def _row(trail: Trail, runs: SubjectRuns) -> TableRow:
     median = result(trail, runs.median)
-    return TableRow(
-        (runs.label, median, str(len(runs.samples)), percent(median_and_spread.spread(runs.values)))
-    )
+    return TableRow((runs.label, median, str(len(runs.samples)), percent(number_format.spread(runs.values))))
 
 
 def runs_of(trail: Trail, test: PatchTest) -> list[SubjectRuns]:

@@ -12,7 +12,7 @@ import yaml
 from bisectperf.journal import Trail
 from bisectperf.report import labels, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
-from bisectperf.report.content.compare_table import until_decided
+from bisectperf.report.content.comparison import until_decided
 from bisectperf.report.redaction import Redactor
 
 _LEAST_RUNS, _MOST_RUNS = 5, 20
@@ -41,7 +41,7 @@ def _portable(data: Any) -> Any:
     """The config and its variants, without what belongs to the reporter's site."""
     # Only here, because `status` needs neither these nor pydantic.
     from bisectperf.config import all_keys
-    from bisectperf.config_fields.roles import Role
+    from bisectperf.config_fields.section import Role
 
     model = all_keys.model()
     portable = model.without(Role.SITE_LOCAL, data)

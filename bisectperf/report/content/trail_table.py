@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from bisectperf.journal import Trail
 from bisectperf.model import Failure, Mark, Sample, Side, Subject
-from bisectperf.report import labels, median_and_spread, number_format, subject_runs
+from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import Table, TableRow
 
 
@@ -24,7 +24,7 @@ class TrailRow:
 
     @property
     def median(self) -> float | None:
-        return median_and_spread.median(self.values) if self.values else None
+        return number_format.median(self.values) if self.values else None
 
     @property
     def runs(self) -> int:
@@ -32,7 +32,7 @@ class TrailRow:
 
     @property
     def spread(self) -> float | None:
-        return median_and_spread.spread(self.values)
+        return number_format.spread(self.values)
 
     def reasons(self, logs: bool = True) -> tuple[str, ...]:
         if not self.failure:
@@ -64,7 +64,7 @@ class TrailRow:
         if self.slow_runs:
             return "too slow"
         if self.short_values:
-            middle = number_format.quantity(median_and_spread.median(self.short_values), trail.start.unit)
+            middle = number_format.quantity(number_format.median(self.short_values), trail.start.unit)
             return f"{middle} ({self.length_s} s)"
         if self.mark:
             return "marked" if self.mark.source == "user" else "imported"

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
-from bisectperf.report import labels, option_labels
+from bisectperf.report import labels
+from bisectperf.report.blocks import one_line
 from bisectperf.report.content.trail_table import TrailRow, trail_rows
-from bisectperf.report.sanitize import one_line
 
 
 def has_verdicts_on_commits(trail: Trail) -> bool:
@@ -45,7 +45,7 @@ def render(trail: Trail) -> str:
     settings = summary.culprits[0].settings if culprit else ()
     rows = [row for row in trail_rows(trail) if row.subject == Subject(row.subject.commit, settings=settings)]
     if settings:
-        needs = labels.listing([option_labels.at_new_end(one) for one in summary.culprits[0].needs])
+        needs = labels.listing([labels.at_new_end(one) for one in summary.culprits[0].needs])
         lines.append(f"# the commits were measured with {one_line(needs)}")
     for row in rows:
         commit = row.subject.commit

@@ -13,11 +13,11 @@ from collections.abc import Iterator
 from bisectperf import report
 from bisectperf.journal import Trail
 from bisectperf.profiles import folded
-from bisectperf.report import labels, number_format, profile_stacks, redaction, stored_files, subject_runs
+from bisectperf.report import labels, number_format, redaction, stored_files, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
-from bisectperf.report.content import answer, profile, reproduce
+from bisectperf.report.content import outline, profile, reproduce
 from bisectperf.report.formats import bisect_log, html
-from bisectperf.report.formats.text_wrapping import TextLayout
+from bisectperf.report.formats.text import TextLayout
 from bisectperf.report.plots import axes_and_export, drawing
 from bisectperf.report.redaction import Redactor
 from bisectperf.report.subject_runs import SubjectRuns
@@ -119,7 +119,7 @@ class _Bundle:
     def add_profiles(self) -> None:
         for number, one in enumerate(self._trail.profiles.values(), 1):
             folder = f"profiles/{number}-{_as_file_name('-'.join(profile.names(self._trail, one)))}"
-            for kind, (old, new) in profile_stacks.of_both_sides(self._trail, one).items():
+            for kind, (old, new) in stored_files.stacks_of_both_sides(self._trail, one).items():
                 texts = {"old": folded.text(old), "new": folded.text(new)}
                 for name, text in (texts | {"diff": folded.differential_text(old, new)}).items():
                     if text:
@@ -155,7 +155,7 @@ class _Bundle:
 
     def readme(self) -> Iterator[Block]:
         inputs = self._trail.inputs
-        yield AnswerLine(answer.headline(self._trail))
+        yield AnswerLine(outline.headline(self._trail))
         if inputs and "repeat.sh" in self.files:
             yield Verbatim(("./repeat.sh /path/to/tree",), "With bisectperf installed, this measures again:")
             yield Paragraph(

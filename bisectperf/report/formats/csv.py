@@ -8,8 +8,8 @@ from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Sample
-from bisectperf.report import labels, sanitize
-from bisectperf.report.content import compare_table
+from bisectperf.report import blocks, labels
+from bisectperf.report.content import comparison
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.redaction import Redactor
 
@@ -36,7 +36,7 @@ COLUMNS = (
 def render(trail: Trail, redactor: Redactor) -> str:
     standing = {record.order for record in trail.standing if isinstance(record, Sample)}
     verdicts = {row.subject: row.verdict(trail) for row in trail_rows(trail)}
-    compared = {entry.row.subject: entry.verdict for entry in compare_table.compared_subjects(trail)}
+    compared = {entry.row.subject: entry.verdict for entry in comparison.compared_subjects(trail)}
     rows = [
         {
             **vars(sample),
@@ -75,6 +75,6 @@ def render(trail: Trail, redactor: Redactor) -> str:
 def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
-    text = sanitize.one_line(value)
+    text = blocks.one_line(value)
     # A spreadsheet would take a cell that starts like this for a formula.
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

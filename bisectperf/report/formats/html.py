@@ -2,21 +2,88 @@
 
 from __future__ import annotations
 
+import base64
+import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from importlib import resources
+from typing import Any
 
 import jinja2
 from jinja2.utils import htmlsafe_json_dumps
 from markupsafe import Markup
 
 from bisectperf.journal import Trail
-from bisectperf.report import labels, sanitize
+from bisectperf.profile_records import Profile
+from bisectperf.profiles import changes
+from bisectperf.profiles.folded import Stack, Stacks
+from bisectperf.report import blocks, labels, stored_files
 from bisectperf.report.blocks import ReportSection, Verbatim
-from bisectperf.report.content import answer, outline
-from bisectperf.report.formats import flame_graph
+from bisectperf.report.content import outline
+from bisectperf.report.content import profile as content
 from bisectperf.report.plots import axes_and_export, drawing
 from bisectperf.report.plots.axes_and_export import Plot
 from bisectperf.report.redaction import Redactor
+
+_SCRIPTS = ("vendor/d3.min.js", "vendor/d3-flamegraph.umd.min.js", "flame_graph.js")
+_KINDS = {stored_files.ON_CPU: "Time on a CPU", stored_files.OFF_CPU: "Time asleep"}
+_NARROWEST = 5e-4  # of the whole; leaving out narrower frames keeps the page small
+
+Rows = list[tuple[Stack, int, int]]  # each is what is left of a stack, and its old and new time
+
+
+def flame_graph_scripts() -> list[str]:
+    return [(resources.files(__package__) / name).read_text("utf-8") for name in _SCRIPTS]
+
+
+def as_allowed_source(script: str) -> str:
+    """How a Content-Security-Policy names a script, so that no other one can run."""
+    return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
+
+
+def flame_graph_data(trail: Trail, redactor: Redactor) -> dict[str, dict[str, Any]]:
+    """What flame_graph.js draws, by the key of the section that it belongs to."""
+    graphs = {key: _graph(trail, profile, redactor) for key, profile in content.by_key(trail).items()}
+    return {key: graph for key, graph in graphs.items() if graph["trees"]}
+
+
+def _graph(trail: Trail, profile: Profile, redactor: Redactor) -> dict[str, Any]:
+    touched = set(profile.touched or ())
+
+    def tree(name: str, rows: Rows, least: float) -> dict[str, Any]:
+        called: dict[str, Rows] = defaultdict(list)
+        for stack, old, new in rows:
+            if stack:
+                called[stack[0]].append((stack[1:], old, new))
+        return {
+            "name": blocks.one_line(redactor.text(name)) + content.MARK * (name in touched),
+            "times": _times(rows),
+            "children": [tree(one, own, least) for one, own in called.items() if max(_times(own)) >= least],
+        }
+
+    trees = {}
+    for kind, (old, new) in stored_files.stacks_of_both_sides(trail, profile).items():
+        if rows := _rows(old, new, only_sleep=kind == stored_files.OFF_CPU):
+            trees[_KINDS[kind]] = tree("all", rows, _NARROWEST * max(_times(rows)))
+    top = next(iter(content.largest(profile)), None)
+    return {
+        "sides": content.names(trail, profile),
+        "trees": trees,
+        "kind": _KINDS[stored_files.OFF_CPU if top in profile.waits else stored_files.ON_CPU],
+        "side": int(
+            not top or top.new > top.old
+        ),  # on the other one, the largest change may be too narrow to see
+    }
+
+
+def _rows(old: Stacks, new: Stacks, only_sleep: bool) -> Rows:
+    return [
+        (stack, old[stack], new[stack]) for stack in old + new if not only_sleep or changes.waiter_in(stack)
+    ]
+
+
+def _times(rows: Rows) -> tuple[int, int]:
+    return sum(old for _, old, _ in rows), sum(new for _, _, new in rows)
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
@@ -29,25 +96,25 @@ def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
     place = next(index for index, section in enumerate(sections) if section.key in ("trail", "setup"))
     sections.insert(place, ReportSection("curves", "Inside a run", ()))
     sections[place:place] = _diffs(trail)
-    graphs = flame_graph.data(trail, redactor)
-    scripts = flame_graph.scripts() if graphs else []
+    graphs = flame_graph_data(trail, redactor)
+    scripts = flame_graph_scripts() if graphs else []
     environment = jinja2.Environment(
         autoescape=True,
-        finalize=lambda value: value if isinstance(value, Markup) else sanitize.one_line(str(value)),
+        finalize=lambda value: value if isinstance(value, Markup) else blocks.one_line(str(value)),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
     return template.render(
-        headline=answer.headline(trail),
+        headline=outline.headline(trail),
         badge=_badge(trail),
         sections=sections,
         plots=[(plot, Markup(plot.svg())) for plot in drawn],
         kind=lambda block: type(block).__name__,
         graphs={key: htmlsafe_json_dumps(graph, separators=(",", ":")) for key, graph in graphs.items()},
         scripts=[Markup(script) for script in scripts],
-        script_sources=Markup(" ".join(map(flame_graph.as_allowed_source, scripts)) or "'none'"),
+        script_sources=Markup(" ".join(map(as_allowed_source, scripts)) or "'none'"),
     )
 
 

@@ -23,10 +23,10 @@ from bisectperf.patch_records import PatchTest
 from bisectperf.profile_records import Profile
 from bisectperf.report import labels, subject_runs
 from bisectperf.report.content import (
-    answer,
-    compare_table,
+    comparison,
     environment,
     metric_table,
+    outline,
     patch_tests,
     reproduce,
     system_differences,
@@ -62,7 +62,7 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "outcome": summary.outcome,
-        "headline": answer.headline(trail),
+        "headline": outline.headline(trail),
         "terms": trail.terms._asdict(),
         "ends": {
             "old": {**_commit(trail, start.old), "name": start.old_name},
@@ -145,7 +145,7 @@ def _subjects(trail: Trail) -> list[dict[str, Any]]:
             "same_binary": entry.comparison.same_binary if entry.comparison else None,
             "cause": entry.row.failure.cause if entry.row.failure else None,
         }
-        for entry in compare_table.compared_subjects(trail)
+        for entry in comparison.compared_subjects(trail)
     ]
 
 

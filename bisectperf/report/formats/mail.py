@@ -3,26 +3,93 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from email.headerregistry import Address
 
 from bisectperf.journal import Trail
-from bisectperf.report import labels, sanitize, stored_files, subject_runs
-from bisectperf.report.blocks import Block, Paragraph, ReportSection, Verbatim
-from bisectperf.report.content import (
-    answer,
-    bisection,
-    change_estimate,
-    option_answer,
-    outline,
-    profile,
-    reproduce,
-)
+from bisectperf.report import blocks, labels, stored_files, subject_runs
+from bisectperf.report.blocks import Block, FieldList, Paragraph, ReportSection, Table, Verbatim
+from bisectperf.report.content import bisection, change_estimate, option_answer, outline, profile, reproduce
 from bisectperf.report.content.trail_table import trail_rows
-from bisectperf.report.formats import bisect_log, mail_length, mail_recipients
+from bisectperf.report.formats import bisect_log, mail_message
 from bisectperf.report.formats.mail_message import as_text, message
 from bisectperf.report.redaction import Redactor
+
+MOST_LINES = 88  # at most, with the headers and without the bisect log
+
+_TABLES = ("sides", "other")
+_ROWS = 4
+_QUOTED_LINES = 3
+
+Blocks = tuple[Block, ...]
+
+
+def shorter_and_shorter(sections: Sequence[ReportSection], has_log: bool) -> Iterator[list[ReportSection]]:
+    """What a reader misses least goes first."""
+    steps: list[tuple[Sequence[str], Callable[[Blocks], Blocks]]] = [
+        (["trail"] if has_log else [], _nothing),
+        (["setup"], _as_one_paragraph),
+        (_TABLES, _with_few_rows),
+        (["trail", "other"], _nothing),
+        (_TABLES, _only_figures_and_differences),
+        (["repeat"], _without_config),
+        ([*_TABLES, "setup"], _with_short_quotes),
+        (_TABLES, _nothing),
+        (["repeat"], _only_names),
+    ]
+    shorter = list(sections)
+    yield shorter
+    for keys, shorten in steps:
+        shorter = [replace(one, blocks=shorten(one.blocks)) if one.key in keys else one for one in shorter]
+        yield shorter
+
+
+def _nothing(blocks: Blocks) -> Blocks:
+    return ()
+
+
+def _as_one_paragraph(blocks: Blocks) -> Blocks:
+    return tuple(
+        Paragraph("; ".join(f"{name}: {value}" for name, value in block.fields) + ".")
+        if isinstance(block, FieldList)
+        else block
+        for block in blocks
+    )
+
+
+def _with_few_rows(blocks: Blocks) -> Blocks:
+    return tuple(
+        replace(block, rows=tuple(row for row in block.rows if not row.minor)[:_ROWS])
+        if isinstance(block, Table)
+        else block
+        for block in blocks
+        if not (isinstance(block, Paragraph) and block.is_footnote)
+    )
+
+
+def _only_figures_and_differences(blocks: Blocks) -> Blocks:
+    return tuple(block for block in blocks if isinstance(block, Table | Verbatim))
+
+
+def _with_short_quotes(blocks: Blocks) -> Blocks:
+    return tuple(
+        replace(block, lines=(*block.lines[:_QUOTED_LINES], "(and more)"))
+        if isinstance(block, Verbatim) and block.lines[_QUOTED_LINES + 1 :]
+        else block
+        for block in blocks
+    )
+
+
+def _without_config(blocks: Blocks) -> Blocks:
+    """The config is the first file. A job file, which is of use without bisectperf, stays."""
+    return (*blocks[1:], *_only_names(blocks[:1]))
+
+
+def _only_names(blocks: Blocks) -> Blocks:
+    names = [block.caption.removesuffix(":") for block in blocks if isinstance(block, Verbatim)]
+    rest = (block for block in blocks if not isinstance(block, Verbatim))
+    return (*([Paragraph(f"The bundle has {labels.listing(names)}.")] if names else []), *rest)
 
 
 @dataclass(frozen=True)
@@ -44,25 +111,25 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     ]
     opening += bisection.results_of_ends(trail) if trail.summary.culprits else ()
     is_linux, (to, cc) = (
-        mail_recipients.is_about_linux(trail),
-        mail_recipients.allowed(trail, mail.to, mail.cc),
+        mail_message.is_about_linux(trail),
+        mail_message.allowed(trail, mail.to, mail.cc),
     )
     tags = [tag for tag in mail.tags if is_linux or not tag.startswith("#regzbot")]
-    top = [as_text([*opening, *answer.remarks(trail, advice=False)]), *tags]
+    top = [as_text([*opening, *outline.remarks(trail, advice=False)]), *tags]
     sections = [*outline.sections_after_answer(trail, redactor, brief=True), _offer_of_bundle(trail)]
-    for shorter in mail_length.shorter_and_shorter(sections, has_log):
+    for shorter in shorter_and_shorter(sections, has_log):
         parts = [*top, as_text(shorter)]
-        if message(mail.subject, to, cc, parts).count(b"\n") <= mail_length.LINES:
+        if message(mail.subject, to, cc, parts).count(b"\n") <= MOST_LINES:
             break
     if has_log:
-        parts += ["Bisect log\n==========", sanitize.printable(bisect_log.render(trail)).rstrip()]
+        parts += ["Bisect log\n==========", blocks.printable(bisect_log.render(trail)).rstrip()]
     return message(mail.subject, to, cc, parts)
 
 
 def _compose(trail: Trail) -> _Mail:
-    summary, headline = trail.summary, answer.headline(trail)
+    summary, headline = trail.summary, outline.headline(trail)
     if trail.start.assumed:  # whom to write to, and what to ask of them, depends on the direction
-        return _Mail(headline, list(_culprits(trail) if summary.culprits else answer.outcome(trail)))
+        return _Mail(headline, list(_culprits(trail) if summary.culprits else outline.outcome(trail)))
     if summary.culprits:
         fixes = [one.commit for one in summary.culprits if subject_runs.is_improvement(trail, one)]
         if summary.culprits[0].commit in fixes:
@@ -72,9 +139,9 @@ def _compose(trail: Trail) -> _Mail:
         found = (
             f"On {labels.cite(trail, trail.start.new)}, I bisected the options in which two kernels differ."
         )
-        return _Mail(headline, [Paragraph(found), *answer.outcome(trail)])
+        return _Mail(headline, [Paragraph(found), *outline.outcome(trail)])
     if summary.improved is not False or not bisect_log.has_verdicts_on_commits(trail):
-        return _Mail(headline, list(answer.outcome(trail)))
+        return _Mail(headline, list(outline.outcome(trail)))
     opening = Paragraph(
         f"{_between_ends(trail)} there is a regression, which I have not traced to one commit."
     )
@@ -82,19 +149,19 @@ def _compose(trail: Trail) -> _Mail:
     has_range = summary.range_left or summary.candidates or summary.outcome == "unfinished"
     return _Mail(
         f"[REGRESSION] {headline}",
-        [opening, *answer.outcome(trail)],
-        to=[mail_recipients.REGRESSIONS],
+        [opening, *outline.outcome(trail)],
+        to=[mail_message.REGRESSIONS],
         tags=[f"#regzbot introduced: {first[:12]}..{last[:12]}"] if has_range else [],
     )
 
 
 def _regression(trail: Trail, commits: list[str]) -> _Mail:
     fixes = "\n".join(f"Fixes: {labels.cite(trail, commit)}" for commit in commits)
-    copies = [*mail_recipients.involved(trail, commits), mail_recipients.REGRESSIONS]
+    copies = [*mail_message.involved(trail, commits), mail_message.REGRESSIONS]
     return _Mail(
-        f"[REGRESSION] {answer.headline(trail)}",
+        f"[REGRESSION] {outline.headline(trail)}",
         list(_culprits(trail)),
-        to=list(mail_recipients.authors(trail, commits)),
+        to=list(mail_message.authors(trail, commits)),
         cc=copies,
         tags=[f"#regzbot introduced: {commits[0]}", "A fix can carry:", fixes],
     )
@@ -103,7 +170,7 @@ def _regression(trail: Trail, commits: list[str]) -> _Mail:
 def _backport(trail: Trail, commits: list[str]) -> _Mail:
     order = {commit: place for place, commit in enumerate(trail.commit_order.commits)}
     wanted = sorted(commits, key=lambda commit: order.get(commit, 0))
-    stable = "the stable kernels" if mail_recipients.is_about_linux(trail) else "the stable branches"
+    stable = "the stable kernels" if mail_message.is_about_linux(trail) else "the stable branches"
     request: Block = Paragraph(f"Please consider the commit below for {stable} that lack it.")
     if len(wanted) > 1:
         cited = tuple(labels.cite(trail, commit) for commit in wanted)
@@ -118,8 +185,8 @@ def _backport(trail: Trail, commits: list[str]) -> _Mail:
     return _Mail(
         f"Backport request: {labels.cite(trail, commits[0])}",
         opening,
-        to=[mail_recipients.STABLE],
-        cc=[*mail_recipients.authors(trail, commits), *mail_recipients.involved(trail, commits)],
+        to=[mail_message.STABLE],
+        cc=[*mail_message.authors(trail, commits), *mail_message.involved(trail, commits)],
     )
 
 

@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator
 
 from bisectperf.journal import Trail
-from bisectperf.report import sanitize
+from bisectperf.report import blocks
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Table, Verbatim
-from bisectperf.report.content import answer, outline
+from bisectperf.report.content import outline
 from bisectperf.report.redaction import Redactor
 
 # GitHub makes a link, a mention or an emoji of these even when they are escaped, but not in a code span.
@@ -19,7 +19,7 @@ _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
-    parts = [f"# {_escaped(answer.headline(trail))}"]
+    parts = [f"# {_escaped(outline.headline(trail))}"]
     for section in outline.sections(trail, redactor):
         if section.title and section.blocks:
             parts.append(f"## {_escaped(section.title)}")
@@ -38,7 +38,7 @@ def _lines(block: Block) -> Iterator[str]:
         case Table():
             yield from _table(block)
         case Verbatim():
-            lines = [sanitize.one_line(line) for line in block.lines]
+            lines = [blocks.one_line(line) for line in block.lines]
             fence = _backticks(" ".join(lines), 3)
             if block.caption:
                 yield from (_escaped(block.caption), "")
@@ -60,7 +60,7 @@ def _table(table: Table) -> Iterator[str]:
 
 
 def _escaped(text: str, in_table: bool = False) -> str:
-    parts = _LINKED.split(sanitize.one_line(text).strip())
+    parts = _LINKED.split(blocks.one_line(text).strip())
     escaped = "".join(
         _code(part, in_table) if index % 2 else _MARKUP.sub(r"\\\g<0>", part).translate(_ENTITIES)
         for index, part in enumerate(parts)
@@ -69,7 +69,7 @@ def _escaped(text: str, in_table: bool = False) -> str:
 
 
 def _code(text: str, in_table: bool) -> str:
-    text = sanitize.one_line(text).strip()
+    text = blocks.one_line(text).strip()
     ticks, pad = _backticks(text, 1), " " if "`" in text else ""
     inner = text.replace("|", "\\|") if in_table else text
     return f"{ticks}{pad}{inner}{pad}{ticks}" if text else ""

@@ -9,13 +9,13 @@ from pathlib import Path
 from bisectperf.errors import UsageError
 from bisectperf.journal import Trail
 from bisectperf.patch_records import PatchTest
-from bisectperf.report import labels, sanitize
+from bisectperf.report import blocks, labels
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
 from bisectperf.report.content import patch_tests, reproduce
-from bisectperf.report.formats import mail_recipients
+from bisectperf.report.formats import mail_message
 from bisectperf.report.formats.mail_message import as_text, message
 from bisectperf.report.redaction import Redactor
-from bisectperf.system.git import identity
+from bisectperf.system.git import repository
 
 _QUOTED_WIDTH = 76
 _MESSAGE_ID = re.compile(r"<[!-;=?-~]+>")
@@ -33,23 +33,21 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     earlier = [*filter(_MESSAGE_ID.fullmatch, mail.references)] if parent else []
     return message(
         subject if mail.subject else f"Test of {test.name}",
-        to=list(mail_recipients.parsed(mail.authors)),
-        cc=list(mail_recipients.parsed(mail.copies)),
+        to=list(mail_message.parsed(mail.authors)),
+        cc=list(mail_message.parsed(mail.copies)),
         paragraphs=[_quote(test), as_text(list(_body(trail, test, redactor))), _tag(trail, test)],
         threading={"In-Reply-To": parent, "References": [*earlier, *parent]},
     )
 
 
 def _quote(test: PatchTest) -> str:
-    mail, sender = test.mail, next(mail_recipients.parsed(test.mail.authors), None)
+    mail, sender = test.mail, next(mail_message.parsed(test.mail.authors), None)
     if not (mail.quote and sender):
         return ""
     day = re.match(r"(\w{3}, )?\d\d? \w{3} \d{4}", mail.date)
     name = sender.display_name or sender.addr_spec
     head = as_text([Paragraph(f"On {day[0]}, {name} wrote:" if day else f"{name} wrote:")])
-    return "\n".join(
-        [head, *(f"> {sanitize.one_line(line)}"[:_QUOTED_WIDTH].rstrip() for line in mail.quote)]
-    )
+    return "\n".join([head, *(f"> {blocks.one_line(line)}"[:_QUOTED_WIDTH].rstrip() for line in mail.quote)])
 
 
 def _body(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
@@ -80,9 +78,9 @@ def _tag(trail: Trail, test: PatchTest) -> str:
     if test.verdict != "fixed" or patch_tests.new_warnings(trail, test) or patch_tests.own_failures(test):
         return ""
     tree = Path(trail.start.tree)
-    if not (user := identity.of_user(tree if tree.is_dir() else Path.cwd())):
+    if not (user := repository.identity_of_user(tree if tree.is_dir() else Path.cwd())):
         raise UsageError(
             "git does not know your name and address, which the tag Tested-by: needs",
             "Set user.name and user.email with `git config --global`.",
         )
-    return f"Tested-by: {sanitize.one_line(user)}"
+    return f"Tested-by: {blocks.one_line(user)}"

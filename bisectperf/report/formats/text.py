@@ -2,12 +2,96 @@
 
 from __future__ import annotations
 
+import textwrap
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
 from bisectperf.journal import Trail
-from bisectperf.report import subject_runs
-from bisectperf.report.content import answer as answers
+from bisectperf.report import blocks, subject_runs
+from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, ReportSection, Table, Verbatim
+from bisectperf.report.content import outline as answers
 from bisectperf.report.content import patch_tests, profile, system_differences
-from bisectperf.report.formats.text_wrapping import TextLayout
 from bisectperf.report.redaction import Redactor
+
+_INDENT = "  "
+_GAP = "  "
+
+
+@dataclass(frozen=True)
+class TextLayout:
+    width: int
+    cut_verbatim: bool = False  # whether commands and quotations are cut to the width too
+
+    def sections(self, sections: Iterable[ReportSection]) -> str:
+        return "\n\n".join(self._section(section) for section in sections if section.blocks)
+
+    def blocks(self, blocks: Iterable[Block]) -> str:
+        return "\n\n".join("\n".join(self._lines(block)) for block in blocks)
+
+    def shorten(self, line: str) -> str:
+        line = line.rstrip()
+        return line if len(line) <= self.width else line[: self.width - 3] + "..."
+
+    def _section(self, section: ReportSection) -> str:
+        # A title is not underlined with dashes, because git takes three of them for the end of a message.
+        title = blocks.one_line(section.title)
+        heading = f"{title}\n{'=' * min(len(title), self.width)}\n\n" if title else ""
+        return heading + self.blocks(section.blocks)
+
+    def _lines(self, block: Block) -> Iterator[str]:
+        match block:
+            case AnswerLine():
+                yield blocks.one_line(block.text)
+                yield from self._wrap(block.detail, _INDENT, _INDENT)
+            case Paragraph():
+                yield from self._wrap(f"Caveat: {block.text}" if block.caveat else block.text)
+            case FieldList():
+                width = max(len(name) for name, _ in block.fields)
+                for name, value in block.fields:
+                    first = _INDENT + blocks.one_line(name).ljust(width) + _GAP
+                    yield from self._wrap(value, first, " " * min(len(first), self.width // 3))
+            case Table():
+                yield from self._table(block)
+            case Verbatim():
+                yield from self._wrap(block.caption)
+                yield from (self._quote(line, _INDENT) for line in block.lines)
+
+    def _quote(self, text: str, indent: str) -> str:
+        line = (indent + blocks.one_line(text)).rstrip()
+        return self.shorten(line) if self.cut_verbatim else line
+
+    def _table(self, table: Table) -> Iterator[str]:
+        grid = [table.header, *(row.cells for row in table.rows)]
+        grid = [tuple(map(blocks.one_line, cells)) for cells in grid]
+        widths = [max(map(len, column)) for column in zip(*grid, strict=True)]
+        # A last column of prose may be cut, but figures may not. A long name gets a line of its own.
+        prose = table.align.endswith("l") and not table.header[-1]
+        fixed = widths[1:-1] if prose else widths[1:]
+        room = self.width - len(_INDENT) - sum(width + len(_GAP) for width in fixed)
+        widths[0] = min(widths[0], max(room, len(table.header[0])))
+        for cells, notes in zip(grid, [(), *(row.notes for row in table.rows)], strict=True):
+            if len(cells[0]) > widths[0]:
+                yield self._quote(cells[0], _INDENT)
+                cells = ("", *cells[1:])
+            line = _INDENT + _GAP.join(_padded(cells, widths, table.align))
+            yield self.shorten(line) if prose else line.rstrip()
+            yield from (self._quote(note, 3 * _INDENT) for note in notes)
+
+    def _wrap(self, text: str, first: str = "", rest: str = "") -> list[str]:
+        return textwrap.wrap(
+            blocks.one_line(text),
+            self.width,
+            initial_indent=first,
+            subsequent_indent=rest,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+
+
+def _padded(cells: Sequence[str], widths: Sequence[int], align: str) -> Iterator[str]:
+    for cell, width, letter in zip(cells, widths, align, strict=True):
+        yield cell.rjust(width) if letter == "r" else cell.ljust(width)
+
 
 WIDTH = 79
 _TERMINAL = TextLayout(WIDTH, cut_verbatim=True)

@@ -18,7 +18,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from bisectperf.report import number_format, sanitize
+from bisectperf.report import blocks, number_format
 
 # These are Okabe and Ito's colours, which colour-blind readers can tell apart.
 BLUE, RED, GREEN, PINK, AMBER, SKY = "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
@@ -61,7 +61,7 @@ class Plot:
     def add_tooltip(self, artist: Artist, text: str) -> None:
         """A browser shows the text while the pointer is over the artist."""
         artist.set_gid(f"tip{len(self._tooltips)}")
-        self._tooltips.append(sanitize.one_line(text))
+        self._tooltips.append(blocks.one_line(text))
 
     def add_legend(self, entries: dict[str, Artist]) -> None:
         labels = [shortened(name, 34) for name in entries]
@@ -86,14 +86,14 @@ class Plot:
         body = whole.partition("</metadata>")[2]
         body = re.sub(r'<g id="tip(\d+)">', lambda tip: self._tooltip_element(int(tip[1])), body)
         body = re.sub(r'<g id="[^"]*"', "<g", body)
-        return f'<svg {box} role="img" aria-label="{html.escape(sanitize.one_line(self.title))}">{body}'
+        return f'<svg {box} role="img" aria-label="{html.escape(blocks.one_line(self.title))}">{body}'
 
     def _tooltip_element(self, tip: int) -> str:
         return f"<g><title>{html.escape(self._tooltips[tip])}</title>"
 
 
 def shortened(text: str, length: int) -> str:
-    text = sanitize.one_line(text)
+    text = blocks.one_line(text)
     return text if len(text) <= length else text[: length - 1] + "…"
 
 

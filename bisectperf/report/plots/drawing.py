@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections.abc import Iterator, Mapping
 
 from matplotlib.artist import Artist
@@ -11,12 +12,59 @@ from matplotlib.ticker import MaxNLocator
 
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
-from bisectperf.report import labels, subject_runs
-from bisectperf.report.plots import axes_and_export, curves
+from bisectperf.report import labels, number_format, stored_files, subject_runs
+from bisectperf.report.content.metric_table import PERCENTILE
+from bisectperf.report.plots import axes_and_export
 from bisectperf.report.plots.appearance import Appearance, appearance_of
 from bisectperf.report.plots.axes_and_export import AMBER, BAND, BLUE, GREEN, GREY, INK, PINK, RED, SKY, Plot
-from bisectperf.report.plots.curves import Curve
 from bisectperf.report.subject_runs import SubjectRuns
+
+Curve = list[tuple[float, float]]
+
+_POINTS_AT_MOST = 240
+
+
+def over_time(trail: Trail, runs: SubjectRuns, series: str) -> Curve:
+    """Takes the run with the middle result, since an average of runs would hide what the plot is for."""
+    samples = sorted((one for one in runs.samples if series in one.series), key=lambda one: one.value)
+    text = stored_files.text(trail, samples[len(samples) // 2].series[series]) if samples else None
+    points = [point for line in (text or "").split("\n") if (point := _point(line))]
+    size = math.ceil(len(points) / _POINTS_AT_MOST) or 1
+    groups = (points[at : at + size] for at in range(0, len(points), size))
+    return [(group[-1][0], statistics.mean(value for _, value in group)) for group in groups]
+
+
+def _point(line: str) -> tuple[float, float] | None:
+    try:
+        time_s, value = map(float, line.split(","))
+    except ValueError:  # the header
+        return None
+    return (time_s, value) if math.isfinite(time_s + value) else None
+
+
+def percentiles(trail: Trail, runs: SubjectRuns) -> dict[tuple[str, str], Curve]:
+    """Returns the median of each percentile, by the latency's name and unit, such as read.clat and ns."""
+    values: dict[tuple[str, str], dict[float, list[float]]] = {}
+    for sample in runs.samples:
+        for name, value in sample.metrics.items():
+            if (match := PERCENTILE.fullmatch(name)) and 0 < float(match[2]) < 100 and value > 0:
+                latency = match[1], trail.start.unit_of(name)
+                values.setdefault(latency, {}).setdefault(float(match[2]), []).append(value)
+    return {
+        latency: [(percent, number_format.median(own)) for percent, own in sorted(by_percent.items())]
+        for latency, by_percent in values.items()
+        if len(by_percent) >= 3
+    }
+
+
+def commits_left(trail: Trail) -> Curve:
+    """Returns how many commits were still in question after each number of runs."""
+    left = {0: trail.start.commits}
+    for runs, summary in zip(trail.runs_at_summary, trail.summaries, strict=True):
+        if summary.commits_left or summary.culprits:
+            left[runs] = summary.commits_left or 1
+    return list(left.items())
+
 
 _COLOURS = (BLUE, RED, GREEN, PINK, AMBER, SKY, INK)
 # Lines of good kernels get cold colours, and lines of bad kernels get warm ones.
@@ -40,7 +88,7 @@ def draw(trail: Trail) -> Iterator[Plot]:
     kernels |= {runs.subject: runs for runs in measured}
     yield from _over_time(trail, kernels, appearance)
     yield from _percentiles(trail, kernels, appearance)
-    if trail.start.commits and len({count for _, count in curves.commits_left(trail)}) > 1:
+    if trail.start.commits and len({count for _, count in commits_left(trail)}) > 1:
         yield _narrowing(trail)
 
 
@@ -142,7 +190,7 @@ def _over_time(
     for series, (name, unit) in _SERIES.items():
         if series == "bw" and "iops" in drawn and not trail.start.metric.endswith("bw"):
             continue  # it would be the same picture
-        lines = {subject: curves.over_time(trail, runs, series) for subject, runs in kernels.items()}
+        lines = {subject: over_time(trail, runs, series) for subject, runs in kernels.items()}
         if not any(len(curve) > 1 for curve in lines.values()):
             continue
         caption = "Each line is a kernel, and shows the run that had its middle result."
@@ -162,7 +210,7 @@ def _percentiles(
         """On this scale, 90, 99 and 99.9 lie about equally far apart."""
         return math.log10(percent / (100 - percent))
 
-    by_subject = {subject: curves.percentiles(trail, runs) for subject, runs in kernels.items()}
+    by_subject = {subject: percentiles(trail, runs) for subject, runs in kernels.items()}
     latencies = sorted({latency for own in by_subject.values() for latency in own})
     for number, (name, unit) in enumerate(latencies[:4], 1):
         plot = Plot(
@@ -190,7 +238,7 @@ def _narrowing(trail: Trail) -> Plot:
         caption="The line shows how many commits were still in question.",
         height_inches=2.4,
     )
-    points = curves.commits_left(trail)
+    points = commits_left(trail)
     runs, left = zip(*points, (len(trail.samples), points[-1][1]), strict=True)
     plot.axes.step(runs, left, where="post", color=BLUE, lw=1.9)
     plot.axes.xaxis.set_major_locator(MaxNLocator(integer=True))

@@ -14,8 +14,8 @@ from pathlib import Path
 
 from bisectperf.errors import HostError
 from bisectperf.system import error_lines, host, process
-from bisectperf.system.capture import Result
-from bisectperf.system.deadline import Deadline
+from bisectperf.system.clock import Deadline
+from bisectperf.system.process import Result
 
 _TIMEOUT_S = 3600
 _READ_ONLY = frozenset(

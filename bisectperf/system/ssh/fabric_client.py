@@ -8,8 +8,12 @@ import io
 import logging
 import os
 import select
+import shlex
+import shutil
 import socket
+import termios
 import threading
+import tty
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -20,9 +24,49 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from bisectperf.errors import HostError
-from bisectperf.system.capture import Capture, Result
-from bisectperf.system.deadline import Deadline
-from bisectperf.system.ssh import long_scripts, terminal
+from bisectperf.system import error_lines
+from bisectperf.system.clock import Deadline
+from bisectperf.system.machine import STEP_TIMEOUT_S, Runner
+from bisectperf.system.process import Capture, Result
+
+_LIMIT_BYTES = 8000  # leaves room for what a runner puts around the script
+_STORE = 'file=$(mktemp) && cat > "$file" && echo "$file"'
+
+
+def shortened_script(script: str, runner: Runner) -> str:
+    """Stores a long script on the runner's machine, and returns a short one that runs and removes it."""
+    if len(shlex.quote(script).encode(errors="surrogateescape")) <= _LIMIT_BYTES:
+        return script
+    result = runner.run(_STORE, timeout_s=STEP_TIMEOUT_S, stdin=script.encode(errors="surrogateescape"))
+    if not result.ok:
+        raise HostError(f"a long script could not be stored on the machine: {error_lines.explain(result)}")
+    file = shlex.quote(result.text.splitlines()[-1])
+    return f'eval "$(cat {file}; rm -f {file})"'
+
+
+def terminal_size() -> tuple[int, int]:
+    columns, lines = shutil.get_terminal_size()
+    return columns, lines
+
+
+@contextlib.contextmanager
+def raw_terminal() -> Iterator[None]:
+    """Passes every key on as it is, including Ctrl-C."""
+    if not os.isatty(0):
+        yield
+        return
+    before = termios.tcgetattr(0)
+    try:
+        tty.setraw(0, termios.TCSANOW)
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+def write_to_terminal(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]
+
 
 # paramiko prints a traceback for every refused banner, and those are routine while a guest boots.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -113,7 +157,7 @@ class SshRunner:
             raise ConnectionLost(str(error) or "no answer") from error
 
     def run(self, script: str, *, timeout_s: float, stdin: bytes = b"") -> Result:
-        script = long_scripts.shortened(script, self)
+        script = shortened_script(script, self)
         deadline, out, err = Deadline(timeout_s), Capture(), Capture()
         transport = self._connection.client.get_transport()
         status, cause = -1, "the connection was dropped"
@@ -130,12 +174,12 @@ class SshRunner:
         return Result(status, out.finish(), err.finish(), timed_out=status == -1 and deadline.expired)
 
     def interact(self, script: str) -> int:
-        script = long_scripts.shortened(script, self)
+        script = shortened_script(script, self)
         with self._connection.client.get_transport().open_session(timeout=_ATTEMPT_S) as channel:
             if os.isatty(0):
-                channel.get_pty(os.environ.get("TERM", "vt100"), *terminal.size())
+                channel.get_pty(os.environ.get("TERM", "vt100"), *terminal_size())
             channel.exec_command(script)
-            with terminal.raw():
+            with raw_terminal():
                 _connect_to_terminal(channel)
             if (status := int(channel.recv_exit_status())) == -1:
                 raise ConnectionLost("the connection was dropped")
@@ -167,13 +211,13 @@ class SshRunner:
 
 
 def _connect_to_terminal(channel: paramiko.Channel) -> None:
-    sources, size = [0], terminal.size()
+    sources, size = [0], terminal_size()
     while True:
         ended = channel.closed or channel.eof_received
         if channel.recv_ready():
-            terminal.write(1, channel.recv(1 << 16))
+            write_to_terminal(1, channel.recv(1 << 16))
         elif channel.recv_stderr_ready():
-            terminal.write(2, channel.recv_stderr(1 << 16))
+            write_to_terminal(2, channel.recv_stderr(1 << 16))
         elif ended:
             return
         elif 0 in select.select([channel.fileno(), *sources], [], [], 0.5)[0]:
@@ -182,7 +226,7 @@ def _connect_to_terminal(channel: paramiko.Channel) -> None:
             else:
                 channel.shutdown_write()
                 sources = []
-        elif os.isatty(0) and size != (size := terminal.size()):
+        elif os.isatty(0) and size != (size := terminal_size()):
             channel.resize_pty(*size)
 
 

@@ -16,9 +16,9 @@ from pathlib import Path
 
 from bisectperf.errors import HostError, TransientError
 from bisectperf.system import error_lines, host, process
-from bisectperf.system.capture import Result
-from bisectperf.system.deadline import Deadline
-from bisectperf.system.ssh import long_scripts
+from bisectperf.system.clock import Deadline
+from bisectperf.system.process import Result
+from bisectperf.system.ssh import fabric_client
 
 # These options go into a file, because those on the command line do not reach jump hosts. The first value
 # of an option wins.
@@ -140,7 +140,7 @@ class Remote:
             yield ours
 
     def _argv(self, script: str, *options: str) -> list[str]:
-        script = long_scripts.shortened(script, self) if self.destination else script
+        script = fabric_client.shortened_script(script, self) if self.destination else script
         script = f'export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin" LC_ALL=C; cd /\n{script}'
         argv = [*(self._sudo or []), "sh", "-c", script]
         if not self.destination:

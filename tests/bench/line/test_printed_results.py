@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bisectperf.bench.line import printed_results
-from bisectperf.system.capture import Result
+from bisectperf.system.process import Result
 
 
 def read(text):

@@ -6,7 +6,7 @@ import pytest
 
 from bisectperf.bench import BadOutput, saved_output
 from bisectperf.bench.line import printed_results
-from bisectperf.system.capture import Result
+from bisectperf.system.process import Result
 from tests.bench.test_parse import FORMS
 from tests.bench.tools.output_checks import sample
 

@@ -1,0 +1,15 @@
+"""Builders. Each turns a subject into something that can be booted or run."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from bisectperf.builders import command, kbuild
+from bisectperf.builders.base import BuildContext, Builder, BuilderKind
+
+BUILDERS: dict[str, BuilderKind[Any]] = {
+    "kbuild": kbuild.KIND,
+    "command": command.KIND,
+}
+
+__all__ = ["BUILDERS", "BuildContext", "Builder"]

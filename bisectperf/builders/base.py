@@ -1,0 +1,97 @@
+"""What every builder is given, and what it must do."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
+
+from bisectperf.builders.settings import BuildSettings
+from bisectperf.built_kernel import Kernel
+from bisectperf.kernel_requirements import Requirements
+from bisectperf.model import OptionDifferences, Subject
+from bisectperf.progress import Progress
+from bisectperf.system.arch import X86_64, Arch
+from bisectperf.system.sandbox import Sandbox, no_sandbox
+
+if TYPE_CHECKING:
+    from bisectperf.system.git.repository import Repository
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    settings: BuildSettings
+    folder: Path  # what relative paths start from
+    repository: Repository
+    requirements: Requirements
+    private: Path  # a folder for what only this bisection may use
+    progress: Progress
+    arch: Arch = X86_64
+    config: Path | None = None  # the old end's kernel config, if the ends have their own
+    patch_file: Callable[[str], Path] = Path  # finds the diff with an id
+    inputs: Callable[[], str] = str  # a digest of the files of this host that the build's commands read
+    sandbox: Callable[[], Sandbox] = no_sandbox  # for a subject that is `sandboxed`
+
+    def patch_of(self, subject: Subject) -> Path | None:
+        return self.patch_file(subject.patch) if subject.patch else None
+
+
+class Builder(Protocol):
+    def cover(self, ends: Sequence[str], *, trace: bool = True) -> None:
+        """Settles what holds for the whole range. Raises UsageError if an end plainly cannot be built.
+
+        With `trace`, the kernels of the ends come with the list of the files that went into them.
+        """
+
+    def fingerprint(self) -> dict[str, str]:
+        """Its part of the fingerprint: what affects the result besides the commit and the settings."""
+
+    def facts(self) -> dict[str, str]:
+        """What reports say about the build."""
+
+    def toolchain(self) -> dict[str, str]:
+        """The part of the fingerprint that depends on this machine."""
+
+    def picked_commits(self, commit: str) -> list[str]:
+        """Other commits whose changes a build of this one may take."""
+
+    def describe(self, commit: str) -> list[str]:
+        """The commands that would build it."""
+
+    def cached_trees(self) -> set[str]:
+        """The git trees that need no build."""
+
+    def patches_left_out(self, commit: str) -> dict[str, str]:
+        """The entries of `build.patches` that a build of the commit would not get, with the reasons."""
+
+    def option_differences(self, commit: str, config: Path | None) -> OptionDifferences:
+        """How the new end's kernel config differs from the old end's, on this commit."""
+
+    def is_self_contained(self, kernel: Kernel) -> bool:
+        """Whether its folder holds all of it. If not, the next build of anything overwrites the rest."""
+
+    def build(
+        self, subject: Subject, log: Path, *, reuse: bool = True, modules: Collection[str] | None = None
+    ) -> Kernel:
+        """Raises CommitError if the subject cannot be built. Without `reuse`, the cache is not consulted.
+
+        If `modules` is given, it may leave out those modules that have none of these names and aliases.
+        """
+
+    def close(self) -> None: ...
+
+
+_Settings = TypeVar("_Settings", bound=BuildSettings)
+
+
+@dataclass(frozen=True)
+class BuilderKind(Generic[_Settings]):
+    """An entry of BUILDERS. Reports import it, so slow imports belong inside `create`."""
+
+    settings: type[_Settings]
+    create: Callable[[_Settings, BuildContext], Builder]
+
+    def __call__(self, context: BuildContext) -> Builder:
+        settings: Any = context.settings
+        return self.create(settings, context)

@@ -1,0 +1,15 @@
+"""Builds any project with a command of the user's."""
+
+from __future__ import annotations
+
+from bisectperf.builders.base import BuildContext, Builder, BuilderKind
+from bisectperf.builders.command.settings import CommandBuildSettings
+
+
+def _create(settings: CommandBuildSettings, context: BuildContext) -> Builder:
+    from bisectperf.builders.command.builder import CommandBuilder
+
+    return CommandBuilder(settings, context)
+
+
+KIND = BuilderKind(CommandBuildSettings, _create)

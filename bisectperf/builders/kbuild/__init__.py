@@ -1,0 +1,15 @@
+"""Builds Linux with its own makefiles."""
+
+from __future__ import annotations
+
+from bisectperf.builders.base import BuildContext, Builder, BuilderKind
+from bisectperf.builders.kbuild.settings import KbuildSettings
+
+
+def _create(settings: KbuildSettings, context: BuildContext) -> Builder:
+    from bisectperf.builders.kbuild.builder import KernelBuilder
+
+    return KernelBuilder(settings, context)
+
+
+KIND = BuilderKind(KbuildSettings, _create)

@@ -1,0 +1,309 @@
+"""A kernel image that somebody else built, such as a distribution's, with its modules."""
+
+from __future__ import annotations
+
+import os
+import re
+import shutil
+import struct
+import tempfile
+import zlib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from bisectperf.built_kernel import Kernel
+from bisectperf.errors import UsageError
+from bisectperf.model import Subject
+from bisectperf.options import kconfig_file
+from bisectperf.system import disk_space, error_lines, files, hashing, host, known_folders, process
+from bisectperf.system.arch import X86_64, Arch
+
+# By the start of the file: the command that unpacks it, with the folder last. The others are Arch's.
+_DEB, _RPM = b"!<arch>\n", b"\xed\xab\xee\xdb"
+_COMMANDS = {_DEB: "dpkg-deb -x {} {}", _RPM: "bsdtar -xf {} -C {}"}
+_TAR = "tar --no-same-owner -xf {} -C {}"
+_SUFFIX = re.compile(r"\.(deb|rpm|pkg\.tar(\.\w+)?)$")
+# A file's name, as the kernel that it belongs to and the part of it that it holds. Ubuntu adds +1 to the
+# version of an image that it has signed again.
+_DEB_NAME = re.compile(
+    r"(?P<family>linux)-(?P<part>[a-z][a-z0-9-]*?)(-unsigned)?-(?P<version>\d+\.\d.*?)(\+\d+)?(?P<arch>_[^_]+)?"
+)
+_RPM_NAME = re.compile(
+    r"(?P<family>kernel.*?)(-(?P<part>core|modules[^.]*|extra|optional))?-(?P<version>[^-]+-[^-]+)(?P<arch>)"
+)
+_COMPANION = re.compile(r"modules.*|core|(image-)?extra|optional|base|binary")
+_GROWTH = 8  # at most, when a package is unpacked
+_IMAGES = ("boot/vmlinuz-*", "lib/modules/*/vmlinuz", "usr/lib/modules/*/vmlinuz")
+
+
+def is_package(path: Path) -> bool:
+    return bool(_SUFFIX.search(path.name)) or _start_of(path).startswith((_DEB, _RPM))
+
+
+def _start_of(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(len(_DEB))
+    except OSError as error:
+        raise UsageError(
+            f"cannot read the kernel image or package {path}: {error.strerror}", "Check the path."
+        ) from error
+
+
+def image_in(package: Path) -> Path:
+    """The modules and the config lie around it as they do on a machine where it is installed."""
+    _start_of(package)
+    parts = [package, *companions(package)]
+    root = known_folders.cache_folder("packages") / hashing.digest(*map(hashing.digest_file, parts))[:32]
+    if not root.exists():
+        disk_space.require_space(root.parent, _GROWTH * sum(map(os.path.getsize, parts)), "a kernel package")
+        draft = files.make_empty_folder(root.with_name(f"draft-{os.getpid()}"))
+        try:
+            for part in reversed(parts):  # so that the image is that of the package which the user named
+                _unpack(part, draft)
+            _image_under(draft, package)
+            files.move_into_place(draft, root)
+        finally:
+            files.remove(draft)
+    return _image_under(root, package)
+
+
+def companions(package: Path) -> list[Path]:
+    """Many distributions split a kernel into packages, whose names have the same flavour and version."""
+    kernel, own_part = _kernel_and_part(package)
+    beside = {other: _kernel_and_part(other) for other in sorted(package.parent.glob(f"*{package.suffix}"))}
+    return [
+        other
+        for other, (its_kernel, part) in beside.items()
+        if kernel and its_kernel == kernel and part != own_part and _COMPANION.fullmatch(part)
+    ]
+
+
+def _kernel_and_part(package: Path) -> tuple[tuple[str, ...], str]:
+    stem = re.sub(r" ?\(\d+\)$", "", package.stem)  # as a browser names a second download
+    match = (_RPM_NAME if package.suffix == ".rpm" else _DEB_NAME).fullmatch(stem)
+    return (match.group("family", "version", "arch"), match["part"] or "") if match else ((), "")
+
+
+def _unpack(package: Path, folder: Path) -> None:
+    start = _start_of(package)
+    command = next((words for magic, words in _COMMANDS.items() if start.startswith(magic)), _TAR).split()
+    host.require_programs(command[:1])
+    paths = iter([package.absolute(), folder])
+    result = process.run([next(paths) if word == "{}" else word for word in command], timeout_s=1800)
+    if not result.ok:
+        raise UsageError(f"cannot unpack {package}: {error_lines.explain(result)}", "Is the download whole?")
+
+
+def _image_under(root: Path, package: Path) -> Path:
+    images = [path for pattern in _IMAGES for path in root.glob(pattern) if not path.is_symlink()]
+    if not images:
+        raise UsageError(
+            f"{package} holds no kernel image",
+            "Name the package with the vmlinuz: linux-image-VERSION on Debian and Ubuntu, kernel-core on "
+            "Fedora, or linux on Arch.",
+        )
+    return images[0]
+
+
+# From the x86 boot protocol.
+_MAGIC_AT, _VERSION_POINTER_AT, _POINTER_BASE = 0x202, 0x20E, 0x200
+# Each of these replaces a compressed file by its contents.
+_UNPACKERS = {".zst": ("zstd", "-dqf", "--rm"), ".xz": ("xz", "-df"), ".gz": ("gzip", "-df")}
+_SUFFIXES = {b"\x28\xb5": ".zst", b"\xfd7": ".xz", b"\x1f\x8b": ".gz"}  # by the start of the data
+_FILES_A_CALL = 500
+
+
+def looks_like_a_file(name: str) -> bool:
+    """As opposed to a revision."""
+    is_path = name.startswith(("/", "./", "../", "~")) or name.endswith((".deb", ".rpm", ".pkg.tar.zst"))
+    return is_path or Path(name).is_file()
+
+
+def image_of(kernel: Path) -> Path:
+    """A ready-built kernel is an image, or a package that holds one."""
+    return image_in(kernel) if is_package(kernel) else kernel
+
+
+def digest(kernel: Path) -> str:
+    """Stands for all that the kernel is booted or rebuilt with, also if that lies beside it."""
+    image = image_of(kernel)
+    modules = _find_modules(image, read_header(image)[0])
+    if is_package(kernel):
+        beside = companions(kernel)
+        if modules and modules.is_relative_to(known_folders.cache_folder("packages")):
+            modules = None  # they came out of those files
+    else:
+        beside = [*filter(None, [_config_beside(image)])]
+    more = [hashing.digest_file(path) for path in beside]
+    more += [f"{path.name} {hashing.digest_file(path)}" for path in sorted(_modules_in(modules))]
+    return hashing.digest(hashing.digest_file(kernel), *more) if more else hashing.digest_file(kernel)
+
+
+def release_of(kernel: Path) -> str:
+    return read_header(image_of(kernel))[0]
+
+
+def short_names(kernels: Mapping[str, Path]) -> dict[str, str]:
+    """For the user's name of each package or installed kernel, its release, unless another has that too."""
+    releases = {name: release_of(path) for name, path in kernels.items()}
+    return {
+        name: release
+        for name, release in releases.items()
+        if [*releases.values()].count(release) == 1
+        if is_package(kernels[name]) or kernels[name].name.startswith("vmlinuz")
+    }
+
+
+def require_config(kernel: Path) -> Path:
+    if config := config_of(image_of(kernel)):
+        return config
+    raise UsageError(
+        f"no kernel config was found for {kernel}",
+        f"Put it beside the image as config-{release_of(kernel)}. Ubuntu has it in the package "
+        "linux-modules, which can lie beside linux-image.",
+    )
+
+
+def config_of(image: Path) -> Path | None:
+    """The config beside the image, or else the one that CONFIG_IKCONFIG has put into it, as on Arch."""
+    if beside := _config_beside(image):
+        return beside
+    name = f"config-{read_header(image)[0]}"
+    kept = known_folders.cache_folder("packages") / hashing.digest_file(image)[:32] / name
+    if not kept.exists():
+        unpacked = _vmlinux_of(image)
+        match = re.search(rb"IKCFG_ST(?=\x1f\x8b)", unpacked)
+        kept.parent.mkdir(exist_ok=True)
+        (draft := kept.with_name("draft")).write_bytes(
+            zlib.decompressobj(wbits=31).decompress(unpacked[match.end() :]) if match else b""
+        )
+        files.move_into_place(draft, kept)
+    return kept if kept.stat().st_size else None
+
+
+def _config_beside(image: Path) -> Path | None:
+    names = (f"config-{read_header(image)[0]}", "config")
+    return next(filter(Path.is_file, map(image.with_name, names)), None)
+
+
+def contents_of(image: Path) -> bytes:
+    """The image together with what is packed in it. It is empty if that cannot be unpacked."""
+    if image.name == "Image":  # arm64's is not packed
+        return image.read_bytes()
+    unpacked = _vmlinux_of(image)
+    return unpacked and unpacked + image.read_bytes()
+
+
+def _vmlinux_of(image: Path) -> bytes:
+    """It is empty if the image is packed in a way that no distribution uses."""
+    data = image.read_bytes().ljust(0x250, b"\0")
+    offset, size = struct.unpack_from("<II", data, 0x248)
+    payload = data[(data[0x1F1] + 1) * 512 + offset :][:size]
+    if not ((suffix := _SUFFIXES.get(payload[:2])) and host.find_program(_UNPACKERS[suffix][0])):
+        return b""
+    with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
+        # The kernel's Makefile appends the unpacked size, with which a gzip file ends anyway.
+        (packed := Path(folder, f"vmlinux{suffix}")).write_bytes(payload if suffix == ".gz" else payload[:-4])
+        result = process.run([*_UNPACKERS[suffix], packed], timeout_s=600)
+        return packed.with_suffix("").read_bytes() if result.ok else b""
+
+
+def read_header(image: Path) -> tuple[str, str]:
+    """What `uname -r` and `uname -v` will say."""
+    try:
+        with image.open("rb") as file:
+            setup = file.read(1 << 17)
+    except OSError as error:
+        raise UsageError(
+            f"cannot read the kernel image {image}: {error.strerror}", "Check the path."
+        ) from error
+    if setup[_MAGIC_AT : _MAGIC_AT + 4] != b"HdrS" or len(setup) < _VERSION_POINTER_AT + 2:
+        raise UsageError(f"{image} is not an x86 kernel image", "Name a vmlinuz, a package or a commit.")
+    start = struct.unpack_from("<H", setup, _VERSION_POINTER_AT)[0] + _POINTER_BASE
+    version = setup[start:].partition(b"\0")[0].decode(errors="replace")
+    release = version.partition(" ")[0]
+    if "#" not in version or "/" in release:
+        raise UsageError(f"{image} does not state its version")
+    return release, version[version.index("#") :].strip()
+
+
+def copy_image(subject: Subject, parent: Path, arch: Arch, *, boots: bool = True) -> Kernel:
+    """Copy the image and its modules into a folder like that of a build. The originals are only read."""
+    given = Path(subject.image)
+    image = image_of(given)
+    release, banner = read_header(image)
+    if arch != X86_64:
+        raise UsageError(f"{image} is for x86, and `arch` is {arch.name}", "Set `arch: x86_64`.")
+    modules = _find_modules(image, release)
+    if boots and not modules:
+        _refuse_without_modules(given, release)
+    names = (f"System.map-{release}", "System.map", "symbols")
+    symbols = next((path for path in map(image.with_name, names) if os.access(path, os.R_OK)), None)
+    identity = digest(given)
+    folder = (
+        parent / f"{hashing.digest(identity, hashing.digest_file(symbols) if symbols else '')[:32]}-unpacked"
+    )
+    warnings = () if modules else (f"No modules were found for {release}, so it needs its drivers built in",)
+    if not folder.exists():
+        draft = Kernel(subject, files.make_empty_folder(parent / "draft"), identity)
+        shutil.copyfile(image, draft.image)
+        if config := config_of(image):
+            shutil.copyfile(config, draft.config)
+        if symbols:
+            shutil.copyfile(symbols, draft.symbols)
+        if modules:
+            _copy_modules(modules, release, draft)
+        files.move_into_place(draft.folder, folder)
+    return Kernel(
+        subject, folder, hash=identity, release=release, warnings=warnings, cached=True, banner=banner
+    )
+
+
+def _find_modules(image: Path, release: str) -> Path | None:
+    """Beside the image, as in an unpacked package, or else installed on this host."""
+    places = [image.parent, image.parent / "modules" / release]
+    places += [
+        root / lib / release
+        for root in (image.parent.parent, Path("/"))
+        for lib in ("lib/modules", "usr/lib/modules")
+    ]
+    return next((place for place in places if place.name == release and any(_modules_in(place))), None)
+
+
+def _modules_in(folder: Path | None) -> Iterator[Path]:
+    """`build` and `source` are links, which are not followed."""
+    return filter(Path.is_file, folder.rglob("*.ko*")) if folder else iter(())
+
+
+def _refuse_without_modules(kernel: Path, release: str) -> None:
+    """It might boot all the same, and then run without the very code that is to be measured."""
+    config = config_of(image_of(kernel))
+    if "m" in kconfig_file.read_built(config).values() if config else is_package(kernel):
+        raise UsageError(
+            f"the modules of {release} were not found, so {kernel.name} would run without them",
+            "Put the packages with its modules beside it, under their own names: linux-modules on Ubuntu, or "
+            "kernel-modules-core and kernel-modules on Fedora."
+            if is_package(kernel)
+            else f"Put them beside the image, as the folder modules/{release}.",
+        )
+
+
+def _copy_modules(source: Path, release: str, draft: Kernel) -> None:
+    host.require_programs(["depmod"])
+    staged = draft.folder / "lib/modules"
+    shutil.copytree(source, staged / release, symlinks=True, ignore=shutil.ignore_patterns("build", "source"))
+    _unpack_modules(staged)
+    # A package comes without the index, and an installed one names the compressed files.
+    process.output(["depmod", "-b", draft.folder, release], timeout_s=600)
+    staged.rename(draft.modules)
+    staged.parent.rmdir()
+
+
+def _unpack_modules(folder: Path) -> None:
+    """The guest loads them with busybox, which reads no zstd, and other formats only in some builds."""
+    for suffix, command in _UNPACKERS.items():
+        packed = [path for path in folder.rglob(f"*.ko{suffix}") if not path.is_symlink()]
+        for start in range(0, len(packed), _FILES_A_CALL):
+            host.require_programs(command[:1])
+            process.output([*command, *packed[start : start + _FILES_A_CALL]], timeout_s=600)

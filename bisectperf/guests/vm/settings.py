@@ -1,0 +1,113 @@
+"""The keys that the guests of all hypervisors share."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from bisectperf.config_fields.section import Section
+from bisectperf.config_fields.units import Bytes, FilePath, Many
+from bisectperf.guests.base import GuestContext
+from bisectperf.guests.settings import Cmdline, DiskSettings, GuestSettings, Sysctls
+from bisectperf.system.arch import Arch
+
+# With one vCPU, contention and calls between CPUs hardly show. So a small host gets two as well.
+USUAL_CPUS = 2
+
+
+class ScratchSettings(Section):
+    size: Bytes = Field(default=8 << 30, ge=64 << 20)
+
+
+class VmDiskSettings(DiskSettings):
+    size: Bytes | None = Field(default=None, ge=1 << 20)
+    folder: FilePath | None = None
+
+    @property
+    def names_backing(self) -> bool:
+        """Whether a key other than `device` says where the data is kept."""
+        return bool(self.folder)
+
+    def check_backing(self) -> None:
+        if self.device and (self.size or self.names_backing):
+            raise ValueError("a `device` is used whole, so it has no `size` and no other backing")
+        if not (self.device or self.size):
+            raise ValueError("a disk needs a `size`, such as 4G, or a `device`")
+
+
+def _read_cpu_list(value: Any) -> tuple[int, ...]:
+    text = ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+    cpus: list[int] = []
+    for part in filter(None, text.replace(" ", "").split(",")):
+        match = re.fullmatch(r"(\d{1,4})(?:-(\d{1,4}))?", part)
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise ValueError("expected a list of the host's CPUs, such as 2-3,6")
+        cpus += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return tuple(dict.fromkeys(cpus))
+
+
+class VmSettings(GuestSettings):
+    memory: Bytes = Field(default=1 << 30, ge=64 << 20)
+    cpus: int | None = Field(default=None, ge=1, le=255)
+    pin: Annotated[tuple[int, ...], BeforeValidator(_read_cpu_list)] = ()
+    cmdline: Cmdline = ""
+    sysctls: Sysctls = Field(default_factory=dict)
+    packages: Many[str] = ()
+    image: FilePath | None = None
+    initramfs: FilePath | None = None
+
+    is_virtual = True
+
+    @property
+    def vcpus(self) -> int:
+        return self.cpus or USUAL_CPUS
+
+    @property
+    def pinned_vcpus(self) -> list[int]:
+        """The host's CPU for each vCPU. The default two share one, if `pin` names no more."""
+        return list(itertools.islice(itertools.cycle(self.pin), self.vcpus))
+
+    @property
+    def has_default_image(self) -> bool:
+        return not (self.packages or self.has_own_programs)
+
+    @property
+    def has_own_programs(self) -> bool:
+        return bool(self.image or self.initramfs)
+
+    def runs_hosts_copy(self, programs: Sequence[str], arch: Arch) -> bool:
+        replaced = any(Path(name).name in programs for name in self.programs if "/" in name)
+        return self.has_default_image and arch.native and not replaced
+
+    def program_names(self, context: GuestContext) -> set[str] | None:
+        from bisectperf.guests.images.select_image import Userland  # it imports this module
+
+        return Userland(self, context).program_names()
+
+    @model_validator(mode="after")
+    def _check_vm(self) -> Self:
+        if (
+            len(
+                given := [key for key in ("programs", "packages", "image", "initramfs") if getattr(self, key)]
+            )
+            > 1
+        ):
+            raise ValueError(
+                f"`{given[0]}` and `{given[1]}` each say where the guest's programs come from; keep one"
+            )
+        if self.pin and self.cpus and self.cpus > len(self.pin):
+            raise ValueError(f"`pin` names {len(self.pin)} of the host's CPUs, too few for {self.cpus} vCPUs")
+        return self
+
+    @field_validator("packages")
+    @classmethod
+    def _check_package_names(cls, packages: tuple[str, ...]) -> tuple[str, ...]:
+        for name in packages:
+            if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[\w.+:~-]+)?", name):
+                raise ValueError(f"{name!r} is not the name of a package; write a list as [lvm2, xfsprogs]")
+        return packages

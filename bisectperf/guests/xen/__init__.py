@@ -1,0 +1,15 @@
+"""Guests under Xen."""
+
+from __future__ import annotations
+
+from bisectperf.guests.base import Guest, GuestContext, GuestKind
+from bisectperf.guests.xen.settings import XenSettings
+
+
+def _create(settings: XenSettings, context: GuestContext) -> Guest:
+    from bisectperf.guests.xen.guest import XenGuest
+
+    return XenGuest(settings, context)
+
+
+KIND = GuestKind(XenSettings, _create)

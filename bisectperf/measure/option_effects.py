@@ -1,0 +1,130 @@
+"""A boot option or a sysctl that does nothing in the guest would make two ends look alike.
+
+So the default config gets the kernel options that they need. A sysctl that still cannot be set fails the
+boot. If a boot option cannot work, the search may find another cause, but it never gives an all-clear.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+from bisectperf.builders import prebuilt
+from bisectperf.built_kernel import Kernel
+from bisectperf.config import Settings
+from bisectperf.errors import UsageError
+from bisectperf.kernel_requirements import Requirements, enabled
+from bisectperf.model import Build
+from bisectperf.options import kernel_cmdline, pasted_cmdline
+from bisectperf.options.sysctl_files import EndSysctls
+
+# By the start of a boot option, or of a sysctl's `name=value`. \1 stands for the first group, in upper case.
+_KCONFIG = {
+    r"net\.ipv4\.tcp_congestion_control=(?!reno|cubic)(\w+)": r"TCP_CONG_ADVANCED TCP_CONG_\1",
+    r"net\.core\.default_qdisc=(?!pfifo)(\w+)": r"NET_SCHED NET_SCH_\1",
+    r"net\.ipv6\.": "IPV6",
+    r"net\.mptcp\.": "MPTCP",
+    r"net\.netfilter\.nf_conntrack": "NETFILTER NF_CONNTRACK",
+    r"net\.ipv4\.tcp_syncookies": "SYN_COOKIES",
+    r"fs\.mqueue\.": "POSIX_MQUEUE",
+    r"fs\.xfs\.": "XFS_FS",
+    r"dev\.raid\.": "MD BLK_DEV_MD",
+    r"kernel\.sched_autogroup_enabled|noautogroup": "SCHED_AUTOGROUP",
+    r"kernel\.sched_schedstats|schedstats": "SCHEDSTATS",
+    r"kernel\.task_delayacct|(no)?delayacct": "TASKSTATS TASK_DELAY_ACCT",
+    r"(kernel\.)?numa_balancing|vm\.zone_reclaim_mode": "SMP NUMA NUMA_BALANCING",
+    r"rcu_nocbs": "RCU_EXPERT RCU_NOCB_CPU",
+    r"psi=": "PSI",
+    r"zswap\.": "SWAP ZSWAP",
+    r"hardened_usercopy=": "HARDENED_USERCOPY",
+    r"page_poison=": "PAGE_POISONING",
+    r"page_alloc\.shuffle=": "SHUFFLE_PAGE_ALLOCATOR",
+}
+_FOR_HARDWARE = re.compile(
+    r"(intel_|amd_)?iommu(\..*)?|(intel|amd)_pstate|pcie_aspm"
+    r"|(intel_idle|processor|cpufreq|nvme(_core)?|libata)\..*"
+)
+# The kernel is not meant to know these, or they act only on a screen or after a crash.
+_NOT_FOR_THE_BENCHMARK = re.compile(
+    r"net\.(ifnames|naming_scheme)|biosdevname|crashkernel|nomodeset|video|vga|consoleblank|earlyprintk"
+    r"|(fsck|udev|modprobe|vconsole|locale|i915|nouveau|nvidia\w*|amdgpu|radeon)\..*|[A-Z_]+|sysctl\..*"
+)
+_IGNORED = "The guest ignores the boot option "
+_ADVICE = (
+    "Check the spelling. Add the config options that it needs to build.options, or give your machine's "
+    "config as build.config. Options for hardware need guest.kind: ssh."
+)
+
+
+def requirements(settings: Settings, sysctls: EndSysctls) -> Requirements:
+    """A config of the user's own stays as it is, since what it lacks may be the very cause."""
+    if not _has_default_config(settings):
+        return Requirements()
+    lines = [f"{name}={value}" for name, value in getattr(settings.guest, "sysctls", {}).items()]
+    for own in (sysctls.old, sysctls.new):
+        lines += [f"{name}={value}" for name, value in own.items() if name not in sysctls.optional]
+    words = [*_guests_words(settings), *_own_words(settings, "good"), *_own_words(settings, "bad")]
+    lines += [word.removeprefix("sysctl.") for word in words]
+    matches = (
+        (re.match(pattern, line.replace("/", ".")), names)
+        for line in lines
+        for pattern, names in _KCONFIG.items()
+    )
+    return Requirements(enabled(" ".join(match.expand(names).upper() for match, names in matches if match)))
+
+
+def with_warnings(kernel: Kernel, settings: Settings, ends: Sequence[str]) -> Kernel:
+    """Adds one for each boot option that sets an end apart, and does nothing in this kernel of that end."""
+    commit, words = kernel.subject.commit, []
+    for side, end in zip(("good", "bad"), [*ends[:1], *ends[-1:]], strict=False):
+        words += _own_words(settings, side) if commit == end or kernel.subject.image else []
+    variants = " ".join(settings.compare.each) if len(set(ends)) <= 1 else ""
+    if ignored := [
+        *_ignored(kernel, settings, [word for word in _guests_words(settings) if word in variants])
+    ]:
+        raise UsageError("; ".join(ignored) + ", so the variants cannot be compared", _ADVICE)
+    return replace(kernel, warnings=(*kernel.warnings, *_ignored(kernel, settings, words)))
+
+
+def refuse_all_clear(builds: Iterable[Build]) -> None:
+    warnings = dict.fromkeys(warning for build in builds for warning in build.warnings)
+    if ignored := [warning for warning in warnings if warning.startswith(_IGNORED)]:
+        raise UsageError(
+            "\n".join(["the ends measure alike, but not all of their differences were tried.", *ignored]),
+            f"{_ADVICE} If it does not matter, take it out.",
+        )
+
+
+def _ignored(kernel: Kernel, settings: Settings, words: Iterable[str]) -> Iterator[str]:
+    """A kernel that knows a boot option has its name in it."""
+    names = dict.fromkeys(kernel_cmdline.name_of(word).replace("-", "_") for word in words)
+    can_tell = names and _has_default_config(settings) and not kernel.subject.image
+    code = prebuilt.contents_of(kernel.image).replace(b"-", b"_") if can_tell else b""
+    is_virtual = settings.guest.is_virtual
+    threads = getattr(getattr(settings.guest, "topology", None), "threads", 1)
+    for name in names:
+        if is_virtual and _FOR_HARDWARE.fullmatch(name):
+            yield f"{_IGNORED}{name}: a virtual machine lacks the hardware"
+        elif is_virtual and name == "nosmt" and threads == 1:
+            yield f"{_IGNORED}{name}: it has one thread in each core, unless you set guest.topology.threads"
+        elif _NOT_FOR_THE_BENCHMARK.fullmatch(name) or ("." in name and kernel.modules.is_dir()):
+            continue
+        elif code and not any(name.encode() + end in code for end in (b"\0", b"=")):
+            yield f"{_IGNORED}{name}: its kernel does not know it"
+
+
+def _has_default_config(settings: Settings) -> bool:
+    is_default = getattr(settings.build, "config", None) == ""
+    return settings.guest.boots and is_default and not (settings.good.config or settings.bad.config)
+
+
+def _own_words(settings: Settings, side: str) -> list[str]:
+    """The words of that end's command line that the other end lacks."""
+    good, bad = (kernel_cmdline.words_of(end.cmdline) for end in (settings.good, settings.bad))
+    own, other = (good, bad) if side == "good" else (bad, good)
+    return [word for word in own if word not in other]
+
+
+def _guests_words(settings: Settings) -> list[str]:
+    return pasted_cmdline.split(getattr(settings.guest, "cmdline", ""))

@@ -1,0 +1,234 @@
+"""The builder, the guest and the benchmark that one set of settings describes."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import cached_property, partial
+from pathlib import Path
+
+from bisectperf.bench import BENCHMARKS, Benchmark, BenchmarkContext
+from bisectperf.builders import BUILDERS, BuildContext, Builder, prebuilt
+from bisectperf.built_kernel import Kernel
+from bisectperf.config import Settings, command_files
+from bisectperf.guests import GUESTS, GuestContext
+from bisectperf.guests.vm import file_systems
+from bisectperf.journal import State
+from bisectperf.measure import option_effects, preflight, wanted_modules
+from bisectperf.measure.boot import Measurer
+from bisectperf.model import ALL_MODULES, Build, GuestSetup, Subject
+from bisectperf.options import kconfig_file, kernel_cmdline, sysctl_files
+from bisectperf.progress import Progress
+from bisectperf.system import clock, credentials, hashing, known_folders, lock, sandbox
+from bisectperf.system.arch import ARCHES, of_this_host
+from bisectperf.system.git.repository import Repository
+from bisectperf.system.sandbox import Sandbox
+
+
+def benchmark_of(settings: Settings) -> Benchmark:
+    guest, arch = settings.guest, ARCHES[settings.arch]
+    context = BenchmarkContext(
+        settings.folder,
+        arch if guest.boots else of_this_host(),
+        boots=guest.boots,
+        is_virtual=guest.is_virtual,
+        has_hosts_programs=guest.runs_hosts_copy((), arch),
+        has_own_programs=guest.has_own_programs,
+    )
+    return BENCHMARKS[settings.benchmark.kind](settings.benchmark, context)
+
+
+def _overridden(kernel: Kernel) -> tuple[str, ...]:
+    asked = kconfig_file.layer_of(kernel.subject.settings)
+    final = kconfig_file.read_built(kernel.config) if asked else {}
+    return tuple(
+        f"CONFIG_{name}" for name in asked if final and asked[name] not in ("", final.get(name, "n"))
+    )
+
+
+class Testbed:
+    def __init__(
+        self,
+        settings: Settings,
+        repository: Repository,
+        state: State,
+        progress: Progress,
+        *,
+        ends: Sequence[str] = (),
+        trace: bool = True,
+    ) -> None:
+        """`ends` are the commits that the user named. They decide which repairs every build gets.
+
+        With `trace`, their kernels come with a list of the source files that went into them. A subject
+        without settings of its own gets the options in `settings.good`.
+        """
+        self.settings = settings
+        self.repository = repository
+        self.state = state
+        self.ends = tuple(ends)
+        self._trace = trace
+        self._progress = progress
+        self.sysctls = sysctl_files.read(settings.good.sysctl, settings.bad.sysctl)
+        self.benchmark = benchmark_of(settings)
+        needs = self.benchmark.requirements | option_effects.requirements(settings, self.sysctls)
+        if settings.guest.is_virtual:
+            texts = [*wanted_modules.texts_of(settings, self.benchmark), *settings.benchmark.env.values()]
+            needs |= file_systems.requirements(needs.directories, texts)
+        arch = ARCHES[settings.arch]
+        self._guest_context = GuestContext(
+            settings.guest,
+            settings.folder,
+            needs,
+            state.private,
+            progress,
+            arch,
+            partial(self._sandbox, "benchmark"),
+        )
+        self.guest = GUESTS[settings.guest.kind](self._guest_context)
+        build_context = BuildContext(
+            settings=settings.build,
+            folder=settings.folder,
+            repository=repository,
+            requirements=self.guest.requirements | needs,
+            private=state.private,
+            progress=progress,
+            arch=arch,
+            config=settings.good.config,
+            patch_file=state.patch_file,
+            inputs=self._build_inputs,
+            sandbox=partial(self._sandbox, "build"),
+        )
+        self._builder = BUILDERS[settings.build.kind](build_context)
+        self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
+
+    @cached_property
+    def builder(self) -> Builder:
+        """It learns of the ends on first use, because a cluster's worker gets them only with its first build.
+
+        Raises UsageError if an end plainly cannot be built.
+        """
+        if self.ends:
+            self._builder.cover(self.ends, trace=self._trace)
+        return self._builder
+
+    def _build_inputs(self) -> str:
+        named = command_files.find(self.settings).items()
+        paths = [path for path, file in named if "build" in file.sections and file.use != "output"]
+        return hashing.digest(*map(hashing.digest_file, filter(None, [*paths, self.settings.good.config])))
+
+    def _sandbox(self, section: str) -> Sandbox:
+        """One with the files that the commands of this section name, unless they are secret."""
+        sandbox.require()
+        settings, readable, written = self.settings, list[Path](), list[Path]()
+        for path, file in command_files.find(settings).items():
+            if section in file.sections and not credentials.is_secret_file(path.name, path.read_bytes()):
+                (written if file.use == "output" else readable).append(path)
+        return Sandbox(
+            self.state.private / "sandbox" / section,
+            readable=(*readable, *settings.patch.readable),
+            copied=tuple(written),
+            hidden=(settings.folder, self.state.folder, self.repository.path, known_folders.cache_folder("")),
+        )
+
+    def toolchain(self) -> dict[str, str]:
+        """Describe this machine's compiler and linker. This does not need the ends."""
+        return self._builder.toolchain()
+
+    def problems(self, built: bool = True) -> Iterator[preflight.Problem]:
+        """Find the mistakes that show before the first build. `built` is false if all kernels are images."""
+        if built:
+            yield from preflight.of_the_build(self.settings, self.repository)
+        yield from preflight.of_the_benchmark(self.settings, self.benchmark, self._guest_context)
+
+    def check(self, built: bool = True) -> None:
+        """Raise the first problem that is certain, and warn of those that are not."""
+        for problem in self.problems(built):
+            if not problem.unless:
+                raise problem.error
+            self._progress.note(f"Warning: {problem}.")
+
+    def lock_cpus(self, subject: Subject, *, measuring: bool) -> AbstractContextManager[None]:
+        """Keep any bisection on this host from building while another one measures."""
+        if measuring and not self.guest.on_this_host:
+            return nullcontext()
+
+        def waiting(holders: str) -> None:
+            who = f" ({holders})" if holders else ""
+            self._progress.activity(subject, "wait", f"for another bisection on this host{who}")
+
+        pinned = self.settings.guest.pin if measuring else ()
+        return lock.take_cpus(self.state.folder, alone=measuring, waiting=waiting, more_cpus=pinned)
+
+    @cached_property
+    def _named_modules(self) -> set[str]:
+        """Only in a virtual machine is modprobe ours to watch. A real one may need any module to boot."""
+        if not self.guest.is_virtual:
+            return {ALL_MODULES}
+        return wanted_modules.named_by_user(self.settings, self.benchmark)
+
+    def describe_build(self, commit: str) -> list[str]:
+        commands = self.builder.describe(commit)
+        if (
+            self.settings.build.makes_kernels
+            and commands[-1].endswith(" modules")
+            and ALL_MODULES not in self._named_modules
+        ):
+            commands.append("# but of the modules, only those that the guest asks for")
+        return commands
+
+    def build(
+        self, subject: Subject, *, reuse: bool = True, modules: Collection[str] = ()
+    ) -> tuple[Kernel, Build]:
+        """`modules` are what guests have asked for so far."""
+        folder, began = self.state.new_folder("builds", subject), clock.now()
+        if subject.image:
+            images, arch = self.state.private / "images", ARCHES[self.settings.arch]
+            kernel = prebuilt.copy_image(subject, images, arch, boots=self.guest.boots)
+        else:
+            wanted = self._named_modules.union(modules)
+            some = None if ALL_MODULES in wanted else wanted
+            kernel = self.builder.build(subject.to_build, folder / "build.log", reuse=reuse, modules=some)
+        kernel = option_effects.with_warnings(self.booted_as(kernel, subject), self.settings, self.ends)
+        for file in (kernel.config, kernel.dependencies_file, kernel.object_sources_file):
+            if file.is_file():
+                shutil.copyfile(file, folder / file.name)
+        return kernel, Build(
+            subject=subject,
+            kernel=kernel.hash,
+            seconds=clock.now() - began,
+            cached=kernel.cached,
+            release=kernel.release,
+            warnings=kernel.warnings,
+            folder=self.state.stored(folder),
+            repairs=kernel.repairs,
+            patches_left_out=dict(kernel.patches_left_out),
+            preemption=kernel.preemption,
+            changed_options=dict(kernel.changed_options),
+            overridden=_overridden(kernel),
+            module_requests=kernel.module_requests,
+            objects=kernel.objects,
+            has_symbols=kernel.symbols.is_file(),
+        )
+
+    def booted_as(self, kernel: Kernel, subject: Subject) -> Kernel:
+        """The same build, with the boot options and the sysctls of this subject."""
+        lines = (self.settings.good.cmdline, self.settings.bad.cmdline)
+        return replace(
+            kernel,
+            subject=subject,
+            cmdline=kernel_cmdline.mixed(*lines, subject.settings),
+            ends_boot_options=kernel_cmdline.names_in(*lines),
+            sysctls=self.sysctls.mixed(subject.settings),
+        )
+
+    def choose(self, kernel: Kernel) -> GuestSetup:
+        self._progress.activity(kernel.subject, "boot", "trying the guest")
+        folder = self.state.new_folder("boots", kernel.subject)
+        with wanted_modules.explaining_failures(kernel, folder):
+            return self.guest.decide_setup(kernel, folder)
+
+    def close(self) -> None:
+        self._builder.close()
+        self.guest.close()

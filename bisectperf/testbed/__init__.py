@@ -1,1 +1,0 @@
-"""Builds one subject, boots it and measures it."""

@@ -1,0 +1,76 @@
+"""What is measured is the build of that commit, wherever the build command has put it."""
+
+import subprocess
+
+import pytest
+
+from bisectperf.builders.command import builder
+from tests.support.repos import line
+
+INSTALL = 'rm -rf "$BISECTPERF_CONFIG_DIR/installed"; cp -r speed "$BISECTPERF_CONFIG_DIR/installed"'
+READ = """cat {}/* | awk 'BEGIN {{level = 1000 + {noise}}} $1 < 1 {{level *= $1}} END {{print level}}'"""
+WRAPPER = """printf '#!/bin/sh\\necho "%s/speed"' "$PWD" > "$BISECTPERF_ARTIFACTS/where\""""
+
+
+@pytest.mark.parametrize(
+    ("build", "folder", "warning"),
+    [
+        ('ln -s "$PWD/speed" "$BISECTPERF_ARTIFACTS"', '"$BISECTPERF_ARTIFACTS"/speed', ""),
+        ('ln -s "$PWD"/speed/* "$BISECTPERF_ARTIFACTS"', '"$BISECTPERF_ARTIFACTS"', ""),
+        (INSTALL, "installed", "leaves no artifacts"),
+        (
+            f'{INSTALL}; ln -s "$BISECTPERF_CONFIG_DIR/installed" "$BISECTPERF_ARTIFACTS/link"',
+            '"$BISECTPERF_ARTIFACTS"/link',
+            "is a link to",
+        ),
+        (WRAPPER, '"$(sh "$BISECTPERF_ARTIFACTS/where")"', "runs files of the checkout"),
+    ],
+    ids=["folder link", "file links", "elsewhere", "link to elsewhere", "wrapper"],
+)
+def test_a_build_that_is_not_all_in_its_artifacts(project, build, folder, warning):
+    command = "echo >> runs; " + READ.format(folder, noise="'$(($(wc -l < runs) * 7 % 11))'")
+    config = {"build": {"command": build}, "benchmark": {"command": command}}
+    planted = project(parents=line(6), culprit=4, config=config)
+    ended = planted.run()
+    planted.assert_found(ended)
+    warnings = {text for build in planted.report()["builds"] for text in build["warnings"]}
+    assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
+def test_links_of_every_kind(tmp_path):
+    script = """
+        mkdir -p checkout out/modules/1.2; cd checkout; echo old > file
+        ln file ../out/hard; ln -s "$PWD" ../out/modules/1.2/build; ln -s /bin/sh ../out/sh
+        ln -s "$0/out/hard" ../out/inner
+    """
+    subprocess.run(["sh", "-ec", script, tmp_path], cwd=tmp_path, check=True)
+    builder.detach(tmp_path / "out", tmp_path / "checkout")
+    (tmp_path / "checkout/file").write_text("new\n")
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    assert (moved / "hard").read_text() == (moved / "inner").read_text() == "old\n"
+    assert (moved / "sh").is_symlink() and not list((moved / "modules/1.2").iterdir())
+    assert builder.why_not_self_contained(moved, tmp_path / "checkout") == ""
+
+
+STAMP = "echo >> ../count; cp ../count"
+PROGRAM = 'const char stamp[] = STAMP; int main(void) { __asm__(".rept " PAD "; nop; .endr"); return 0; }'
+COMPILE = 'echo >> ../count; gcc -DSTAMP=\\"$(wc -l < ../count)\\" -DPAD=\\"0{}\\" ../main.c -o program'
+
+
+@pytest.mark.parametrize(
+    ("build", "has_moved"),
+    [
+        (f"{STAMP} stamp", False),
+        (f"{STAMP} stamp-$(wc -l < ../count)", False),
+        (f"{STAMP} stamp; echo $LAYOUT > order", True),
+        (COMPILE.format(""), False),
+        (COMPILE.format("") + "; echo $LAYOUT > environment", False),
+        (COMPILE.format("$LAYOUT") + "; printf '\\177ELF' > damaged", True),
+    ],
+)
+def test_only_moved_code_counts_as_another_layout(tmp_path, build, has_moved):
+    (tmp_path / "main.c").write_text(PROGRAM)
+    for name, layout in (("usual", ""), ("other", "7"), ("again", "")):
+        (tmp_path / name).mkdir()
+        subprocess.run(["sh", "-ec", f"LAYOUT={layout}; {build}"], cwd=tmp_path / name, check=True)
+    assert builder.has_moved(*(tmp_path / name for name in ("other", "usual", "again"))) == has_moved
