@@ -8,8 +8,8 @@ from typing import Any, Literal
 
 from distributed import Future
 
-from bisectperf.guest.settings import GuestSettings
-from bisectperf.measure.cluster import dask_internals
+from bisectperf.guests.settings import GuestSettings
+from bisectperf.measure.cluster import dask_tasks
 from bisectperf.measure.cluster.messages import Activity, Assignment
 from bisectperf.model import Subject
 from bisectperf.planning import Request
@@ -64,7 +64,7 @@ class Worker:
 
     @staticmethod
     def from_dask(address: str, info: Mapping[str, Any]) -> Worker:
-        builds, measures = (role in dask_internals.resources(info) for role in ("build", "measure"))
+        builds, measures = (role in dask_tasks.resources(info) for role in ("build", "measure"))
         name = f"worker {info.get('name', address)}"
         return Worker(address, name, builds or not measures, measures or not builds)
 
