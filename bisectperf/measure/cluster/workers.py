@@ -13,7 +13,7 @@ from bisectperf.measure.cluster import dask_tasks
 from bisectperf.measure.cluster.messages import Activity, Assignment
 from bisectperf.model import Subject
 from bisectperf.planning import Request
-from bisectperf.system import awake_clock
+from bisectperf.system import clock
 
 TaskKind = Literal["check", "build", "measure", "drain"]
 
@@ -40,9 +40,9 @@ class Task:
     batch: Batch | None = None  # of a measurement
     attempt: str = ""  # if Dask runs the task twice, only the attempt that delivers first counts
     delivered: int = 0
-    last_heard: float = field(default_factory=awake_clock.now)
+    last_heard: float = field(default_factory=clock.now)
     activity: Activity | None = None
-    last_progress: float = field(default_factory=awake_clock.now)  # a heartbeat is not progress
+    last_progress: float = field(default_factory=clock.now)  # a heartbeat is not progress
 
 
 @dataclass(eq=False)
