@@ -45,7 +45,8 @@ _METRICS = (rate("transactions", "transactions/s"), latency("latency.mean"))
 
 class PgbenchSettings(BenchmarkSettings):
     args: str = ""
-    prepare: str | None = None  # the arguments of `pgbench -i`, which is not run if this is None
+    prepare: str | None = None
+    """The arguments of `pgbench -i`, which is not run without this key."""
     window: Seconds | None = None
 
 

@@ -15,20 +15,35 @@ from bisectperf.model import Better
 
 class BenchmarkSettings(BackEndSection):
     kind: str = "fio"
+    """What to run. It is `line` or `command` if the key of that name is set."""
     metric: Annotated[str, Role.COUNTS_BY_CONTENT] = ""
+    """The metric that decides. The default is the tool's first."""
     better: Annotated[Better | None, Role.CHANGES_NO_RESULT] = None
+    """Which values are better, if bisectperf cannot know that."""
     metric_command: Annotated[str, Role.SHELL_COMMAND] = ""
+    """A shell command that runs after each run and prints a metric of your own."""
     env: dict[str, str] = Field(default_factory=dict)
+    """Variables for all commands, `args`, `directory` and the job file."""
     files: Annotated[Many[FilePath], InputFile(), Role.COUNTS_BY_CONTENT] = ()
+    """Files or folders, of up to 256 MiB, that are copied into `$BISECTPERF_FILES`."""
     directory: str = ""
+    """The folder in which the tool runs, in place of the scratch folder. It must exist after `setup`."""
     setup: Annotated[Many[str], Role.SHELL_COMMAND] = ()
+    """Shell commands that run once after each boot."""
     before_run: Annotated[Many[str], Role.SHELL_COMMAND] = ()
+    """Shell commands that run before each run, including warm-ups."""
     teardown: Annotated[Many[str], Role.SHELL_COMMAND] = ()
+    """Shell commands that run at the end of each boot."""
     setup_timeout: Annotated[Seconds, Role.CHANGES_NO_RESULT] = 3600
+    """The time limit for each of those commands, for `metric_command` and for the tool's preparation."""
     warmup: int = Field(default=0, ge=0)
+    """How many runs to discard at the start of each boot."""
     timeout: Annotated[Seconds | None, Role.CHANGES_NO_RESULT] = None
+    """The time limit for one run. By default it follows from the job and the runs so far."""
     runs_per_boot: int | None = Field(default=None, ge=1)
+    """The most runs in one boot. With 1, every run gets a fresh boot."""
     may_destroy: Annotated[Many[str], Role.CHANGES_NO_RESULT, Role.SITE_LOCAL] = ()
+    """The devices of a real machine that the benchmark may write to."""
 
     @property
     def is_users_command(self) -> bool:

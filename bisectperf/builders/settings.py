@@ -17,9 +17,14 @@ if TYPE_CHECKING:
 
 class BuildSettings(BackEndSection):
     kind: str = "kbuild"
+    """How to build. It is `command` if the key of that name is set."""
     incremental: Annotated[bool, Role.CHANGES_NO_RESULT] = True
+    """Whether a build may start from what the last one has left."""
     timeout: Annotated[Seconds, Role.CHANGES_NO_RESULT] = 4 * 3600
+    """A build that takes longer counts as failed."""
     min_free: Annotated[Bytes | None, Role.CHANGES_NO_RESULT] = None
+    """The disk space that a build needs. By default it is 3G for the first kernel, then 1G, and 16M for a
+    command."""
     patches: Annotated[tuple[str, ...], Role.NOT_A_KEY] = ()
     modules: Annotated[tuple[str, ...], Role.NOT_A_KEY] = ()
 

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import ast
 import copy
 import functools
+import inspect
+import itertools
 import operator
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,9 +19,9 @@ from bisectperf.config.settings import Settings
 from bisectperf.config_fields.section import Role, Section, holds_sections_by_name, section_in
 
 
-def model() -> type[Section]:
+def model(described: bool = False) -> type[Section]:
     """It has the keys with their types, defaults and roles, but not the checks of the settings classes."""
-    return _merged([Settings])
+    return _merged([Settings], described)
 
 
 def with_role(role: Role, section: type[Section] | None = None) -> Iterator[str]:
@@ -31,25 +34,50 @@ def with_role(role: Role, section: type[Section] | None = None) -> Iterator[str]
             yield from (f"{prefix}.{rest}" for rest in with_role(role, inner))
 
 
-def _merged(classes: Sequence[type[Section]]) -> type[Section]:
-    definitions: dict[str, Any] = {}
+def _meaning_of(key: str, classes: Sequence[type[Section]]) -> str:
+    """The first docstring that stands below a declaration of the key, in these classes or their bases.
+
+    pydantic's `use_attribute_docstrings` would parse the source of every settings class at every start.
+    """
+    owners = (base for own in classes for base in own.__mro__ if issubclass(base, Section))
+    return next((_docstrings(owner)[key] for owner in owners if key in _docstrings(owner)), "")
+
+
+@functools.cache
+def _docstrings(owner: type[Section]) -> dict[str, str]:
+    docstrings = {}
+    for node in ast.walk(ast.parse(inspect.getsource(inspect.getmodule(owner) or owner))):
+        if isinstance(node, ast.ClassDef) and node.name == owner.__name__:
+            for pair in itertools.pairwise(node.body):
+                match pair:
+                    case ast.AnnAssign(target=ast.Name(id=key)), ast.Expr(ast.Constant(str(text))):
+                        docstrings[key] = " ".join(text.split())
+    return docstrings
+
+
+def _merged(classes: Sequence[type[Section]], described: bool) -> type[Section]:
     base = next(one for one in classes[0].__mro__ if all(issubclass(own, one) for own in classes))
-    if by_kind := kinds.classes_of(base):
-        classes, definitions["kind"] = list(by_kind.values()), kinds.kind_field(base)
+    by_kind = kinds.classes_of(base)
+    classes = list(by_kind.values()) or classes
     fields: dict[str, list[FieldInfo]] = {}
     for own in classes:
         for key, field in own.config_keys().items():
             fields.setdefault(key, []).append(field)
-    definitions |= {key: _merged_field(alike) for key, alike in fields.items() if key not in definitions}
+    definitions: dict[str, Any] = {key: _merged_field(alike, described) for key, alike in fields.items()}
+    if by_kind:
+        choices, default = kinds.kind_field(base)
+        definitions["kind"] = choices, FieldInfo(default=default)
+    for key, (_, field) in definitions.items() if described else ():
+        field.description = _meaning_of(key, classes) or None
     return create_model(base.__name__, __base__=Section, **definitions)
 
 
-def _merged_field(fields: Sequence[FieldInfo]) -> tuple[Any, Any]:
+def _merged_field(fields: Sequence[FieldInfo], described: bool) -> tuple[Any, Any]:
     """One key, as all the kinds that have it declare it. The first of them gives the default."""
     first = copy.copy(fields[0])
     roles = {mark for field in fields for mark in field.metadata if isinstance(mark, Role)}
     if classes := [inner for field in fields if (inner := section_in(field.annotation))]:
-        merged: Any = _merged(classes)
+        merged: Any = _merged(classes, described)
         if not holds_sections_by_name(first):
             return merged, FieldInfo(default_factory=merged)
         annotation: Any = dict[str, merged]
@@ -63,7 +91,7 @@ _SCALAR = ["string", "number", "boolean"]
 
 
 def json_schema() -> dict[str, Any]:
-    schema: dict[str, Any] = _as_written(model().model_json_schema())
+    schema: dict[str, Any] = _as_written(model(described=True).model_json_schema())
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "bisectperf.yaml"}
 
 

@@ -1,4 +1,4 @@
-"""The whole config, and the sections that belong to no back end. docs/config.md describes the keys."""
+"""The whole config, and the sections that belong to no back end. A key's docstring goes into the manual."""
 
 from __future__ import annotations
 
@@ -30,13 +30,21 @@ def is_loopback(address: str) -> bool:
 
 class ClusterSettings(Section):
     workers: int | None = Field(default=None, ge=0, le=1024)
+    """How many local workers to start, or, with an `address`, how many to wait for."""
     address: Annotated[str, Role.SITE_LOCAL] = ""
+    """The address of a running Dask scheduler. Unless it is on loopback, it must start with `tls://`."""
     ca: Annotated[FilePath | None, Role.SITE_LOCAL] = None
+    """For TLS, the certificate of the certificate authority."""
     cert: Annotated[FilePath | None, Role.SITE_LOCAL] = None
+    """For TLS, this host's certificate."""
     key: Annotated[FilePath | None, Role.SITE_LOCAL] = None
+    """For TLS, this host's private key."""
     files: Annotated[Many[FilePath], InputFile(in_reports=False), Role.SITE_LOCAL] = ()
+    """More files or folders that your commands need on the workers."""
     split_cpus: bool = False
+    """Whether each local worker gets its own CPUs, so that they can measure at the same time."""
     patience: Seconds = 120
+    """How long to wait for workers to join, and for one that has stopped answering."""
 
     @property
     def wanted(self) -> bool:
@@ -75,19 +83,33 @@ class ClusterSettings(Section):
 
 class SearchSettings(Section):
     confidence: Fraction = Field(default=0.99, gt=0.5)
+    """The probability that a commit must reach before it is blamed."""
     min_change: Fraction = 0.01
+    """The smallest change that matters to you."""
     threshold: float | None = None
+    """A value of the metric that separates the old from the new behaviour, if you know one."""
     max_culprits: int = Field(default=3, ge=1, le=20)
+    """How many commits or options to look for if the change came in several steps."""
     max_builds: int = Field(default=100, ge=2)
+    """The budget of builds."""
     max_runs: int = Field(default=2000, ge=2)
+    """The budget of benchmark runs."""
     max_time: Seconds | None = None
+    """The budget of time for building, booting and measuring, on all machines together."""
     build_cost: float | None = Field(default=None, ge=0)
+    """How many runs take as long as one build. By default that is measured."""
     check_layout: bool = True
+    """Whether a small change is checked with other code layouts before it is blamed."""
     profile: bool = True
+    """Whether profiles of the ends may tell the search where to look first."""
     short_runs: bool = True
+    """Whether commits may be probed with short runs."""
     first_parent: bool = False
+    """Whether to follow only the first parent of each merge."""
     paths: Many[str] = ()
+    """Only commits that touch these paths can be blamed, as with the paths after `--`."""
     suspects: Many[str] = ()
+    """Paths whose commits start with about half of the probability. No commit is excluded."""
 
 
 Policy = Literal["skip", "slow", "stop"]
@@ -95,46 +117,66 @@ Policy = Literal["skip", "slow", "stop"]
 
 class FaultSettings(Section):
     build: Literal["skip", "stop"] = "skip"
+    """What happens when a commit does not build."""
     boot: Policy = "skip"
+    """What happens when a kernel does not boot."""
     benchmark: Policy = "skip"
+    """What happens when the benchmark fails, or the kernel crashes during it."""
     timeout: Policy = "skip"
+    """What happens when a run takes longer than `benchmark.timeout`."""
 
 
 class CompareSettings(Section):
     each: Many[str] = ()
+    """The variants to measure side by side."""
     runs: int = Field(default=5, ge=1)
+    """How often to run each subject. If you raise it, the runs so far are kept."""
     until_decided: bool = False
+    """Whether to add rounds until every subject is decided."""
     patches: Many[str] = ()
+    """Each revision is measured as it is, and with each of these patches alone."""
 
 
 class PatchSettings(Section):
     max_rounds: int = Field(default=50, ge=5)
+    """The most rounds that `test-patch` makes. If you raise it, the runs so far are kept."""
     trust: bool = False
+    """Whether to build and run a mailed patch without the sandbox, with all your rights."""
     readable: Many[FilePath] = ()
+    """More files and folders that the sandbox may read."""
 
 
 class ExplainSettings(Section):
     after_run: Literal["auto", "always", "never"] = "auto"
+    """Whether a bisection profiles its culprit. `auto` does so if that takes little time."""
     runs: int = Field(default=3, ge=2, le=100)
+    """How often each kernel is booted and profiled."""
 
 
 class TermSettings(Section):
     old: str = ""
+    """The word for the old behaviour. By default it is `good`, or `broken` if the new end is better."""
     new: str = ""
+    """The word for the new behaviour. By default it is `bad`, or `fixed`."""
 
 
 class EndSettings(Section):
     """The options that one end has of its own."""
 
     config: Annotated[FilePath | None, InputFile()] = None
+    """This end's kernel config, in place of `build.config`."""
     cmdline: str = Field(default="", max_length=1 << 16)
+    """This end's boot options, which are added to `guest.cmdline`."""
     sysctl: Annotated[FilePath | None, InputFile()] = None
+    """A file with this end's sysctls, which are set after `guest.sysctls`."""
 
 
 class Settings(Section):
     folder: Annotated[Path, Role.NOT_A_KEY] = Field(default_factory=Path.cwd)  # of the config file
     tree: FilePath | None = None
+    """The git repository, by default the current folder. It may be bare, read-only or a partial clone."""
     arch: Literal["x86_64", "arm64"] = "x86_64"
+    """The kernel's architecture. Under QEMU, the default is the host's."""
     terms: TermSettings = TermSettings()
     good: EndSettings = EndSettings()
     bad: EndSettings = EndSettings()
@@ -148,8 +190,11 @@ class Settings(Section):
     patch: PatchSettings = PatchSettings()
     cluster: ClusterSettings = ClusterSettings()
     notify: Annotated[str, Role.SITE_LOCAL] = ""
+    """A shell command to run when the work has ended or failed."""
     variants: dict[str, dict[str, Any]] = Field(default_factory=dict)
-    use: Many[str] = ()  # the variants that are applied
+    """Named sets of overrides for this config."""
+    use: Many[str] = ()
+    """The variants that apply to every subject, in order."""
 
     @field_validator("build", "guest", "benchmark", mode="before")
     @classmethod

@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 
 class GuestSettings(BackEndSection):
     kind: str = "qemu"
+    """Where the benchmark runs. `ssh` is a real machine, and `local` boots nothing."""
     programs: Annotated[Many[str], InputFile(in_reports=False)] = ()
+    """More of the host's programs to copy into the default image, by name or path."""
     boot_timeout: Annotated[Seconds, Role.CHANGES_NO_RESULT] = 180
+    """How long a boot may take."""
     host: Annotated[str, Role.NOT_A_KEY] = ""  # the machine that it runs on, if that is not this one
     pin: Annotated[tuple[int, ...], Role.NOT_A_KEY] = ()  # the CPUs that it is confined to
 
@@ -74,8 +77,11 @@ class RemoteSettings(Section):
     """The keys of a kind that works on another machine. Put it first among that kind's base classes."""
 
     host: Annotated[PlainName, Role.SITE_LOCAL] = ""
+    """The real machine or Xen's dom0, as you would give it to ssh."""
     ssh_config: Annotated[FilePath | None, Role.SITE_LOCAL, Role.CHANGES_NO_RESULT] = None
+    """The config file for OpenSSH, in place of `~/.ssh/config`."""
     folder: Annotated[str, AfterValidator(_absolute), Role.SITE_LOCAL] = "/var/lib/bisectperf"
+    """The folder for bisectperf's files on that machine."""
 
     @model_validator(mode="after")
     def _check_ssh_config(self) -> Self:
@@ -108,7 +114,9 @@ class DiskSettings(Section):
     """An entry of `guest.disks`."""
 
     device: FilePath | None = None
+    """A whole block device to use as the disk."""
     destroy: Annotated[bool, Role.SITE_LOCAL] = False
+    """Your permission to overwrite that device."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:

@@ -163,17 +163,6 @@ def test_any_input_gives_settings_or_a_clear_error(load, key, value, tail):
         assert "bisectperf.yaml" in str(error)
 
 
-def test_every_key_is_documented():
-    documented = set(
-        re.findall(
-            r"^\| `([\w.]+)` \|",
-            "".join(path.read_text() for path in (ROOT / "docs").glob("*.md")),
-            re.MULTILINE,
-        )
-    )
-    assert documented >= set(KEYS)
-
-
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.yaml")), ids=lambda path: path.name)
 def test_shipped_configs_load(path):
     job = getattr(config.load(path).benchmark, "job", None)

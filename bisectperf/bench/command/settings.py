@@ -27,8 +27,11 @@ Pattern = Annotated[str, AfterValidator(_check_pattern)]
 
 class CommandBenchmarkSettings(BenchmarkSettings):
     command: Annotated[str, Role.SHELL_COMMAND] = ""
+    """The shell command to measure."""
     pattern: Pattern = ""
-    length: Seconds | None = None  # the command reads it from $BISECTPERF_LENGTH
+    """A regular expression whose first group picks the number from the output."""
+    length: Seconds | None = None
+    """How many seconds the command runs. It must take that from `$BISECTPERF_LENGTH`."""
 
     implied_by = "command"
     suggested = {"better": ("lower", "or higher; until then no report judges a change")}

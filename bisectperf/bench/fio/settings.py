@@ -17,7 +17,9 @@ _JOB_FILE = InputFile(include=INCLUDE, default="default.fio")
 
 class FioSettings(BenchmarkSettings):
     job: Annotated[FilePath | None, _JOB_FILE, Role.COUNTS_BY_CONTENT] = None
+    """The fio job file. The default, `configs/default.fio`, does 4 KiB random reads."""
     window: Seconds | None = None
+    """Only this much of the end of each run counts."""
 
     implied_by = "job"
     suggested = {

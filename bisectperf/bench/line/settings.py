@@ -19,9 +19,12 @@ if TYPE_CHECKING:
 
 class LineSettings(BenchmarkSettings):
     line: Annotated[str, Role.SHELL_COMMAND] = ""
+    """The benchmark as its command line, of up to 32 KiB."""
     pattern: Pattern = ""
     cflags: str | None = None
+    """The compiler's flags for a `.c` file. By default they come from a comment in it."""
     own_server: Annotated[bool, Role.SITE_LOCAL] = False
+    """Whether you run the server for iperf3 or netperf yourself."""
     window: Seconds | None = None
     prepare: str | None = None
     job: Annotated[FilePath | None, InputFile(include=INCLUDE), Role.COUNTS_BY_CONTENT] = None

@@ -12,6 +12,7 @@ from bisectperf.config_fields.units import Seconds
 
 class SysbenchSettings(BenchmarkSettings):
     args: str = ""
+    """The arguments of sysbench or pgbench."""
     window: Seconds | None = None
 
     @model_validator(mode="after")

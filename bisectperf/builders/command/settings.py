@@ -12,6 +12,7 @@ from bisectperf.config_fields.section import Role
 
 class CommandBuildSettings(BuildSettings):
     command: Annotated[str, Role.SHELL_COMMAND] = ""
+    """The shell command that builds a commit."""
     # Only the user knows whether it tracks its dependencies. If it does not, it builds another commit's code.
     incremental: Annotated[bool, Role.CHANGES_NO_RESULT] = False
 

@@ -36,19 +36,32 @@ _RUNNING_CONFIGS = ("/boot/config-{release}", "/lib/modules/{release}/config", "
 
 class KbuildSettings(BuildSettings):
     config: Annotated[str, InputFile(), Role.COUNTS_BY_CONTENT] = ""
-    # This is another name for `config`, which gets its value.
+    """A kernel config, which may be gzipped, `running` for this host's, or a make target such as `defconfig`.
+    The default is `kconfigs/default.config`."""
     kconfig: Annotated[str, Role.COUNTS_BY_CONTENT] = ""
+    """Another name for `build.config`."""
     fragments: Annotated[Many[str], InputFile(), Role.COUNTS_BY_CONTENT] = ()
+    """Config fragments, as names from `kconfigs/` or as paths. Later ones override earlier ones."""
     options: Annotated[dict[str, str], Role.COUNTS_BY_CONTENT] = Field(default_factory=dict)
+    """Kernel options, such as `{XFS_FS: y, HZ: 1000}`. They override the fragments."""
     patches: Annotated[Many[str], InputFile(or_commit=True), Role.COUNTS_BY_CONTENT] = ()
+    """Patch files or commits, which are applied to each commit where they fit."""
     modules: Annotated[Many[str], Role.CHANGES_NO_RESULT] = ()
+    """Modules to build although the guest has not asked for them, or `all`."""
     cc: _CommandLine = ""
+    """The compiler, such as `gcc-11`. The default is gcc."""
     llvm: bool = False
+    """Whether to build with `LLVM=1`."""
     make: dict[str, str] = Field(default_factory=dict)
+    """Variables for make, such as `{LLVM: "-15", KCFLAGS: -O3}` or `CROSS_COMPILE`."""
     prefix: _CommandLine = ""
+    """A command that make runs under. `{work}` stands for a folder that make must see at the same path."""
     ccache: Annotated[bool, Role.CHANGES_NO_RESULT] = True
+    """Whether to use ccache if it is installed."""
     cache_size: Annotated[Bytes, Role.CHANGES_NO_RESULT] = 20 << 30
+    """The size limit of the cache of finished kernels."""
     jobs: Annotated[int | None, Role.CHANGES_NO_RESULT] = Field(default=None, ge=1, le=4096)
+    """The value of make's `-j`. The default is the number of the host's CPUs."""
 
     makes_kernels = True
     default_min_free_bytes = 3 << 30

@@ -20,9 +20,13 @@ from bisectperf.system.doctor_findings import Finding
 
 class TopologySettings(Section):
     sockets: int | None = Field(default=None, ge=1, le=255)
-    cores: int | None = Field(default=None, ge=1, le=255)  # in each socket
-    threads: int = Field(default=1, ge=1, le=8)  # in each core
+    """The number of sockets. By default each node has one."""
+    cores: int | None = Field(default=None, ge=1, le=255)
+    """The cores in each socket. By default they follow from `guest.cpus`."""
+    threads: int = Field(default=1, ge=1, le=8)
+    """The threads in each core."""
     nodes: int = Field(default=1, ge=1, le=64)
+    """The NUMA nodes, among which the vCPUs and the memory are divided equally."""
 
     @property
     def is_set(self) -> bool:
@@ -97,8 +101,11 @@ _FLUSH_TIME_S = 0.001  # about that of an SSD without protection against a loss 
 
 class QemuScratchSettings(ScratchSettings):
     backing: Backing = "auto"
+    """Where the scratch disk's data is kept, as for any disk."""
     cache: Cache = "unsafe"
+    """QEMU's cache mode for the scratch disk."""
     flush_time: Delay | None = None
+    """How long a flush of the scratch disk takes, as for any disk."""
 
     @model_validator(mode="after")
     def _check_cache(self) -> Self:
@@ -109,10 +116,16 @@ class QemuScratchSettings(ScratchSettings):
 
 class QemuDiskSettings(VmDiskSettings):
     backing: Backing = "auto"
+    """Where the data is kept. `auto` chooses memory if the host has room for all such disks when full."""
     cache: Cache | None = None
+    """QEMU's cache mode, by default `none` for a device and otherwise `unsafe`. `none` and `directsync` need
+    a file or a device."""
     iops: int | None = Field(default=None, ge=1, le=10**9)
+    """The most operations per second."""
     bandwidth: Bytes | None = None
+    """The most bytes per second, such as `100M`."""
     flush_time: Delay | None = None
+    """How long each flush takes. The default is 1 ms, or 0 if flushes reach the host's storage."""
 
     @property
     def cache_mode(self) -> Cache:
@@ -144,11 +157,14 @@ class QemuDiskSettings(VmDiskSettings):
 
 class QemuSettings(VmSettings):
     clock: Literal["host", "instructions"] = "host"
+    """With `instructions`, the guest is emulated and its time counts instructions."""
     accelerator: Literal["auto", "kvm", "tcg"] = "auto"
+    """`auto` uses KVM if it works, and `tcg` is emulation."""
     topology: TopologySettings = Field(default_factory=TopologySettings)
     scratch: QemuScratchSettings = Field(default_factory=QemuScratchSettings)
     disks: Disks[QemuDiskSettings] = Field(default_factory=dict)
     qemu: Annotated[str, Role.CHANGES_NO_RESULT] = ""
+    """The QEMU program to run. By default it follows from `arch`."""
 
     has_host_noise = True
     prefers_hosts_arch = True

@@ -12,7 +12,9 @@ from bisectperf.guests.settings import Cmdline, Disks, DiskSettings, GuestSettin
 
 class SshSettings(RemoteSettings, GuestSettings):
     start: Literal["kexec", "grub"] = "kexec"
+    """How a kernel is started. `grub` uses a one-shot menu entry and a full reboot."""
     power_cycle: Annotated[str, Role.SITE_LOCAL, Role.CHANGES_NO_RESULT] = ""
+    """A command on this host that resets the machine. Without it, a hang stops bisectperf."""
     cmdline: Cmdline = ""
     sysctls: Sysctls = Field(default_factory=dict)
     disks: Disks[DiskSettings] = Field(default_factory=dict)

@@ -22,11 +22,14 @@ USUAL_CPUS = 2
 
 class ScratchSettings(Section):
     size: Bytes = Field(default=8 << 30, ge=64 << 20)
+    """The size of the sparse disk on which the benchmark starts."""
 
 
 class VmDiskSettings(DiskSettings):
     size: Bytes | None = Field(default=None, ge=1 << 20)
+    """The size of the disk, which is sparse."""
     folder: FilePath | None = None
+    """The folder for the disk's file. Use it to measure the device that holds that folder."""
 
     @property
     def names_backing(self) -> bool:
@@ -53,13 +56,21 @@ def _read_cpu_list(value: Any) -> tuple[int, ...]:
 
 class VmSettings(GuestSettings):
     memory: Bytes = Field(default=1 << 30, ge=64 << 20)
+    """The guest's memory."""
     cpus: int | None = Field(default=None, ge=1, le=255)
+    """The number of vCPUs. The default is 2, or 1 with `clock: instructions`."""
     pin: Annotated[tuple[int, ...], BeforeValidator(_read_cpu_list)] = ()
+    """The host's CPUs to run on, such as `2-5`. Each vCPU gets one, and QEMU's other threads get the rest."""
     cmdline: Cmdline = ""
+    """Text to add to the kernel's command line."""
     sysctls: Sysctls = Field(default_factory=dict)
+    """Sysctls to set, such as `{vm.nr_hugepages: 512}`. The boot fails if the kernel does not grant one."""
     packages: Many[str] = ()
+    """Debian packages from which to make the guest's image."""
     image: FilePath | None = None
+    """A raw or qcow2 disk image of your own."""
     initramfs: FilePath | None = None
+    """An initramfs of your own, which serves as the image."""
 
     is_virtual = True
 

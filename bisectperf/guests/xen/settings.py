@@ -14,6 +14,7 @@ from bisectperf.guests.vm.settings import ScratchSettings, VmDiskSettings, VmSet
 
 class XenDiskSettings(VmDiskSettings):
     volume_group: str = Field(default="", pattern=r"^(\w[\w+.-]*)?$")
+    """The volume group in which to make the disk as a logical volume."""
 
     @property
     def names_backing(self) -> bool:
@@ -27,8 +28,11 @@ class XenDiskSettings(VmDiskSettings):
 
 class XenSettings(RemoteSettings, VmSettings):
     mode: Literal["pv", "pvh"] = "pv"
+    """The type of the domain."""
     bridge: Annotated[PlainName, Role.SITE_LOCAL] = ""
+    """A bridge of dom0 to attach the guest to. Without it, the guest has no route out."""
     address: Annotated[str, Role.SITE_LOCAL] = ""
+    """The guest's IPv4 address on that bridge, such as `192.0.2.7/24`, which dom0 must be able to reach."""
     scratch: ScratchSettings = Field(default_factory=ScratchSettings)
     disks: Disks[XenDiskSettings] = Field(default_factory=dict)
 
