@@ -59,8 +59,7 @@ def read_patches(preparation: Preparation, kernels: Mapping[str, Subject]) -> Co
 
 
 def compare(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
-    with prepare(state, request, listener) as preparation:
-        return ask(preparation, Comparing(preparation))
+    return Comparing.answer(state, request, listener)
 
 
 class Comparing(Question):
@@ -79,6 +78,11 @@ class Comparing(Question):
             self.first_records.append(
                 FailuresWithdrawn(tuple(one.subject for one in failures), "tried again")
             )
+
+    @classmethod
+    def answer(cls, state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
+        with prepare(state, request, listener) as preparation:
+            return ask(preparation, cls(preparation))
 
     def plan(self, trail: Trail, evidence: Evidence) -> Plan:
         from bisectperf.search.planners.compare import ComparePlanner  # scipy is slow to import

@@ -311,3 +311,18 @@ def test_a_worker_builds_and_runs_a_mailed_patch_in_the_sandbox(project, cluster
     values = {bool(sample.subject.patch): sample.value for sample in trail_of(made).samples}
     assert ended.status == 0 and values[True] / values[False] == pytest.approx(2, abs=0.1), ended.err
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_patch_is_tested_and_a_culprit_is_profiled_on_a_worker(project, cluster):
+    made = project(parents=line(3), culprit=2)
+    cluster.add("only")
+    join(made, cluster)
+    made.assert_found(made.run())
+    builds = len(made.counted("builds"))
+    posted(made, "fix.eml", {"speed/step": None})
+    assert made("test-patch", "fix.eml", "--trust").status == 0
+    if os.geteuid() == 0:  # profiling this host's kernel takes root
+        assert made("explain", "--runs", "2").status == 0 and made.report()["profile"]["new"]["runs"] == 2
+    trail = trail_of(made)
+    assert trail.last_patch_test.verdict == "fixed" and len(made.counted("builds")) <= builds + 1
+    assert {run.machine for own in trail.follow_ups.values() for run in own.samples} == {"only"}

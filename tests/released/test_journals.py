@@ -7,14 +7,17 @@ import sqlite3
 import subprocess
 import sys
 import tarfile
+from functools import partial
 from pathlib import Path
 
 import pytest
 
 from bisectperf import config, report
 from bisectperf.journal import FORMAT, State
+from tests.session.test_resume import die_at_write
 from tests.support.options import found_options, with_options
-from tests.support.repos import git
+from tests.support.program import bisectperf
+from tests.support.repos import git, snapshot
 
 FOLDER = Path(__file__).with_name("journals")
 STORED = sorted(FOLDER.glob("*.sql"))
@@ -34,6 +37,7 @@ EXPECTED = {
     "2-patch": ("found", 16, [CULPRIT]),
     "2-profile": ("found", 8, ["6e53111951f7cc27209bf1c562e9961d28759ab7"]),
     "2-variants": ("compared", 12, []),
+    "3-questions": ("found", 16, [CULPRIT]),
 }
 BUNDLED = sorted(path.name.removesuffix(".tar.gz") for path in FOLDER.glob("*.tar.gz"))
 
@@ -120,6 +124,34 @@ def test_a_patch_is_tested_in_a_journal_of_the_first_release(project):
     made.write("fix.diff", git(made.tree, "diff", made.culprit, f"{made.culprit}^") + "\n")
     assert made("test-patch", "fix.diff").status == 0
     assert State(made.folder / ".bisectperf").read().summary == before
+
+
+@pytest.mark.parametrize("name", ["1-interrupted", "2-follow-ups"])
+def test_reading_changes_no_byte(name, tmp_path):
+    restore(name, tmp_path / ".bisectperf")
+    before = snapshot(tmp_path)
+    for words in (["status"], ["log"], ["report", "--format", "json"]):
+        assert bisectperf(*words, cwd=tmp_path).status == 0
+    assert snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("moment", ["before", "inside", "after"])
+def test_a_kill_at_the_first_write_in_todays_format_loses_nothing(project, moment):
+    made = project()
+    state = restore("2-half-done", made.folder / ".bisectperf", made.folder)
+    before = state.read().samples
+    assert made("resume", hook=partial(die_at_write, "invocation", moment, 0)).status == -9
+    assert state.read().samples == before
+    made.assert_found(made("resume"))
+
+
+def test_a_stored_test_of_a_patch_keeps_its_runs_when_another_is_added(project):
+    made = project()
+    state = restore("2-patch", made.folder / ".bisectperf", made.folder)
+    before = made.report()["patch_tests"]
+    made.write("other.diff", git(made.tree, "diff", "c21", "c20", "--", "stamp") + "\n")
+    assert made("test-patch", "other.diff", "--trust").status == 3
+    assert made.report()["patch_tests"][0] == before[0] and len(state.read().follow_ups) == 2
 
 
 def test_there_is_one_of_every_format():

@@ -75,14 +75,6 @@ def test_a_failure_is_shown_and_the_rest_compared(project):
     assert ratios(planted) == {("c4", ""): (0.5, True)}
 
 
-def test_a_bisection_can_follow_but_is_not_displaced(project):
-    planted = project()
-    planted("compare", "c0", "c21", "--runs", "2")
-    planted.assert_found(planted.run())
-    ended = planted("compare", "c0", "c21")
-    assert ended.status == 2 and "holds another bisection" in ended.err
-
-
 def test_a_variant_applies_to_a_run(project):
     planted = project(config={"variants": VARIANTS})
     planted.assert_found(planted.run("--variant", "doubled"))

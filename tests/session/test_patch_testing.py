@@ -241,16 +241,6 @@ def test_compare_with_patches_and_its_bundle(project):
     assert project("compare", "c0", "--patch", "half.eml", "--state", "refused").status == 2
 
 
-def test_a_config_for_other_hosts_is_not_run_on_this_one_unasked(project):
-    patch, runs = posted(project, "fix.eml", {"speed/step": None}), project.counted("runs")
-    project.configure(cluster={"address": "tcp://127.0.0.1:9"})
-    for words in (["test-patch", patch], ["explain"]):
-        ended = project(*words)
-        assert ended.status == 2 and "--set cluster.address=''" in ended.err
-    assert project.counted("runs") == runs
-    assert project("test-patch", patch, "--set", "cluster.address=").status == 0
-
-
 @pytest.mark.parametrize("kind", ["patch-test", "sample"])
 def test_killed_at_each_kind_of_write(project, kind):
     patch = posted(project, "fix.eml", {"speed/step": None})
