@@ -2,50 +2,51 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-import re
 import struct
+from collections.abc import Iterator
 from pathlib import Path
 
-from bisectperf.system import process
+from elftools.common.exceptions import ELFError
+from elftools.construct import ConstructError
+from elftools.elf.constants import SH_FLAGS
+from elftools.elf.elffile import ELFFile
+from elftools.elf.sections import NoteSection, Section
 
-# From the ELF specification and its x86-64 supplement.
-_SHT_RELA, _RELA_BYTES = 4, 24
+# From the x86-64 supplement to the ELF specification: the types of two relocations, and a type's place.
 _PC32, _PLT32 = (struct.pack("<I", number) for number in (2, 4))
+_TYPE_AT = 8
+
+
+def _sections(path: Path) -> Iterator[Section]:
+    """There are none in a file that is not ELF."""
+    with path.open("rb") as file, contextlib.suppress(ELFError):
+        yield from ELFFile(file).iter_sections()
 
 
 def build_id(vmlinux: Path) -> str:
     """The linker's hash in hex, which a running kernel shows in /sys/kernel/notes. Empty if it has none."""
-    found = re.search(r"Build ID: ([0-9a-f]+)", process.run(["readelf", "-n", vmlinux], timeout_s=60).text)
-    return found[1] if found else ""
+    notes = (note for one in _sections(vmlinux) if isinstance(one, NoteSection) for note in one.iter_notes())
+    with contextlib.suppress(ELFError, ConstructError):
+        for note in notes:
+            if (note["n_name"], note["n_type"]) == ("GNU", "NT_GNU_BUILD_ID"):
+                return str(note["n_desc"])
+    return ""
 
 
 def code_digest(path: Path) -> str:
     """Of the machine code and its addresses, which no time stamp changes. Empty if the file has none."""
-    from elftools.common.exceptions import ELFError
-    from elftools.elf.constants import SH_FLAGS
-    from elftools.elf.elffile import ELFFile
-
-    with path.open("rb") as file:
-        try:
-            sections = [
-                one for one in ELFFile(file).iter_sections() if one["sh_flags"] & SH_FLAGS.SHF_EXECINSTR
-            ]
-        except ELFError:
-            return ""
-        return " ".join(f"{one['sh_addr']:x}:{hashlib.sha256(one.data()).hexdigest()}" for one in sections)
+    code = (one for one in _sections(path) if one["sh_flags"] & SH_FLAGS.SHF_EXECINSTR)
+    return " ".join(f"{one['sh_addr']:x}:{hashlib.sha256(one.data()).hexdigest()}" for one in code)
 
 
 def make_relocations_plain(module: Path) -> None:
     """Turn PLT32 relocations into PC32. A kernel has no PLT, so they mean the same there."""
     data = bytearray(module.read_bytes())
-    if not data.startswith(b"\x7fELF\x02\x01"):
-        return
-    (table,) = struct.unpack_from("<Q", data, 0x28)
-    header_bytes, sections = struct.unpack_from("<HH", data, 0x3A)
-    for header in range(table, table + sections * header_bytes, header_bytes):
-        kind, start, size = struct.unpack_from("<4xI16xQQ", data, header)
-        for at in range(start + 8, start + size, _RELA_BYTES) if kind == _SHT_RELA else ():
+    for table in (one for one in _sections(module) if one["sh_type"] == "SHT_RELA"):
+        start = table["sh_offset"]
+        for at in range(start + _TYPE_AT, start + table["sh_size"], table["sh_entsize"]):
             if data[at : at + 4] == _PLT32:
                 data[at : at + 4] = _PC32
     module.write_bytes(data)

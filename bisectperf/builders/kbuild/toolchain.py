@@ -59,7 +59,7 @@ class Toolchain:
         commands = [shlex.split(command)[0] for command in self._programs.values()]
         if llvm := self._variables.get("LLVM"):
             commands += [_llvm_tool(name, llvm) for name in ("llvm-ar", "llvm-nm", "llvm-objcopy")]
-        host.require_programs(["readelf", *(self.prefix[:1] or [*_BUILD_TOOLS, *commands])])
+        host.require_programs(self.prefix[:1] or [*_BUILD_TOOLS, *commands])
         try:
             return self._identify()
         except HostError as error:
