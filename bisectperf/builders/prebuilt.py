@@ -15,7 +15,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
 from bisectperf.options import kconfig_file
-from bisectperf.system import disk_space, error_lines, files, hashing, host, known_folders, process
+from bisectperf.system import disk_space, error_lines, files, hashing, host, known_folders, process, sandbox
 from bisectperf.system.arch import X86_64, Arch
 
 # By the start of the file: the command that unpacks it, with the folder last. The others are Arch's.
@@ -61,6 +61,7 @@ def image_in(package: Path) -> Path:
         try:
             for part in reversed(parts):  # so that the image is that of the package which the user named
                 _unpack(part, draft)
+                sandbox.keep_links_inside(draft)
             _image_under(draft, package)
             files.move_into_place(draft, root)
         finally:
@@ -86,6 +87,7 @@ def _kernel_and_part(package: Path) -> tuple[tuple[str, ...], str]:
 
 
 def _unpack(package: Path, folder: Path) -> None:
+    """libarchive-c would read all three formats, but it reports no error if the disk fills up."""
     start = _start_of(package)
     command = next((words for magic, words in _COMMANDS.items() if start.startswith(magic)), _TAR).split()
     host.require_programs(command[:1])

@@ -18,6 +18,7 @@ from bisectperf.options import kconfig_file
 from bisectperf.system.arch import ARM64, X86_64
 from tests.builders.test_kbuild import Toy, speed
 from tests.support import toy_kernel
+from tests.support.options import make_deb, make_image, write_files
 from tests.support.program import bisectperf
 
 FEDORAS = """\
@@ -137,3 +138,24 @@ def test_compressed_modules_are_unpacked_and_indexed_again(tmp_path, image, pack
 def test_an_x86_image_is_not_booted_on_another_architecture(tmp_path, image):
     with pytest.raises(UsageError, match="is for x86, and `arch` is arm64"):
         prebuilt.copy_image(image, tmp_path / "copies", ARM64)
+
+
+def test_a_link_in_one_package_does_not_lead_the_files_of_another_out_of_the_cache(tmp_path):
+    release, outside = "6.8.0-45-generic", tmp_path / "outside"
+    outside.mkdir()
+    modules = tmp_path / f"linux-modules-{release}_6.8.0-45.45_amd64.deb"
+    modules.with_suffix(".root").mkdir()
+    (modules.with_suffix(".root") / "boot").symlink_to(outside)
+    make_deb(modules, {})
+    image = {f"boot/vmlinuz-{release}": make_image(release)}
+    package = make_deb(modules.with_name(modules.name.replace("modules", "image")), image)
+    assert prebuilt.release_of(package) == release
+    assert not any(outside.iterdir())
+
+
+def test_an_image_is_not_taken_from_where_a_link_in_the_package_leads(tmp_path):
+    outside = write_files(tmp_path / "outside", {"vmlinuz-6.1.0": make_image("6.1.0")})
+    (tmp_path / "linux-image.root").mkdir()
+    (tmp_path / "linux-image.root/boot").symlink_to(outside)
+    with pytest.raises(UsageError, match="holds no kernel image"):
+        prebuilt.release_of(make_deb(tmp_path / "linux-image.deb", {}))
