@@ -70,8 +70,6 @@ def main() -> None:
     culprit = random.Random(f"culprit/{options.seed}").randrange(options.commits)
     with contextlib.closing(Testbed(settings, repository, state, Progress(), ends=[old])) as testbed:
         kernel = testbed.build(Subject(old))[0]
-        if not kernel.object_sources_file.exists():  # an earlier release has built it
-            kernel = testbed.build(Subject(old), reuse=False)[0]
         ids = history.write_commits(tree, changes(tree, kernel, options.commits, culprit, options.seed))
     trail = history.bisect(folder, f"seed-{options.seed}")
     kernels = {run.kernel for run in (*trail.samples, *trail.short_samples)}

@@ -48,7 +48,7 @@ class Kernel:
 
     @property
     def object_sources_file(self) -> Path:
-        """The same for each object. Ends that an earlier release has built lack it."""
+        """The same for each object."""
         return self.folder.with_name(OBJECT_SOURCES)
 
     @property

@@ -42,7 +42,7 @@ class BuildCache:
                     if key not in self._held:
                         self._held.add(key)
                         self._stack.push(stack.pop_all())
-                    requests = stored.get("module_requests")
+                    requests = stored["module_requests"]
                     return Kernel(
                         subject,
                         entry / "artifacts",
@@ -51,7 +51,7 @@ class BuildCache:
                         build_id=stored["build_id"],
                         warnings=tuple(stored["warnings"]),
                         cached=True,
-                        repairs=tuple(stored.get("repairs", ())),
+                        repairs=tuple(stored["repairs"]),
                         module_requests=None if requests is None else tuple(requests),
                     )
         self._held.discard(key)
@@ -75,7 +75,7 @@ class BuildCache:
         (draft / _RECORD).write_text(json.dumps(stored))
         shutil.copyfile(log, draft / "build.log")
         self._folder.mkdir(parents=True, exist_ok=True)
-        for listing in (kernel.object_sources_file, kernel.dependencies_file):
+        for listing in (kernel.dependencies_file, kernel.object_sources_file):  # the second stands for both
             if entry.exists() and listing.exists():
                 listing.replace(entry / listing.name)
         files.move_into_place(draft, entry)

@@ -47,10 +47,8 @@ class BuildHints:
         return replace(evidence, inert=self._inert, cached=self._cached, rebuilds=self._rebuilds)
 
     def object_sources(self, end: Subject) -> ObjectSources | None:
-        """Those of the other end stand in, where an earlier release has built this one."""
-        folders = self._folders if end == self._ends[0] else self._folders[::-1]
-        paths = (folder / OBJECT_SOURCES for folder in folders)
-        return next((ObjectSources.read(path) for path in paths if path.is_file()), None)
+        path = self._folders[end != self._ends[0]] / OBJECT_SOURCES if self._folders else None
+        return ObjectSources.read(path) if path and path.is_file() else None
 
     def ordinary_commits(self) -> Iterator[tuple[str, list[str]]]:
         """Each with the files that it changes. Merges are left out, unless the search treats them as one."""

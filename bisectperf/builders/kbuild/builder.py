@@ -208,7 +208,7 @@ class KernelBuilder:
         key = hashing.digest(tree, *changes, setup_hash, *repair_ids, *selection)[:32]
         traced = self._trace and subject.commit in self._ends and not changes
         kernel = self._cache.find(key, subject, log) if reuse else None
-        if kernel and (kernel.dependencies_file.exists() or not traced):
+        if kernel and (kernel.object_sources_file.exists() or not traced):
             return kernel
         self._toolchain.check_unchanged()
         workspace = self._prepare_workspace()
