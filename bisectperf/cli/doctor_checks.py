@@ -9,6 +9,8 @@ import tempfile
 from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
 
+import psutil
+
 from bisectperf.config import Settings
 from bisectperf.errors import BisectperfError
 from bisectperf.journal import State
@@ -127,7 +129,7 @@ def noise(cpus: Path = _CPUS) -> Iterator[Finding]:
             )
     if (load := os.getloadavg()[0]) > max(0.5, host.cpu_count() / 10):
         found.append((f"the load is {load:.1f}", "End other work; `top` shows it."))
-    if swapped := (host.memory_bytes("SwapTotal") - host.memory_bytes("SwapFree")) >> 26:
+    if swapped := psutil.swap_memory().used >> 26:
         found.append((f"{swapped << 6} MiB are swapped out, and a guest could be next", "sudo swapoff -a"))
     yield from (Finding("warning", f"noise: {text}", fix) for text, fix in found)
     if not found:

@@ -44,12 +44,6 @@ def cpu_count() -> int:
     return len(os.sched_getaffinity(0))
 
 
-def memory_bytes(field: str) -> int:
-    """Returns a figure from /proc/meminfo, such as MemAvailable."""
-    match = re.search(rf"^{field}:\s*(\d+) kB", Path("/proc/meminfo").read_text(), re.MULTILINE)
-    return int(match[1]) << 10 if match else 0
-
-
 def tsc_khz() -> int:
     """Returns the rate of an x86 host's time stamp counter, from which its kernel derives BogoMIPS."""
     match = re.search(r"^bogomips\s*:\s*([\d.]+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
@@ -65,9 +59,11 @@ def machine_name() -> str:
 
 
 def describe() -> str:
+    import psutil
+
     model = re.search(r"^model name\s*:\s*(.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     cpus = "1 CPU" if cpu_count() == 1 else f"{cpu_count()} CPUs"
     return (
         f"{model[1] if model else platform.machine()}, {cpus}, "
-        f"{memory_bytes('MemTotal') / 2**30:.0f} GiB, Linux {platform.release()}"
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release()}"
     )

@@ -1,4 +1,4 @@
-"""The one place where programs are started on this host, and where they are ended."""
+"""Runs programs on this host with a time limit and bounded output, and ends all that they leave behind."""
 
 from __future__ import annotations
 
@@ -259,13 +259,17 @@ def _signal_group(group: int, number: int) -> None:
 
 def kill_owned_processes(owner: str, variable: str = OWNER_VARIABLE) -> int:
     """Kills every process that has this value of the variable, and returns how many there were."""
+    import psutil
+
     killed: set[int] = set()
 
     def none_is_left() -> bool:
-        found = _pids_with(f"{variable}={owner}".encode())
-        for pid in found:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
+        found = set()
+        for pid in set(psutil.pids()) - {os.getpid()}:
+            with contextlib.suppress(psutil.Error, OSError):
+                if (other := psutil.Process(pid)).environ().get(variable) == owner:
+                    found.add(pid)
+                    other.kill()
         killed.update(found)
         return not found
 
@@ -283,16 +287,6 @@ def killing_owned_processes() -> Iterator[None]:
         _OPEN_BLOCKS.remove(block)
         if not _OPEN_BLOCKS:
             kill_owned_processes(OWNER)
-
-
-def _pids_with(assignment: bytes) -> list[int]:
-    found = []
-    for entry in Path("/proc").iterdir():
-        if entry.name.isdigit() and int(entry.name) != os.getpid():
-            with contextlib.suppress(OSError):
-                if assignment in (entry / "environ").read_bytes().split(b"\0"):
-                    found.append(int(entry.name))
-    return found
 
 
 def interrupt_on(numbers: Sequence[int]) -> None:

@@ -12,6 +12,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
+import psutil
+
 from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.units import size_text
 from bisectperf.errors import HostError, UsageError
@@ -19,7 +21,7 @@ from bisectperf.guests.images import disk_files
 from bisectperf.guests.qemu.settings import QemuDiskSettings, QemuSettings
 from bisectperf.guests.vm.disks import Disk, DiskRole
 from bisectperf.guests.vm.job_file_disks import BlankDisks
-from bisectperf.system import disk_space, host
+from bisectperf.system import disk_space
 from bisectperf.system.clock import Deadline
 
 _SERIALS = ("wwid", "device/wwid", "serial", "device/serial", "dm/uuid", "md/uuid", "loop/backing_file")
@@ -147,7 +149,7 @@ def automatic_backing(settings: QemuSettings, blanks: BlankDisks) -> str:
     """What `backing: auto` comes to: memory, if the host has room even when all such disks are full."""
     disks = [_scratch(settings)] * (1 + len(blanks.all)) + list(settings.disks.values())
     disks_bytes = sum(disk.size or 0 for disk in disks if _backing(disk, "memory") == "memory")
-    fits = host.memory_bytes("MemAvailable") > disks_bytes + settings.memory + _HOST_RESERVE_BYTES
+    fits = psutil.virtual_memory().available > disks_bytes + settings.memory + _HOST_RESERVE_BYTES
     return "memory" if fits else "file"
 
 

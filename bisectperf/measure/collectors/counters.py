@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import os
 import re
 import shlex
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from bisectperf.measure.collectors.base import Collected, Collector, PathFor
 from bisectperf.model import QemuLoad
@@ -128,11 +125,12 @@ class QemuLoadCollector(Collector):
         return Collected(fields={"qemu_load": QemuLoad(*(round(figure, 2) for figure in figures))})
 
     def _cpu_seconds(self) -> dict[int, float]:
-        process = Path(f"/proc/{min(self._vcpus)}")  # any of its threads leads to it
-        files = {int(path.parent.name): path for path in process.glob("task/*/stat")}
-        found = {}
-        for thread, path in (files | {_WHOLE_PROCESS: process / "stat"}).items():
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # I/O threads come and go
-                user, system = path.read_bytes().rpartition(b")")[2].split()[11:13]
-                found[thread] = (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-        return found
+        import psutil
+
+        try:
+            qemu = psutil.Process(min(self._vcpus))  # any of its threads leads to it
+            threads = {one.id: one.user_time + one.system_time for one in qemu.threads()}
+            whole = qemu.cpu_times()
+        except psutil.Error:
+            return {}
+        return threads | {_WHOLE_PROCESS: whole.user + whole.system}
