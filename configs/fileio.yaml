@@ -2,7 +2,7 @@
 # isolation, and XFS did not (Mark Callaghan, 2018).
 #   bisectperf compare -c fileio.yaml --tree ~/linux v4.8 v4.13
 #   bisectperf run -c fileio.yaml --tree ~/linux --good v4.8 --bad v4.13 --variant dioread-nolock
-# He measured on bare metal with NVMe. docs/machines.md explains how to use a real machine.
+# He measured on bare metal with NVMe. docs/guests.md explains how to use a real machine.
 build:
   fragments: [xfs, pti]
 guest:

@@ -1,6 +1,6 @@
 # The lvmcache case as Andy Smith ran it in 2017: a Xen guest with an SSD and an HDD under it.
 #   bisectperf run -c lvmcache-xen.yaml --tree ~/linux --good v4.11 --bad v4.13-rc1
-# Fill in the names of your dom0 and its volume groups. docs/xen.md says how to prepare them.
+# Fill in the names of your dom0 and its volume groups. docs/guests.md says how to prepare them.
 build:
   # config: config-4.11.6-1   # He used the config of Debian's package, which builds the drivers as modules.
   fragments: [dm-cache, xen]

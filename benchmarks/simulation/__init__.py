@@ -1,1 +1,1 @@
-"""Bisections with a known answer, run in process. See docs/search-figures.md."""
+"""Bisections with a known answer, run in process. See docs/search.md."""

@@ -65,11 +65,12 @@ def _merged(classes: Sequence[type[Section]], described: bool) -> type[Section]:
             fields.setdefault(key, []).append(field)
     definitions: dict[str, Any] = {key: _merged_field(alike, described) for key, alike in fields.items()}
     if by_kind:
-        choices, default = kinds.kind_field(base)
-        definitions["kind"] = choices, FieldInfo(default=default)
-    for key, (_, field) in definitions.items() if described else ():
-        field.description = _meaning_of(key, classes) or None
-    return create_model(base.__name__, __base__=Section, **definitions)
+        definitions["kind"] = kinds.kind_field(base)
+    merged: type[Section] = create_model(base.__name__, __base__=Section, **definitions)
+    if described:
+        for key, field in merged.model_fields.items():
+            field.description = _meaning_of(key, classes) or None
+    return merged
 
 
 def _merged_field(fields: Sequence[FieldInfo], described: bool) -> tuple[Any, Any]:

@@ -85,7 +85,7 @@ def test_a_comparison_of_two_ready_built_images(demo, tmp_path):
 
 
 def test_the_walk_through_works_as_it_is_written(demo, tmp_path):
-    page = (Path(__file__).parents[2] / "docs/walkthrough.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/tutorial.md").read_text()
     script = "".join(re.findall(r"^```sh\n(.*?)^```", page, re.MULTILINE | re.DOTALL))
     (tmp_path / "bisectperf-demo").symlink_to(demo.config_file.parent)
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])

@@ -21,17 +21,17 @@ TABLE = Path(__file__).with_name("repairs.yaml")
 class Repair(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     # The repair is needed if all of these hold.
-    since: dict[str, str] = {}
+    since: dict[str, str] = {}  # the first versions of gcc, hostgcc, binutils, make or glibc that break it
     arch: str = ""
     if_any: dict[str, bool] = {}  # options, each with what it is taken to be where the config is silent
     has: dict[str, str] = {}  # by path: a pattern that the file has
     lacks: dict[str, str] = {}  # by path: a pattern that the file, which must exist, does not have
     # Upstream's fix is picked if the repository has it and it applies. The other fields are the workaround.
     pick: tuple[str, ...] = ()
-    flags: dict[str, tuple[str, ...]] = {}
+    flags: dict[str, tuple[str, ...]] = {}  # words to add to variables of make
     options: dict[str, str] = {}
-    plain_relocations: bool = False
-    affects_speed: bool = False  # of the flags and options
+    plain_relocations: bool = False  # turns the PLT32 relocations of modules into PC32
+    affects_speed: bool = False  # if the flags and options do, the whole range gets them
 
     @property
     def workaround(self) -> str:

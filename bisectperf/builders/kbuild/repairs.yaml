@@ -1,4 +1,4 @@
-# What old kernels need from a new toolchain. docs/old-kernels.md explains the keys.
+# What old kernels need from a new toolchain. The class Repair in repairs.py explains the keys.
 
 - name: PLT32 in modules
   since: {binutils: "2.31"}

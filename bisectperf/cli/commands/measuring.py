@@ -54,7 +54,11 @@ def compare(context: CommandContext, /, **flags: Any) -> int:
 @click.command(cls=options.StrictCommand)
 @click.argument("revisions", metavar="[OLD NEW]", nargs=-1, shell_complete=options.complete_revision)
 @click.option(
-    "--runs", "profile_runs", type=click.IntRange(min=2), metavar="N", help="Runs of each.  [default: 3]"
+    "--runs",
+    "profile_runs",
+    type=click.IntRange(min=2),
+    metavar="N",
+    help="How often to profile each kernel.  [default: 3]",
 )
 @options.config_options
 @click.option("--restart", is_flag=True, help="With OLD and NEW, set the folder's journal aside first.")

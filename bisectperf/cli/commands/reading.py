@@ -27,7 +27,7 @@ from bisectperf.system import text_files
 @debug_option
 @pass_context
 def status(context: CommandContext, /) -> None:
-    """Show where the bisection stands.
+    """Show where the work stands, and list the folder's questions.
 
     \b
     Example:
@@ -83,7 +83,12 @@ def log(context: CommandContext, /) -> None:
 
 @click.command(cls=options.StrictCommand)
 @click.option(
-    "--format", "name", type=click.Choice(list(reports.ALL_FORMATS)), default="text", show_default=True
+    "--format",
+    "name",
+    type=click.Choice(list(reports.ALL_FORMATS)),
+    default="text",
+    show_default=True,
+    help="The kind of report.",
 )
 @click.option("-o", "--output", metavar="FILE", help="Write to this file, not to standard output.")
 @click.option(
