@@ -107,3 +107,9 @@ def test_a_flood_is_bounded_and_its_end_is_kept(runner):
     result = runner.run("head -c 18000000 /dev/zero; echo 42", timeout_s=60)
     assert len(result.stdout) < process.OUTPUT_LIMIT_BYTES + 2 * process.TAIL_BYTES
     assert result.stdout.endswith(b"42\n")
+
+
+def test_a_shell_sees_the_end_of_our_input_and_writes_to_our_streams(runner, capfd):
+    assert runner.interact("cat; echo out; echo err >&2; exit 7") == 7
+    printed = capfd.readouterr()
+    assert (printed.out, printed.err) == ("out\n", "err\n")

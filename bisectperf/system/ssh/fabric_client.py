@@ -8,7 +8,6 @@ import io
 import logging
 import os
 import select
-import shlex
 import shutil
 import socket
 import termios
@@ -16,57 +15,17 @@ import threading
 import tty
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import fabric
 import paramiko
-import tenacity
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from bisectperf.errors import HostError
-from bisectperf.system import error_lines
 from bisectperf.system.clock import Deadline
-from bisectperf.system.machine import STEP_TIMEOUT_S, Runner
 from bisectperf.system.process import Capture, Result
-
-_LIMIT_BYTES = 8000  # leaves room for what a runner puts around the script
-_STORE = 'file=$(mktemp) && cat > "$file" && echo "$file"'
-
-
-def shortened_script(script: str, runner: Runner) -> str:
-    """Stores a long script on the runner's machine, and returns a short one that runs and removes it."""
-    if len(shlex.quote(script).encode(errors="surrogateescape")) <= _LIMIT_BYTES:
-        return script
-    result = runner.run(_STORE, timeout_s=STEP_TIMEOUT_S, stdin=script.encode(errors="surrogateescape"))
-    if not result.ok:
-        raise HostError(f"a long script could not be stored on the machine: {error_lines.explain(result)}")
-    file = shlex.quote(result.text.splitlines()[-1])
-    return f'eval "$(cat {file}; rm -f {file})"'
-
-
-def terminal_size() -> tuple[int, int]:
-    columns, lines = shutil.get_terminal_size()
-    return columns, lines
-
-
-@contextlib.contextmanager
-def raw_terminal() -> Iterator[None]:
-    """Passes every key on as it is, including Ctrl-C."""
-    if not os.isatty(0):
-        yield
-        return
-    before = termios.tcgetattr(0)
-    try:
-        tty.setraw(0, termios.TCSANOW)
-        yield
-    finally:
-        termios.tcsetattr(0, termios.TCSADRAIN, before)
-
-
-def write_to_terminal(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]
-
+from bisectperf.system.ssh import keep_trying, shortened_script
 
 # paramiko prints a traceback for every refused banner, and those are routine while a guest boots.
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
@@ -130,14 +89,12 @@ class SshRunner:
 
     def connect(self, deadline: Deadline) -> None:
         """Tries until the server answers. A forwarded port accepts connections before the guest listens."""
-        for attempt in tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(ConnectionLost),
-            stop=lambda _: deadline.expired or self._peer_is_gone(),
-            wait=tenacity.wait_fixed(0.2),
-            reraise=True,
-        ):
-            with attempt:
-                self._open(deadline)
+        keep_trying(
+            lambda: self._open(deadline),
+            ConnectionLost,
+            until=lambda: deadline.expired or self._peer_is_gone(),
+            every_s=0.2,
+        )
 
     def _open(self, deadline: Deadline) -> None:
         where = f"{self._login.user}@{self._login.host}:{self._login.port}"
@@ -177,9 +134,9 @@ class SshRunner:
         script = shortened_script(script, self)
         with self._connection.client.get_transport().open_session(timeout=_ATTEMPT_S) as channel:
             if os.isatty(0):
-                channel.get_pty(os.environ.get("TERM", "vt100"), *terminal_size())
+                channel.get_pty(os.environ.get("TERM", "vt100"), *shutil.get_terminal_size())
             channel.exec_command(script)
-            with raw_terminal():
+            with _raw_terminal():
                 _connect_to_terminal(channel)
             if (status := int(channel.recv_exit_status())) == -1:
                 raise ConnectionLost("the connection was dropped")
@@ -210,24 +167,20 @@ class SshRunner:
             thread.join()
 
 
-def _connect_to_terminal(channel: paramiko.Channel) -> None:
-    sources, size = [0], terminal_size()
+def _pass_output_on(
+    channel: paramiko.Channel, out: Callable[[bytes], None], err: Callable[[bytes], None]
+) -> Iterator[None]:
+    """Goes on until the output ends, and yields whenever the caller should wait for more."""
     while True:
         ended = channel.closed or channel.eof_received
         if channel.recv_ready():
-            write_to_terminal(1, channel.recv(1 << 16))
+            out(channel.recv(1 << 20))
         elif channel.recv_stderr_ready():
-            write_to_terminal(2, channel.recv_stderr(1 << 16))
+            err(channel.recv_stderr(1 << 20))
         elif ended:
             return
-        elif 0 in select.select([channel.fileno(), *sources], [], [], 0.5)[0]:
-            if data := os.read(0, 1 << 16):
-                channel.sendall(data)
-            else:
-                channel.shutdown_write()
-                sources = []
-        elif os.isatty(0) and size != (size := terminal_size()):
-            channel.resize_pty(*size)
+        else:
+            yield
 
 
 def _run_on_channel(channel: paramiko.Channel, script: str, stdin: bytes, out: Capture, err: Capture) -> int:
@@ -235,13 +188,38 @@ def _run_on_channel(channel: paramiko.Channel, script: str, stdin: bytes, out: C
     with contextlib.suppress(OSError):  # the command may end without reading its input
         channel.sendall(stdin)
         channel.shutdown_write()
-    while True:
-        ended = channel.closed or channel.eof_received
-        if channel.recv_ready():
-            out.add(channel.recv(1 << 20))
-        elif channel.recv_stderr_ready():
-            err.add(channel.recv_stderr(1 << 20))
-        elif ended:
-            return channel.recv_exit_status()
-        else:
-            select.select([channel], [], [], 0.5)
+    for _ in _pass_output_on(channel, out.add, err.add):
+        select.select([channel], [], [], 0.5)
+    return channel.recv_exit_status()
+
+
+def _connect_to_terminal(channel: paramiko.Channel) -> None:
+    sources, size = [0], shutil.get_terminal_size()
+    for _ in _pass_output_on(channel, partial(_write_all, 1), partial(_write_all, 2)):
+        if 0 in select.select([channel.fileno(), *sources], [], [], 0.5)[0]:
+            if data := os.read(0, 1 << 16):
+                channel.sendall(data)
+            else:
+                channel.shutdown_write()
+                sources = []
+        elif os.isatty(0) and size != (size := shutil.get_terminal_size()):
+            channel.resize_pty(*size)
+
+
+@contextlib.contextmanager
+def _raw_terminal() -> Iterator[None]:
+    """Passes every key on as it is, including Ctrl-C."""
+    if not os.isatty(0):
+        yield
+        return
+    before = termios.tcgetattr(0)
+    try:
+        tty.setraw(0, termios.TCSANOW)
+        yield
+    finally:
+        termios.tcsetattr(0, termios.TCSADRAIN, before)
+
+
+def _write_all(descriptor: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(descriptor, data) :]

@@ -1,6 +1,7 @@
 """Runs commands as root on one of the user's machines: this one, or one that their `ssh` can reach.
 
-OpenSSH itself makes the connection, since nothing else reads all of ~/.ssh/config.
+OpenSSH itself makes the connection, since fabric does not read all of ~/.ssh/config. It ignores `Include`,
+for example.
 """
 
 from __future__ import annotations
@@ -18,7 +19,7 @@ from bisectperf.errors import HostError, TransientError
 from bisectperf.system import error_lines, host, process
 from bisectperf.system.clock import Deadline
 from bisectperf.system.process import Result
-from bisectperf.system.ssh import fabric_client
+from bisectperf.system.ssh import keep_trying, shortened_script
 
 # These options go into a file, because those on the command line do not reach jump hosts. The first value
 # of an option wins.
@@ -73,20 +74,16 @@ class Remote:
         """Connects if need be. A refusal raises HostError at once, and silence ends in Unreachable."""
         deadline = Deadline(patience_s)
 
-        def attempt() -> bool:
+        def attempt() -> None:
             try:
                 if self.dropped:
                     self._open()
                 self._check_for_root_or_sudo()
             except Unreachable:
                 self.close()
-                if deadline.expired:
-                    raise
-                return False
-            return True
+                raise
 
-        if not deadline.wait_for(attempt, every_s=1):
-            attempt()
+        keep_trying(attempt, Unreachable, until=lambda: deadline.expired, every_s=1)
 
     def close(self) -> None:
         self._stack.close()
@@ -140,7 +137,7 @@ class Remote:
             yield ours
 
     def _argv(self, script: str, *options: str) -> list[str]:
-        script = fabric_client.shortened_script(script, self) if self.destination else script
+        script = shortened_script(script, self) if self.destination else script
         script = f'export PATH="$PATH:/usr/local/sbin:/usr/sbin:/sbin" LC_ALL=C; cd /\n{script}'
         argv = [*(self._sudo or []), "sh", "-c", script]
         if not self.destination:
