@@ -14,7 +14,6 @@ from bisectperf.errors import UsageError
 from bisectperf.options import kernel_cmdline, pasted_cmdline
 
 if TYPE_CHECKING:
-    from bisectperf.guests.base import GuestContext
     from bisectperf.system.arch import Arch
     from bisectperf.system.doctor_findings import Finding
 
@@ -48,10 +47,6 @@ class GuestSettings(BackEndSection):
     def runs_hosts_copy(self, programs: Sequence[str], arch: Arch) -> bool:
         """Whether it runs the very programs that this host has under these names."""
         return False
-
-    def program_names(self, context: GuestContext) -> set[str] | None:
-        """All that it can run by name, or None if only a boot can tell."""
-        return None
 
     def diagnose(self, arch: Arch) -> Iterable[Finding]:
         """What `doctor` has to say once the guest has found the programs that it needs."""

@@ -17,6 +17,7 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config import Settings
 from bisectperf.errors import MissingPrograms, UsageError
 from bisectperf.guests import GuestContext
+from bisectperf.guests.images import select_image
 from bisectperf.system import package_names, process, script_programs
 from bisectperf.system.arch import ARCHES
 from bisectperf.system.git.repository import Repository
@@ -105,7 +106,7 @@ def _missing(settings: Settings, guest: GuestContext, key: str, name: str) -> Pr
     if name.startswith(("/run/", "/lib", "/usr/lib", "../")):
         return None
     try:
-        present = settings.guest.program_names(guest)
+        present = select_image.program_names(guest)
     except MissingPrograms:  # the guest reports these itself
         return None
     if present is None or (posixpath.basename(name) in present and not is_relative):

@@ -10,7 +10,6 @@ import pytest
 
 from bisectperf import config
 from bisectperf.builders import prebuilt
-from bisectperf.builders.kbuild import kconfig
 from bisectperf.builders.kbuild import settings as kbuild_settings
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
@@ -36,7 +35,7 @@ benchmark: {{command: 'install $BISECTPERF_ARTIFACTS/bzImage image && ./image', 
 
 
 def layers_of(folder, **keys):
-    return kconfig.read_layers(config.load(None, {"build": keys}, folder).build, folder, {})
+    return config.load(None, {"build": keys}, folder).build.config_layers(folder, {})
 
 
 def with_options(*lines):

@@ -49,7 +49,7 @@ class KernelBuilder:
         """The config of an end takes the place of `build.config`."""
         context = self._context
         settings = self._settings.model_copy(update={"config": str(config)}) if config else self._settings
-        layers = kconfig.read_layers(settings, context.folder, context.requirements.kconfig)
+        layers = settings.config_layers(context.folder, context.requirements.kconfig)
         if config:
             kconfig.check_arch(layers, context.arch, context.repository)
         return layers

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from bisectperf.builders.kbuild.settings import KbuildSettings
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.options import kconfig_file
 from bisectperf.options.kconfig_file import DERIVED, Options, read
 from bisectperf.system import known_folders
 from bisectperf.system.arch import ARCHES, Arch
-from bisectperf.system.git.repository import Repository
+
+if TYPE_CHECKING:
+    from bisectperf.system.git.repository import Repository
 
 # Anything else would make two builds of the same code differ, or needs files that only a distribution has.
 _ALWAYS = {
@@ -149,29 +151,30 @@ def preemption_model(options: Options) -> str:
     return next((model for name, model in _PREEMPTION_MODELS.items() if options.get(name) == "y"), "unknown")
 
 
-def read_layers(settings: KbuildSettings, folder: Path, forced: Options) -> ConfigLayers:
+def read_layers(
+    config: str, fragments: Sequence[str], options: Options, folder: Path, forced: Options
+) -> ConfigLayers:
+    """The first three arguments are the keys of `build` with these names."""
     target, base = "", {}
     shipped: dict[str, str] = {}
     wanted: dict[str, str] = {}
-    if not settings.config:
+    if not config:
         shipped |= read(known_folders.shipped("kconfigs") / "default.config")
-    elif _TARGET.fullmatch(settings.config) and not (folder / settings.config).is_file():
-        target = settings.config
+    elif _TARGET.fullmatch(config) and not (folder / config).is_file():
+        target = config
     else:
         others = "`running`, or a make target such as defconfig"
-        base = read(_existing(settings.config, folder, "build.config", others))
+        base = read(_existing(config, folder, "build.config", others))
     names = sorted(path.stem for path in known_folders.shipped("kconfigs").glob("*.config"))
-    for fragment in settings.fragments:
+    for fragment in fragments:
         if fragment in names and not (folder / fragment).is_file():
-            options = read(known_folders.shipped("kconfigs") / f"{fragment}.config")
-            shipped |= options
-            wanted = {name: value for name, value in wanted.items() if name not in options}
+            added = read(known_folders.shipped("kconfigs") / f"{fragment}.config")
+            shipped |= added
+            wanted = {name: value for name, value in wanted.items() if name not in added}
         else:
             wanted |= read(_existing(fragment, folder, "build.fragments", f"one of {', '.join(names)}"))
-    wanted |= {
-        name.removeprefix("CONFIG_"): _as_kconfig_value(value) for name, value in settings.options.items()
-    }
-    name = Path(settings.config).name or "the default config"
+    wanted |= {name.removeprefix("CONFIG_"): _as_kconfig_value(value) for name, value in options.items()}
+    name = Path(config).name or "the default config"
     return ConfigLayers(name, target, base, shipped, wanted, forced)
 
 

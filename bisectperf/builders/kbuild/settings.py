@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from bisectperf.builders.kbuild.kconfig import ConfigLayers, check_arch, read_layers
 from bisectperf.builders.settings import BuildSettings
 from bisectperf.config_fields.section import InputFile, Role
 from bisectperf.config_fields.units import Bytes, Many
+from bisectperf.options.kconfig_file import Options
 from bisectperf.system import host, process
 from bisectperf.system.arch import Arch
 from bisectperf.system.doctor_findings import Finding
@@ -71,10 +73,11 @@ class KbuildSettings(BuildSettings):
         "fragments": (["dm-cache"], "more options, by name or path"),
     }
 
-    def check(self, folder: Path, arch: Arch, repository: Repository) -> None:
-        from bisectperf.builders.kbuild import kconfig  # it imports this module
+    def config_layers(self, folder: Path, forced: Options) -> ConfigLayers:
+        return read_layers(self.config, self.fragments, self.options, folder, forced)
 
-        kconfig.check_arch(kconfig.read_layers(self, folder, forced={}), arch, repository)
+    def check(self, folder: Path, arch: Arch, repository: Repository) -> None:
+        check_arch(self.config_layers(folder, forced={}), arch, repository)
 
     def diagnose(self) -> Iterator[Finding]:
         if self.prefix:  # the build runs elsewhere, such as in a container

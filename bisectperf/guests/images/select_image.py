@@ -84,7 +84,6 @@ class Userland:
         return fingerprint
 
     def program_names(self) -> set[str] | None:
-        """All that the guest can run by name, or None if only a boot can tell."""
         return rootfs.program_names(self._from_host) if self._uses_host else None
 
     def make_images(self) -> GuestSetup:
@@ -131,6 +130,12 @@ class Userland:
             raise UsageError(f"guest.image: cannot read the file {image}", "Give a raw or qcow2 disk image.")
         status = image.stat()  # hashing it would cost a minute at every start
         return hashing.digest(str(status.st_size), str(status.st_mtime_ns))
+
+
+def program_names(context: GuestContext) -> set[str] | None:
+    """All that a guest of any kind can run by name, or None if only a boot can tell."""
+    settings = context.settings
+    return Userland(settings, context).program_names() if isinstance(settings, VmSettings) else None
 
 
 def _real_program(name: str) -> str:

@@ -12,7 +12,6 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from bisectperf.config_fields.section import Section
 from bisectperf.config_fields.units import Bytes, FilePath, Many
-from bisectperf.guests.base import GuestContext
 from bisectperf.guests.settings import Cmdline, DiskSettings, GuestSettings, Sysctls
 from bisectperf.system.arch import Arch
 
@@ -94,11 +93,6 @@ class VmSettings(GuestSettings):
     def runs_hosts_copy(self, programs: Sequence[str], arch: Arch) -> bool:
         replaced = any(Path(name).name in programs for name in self.programs if "/" in name)
         return self.has_default_image and arch.native and not replaced
-
-    def program_names(self, context: GuestContext) -> set[str] | None:
-        from bisectperf.guests.images.select_image import Userland  # it imports this module
-
-        return Userland(self, context).program_names()
 
     @model_validator(mode="after")
     def _check_vm(self) -> Self:
