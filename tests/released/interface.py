@@ -1,4 +1,4 @@
-"""Lists what programs may rely on, one fact to a line.
+"""Lists what the manual shows and programs may rely on, one fact to a line.
 
 At a release, add the new lines: python -m tests.released.interface >> tests/released/interface.txt
 """
@@ -13,8 +13,9 @@ from pathlib import Path
 
 import click
 
-from bisectperf import api, errors, model
+from bisectperf import api, model
 from bisectperf.cli.app import cli
+from bisectperf.cli.context import EXIT_CODES, PATCH_CODES, STEP_CODES
 from bisectperf.config import all_keys
 from bisectperf.profile_records import Share
 from tests.report.test_profile import profiled
@@ -22,37 +23,50 @@ from tests.report.test_reply import with_fix
 from tests.support.journals import Story, around
 
 PINNED = Path(__file__).with_name("interface.txt")
+FUNCTIONS = ("bisect", "compare", "explain", "test_patch", "read", "report")
+LISTENER_METHODS = ("recorded", "activity", "note")
+ERRORS = ("BisectperfError", "UsageError", "HostError")
+TRAIL_RECORDS = ("samples", "builds", "boots", "failures", "commits", "summary", "profiles", "patch_tests")
 
 
 def python():
-    for module in (api, model, errors):
-        short = module.__name__.rpartition(".")[2]
-        for name, value in vars(module).items():
-            is_alias = typing.get_origin(value) is typing.Literal
-            is_own = getattr(value, "__module__", "") == module.__name__ or (is_alias and module is model)
-            if not name.startswith("_") and (is_own or name in getattr(module, "__all__", ())):
-                yield from _described(f"{short}.{name}", value)
+    """The names in docs/api.md."""
+    for name in FUNCTIONS:
+        yield from _arguments(f"api.{name}", getattr(api, name))
+    for name in LISTENER_METHODS:
+        yield from _arguments(f"api.Listener.{name}", getattr(api.Listener, name))
+    for name in ERRORS:
+        error = getattr(api, name)
+        yield from (f"api.{name} is a {base.__name__}" for base in error.__mro__[1:-1])
+        yield f"api.{name} exits with {error.exit_code}"
+        yield from (f"api.{name}.{member}" for member in vars(error("")))
+    for name in TRAIL_RECORDS:
+        member = getattr(api.Trail, name, None)
+        is_property = isinstance(member, property)
+        hints = typing.get_type_hints(member.fget if is_property else api.Trail)
+        yield from _record(f"Trail.{name}", hints["return" if is_property else name])
+    others = {
+        api.Trail: ("start", "last_patch_test"),
+        model.Start: ("assumed",),
+        model.Comparison: ("verdict",),
+        model.Sample: ("place",),
+    }
+    for owner, names in others.items():
+        yield from (f"{owner.__name__}.{name}" for name in names if hasattr(owner, name))
+    yield from _record("Comparison.verdict", model.Verdict)
 
 
-def _described(name, value):
+def _record(name, annotation):
+    """The field with this name, the words that it may hold, and the fields of the records in it."""
     yield name
-    if typing.get_origin(value) is typing.Literal:
-        yield from (f"{name} may be {word}" for word in typing.get_args(value))
-    elif inspect.isfunction(value):
-        yield from _arguments(name, value)
-    elif inspect.isclass(value):
-        if inspect.isfunction(value.__init__):
-            yield from _arguments(name, value.__init__)
-        fields = (
-            [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-        )
-        inherited = dir(BaseException) + dir(tuple)
-        for member in {*fields, *dir(value)}.difference(inherited):
-            if not member.startswith("_"):
-                yield from _described(f"{name}.{member}", getattr(value, member, None))
-        if issubclass(value, BaseException):
-            yield from (f"{name} is a {base.__name__}" for base in value.__mro__[1:-1])
-            yield f"{name} exits with {getattr(value, 'exit_code', 'the signal')}"
+    if typing.get_origin(annotation) is typing.Literal:
+        yield from (f"{name} may be {word}" for word in typing.get_args(annotation))
+    elif dataclasses.is_dataclass(annotation) or hasattr(annotation, "_fields"):
+        for field, inner in typing.get_type_hints(annotation).items():
+            yield from _record(f"{annotation.__name__}.{field}", inner)
+    else:
+        for inner in typing.get_args(annotation):
+            yield from _record(name, inner)
 
 
 def _arguments(name, function):
@@ -75,6 +89,12 @@ def commands():
                 yield from (f"{start} {parameter.opts[0]} {choice}" for choice in choices)
         arguments = [one for one in command.params if isinstance(one, click.Argument)]
         yield from (f"{start} has argument {place}" for place, _ in enumerate(arguments, 1))
+
+
+def exit_codes():
+    yield from (f"outcome {outcome} exits with {code}" for outcome, code in EXIT_CODES.items())
+    yield from (f"patch verdict {verdict} exits with {code}" for verdict, code in PATCH_CODES.items())
+    yield from (f"step {word} exits with {code}" for word, code in STEP_CODES.items())
 
 
 def config_keys():
@@ -100,7 +120,6 @@ def config_keys():
 def reports():
     with tempfile.TemporaryDirectory() as folder:
         for story in _stories(Path(folder)):
-            yield from _described("api.Trail.terms", type(story.trail.terms))
             yield from _keys(json.loads(story("json")), "json ")
             header = next(csv.reader(story("csv").splitlines()))
             fixed = header[: header.index("value") + 1]
@@ -111,8 +130,8 @@ def reports():
 def _stories(folder):
     """Between them, they fill every list of the JSON report."""
     found = Story(folder / "found").bisect()
-    (background,) = found.trail.culprit_info.values()
-    found.add(dataclasses.replace(background, follow_ups={found.ids[-1]: "a fix"}))
+    (info,) = found.trail.culprit_info.values()
+    found.add(dataclasses.replace(info, follow_ups={found.ids[-1]: "a fix"}))
     unfinished, compared = Story(folder / "unfinished"), Story(folder / "compared")
     unfinished.measure(0)
     unfinished.summarise(candidates=(model.Candidate(unfinished.ids[1], 0.5),))
@@ -135,7 +154,7 @@ def _keys(value, path):
 
 
 def facts():
-    return {*python(), *commands(), *config_keys(), *reports()}
+    return {*python(), *commands(), *exit_codes(), *config_keys(), *reports()}
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Nothing that was released may go. Lines are added to interface.txt, and never taken out or changed."""
+"""Nothing that the manual has shown may go. Lines are added to interface.txt, and never taken out."""
 
 from tests.released import interface
 
