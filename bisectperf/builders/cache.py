@@ -10,7 +10,7 @@ from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.model import Subject
-from bisectperf.system import disk_space, files, hashing, lock
+from bisectperf.system import files, hashing, lock
 
 _RECORD = "kernel.json"
 _SETUP_HASH = "recipe"  # its key in that file
@@ -97,7 +97,7 @@ class BuildCache:
         for entry in self._folder.glob("*"):
             with contextlib.suppress(OSError):
                 used = (entry / _RECORD).stat().st_mtime if (entry / _RECORD).exists() else 0
-                entries.append((used, entry, disk_space.size_of(entry)))
+                entries.append((used, entry, files.size_of(entry)))
         surplus, total = [], 0
         for _, entry, size in sorted(entries, reverse=True):
             total += size

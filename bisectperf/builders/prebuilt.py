@@ -15,7 +15,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.model import Subject
 from bisectperf.options import kconfig_file
-from bisectperf.system import disk_space, error_lines, files, hashing, host, known_folders, process, sandbox
+from bisectperf.system import error_lines, files, hashing, host, known_folders, process, sandbox
 from bisectperf.system.arch import X86_64, Arch
 
 # By the start of the file: the command that unpacks it, with the folder last. The others are Arch's.
@@ -56,7 +56,7 @@ def image_in(package: Path) -> Path:
     parts = [package, *companions(package)]
     root = known_folders.cache_folder("packages") / hashing.digest(*map(hashing.digest_file, parts))[:32]
     if not root.exists():
-        disk_space.require_space(root.parent, _GROWTH * sum(map(os.path.getsize, parts)), "a kernel package")
+        files.require_space(root.parent, _GROWTH * sum(map(os.path.getsize, parts)), "a kernel package")
         draft = files.make_empty_folder(root.with_name(f"draft-{os.getpid()}"))
         try:
             for part in reversed(parts):  # so that the image is that of the package which the user named

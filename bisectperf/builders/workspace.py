@@ -13,7 +13,7 @@ from pathlib import Path
 
 from bisectperf.errors import CommitError, HostError, Interrupted, TransientError, UsageError
 from bisectperf.model import Subject
-from bisectperf.system import disk_space, error_lines, files, lock, process
+from bisectperf.system import error_lines, files, lock, process
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository, gitlinks
 
@@ -187,7 +187,7 @@ class Workspace:
 
     def require_space(self, need_bytes: int, purpose: str) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        disk_space.require_space(self.folder, need_bytes, purpose)
+        files.require_space(self.folder, need_bytes, purpose)
 
     @contextlib.contextmanager
     def building(self) -> Iterator[None]:

@@ -21,7 +21,7 @@ from bisectperf.cli.commands.setting_up import clean, demo, doctor, init
 from bisectperf.cli.context import STEP_ABORT, CommandContext, debug_option, say, state_option
 from bisectperf.errors import BisectperfError, Interrupted
 from bisectperf.journal.store import StateDeleted
-from bisectperf.system import disk_space, error_lines, known_folders, process
+from bisectperf.system import error_lines, files, known_folders, process
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -118,7 +118,7 @@ def _full_disks(context: CommandContext) -> str:
     with contextlib.suppress(OSError):
         folders.append(known_folders.cache_folder(""))
     return "".join(
-        f"; the disk of {folder} has {left}" for folder, left in disk_space.nearly_full(folders).items()
+        f"; the disk of {folder} has {left}" for folder, left in files.nearly_full(folders).items()
     )
 
 

@@ -18,8 +18,8 @@ from bisectperf.measure.testbed import Testbed
 from bisectperf.progress import Progress
 from bisectperf.system import host, known_folders, sandbox
 from bisectperf.system.arch import ARCHES
-from bisectperf.system.doctor_findings import Finding
 from bisectperf.system.git.repository import Repository
+from bisectperf.system.host import Finding
 
 _CPUS = Path("/sys/devices/system/cpu")
 

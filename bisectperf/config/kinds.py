@@ -11,7 +11,7 @@ from pydantic.fields import FieldInfo
 from bisectperf.bench import BENCHMARKS
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.builders import BUILDERS
-from bisectperf.builders.settings import BuildSettings
+from bisectperf.builders.base import BuildSettings
 from bisectperf.config_fields.section import BackEndSection, Section, holds_sections_by_name, section_in
 from bisectperf.guests import GUESTS
 from bisectperf.guests.settings import GuestSettings

@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from bisectperf.bench.settings import BenchmarkSettings
-from bisectperf.builders.settings import BuildSettings
+from bisectperf.builders.base import BuildSettings
 from bisectperf.config import kinds
 from bisectperf.config_fields.section import InputFile, Role, Section
 from bisectperf.config_fields.units import FilePath, Fraction, Many, Seconds

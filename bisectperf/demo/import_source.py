@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from bisectperf.errors import UsageError
-from bisectperf.system import disk_space, files
+from bisectperf.system import files
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
 
@@ -45,7 +45,7 @@ def import_source(origin: Path, folder: Path, say: Callable[[str], None]) -> Pri
     stamp = folder / "imported-from"
     if stamp.exists() and stamp.read_bytes() == bytes(origin):
         return git
-    disk_space.require_space(files.make_empty_folder(folder), _SPACE_BYTES, "the demo")
+    files.require_space(files.make_empty_folder(folder), _SPACE_BYTES, "the demo")
     say(f"Importing {origin} into git.")
     if (origin / ".git").exists() or (origin / "HEAD").exists():
         repository = Repository(origin).check()

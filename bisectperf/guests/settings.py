@@ -15,7 +15,7 @@ from bisectperf.options import kernel_cmdline, pasted_cmdline
 
 if TYPE_CHECKING:
     from bisectperf.system.arch import Arch
-    from bisectperf.system.doctor_findings import Finding
+    from bisectperf.system.host import Finding
 
 
 class GuestSettings(BackEndSection):

@@ -14,7 +14,7 @@ from bisectperf.errors import UsageError
 from bisectperf.journal.store import Journal
 from bisectperf.journal.trail import Trail
 from bisectperf.model import Subject
-from bisectperf.system import disk_space, files, known_folders, lock, process
+from bisectperf.system import files, known_folders, lock, process
 
 DEFAULT_FOLDER = ".bisectperf"
 _IGNORE_ALL = "*\n"
@@ -59,7 +59,7 @@ class State:
         """Make a folder for the files of one build or one boot."""
         parent = self.folder / kind
         parent.mkdir(exist_ok=True)
-        disk_space.require_space(parent, 1 << 20, "the bisection's state")
+        files.require_space(parent, 1 << 20, "the bisection's state")
         name = (subject.id[:12] or "image") + ("-reverted" if subject.reverts else "")
         name += "-patched" if subject.patch else ""
         name += f"-layout{subject.layout}" if subject.layout else ""

@@ -8,7 +8,7 @@ from pathlib import Path
 from bisectperf.builders.cache import BuildCache, remove_unused
 from bisectperf.guests.base import CLEANUP_FOLDER
 from bisectperf.journal import State
-from bisectperf.system import disk_space, files, known_folders, lock
+from bisectperf.system import files, known_folders, lock
 
 _SHARED = {
     "images": "guest images",
@@ -28,12 +28,12 @@ def clean(state: State, keep_bytes: int, dry_run: bool) -> tuple[Counter[str], s
 
     def remove(kind: str, path: Path) -> None:
         if path.exists():
-            freed[kind] += disk_space.size_of(path)
+            freed[kind] += files.size_of(path)
             if not dry_run:
                 files.remove(path)
 
     for entry in BuildCache(known_folders.cache_folder("kernels")).surplus(keep_bytes):
-        size = disk_space.size_of(entry)
+        size = files.size_of(entry)
         if dry_run or remove_unused(entry):
             freed["kernels"] += size
         else:

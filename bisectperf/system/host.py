@@ -1,4 +1,4 @@
-"""Finds out what this host has: its programs, CPUs, memory and name."""
+"""Finds out what this host has: its programs, CPUs, memory and name. `doctor` reports it as findings."""
 
 from __future__ import annotations
 
@@ -7,7 +7,9 @@ import platform
 import re
 import shutil
 from collections.abc import Iterable
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from bisectperf.errors import MissingPrograms
 from bisectperf.system import package_names, process
@@ -67,3 +69,10 @@ def describe() -> str:
         f"{model[1] if model else platform.machine()}, {cpus}, "
         f"{psutil.virtual_memory().total / 2**30:.0f} GiB, Linux {platform.release()}"
     )
+
+
+@dataclass(frozen=True)
+class Finding:
+    level: Literal["ok", "warning", "problem"]
+    text: str
+    fix: str = ""

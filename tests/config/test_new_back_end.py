@@ -31,7 +31,7 @@ from bisectperf.journal import State
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.measure.cluster import transfer
 from bisectperf.system import hashing
-from bisectperf.system.doctor_findings import Finding
+from bisectperf.system.host import Finding
 from tests.support.repos import line, make_repository
 
 SLOW_FROM = 3

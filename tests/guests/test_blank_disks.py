@@ -10,8 +10,8 @@ from bisectperf import config
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
 from bisectperf.guests.qemu import disks as qemu_disks
-from bisectperf.guests.vm import after_boot, job_file_disks
-from bisectperf.guests.vm.disks import devices_of
+from bisectperf.guests.vm import after_boot
+from bisectperf.guests.vm.disks import blank_disks_for_job, devices_of
 from bisectperf.measure.testbed import benchmark_of
 from bisectperf.model import Subject
 
@@ -26,7 +26,7 @@ def reached(folder, job, kind="qemu", disks=(), **benchmark):
     needs = benchmark_of(settings).requirements
     kernel = Kernel(Subject("c0ffee"), folder, "")
     kernel.modules.mkdir()
-    blanks = job_file_disks.for_job(needs, f"/dev/{PREFIXES[kind]}", len(disks))
+    blanks = blank_disks_for_job(needs, f"/dev/{PREFIXES[kind]}", len(disks))
     images = {"root": folder / "job", "image": folder / "job"}
     with contextlib.ExitStack() as stack:
         made = qemu_disks.make(

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
-from bisectperf.builders.settings import BuildSettings
+from bisectperf.builders.base import BuildSettings
 from bisectperf.config_fields.section import Role
 
 

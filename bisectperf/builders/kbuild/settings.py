@@ -12,14 +12,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
+from bisectperf.builders.base import BuildSettings
 from bisectperf.builders.kbuild.kconfig import ConfigLayers, check_arch, read_layers
-from bisectperf.builders.settings import BuildSettings
 from bisectperf.config_fields.section import InputFile, Role
 from bisectperf.config_fields.units import Bytes, Many
 from bisectperf.options.kconfig_file import Options
 from bisectperf.system import host, process
 from bisectperf.system.arch import Arch
-from bisectperf.system.doctor_findings import Finding
+from bisectperf.system.host import Finding
 from bisectperf.system.package_names import install_hint
 
 if TYPE_CHECKING:

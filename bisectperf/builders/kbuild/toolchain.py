@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bisectperf.builders.kbuild.settings import KbuildSettings
 from bisectperf.errors import CommitError, HostError, UsageError
-from bisectperf.system import disk_space, error_lines, hashing, host, known_folders, package_names, process
+from bisectperf.system import error_lines, files, hashing, host, known_folders, package_names, process
 from bisectperf.system.arch import Arch
 from bisectperf.system.clock import Deadline
 from bisectperf.system.git import command as git
@@ -239,7 +239,7 @@ class Make:
         error_lines.raise_if_hosts_fault(
             result, "the build", "Is the host short of memory? Fewer build.jobs need less."
         )
-        disk_space.require_space(self.objects, 16 << 20, "a build")
+        files.require_space(self.objects, 16 << 20, "a build")
         missing = _MISSING.search(result.text)
         if missing and (missing[3] or "Error 127" in result.text):
             name = missing[missing.lastindex or 0]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bisectperf.errors import HostError, UsageError
 from bisectperf.guests.images import disk_files, rootfs
-from bisectperf.system import disk_space, error_lines, files, hashing, host, known_folders, process
+from bisectperf.system import error_lines, files, hashing, host, known_folders, process
 from bisectperf.system.arch import Arch
 
 # Beyond the essential packages, what a set-up script takes for granted.
@@ -59,7 +59,7 @@ def image_of(packages: Iterable[str], arch: Arch, tell: Callable[[str], None]) -
         with rootfs.draft_folder("debian-draft") as draft:
             if not folder.exists():  # another bisection may have made it while we waited
                 check_host(wanted, arch)
-                disk_space.require_space(draft, _SPACE_BYTES, "a Debian image")
+                files.require_space(draft, _SPACE_BYTES, "a Debian image")
                 tell(f"Making an image with {', '.join(wanted)}. That takes minutes, once.")
                 _bootstrap(wanted, arch, draft, folder.with_suffix(".log"))
                 files.move_into_place(_convert(draft) if arch.native else _make_root(draft), folder)

@@ -19,9 +19,8 @@ from bisectperf.config_fields.units import size_text
 from bisectperf.errors import HostError, UsageError
 from bisectperf.guests.images import disk_files
 from bisectperf.guests.qemu.settings import QemuDiskSettings, QemuSettings
-from bisectperf.guests.vm.disks import Disk, DiskRole
-from bisectperf.guests.vm.job_file_disks import BlankDisks
-from bisectperf.system import disk_space
+from bisectperf.guests.vm.disks import BlankDisks, Disk, DiskRole
+from bisectperf.system import files
 from bisectperf.system.clock import Deadline
 
 _SERIALS = ("wwid", "device/wwid", "serial", "device/serial", "dm/uuid", "md/uuid", "loop/backing_file")
@@ -221,7 +220,7 @@ def _blank(stack: contextlib.ExitStack, automatic: str, disk: QemuDiskSettings, 
     else:
         assert disk.size is not None
         if disk.folder:  # a disk that fills up in mid-run would pass for the commit's fault
-            disk_space.require_space(disk.folder, disk.size, "a disk of the guest")
+            files.require_space(disk.folder, disk.size, "a disk of the guest")
         in_memory = _backing(disk, automatic) == "memory"
         descriptor = stack.enter_context(disk_files.anonymous(disk.size, in_memory, disk.folder))
     made = _disk("blank", disk, disk_files.path_of(descriptor))

@@ -31,13 +31,13 @@ from bisectperf.guests.qemu.command_line import (
     topology_of,
 )
 from bisectperf.guests.qemu.settings import QemuSettings
-from bisectperf.guests.vm import after_boot, job_file_disks, login
-from bisectperf.guests.vm.disks import devices_of
+from bisectperf.guests.vm import after_boot, login
+from bisectperf.guests.vm.disks import blank_disks_for_job, devices_of
 from bisectperf.guests.vm.login import Console
 from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.model import GuestSetup
 from bisectperf.options import kconfig_file
-from bisectperf.system import disk_space, error_lines, files, host, known_folders, process
+from bisectperf.system import error_lines, files, host, known_folders, process
 from bisectperf.system.clock import Deadline
 from bisectperf.system.machine import Machine
 from bisectperf.system.ssh import fabric_client
@@ -67,7 +67,7 @@ class QemuGuest:
         self._qemu = settings.program(context.arch)
         self._key = fabric_client.make_key()
         self._userland = Userland(settings, context)
-        self._blanks = job_file_disks.for_job(context.needs, DISK_PREFIX, len(settings.disks))
+        self._blanks = blank_disks_for_job(context.needs, DISK_PREFIX, len(settings.disks))
 
     def fingerprint(self) -> dict[str, str]:
         settings = self._settings
@@ -256,7 +256,7 @@ def _start(
 
 
 def _check_qemu(child: subprocess.Popen[bytes], console: Console) -> None:
-    disk_space.require_space(known_folders.cache_folder("disks"), 16 << 20, "the guest")
+    files.require_space(known_folders.cache_folder("disks"), 16 << 20, "the guest")
     if console.panicked or not console.dead:
         return
     status, last = child.wait(), console.last_line()

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bisectperf.system import hashing, known_folders, process
 from bisectperf.system.arch import X86_64, Arch
-from bisectperf.system.doctor_findings import Finding
+from bisectperf.system.host import Finding
 
 _DEVICE = Path("/dev/kvm")
 _TIMEOUT_S = 20.0

@@ -15,7 +15,7 @@ from bisectperf.guests.settings import Disks
 from bisectperf.guests.vm.settings import USUAL_CPUS, ScratchSettings, VmDiskSettings, VmSettings
 from bisectperf.kernel_requirements import enabled
 from bisectperf.system.arch import Arch
-from bisectperf.system.doctor_findings import Finding
+from bisectperf.system.host import Finding
 
 
 class TopologySettings(Section):

@@ -2,12 +2,59 @@
 
 from __future__ import annotations
 
+import re
+import string
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from bisectperf.errors import UsageError
 from bisectperf.guests.vm import after_boot
-from bisectperf.guests.vm.job_file_disks import BlankDisks
+from bisectperf.kernel_requirements import Requirements
+
+_DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|vd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
+_FIRST_LETTER = 2  # the root and the scratch disk come before all others
+_MAX_DISKS = len(string.ascii_lowercase) - _FIRST_LETTER - 2  # an image and the modules come last
+
+
+@dataclass(frozen=True)
+class BlankDisks:
+    """The job's names, by whether their disks come before or after those of `guest.disks`.
+
+    A job may name the disks of `guest.disks` by their letters, so those letters must not change.
+    """
+
+    before: tuple[str, ...]  # names that this kind of guest never gives a disk
+    after: tuple[str, ...]  # names that its own disks may have
+
+    @property
+    def all(self) -> tuple[str, ...]:
+        return self.before + self.after
+
+    @property
+    def caveats(self) -> list[str]:
+        return [f"In the guest, {device} is a blank virtual disk." for device in self.all]
+
+    def placed_on(self, blanks: Sequence[str]) -> dict[str, str]:
+        """A blank disk that has one of the names already keeps it, so no link replaces another's target."""
+        free = iter(blank for blank in blanks if blank not in self.all)
+        return {device: device if device in blanks else next(free) for device in self.all}
+
+
+def blank_disks_for_job(needs: Requirements, prefix: str, named_disks: int) -> BlankDisks:
+    """The guest's disks have names that begin with `prefix`, and `guest.disks` has `named_disks` entries."""
+    disks = [device for device in needs.devices if _DISK.fullmatch(device)]
+    before = [device for device in disks if not device.startswith(prefix)]
+    letters = string.ascii_lowercase[_FIRST_LETTER + len(before) :][:named_disks]
+    declared = {prefix + letter for letter in letters}
+    after = [one for one in disks if one.startswith(prefix) and one.rstrip(string.digits) not in declared]
+    if (count := len(before) + named_disks + len(after)) > _MAX_DISKS:
+        raise UsageError(
+            f"the job and `guest.disks` need {count} disks, and a guest has room for {_MAX_DISKS}",
+            "Name fewer.",
+        )
+    return BlankDisks(tuple(before), tuple(after))
+
 
 DiskRole = Literal["root", "scratch", "blank", "named", "image", "modules"]
 

@@ -17,8 +17,8 @@ from bisectperf.guests import common_boot_code, remote_cleanup
 from bisectperf.guests.base import GuestContext
 from bisectperf.guests.images import disk_files, initramfs
 from bisectperf.guests.images.select_image import Userland
-from bisectperf.guests.vm import after_boot, job_file_disks, login
-from bisectperf.guests.vm.disks import Disk, devices_of
+from bisectperf.guests.vm import after_boot, login
+from bisectperf.guests.vm.disks import Disk, blank_disks_for_job, devices_of
 from bisectperf.guests.vm.login import Console
 from bisectperf.guests.xen import dom0
 from bisectperf.guests.xen.settings import XenDiskSettings, XenSettings
@@ -55,7 +55,7 @@ class XenGuest:
         self._key = fabric_client.make_key()
         self._check_cmdline("")
         self._userland = Userland(settings, context)
-        self._blanks = job_file_disks.for_job(context.needs, _DISK_PREFIX, len(settings.disks))
+        self._blanks = blank_disks_for_job(context.needs, _DISK_PREFIX, len(settings.disks))
         self._remote = Remote(settings.host, settings.ssh_config)
         self._dom0 = dom0.Dom0(self._remote, settings.folder)
 

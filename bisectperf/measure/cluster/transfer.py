@@ -11,7 +11,7 @@ from pathlib import Path
 from bisectperf.config import Settings, input_files
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Trail
-from bisectperf.system import archive, disk_space, error_lines, files
+from bisectperf.system import archive, error_lines, files
 from bisectperf.system.git.repository import Repository
 
 _LIMIT_BYTES = 1 << 30  # an archive is held in memory, by the scheduler too
@@ -33,7 +33,7 @@ def pack_inputs(variants: Iterable[Settings], trail: Trail) -> bytes:
     paths = sorted(
         {Path(os.path.normpath(path)) for settings in variants for path in _files_to_send(settings, trail)}
     )
-    if sum(disk_space.size_of(path.resolve()) for path in paths) > _LIMIT_BYTES:
+    if sum(files.size_of(path.resolve()) for path in paths) > _LIMIT_BYTES:
         raise UsageError(f"the inputs to send to the workers are over {_LIMIT_BYTES >> 30} GiB, the limit")
     return archive.pack({str(path.relative_to("/")): path for path in paths}, follow_links=True)
 
