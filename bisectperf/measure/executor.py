@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Generator, Iterator, Mapping, 
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
@@ -20,7 +20,6 @@ from bisectperf.model import END_PROFILE, Action, Boot, Build, Failure, GuestSet
 from bisectperf.planning import Plan, Request
 from bisectperf.progress import Progress
 from bisectperf.system import clock, host
-from bisectperf.system.generators import consuming
 
 Result = Build | GuestSetup | Boot | RunResult
 Results = Generator[Result, None, None]
@@ -270,3 +269,22 @@ class LocalExecutor:
 
     def close(self) -> None:
         pass
+
+
+T = TypeVar("T")
+
+
+@contextlib.contextmanager
+def consuming(generator: Generator[T, None, None]) -> Iterator[Iterator[T]]:
+    """Raise any exception of the block inside the suspended generator, and close that afterwards.
+
+    Closing alone would hide the cause, and clean-up depends on it: a real machine is rebooted after an
+    error, but not while the user waits after Ctrl-C.
+    """
+    with contextlib.closing(generator):
+        try:
+            yield generator
+        except BaseException as error:
+            with contextlib.suppress(StopIteration):
+                generator.throw(error)
+            raise

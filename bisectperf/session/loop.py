@@ -8,7 +8,15 @@ from dataclasses import replace
 from bisectperf.errors import TransientError
 from bisectperf.journal import Journal, Record, Trail
 from bisectperf.measure.boot import RunResult
-from bisectperf.measure.executor import Executor, Fault, Result, Results, SubjectFailed, TransientSubjectError
+from bisectperf.measure.executor import (
+    Executor,
+    Fault,
+    Result,
+    Results,
+    SubjectFailed,
+    TransientSubjectError,
+    consuming,
+)
 from bisectperf.measure.wanted_modules import ModulesMissing
 from bisectperf.model import Build, Failure, FailuresWithdrawn, Subject, Summary
 from bisectperf.planning import Plan, Request
@@ -17,7 +25,6 @@ from bisectperf.session.preparation import Listener
 from bisectperf.session.question import Question
 from bisectperf.session.watched_files import WatchedFiles
 from bisectperf.spaces.commit_info import describe_new_commits
-from bisectperf.system.generators import consuming
 
 
 class Session:

@@ -26,14 +26,13 @@ from bisectperf.guests.base import CLEANUP_FOLDER
 from bisectperf.journal.state_folder import hold_spare
 from bisectperf.measure.cluster import transfer
 from bisectperf.measure.cluster.messages import Activity, Answer, Assignment, Delivery
-from bisectperf.measure.executor import RequestRunner, Result, SubjectFailed
+from bisectperf.measure.executor import RequestRunner, Result, SubjectFailed, consuming
 from bisectperf.measure.testbed import Testbed
 from bisectperf.measure.wanted_modules import ModulesMissing
 from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.system import archive, files, host, known_folders, process
-from bisectperf.system.generators import consuming
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
 
