@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
+from bisectperf.bench.base import BadOutput, Benchmark, BenchmarkContext, Metric, Reading
+from bisectperf.bench.command import CommandBenchmark
+from bisectperf.bench.line import LineBenchmark
+from bisectperf.bench.tools import TOOLS
 
-from bisectperf.bench import command, fio, line, pgbench, sysbench
-from bisectperf.bench.base import BadOutput, Benchmark, BenchmarkContext, BenchmarkKind, Metric, Reading
-
-BENCHMARKS: dict[str, BenchmarkKind[Any]] = {
-    "line": line.KIND,  # first, since it also has the key that implies fio
-    "fio": fio.KIND,
-    "sysbench": sysbench.KIND,
-    "pgbench": pgbench.KIND,
-    "command": command.KIND,
-}
+# The choices of `benchmark.kind`. The line is first, since it also has the key that implies fio.
+_ALL: list[type[Benchmark]] = [LineBenchmark, *TOOLS, CommandBenchmark]
+BENCHMARKS = {one.name: one for one in _ALL if one.settings}
 
 __all__ = ["BENCHMARKS", "BadOutput", "Benchmark", "BenchmarkContext", "Metric", "Reading"]

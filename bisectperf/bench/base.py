@@ -1,22 +1,28 @@
-"""What every benchmark must do, and what it hands back."""
+"""The one interface of all benchmarks, and their metrics."""
 
 from __future__ import annotations
 
+import difflib
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Generic, Protocol, TypeVar
+from typing import ClassVar
 
+from bisectperf.bench import uploads
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.errors import UsageError
+from bisectperf.journal import assumed_direction
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import Better, PrintedResult
 from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
+from bisectperf.system.script_programs import Call
 
 UNNAMED = "value"  # the name of a command's metric if the config gives it none
+WHOLE_RUN = "whole."  # the prefix of a metric that ignores `benchmark.window`
 SEVERAL_RUNS = "the output holds the reports of several runs; give one at a time"
 
 Series = Sequence[tuple[float, float]]  # seconds since the start of the run, and a value
@@ -59,69 +65,155 @@ class Reading:
     results: tuple[PrintedResult, ...] = ()  # those of the metrics that may decide, the most likely first
 
 
-class Benchmark(Protocol):
-    """In a machine that these methods are given, `scratch` is the folder in which the tool is to run."""
+@dataclass(frozen=True)
+class Surroundings:
+    """Parts of a run's script."""
 
-    requirements: Requirements
-    metric: Metric  # the one that decides
+    variables: str = ""  # its beginning, so the line's own first commands have them too
+    before: str = ""  # between those commands and the benchmark's
+    after: str = ""
+
+
+@dataclass(frozen=True)
+class ToolLine:
+    """A pasted line that ends with one run of a known tool."""
+
+    before: str  # commands that run before each run, and are not timed
+    call: Call
+    tool: type[Benchmark]
+    has_server: bool = False  # `before` starts it, in another network namespace
+    own_server: bool = False  # the config says that the user runs it
+
+
+class Benchmark(ABC):
+    """The defaults are those of a benchmark that needs nothing and cannot be shortened.
+
+    In a machine that the methods are given, `scratch` is the folder in which the tool is to run.
+    """
+
+    # How a config, a pasted line or some output leads to this class. Each of the three is optional.
+    name: ClassVar[str]
+    settings: ClassVar[type[BenchmarkSettings] | None] = None  # with these keys, `benchmark.kind` may name it
+    program: ClassVar[str] = ""  # a regular expression for the whole file name of its programs
+    server_line: ClassVar[str] = ""  # another for the command with which a line may start its server
+    sign: ClassVar[re.Pattern[str] | None] = None  # is found in the output of this tool, and of no other
+
     title: str
-    is_long: bool  # false if a run may be so short that reading the host's counters would double its time
-    beyond_default_image: str  # what it needs that a few programs of the host cannot give; or empty
-    writes: tuple[str, ...]  # paths that it overwrites and that may be devices; they may hold variables
-    expected_s: float | None  # how long one run should take by its own settings; None if they do not say
+    metric: Metric  # the one that decides
+    reported: Sequence[Metric] = ()  # all that a run may report
+    requirements = Requirements()
+    beyond_default_image = ""  # what it needs that a few programs of the host cannot give
+    writes: tuple[str, ...] = ()  # paths that it overwrites and that may be devices; they may hold variables
+    expected_s: float | None = None  # how long one run should take by its own settings, if they say
+    is_long = True  # false if a run may be so short that reading the host's counters would double its time
 
-    def metrics(self) -> Sequence[Metric]:
+    def __init__(self, settings: BenchmarkSettings, context: BenchmarkContext) -> None:
+        self._settings, self._context = settings, context
+
+    @classmethod
+    def takes(cls, call: Call) -> bool:
+        """Whether this command of a pasted line is one run of this benchmark."""
+        return bool(cls.program and re.fullmatch(cls.program, call.name))
+
+    @classmethod
+    def of_line(cls, line: ToolLine, settings: BenchmarkSettings, context: BenchmarkContext) -> Benchmark:
+        """Sets it up from a line that it takes. The line names its files as the machine has them."""
+        raise NotImplementedError
+
+    def metrics(self) -> list[Metric]:
         """The name, unit and direction of each metric that a run may report. `metric` is the first."""
+        return [self.metric, *(one for one in self.reported if one.name != self.metric.name)]
 
-    def check(self) -> None:
+    def check(self) -> None:  # noqa: B027
         """Raises UsageError for a mistake that would otherwise show only in the first run."""
 
     def fingerprint(self) -> dict[str, str]:
         """Its part of the fingerprint: what affects the result besides the settings, by a readable name."""
+        return uploads.fingerprint(self._settings.files)
 
+    @abstractmethod
     def describe(self) -> str:
         """The command for one run, as far as it is known without a machine."""
 
     def shortened(self, length_s: int) -> Benchmark | None:
         """A copy whose runs end after that time. None if that cannot be set, or if only their end counts."""
+        return None
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         """Is called once in each boot, and returns the versions of the tools in the machine."""
+        return {}
 
     def command(self, machine: Machine) -> str:
         """The script for one run."""
+        return self.describe()
+
+    def surroundings(self) -> Surroundings:
+        """What a pasted line puts around `command`, and leaves out of the time that it takes."""
+        return Surroundings()
 
     def read(self, machine: Machine, result: Result) -> Reading:
         """All that a run which exited with 0 has measured. Raises BadOutput."""
+        return Reading(self.parse(result.all_text))
 
     def cleanup(self, machine: Machine) -> str:
         """The script that undoes `prepare`, if one is needed."""
+        return ""
+
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        """The metrics in output that has its `sign`, from a run or from a mail. Raises BadOutput."""
+        raise NotImplementedError
+
+    @classmethod
+    def parse_file(cls, text: str, file_name: str) -> dict[str, float]:
+        """The same for saved output, of which only the file's name may tell what it holds."""
+        return cls.parse(text)
+
+    @classmethod
+    def figures(cls, text: str) -> dict[Metric, float]:
+        """The same with units and directions, for output within a script's. The most likely one is first."""
+        declared = {metric.name: metric for metric in cls.reported}
+        return {declared.get(name) or _by_name(name): value for name, value in cls.parse(text).items()}
 
 
-@dataclass(frozen=True)
-class SavedOutputReader:
-    """Lets `bisectperf parse` read a tool's output."""
-
-    sign: re.Pattern[str]  # is found in the output of this tool, and of no other
-    parse: Callable[[str, str], dict[str, float]]  # from the text and the name of its file to the metrics
-
-
-_Settings = TypeVar("_Settings", bound=BenchmarkSettings)
-
-
-@dataclass(frozen=True)
-class BenchmarkKind(Generic[_Settings]):
-    """An entry of BENCHMARKS. Reports import it, so slow imports belong inside its functions."""
-
-    settings: type[_Settings]
-    create: Callable[[_Settings, BenchmarkContext], Benchmark]
-    saved_output: SavedOutputReader | None = None
-
-    def __call__(self, settings: _Settings, context: BenchmarkContext) -> Benchmark:
-        return self.create(settings, context)
+def _by_name(name: str) -> Metric:
+    if assumed_direction.guess(name) == "lower":
+        return duration(name) if name.startswith("time") else latency(name)
+    last = name.rpartition(".")[2]
+    return rate(name, {"bw": "B/s", "iops": "IOPS"}.get(last, f"{last}/s"))
 
 
 def must_agree(what: str, stated: float, implied: float, slack: float = 0.0) -> None:
     """Reports state most figures in two ways, which shows damage. `slack` allows for their rounding."""
     if not abs(stated - implied) <= 0.005 * max(stated, implied) + slack:
         raise BadOutput(f"the output is garbled: {what} is {stated:g}, but other figures make it {implied:g}")
+
+
+def rate(name: str, unit: str) -> Metric:
+    return Metric(name, "higher", unit)
+
+
+def latency(name: str) -> Metric:
+    return Metric(name, "lower", "ns")
+
+
+def duration(name: str) -> Metric:
+    return Metric(name, "lower", "s")
+
+
+def select_metric(settings: BenchmarkSettings, tool: str, offered: Sequence[Metric]) -> Metric:
+    """The metric that the settings ask for. `offered` are those that can decide, with the default first."""
+    by_name = {metric.name: metric for metric in offered}
+    if settings.metric_command and settings.metric not in by_name:
+        return Metric(settings.metric or UNNAMED, settings.better or "higher", from_command=True)
+    name = settings.metric or offered[0].name
+    if name not in by_name:
+        near = difflib.get_close_matches(name.lower(), by_name, 1)
+        suggestion = f"Did you mean {near[0]}? " if near else ""
+        raise UsageError(f"{tool} has no metric {name!r}", f"{suggestion}It has: {', '.join(by_name)}.")
+    return replace(by_name[name], better=settings.better or by_name[name].better)
+
+
+def of_whole_run(metrics: Sequence[Metric]) -> list[Metric]:
+    """With `benchmark.window`, the figures of the whole run are reported too, under these names."""
+    return [replace(metric, name=WHOLE_RUN + metric.name) for metric in metrics]

@@ -11,12 +11,18 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo, Wit
 from pydantic.fields import FieldInfo
 
 _NUMBER = r"(\d+(?:\.\d*)?|\.\d+)"
-_SECONDS = {
-    **dict.fromkeys(("ms", "msec"), 0.001),
-    **dict.fromkeys(("s", "sec", "secs", "second", "seconds"), 1),
-    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60),
-    **dict.fromkeys(("h", "hr", "hour", "hours"), 3600),
-    **dict.fromkeys(("d", "day", "days"), 86400),
+_PARTS_OF_A_SECOND = {"m": 1e-3, "u": 1e-6, "\u00b5": 1e-6, "\u03bc": 1e-6, "n": 1e-9, "p": 1e-12}
+_PARTS_OF_A_SECOND |= {"": 1.0, "milli": 1e-3, "micro": 1e-6, "nano": 1e-9}
+# The units of time in a config, in the arguments of a benchmark and in its output.
+SECONDS = {
+    **{
+        part + name: size
+        for part, size in _PARTS_OF_A_SECOND.items()
+        for name in ("s", "sec", "secs", "second", "seconds")
+    },
+    **dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0),
+    **dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0),
+    **dict.fromkeys(("d", "day", "days"), 86400.0),
 }
 
 
@@ -50,9 +56,9 @@ def _duration(value: Any) -> Any:
     if re.fullmatch(_NUMBER, text):
         return float(text)
     parts = re.findall(rf"{_NUMBER}\s*([a-z]+)", text)
-    if not re.fullmatch(rf"({_NUMBER}\s*[a-z]+\s*)+", text) or any(unit not in _SECONDS for _, unit in parts):
+    if not re.fullmatch(rf"({_NUMBER}\s*[a-z]+\s*)+", text) or any(unit not in SECONDS for _, unit in parts):
         raise ValueError("expected a time such as 90s, 15m or 1h30m")
-    return sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    return sum(float(number) * SECONDS[unit] for number, unit in parts)
 
 
 def _fraction(value: Any) -> Any:

@@ -19,7 +19,7 @@ from typing import Any
 
 from bisectperf.bench import BadOutput, Benchmark, Reading, failures, uploads, variables
 from bisectperf.bench.base import UNNAMED
-from bisectperf.bench.command.benchmark import read_metric_command
+from bisectperf.bench.find_value import read_metric_command
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError

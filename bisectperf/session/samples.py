@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bisectperf.bench.base import UNNAMED
-from bisectperf.bench.command.quantities import rounded
-from bisectperf.bench.metrics import WHOLE_RUN
+from bisectperf.bench.base import UNNAMED, WHOLE_RUN
+from bisectperf.bench.quantities import rounded
 from bisectperf.journal import Trail, assumed_direction
 from bisectperf.measure.boot import RunResult
 from bisectperf.measure.executor import Fault

@@ -1,6 +1,6 @@
 """What a job file needs. tests/bench measures with the real tools."""
 
-from bisectperf.bench.fio.job_file import read_job
+from bisectperf.bench.tools.fio.job_file import read_job
 
 
 def test_what_a_job_needs_of_the_guest(tmp_path):

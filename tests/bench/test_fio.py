@@ -8,9 +8,9 @@ import pytest
 
 from bisectperf.bench import BadOutput, saved_output
 from bisectperf.bench.base import Metric
-from bisectperf.bench.fio import time_logs
-from bisectperf.bench.fio.job_file import read_job
-from bisectperf.bench.fio.totals import IoStats
+from bisectperf.bench.tools.fio import time_logs
+from bisectperf.bench.tools.fio.job_file import read_job
+from bisectperf.bench.tools.fio.totals import IoStats
 from bisectperf.errors import CommitError, UsageError
 
 IDLE = "ioengine=null\nsize=1g\ntime_based\ndisk_util=0\n"

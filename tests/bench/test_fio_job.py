@@ -6,7 +6,7 @@ import textwrap
 
 import pytest
 
-from bisectperf.bench.fio.job_file import INCLUDE, read_job
+from bisectperf.bench.tools.fio.job_file import INCLUDE, read_job
 from bisectperf.errors import UsageError
 
 JOB = "[global]\nioengine=psync\n[a]\nrw=randread\nsize=64k\nnumjobs=2\ngroup_reporting\n"

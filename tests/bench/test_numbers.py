@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bisectperf.bench import BadOutput
-from bisectperf.bench.command.benchmark import read_metric_command, read_value
+from bisectperf.bench.find_value import read_metric_command, read_value
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.system.process import Result
 

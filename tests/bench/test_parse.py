@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from bisectperf.bench import BadOutput, saved_output
-from bisectperf.bench.sysbench import text_output
+from bisectperf.bench.tools.sysbench import text_output
 from tests.support.program import bisectperf
 
 OUTPUTS = Path(__file__).with_name("outputs")

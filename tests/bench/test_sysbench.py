@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from bisectperf.bench.sysbench.command_line import read_arguments
+from bisectperf.bench.tools.sysbench.command_line import read_arguments
 from bisectperf.errors import CommitError, UsageError
 
 FILEIO = "fileio --file-num=1 --file-total-size=256K --file-test-mode=rndrw"

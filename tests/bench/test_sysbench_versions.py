@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from bisectperf.bench.sysbench import text_output
-from bisectperf.bench.sysbench.command_line import read_arguments
+from bisectperf.bench.tools.sysbench import text_output
+from bisectperf.bench.tools.sysbench.command_line import read_arguments
 
 OUTPUTS = Path(__file__).with_name("outputs")
 INSERT = (OUTPUTS / "written-sysbench-0.5-insert.txt").read_text()

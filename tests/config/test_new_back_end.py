@@ -15,9 +15,11 @@ import pytest
 import yaml
 
 from bisectperf import api, config, report
-from bisectperf.bench import BENCHMARKS, base, saved_output, uploads
-from bisectperf.bench.metrics import select_metric
+from bisectperf.bench import BENCHMARKS, saved_output
+from bisectperf.bench.base import BadOutput, Benchmark, Metric, select_metric
 from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.bench.tools import TOOLS
+from bisectperf.bench.tools.base import ToolBenchmark
 from bisectperf.cli import doctor_checks
 from bisectperf.config.all_keys import json_schema
 from bisectperf.config_fields.section import InputFile, Role
@@ -28,7 +30,6 @@ from bisectperf.guests.base import GuestKind
 from bisectperf.guests.local import LocalGuest
 from bisectperf.guests.settings import GuestSettings
 from bisectperf.journal import State
-from bisectperf.kernel_requirements import Requirements
 from bisectperf.measure.cluster import transfer
 from bisectperf.system import hashing
 from bisectperf.system.host import Finding
@@ -45,52 +46,42 @@ class StopwatchSettings(BenchmarkSettings):
     implied_by = "script"
 
 
-class Stopwatch:
-    requirements = Requirements()
-    title = "stopwatch"
+class Stopwatch(Benchmark):
+    """A benchmark with keys of its own."""
+
+    name = title = "stopwatch"
+    settings = StopwatchSettings
+    sign = re.compile("^lap took")
+    reported = (Metric("lap", "lower", "ticks"),)  # nothing in this name tells that less is better
     is_long = False
-    beyond_default_image = ""
-    writes = ()
-    expected_s = None
 
-    def __init__(self, settings, folder):
-        self._settings = settings
-        # Nothing in this name tells that less is better.
-        self.metric = select_metric(settings, "stopwatch", [base.Metric("lap", "lower", "ticks")])
-
-    def metrics(self):
-        return [self.metric]
-
-    def check(self):
-        pass
+    def __init__(self, settings, context):
+        super().__init__(settings, context)
+        self.metric = select_metric(settings, self.name, self.reported)
 
     def fingerprint(self):
-        return {
-            "script": hashing.digest_file(self._settings.script),
-            **uploads.fingerprint(self._settings.files),
-        }
+        return {"script": hashing.digest_file(self._settings.script), **super().fingerprint()}
 
     def describe(self):
         return shlex.join(["sh", str(self._settings.script), *self._settings.args])
 
-    def shortened(self, length_s):
-        return None
-
-    def prepare(self, machine):
-        return {}
-
-    def command(self, machine):
-        return self.describe()
-
-    def read(self, machine, result):
-        return base.Reading(read_lap(result.text))
-
-    def cleanup(self, machine):
-        return ""
+    @classmethod
+    def parse(cls, text):
+        return {"lap": float(text.removeprefix("lap took"))}
 
 
-def read_lap(text, file_name=""):
-    return {"lap": float(text.removeprefix("lap took"))}
+class Pingpong(ToolBenchmark):
+    """A tool for `--bench`, with no more than it must have."""
+
+    name = program = "pingpong"
+    sign = re.compile(r"^pingpong: ", re.MULTILINE)
+    reported = (Metric("trip", "lower", "ticks"),)
+
+    @classmethod
+    def parse(cls, text):
+        if not (found := re.search(r"pingpong: (\d+) ticks", text)):
+            raise BadOutput("pingpong's result is missing")
+        return {"trip": float(found[1])}
 
 
 class BoardSettings(GuestSettings):
@@ -116,9 +107,11 @@ class Board(LocalGuest):
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
-    reader = base.SavedOutputReader(re.compile("^lap took"), read_lap)
-    monkeypatch.setitem(BENCHMARKS, "stopwatch", base.BenchmarkKind(StopwatchSettings, Stopwatch, reader))
+    monkeypatch.setitem(BENCHMARKS, "stopwatch", Stopwatch)
     monkeypatch.setitem(GUESTS, "board", GuestKind(BoardSettings, Board))
+    TOOLS.extend([Stopwatch, Pingpong])
+    yield
+    del TOOLS[-2:]
 
 
 @pytest.fixture
@@ -152,7 +145,7 @@ def test_they_bisect_and_their_roles_are_obeyed(config_file, commits, tmp_path):
     assert (start.metric, start.unit, start.better, start.assumed) == ("lap", "ticks", "lower", False)
     assert set(start.inputs) == {
         *("build.kind", "build.command", "guest.kind", "guest.slowdown", "guest.shelf"),
-        *("benchmark.kind", "benchmark.args", "metric", "script"),
+        *("benchmark.kind", "benchmark.args", "metric", "script", "program cc", "program ld"),
     }
     assert config.restore(trail.invocations[-1].settings) == config.load(config_file)
     assert trail.inputs.files == ("inputs/lap.sh",)
@@ -195,3 +188,19 @@ def test_doctor_runs_their_checks(config_file):
 
 def test_parse_reads_the_benchmarks_output():
     assert saved_output.parse("lap took 7\n") == ("stopwatch", {"lap": 7})
+    assert saved_output.parse("> pingpong: 7 ticks\n") == ("pingpong", {"trip": 7})
+
+
+@pytest.mark.parametrize("pasted", ["$ nice ./pingpong 1 | tee log", "sh all.sh"], ids=["line", "script"])
+def test_a_pasted_line_of_the_new_tool_bisects(config_file, commits, tmp_path, pasted):
+    (tmp_path / "pingpong").write_text(
+        '#!/bin/sh\necho "pingpong: $(($(cat "$BISECTPERF_ARTIFACTS/ticks") + $1)) ticks"; echo "took 5 s"\n'
+    )
+    (tmp_path / "pingpong").chmod(0o755)
+    (tmp_path / "all.sh").write_text(f"{tmp_path}/pingpong 1\n")
+    config_file.write_text(yaml.safe_dump(yaml.safe_load(config_file.read_text()) | {"benchmark": {}}))
+    api.bisect(commits[0], commits[-1], config=config_file, state=tmp_path / "state", bench=pasted)
+    trail = State(tmp_path / "state").read()
+    assert [culprit.commit for culprit in trail.summary.culprits] == [commits[SLOW_FROM]]
+    assert {sample.value for sample in trail.samples} == {101, 201}
+    assert (trail.start.metric, trail.start.unit, trail.start.better) == ("trip", "ticks", "lower")

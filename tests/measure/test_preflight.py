@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from bisectperf import config
-from bisectperf.bench.fio import json_output
+from bisectperf.bench.tools.fio import json_output
 from bisectperf.cli import init_files
 from bisectperf.journal import State
 from bisectperf.measure.testbed import Testbed

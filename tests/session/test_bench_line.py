@@ -99,7 +99,7 @@ def test_a_labelled_result_decides_with_its_own_direction(project):
 def test_a_line_that_was_timed_before_its_tool_was_known_stays_timed(project, monkeypatch):
     made = without_benchmark(project)
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(recognise, "is_known", lambda call: False)
+        earlier_release.setattr(recognise, "tool_of", lambda call: None)
         earlier_release.setattr(printed_results, "read", lambda result: printed_results.Printed())
         line = "sh -c 'sysbench cpu --events=20 run'"
         config, state = made.folder / "bisectperf.yaml", made.folder / ".bisectperf"

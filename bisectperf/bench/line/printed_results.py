@@ -7,11 +7,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from bisectperf.bench import saved_output
-from bisectperf.bench.base import BadOutput
-from bisectperf.bench.command import quantities
-from bisectperf.bench.command.quantities import Quantity
-from bisectperf.bench.tools.reports import REPORTS
+from bisectperf.bench import quantities, saved_output
+from bisectperf.bench.base import BadOutput, Benchmark
+from bisectperf.bench.quantities import Quantity
 from bisectperf.errors import UsageError
 from bisectperf.journal import assumed_direction
 from bisectperf.model import Better, PrintedResult
@@ -70,14 +68,13 @@ class _Number:
 def read(result: Result) -> Printed:
     """Raises BadOutput if a known tool has printed that it failed."""
     text, unread = text_files.plain_characters(result.all_text), ""
-    signs = {name: reader.sign for name, reader in saved_output.readers().items()}
-    for tool in (name for name, sign in signs.items() if sign.search(text)):
+    for tool in saved_output.tools_in(text):
         try:
             return _of_tool(tool, text)
         except BadOutput as error:
             if "failed" in str(error):
                 raise
-            unread = tool  # a script may run it several times, or show only a part of its report
+            unread = tool.name  # a script may run it several times, or show only a part of its report
     printed = _of_labels(result)
     if not unread or unread in _DO_SET_WORK:
         return printed
@@ -85,21 +82,10 @@ def read(result: Result) -> Printed:
     return replace(printed, results=rates, unread_tool=unread)
 
 
-def _of_tool(tool: str, text: str) -> Printed:
-    if report := next((one for one in REPORTS if one.name == tool), None):
-        figures = report.read(text)
-        results = (PrintedResult(one.name, one.better, one.unit, tool) for one in figures)
-        return Printed({one.name: value for one, value in figures.items()}, tuple(results))
-    metrics = saved_output.readers()[tool].parse(text, "")
-    names = sorted(metrics, key=lambda name: (tool, name) != ("fio", "iops"))
-    return Printed(metrics, tuple(_of_tools_metric(name, tool) for name in names))
-
-
-def _of_tools_metric(name: str, tool: str) -> PrintedResult:
-    if assumed_direction.guess(name) == "lower":
-        return PrintedResult(name, "lower", "s" if name.startswith("time") else "ns", tool)
-    last = name.rpartition(".")[2]
-    return PrintedResult(name, "higher", {"bw": "B/s", "iops": "IOPS"}.get(last, f"{last}/s"), tool)
+def _of_tool(tool: type[Benchmark], text: str) -> Printed:
+    figures = tool.figures(text)
+    results = (PrintedResult(one.name, one.better, one.unit, tool.name) for one in figures)
+    return Printed({one.name: value for one, value in figures.items()}, tuple(results))
 
 
 def _of_labels(result: Result) -> Printed:

@@ -3,27 +3,19 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from bisectperf.bench.base import Benchmark, ToolLine
 from bisectperf.bench.tools import TOOLS
-from bisectperf.bench.tools.base import Tool
+from bisectperf.bench.tools.network import namespace_of
+from bisectperf.bench.tools.reports import Report
 from bisectperf.system import script_programs, shell
 from bisectperf.system.script_programs import Call, call_of
 from bisectperf.system.shell import PIPES, Command
 
-KINDS = ("fio", "sysbench", "pgbench")  # these are kinds of benchmark too, with keys of their own
 _PREPARE_THEMSELVES = ("fio", "pgbench")  # an earlier command of theirs lays out the files or the tables
 _SHOWS_OUTPUT = re.compile(r"tee|e?grep|head|tail|cat|less|more|wait")
-_SERVER = re.compile(r"netserver( .*)?|iperf3( .*)? (-[A-Za-z1]*s[A-Za-z1]*|--server)( .*)?", re.DOTALL)
 _REPEATS = re.compile(r" (?:-r ?|--repeat[= ])\S+| --table\b")  # of `perf stat`
-
-
-@dataclass(frozen=True)
-class ToolLine:
-    before: str  # commands that run before each run, and are not timed
-    call: Call
-    tool: Tool | None  # None for one of KINDS
-    has_server: bool = False  # `before` starts it, in another network namespace
 
 
 def tool_line(text: str) -> ToolLine | None:
@@ -57,14 +49,16 @@ def without_display(text: str) -> list[Command]:
     return commands
 
 
-def is_known(call: Call) -> bool:
-    tool = _tool_of(call)
-    return tool.plan(call.arguments) is not None if tool else call.name in KINDS
+def tool_of(call: Call) -> type[Benchmark] | None:
+    """The benchmark of which this command is one run."""
+    return next((tool for tool in TOOLS if tool.takes(call)), None)
 
 
-def namespace_of(call: Call) -> list[str]:
-    """The words that enter the call's network namespace."""
-    return [word for one in call.wrapping if "netns" in one[1:2] or one[0] == "nsenter" for word in one]
+def is_tool(call: Call) -> bool:
+    """Whether it is that, or a tool that is known by what it prints."""
+    line = " ".join([call.name, *call.arguments, ""])
+    reports = (tool for tool in TOOLS if issubclass(tool, Report))
+    return bool(tool_of(call)) or any(re.match(report.line_start, line) for report in reports)
 
 
 def _run_by(command: Command, text: str) -> ToolLine | None:
@@ -79,7 +73,7 @@ def _run_by(command: Command, text: str) -> ToolLine | None:
     call = replace(call, wrapping=tuple(wrapping))
     script = script_programs.inline_script(command)
     if not (script and script is command.words[-1] and script_programs.SHELL.fullmatch(call.name)):
-        return ToolLine("", call, _tool_of(call)) if is_known(call) else None
+        return ToolLine("", call, tool) if (tool := tool_of(call)) else None
     if not (inner := tool_line(script.value)) or (inner.before and (call.wrapping or call.variables)):
         return None
     env = (("env", *inner.call.variables),) if inner.call.variables else ()
@@ -93,10 +87,6 @@ def _text_of(command: Command, text: str) -> str:
     return own + {";": "; ", "\n": "\n"}.get(command.ending, f" {command.ending} ")
 
 
-def _tool_of(call: Call) -> Tool | None:
-    return next((tool for tool in TOOLS if tool.program.fullmatch(call.name)), None)
-
-
 def _only_shows_output(earlier: Command, last: Command) -> bool:
     name = call_of(last).name
     return bool(_SHOWS_OUTPUT.fullmatch(name)) and earlier.ending in (("&",) if name == "wait" else PIPES)
@@ -104,4 +94,5 @@ def _only_shows_output(earlier: Command, last: Command) -> bool:
 
 def _is_server(command: Command) -> bool:
     call = call_of(command)
-    return bool(_SERVER.fullmatch(" ".join([call.name, *call.arguments])))
+    line = " ".join([call.name, *call.arguments])
+    return any(re.fullmatch(tool.server_line, line, re.DOTALL) for tool in TOOLS if tool.server_line)

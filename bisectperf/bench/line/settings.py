@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Self
+from typing import Annotated, Any, Self
 
 from pydantic import field_validator, model_validator
 
-from bisectperf.bench.command.settings import Pattern
-from bisectperf.bench.fio.settings import INCLUDE
+from bisectperf.bench.base import ToolLine
+from bisectperf.bench.command import Pattern
+from bisectperf.bench.line import named_files, pasted_line, recognise
 from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.bench.tools import TOOLS
+from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
+from bisectperf.bench.tools.fio.job_file import INCLUDE
 from bisectperf.config_fields.section import InputFile, Role
 from bisectperf.config_fields.units import FilePath, Seconds
-
-if TYPE_CHECKING:
-    from bisectperf.bench.line.recognise import ToolLine
+from bisectperf.system import script_programs, shell
 
 
 class LineSettings(BenchmarkSettings):
@@ -34,15 +36,11 @@ class LineSettings(BenchmarkSettings):
     @property
     def text(self) -> str:
         """The line as a shell is to get it."""
-        from bisectperf.bench.line import pasted_line
-
         return pasted_line.read(self.line)
 
     @property
     def tool_line(self) -> ToolLine | None:
         """None if the line is timed, or gives its number."""
-        from bisectperf.bench.line import recognise
-
         return None if self.pattern else recognise.tool_line(self.text)
 
     @property
@@ -53,21 +51,17 @@ class LineSettings(BenchmarkSettings):
     def runs_as_written(self) -> bool:
         if not (known := self.tool_line):
             return True
-        run = known.tool.plan(known.call.arguments) if known.tool else None
+        run = _plan_of(known)
         is_whole = not known.before and " ".join([*known.call.wrappers, known.call.program]) in self.text
         return is_whole and (not run or tuple(run.arguments) == known.call.arguments)
 
     @property
     def tool_name(self) -> str:
-        from bisectperf.system import script_programs, shell
-
         known = self.tool_line
         return (known.call if known else script_programs.call_of(shell.parse(self.text)[-1])).name
 
     def completed(self, folder: Path, boots: bool) -> Self:
         """Adds the files that the line names. On this host, only sources and jobs need to be copied."""
-        from bisectperf.bench.line import named_files
-
         known, changes = self.tool_line, dict[str, Any]()
         files = {path.name: path for path in self.files}
         for word, name in named_files.names_in(self.text):
@@ -77,8 +71,7 @@ class LineSettings(BenchmarkSettings):
                 changes.setdefault("job", self.job or (path if word in known.call.arguments else None))
             elif (boots or path.suffix == ".c") and path.name not in files:
                 files = {one.name: one for one in named_files.with_headers(path)} | files
-        run = known.tool.plan(known.call.arguments) if known and known.tool else None
-        if run and run.leaves_files:
+        if known and (run := _plan_of(known)) and run.leaves_files:
             changes["runs_per_boot"] = self.runs_per_boot or 1
         return self.model_copy(update={**changes, "files": tuple(files.values())})
 
@@ -89,19 +82,20 @@ class LineSettings(BenchmarkSettings):
     @field_validator("line")
     @classmethod
     def _check_line(cls, line: str) -> str:
-        from bisectperf.bench.line import pasted_line
-
         pasted_line.read(line)
         return line
 
     @model_validator(mode="after")
     def _check_keys(self) -> Self:
-        from bisectperf.bench.line import recognise
-
         if not self.line:
             raise ValueError("`kind: line` needs `line`")
-        name = known.call.name if (known := self.tool_line) else ""
-        for key, tools in (("window", recognise.KINDS), ("prepare", ["pgbench"]), ("job", ["fio"])):
+        name = known.tool.name if (known := self.tool_line) else ""
+        for key in ("window", "prepare", "job"):
+            tools = [tool.name for tool in TOOLS if tool.settings and key in tool.settings.config_keys()]
             if getattr(self, key) is not None and name not in tools:
                 raise ValueError(f"`{key}` goes only with a line of {', '.join(tools)}")
         return self
+
+
+def _plan_of(line: ToolLine) -> ToolRun | None:
+    return line.tool.plan(line.call.arguments) if issubclass(line.tool, ToolBenchmark) else None

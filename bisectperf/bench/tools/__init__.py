@@ -1,19 +1,32 @@
-"""The tools that `--bench` knows besides fio, sysbench and pgbench. Each is one file."""
+"""The tools that `--bench` and `parse` know. Each is a `Benchmark` in a file or a folder of its own."""
 
 from __future__ import annotations
 
-from bisectperf.bench.tools import (
-    cyclictest,
-    fs_mark,
-    hackbench,
-    iperf3,
-    netperf,
-    perf_bench,
-    stress_ng,
-    will_it_scale,
+import pkgutil
+
+from bisectperf.bench.base import Benchmark
+
+# Reports import these for their settings, so slow imports belong inside their functions.
+_CLASSES = (
+    "fio:FioBenchmark",
+    "sysbench:SysbenchBenchmark",
+    "pgbench:PgbenchBenchmark",
+    "stress_ng:StressNg",
+    "fs_mark:FsMark",
+    "hackbench:Hackbench",
+    "perf_bench:PerfBench",
+    "iperf3:Iperf3",
+    "netperf:Netperf",
+    "cyclictest:Cyclictest",
+    "will_it_scale:WillItScale",
+    "reports:Hyperfine",
+    "reports:Schbench",
+    "reports:Wrk",
+    "reports:RedisBenchmark",
+    "reports:Sockperf",
+    "reports:OpensslSpeed",
+    "reports:GoBenchmark",
+    "reports:GoogleBenchmark",
 )
 
-TOOLS = tuple(
-    module.TOOL
-    for module in (stress_ng, fs_mark, hackbench, perf_bench, iperf3, netperf, cyclictest, will_it_scale)
-)
+TOOLS: list[type[Benchmark]] = [pkgutil.resolve_name(f"{__name__}.{name}") for name in _CLASSES]

@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
-from bisectperf.bench.metrics import latency
-from bisectperf.bench.tools.base import DEFAULT_S, REPORT_FILE, Tool, ToolRun
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, latency, must_agree
+from bisectperf.bench.tools.base import DEFAULT_S, REPORT_FILE, ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
+from bisectperf.config_fields.units import SECONDS
 
 _WITH_VALUE = """
     -b --breaktrace -c --clock -D --duration -d --distance -F --fifo -H --histofall -h --histogram --histfile
@@ -24,7 +24,6 @@ _DROPPED = """
     -f --ftrace -I --irqsoff -O --traceopt -P --preemptoff -T --tracer -w --wakeup -W --wakeuprt
 """
 _HISTOGRAM = ("-h", "--histogram", "-H", "--histofall")
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _LEAST_NS = 300  # no wake-up is this fast, so a lower minimum is in microseconds
 _FIRST_MINIMUM = 1_000_000  # it stays at this if every latency is higher
 
@@ -46,67 +45,79 @@ class _Thread(NamedTuple):
     mean: float
 
 
-def plan(words: Sequence[str]) -> ToolRun | None:
-    options = Options(words, _WITH_VALUE.split(), ("-a", "-A", "-t"))
-    if options.has("--help"):
-        return None
-    dropped, added = _DROPPED.split(), ["-q"]
-    if options.has(*_HISTOGRAM):  # it hides the unit, and it gives all threads the same interval
-        dropped += [*_HISTOGRAM, "-d", "--distance"]
-        added.append("-d0")
-    if options.has("-U", "--numa"):  # newer versions refuse it, and detect NUMA themselves
-        dropped += ["-U", "--numa"]
-        added.append("-S")
-    length, loops = options.value("-D", "--duration").lower(), options.value("-l", "--loops")
-    if re.fullmatch("0*[a-z]?", length) and not loops.strip("0"):
-        length = str(DEFAULT_S)
-        dropped += ["-D", "--duration"]
-        added += ["-D", length]
-    limits_s = []
-    if time := re.fullmatch(r"(\d{1,9})([smhd]?)", length):
-        limits_s.append(float(time[1]) * _SECONDS[time[2]])
-    if count := re.fullmatch(r"(\d{1,18}) (\d{1,9})", f"{loops} {options.value('-i', '--interval') or 1000}"):
-        limits_s.append(int(count[1]) * int(count[2]) / 1e6)
-    return ToolRun(
-        [*added, *options.without(*dropped)],
-        [latency("latency.max"), latency("latency.mean"), latency("latency.min")],
-        # Only the JSON report states its unit.
-        newer_arguments=[f"--json={REPORT_FILE}", *(["-N"] if options.has("-N", "--nsecs") else [])],
-        expected_s=min(filter(None, limits_s), default=None),
-    )
+class Cyclictest(ToolBenchmark):
+    name = program = "cyclictest"
+    sign = _SIGN
+    version_flag = usage_flag = "--help"  # the first line of its usage has the version
 
-
-def parse(text: str) -> dict[str, float]:
-    if "# Break thread:" in text:
-        raise BadOutput("cyclictest stopped early, because a latency was above the limit of --breaktrace")
-    if failure := re.search(r'^ *(FATAL: .*|"return_code": *-?[1-9]\d*)', text, re.MULTILINE):
-        raise BadOutput(f"cyclictest failed: {failure[1][:300]}")
-    if any(text.count(once) > 1 for once in ("# Min Latencies", '"num_threads"', "cpu_dma_latency set to")):
-        raise BadOutput(SEVERAL_RUNS)
-    threads, unit_ns = _from_rows(text)
-    threads = threads or _from_histogram(text)
-    if '"file_version"' in text or '"num_threads"' in text:
-        printed, (threads, unit_ns) = threads, _from_json(text)
-        if printed:
-            must_agree("the maximum", max(t.most for t in printed), max(t.most for t in threads))
-    if not threads:
-        raise BadOutput("cyclictest's summary is missing, cut short or garbled")
-    for number, thread in enumerate(threads):
-        if not thread.cycles:
-            raise BadOutput(f"cyclictest's thread {number} never woke up; give it a longer run")
-        if not thread.least <= thread.mean <= thread.most:
-            raise BadOutput(f"the output is garbled: thread {number}'s Avg is not between its Min and Max")
-    least = min(thread.least for thread in threads)
-    if not unit_ns and least >= _LEAST_NS:
-        raise BadOutput(
-            "cyclictest's output does not show whether it is in microseconds or, with -N, in nanoseconds; "
-            "give its JSON report, or its lines `T:` with their original spacing"
+    @classmethod
+    def plan(cls, words: Sequence[str]) -> ToolRun | None:
+        options = Options(words, _WITH_VALUE.split(), ("-a", "-A", "-t"))
+        if options.has("--help"):
+            return None
+        dropped, added = _DROPPED.split(), ["-q"]
+        if options.has(*_HISTOGRAM):  # it hides the unit, and it gives all threads the same interval
+            dropped += [*_HISTOGRAM, "-d", "--distance"]
+            added.append("-d0")
+        if options.has("-U", "--numa"):  # newer versions refuse it, and detect NUMA themselves
+            dropped += ["-U", "--numa"]
+            added.append("-S")
+        length, loops = options.value("-D", "--duration").lower(), options.value("-l", "--loops")
+        if re.fullmatch("0*[a-z]?", length) and not loops.strip("0"):
+            length = str(DEFAULT_S)
+            dropped += ["-D", "--duration"]
+            added += ["-D", length]
+        limits_s = []
+        if time := re.fullmatch(r"(\d{1,9})([smhd]?)", length):
+            limits_s.append(float(time[1]) * SECONDS[time[2] or "s"])
+        if count := re.fullmatch(
+            r"(\d{1,18}) (\d{1,9})", f"{loops} {options.value('-i', '--interval') or 1000}"
+        ):
+            limits_s.append(int(count[1]) * int(count[2]) / 1e6)
+        return ToolRun(
+            [*added, *options.without(*dropped)],
+            [latency("latency.max"), latency("latency.mean"), latency("latency.min")],
+            # Only the JSON report states its unit.
+            newer_arguments=[f"--json={REPORT_FILE}", *(["-N"] if options.has("-N", "--nsecs") else [])],
+            expected_s=min(filter(None, limits_s), default=None),
         )
-    figures = {
-        "latency.max": max(thread.most for thread in threads),
-        "latency.mean": sum(t.mean * t.cycles for t in threads) / sum(t.cycles for t in threads),
-    } | ({} if least == _FIRST_MINIMUM else {"latency.min": least})
-    return {name: value * (unit_ns or 1000) for name, value in figures.items()}
+
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        if "# Break thread:" in text:
+            raise BadOutput("cyclictest stopped early, because a latency was above the limit of --breaktrace")
+        if failure := re.search(r'^ *(FATAL: .*|"return_code": *-?[1-9]\d*)', text, re.MULTILINE):
+            raise BadOutput(f"cyclictest failed: {failure[1][:300]}")
+        if any(
+            text.count(once) > 1 for once in ("# Min Latencies", '"num_threads"', "cpu_dma_latency set to")
+        ):
+            raise BadOutput(SEVERAL_RUNS)
+        threads, unit_ns = _from_rows(text)
+        threads = threads or _from_histogram(text)
+        if '"file_version"' in text or '"num_threads"' in text:
+            printed, (threads, unit_ns) = threads, _from_json(text)
+            if printed:
+                must_agree("the maximum", max(t.most for t in printed), max(t.most for t in threads))
+        if not threads:
+            raise BadOutput("cyclictest's summary is missing, cut short or garbled")
+        for number, thread in enumerate(threads):
+            if not thread.cycles:
+                raise BadOutput(f"cyclictest's thread {number} never woke up; give it a longer run")
+            if not thread.least <= thread.mean <= thread.most:
+                raise BadOutput(
+                    f"the output is garbled: thread {number}'s Avg is not between its Min and Max"
+                )
+        least = min(thread.least for thread in threads)
+        if not unit_ns and least >= _LEAST_NS:
+            raise BadOutput(
+                "cyclictest's output does not show whether it is in microseconds or, with -N, in "
+                "nanoseconds; give its JSON report, or its lines `T:` with their original spacing"
+            )
+        figures = {
+            "latency.max": max(thread.most for thread in threads),
+            "latency.mean": sum(t.mean * t.cycles for t in threads) / sum(t.cycles for t in threads),
+        } | ({} if least == _FIRST_MINIMUM else {"latency.min": least})
+        return {name: value * (unit_ns or 1000) for name, value in figures.items()}
 
 
 def _from_rows(text: str) -> tuple[list[_Thread], float | None]:
@@ -152,7 +163,3 @@ def _from_json(text: str) -> tuple[list[_Thread], float]:
     if not head or int(head[1]) != len(threads):
         raise BadOutput("cyclictest's JSON report is cut short or garbled")
     return threads, 1.0 if head[2] == "1" else 1000.0
-
-
-# The first line of its usage has the version.
-TOOL = Tool("cyclictest", re.compile("cyclictest"), plan, _SIGN, parse, "--help", "--help")

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
-from bisectperf.bench.metrics import rate
-from bisectperf.bench.tools.base import Tool, ToolRun
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, rate
+from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
 
@@ -29,53 +28,57 @@ _FAILURE = re.compile(
 )
 
 
-def plan(words: Sequence[str]) -> ToolRun | None:
-    options = Options(words, _WITH_VALUE)
-    if options.has("-h"):
-        return None
-    if options.has("-F"):
-        raise UsageError(
-            "with -F, fs_mark runs until the disk is full, and then fails",
-            "Give a number of loops with -L instead.",
+class FsMark(ToolBenchmark):
+    name = program = "fs_mark"
+    sign = _SIGN
+
+    @classmethod
+    def plan(cls, words: Sequence[str]) -> ToolRun | None:
+        options = Options(words, _WITH_VALUE)
+        if options.has("-h"):
+            return None
+        if options.has("-F"):
+            raise UsageError(
+                "with -F, fs_mark runs until the disk is full, and then fails",
+                "Give a number of loops with -L instead.",
+            )
+        return ToolRun(
+            # Without -l its logs go into the current folder, which is sure to exist.
+            [*options.without("-l"), *([] if options.has("-d") else ["-d", _FOLDER])],
+            [rate("files", "files/s")],
+            directories=tuple(dict.fromkeys(p for p in options.values("-d") if re.fullmatch("/[^$`]*", p))),
+            leaves_files=options.has("-k", "-L"),
         )
-    return ToolRun(
-        # Without -l its logs go into the current folder, which is sure to exist.
-        [*options.without("-l"), *([] if options.has("-d") else ["-d", _FOLDER])],
-        [rate("files", "files/s")],
-        directories=tuple(dict.fromkeys(p for p in options.values("-d") if re.fullmatch("/[^$`]*", p))),
-        leaves_files=options.has("-k", "-L"),
-    )
 
-
-def parse(text: str) -> dict[str, float]:
-    if failure := _FAILURE.search(text):
-        raise BadOutput(f"fs_mark failed: {failure[0].strip()[:300]}")
-    if text.count("FSUse%") > 1 or text.count("thread(s) starting at") > 1:
-        raise BadOutput(SEVERAL_RUNS)
-    table = _TABLE.search(text)
-    cells = table[2].split() if table else []
-    if not table or not cells:
-        raise BadOutput("fs_mark's table is missing, or has no rows")
-    width = 5 + 3 * table[1].count("(")
-    found = [_ROW.fullmatch(" ".join(cells[at : at + width])) for at in range(0, len(cells), width)]
-    rows = [(int(row[1]), float(row[2])) for row in found if row]
-    if len(rows) * width != len(cells) or len(rows) != len(found):
-        raise BadOutput("a row of fs_mark's table is cut short or garbled")
-    if any(count != rows[0][0] * number for number, (count, _) in enumerate(rows, 1)):
-        raise BadOutput("rows of fs_mark's table are missing: its Count does not rise in equal steps")
-    if command := re.search(r"fs_mark\s([^#]*)#\s*Version", text):
-        options = Options(command[1].split(), _WITH_VALUE)
-        loops = re.match(r"\d{1,9}", options.value("-L"))
-        wanted = max(1, int(loops[0])) if loops else 1
-        if len(rows) != wanted and not options.has("-F"):
-            raise BadOutput(f"fs_mark's table has {len(rows)} of the {wanted} rows that its command asks for")
-    mean = sum(per_s for _, per_s in rows) / len(rows)
-    if not mean:
-        raise BadOutput("fs_mark wrote no files, or too few for a rate")
-    # Versions after 3.3 print a mean, for which they round each row down.
-    if stated := re.search(r"Average Files/sec: +(\d{1,15}\.\d)", text):
-        must_agree("the mean of Files/sec", float(stated[1]), mean, slack=1.1)
-    return {"files": mean}
-
-
-TOOL = Tool("fs_mark", re.compile("fs_mark"), plan, _SIGN, parse)
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        if failure := _FAILURE.search(text):
+            raise BadOutput(f"fs_mark failed: {failure[0].strip()[:300]}")
+        if text.count("FSUse%") > 1 or text.count("thread(s) starting at") > 1:
+            raise BadOutput(SEVERAL_RUNS)
+        table = _TABLE.search(text)
+        cells = table[2].split() if table else []
+        if not table or not cells:
+            raise BadOutput("fs_mark's table is missing, or has no rows")
+        width = 5 + 3 * table[1].count("(")
+        found = [_ROW.fullmatch(" ".join(cells[at : at + width])) for at in range(0, len(cells), width)]
+        rows = [(int(row[1]), float(row[2])) for row in found if row]
+        if len(rows) * width != len(cells) or len(rows) != len(found):
+            raise BadOutput("a row of fs_mark's table is cut short or garbled")
+        if any(count != rows[0][0] * number for number, (count, _) in enumerate(rows, 1)):
+            raise BadOutput("rows of fs_mark's table are missing: its Count does not rise in equal steps")
+        if command := re.search(r"fs_mark\s([^#]*)#\s*Version", text):
+            options = Options(command[1].split(), _WITH_VALUE)
+            loops = re.match(r"\d{1,9}", options.value("-L"))
+            wanted = max(1, int(loops[0])) if loops else 1
+            if len(rows) != wanted and not options.has("-F"):
+                raise BadOutput(
+                    f"fs_mark's table has {len(rows)} of the {wanted} rows that its command asks for"
+                )
+        mean = sum(per_s for _, per_s in rows) / len(rows)
+        if not mean:
+            raise BadOutput("fs_mark wrote no files, or too few for a rate")
+        # Versions after 3.3 print a mean, for which they round each row down.
+        if stated := re.search(r"Average Files/sec: +(\d{1,15}\.\d)", text):
+            must_agree("the mean of Files/sec", float(stated[1]), mean, slack=1.1)
+        return {"files": mean}

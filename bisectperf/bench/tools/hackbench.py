@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput
-from bisectperf.bench.metrics import duration
-from bisectperf.bench.tools.base import Tool, ToolRun
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, duration
+from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
 from bisectperf.system.shell import unquoted
@@ -23,38 +22,40 @@ _SIGN = re.compile(
 _FAILURE = re.compile(r"^.*(?:\(error: |Signal \d+ caught|longjmp'ed out|children started\.).*", re.MULTILINE)
 
 
-def plan(words: Sequence[str]) -> ToolRun | None:
-    options = Options(["-p" if word == "-pipe" else word for word in words], _WITH_VALUE)
-    if options.has("-h", "--help"):
-        return None
-    plain = [option.words[0] for option in options.all if not option.name and option.value != "--"]
-    arguments = options.without("")
-    if plain:
-        # The hackbench of rt-tests would ignore these words, and run with its defaults.
-        groups, *rest = plain
-        mode = _MODES.get(unquoted(rest[0])) if rest else "-P"
-        if not mode or len(rest) > 2 or set(arguments) - {"-p"} or not re.match(r"[\"']?[\d$`]", groups):
-            raise UsageError(
-                f"hackbench would ignore `{' '.join(plain)}`",
-                "Give either options, as in `hackbench -p -g 50 -T -l 1000`, or the old form, as in "
-                "`hackbench -pipe 50 thread 1000`.",
-            )
-        arguments += ["-g", groups, mode, *(["-l", rest[1]] if rest[1:] else [])]
-    return ToolRun(arguments, [duration("time.total")])
+class Hackbench(ToolBenchmark):
+    name = program = "hackbench"
+    sign = _SIGN
+    version_flag = "--help"  # the first line of its usage has the version
 
+    @classmethod
+    def plan(cls, words: Sequence[str]) -> ToolRun | None:
+        options = Options(["-p" if word == "-pipe" else word for word in words], _WITH_VALUE)
+        if options.has("-h", "--help"):
+            return None
+        plain = [option.words[0] for option in options.all if not option.name and option.value != "--"]
+        arguments = options.without("")
+        if plain:
+            # The hackbench of rt-tests would ignore these words, and run with its defaults.
+            groups, *rest = plain
+            mode = _MODES.get(unquoted(rest[0])) if rest else "-P"
+            if not mode or len(rest) > 2 or set(arguments) - {"-p"} or not re.match(r"[\"']?[\d$`]", groups):
+                raise UsageError(
+                    f"hackbench would ignore `{' '.join(plain)}`",
+                    "Give either options, as in `hackbench -p -g 50 -T -l 1000`, or the old form, as in "
+                    "`hackbench -pipe 50 thread 1000`.",
+                )
+            arguments += ["-g", groups, mode, *(["-l", rest[1]] if rest[1:] else [])]
+        return ToolRun(arguments, [duration("time.total")])
 
-def parse(text: str) -> dict[str, float]:
-    if failure := _FAILURE.search(text):
-        raise BadOutput(f"hackbench failed or was interrupted: {failure[0].strip()[:300]}")
-    times = _TIME.findall(text)
-    if len(times) > 1 or text.count("Each sender will pass") > 1:
-        raise BadOutput(SEVERAL_RUNS)
-    if not times:
-        raise BadOutput("hackbench's line `Time:` is missing, cut short or garbled")
-    if not float(times[0]):
-        raise BadOutput("hackbench took less than the millisecond that it can show; give it more loops")
-    return {"time.total": float(times[0])}
-
-
-# The first line of its usage has the version.
-TOOL = Tool("hackbench", re.compile("hackbench"), plan, _SIGN, parse, version_flag="--help")
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        if failure := _FAILURE.search(text):
+            raise BadOutput(f"hackbench failed or was interrupted: {failure[0].strip()[:300]}")
+        times = _TIME.findall(text)
+        if len(times) > 1 or text.count("Each sender will pass") > 1:
+            raise BadOutput(SEVERAL_RUNS)
+        if not times:
+            raise BadOutput("hackbench's line `Time:` is missing, cut short or garbled")
+        if not float(times[0]):
+            raise BadOutput("hackbench took less than the millisecond that it can show; give it more loops")
+        return {"time.total": float(times[0])}

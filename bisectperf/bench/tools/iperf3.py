@@ -8,10 +8,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
-from bisectperf.bench.metrics import rate
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, rate
 from bisectperf.bench.tools import network
-from bisectperf.bench.tools.base import DEFAULT_S, SERVER_ADDRESS, SERVER_PORT, Server, Tool, ToolRun
+from bisectperf.bench.tools.base import DEFAULT_S, ToolBenchmark, ToolRun
+from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT, Server
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
 
@@ -43,50 +43,57 @@ _ROW = re.compile(
 )
 
 
-def plan(words: Sequence[str]) -> ToolRun:
-    options = Options(words, [*_REPLACED, *_KEPT])
-    host = options.value("-c", "--client").partition("%")[0]
-    if not host or options.has("-s", "--server"):
-        raise UsageError(
-            "this is not the line of an iperf3 client",
-            "Give the line with -c. Its server is started for you.",
+class Iperf3(ToolBenchmark):
+    name = program = "iperf3"
+    server_line = r"iperf3( .*)? (-[A-Za-z1]*s[A-Za-z1]*|--server)( .*)?"
+    sign = _SIGN
+    version_flag = "--version"
+
+    @classmethod
+    def plan(cls, words: Sequence[str]) -> ToolRun:
+        options = Options(words, [*_REPLACED, *_KEPT])
+        host = options.value("-c", "--client").partition("%")[0]
+        if not host or options.has("-s", "--server"):
+            raise UsageError(
+                "this is not the line of an iperf3 client",
+                "Give the line with -c. Its server is started for you.",
+            )
+        host = network.server_host(host, options.has("-6", "--version6"))
+        dropped, added = [*_REPLACED, *_DROPPED_FLAGS], ["-J", "-i", "0"]
+        seconds = options.value("-t", "--time") or "10"
+        if options.has("-n", "--bytes", "-k", "--blockcount"):
+            seconds = ""
+        elif not seconds.strip("0"):
+            seconds = str(DEFAULT_S)
+            dropped, added = [*dropped, "-t", "--time"], [*added, "-t", seconds]
+        times = [seconds, options.value("-O", "--omit") or "0"]
+        congestion = options.values("-C", "--congestion", "--linux-congestion")
+        return ToolRun(
+            ["-c", SERVER_ADDRESS, "-p", SERVER_PORT, *options.without(*dropped), *added],
+            [rate("bw", "B/s"), rate("sent.bw", "B/s")],
+            kconfig=network.kconfig(
+                host, congestion, sctp=options.has("--sctp"), mptcp=options.has("-m", "--mptcp")
+            ),
+            expected_s=sum(map(float, times)) if all(map(str.isdecimal, times)) else None,
+            length_flag="-t",
+            server=Server(
+                ["iperf3", "-s", "-B", SERVER_ADDRESS, "-p", SERVER_PORT],
+                host,
+                options.value("-p", "--port"),
+                default_port="5201",
+            ),
         )
-    host = network.server_host(host, options.has("-6", "--version6"))
-    dropped, added = [*_REPLACED, *_DROPPED_FLAGS], ["-J", "-i", "0"]
-    seconds = options.value("-t", "--time") or "10"
-    if options.has("-n", "--bytes", "-k", "--blockcount"):
-        seconds = ""
-    elif not seconds.strip("0"):
-        seconds = str(DEFAULT_S)
-        dropped, added = [*dropped, "-t", "--time"], [*added, "-t", seconds]
-    times = [seconds, options.value("-O", "--omit") or "0"]
-    congestion = options.values("-C", "--congestion", "--linux-congestion")
-    return ToolRun(
-        ["-c", SERVER_ADDRESS, "-p", SERVER_PORT, *options.without(*dropped), *added],
-        [rate("bw", "B/s"), rate("sent.bw", "B/s")],
-        kconfig=network.kconfig(
-            host, congestion, sctp=options.has("--sctp"), mptcp=options.has("-m", "--mptcp")
-        ),
-        expected_s=sum(map(float, times)) if all(map(str.isdecimal, times)) else None,
-        length_flag="-t",
-        server=Server(
-            ["iperf3", "-s", "-B", SERVER_ADDRESS, "-p", SERVER_PORT],
-            host,
-            options.value("-p", "--port"),
-            default_port="5201",
-        ),
-    )
 
-
-def parse(text: str) -> dict[str, float]:
-    if failure := re.search(r"iperf3: (error|interrupt) - .*", text):
-        raise BadOutput(f"iperf3 failed: {failure[0].removeprefix('iperf3: ').strip()[:300]}")
-    text = " ".join(text.split())
-    start = _JSON.search(text)
-    received, sent = _of_json(text[start.start() :]) if start else _of_text(text)
-    if not 0 < received < math.inf:
-        raise BadOutput("iperf3 reports that nothing was received, as it does after an interrupted run")
-    return {"bw": received, "sent.bw": sent} if sent else {"bw": received}
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        if failure := re.search(r"iperf3: (error|interrupt) - .*", text):
+            raise BadOutput(f"iperf3 failed: {failure[0].removeprefix('iperf3: ').strip()[:300]}")
+        text = " ".join(text.split())
+        start = _JSON.search(text)
+        received, sent = _of_json(text[start.start() :]) if start else _of_text(text)
+        if not 0 < received < math.inf:
+            raise BadOutput("iperf3 reports that nothing was received, as it does after an interrupted run")
+        return {"bw": received, "sent.bw": sent} if sent else {"bw": received}
 
 
 def _with_both_directions(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -152,6 +159,3 @@ def _bytes_per_second(row: re.Match[str]) -> float:
     rounding = stated * 0.005 * (1 + seconds) + unit * seconds / 10 ** len(row["rate"].partition(".")[2])
     must_agree("the number of bytes", float(row["size"]) * 1024**size_power, stated * seconds, rounding)
     return stated
-
-
-TOOL = Tool("iperf3", re.compile("iperf3"), plan, _SIGN, parse, version_flag="--version", usage_flag="--help")

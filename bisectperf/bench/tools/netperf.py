@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput
-from bisectperf.bench.metrics import latency, rate
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, latency, rate
 from bisectperf.bench.tools import network
-from bisectperf.bench.tools.base import DEFAULT_S, SERVER_ADDRESS, SERVER_PORT, Server, Tool, ToolRun
+from bisectperf.bench.tools.base import DEFAULT_S, ToolBenchmark, ToolRun
+from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT, Server
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
 
@@ -45,78 +45,84 @@ _LAYOUTS = (
 )
 
 
-def plan(words: Sequence[str]) -> ToolRun:
-    split = words.index("--") if "--" in words else len(words)
-    options = Options(words[:split], [f"-{letter}" for letter in "AabBDfFHiIkKlLnOoPpstTvWwyYZ"])
-    own = Options(words[split + 1 :], [f"-{letter}" for letter in "bdeGHijKlLmMpPqrRsStTuwW"], _SELECTORS)
-    test = options.value("-t").upper() or "TCP_STREAM"
-    if not (test == "OMNI" or _STREAM.fullmatch(test) or _TRANSACTIONS.fullmatch(test)):
-        raise UsageError(
-            f"netperf's test {test} gives no known rate", "Name one such as TCP_STREAM or TCP_RR."
-        )
-    if options.has("-N"):
-        raise UsageError("with -N, netperf does not learn what was received", "Take -N out of the line.")
-    counts_transactions = _omni_has_transactions(own) if test == "OMNI" else _TRANSACTIONS.fullmatch(test)
+class Netperf(ToolBenchmark):
+    name = program = "netperf"
+    server_line = "netserver( .*)?"
+    sign = re.compile(_SIGN.replace(" ", r"\s+"))
+    version_flag = "-V"
 
-    host, _, family = options.value("-H").partition(",")
-    host = network.server_host(host or "localhost", options.has("-6") or own.has("-6") or "6" in family)
-    added = ["-6"] * (host == network.IPV6_LOOPBACK)
-    added += [] if counts_transactions else ["-f", "k"]  # the default unit leaves a slow run few digits
-    dropped, seconds = list(_REPLACED), options.value("-l") or "10"
-    if not seconds.strip("0"):
-        seconds = str(DEFAULT_S)
-        dropped, added = [*dropped, "-l"], [*added, "-l", seconds]
-    selection = ("", *_SELECTORS) if own.has(*_SELECTORS) else ()  # their values are optional, separate words
-    own_words = own.without("-H", "-L", "-4", "-6", *selection)
-    asked = re.findall(r"\b(MIN|MEAN|MAX|P\d\d)_LATENCY\b", " ".join(words[split:]).upper())
-    latencies = [*dict.fromkeys(asked)] if test in _WITH_KEYS else []
-    keys = ",".join(["THROUGHPUT", "THROUGHPUT_UNITS", *(f"{name}_LATENCY" for name in latencies)])
-    own_words += ["-k", keys] if test in _WITH_KEYS else []
-    congestion = [name for value in own.values("-K") for name in value.split(",")]
-    sctp = test.startswith("SCTP") or own.value("-T").lower() == "sctp"
-    return ToolRun(
-        ["-H", SERVER_ADDRESS, "-p", SERVER_PORT, *options.without(*dropped), *added, "--", *own_words],
-        [
-            rate("transactions", "transactions/s") if counts_transactions else rate("bw", "B/s"),
-            *(latency(f"latency.{name.lower()}") for name in latencies),
-        ],
-        kconfig=network.kconfig(host, congestion, sctp=sctp),
-        expected_s=float(seconds) if seconds.isdecimal() and not options.has("-i", "-I") else None,
-        length_flag="-l",
-        server=Server(
-            ["netserver", "-D", "-N", "-L", SERVER_ADDRESS, "-p", SERVER_PORT],
-            host,
-            options.value("-p").partition(",")[0],
-            default_port="12865",
-        ),
-    )
+    @classmethod
+    def plan(cls, words: Sequence[str]) -> ToolRun:
+        split = words.index("--") if "--" in words else len(words)
+        options = Options(words[:split], [f"-{letter}" for letter in "AabBDfFHiIkKlLnOoPpstTvWwyYZ"])
+        own = Options(words[split + 1 :], [f"-{letter}" for letter in "bdeGHijKlLmMpPqrRsStTuwW"], _SELECTORS)
+        test = options.value("-t").upper() or "TCP_STREAM"
+        if not (test == "OMNI" or _STREAM.fullmatch(test) or _TRANSACTIONS.fullmatch(test)):
+            raise UsageError(
+                f"netperf's test {test} gives no known rate", "Name one such as TCP_STREAM or TCP_RR."
+            )
+        if options.has("-N"):
+            raise UsageError("with -N, netperf does not learn what was received", "Take -N out of the line.")
+        counts_transactions = _omni_has_transactions(own) if test == "OMNI" else _TRANSACTIONS.fullmatch(test)
+
+        host, _, family = options.value("-H").partition(",")
+        host = network.server_host(host or "localhost", options.has("-6") or own.has("-6") or "6" in family)
+        added = ["-6"] * (host == network.IPV6_LOOPBACK)
+        added += [] if counts_transactions else ["-f", "k"]  # the default unit leaves a slow run few digits
+        dropped, seconds = list(_REPLACED), options.value("-l") or "10"
+        if not seconds.strip("0"):
+            seconds = str(DEFAULT_S)
+            dropped, added = [*dropped, "-l"], [*added, "-l", seconds]
+        selection = (
+            ("", *_SELECTORS) if own.has(*_SELECTORS) else ()
+        )  # their values are optional, separate words
+        own_words = own.without("-H", "-L", "-4", "-6", *selection)
+        asked = re.findall(r"\b(MIN|MEAN|MAX|P\d\d)_LATENCY\b", " ".join(words[split:]).upper())
+        latencies = [*dict.fromkeys(asked)] if test in _WITH_KEYS else []
+        keys = ",".join(["THROUGHPUT", "THROUGHPUT_UNITS", *(f"{name}_LATENCY" for name in latencies)])
+        own_words += ["-k", keys] if test in _WITH_KEYS else []
+        congestion = [name for value in own.values("-K") for name in value.split(",")]
+        sctp = test.startswith("SCTP") or own.value("-T").lower() == "sctp"
+        return ToolRun(
+            ["-H", SERVER_ADDRESS, "-p", SERVER_PORT, *options.without(*dropped), *added, "--", *own_words],
+            [
+                rate("transactions", "transactions/s") if counts_transactions else rate("bw", "B/s"),
+                *(latency(f"latency.{name.lower()}") for name in latencies),
+            ],
+            kconfig=network.kconfig(host, congestion, sctp=sctp),
+            expected_s=float(seconds) if seconds.isdecimal() and not options.has("-i", "-I") else None,
+            length_flag="-l",
+            server=Server(
+                ["netserver", "-D", "-N", "-L", SERVER_ADDRESS, "-p", SERVER_PORT],
+                host,
+                options.value("-p").partition(",")[0],
+                default_port="12865",
+            ),
+        )
+
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        if failure := _FAILURE.search(text):
+            raise BadOutput(f"netperf failed: {failure[0].strip()[:300]}")
+        text = " ".join(text.split()) + " "
+        results = {found.span("value"): found for layout in _LAYOUTS for found in re.finditer(layout, text)}
+        if len(results) > 1 or len(re.findall(_BANNER, text)) > 1:
+            raise BadOutput(SEVERAL_RUNS)
+        if not results:
+            raise BadOutput(
+                "netperf's result is missing or cut short, or lacks its unit, as it does with -v 0"
+            )
+        (result,) = results.values()
+        value, unit = float(result["value"]), result["unit"]
+        if not value:
+            raise BadOutput("netperf's rate is 0: nothing was received, or the unit of -f is too large")
+        rates = {"transactions": value} if unit == "Trans" else {"bw": value * _UNITS[unit]}
+        # They are in microseconds, and -1 unless netperf has timed each transaction.
+        found = re.findall(r"\b(MIN|MEAN|MAX|P\d\d)_LATENCY=(\d{1,12}(?:\.\d+)?) ", text)
+        return rates | {f"latency.{name.lower()}": float(value) * 1000 for name, value in found}
 
 
 def _omni_has_transactions(own: Options) -> bool:
     if direction := own.value("-d").lower():
         return direction in ("rr", "6") or "|" in direction
     return own.has("-r") or (own.has("-c") and not own.has("-m", "-M"))
-
-
-def parse(text: str) -> dict[str, float]:
-    if failure := _FAILURE.search(text):
-        raise BadOutput(f"netperf failed: {failure[0].strip()[:300]}")
-    text = " ".join(text.split()) + " "
-    results = {found.span("value"): found for layout in _LAYOUTS for found in re.finditer(layout, text)}
-    if len(results) > 1 or len(re.findall(_BANNER, text)) > 1:
-        raise BadOutput(SEVERAL_RUNS)
-    if not results:
-        raise BadOutput("netperf's result is missing or cut short, or lacks its unit, as it does with -v 0")
-    (result,) = results.values()
-    value, unit = float(result["value"]), result["unit"]
-    if not value:
-        raise BadOutput("netperf's rate is 0: nothing was received, or the unit of -f is too large")
-    rates = {"transactions": value} if unit == "Trans" else {"bw": value * _UNITS[unit]}
-    # They are in microseconds, and -1 unless netperf has timed each transaction.
-    found = re.findall(r"\b(MIN|MEAN|MAX|P\d\d)_LATENCY=(\d{1,12}(?:\.\d+)?) ", text)
-    return rates | {f"latency.{name.lower()}": float(value) * 1000 for name, value in found}
-
-
-TOOL = Tool(
-    "netperf", re.compile("netperf"), plan, re.compile(_SIGN.replace(" ", r"\s+")), parse, version_flag="-V"
-)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
-from bisectperf.bench.metrics import duration, rate
-from bisectperf.bench.tools.base import Tool, ToolRun
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, duration, must_agree, rate
+from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
 from bisectperf.system.shell import unquoted
@@ -32,48 +31,57 @@ _D3, _D4, _D6 = (rf"(\d{{1,20}}[.,]\d{{{digits}}})" for digits in (3, 4, 6))
 _TOTAL = rf"Total time: {_D3} \[sec\]"
 
 
-def plan(words: Sequence[str]) -> ToolRun | None:
-    if not words or unquoted(words[0]) != "bench":
-        return None
-    start = 1
-    while start < len(words) and words[start].startswith("-"):
-        start += 2 if words[start] in _COMMON else 1
-    names, own = [unquoted(word) for word in words[start : start + 2]], list(words[start + 2 :])
-    name = " ".join(names)
-    numa = Options(own if name == "numa mem" else [], [f"-{letter}" for letter in "ptGPLTlsuxHCM"])
-    if "all" in names or numa.has("-a", "--all"):
-        raise UsageError(
-            "this line runs several of perf's benchmarks", "Name one, as in `perf bench sched pipe`."
-        )
-    known = [row for row in _BENCHMARKS if re.fullmatch(row[0], name)]
-    if not known:
-        return None
-    _, metrics, kconfig = known[0]
-    if numa.has("-m", "--measure_convergence"):
-        metrics = (_TIME, _BW)
-    if names[0] == "mem":
-        options = Options(own, [f"-{letter}" for letter in "sflpkrt"] + ["--page"])
-        own = options.without("-c", "--cycles")  # most guests have no cycle counter
-        kconfig = "HUGETLBFS" if options.value("-p", "--page").upper() in ("2MB", "1GB") else ""
-    runtime = _DEFAULT_RUNTIME.get(name, "")
-    runtime = runtime and (Options(own, ("-r", "--runtime")).value("-r", "--runtime") or runtime)
-    common = Options(words[1:start], _COMMON).without("-f", "--format")
-    expected_s = float(runtime) if runtime.isdecimal() else None
-    return ToolRun(["bench", *common, *names, *own], metrics, kconfig=kconfig, expected_s=expected_s)
+class PerfBench(ToolBenchmark):
+    name = "perf bench"
+    program = r"perf(?:_\d+\.\d+)?"
+    sign = re.compile(_SIGN.replace(" ", r"\s+"))
+    version_flag = "--version"
 
+    @classmethod
+    def plan(cls, words: Sequence[str]) -> ToolRun | None:
+        if not words or unquoted(words[0]) != "bench":
+            return None
+        start = 1
+        while start < len(words) and words[start].startswith("-"):
+            start += 2 if words[start] in _COMMON else 1
+        names, own = [unquoted(word) for word in words[start : start + 2]], list(words[start + 2 :])
+        name = " ".join(names)
+        numa = Options(own if name == "numa mem" else [], [f"-{letter}" for letter in "ptGPLTlsuxHCM"])
+        if "all" in names or numa.has("-a", "--all"):
+            raise UsageError(
+                "this line runs several of perf's benchmarks", "Name one, as in `perf bench sched pipe`."
+            )
+        known = [row for row in _BENCHMARKS if re.fullmatch(row[0], name)]
+        if not known:
+            return None
+        _, metrics, kconfig = known[0]
+        if numa.has("-m", "--measure_convergence"):
+            metrics = (_TIME, _BW)
+        if names[0] == "mem":
+            options = Options(own, [f"-{letter}" for letter in "sflpkrt"] + ["--page"])
+            own = options.without("-c", "--cycles")  # most guests have no cycle counter
+            kconfig = "HUGETLBFS" if options.value("-p", "--page").upper() in ("2MB", "1GB") else ""
+        runtime = _DEFAULT_RUNTIME.get(name, "")
+        runtime = runtime and (Options(own, ("-r", "--runtime")).value("-r", "--runtime") or runtime)
+        common = Options(words[1:start], _COMMON).without("-f", "--format")
+        expected_s = float(runtime) if runtime.isdecimal() else None
+        return ToolRun(["bench", *common, *names, *own], metrics, kconfig=kconfig, expected_s=expected_s)
 
-def parse(text: str) -> dict[str, float]:
-    if failure := _FAILURE.search(text):
-        raise BadOutput(f"perf bench measured nothing: {failure[0].strip()[:300]}")
-    text = " ".join(text.split())
-    if any(len(re.findall(once, text)) > 1 for once in (_HEADER, r"Run summary \[PID", _TOTAL)):
-        raise BadOutput(SEVERAL_RUNS)
-    metrics = _of_loop(text) or _of_threads(text) or _of_memory(text) or _of_numa(text)
-    if not metrics:
-        raise BadOutput("the result of perf bench is missing, cut short, garbled or of an unknown benchmark")
-    if not next(iter(metrics.values())):
-        raise BadOutput("perf bench printed 0: the run did nothing, or was too short to be timed")
-    return metrics
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        if failure := _FAILURE.search(text):
+            raise BadOutput(f"perf bench measured nothing: {failure[0].strip()[:300]}")
+        text = " ".join(text.split())
+        if any(len(re.findall(once, text)) > 1 for once in (_HEADER, r"Run summary \[PID", _TOTAL)):
+            raise BadOutput(SEVERAL_RUNS)
+        metrics = _of_loop(text) or _of_threads(text) or _of_memory(text) or _of_numa(text)
+        if not metrics:
+            raise BadOutput(
+                "the result of perf bench is missing, cut short, garbled or of an unknown benchmark"
+            )
+        if not next(iter(metrics.values())):
+            raise BadOutput("perf bench printed 0: the run did nothing, or was too short to be timed")
+        return metrics
 
 
 def _find(pattern: str, text: str) -> list[float]:
@@ -146,13 +154,3 @@ def _of_numa(text: str) -> dict[str, float]:
     seconds, data, speed = numbers
     must_agree("the amount of data", data, speed * seconds, 0.001 * (1 + speed + seconds))
     return {"bw": speed * 1e9, "time.total": seconds}
-
-
-TOOL = Tool(
-    "perf bench",
-    re.compile(r"perf(?:_\d+\.\d+)?"),
-    plan,
-    re.compile(_SIGN.replace(" ", r"\s+")),
-    parse,
-    version_flag="--version",
-)

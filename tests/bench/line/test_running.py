@@ -200,7 +200,7 @@ def test_a_pgbench_line_never_drops_tables_on_a_real_machine_unasked(bench, post
     variables = " ".join(f"{name}={value}" for name, value in postgres.items())
     sample = bench.measure(line=f"{variables} pgbench -n -f one.sql -t 5")
     assert f"tps = {sample.value:.6f}" in bench.text(sample.output)
-    assert bench.benchmark._runner._inner._settings.prepare is None
+    assert bench.benchmark._inner._inner._settings.prepare is None
 
 
 def test_a_network_tool_gets_its_server_and_leaves_none(bench):

@@ -7,7 +7,7 @@ import re
 import pytest
 
 from bisectperf.bench.base import BadOutput
-from bisectperf.bench.tools.cyclictest import TOOL
+from bisectperf.bench.tools.cyclictest import Cyclictest
 from tests.bench.tools.output_checks import check_cuts, check_figures, check_two_runs, plan, sample
 from tests.bench.tools.real_run import run
 
@@ -27,13 +27,13 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_saved_outputs(name):
-    check_figures(TOOL, name, EXPECTED[name])
-    check_two_runs(TOOL, name)
+    check_figures(Cyclictest, name, EXPECTED[name])
+    check_two_runs(Cyclictest, name)
 
 
 @pytest.mark.parametrize("name", ["cyclictest-ns.txt", "cyclictest-histogram.txt"])
 def test_cuts(name):
-    check_cuts(TOOL, name)
+    check_cuts(Cyclictest, name)
 
 
 def test_cuts_of_several_threads():
@@ -42,22 +42,22 @@ def test_cuts_of_several_threads():
     second_line = text.index("T: 1")
     for end in {*range(len(text))} - {second_line - 1, second_line}:
         with contextlib.suppress(BadOutput):
-            assert TOOL.parse(text[:end]) == pytest.approx(EXPECTED["cyclictest-json.txt"], abs=1000)
+            assert Cyclictest.parse(text[:end]) == pytest.approx(EXPECTED["cyclictest-json.txt"], abs=1000)
 
 
 def test_the_unit_is_not_guessed_when_spaces_are_collapsed():
-    assert TOOL.parse(re.sub(" +", " ", sample("cyclictest.txt"))) == EXPECTED["cyclictest.txt"]
+    assert Cyclictest.parse(re.sub(" +", " ", sample("cyclictest.txt"))) == EXPECTED["cyclictest.txt"]
     with pytest.raises(BadOutput, match="microseconds or"):
-        TOOL.parse(re.sub(" +", " ", sample("cyclictest-ns.txt")))
+        Cyclictest.parse(re.sub(" +", " ", sample("cyclictest-ns.txt")))
 
 
 def test_bad_runs():
     with pytest.raises(BadOutput, match="breaktrace"):
-        TOOL.parse(sample("cyclictest-break.txt"))
+        Cyclictest.parse(sample("cyclictest-break.txt"))
     with pytest.raises(BadOutput, match="thread 1 never woke up"):
-        TOOL.parse(sample("cyclictest.txt").replace("C:     86", "C:      0"))
+        Cyclictest.parse(sample("cyclictest.txt").replace("C:     86", "C:      0"))
     with pytest.raises(BadOutput, match="garbled: the maximum"):
-        TOOL.parse(sample("cyclictest-json.txt").replace('"max": 7963', '"max": 796'))
+        Cyclictest.parse(sample("cyclictest-json.txt").replace('"max": 7963', '"max": 796'))
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_bad_runs():
     ],
 )
 def test_lines(line, arguments, expected_s):
-    planned = plan(TOOL, line)
+    planned = plan(Cyclictest, line)
     assert (" ".join(planned.arguments), planned.expected_s) == (arguments, expected_s)
 
 
@@ -79,5 +79,5 @@ def test_lines(line, arguments, expected_s):
     ("flag", "newer", "unit_ns"), [("", True, 1000), ("-N", True, 1), ("-N", False, 1000)]
 )
 def test_the_real_program(tmp_path, flag, newer, unit_ns):
-    text = run(TOOL, f"-l 50 -h 100 {flag}", tmp_path, newer)
-    assert TOOL.parse(text)["latency.max"] == int(re.search(r"Max: *(\d+)", text)[1]) * unit_ns
+    text = run(Cyclictest, f"-l 50 -h 100 {flag}", tmp_path, newer)
+    assert Cyclictest.parse(text)["latency.max"] == int(re.search(r"Max: *(\d+)", text)[1]) * unit_ns

@@ -9,8 +9,8 @@ import subprocess
 import pytest
 
 from bisectperf.bench import BadOutput
-from bisectperf.bench.tools.base import SERVER_ADDRESS, SERVER_PORT
-from bisectperf.bench.tools.iperf3 import TOOL
+from bisectperf.bench.tools.iperf3 import Iperf3
+from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT
 from bisectperf.errors import UsageError
 from tests.bench.tools.output_checks import check_saved_output, plan, sample
 
@@ -29,7 +29,7 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_saved_output(name):
-    check_saved_output(TOOL, name, EXPECTED[name])
+    check_saved_output(Iperf3, name, EXPECTED[name])
 
 
 @pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_a_saved_output(name):
 )
 def test_a_bad_run_is_refused(text, cause):
     with pytest.raises(BadOutput, match=cause):
-        TOOL.parse(text)
+        Iperf3.parse(text)
 
 
 @pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_a_bad_run_is_refused(text, cause):
     ],
 )
 def test_the_plan(line, kept, host, port, kconfig, expected_s):
-    run = plan(TOOL, line)
+    run = plan(Iperf3, line)
     assert " ".join(run.arguments) == f"-c {SERVER_ADDRESS} -p {SERVER_PORT} {kept}"
     assert (run.server.host, run.server.port, run.kconfig, run.expected_s) == (
         host,
@@ -71,13 +71,13 @@ def test_the_plan(line, kept, host, port, kconfig, expected_s):
 @pytest.mark.parametrize("line", ["-s", "-sD -p 5201", ""])
 def test_a_line_without_a_client_is_refused(line):
     with pytest.raises(UsageError, match="client"):
-        plan(TOOL, line)
+        plan(Iperf3, line)
 
 
 @pytest.mark.skipif(not shutil.which("iperf3"), reason="iperf3 is not installed")
 @pytest.mark.parametrize("options", ["-n 4M -P 2 -R", "-u -b 10M -t 1 -O 1"])
 def test_a_real_run(options):
-    run = plan(TOOL, f"-c localhost -p 1 {options}")
+    run = plan(Iperf3, f"-c localhost -p 1 {options}")
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
         env = os.environ | {"BISECTPERF_SERVER": "127.0.0.1", "BISECTPERF_PORT": str(free.getsockname()[1])}
@@ -91,4 +91,4 @@ def test_a_real_run(options):
             text = subprocess.check_output(["sh", "-c", script], env=env, text=True, timeout=60)
         finally:
             server.kill()
-    assert TOOL.parse(text)["bw"] == json.loads(text)["end"]["sum_received"]["bits_per_second"] / 8
+    assert Iperf3.parse(text)["bw"] == json.loads(text)["end"]["sum_received"]["bits_per_second"] / 8

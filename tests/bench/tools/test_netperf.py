@@ -3,8 +3,8 @@
 import pytest
 
 from bisectperf.bench import BadOutput
-from bisectperf.bench.tools.base import SERVER_ADDRESS, SERVER_PORT
-from bisectperf.bench.tools.netperf import TOOL
+from bisectperf.bench.tools.netperf import Netperf
+from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT
 from bisectperf.errors import UsageError
 from tests.bench.tools.output_checks import check_saved_output, plan, sample
 
@@ -28,7 +28,7 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_saved_output(name):
-    check_saved_output(TOOL, name, EXPECTED[name])
+    check_saved_output(Netperf, name, EXPECTED[name])
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_a_saved_output(name):
 )
 def test_a_bad_run_is_refused(text, cause):
     with pytest.raises(BadOutput, match=cause):
-        TOOL.parse(text)
+        Netperf.parse(text)
 
 
 @pytest.mark.parametrize(
@@ -68,7 +68,7 @@ def test_a_bad_run_is_refused(text, cause):
     ],
 )
 def test_the_plan(line, kept, metric, expected_s):
-    run = plan(TOOL, line)
+    run = plan(Netperf, line)
     assert " ".join(run.arguments) == f"-H {SERVER_ADDRESS} -p {SERVER_PORT} {kept}"
     assert (run.metrics[0].name, run.expected_s) == (metric, expected_s)
 
@@ -83,11 +83,11 @@ def test_the_plan(line, kept, metric, expected_s):
     ],
 )
 def test_the_server_and_the_kernel_options(line, host, port, kconfig):
-    run = plan(TOOL, line)
+    run = plan(Netperf, line)
     assert (run.server.host, run.server.port, run.kconfig) == (host, port, kconfig)
 
 
 @pytest.mark.parametrize(("line", "cause"), [("-t LOC_CPU", "no known rate"), ("-N -H box", "-N")])
 def test_a_line_without_a_figure_is_refused(line, cause):
     with pytest.raises(UsageError, match=cause):
-        plan(TOOL, line)
+        plan(Netperf, line)

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from bisectperf.bench import BadOutput
-from bisectperf.bench.tools.perf_bench import TOOL
+from bisectperf.bench.tools.perf_bench import PerfBench
 from bisectperf.errors import UsageError
 from tests.bench.tools.output_checks import check_saved_output, plan, sample
 
@@ -31,7 +31,7 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_saved_output(name):
-    check_saved_output(TOOL, name, EXPECTED[name])
+    check_saved_output(PerfBench, name, EXPECTED[name])
 
 
 _MEMSET = "# Running 'mem/memset' benchmark:\n# Copying 1KB bytes ...\n\n"
@@ -53,11 +53,11 @@ _MEMSET = "# Running 'mem/memset' benchmark:\n# Copying 1KB bytes ...\n\n"
 )
 def test_a_bad_run_is_refused(text, cause):
     with pytest.raises(BadOutput, match=cause):
-        TOOL.parse(text)
+        PerfBench.parse(text)
 
 
 def test_kilobytes_have_a_stray_letter():
-    assert TOOL.parse(_MEMSET + "2.000000d KB/sec\n") == {"bw": 2048}
+    assert PerfBench.parse(_MEMSET + "2.000000d KB/sec\n") == {"bw": 2048}
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_kilobytes_have_a_stray_letter():
     ],
 )
 def test_the_plan(line, arguments, metric, kconfig, expected_s):
-    run = plan(TOOL, f"bench {line}")
+    run = plan(PerfBench, f"bench {line}")
     assert " ".join(run.arguments) == f"bench {arguments}"
     assert (run.metrics[0].name, run.kconfig, run.expected_s) == (metric, kconfig, expected_s)
 
@@ -84,13 +84,13 @@ def test_the_plan(line, arguments, metric, kconfig, expected_s):
     "line", ["", "stat true", "bench", "bench -r", "bench mem find_bit", "bench uprobe empty"]
 )
 def test_other_uses_have_no_plan(line):
-    assert plan(TOOL, line) is None
+    assert plan(PerfBench, line) is None
 
 
 @pytest.mark.parametrize("line", ["all", "sched all", "numa mem -a"])
 def test_all_is_refused(line):
     with pytest.raises(UsageError, match="several"):
-        plan(TOOL, f"bench {line}")
+        plan(PerfBench, f"bench {line}")
 
 
 @pytest.mark.skipif(not shutil.which("perf"), reason="perf is not installed")
@@ -106,9 +106,9 @@ def test_all_is_refused(line):
     ],
 )
 def test_a_real_run(line, printed, scale):
-    run = plan(TOOL, f"bench {line}")
+    run = plan(PerfBench, f"bench {line}")
     script, env = " ".join(["perf", *run.arguments]), os.environ | {"LC_ALL": "C"}
     text = subprocess.check_output(["sh", "-c", script], text=True, env=env, timeout=60)
-    metrics = TOOL.parse(text)
+    metrics = PerfBench.parse(text)
     assert list(metrics) == [metric.name for metric in run.metrics]
     assert metrics[run.metrics[0].name] == pytest.approx(float(re.search(printed, text)[1]) * scale)

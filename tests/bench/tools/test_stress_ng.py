@@ -7,7 +7,7 @@ import pytest
 
 from bisectperf.bench.base import BadOutput, HostsToolRefuses
 from bisectperf.bench.tools.base import REPORT_FILE
-from bisectperf.bench.tools.stress_ng import TOOL
+from bisectperf.bench.tools.stress_ng import StressNg, check_options
 from bisectperf.errors import UsageError
 from tests.bench.tools.output_checks import check_figures, check_two_runs, plan, sample
 from tests.bench.tools.real_run import run
@@ -23,18 +23,18 @@ LKP = "--timeout 60 --times --verify --metrics --no-rand-seed --metamix 224"
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_saved_outputs(name):
-    check_figures(TOOL, name, EXPECTED[name])
-    check_two_runs(TOOL, name)
+    check_figures(StressNg, name, EXPECTED[name])
+    check_two_runs(StressNg, name)
     text = sample(name)
-    assert TOOL.parse(re.sub(" +", " ", text)) == EXPECTED[name]
+    assert StressNg.parse(re.sub(" +", " ", text)) == EXPECTED[name]
     for end in range(len(text)):
         with contextlib.suppress(BadOutput):
-            assert TOOL.parse(text[:end]) == EXPECTED[name]
+            assert StressNg.parse(text[:end]) == EXPECTED[name]
 
 
 def test_the_table_alone_is_enough():
     table = "\n".join(sample("stress-ng.txt").splitlines()[2:6])
-    assert TOOL.parse(table) == EXPECTED["stress-ng.txt"]
+    assert StressNg.parse(table) == EXPECTED["stress-ng.txt"]
 
 
 @pytest.mark.parametrize(
@@ -52,12 +52,12 @@ def test_the_table_alone_is_enough():
 )
 def test_bad_runs(old, new, cause):
     with pytest.raises(BadOutput, match=cause):
-        TOOL.parse(sample("written-stress-ng-0.22.txt").replace(old, new))
+        StressNg.parse(sample("written-stress-ng-0.22.txt").replace(old, new))
 
 
 def test_a_skipped_stressor_is_refused_with_its_reason():
     with pytest.raises(BadOutput, match="SCTP protocol not supported"):
-        TOOL.parse(sample("stress-ng-skipped.txt"))
+        StressNg.parse(sample("stress-ng-skipped.txt"))
 
 
 @pytest.mark.parametrize(
@@ -77,33 +77,35 @@ def test_a_skipped_stressor_is_refused_with_its_reason():
     ],
 )
 def test_lines(line, arguments, names, expected_s):
-    planned = plan(TOOL, line)
+    planned = plan(StressNg, line)
     assert " ".join(planned.arguments) == f"{arguments} --yaml {REPORT_FILE}"
     assert [metric.name for metric in planned.metrics] == ["ops", *(f"{name}.ops" for name in names.split())]
     assert planned.expected_s == expected_s
 
 
 def test_what_a_line_needs():
-    planned = plan(TOOL, "--mq 1 --sock 1 --sock-domain ipv6 --temp-path /mnt/x")
+    planned = plan(StressNg, "--mq 1 --sock 1 --sock-domain ipv6 --temp-path /mnt/x")
     assert (planned.kconfig, planned.directories) == ("POSIX_MQUEUE IPV6", ("/mnt/x",))
 
 
 @pytest.mark.parametrize("line", ["-t 5", "--class os --sequential 4", "-n --cpu 1", "--cpu 1 -c 2"])
 def test_lines_without_a_figure(line):
     with pytest.raises(UsageError):
-        plan(TOOL, line)
+        plan(StressNg, line)
 
 
 def test_options_that_the_host_lacks():
     usage = "-t N, --timeout T\n --times\n --cpu N\n --metrics\n --yaml file\n"
-    TOOL.check(["--cpu", "1", "--cpu-method=fft", "--timeo", "1", "--vmstat", "1", "--prctl-ops", "1"], usage)
+    check_options(
+        ["--cpu", "1", "--cpu-method=fft", "--timeo", "1", "--vmstat", "1", "--prctl-ops", "1"], usage
+    )
     for option in ("--metamix", "--cpu-sched", "--no-such"):
         with pytest.raises(HostsToolRefuses, match=option):
-            TOOL.check([option, "1"], usage)
+            check_options([option, "1"], usage)
 
 
 def test_the_real_program(tmp_path):
-    text = run(TOOL, "-q --zero 1 --zero-ops 500 --null 1 --null-ops 500", tmp_path)
+    text = run(StressNg, "-q --zero 1 --zero-ops 500 --null 1 --null-ops 500", tmp_path)
     printed = re.search(r"\] zero +\d+ +\S+ +\S+ +\S+ +(\S+)", text)[1]
-    metrics = TOOL.parse(text)
+    metrics = StressNg.parse(text)
     assert metrics["ops"] == metrics["zero.ops"] == pytest.approx(float(printed), abs=0.006)

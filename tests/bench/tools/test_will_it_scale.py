@@ -1,9 +1,11 @@
 """will-it-scale: its lines and its outputs."""
 
+import re
+
 import pytest
 
 from bisectperf.bench import BadOutput
-from bisectperf.bench.tools.will_it_scale import TOOL
+from bisectperf.bench.tools.will_it_scale import WillItScale
 from tests.bench.tools.output_checks import check_saved_output, plan, sample
 
 EXPECTED = {
@@ -14,7 +16,7 @@ EXPECTED = {
 
 @pytest.mark.parametrize("name", EXPECTED)
 def test_a_saved_output(name):
-    check_saved_output(TOOL, name, EXPECTED[name])
+    check_saved_output(WillItScale, name, EXPECTED[name])
 
 
 @pytest.mark.parametrize(
@@ -28,11 +30,11 @@ def test_a_saved_output(name):
 )
 def test_a_bad_run_is_refused(text, cause):
     with pytest.raises(BadOutput, match=cause):
-        TOOL.parse(text)
+        WillItScale.parse(text)
 
 
 def test_a_table_of_threads_only():
-    assert TOOL.parse(sample("written-will-it-scale.csv").replace("1,5000", "1,0")) == {"ops": 4000}
+    assert WillItScale.parse(sample("written-will-it-scale.csv").replace("1,5000", "1,0")) == {"ops": 4000}
 
 
 @pytest.mark.parametrize(
@@ -40,15 +42,17 @@ def test_a_table_of_threads_only():
     [("-t $N", "-t $N -s 10", 16), ("-s0 -m", "-m -s 10", 16), ("-nt4 -s 30", "-nt4 -s 30", 36)],
 )
 def test_the_plan(line, arguments, expected_s):
-    run = plan(TOOL, line)
+    run = plan(WillItScale, line)
     assert (" ".join(run.arguments), run.expected_s) == (arguments, expected_s)
 
 
 @pytest.mark.parametrize("line", ["--threads 4", "-t 4 input.txt", "-x"])
 def test_a_program_with_other_options_has_no_plan(line):
-    assert plan(TOOL, line) is None
+    assert plan(WillItScale, line) is None
 
 
 def test_the_names_of_its_programs():
-    assert all(map(TOOL.program.fullmatch, ["page_fault1_threads", "sched_yield_processes"]))
-    assert not TOOL.program.fullmatch("count_threads")
+    assert all(
+        re.fullmatch(WillItScale.program, name) for name in ["page_fault1_threads", "sched_yield_processes"]
+    )
+    assert not re.fullmatch(WillItScale.program, "count_threads")

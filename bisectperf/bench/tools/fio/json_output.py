@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
-from bisectperf.bench.fio import job_file, totals
-from bisectperf.bench.fio.totals import IoStats
+from bisectperf.bench.tools.fio import job_file, totals
+from bisectperf.bench.tools.fio.totals import IoStats
 
 # A tool such as jq may have sorted the keys.
 _START = re.compile(r'\{\s*"(fio version|client_stats|disk_util|global options|jobs)"')

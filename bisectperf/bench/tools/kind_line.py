@@ -1,44 +1,52 @@
-"""Runs a line of fio, sysbench or pgbench through the kind of benchmark that has that name."""
+"""Runs a pasted line of a benchmark that has keys of its own: fio, sysbench or pgbench."""
 
 from __future__ import annotations
 
 import copy
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from bisectperf.bench import variables
-from bisectperf.bench.base import Benchmark, BenchmarkContext, Metric, Reading
-from bisectperf.bench.line import databases, timing
-from bisectperf.bench.line.runner import Runner
-from bisectperf.bench.line.settings import LineSettings
-from bisectperf.bench.metrics import select_metric
+from bisectperf.bench import timing, variables
+from bisectperf.bench.base import Benchmark, BenchmarkContext, Reading, Surroundings, ToolLine, select_metric
 from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.bench.tools.databases import Database
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
-from bisectperf.system.script_programs import Call
 from bisectperf.system.shell import unquoted
 
 _CPUS = "BISECTPERF_CPUS"
 
 
-class KindRunner(Runner):
-    def __init__(self, settings: LineSettings, context: BenchmarkContext, name: str, call: Call) -> None:
-        """`call` names the program and its files as the machine has them."""
-        self._settings, self._call, self._name = settings, call, name
+class KindLine(Benchmark):
+    """Turns the line into those keys, and gives the benchmark the line's variables, wrappers and program."""
+
+    def __init__(
+        self,
+        settings: BenchmarkSettings,
+        context: BenchmarkContext,
+        line: ToolLine,
+        *,
+        database_for: Callable[[Sequence[str], Mapping[str, str]], Database | None] | None = None,
+        create: Callable[[dict[str, Any], str], Benchmark] | None = None,
+    ) -> None:
+        """`create` gets the keys and the line's arguments. Without it, those become the key `args`."""
+        super().__init__(settings, context)
+        self._call = call = line.call
         assigned = [*call.variables, *(word for word in call.wrappers if re.match(r"\w+=", word))]
         self._env = {key: value for key, _, value in (unquoted(word).partition("=") for word in assigned)}
         self._database = None
-        if name != "fio" and context.is_virtual and not (context.has_own_programs or settings.setup):
-            self._database = databases.for_line(name, call.arguments, settings.env | self._env)
+        if database_for and context.is_virtual and not (context.has_own_programs or settings.setup):
+            self._database = database_for(call.arguments, settings.env | self._env)
         self._env |= self._database.env if self._database else {}
         self._cpus = self._path = ""  # of the machine, once that is known
-        self._inner = inner = self._create(context)
         is_timed = settings.metric in (one.name for one in timing.METRICS)
-        self.metric = select_metric(settings, name, timing.METRICS) if is_timed else inner.metric
+        self._inner = inner = self._create(line.tool, is_timed, create)
+        self.metric = select_metric(settings, inner.name, timing.METRICS) if is_timed else inner.metric
+        self.title, self.reported = inner.title, inner.metrics()
         self.writes, self.expected_s = inner.writes, inner.expected_s
         self.requirements = (
             replace(inner.requirements, programs=()) if "/" in call.program else inner.requirements
@@ -48,29 +56,23 @@ class KindRunner(Runner):
         else:
             self.beyond_default_image = inner.beyond_default_image
 
-    def _create(self, context: BenchmarkContext) -> Benchmark:
-        from bisectperf.bench import BENCHMARKS  # it imports this package
-
+    def _create(
+        self, kind: type[Benchmark], is_timed: bool, create: Callable[[dict[str, Any], str], Benchmark] | None
+    ) -> Benchmark:
+        assert kind.settings
         settings, database = self._settings, self._database
-        keys: dict[str, Any] = {key: getattr(settings, key) for key in BenchmarkSettings.config_keys()}
-        keys |= {"kind": self._name, "window": settings.window, "env": settings.env | self._env}
-        if settings.metric in (one.name for one in timing.METRICS):
+        shared = (key for key in kind.settings.config_keys() if key in settings.config_keys())
+        keys = {key: getattr(settings, key) for key in shared}
+        keys |= {"kind": kind.name, "env": settings.env | self._env}
+        if is_timed:
             keys |= {"metric": "", "metric_command": ""}
+        if database and database.prepare and keys["prepare"] is None:
+            keys["prepare"] = database.prepare
         arguments = " ".join(database.arguments if database else self._call.arguments)
-        if self._name == "fio":
-            from bisectperf.bench.fio.benchmark import FioBenchmark
-            from bisectperf.bench.fio.settings import FioSettings
-
-            return FioBenchmark(FioSettings(**keys, job=settings.job), arguments)
-        if self._name == "pgbench":
-            keys["prepare"] = database.prepare if database and settings.prepare is None else settings.prepare
-        kind = BENCHMARKS[self._name]
-        return kind(
-            kind.settings(**keys, args=re.sub(r"\$\(nproc\)|`nproc`", f"${{{_CPUS}}}", arguments)), context
-        )
-
-    def metrics(self) -> Sequence[Metric]:
-        return self._inner.metrics()
+        if create:
+            return create(keys, arguments)
+        keys["args"] = re.sub(r"\$\(nproc\)|`nproc`", f"${{{_CPUS}}}", arguments)
+        return kind(kind.settings(**keys), self._context)
 
     def check(self) -> None:
         self._inner.check()
@@ -81,7 +83,7 @@ class KindRunner(Runner):
     def describe(self) -> str:
         return " ".join([*self._call.variables, *self._call.wrappers, self._inner.describe()])
 
-    def shortened(self, length_s: int) -> KindRunner | None:
+    def shortened(self, length_s: int) -> KindLine | None:
         if not (inner := self._inner.shortened(length_s)):
             return None
         short = copy.copy(self)
@@ -98,9 +100,9 @@ class KindRunner(Runner):
             machine.check(script, f"starting {self._database.package}", timeout_s=timeout_s)
         return self._inner.prepare(self._with_variables(machine))
 
-    def variables(self) -> str:
+    def surroundings(self) -> Surroundings:
         env = self._database.env if self._database else {}
-        return "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+        return Surroundings("".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items()))
 
     def command(self, machine: Machine) -> str:
         machine = self._with_variables(machine)

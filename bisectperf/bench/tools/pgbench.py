@@ -6,21 +6,25 @@ import copy
 import re
 import shlex
 
-from bisectperf.bench import uploads, variables
+from bisectperf.bench import variables
 from bisectperf.bench.base import (
     SEVERAL_RUNS,
+    WHOLE_RUN,
     BadOutput,
+    Benchmark,
     BenchmarkContext,
-    BenchmarkKind,
-    Metric,
     Reading,
-    SavedOutputReader,
+    ToolLine,
+    latency,
+    of_whole_run,
+    rate,
+    select_metric,
 )
-from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, select_metric, selected_first
 from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.bench.tools import databases
+from bisectperf.bench.tools.kind_line import KindLine
 from bisectperf.config_fields.units import Seconds
 from bisectperf.errors import UsageError
-from bisectperf.kernel_requirements import Requirements
 from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
 
@@ -50,19 +54,24 @@ class PgbenchSettings(BenchmarkSettings):
     window: Seconds | None = None
 
 
-class PgbenchBenchmark:
-    is_long = True
+class PgbenchBenchmark(Benchmark):
+    """It needs no cleanup, since the next `pgbench -i` drops the tables."""
+
+    name = program = "pgbench"
+    settings = PgbenchSettings
+    sign = _SIGN
     # It is not copied from the host, because it needs a server, and Debian's pgbench is a Perl wrapper.
-    requirements = Requirements()
     beyond_default_image = "PostgreSQL"
-    writes: tuple[str, ...] = ()
+    _settings: PgbenchSettings
 
     def __init__(self, settings: PgbenchSettings, context: BenchmarkContext) -> None:
-        self._settings = settings
+        super().__init__(settings, context)
         words = _words(settings.args, settings, "benchmark.args")
         self._init_args = _words(settings.prepare or "", settings, "benchmark.prepare")
         self.title = shlex.join(["pgbench", *words])
         self.metric = select_metric(settings, "pgbench", _METRICS)
+        printed = [*_METRICS, latency("latency.stddev")]
+        self.reported = [*_METRICS, *of_whole_run(printed)] if settings.window else printed
         if {"-i", "--initialize"}.intersection(words):
             raise UsageError("benchmark.args has -i", "The arguments of `pgbench -i` go into `prepare`.")
         times = re.findall(rf" (?:{_FLAGS}T ?|--time[= ])(\d{{1,9}})", self.title)
@@ -76,17 +85,13 @@ class PgbenchBenchmark:
             words = ["--progress=1", *words]
         self._argv = ["pgbench", *words]
 
-    def metrics(self) -> list[Metric]:
-        printed = [*_METRICS, latency("latency.stddev")]
-        reported = [*_METRICS, *of_whole_run(printed)] if self._settings.window else printed
-        return selected_first(self.metric, reported)
+    @classmethod
+    def of_line(cls, line: ToolLine, settings: BenchmarkSettings, context: BenchmarkContext) -> Benchmark:
+        return KindLine(settings, context, line, database_for=databases.for_pgbench)
 
     def check(self) -> None:
         if self.expected_s and re.search(rf" (?:{_FLAGS}t ?|--transactions[= ])\d", self.title):
             raise UsageError("benchmark.args has both -t and -T, which pgbench refuses", "Keep one of them.")
-
-    def fingerprint(self) -> dict[str, str]:
-        return uploads.fingerprint(self._settings.files)
 
     def describe(self) -> str:
         return shlex.join(self._argv)
@@ -109,21 +114,22 @@ class PgbenchBenchmark:
         return variables.script(self._argv, machine.scratch, machine.env)
 
     def read(self, machine: Machine, result: Result) -> Reading:
-        whole = parse(result.all_text, reconnects=self._reconnects)
+        whole = _read_report(result.all_text, reconnects=self._reconnects)
         if not self._settings.window:
             return Reading(whole)
         of_whole = {WHOLE_RUN + name: value for name, value in whole.items()}
         return Reading(_within(result.all_text, self._settings.window) | of_whole)
 
-    def cleanup(self, machine: Machine) -> str:
-        return ""  # the next `pgbench -i` drops the tables
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        return _read_report(text, reconnects=False)
 
 
 def _words(args: str, settings: PgbenchSettings, key: str) -> list[str]:
     return variables.words(variables.without_program(args, "pgbench"), settings.env, key)
 
 
-def parse(text: str, *, reconnects: bool = False) -> dict[str, float]:
+def _read_report(text: str, *, reconnects: bool) -> dict[str, float]:
     """`reconnects` is true for a run with -C, which the report does not show before version 14."""
     # An aborted run still prints a rate.
     if failure := _FAILURE.search(_IGNORED_ERROR.sub("", text)):
@@ -174,6 +180,3 @@ def _within(text: str, window_s: float) -> dict[str, float]:
     if not count:
         raise BadOutput("pgbench finished no transaction within the window")
     return {"transactions": count / (before_s - start_s), "latency.mean": waited_ms / count * 1e6}
-
-
-KIND = BenchmarkKind(PgbenchSettings, PgbenchBenchmark, SavedOutputReader(_SIGN, lambda text, _: parse(text)))

@@ -7,29 +7,68 @@ import posixpath
 import re
 import shlex
 from pathlib import Path
+from typing import Annotated, Any
 
-from bisectperf.bench import uploads, variables
-from bisectperf.bench.base import BadOutput, Metric, Reading
-from bisectperf.bench.fio import checks, job_file, json_output, pasted_job, time_logs, totals
-from bisectperf.bench.fio.settings import FioSettings
-from bisectperf.bench.metrics import WHOLE_RUN, latency, of_whole_run, rate, select_metric, selected_first
+from bisectperf.bench import variables
+from bisectperf.bench.base import (
+    WHOLE_RUN,
+    BadOutput,
+    Benchmark,
+    BenchmarkContext,
+    Metric,
+    Reading,
+    ToolLine,
+    latency,
+    of_whole_run,
+    rate,
+    select_metric,
+)
+from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.bench.tools.fio import checks, job_file, json_output, pasted_job, totals
+from bisectperf.bench.tools.kind_line import KindLine
+from bisectperf.config_fields.section import InputFile, Role
+from bisectperf.config_fields.units import FilePath, Seconds
 from bisectperf.errors import CommitError
 from bisectperf.kernel_requirements import ANY_DEVICE
-from bisectperf.system import hashing
+from bisectperf.system import hashing, known_folders
 from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
 
 _COMMAND = "fio --output-format=json+ --eta=never"
 _PERCENTILES = "1:5:10:20:30:40:50:60:70:80:90:95:99:99.5:99.9:99.95:99.99"  # fio's default
+_LOG_ROW = r"\A\s*\d+, *\d+, *[012], *\d+(, *\w+){0,3}[ \t]*(\n|\Z)"  # the first row of one of fio's logs
+_REPORT = r'"fio version"|\(groupid=|\(g=\d+\):|Run status group|^fio: |\d%=\d+;|^\d;fio-'
+_JOB_FILE = InputFile(include=job_file.INCLUDE, default="default.fio")
 
 
-class FioBenchmark:
-    is_long = True
-    beyond_default_image = ""
+class FioSettings(BenchmarkSettings):
+    job: Annotated[FilePath | None, _JOB_FILE, Role.COUNTS_BY_CONTENT] = None
+    """The fio job file. The default, `configs/default.fio`, does 4 KiB random reads."""
+    window: Seconds | None = None
+    """Only this much of the end of each run counts."""
 
-    def __init__(self, settings: FioSettings, arguments: str | None = None) -> None:
+    implied_by = "job"
+    suggested = {  # noqa: RUF012
+        "job": ("job.fio", "the default is 4 KiB random reads"),
+        "metric": ("read.iops", "the metric that decides"),
+    }
+
+    @property
+    def job_path(self) -> Path:
+        return self.job or known_folders.shipped("configs") / _JOB_FILE.default
+
+
+class FioBenchmark(Benchmark):
+    name = program = "fio"
+    settings = FioSettings
+    sign = re.compile(f"{_LOG_ROW}|{_REPORT}", re.MULTILINE)
+    _settings: FioSettings
+
+    def __init__(
+        self, settings: FioSettings, context: BenchmarkContext, arguments: str | None = None
+    ) -> None:
         """`arguments` are those of a pasted line. Then `settings.job` is the job file among them, if any."""
-        self._settings = settings
+        super().__init__(settings, context)
         self._path = settings.job_path if arguments is None else settings.job or Path("benchmark.line")
         text = None if arguments is None else pasted_job.of_arguments(arguments, self._path, settings.job)
         self._job = job_file.read_job(self._path, settings.env, text)
@@ -45,13 +84,17 @@ class FioBenchmark:
         if "sync." in settings.metric and not any(section.syncs for section in self._job.sections):
             tool += ", which does not write with fsync=, fdatasync= or sync_file_range=,"
         self.metric = select_metric(settings, tool, _metrics_of(self._job, bool(settings.window)))
-        self._logs = time_logs.TimeLogs(self._job, self.metric, settings.window)
+        self.reported = _metrics_of(self._job, windowed=False)
+        if settings.window:
+            self.reported = [*_metrics_of(self._job, windowed=True), *of_whole_run(self.reported)]
+        self._use(self._job)
 
-    def metrics(self) -> list[Metric]:
-        reported = _metrics_of(self._job, windowed=False)
-        if self._settings.window:
-            reported = [*_metrics_of(self._job, windowed=True), *of_whole_run(reported)]
-        return selected_first(self.metric, reported)
+    @classmethod
+    def of_line(cls, line: ToolLine, settings: BenchmarkSettings, context: BenchmarkContext) -> Benchmark:
+        def create(keys: dict[str, Any], arguments: str) -> Benchmark:
+            return cls(FioSettings(**keys), context, arguments)
+
+        return KindLine(settings, context, line, create=create)
 
     def check(self) -> None:
         settings = self._settings
@@ -62,7 +105,7 @@ class FioBenchmark:
         checks.check_sections(self._job, self._path, starts_empty)
 
     def fingerprint(self) -> dict[str, str]:
-        return {"job file": hashing.digest(self._job.text()), **uploads.fingerprint(self._settings.files)}
+        return {"job file": hashing.digest(self._job.text()), **super().fingerprint()}
 
     def describe(self) -> str:
         return f"{_COMMAND} {self._shown}"
@@ -71,7 +114,7 @@ class FioBenchmark:
         if self._settings.window or not (job := self._job.ending_after(length_s)):
             return None
         short = copy.copy(self)
-        short._job, short._logs = job, time_logs.TimeLogs(job, self.metric, None)
+        short._use(job)
         return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
@@ -99,7 +142,7 @@ class FioBenchmark:
 
     def command(self, machine: Machine) -> str:
         job, logs = shlex.quote(f"{machine.files}/job.fio"), shlex.quote(f"{machine.files}/logs")
-        place = f"cd {shlex.quote(machine.scratch)} && export {time_logs.FOLDER_VARIABLE}={logs}"
+        place = f"cd {shlex.quote(machine.scratch)} && export {job_file.LOG_FOLDER_VARIABLE}={logs}"
         return f"{place} && exec {_COMMAND} {job}"
 
     def read(self, machine: Machine, result: Result) -> Reading:
@@ -119,8 +162,26 @@ class FioBenchmark:
         of_whole = {WHOLE_RUN + name: value for name, value in whole.items()}
         return Reading(totals.metrics(windowed, groups) | of_whole, series)
 
-    def cleanup(self, machine: Machine) -> str:
-        return ""
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        return cls.parse_file(text, "")
+
+    @classmethod
+    def parse_file(cls, text: str, file_name: str) -> dict[str, float]:
+        from bisectperf.bench.tools.fio import saved_output  # it needs numpy
+
+        if re.match(_LOG_ROW, text):
+            return saved_output.parse_log(text, file_name)
+        return saved_output.parse_report(text)
+
+    @classmethod
+    def figures(cls, text: str) -> dict[Metric, float]:
+        return dict(sorted(super().figures(text).items(), key=lambda figure: figure[0].name != "iops"))
+
+    def _use(self, job: job_file.JobFile) -> None:
+        from bisectperf.bench.tools.fio import time_logs  # it needs numpy
+
+        self._job, self._logs = job, time_logs.TimeLogs(job, self.metric, self._settings.window)
 
 
 def _is_plain_device(path: str) -> bool:

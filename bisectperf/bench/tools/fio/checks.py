@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisectperf.bench.base import HostsToolRefuses
-from bisectperf.bench.fio.job_file import JobFile, JobSection
+from bisectperf.bench.tools.fio.job_file import JobFile, JobSection
 from bisectperf.errors import UsageError
 from bisectperf.system import host, process
 

@@ -6,18 +6,33 @@ import copy
 import re
 import shlex
 from pathlib import Path
+from typing import Self
 
-from bisectperf.bench import uploads, variables
-from bisectperf.bench.base import BadOutput, Metric, Reading
-from bisectperf.bench.metrics import latency, rate, select_metric, selected_first
-from bisectperf.bench.sysbench import checks, text_output
-from bisectperf.bench.sysbench.command_line import BUILT_IN, Arguments, read_arguments
-from bisectperf.bench.sysbench.settings import SysbenchSettings
+from pydantic import model_validator
+
+from bisectperf.bench import variables
+from bisectperf.bench.base import (
+    BadOutput,
+    Benchmark,
+    BenchmarkContext,
+    Reading,
+    ToolLine,
+    latency,
+    rate,
+    select_metric,
+)
+from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.bench.tools import databases
+from bisectperf.bench.tools.kind_line import KindLine
+from bisectperf.bench.tools.sysbench import command_line, text_output
+from bisectperf.bench.tools.sysbench.command_line import BUILT_IN, Arguments, read_arguments
+from bisectperf.config_fields.units import Seconds
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
 
+_SIGN = re.compile(r"^ *sysbench \d|Threads fairness|Threads started|total number of events", re.MULTILINE)
 _UNITS = {
     **dict.fromkeys(("bw", "read.bw", "write.bw"), "B/s"),
     **dict.fromkeys(("iops", "read.iops", "write.iops"), "IOPS"),
@@ -35,13 +50,27 @@ _RATES = {
 _DATABASE = re.compile(r"oltp\w*|bulk_insert|select_random\w*|tpcc")
 
 
-class SysbenchBenchmark:
-    is_long = True
-    requirements = Requirements(programs=("sysbench",))
-    writes: tuple[str, ...] = ()
+class SysbenchSettings(BenchmarkSettings):
+    args: str = ""
+    """The arguments of sysbench or pgbench."""
+    window: Seconds | None = None
 
-    def __init__(self, settings: SysbenchSettings) -> None:
-        self._settings = settings
+    @model_validator(mode="after")
+    def _check_args(self) -> Self:
+        if not self.args.strip():
+            raise ValueError("`kind: sysbench` needs `args`, such as `fileio --file-test-mode=rndrw`")
+        return self
+
+
+class SysbenchBenchmark(Benchmark):
+    name = program = "sysbench"
+    settings = SysbenchSettings
+    sign = _SIGN
+    requirements = Requirements(programs=("sysbench",))
+    _settings: SysbenchSettings
+
+    def __init__(self, settings: SysbenchSettings, context: BenchmarkContext) -> None:
+        super().__init__(settings, context)
         args = variables.without_program(settings.args, "sysbench")
         self._arguments = read_arguments(variables.words(args, settings.env, "benchmark.args"))
         test = self._arguments.test
@@ -70,19 +99,17 @@ class SysbenchBenchmark:
             rates = ("events",)  # it transfers nothing
         percentile = self._arguments.number("percentile")
         ends = ["mean", "min", "max", *([] if percentile == 0 else [f"p{percentile or 95}"])]
-        self._metrics = [rate(name, _UNITS[name]) for name in rates]
-        self._metrics += [latency(f"latency.{end}") for end in ends]
-        self.metric = select_metric(settings, f"sysbench {Path(test).name}", self._metrics)
+        self.reported = [rate(name, _UNITS[name]) for name in rates]
+        self.reported += [latency(f"latency.{end}") for end in ends]
+        self.metric = select_metric(settings, f"sysbench {Path(test).name}", self.reported)
 
-    def metrics(self) -> list[Metric]:
-        return selected_first(self.metric, self._metrics)
+    @classmethod
+    def of_line(cls, line: ToolLine, settings: BenchmarkSettings, context: BenchmarkContext) -> Benchmark:
+        return KindLine(settings, context, line, database_for=databases.for_sysbench)
 
     def check(self) -> None:
         may_have_scripts = bool(self._settings.setup or self._settings.directory)
-        checks.check(self._arguments, may_have_scripts=may_have_scripts)
-
-    def fingerprint(self) -> dict[str, str]:
-        return uploads.fingerprint(self._settings.files)
+        command_line.check(self._arguments, may_have_scripts=may_have_scripts)
 
     def describe(self) -> str:
         return shlex.join(self._run.argv("run"))
@@ -128,6 +155,10 @@ class SysbenchBenchmark:
             f"said=$({script} 2>&1) || case $said in"
             """ *"the 'cleanup' command"*) ;; *) printf '%s\\n' "$said" >&2; exit 1 ;; esac"""
         )
+
+    @classmethod
+    def parse(cls, text: str) -> dict[str, float]:
+        return text_output.parse(text)
 
     def _script_for(self, command: str, machine: Machine) -> str:
         if self._arguments.test in BUILT_IN and self._arguments.test != "fileio":

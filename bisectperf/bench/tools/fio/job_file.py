@@ -12,20 +12,21 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.bench import variables
-from bisectperf.bench.fio import pasted_job
-from bisectperf.bench.fio.settings import INCLUDE
+from bisectperf.bench.tools.fio import pasted_job
+from bisectperf.config_fields.units import SECONDS
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import text_files
 
 DIRECTIONS = ("read", "write", "trim")
+INCLUDE = re.compile(r"^[ \t>]*include[ \t]+([^#;\n]*[^#;\s])", re.MULTILINE)
+LOG_FOLDER_VARIABLE = "BISECTPERF_LOGS"
 
 _ENGINE_OPTIONS = {"libaio": "AIO", "io_uring": "IO_URING", "io_uring_cmd": "IO_URING"}
 _DEVICE_OPTIONS = {"/dev/nullb": "BLK_DEV_NULL_BLK", "/dev/ram": "BLK_DEV_RAM"}
 _ALIASES = {"readwrite": "rw", "wait_for_previous": "stonewall", "timeout": "runtime"}
 _FREE_TEXT = ("description", "exec_prerun", "exec_postrun", "arguments")
 _LOGS = re.compile(r"write_(iops|bw|lat)_log")
-_SECONDS = {"us": 1e-6, "usec": 1e-6, "ms": 1e-3, "msec": 1e-3, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _INCLUDE_DEPTH = 10
 _LAYOUT_S_PER_GIB = 10.0
 _NUMBERED_AT_MOST = 32  # names that are made from one filename_format
@@ -201,8 +202,8 @@ def is_device(path: str) -> bool:
 
 def seconds(value: str) -> float | None:
     """A time as fio spells it. None for anything else, such as arithmetic."""
-    match = re.fullmatch(r"(\d{1,12})(|s|sec|" + "|".join(_SECONDS) + ")", value.lower(), re.ASCII)
-    return int(match[1]) * _SECONDS.get(match[2], 1) if match else None
+    match = re.fullmatch(r"(\d{1,12})(|[um]?s(?:ec)?|m|min|h|d)", value.lower(), re.ASCII)
+    return int(match[1]) * SECONDS[match[2] or "s"] if match else None
 
 
 def read_job(

@@ -2,34 +2,76 @@
 
 from __future__ import annotations
 
+import re
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, model_validator
+
+from bisectperf.bench.settings import BenchmarkSettings
+from bisectperf.config_fields.section import Role
+from bisectperf.config_fields.units import Seconds
+
 import shlex
 
 from bisectperf.bench import failures, uploads
 from bisectperf.bench.base import UNNAMED, BadOutput, HostsToolRefuses, Metric, Reading
-from bisectperf.bench.command import find_value, quantities
-from bisectperf.bench.command.settings import CommandBenchmarkSettings
+from bisectperf.bench import find_value, quantities
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.system import process
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
 from bisectperf.system.process import Result
+from bisectperf.bench.base import Benchmark, BenchmarkContext
 
 
-class CommandBenchmark:
+def _check_pattern(pattern: str) -> str:
+    try:
+        groups = re.compile(pattern).groups
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from error
+    if pattern and not groups:
+        raise ValueError("the pattern needs a group in brackets around the number")
+    return pattern
+
+
+Pattern = Annotated[str, AfterValidator(_check_pattern)]
+
+
+class CommandBenchmarkSettings(BenchmarkSettings):
+    command: Annotated[str, Role.SHELL_COMMAND] = ""
+    """The shell command to measure."""
+    pattern: Pattern = ""
+    """A regular expression whose first group picks the number from the output."""
+    length: Seconds | None = None
+    """How many seconds the command runs. It must take that from `$BISECTPERF_LENGTH`."""
+
+    implied_by = "command"
+    suggested = {"better": ("lower", "or higher; until then no report judges a change")}  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _check_command(self) -> Self:
+        if not self.command:
+            raise ValueError("`kind: command` needs `command`")
+        return self
+
+    @property
+    def is_users_command(self) -> bool:
+        return True
+
+
+class CommandBenchmark(Benchmark):
+    name = "command"
+    settings = CommandBenchmarkSettings
     is_long = False
-    requirements = Requirements()
-    beyond_default_image = ""
-    writes: tuple[str, ...] = ()
+    _settings: CommandBenchmarkSettings
 
-    def __init__(self, settings: CommandBenchmarkSettings) -> None:
-        self._settings = settings
+    def __init__(self, settings: CommandBenchmarkSettings, context: BenchmarkContext) -> None:
+        super().__init__(settings, context)
         self.metric = Metric(
             settings.metric or UNNAMED, settings.better or "higher", "", bool(settings.metric_command)
         )
         self.title, self.expected_s = settings.command, settings.length
 
-    def metrics(self) -> list[Metric]:
-        return [self.metric]
 
     def check(self) -> None:
         for key in ("command", "metric_command"):
@@ -42,8 +84,6 @@ class CommandBenchmark:
                     "It runs in `sh`. Check its quotes, and give what only bash knows to `bash -c`.",
                 )
 
-    def fingerprint(self) -> dict[str, str]:
-        return uploads.fingerprint(self._settings.files)
 
     def describe(self) -> str:
         return f"{self._length()}{self._settings.command}"
@@ -54,10 +94,8 @@ class CommandBenchmark:
     def shortened(self, length_s: int) -> CommandBenchmark | None:
         if not self.expected_s:
             return None
-        return CommandBenchmark(self._settings.model_copy(update={"length": length_s}))
+        return CommandBenchmark(self._settings.model_copy(update={"length": length_s}), self._context)
 
-    def prepare(self, machine: Machine) -> dict[str, str]:
-        return {}
 
     def command(self, machine: Machine) -> str:
         move = f"cd {shlex.quote(machine.scratch)} && " if self._settings.directory else ""
@@ -67,7 +105,7 @@ class CommandBenchmark:
     def read(self, machine: Machine, result: Result) -> Reading:
         name = "command" if self.metric.from_command else self.metric.name
         try:
-            number, unit = read_value(result, self._settings.pattern)
+            number, unit = find_value.read_value(result, self._settings.pattern)
         except (BadOutput, UsageError):
             if self.metric.from_command and not self._settings.pattern:
                 return Reading({})  # the command is only the load
@@ -76,17 +114,3 @@ class CommandBenchmark:
             return Reading({name: quantities.rounded(number / unit)})
         return Reading({name: number}, printed_unit=unit)
 
-    def cleanup(self, machine: Machine) -> str:
-        return ""
-
-
-def read_value(result: Result, pattern: str = "") -> find_value.Value:
-    """The last line of the output, or the number at the first group of the pattern's last match."""
-    if pattern:
-        return find_value.Pattern(pattern).read(result)
-    hint = "; benchmark.pattern can pick one out"
-    return find_value.Value(find_value.last_line(result, "the benchmark's result", hint))
-
-
-def read_metric_command(result: Result) -> float:
-    return find_value.last_line(result, "the last line of benchmark.metric_command")

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bisectperf.bench.base import BadOutput, Metric, Series
-from bisectperf.bench.fio import job_file, totals
-from bisectperf.bench.fio.job_file import DIRECTIONS, JobFile, JobSection
-from bisectperf.bench.fio.totals import IoStats
+from bisectperf.bench.tools.fio import job_file, totals
+from bisectperf.bench.tools.fio.job_file import DIRECTIONS, JobFile, JobSection
+from bisectperf.bench.tools.fio.totals import IoStats
 from bisectperf.errors import UsageError
 
-FOLDER_VARIABLE = "BISECTPERF_LOGS"
 _HEADER = re.compile(r"^==> (.*) <==\n", re.MULTILINE)
 _NAME = re.compile(r"(\d+)_(iops|bw|slat|clat|lat|clat_hist)\.(\d+)\.log")
 # They change where the logs go or what a row means.
@@ -62,7 +61,7 @@ class TimeLogs:
         return JobFile(tuple(self._logging(*pair) for pair in enumerate(self._job.sections)))
 
     def _logging(self, number: int, section: JobSection) -> JobSection:
-        prefix, step = f"${{{FOLDER_VARIABLE}}}/{number}", str(self._step_ms)
+        prefix, step = f"${{{job_file.LOG_FOLDER_VARIABLE}}}/{number}", str(self._step_ms)
         ours = {"write_iops_log": prefix, "write_bw_log": prefix, "log_avg_msec": step}
         # A row is then one sample, not a mean that leaves out the samples without any I/O.
         ours |= {"iopsavgtime": step, "bwavgtime": step}

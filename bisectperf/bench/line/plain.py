@@ -5,23 +5,27 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from bisectperf.bench import failures
-from bisectperf.bench.base import UNNAMED, BadOutput, Metric, Reading
-from bisectperf.bench.command import quantities
-from bisectperf.bench.command.benchmark import read_value
-from bisectperf.bench.line import printed_results, recognise, timing
+from bisectperf.bench import failures, quantities, timing
+from bisectperf.bench.base import (
+    UNNAMED,
+    BadOutput,
+    Benchmark,
+    BenchmarkContext,
+    Metric,
+    Reading,
+    select_metric,
+)
+from bisectperf.bench.find_value import read_value
+from bisectperf.bench.line import printed_results, recognise
 from bisectperf.bench.line.own_programs import OwnPrograms
 from bisectperf.bench.line.printed_results import Printed
-from bisectperf.bench.line.runner import Runner
 from bisectperf.bench.line.settings import LineSettings
-from bisectperf.bench.metrics import select_metric
-from bisectperf.bench.tools.reports import REPORTS
 from bisectperf.errors import UsageError
 from bisectperf.model import PrintedResult
 from bisectperf.system import script_programs, shell
 from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
-from bisectperf.system.script_programs import Call, call_of
+from bisectperf.system.script_programs import call_of
 from bisectperf.system.shell import PIPES
 
 # Whether `timeout` was there to end the program, or has cut it short, shows only in what it has printed.
@@ -30,9 +34,13 @@ _AFTER_TIMEOUT = f"""(
 ) || {{{{ status=$?; [ $status = 124 ] || exit $status; echo {failures.TIMED_OUT} >&2; }}}}"""
 
 
-class PlainRunner(Runner):
-    def __init__(self, settings: LineSettings, own: OwnPrograms) -> None:
-        self._settings = settings
+class PlainLine(Benchmark):
+    is_long = False
+    _settings: LineSettings
+
+    def __init__(self, settings: LineSettings, context: BenchmarkContext, own: OwnPrograms) -> None:
+        super().__init__(settings, context)
+        self.title = settings.text
         self._calls = [*map(call_of, script_programs.commands(settings.text))]
         text = settings.text if settings.pattern else _with_report_shown(settings.text)
         waiting = failures.waiting_for_jobs(text, own.shell_scripts())
@@ -48,7 +56,7 @@ class PlainRunner(Runner):
     def check(self) -> None:
         """The time of a tool that runs for a set time is the same on every kernel."""
         outermost = shell.parse(self._settings.text)
-        known = [call for call in map(call_of, shell.walk(outermost)) if recognise.is_known(call)]
+        known = [call for call in map(call_of, shell.walk(outermost)) if recognise.tool_of(call)]
         makes_number = outermost[1:] and outermost[-2].ending in PIPES
         makes_number = makes_number or any(one.kind == "substitution" for one in outermost[-1].inner)
         if known and self.metric.may_be_timed and not makes_number:
@@ -77,7 +85,7 @@ class PlainRunner(Runner):
         is_timed = self.metric in timing.METRICS or (self.metric.may_be_timed and not reading.results)
         if has_timed_out and is_timed and self.metric.name not in ("time.user", "time.sys"):
             raise BadOutput("timeout has ended it, so its time says nothing, and it has printed no result")
-        tool = printed.unread_tool or next((call.name for call in self._calls if _is_tool(call)), "")
+        tool = printed.unread_tool or next((call.name for call in self._calls if recognise.is_tool(call)), "")
         if tool and is_timed and self.metric.may_be_timed:
             raise _not_read(tool, "and its result is not in the output")
         return reading
@@ -123,15 +131,10 @@ def _of_last_line(result: Result) -> PrintedResult:
     return PrintedResult(UNNAMED, "higher" if re.search(r"/s(ec)?\b", line) else None)
 
 
-def _is_tool(call: Call) -> bool:
-    line = " ".join([call.name, *call.arguments, ""])
-    return recognise.is_known(call) or any(report.command.match(line) for report in REPORTS)
-
-
 def _with_report_shown(text: str) -> str:
     """Leaves out the file or the pipe that would take the result of a tool at the end of the line."""
     last = recognise.without_display(text)[-1]
-    if not (last.words and _is_tool(call := call_of(last))) or last.ending == "&":
+    if not (last.words and recognise.is_tool(call := call_of(last))) or last.ending == "&":
         return text
     inputs = [str(one) for one in last.redirections if ">" not in one.operator]
     return text[: last.start] + " ".join([*["time"] * call.is_timed, *call.words, *inputs])

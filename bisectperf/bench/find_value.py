@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from bisectperf.bench import quantities
 from bisectperf.bench.base import BadOutput
-from bisectperf.bench.command import quantities
-from bisectperf.bench.command.quantities import ONE, Quantity, Unit
+from bisectperf.bench.quantities import ONE, Quantity, Unit
 from bisectperf.errors import UsageError
 from bisectperf.system.process import Result
 
@@ -29,7 +29,19 @@ class Value(NamedTuple):
     unit: float = 1.0  # how many of those make the unit that was printed, if the group leaves that out
 
 
-def last_line(result: Result, what: str, hint: str = "") -> float:
+def read_value(result: Result, pattern: str = "") -> Value:
+    """The last line of the output, or the number at the first group of the pattern's last match."""
+    if pattern:
+        return Pattern(pattern).read(result)
+    hint = "; benchmark.pattern can pick one out"
+    return Value(_last_line(result, "the benchmark's result", hint))
+
+
+def read_metric_command(result: Result) -> float:
+    return _last_line(result, "the last line of benchmark.metric_command")
+
+
+def _last_line(result: Result, what: str, hint: str = "") -> float:
     text = _COLOURS.sub("", result.text).strip().replace("\r", "\n").rpartition("\n")[2].strip()
     if re.fullmatch(r"[1-9][0-9]{0,2}( [0-9]{3})+([.,][0-9]+)?", text):
         raise _spaces(text)

@@ -44,11 +44,7 @@ class Database:
     prepare: str | None = None  # the arguments of `pgbench -i`
 
 
-def for_line(program: str, arguments: Sequence[str], env: Mapping[str, str]) -> Database | None:
-    return _for_pgbench(arguments, env) if program == "pgbench" else _for_sysbench(arguments)
-
-
-def _for_pgbench(arguments: Sequence[str], env: Mapping[str, str]) -> Database:
+def for_pgbench(arguments: Sequence[str], env: Mapping[str, str]) -> Database:
     options = Options(arguments, [*_PGBENCH_VALUES.split(), *_PGBENCH_LONG.split()])
     user = options.value("-U", "--username") or env.get("PGUSER", "postgres")
     name = options.value("", "--dbname") or env.get("PGDATABASE", user)
@@ -64,7 +60,7 @@ def _for_pgbench(arguments: Sequence[str], env: Mapping[str, str]) -> Database:
     )
 
 
-def _for_sysbench(arguments: Sequence[str]) -> Database | None:
+def for_sysbench(arguments: Sequence[str], env: Mapping[str, str]) -> Database | None:
     options = Options(arguments, ())
     if not any(map(_OLTP.fullmatch, options.values("", "--test"))):
         return None

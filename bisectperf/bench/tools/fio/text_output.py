@@ -7,8 +7,9 @@ import re
 from dataclasses import dataclass, replace
 
 from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
-from bisectperf.bench.fio import totals
-from bisectperf.bench.fio.totals import SYNC, IoStats
+from bisectperf.bench.tools.fio import totals
+from bisectperf.bench.tools.fio.totals import SYNC, IoStats
+from bisectperf.config_fields.units import SECONDS
 
 _N = r"\d{1,20}(?:\.\d+)?"
 _SIZE = rf"{_N} ?[kKMGTP]?i?(?:B|bit)"
@@ -35,7 +36,7 @@ _ISSUED = re.compile(r" issued(?: rwts?)? ?: total=(?:r=)?(\d{1,20})[,/w=]+(\d{1
 _SYNCS = re.compile(r" issued rwts: total=(?:\d+,){3}(\d{1,20}) ")  # some versions always say 0
 _STATUS = re.compile(r"Run status group (\d{1,9}) \(all jobs\):")
 _TOTAL = re.compile(rf" (READ|WRITE|TRIM|MIXED): (?:bw=[^=]*, )?io=({_SIZE})[^:]*?(?:run|maxt)=[\d-]+msec")
-_NANOSECONDS = {"n": 1.0, "u": 1e3, "m": 1e6}
+_NANOSECONDS = {prefix: round(SECONDS[f"{prefix}sec"] * 1e9, 0) for prefix in "num"}
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from bisectperf.bench.base import BadOutput
-from bisectperf.bench.metrics import WHOLE_RUN, duration
+from bisectperf.bench.base import WHOLE_RUN, BadOutput, duration
 from bisectperf.model import ELAPSED
 from bisectperf.system import script_programs, shell
 from bisectperf.system.process import Result

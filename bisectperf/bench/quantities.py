@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from bisectperf.config_fields.units import SECONDS
 from bisectperf.errors import UsageError
 
 
@@ -18,16 +19,6 @@ class Unit(NamedTuple):
 ONE = Unit("count", 1.0)
 PREFIXES = {"": 1.0, "k": 1e3, "K": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
 PREFIXES |= {f"{letter}i": 1024.0**power for power, letter in enumerate("KMGTP", 1)} | {"ki": 1024.0}
-_PARTS_OF_A_SECOND = {"m": 1e-3, "u": 1e-6, "\u00b5": 1e-6, "\u03bc": 1e-6, "n": 1e-9, "p": 1e-12}
-_PARTS_OF_A_SECOND |= {"": 1.0, "milli": 1e-3, "micro": 1e-6, "nano": 1e-9}
-_TIMES = {
-    part + name: size
-    for part, size in _PARTS_OF_A_SECOND.items()
-    for name in ("s", "sec", "secs", "second", "seconds")
-}
-_TIMES |= dict.fromkeys(("m", "min", "mins", "minute", "minutes"), 60.0)
-_TIMES |= dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 3600.0)
-_TIMES |= dict.fromkeys(("d", "day", "days"), 86400.0)
 _DATA = dict.fromkeys(("B", "Bps", "byte", "bytes", "Byte", "Bytes"), 1.0)
 _DATA |= dict.fromkeys(("b", "bps", "bit", "bits", "Bit", "Bits"), 0.125)
 _COUNTED = re.compile(
@@ -118,7 +109,7 @@ def rounded(value: float) -> float:
 
 
 def unit_of(word: str) -> Unit | None:
-    if size := _TIMES.get(word.lower() if len(word) > 2 else word):
+    if size := SECONDS.get(word.lower() if len(word) > 2 else word):
         return Unit("time", size)
     for length in (0, 1, 2):
         prefix, rest = word[:length], word[length:]
@@ -132,7 +123,7 @@ def unit_of(word: str) -> Unit | None:
 def other_spellings(part: Part) -> list[str]:
     """What the same program may print in place of this unit when the value is smaller or larger."""
     if part.unit.kind == "time":
-        return [word for word in _TIMES if word != part.word]
+        return [word for word in SECONDS if word != part.word]
     stem = part.word if part.unit.size in (1.0, 0.125) else re.sub(r"^.(i(?!t|op))?", "", part.word)
     return [prefix + stem for prefix in PREFIXES if prefix + stem != part.word]
 
@@ -157,7 +148,7 @@ def find(line: str, counted: frozenset[str] = frozenset()) -> Iterator[Quantity]
 def _clock(match: re.Match[str]) -> tuple[Part, ...]:
     """As `time` prints it: h:mm:ss or m:ss."""
     fields = [*re.finditer("[^:]+", match["clock"])]
-    start, sizes = match.start("clock"), (3600.0, 60.0, 1.0)[-len(fields) :]
+    start, sizes = match.start("clock"), [SECONDS[word] for word in "hms"][-len(fields) :]
     return tuple(
         Part(start + field.start(), start + field.end(), field[0], Unit("time", size))
         for field, size in zip(fields, sizes, strict=True)
