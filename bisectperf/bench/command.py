@@ -3,25 +3,28 @@
 from __future__ import annotations
 
 import re
+import shlex
 from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
+from bisectperf.bench import failures, find_value, quantities
+from bisectperf.bench.base import (
+    UNNAMED,
+    BadOutput,
+    Benchmark,
+    BenchmarkContext,
+    HostsToolRefuses,
+    Metric,
+    Reading,
+)
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config_fields.section import Role
 from bisectperf.config_fields.units import Seconds
-
-import shlex
-
-from bisectperf.bench import failures, uploads
-from bisectperf.bench.base import UNNAMED, BadOutput, HostsToolRefuses, Metric, Reading
-from bisectperf.bench import find_value, quantities
 from bisectperf.errors import UsageError
-from bisectperf.kernel_requirements import Requirements
 from bisectperf.system import process
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
 from bisectperf.system.process import Result
-from bisectperf.bench.base import Benchmark, BenchmarkContext
 
 
 def _check_pattern(pattern: str) -> str:
@@ -72,7 +75,6 @@ class CommandBenchmark(Benchmark):
         )
         self.title, self.expected_s = settings.command, settings.length
 
-
     def check(self) -> None:
         for key in ("command", "metric_command"):
             if not (text := getattr(self._settings, key)):
@@ -84,7 +86,6 @@ class CommandBenchmark(Benchmark):
                     "It runs in `sh`. Check its quotes, and give what only bash knows to `bash -c`.",
                 )
 
-
     def describe(self) -> str:
         return f"{self._length()}{self._settings.command}"
 
@@ -95,7 +96,6 @@ class CommandBenchmark(Benchmark):
         if not self.expected_s:
             return None
         return CommandBenchmark(self._settings.model_copy(update={"length": length_s}), self._context)
-
 
     def command(self, machine: Machine) -> str:
         move = f"cd {shlex.quote(machine.scratch)} && " if self._settings.directory else ""
@@ -113,4 +113,3 @@ class CommandBenchmark(Benchmark):
         if self.metric.from_command:  # it decides nothing, and is kept as it was printed
             return Reading({name: quantities.rounded(number / unit)})
         return Reading({name: number}, printed_unit=unit)
-
