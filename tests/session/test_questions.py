@@ -1,41 +1,20 @@
 """Several questions in one state folder, and a new kind of question as docs/architecture.md describes it."""
 
-import statistics
+import re
 import tarfile
-
-import click
+from pathlib import Path
 
 from bisectperf import api
-from bisectperf.cli import app, options
-from bisectperf.cli.context import pass_context, state_option
-from bisectperf.cli.run_session import carry_out
-from bisectperf.model import Summary
-from bisectperf.planning import Plan, Request
-from bisectperf.session.compare import Comparing
+from bisectperf.cli import app
 from tests.support.repos import git, line
 
-
-class Spread(Comparing):
-    kind = "spread"
-
-    def plan(self, trail, evidence):
-        values = [sample.value for sample in evidence.samples]
-        if len(values) < 10:
-            return Plan(Summary(), [] if evidence.pending else [Request(trail.start.given[0], 1, "spread")])
-        return Plan(Summary("compared", notes=(f"The runs vary by {statistics.stdev(values):.0f}.",)))
-
-
-@click.command()
-@click.argument("revisions", nargs=1, type=lambda name: (name,))
-@options.config_options
-@state_option
-@pass_context
-def spread(context, **flags):
-    carry_out(Spread.answer, context, options.run_request(flags))
+ARCHITECTURE = Path(__file__).parents[2] / "docs/architecture.md"
 
 
 def add_the_command():
-    app.cli.add_command(spread)
+    section, names = ARCHITECTURE.read_text().partition("## Adding a question")[2], {}
+    exec(re.search(r"```python\n(.*?)```", section, re.DOTALL)[1], names)
+    app.cli.add_command(names["spread"])
 
 
 def test_a_new_question_gets_the_loop_the_journal_and_the_reports(project):
