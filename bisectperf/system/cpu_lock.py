@@ -36,7 +36,10 @@ def take(
                             waiting(_holders(locks, cpu))
                         waited = True
                         fcntl.flock(file, mode)
-            note = stack.enter_context(tempfile.NamedTemporaryFile(dir=locks, prefix=f"{cpu}.holder-"))
+            descriptor, name = tempfile.mkstemp(dir=locks, prefix=f"{cpu}.holder-")
+            note = stack.enter_context(os.fdopen(descriptor, "wb"))
+            # A process on another host, which does not see our lock, may have removed it already.
+            stack.callback(Path(name).unlink, missing_ok=True)
             fcntl.flock(note, fcntl.LOCK_EX)
             os.write(note.fileno(), os.fsencode(f"process {os.getpid()} in {folder}"))
         yield
