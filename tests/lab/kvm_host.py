@@ -29,6 +29,10 @@ mount -t 9p -o trans=virtio,msize=512000,cache=loose kept /outer{kept}
 for folder in dev proc sys; do mount --rbind /$folder /outer/$folder; done
 mount -t tmpfs -o mode=1777 tmpfs /outer/run
 """
+# Two faults of QEMU 7.2 can crash a nested guest while a second emulated CPU runs. An interrupt that KVM has
+# injected is delivered again, even with interrupts off, if the CPU is then made to leave QEMU's loop. And
+# code that one CPU patches while the other translates it can stay as it was. So one is usually offline.
+SECOND_CPU = "echo {} > /sys/devices/system/cpu/cpu1/online"
 
 
 class KvmHost:
@@ -55,6 +59,16 @@ class KvmHost:
         assert ended.returncode == 0, ended.stdout + ended.stderr
         return ended.stdout
 
+    @contextlib.contextmanager
+    def two_cpus(self):
+        if self._remote:
+            self._remote.check(SECOND_CPU.format(1), "starting the second CPU")
+        try:
+            yield
+        finally:
+            if self._remote:
+                self._remote.check(SECOND_CPU.format(0), "stopping the second CPU")
+
     def configure(self, **sections):
         """Begins a new session with this config."""
         self.run(f"rm -rf .bisectperf; printf %s {shlex.quote(yaml.safe_dump(sections))} > bisectperf.yaml")
@@ -79,5 +93,5 @@ def kvm_host(host, folder):
     for tag, options in shares.items():
         arguments += ["-virtfs", f"local,{options},mount_tag={tag},security_model=none,multidevs=remap"]
     with host.running(*arguments), contextlib.closing(Remote("lab", host.ssh_config)) as remote:
-        host.run(ENTER.format(kept=shlex.quote(str(kept_folder()))))
+        host.run(ENTER.format(kept=shlex.quote(str(kept_folder()))) + SECOND_CPU.format(0))
         yield KvmHost(Path("/run/test"), remote)

@@ -111,7 +111,8 @@ def test_two_vcpus(kvm, debians, topology, seen):
 def test_pinning(kvm, tiny):
     guest = UNDER_KVM | {"cpus": 1, "pin": "1,0", "cmdline": "test=pinning"}
     kvm.configure(guest=guest, benchmark={"command": "echo 1"})
-    lists = kvm.run(AFFINITIES.format(image=tiny, marker="'test=pinnin[g]'")).split()[1::2]
+    with kvm.two_cpus():
+        lists = kvm.run(AFFINITIES.format(image=tiny, marker="'test=pinnin[g]'")).split()[1::2]
     assert lists.count("1") == 1 and lists.count("0") >= 2
 
 
