@@ -52,9 +52,9 @@ class Checkout:
         self.set_up()
         if self.repository.partial_clone and self.repository.find(subject.commit):
             self.repository.fetch_files(subject.commit)  # a commit of our own is made from fetched files
-        gone = self._submodules().keys() - self.repository.submodules(subject.commit).keys()
-        for name in gone:  # git leaves their files where they are
-            files.remove(self.folder / name)
+        for name in self._submodules():  # git leaves the files of one that is gone where they are
+            if not gitlinks(self.git.run("ls-tree", "-z", subject.commit, "--", name).text):
+                files.remove(self.folder / name)
         try:
             self._check_out(subject.commit)
         except HostError:
@@ -70,7 +70,7 @@ class Checkout:
         if patch:
             self._apply(patch)
         for name, commit in self._submodules().items():
-            if clone := self.repository.submodule(name, subject.commit):
+            if clone := self.repository.submodule(name, (self.folder / ".gitmodules").read_bytes()):
                 require_submodule_commit(clone, name, commit)
                 Checkout(self.folder / name, clone).switch(Subject(commit))
 

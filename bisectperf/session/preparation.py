@@ -146,7 +146,9 @@ def _check_submodules(repository: Repository, ends: Sequence[str], settings: con
     at_ends = {end: repository.submodules(end) for end in ends}
     for end, submodules in at_ends.items():
         for name, commit in submodules.items():
-            clone = repository.submodule(name, end)
+            clone = repository.submodule(
+                name, repository.read_files(end, [".gitmodules"])[".gitmodules"].encode("latin-1")
+            )
             if clone or any(other.get(name) != commit for other in at_ends.values()):
                 require_submodule_commit(clone, name, commit)
                 if settings.cluster.address:

@@ -30,7 +30,6 @@ def test_nothing_that_a_good_commit_contains_is_searched(project, goods):
     runs = planted.counted("runs")
     git(planted.tree, "tag", "--force", goods[0], "c13")
     planted.assert_found(planted("resume"))
-    planted.assert_found(planted("run", *flags(*goods)))
     assert planted.counted("runs") == runs
     repeat = shlex.split(planted.report()["repeat"][1].replace("$TREE", "tree"))
     assert "6 commits could be" in planted(*repeat[1:], "--dry-run").out

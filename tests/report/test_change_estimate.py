@@ -75,7 +75,7 @@ def test_a_culprit_that_explains_all_has_one_figure(tmp_path, factor, own, whole
 def test_a_stored_journal_has_one_figure(tmp_path, name):
     trail = restore(name, tmp_path).read()
     found = json.loads(report.render("json", trail))
-    change = [found, *found["subjects"], *found["culprits"]][-1]["change"]
+    change = [found, *found["subjects"], *found["options"], *found["culprits"]][-1]["change"]
     stated = {name: figures(document, change) for name, document in documents(trail).items()}
     # A comparison of one metric states its change only as a ratio.
     expected = set() if trail.start.is_comparison else {abs(round(change, 3))}

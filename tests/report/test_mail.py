@@ -109,7 +109,7 @@ def test_only_a_mail_about_linux_goes_to_its_lists(project, factor):
     made = project(parents=line(2), culprit=1, factor=factor)
     made.assert_found(made.run())
     text = made("report", "--format", "email").out
-    assert "To: " in text and not re.search(r"kernel\.org|linux\.dev|regzbot|stable kernels", text)
+    assert "To: " in text and not re.search(r"kernel\.org|linux\.dev|stable kernels", text)
     (made.tree / "mm").mkdir()
     git(made.tree, "checkout", "-qf", "c2")
     for name in ("Kconfig", "Makefile", "mm/mmap.c"):

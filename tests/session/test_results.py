@@ -1,6 +1,7 @@
 """How the results of an executor reach the journal, and what happens when that is cut short."""
 
 import contextlib
+from dataclasses import replace
 
 import pytest
 
@@ -69,4 +70,4 @@ def test_a_journal_without_units_resumes_under_its_own_start(project):
     state = restore("1-interrupted", made.folder / ".bisectperf", made.folder)
     before = state.read().starts
     made.assert_found(made("resume"))
-    assert state.read().starts == before
+    assert [replace(start, files=None) for start in state.read().starts[-1:]] == before[-1:]

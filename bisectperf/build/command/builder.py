@@ -117,7 +117,9 @@ class CommandBuilder:
                     if from_clean:
                         checkout.clean()
                     stale = bool(checkout.untracked())
-                    context.progress.activity(subject, "build", "from clean" * from_clean)
+                    context.progress.activity(
+                        subject, "build", "from clean" * (from_clean and self._settings.incremental)
+                    )
                     result = self._run(subject, workspace, folder, log)
                     if result.ok:
                         kernel = self._collect(subject, folder, checkout.folder)

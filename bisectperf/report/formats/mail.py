@@ -43,12 +43,8 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
         *reproduce.in_brief(trail, redactor),
     ]
     opening += bisection.results_of_ends(trail) if trail.summary.culprits else ()
-    is_linux, (to, cc) = (
-        mail_recipients.is_about_linux(trail),
-        mail_recipients.allowed(trail, mail.to, mail.cc),
-    )
-    tags = [tag for tag in mail.tags if is_linux or not tag.startswith("#regzbot")]
-    top = [as_text([*opening, *answer.remarks(trail, advice=False)]), *tags]
+    to, cc = mail_recipients.allowed(trail, mail.to, mail.cc)
+    top = [as_text([*opening, *answer.remarks(trail, advice=False)]), *mail.tags]
     sections = [*outline.sections_after_answer(trail, redactor, brief=True), _offer_of_bundle(trail)]
     for shorter in mail_length.shorter_and_shorter(sections, has_log):
         parts = [*top, as_text(shorter)]

@@ -129,11 +129,10 @@ class Repository:
             return {}
         return gitlinks(self.git.output("ls-tree", "-r", "-z", "--full-tree", commit))
 
-    def submodule(self, path: str, commit: str) -> Repository | None:
-        """The user's clone of a submodule that this commit has, unless it has never been initialised."""
-        self.fetch_files(commit, [".gitmodules"])
+    def submodule(self, path: str, gitmodules: bytes) -> Repository | None:
+        """The user's clone of a submodule that this .gitmodules lists, unless it was never initialised."""
         entries = self.git.run(
-            "config", "-z", f"--blob={commit}:.gitmodules", "--get-regexp", r"\.path$"
+            "config", "-z", "--file=-", "--get-regexp", r"\.path$", stdin=[gitmodules]
         ).text
         keys = [entry.partition("\n")[0] for entry in entries.split("\0") if entry.endswith(f"\n{path}")]
         folders = [
