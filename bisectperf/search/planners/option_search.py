@@ -113,8 +113,8 @@ class _Decision:
         found, refuted = frozenset(one.place for one in self._found), list[Suspect]()
         while len(refuted) < _MOST_REFUTED:
             suspect = Suspect(self._mixtures, self._levels, *self._narrowing.to_one_option(low, high), found)
-            # An option that has failed under other layouts gets no second chance to pass by luck.
-            is_cleared = any(one.is_layout and one.place == suspect.place for one in refuted)
+            # If both sides moved with the layout, no single build was off, and only luck could pass it now.
+            is_cleared = any(one.is_layout and one.off[1:] and one.place == suspect.place for one in refuted)
             if is_cleared or (refuted and suspect.pair == refuted[-1].pair):
                 break
             if suspect.passes():
@@ -125,8 +125,8 @@ class _Decision:
         self._narrowing.left = ()
         if all(one.is_layout for one in refuted):
             raise Stuck(
-                f"The change came with {names}, but goes away when the code is placed otherwise. So it is "
-                "an accident of code layout, and no option is to blame.",
+                f"The change came with {names}, but did not hold when the code was placed otherwise. So it "
+                "is taken for an accident of code layout, and no option is blamed.",
                 "A benchmark that shows a larger change would not depend on the layout.",
             )
         raise Stuck(
