@@ -29,7 +29,7 @@ static inline void spin(long times) { for (volatile long i = 0; i < times; i++);
 
 void usual_work(void)
 {
-	spin(30000000);
+	spin(150000000);
 }
 
 void planted(void)
@@ -48,8 +48,8 @@ int main(void)
 VERSIONS = [
     ("", 1000),
     ("", 1000),
-    ("spin(150000000)", 200),
-    ("spin(150000000)", 200),
+    ("spin(750000000)", 200),
+    ("spin(750000000)", 200),
     ("usleep(900000)", 100),
 ]
 
