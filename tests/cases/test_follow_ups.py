@@ -36,6 +36,7 @@ def bisected(demo, tmp_path):
     return tmp_path
 
 
+@pytest.mark.kernel
 def test_a_revert_half_a_fix_and_two_unrelated_patches(demo, linux, bisected):
     work = bisected / "maintainer"
     git(bisected, "clone", "-q", "--shared", "--no-checkout", linux, work)

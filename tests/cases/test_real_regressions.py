@@ -36,7 +36,9 @@ def history(linux, name, change, place):
 @pytest.mark.parametrize(
     ("name", "change", "place", "line"),
     [
-        ("ipset-swap", SWAP_WAITS_FOR_RCU, 47, f"{HERE}/ipset-swap.sh 500"),
+        pytest.param(
+            "ipset-swap", SWAP_WAITS_FOR_RCU, 47, f"{HERE}/ipset-swap.sh 500", marks=pytest.mark.kernel
+        ),
         ("thp-alignment", ANONYMOUS_MAPPINGS_ARE_ALIGNED, 83, f"{HERE}/malloc-loop.c 3000"),
     ],
     ids=["ipset-swap", "thp-alignment"],
