@@ -52,6 +52,7 @@ class _Migration:
             case "invocation":
                 self._invocation = data
                 _complete_start(self._start, data)
+                _drop_ignored_keys(data.get("settings", {}))
             case "summary":
                 for comparison in data.get("comparisons", ()):
                     if comparison.get("min_change") is None:
@@ -89,6 +90,16 @@ class _Migration:
 
 def _setting(invocation: Data, section: str, key: str) -> Any:
     return invocation.get("settings", {}).get(section, {}).get(key)
+
+
+def _drop_ignored_keys(settings: Data) -> None:
+    """Other kinds of builder and guest accepted these keys, and did nothing with them."""
+    for section, kind, keys in (
+        ("build", "kbuild", ("ccache", "cache_size", "jobs")),
+        ("guest", "qemu", ("qemu",)),
+    ):
+        if settings.get(section, {}).get("kind", kind) != kind:
+            settings[section] = {key: value for key, value in settings[section].items() if key not in keys}
 
 
 def _complete_start(start: Data, invocation: Data) -> None:

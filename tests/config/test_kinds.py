@@ -30,7 +30,7 @@ def test_a_key_of_another_kind_is_refused(guest, message):
 
 def test_a_key_of_another_kind_may_be_at_its_default():
     every_key = all_keys.model()().model_dump(mode="json")
-    every_key["guest"] |= SSH | {"memory": "1G", "qemu": "/opt/qemu"}
+    every_key["guest"] |= SSH | {"memory": "1G"}
     assert config.restore(every_key | {"folder": "/"}).guest == config.load(None, {"guest": SSH}).guest
 
 

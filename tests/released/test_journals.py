@@ -154,5 +154,14 @@ def test_a_stored_test_of_a_patch_keeps_its_runs_when_another_is_added(project):
     assert made.report()["patch_tests"][0] == before[0] and len(state.read().follow_ups) == 2
 
 
+def test_stored_settings_may_have_a_key_that_their_builder_ignored(tmp_path):
+    state = restore("1-finished", tmp_path)
+    with contextlib.closing(sqlite3.connect(state.journal_file)) as database, database:
+        database.execute(
+            "update records set data = json_set(data, '$.settings.build.jobs', 4) where kind = 'sitting'"
+        )
+    assert config.restore(state.read().invocations[-1].settings).build.kind == "command"
+
+
 def test_there_is_one_of_every_format():
     assert {int(path.name.partition("-")[0]) for path in STORED} == set(range(1, FORMAT + 1))
