@@ -20,7 +20,7 @@ from bisectperf.session.bisect import bisect as run_bisection
 from bisectperf.session.compare import compare as run_comparison
 from bisectperf.session.explain import explain as run_profiles
 from bisectperf.session.patch_testing import try_patch
-from bisectperf.session.preparation import Listener, RunRequest, as_patch_names
+from bisectperf.session.request import Listener, RunRequest, as_patch_names
 
 __all__ = [
     "BisectperfError",

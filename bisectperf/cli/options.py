@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from bisectperf.session.preparation import RunRequest, as_patch_names
+from bisectperf.session.request import RunRequest, as_patch_names
 
 _PATH = click.Path(readable=False)  # only for completion; the readers say what is wrong with it
 

@@ -35,7 +35,7 @@ from bisectperf.report.content import environment, patch_tests
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.formats import text
 from bisectperf.session import failures
-from bisectperf.session.preparation import Listener
+from bisectperf.session.request import Listener
 
 
 class Messages(Listener):

@@ -13,7 +13,7 @@ from bisectperf.errors import BisectperfError
 from bisectperf.journal import State, Trail
 from bisectperf.report.content import comparison
 from bisectperf.report.formats import text
-from bisectperf.session.preparation import Listener, RunRequest
+from bisectperf.session.request import Listener, RunRequest
 from bisectperf.system import error_lines, process
 
 _NOTIFY_TIMEOUT_S = 600

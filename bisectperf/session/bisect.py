@@ -18,8 +18,9 @@ from bisectperf.session import fingerprint, given_ends
 from bisectperf.session.explain import explain_if_worthwhile
 from bisectperf.session.open import answer_under_other_defaults, ask, asks_the_same, open_session
 from bisectperf.session.planner_input import evidence_of, goal_of
-from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
+from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.question import Question
+from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces.base import Space
 from bisectperf.spaces.bisect_log import check_terms, import_log
 from bisectperf.spaces.commit_ends import moved_names

@@ -16,8 +16,9 @@ from bisectperf.patch_input import series
 from bisectperf.planning import Evidence, Plan
 from bisectperf.session import fingerprint
 from bisectperf.session.open import ask, asks_the_same
-from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
+from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.question import Question
+from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces.commit_ends import End, check_committed
 from bisectperf.system.git.repository import Repository
 

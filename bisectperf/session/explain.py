@@ -24,7 +24,8 @@ from bisectperf.session.compare import compare, subject_named
 from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
 from bisectperf.session.planner_input import evidence_of
-from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
+from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces import changed_functions
 from bisectperf.spaces.hints import config_of
 

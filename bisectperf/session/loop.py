@@ -21,8 +21,8 @@ from bisectperf.measure.wanted_modules import ModulesMissing
 from bisectperf.model import Build, Failure, FailuresWithdrawn, Subject, Summary
 from bisectperf.planning import Plan, Request
 from bisectperf.session import failures, planner_input, samples
-from bisectperf.session.preparation import Listener
 from bisectperf.session.question import Question
+from bisectperf.session.request import Listener
 from bisectperf.session.watched_files import WatchedFiles
 from bisectperf.spaces.commit_info import describe_new_commits
 

@@ -17,7 +17,8 @@ from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.report import labels
 from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
-from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
+from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.request import Listener, RunRequest
 from bisectperf.system import hashing, sandbox
 
 if TYPE_CHECKING:

@@ -14,7 +14,8 @@ from bisectperf.measure.wanted_modules import ModulesMissing
 from bisectperf.model import Start, Subject
 from bisectperf.session import given_ends
 from bisectperf.session.compare import subject_named
-from bisectperf.session.preparation import Listener, Preparation, RunRequest, prepare
+from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.request import Listener, RunRequest
 from bisectperf.system import files, known_folders
 from bisectperf.system.machine import Machine
 
