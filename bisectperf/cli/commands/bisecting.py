@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -23,7 +23,9 @@ from bisectperf.cli.options import absolute, run_request
 from bisectperf.cli.run_session import run_bisection, run_comparison, run_patch_test
 from bisectperf.report import blocks, labels, number_format
 from bisectperf.report.formats import text
-from bisectperf.session.bisect import DryRun
+
+if TYPE_CHECKING:
+    from bisectperf.session.bisect import DryRun
 
 
 class _PathsAfterDashes(options.StrictCommand):
