@@ -1,103 +1,75 @@
-"""The checks that a suspect must pass before it is blamed, whatever the posterior says.
+"""What the graph adds to the checks of a suspect, when that is a commit.
 
-1. Fresh interleaved runs against each parent: the search's own runs chose the suspect, so they are biased.
-2. A revert on the new end.
-3. For a small change, the suspect and its parent again with their code placed otherwise.
-4. Where neither of those two backs it up, descendants: other builds just after the suspect. They tell a
-   change in the source from an accident of one binary.
-5. For a large change that the revert does not back up, other layouts too if some builds are off by accident.
-6. The later commits that say that they revert or fix it, or that take its diff back.
-
-How far the checks have come is read from the samples, so they survive any interruption.
+1. It is checked against each of its parents.
+2. It is reverted on the new end.
+3. Where neither the revert nor other layouts back it up, its descendants are measured. They tell a change in
+   the source from an accident of one binary.
+4. A large change that the revert does not back up gets other layouts too, if some builds are off by accident.
+5. The later commits that say that they revert or fix it, or that take its diff back, are measured.
 """
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice, takewhile
-from typing import Literal
 
 from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.search.belief.causes import BACKING, ODD_BUILD, STEP
 from bisectperf.search.belief.commit_probability import Belief
-from bisectperf.search.decisions import slow_boots
-from bisectperf.search.decisions.code_layout import SMALL, LayoutCheck, Layouts, proof_of_build
-from bisectperf.search.decisions.fresh_pairs import fresh_differences, log_ratio
+from bisectperf.search.decisions.checks import HUGE, Check, Suspect
+from bisectperf.search.decisions.code_layout import SMALL, proof_of_build
 from bisectperf.search.noise.observations import NEW, OLD
 
-PROOF = 3.0  # log likelihood ratio at which a check is decided
-# An innocent commit that is slow in half of its boots looks guilty in one pair of four (`slow-chance`).
-PAIR_LIMIT = 1.2  # what one pair can add, so that it takes three
-PAIR_LIMIT_AMID_OUTLIERS = 0.8  # four
-HUGE = math.log(3)  # no slow boot does this much, so fewer pairs will do where they are expensive
 MOST_FOLLOW_UPS = 3
-MOST_ROUNDS = 150
 MOST_DESCENDANTS = 7
 
 
-@dataclass(frozen=True)
-class Check:
-    """`overlap` is a merge that joins two copies of one change: the sum is off, yet it equals its parents."""
-
-    state: Literal["open", "passed", "failed", "overlap"]
-    requests: tuple[Request, ...] = ()
-
-
-class Confirmation:
+class SuspectCommit(Suspect):
     def __init__(self, belief: Belief, suspect: int) -> None:
         self.belief, self.analysis, self.graph = belief, belief.analysis, belief.graph
         self.suspect = suspect
-        self.id = self.graph.ids[suspect]
-        self.subject = self.graph.subject(suspect)
-        self.baselines = list(dict.fromkeys(map(self._baseline, self.graph.parents[suspect]))) or [
-            self.analysis.old
-        ]
-        self.size = float(belief.posterior.size[belief.step(suspect)])
-        self._layouts = Layouts(self.analysis)
-        self._wants_layouts = abs(self.size) < SMALL and self._layouts.are_possible
-        self.layouts_passed = 0  # once it has been checked
-        self.is_layout = False  # likewise: the change went away under another layout
         self.levels = belief.posterior.levels_given(belief.step(suspect))
+        parents = list(dict.fromkeys(map(self._baseline, self.graph.parents[suspect])))
+        super().__init__(
+            belief.analysis,
+            self.graph.ids[suspect],
+            self.graph.subject(suspect),
+            baselines=parents or [belief.analysis.old],
+            size=float(belief.posterior.size[belief.step(suspect)]),
+        )
 
-    def check(self) -> Check:
+    def _checks(self) -> Iterator[Check]:
         if self.changes_nothing():
             # A merge that equals one parent may still be where two copies of a change meet.
-            return Check("overlap" if self._overlaps() else "failed")
-        parents = self._check_parents()
-        if parents.state != "passed":
-            return parents
-        if (
-            self._wants_layouts and not self._layouts.are_proven
-        ):  # one build shows whether it can be done at all
-            return self._check_layouts()
+            yield Check("overlap" if self._overlaps() else "failed")
+        if self.analysis.usable(self.subject) and all(self._fresh_pairs.values()) and self._overlaps():
+            yield Check("overlap")
+        yield from super()._checks()
+        yield self._check_follow_ups()
+
+    def _check_doubt(self) -> Check:
+        """The posterior gives a commit's doubt, and `decide` goes on searching until that is small."""
+        return Check("passed")
+
+    def _checks_before_layouts(self) -> Iterator[Check]:
+        if self._wants_layouts and not self._layouts.are_proven:
+            yield self._check_layouts()  # one build shows whether it can be done at all
         if self.revert.state == "open":
-            return self.revert
-        if self._wants_layouts and (rebuilt := self._check_layouts()).state != "passed":
-            return rebuilt
+            yield self.revert
+
+    def _checks_on_other_builds(self) -> Iterator[Check]:
         # A large step whose revert does nothing is first taken for one that was undone (see `sort_out`).
         # Its descendants prove nothing then, and nor do those of a step that may be undone again soon.
         is_backed = any(run.about == self.id and run.purpose in BACKING for run in self.analysis.seen.visits)
         is_exempt = (self.revert_does_nothing or is_backed) and abs(self.size) > SMALL
         is_rebuilt = self.layouts_passed or self.analysis.over_layouts
         if self.revert.state == "failed" and not is_rebuilt and not is_exempt:
-            descendants = self._check_descendants()
-            if descendants.state != "passed":
-                return descendants
-        if self._may_be_large_accident() and (rebuilt := self._check_layouts()).state != "passed":
-            return rebuilt
-        boots = self._check_slow_boots()
-        return self._check_follow_ups() if boots.state == "passed" else boots
-
-    def _check_slow_boots(self) -> Check:
-        pair = [self.subject, self.differing()[0]]
-        counts = slow_boots.counted(self.analysis, *pair)
-        if not (counts and slow_boots.could_be_chance(counts)):
-            return Check("passed")
-        return Check("failed") if counts.boots >= MOST_ROUNDS else self._ask(pair, 2, "confirm")
+            yield self._check_descendants()
+        if self._may_be_large_accident():
+            yield self._check_layouts()
 
     @cached_property
     def _reverts(self) -> list[Subject]:
@@ -114,7 +86,7 @@ class Confirmation:
         """One build may be slow by accident, so the other is tried if the first one fails."""
         analysis, result = self.analysis, (self._reverts[0], Check("failed"))
         for subject in takewhile(analysis.usable, self._reverts if self.suspect != self.graph.new else ()):
-            result = subject, self._check_gap(subject, analysis.new, -self.size, 0.0, "revert")
+            result = subject, self.check_gap(subject, analysis.new, -self.size, 0.0, "revert")
             if result[1].state != "failed":
                 break
         return result
@@ -201,49 +173,6 @@ class Confirmation:
             differing < len(self.baselines) and self.size * self.analysis.whole.value < 0
         )
 
-    def _check_parents(self) -> Check:
-        analysis = self.analysis
-        if not analysis.usable(self.subject) or not self.size:
-            return Check("failed")
-        pairs = {one: fresh_differences(analysis, self.subject, one, self.id) for one in self.baselines}
-        wanted = [parent for parent in self.baselines if not pairs[parent]]
-        limit = self._pair_limit()
-        if wanted:
-            return self._ask([self.subject, *wanted], math.ceil(PROOF / limit), "confirm")
-        if self._overlaps():
-            return Check("overlap")
-        variance = 2 * analysis.fit.visit_variance(analysis.runs_per_visit)
-        proofs = {
-            parent: sum(max(-limit, min(limit, log_ratio(gap, self.size, variance))) for gap in pairs[parent])
-            for parent in self.differing()
-        }
-        enough = PROOF / 2 if self._wants_layouts else PROOF  # the runs of the rebuilt kernels are fresh too
-        wanted = [parent for parent, proof in proofs.items() if proof < enough]
-        if not wanted:
-            return Check("passed")
-        weakest = min(proofs.values())
-        if weakest < -3 * PROOF or max(len(pairs[parent]) for parent in wanted) >= MOST_ROUNDS:
-            return Check("failed")
-        count = self._rounds_for(min(enough - weakest, PROOF), variance)
-        return self._ask([self.subject, *wanted], count, "confirm")
-
-    def _pair_limit(self) -> float:
-        analysis = self.analysis
-        more_follow = self._wants_layouts
-        if analysis.seen.outliers:
-            return PAIR_LIMIT if more_follow else PAIR_LIMIT_AMID_OUTLIERS
-        if abs(self.size) > HUGE and self._runs_are_spared():
-            return PROOF
-        return PROOF / 1.9 if self._is_huge_and_plain() or more_follow else PAIR_LIMIT
-
-    def _is_huge_and_plain(self) -> bool:
-        return abs(self.size) > HUGE and self.analysis.few_runs_suffice(self.size)
-
-    def _runs_are_spared(self) -> bool:
-        """Whether a run that could only repeat what is known costs too much to be made."""
-        costs = self.analysis.costs
-        return self.analysis.long_runs or (self._is_huge_and_plain() and 2 * costs.run_s > costs.build_s)
-
     def _may_be_large_accident(self) -> bool:
         """Where some builds are far off, a few descendants can agree with an innocent commit by chance."""
         if self._wants_layouts or abs(self.size) > HUGE or self.revert.state == "passed":
@@ -266,20 +195,11 @@ class Confirmation:
             self._check_layouts() if descendants.state == "passed" and abs(self.size) < HUGE else descendants
         )
 
-    @cached_property
-    def _rebuilt(self) -> LayoutCheck:
+    def _proof_from_other_builds(self) -> float:
         """A revert with another layout counts as one of the builds, unless no revert takes the step back."""
         moved = replace(self.reverted, layout=1)
         counts = self.revert.state == "passed" and moved in self.analysis.seen.subjects
-        proof = proof_of_build(self.reverted == moved) if counts and self._layouts.are_proven else 0.0
-        return self._layouts.check(self.subject, self.differing()[0], self.id, proof)
-
-    def _check_layouts(self) -> Check:
-        rebuilt = self._rebuilt
-        if rebuilt.jobs:
-            return Check("open", rebuilt.jobs[0])
-        self.layouts_passed, self.is_layout = rebuilt.held, bool(rebuilt.misleading)
-        return Check("failed" if self.is_layout else "passed")
+        return proof_of_build(self.reverted == moved) if counts and self._layouts.are_proven else 0.0
 
     def _check_follow_ups(self) -> Check:
         """If one of them measures like the suspect's parent, its own parent is needed too."""
@@ -288,7 +208,7 @@ class Confirmation:
             later, parent = graph.subject(commit), graph.subject(graph.parents[commit][0])
             if not analysis.usable(later):
                 continue
-            check = self._check_gap(later, self.subject, 0.0, -self.size, "follow-up")
+            check = self.check_gap(later, self.subject, 0.0, -self.size, "follow-up")
             if check.state == "open":
                 return check
             asked = any(run.purpose == "undo" and run.about == later.commit for run in analysis.seen.visits)
@@ -320,7 +240,7 @@ class Confirmation:
             known = descendant in analysis.seen.subjects and control in analysis.seen.subjects
             expected = self._expected(descendant, control) if known else self.size
             telling = expected / self.size >= 0.5
-            yield self._check_gap(descendant, control, expected, expected - self.size, "witness"), telling
+            yield self.check_gap(descendant, control, expected, expected - self.size, "witness"), telling
             if telling:
                 kernels.add(analysis.built.get(descendant))
 
@@ -348,33 +268,3 @@ class Confirmation:
             if not self.graph.ancestors(parent)[self.suspect] and self.analysis.usable(other):
                 return other
         return self.differing()[0]
-
-    def _check_gap(
-        self, subject: Subject, reference: Subject, guilty: float, innocent: float, purpose: str
-    ) -> Check:
-        """Whether the subject differs from the reference as the suspect's guilt predicts."""
-        analysis = self.analysis
-        done = min(analysis.seen.count(subject), analysis.seen.count(reference))
-        least = 1 if analysis.long_runs or analysis.few_runs_suffice(self.size) else 2
-        if analysis.visits[subject] >= MOST_ROUNDS:
-            return Check("failed")
-        if done < least:
-            alone = (
-                self._runs_are_spared() and analysis.goal.slots == 1 and analysis.seen.count(reference) > 0
-            )
-            return self._ask([subject] if alone else [subject, reference], least - done, purpose)
-        gap = analysis.difference(subject, reference)
-        proof = log_ratio(gap.value - innocent, guilty - innocent, gap.error**2)
-        if proof < 0 and done < 2 and not analysis.long_runs:  # one bad run must not clear a suspect
-            return self._ask([subject, reference], 1, purpose)
-        if abs(proof) >= PROOF or gap.error < abs(self.size) / 8:
-            return Check("passed" if proof > 0 else "failed")
-        variance = 2 * analysis.fit.visit_variance(analysis.runs_per_visit)
-        return self._ask([subject, reference], self._rounds_for(PROOF - abs(proof), variance), purpose)
-
-    def _rounds_for(self, proof: float, variance: float) -> int:
-        """Half of the rounds that should bring this much proof; then it is time to look again."""
-        return max(1, min(8, round(proof * variance / self.size**2)))
-
-    def _ask(self, subjects: list[Subject], rounds: int, purpose: str) -> Check:
-        return Check("open", tuple(self.analysis.rounds_unbuilt_first(subjects, rounds, purpose, self.id)))

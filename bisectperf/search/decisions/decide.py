@@ -11,8 +11,9 @@ from bisectperf.search.arrays import Flags
 from bisectperf.search.belief.causes import ODD_BUILD, SLOPE
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.belief.priors import BLAMABLE
+from bisectperf.search.decisions.checks import Check
 from bisectperf.search.decisions.code_layout import COMMON, SMALL
-from bisectperf.search.decisions.confirm import Check, Confirmation
+from bisectperf.search.decisions.confirm import SuspectCommit
 from bisectperf.search.decisions.probe_ranking import ProbeRanker
 from bisectperf.search.decisions.undone_changes import Steps, sort_out
 
@@ -31,7 +32,7 @@ class Decision:
     """What has been settled, and what to do next. No requests: the search is over."""
 
     open_steps: Flags  # the steps that are still open
-    confirmed: list[Confirmation] = field(default_factory=list)
+    confirmed: list[SuspectCommit] = field(default_factory=list)
     steps: Steps = field(default_factory=lambda: Steps([], [], []))  # the same, sorted out
     layout_only: list[int] = field(default_factory=list)  # their change goes away under other layouts
     overlaps: list[int] = field(default_factory=list)  # merges that join two copies of a change
@@ -40,12 +41,12 @@ class Decision:
     gradual: bool = False
     stalled: bool = False  # a step is open, but measuring does not help
     requests: tuple[Request, ...] = ()
-    checking: list[tuple[Confirmation, Check]] = field(default_factory=list)  # suspects with an open check
+    checking: list[tuple[SuspectCommit, Check]] = field(default_factory=list)  # suspects with an open check
     doubted: int | None = None  # a suspect that is through its checks, but not yet sure enough
     ranker: ProbeRanker | None = None  # that the requests come from, unless they are for a check
 
     @property
-    def culprits(self) -> list[Confirmation]:
+    def culprits(self) -> list[SuspectCommit]:
         return self.steps.culprits
 
 
@@ -125,7 +126,7 @@ def _try_suspects(belief: Belief, decision: Decision) -> None:
         sure = chance[suspect] >= analysis.goal.confidence
         if not sure and not all(analysis.usable(graph.subject(parent)) for parent in graph.parents[suspect]):
             continue  # no check could clear the parent
-        confirmation = Confirmation(belief, suspect)
+        confirmation = SuspectCommit(belief, suspect)
         check = confirmation.check()
         if check.state == "open":
             decision.checking.append((confirmation, check))

@@ -12,7 +12,7 @@ from bisectperf.search.belief.causes import ODD_BUILD, OLDER_CHANGE
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.belief.priors import MARKED_OUT, OFF_PATH
 from bisectperf.search.decisions.code_layout import SMALL
-from bisectperf.search.decisions.confirm import Confirmation
+from bisectperf.search.decisions.confirm import SuspectCommit
 from bisectperf.search.decisions.decide import Decision
 
 UNEXPLAINED = 0.15  # of the whole change
@@ -145,7 +145,7 @@ def _obstacles(belief: Belief, decision: Decision, what: str) -> Iterator[str]:
         )
 
 
-def _change(step: Confirmation) -> str:
+def _change(step: SuspectCommit) -> str:
     change = step.analysis.change(step.subject, step.differing()[0])
     return f"{step.graph.short(step.suspect)} changes the metric by {change.value:+.1%}"
 

@@ -16,7 +16,7 @@ from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.search.belief.commit_probability import Belief
 from bisectperf.search.decisions.budget import has_spare_budget
-from bisectperf.search.decisions.confirm import Confirmation
+from bisectperf.search.decisions.confirm import SuspectCommit
 from bisectperf.search.decisions.decide import Decision, worth_more
 from bisectperf.search.decisions.probe_ranking import ProbeRanker
 from bisectperf.search.noise.fitted_evidence import Analysis
@@ -86,7 +86,7 @@ def _wanted_work(
     if ranker and (choice := ranker.best(busy, WORTH_STARTING)):
         yield choice.requests
     for suspect in _likely(belief, decision):
-        yield from (share(analysis, job) for job in Confirmation(belief, suspect).later(in_case=True))
+        yield from (share(analysis, job) for job in SuspectCommit(belief, suspect).later(in_case=True))
 
 
 def _ahead(
@@ -100,7 +100,7 @@ def _ahead(
         yield choice.requests[-1].subject
     for suspect in _likely(belief, decision):
         yield from filter(analysis.usable, map(graph.subject, (suspect, *graph.parents[suspect])))
-        yield from (job[0].subject for job in Confirmation(belief, suspect).later(in_case=False))
+        yield from (job[0].subject for job in SuspectCommit(belief, suspect).later(in_case=False))
 
 
 def _likely(belief: Belief, decision: Decision) -> list[int]:

@@ -8,16 +8,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from bisectperf.model import Candidate, Culprit, Estimate, Side, Summary, Transient
+from bisectperf.model import Candidate, Culprit, Side, Summary, Transient
 from bisectperf.search.arrays import Floats, Ints
 from bisectperf.search.belief.ancestry import Graph
 from bisectperf.search.belief.commit_probability import Belief, effective_count
 from bisectperf.search.belief.priors import BLAMABLE
 from bisectperf.search.decisions import notes, slow_boots
-from bisectperf.search.decisions.confirm import Confirmation
+from bisectperf.search.decisions.confirm import SuspectCommit
 from bisectperf.search.decisions.decide import Decision
 from bisectperf.search.noise.fitted_evidence import Analysis
-from bisectperf.search.noise.observations import NEW, OLD
 
 CLEAR = 0.95
 MOST_CANDIDATES = 200
@@ -121,38 +120,24 @@ def _range_of_change(
     return range_left(graph, chance, map(graph.index.__getitem__, verdicts))
 
 
-def _culprit(belief: Belief, found: Confirmation) -> Culprit:
+def _culprit(belief: Belief, found: SuspectCommit) -> Culprit:
     analysis = belief.analysis
-    differing = found.differing()
+    differing, is_reverted = found.differing(), found.reverted in analysis.measured[0].subjects
     if analysis.goal.threshold is None:
         share = 1.0 if abs(found.share - 1) < 0.05 else found.share  # the rest would be noise
     else:
-        seen, fit = analysis.measured
-        step = fit.difference(seen.subjects[found.subject], seen.subjects[differing[0]])
-        share = step.value / (fit.difference(NEW, OLD).value or 1.0)
+        share = analysis.part(found.subject, differing[0]).value
     return Culprit(
         commit=found.id,
         probability=float(belief.chance[found.suspect]),
         change=analysis.change(found.subject, differing[0]),
         share=float(share),
         parents={parent.commit: analysis.change(found.subject, parent) for parent in found.baselines},
-        revert=_taken_back(analysis, found),
+        revert=analysis.part(analysis.new, found.reverted) if is_reverted else None,
         interaction=len(differing) == len(belief.graph.parents[found.suspect]) > 1,
         layouts=analysis.seen.count(found.subject) if analysis.over_layouts else found.layouts_passed,
         slow_boots=slow_boots.counted(analysis, found.subject, differing[0]),
     )
-
-
-def _taken_back(analysis: Analysis, found: Confirmation) -> Estimate | None:
-    seen, fit = analysis.measured
-    if found.reverted not in seen.subjects:
-        return None
-    place = seen.subjects[found.reverted]
-    whole = fit.difference(NEW, OLD).value or 1.0
-    part = fit.difference(NEW, place).value / whole
-    # The error of a ratio: that of (new - reverted) - part * (new - old), over the whole change.
-    margin = fit.contrast({NEW: 1 - part, place: -1.0, OLD: part}).margin() / abs(whole)
-    return Estimate(part, part - margin, part + margin)
 
 
 def _changes_nothing(belief: Belief, commit: int) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bisectperf.search.decisions.confirm import Confirmation
+from bisectperf.search.decisions.confirm import SuspectCommit
 
 CANCELS = 0.25  # of a step: what its undoing may leave of it
 TOO_LARGE = 1.4  # of the whole change: something else must take back a part of such a step
@@ -13,13 +13,13 @@ TOO_LARGE = 1.4  # of the whole change: something else must take back a part of 
 
 @dataclass(frozen=True)
 class Steps:
-    holding: list[Confirmation]  # nothing suggests that they were undone
-    undone: list[tuple[Confirmation, Confirmation]]  # each with the step that undoes it
-    unsettled: list[Confirmation]  # there are signs that a step which has not been found undoes them
+    holding: list[SuspectCommit]  # nothing suggests that they were undone
+    undone: list[tuple[SuspectCommit, SuspectCommit]]  # each with the step that undoes it
+    unsettled: list[SuspectCommit]  # there are signs that a step which has not been found undoes them
     whole: float = 0.0
 
     @property
-    def culprits(self) -> list[Confirmation]:
+    def culprits(self) -> list[SuspectCommit]:
         """The steps with the sign of the whole change, the largest first.
 
         A step against it follows only if it helps to explain that change. Otherwise it is probably the
@@ -34,7 +34,7 @@ class Steps:
         return found
 
 
-def sort_out(confirmed: Sequence[Confirmation], whole: float) -> Steps:
+def sort_out(confirmed: Sequence[SuspectCommit], whole: float) -> Steps:
     left, undone = list(confirmed), []
     pairs = [(step, undo) for step in confirmed for undo in confirmed if _undoes(undo, step, confirmed)]
     # Of several equal steps before it, a commit undoes the one that it names, or else the latest.
@@ -61,7 +61,7 @@ def sort_out(confirmed: Sequence[Confirmation], whole: float) -> Steps:
     return Steps([step for step in left if step not in unsettled], undone, unsettled, whole)
 
 
-def _undoes(undo: Confirmation, step: Confirmation, confirmed: Sequence[Confirmation]) -> bool:
+def _undoes(undo: SuspectCommit, step: SuspectCommit, confirmed: Sequence[SuspectCommit]) -> bool:
     graph = step.graph
     if not _cancels(undo, step) or not graph.ancestors(undo.suspect)[step.suspect]:
         return False
@@ -71,5 +71,5 @@ def _undoes(undo: Confirmation, step: Confirmation, confirmed: Sequence[Confirma
     return any(_cancels(undo, again) and graph.ancestors(again.suspect)[undo.suspect] for again in confirmed)
 
 
-def _cancels(one: Confirmation, other: Confirmation) -> bool:
+def _cancels(one: SuspectCommit, other: SuspectCommit) -> bool:
     return abs(one.size + other.size) < CANCELS * abs(other.size)

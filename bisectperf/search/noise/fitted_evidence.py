@@ -121,6 +121,17 @@ class Analysis:
         value, margin = contrast.value, contrast.margin()
         return Estimate(*(seen.scale.relative(value + side * margin, base) for side in (0, -1, 1)))
 
+    def part(self, after: Subject, before: Subject) -> Estimate:
+        """A step as a part of the whole change. The interval allows for the errors of both."""
+        seen, fit = self.measured
+        whole = fit.difference(NEW, OLD).value or 1.0
+        places = seen.subjects[after], seen.subjects[before]
+        part, terms = fit.difference(*places).value / whole, dict[int, float]()
+        for place, factor in zip((*places, NEW, OLD), (1.0, -1.0, -part, part), strict=True):
+            terms[place] = terms.get(place, 0.0) + factor
+        margin = fit.contrast(terms).margin() / abs(whole)
+        return Estimate(part, part - margin, part + margin)
+
     def rounds(self, subjects: Sequence[Subject], count: int, purpose: str, about: str = "") -> list[Request]:
         """Visit the subjects in turn, in random order, so that no rhythm of the host favours one."""
         return [

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from bisectperf.model import Culprit, OptionCulprit, Subject
 from bisectperf.planning import Evidence, Goal
+from bisectperf.search.decisions.checks import Suspect
 from bisectperf.search.noise.fitted_evidence import Analysis
 from bisectperf.search.options.levels import Levels
 
@@ -26,11 +27,12 @@ def find(culprit: Culprit, analysis: Analysis) -> OptionCulprit | None:
     levels, after = Levels(analysis), analysis.new
     for option in analysis.evidence.changed_defaults[culprit.commit][:_TRIED_AT_MOST]:
         before = Subject(culprit.commit, settings=option.undo)
-        if not (analysis.usable(before) and levels.shows(before, after, 1.0, "default", option.name)):
+        suspect = Suspect(analysis, option.name, after, [before], analysis.whole.value)
+        if not (analysis.usable(before) and levels.shows(suspect, before, after, "default")):
             continue
         if analysis.visits[before] < 3 and not analysis.long_runs:
             raise levels.more([before, after], "default", option.name)
-        part = levels.estimate(before, after)
+        part = analysis.part(after, before)
         return OptionCulprit(
             option=option,
             probability=min(culprit.probability, 1 - levels.step(before, after).below(0.25)),

@@ -10,21 +10,25 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from bisectperf.model import Estimate, Outcome, Subject, Summary
+from bisectperf.model import Outcome, Subject, Summary
 from bisectperf.planning import Plan, Request
 from bisectperf.search.decisions.budget import afford
-from bisectperf.search.decisions.confirm import MOST_ROUNDS, PROOF
-from bisectperf.search.decisions.fresh_pairs import log_ratio
+from bisectperf.search.decisions.checks import MOST_ROUNDS, Check, Suspect
 from bisectperf.search.decisions.parallel import share
 from bisectperf.search.noise.fit import Contrast
 from bisectperf.search.noise.fitted_evidence import Analysis
-from bisectperf.search.noise.observations import NEW, OLD
 
 
 class NeedsRuns(Exception):
-    def __init__(self, requests: Sequence[Request]) -> None:
-        self.requests = requests
-        self.ahead: Sequence[Subject] = ()
+    def __init__(self, requests: Sequence[Request], ahead: Sequence[Subject] = ()) -> None:
+        self.requests, self.ahead = requests, ahead
+
+
+def has_passed(check: Check) -> bool:
+    """Raises NeedsRuns while the check is open."""
+    if check.state == "open":
+        raise NeedsRuns(check.requests, check.ahead)
+    return check.state == "passed"
 
 
 def ask_for(analysis: Analysis, summary: Summary, needs: NeedsRuns) -> Plan:
@@ -57,17 +61,6 @@ class Levels:
             terms[places[one]] = terms.get(places[one], 0.0) + factor
         return self._scaled(self.analysis.fit.contrast(terms))
 
-    def estimate(self, before: Subject, after: Subject) -> Estimate:
-        """The step for a report. Its interval allows for the error of the whole change."""
-        seen, fit = self.analysis.measured
-        whole = fit.difference(NEW, OLD).value or 1.0
-        places = seen.subjects[after], seen.subjects[before]
-        part, terms = fit.difference(*places).value / whole, dict[int, float]()
-        for place, factor in zip((*places, NEW, OLD), (1.0, -1.0, -part, part), strict=True):
-            terms[place] = terms.get(place, 0.0) + factor
-        margin = fit.contrast(terms).margin() / abs(whole)
-        return Estimate(part, part - margin, part + margin)
-
     def measure(self, subject: Subject, references: Sequence[Subject], purpose: str, about: str = "") -> None:
         """Makes sure that it has had its first runs, each beside one of the references in turn."""
         analysis = self.analysis
@@ -89,18 +82,11 @@ class Levels:
     def has_had_enough(self, *subjects: Subject) -> bool:
         return min(self.analysis.visits[subject] for subject in subjects) >= MOST_ROUNDS
 
-    def shows(self, before: Subject, after: Subject, size: float, purpose: str, about: str) -> bool:
-        """Whether the two differ by a step of about this size, and not by nothing."""
-        self.measure(after, [before], purpose, about)
-        self.measure(before, [after], purpose, about)
-        gap = self.step(before, after)
-        proof = log_ratio(gap.value, size, gap.error**2)
-        runs_once = min(self.analysis.seen.count(one) for one in (before, after)) < 2
-        if proof < 0 and runs_once and not (self.analysis.long_runs or self.has_had_enough(before, after)):
-            raise self.more([before, after], purpose, about)  # one bad run must not clear a suspect
-        if abs(proof) >= PROOF or gap.error < size / 8 or self.has_had_enough(before, after):
-            return proof > 0
-        raise self.more([before, after], purpose, about)
+    def shows(self, suspect: Suspect, before: Subject, after: Subject, purpose: str) -> bool:
+        """Whether the two differ by about the suspect's step, and not by nothing."""
+        self.measure(after, [before], purpose, suspect.id)
+        self.measure(before, [after], purpose, suspect.id)
+        return has_passed(suspect.check_measured_gap(after, before, suspect.size, 0.0, purpose))
 
     def _scaled(self, contrast: Contrast) -> Contrast:
         return replace(contrast, means=contrast.means / self.whole, errors=contrast.errors / abs(self.whole))

@@ -202,7 +202,7 @@ def _share_of_commits(levels: Levels, crossed: Subject) -> Estimate:
     is_none = part.value < LEAST_PART and part.below(2 * LEAST_PART) > 0.99
     is_all = part.value > 1 - LEAST_PART and part.below(1 - 2 * LEAST_PART) < 0.01
     if is_none or is_all or part.error < LEAST_PART / 3 or levels.has_had_enough(crossed):
-        return levels.estimate(old, crossed)
+        return levels.analysis.part(crossed, old)
     raise levels.more([crossed, old, new], "ends")
 
 

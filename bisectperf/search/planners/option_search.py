@@ -16,8 +16,8 @@ from bisectperf.planning import Evidence, Goal, Plan
 from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends
 from bisectperf.search.decisions.summary import forecast
 from bisectperf.search.noise.fitted_evidence import Analysis
-from bisectperf.search.options.checks import Suspect, working
-from bisectperf.search.options.levels import Levels, NeedsRuns, ask_for
+from bisectperf.search.options.checks import SuspectOption, working
+from bisectperf.search.options.levels import Levels, NeedsRuns, ask_for, has_passed
 from bisectperf.search.options.mixtures import Mixture, Mixtures
 from bisectperf.search.options.narrowing import Narrowing, Stuck
 
@@ -56,7 +56,7 @@ class _Decision:
     def __init__(self, mixtures: Mixtures, levels: Levels) -> None:
         self._mixtures, self._levels, self._analysis = mixtures, levels, levels.analysis
         self._narrowing = Narrowing(mixtures, levels)
-        self._found: list[Suspect] = []
+        self._found: list[SuspectOption] = []
 
     def plan(self, ends: Summary) -> Plan:
         try:
@@ -108,19 +108,21 @@ class _Decision:
             return rest.value > least
         raise levels.more(pair, "switch")
 
-    def _find_between(self, low: Mixture, high: Mixture) -> Suspect:
+    def _find_between(self, low: Mixture, high: Mixture) -> SuspectOption:
         """A build that is off by accident leads to an innocent option, so then other mixtures are tried."""
-        found, refuted = frozenset(one.place for one in self._found), list[Suspect]()
+        found, refuted = frozenset(one.place for one in self._found), list[SuspectOption]()
         while len(refuted) < _MOST_REFUTED:
-            suspect = Suspect(self._mixtures, self._levels, *self._narrowing.to_one_option(low, high), found)
+            suspect = SuspectOption(
+                self._mixtures, self._levels, *self._narrowing.to_one_option(low, high), found
+            )
             # If both sides moved with the layout, no single build was off, and only luck could pass it now.
-            is_cleared = any(one.is_layout and one.off[1:] and one.place == suspect.place for one in refuted)
+            is_cleared = any(one.misleading[1:] and one.place == suspect.place for one in refuted)
             if is_cleared or (refuted and suspect.pair == refuted[-1].pair):
                 break
-            if suspect.passes():
+            if has_passed(suspect.check()):
                 return suspect
             refuted.append(suspect)
-            self._narrowing.avoided.update(suspect.off)
+            self._narrowing.avoided.update(suspect.misleading or suspect.pair)
         names = ", ".join(dict.fromkeys(one.option.name for one in refuted))
         self._narrowing.left = ()
         if all(one.is_layout for one in refuted):

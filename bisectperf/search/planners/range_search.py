@@ -21,7 +21,7 @@ from bisectperf.search.belief.priors import (
 )
 from bisectperf.search.decisions.budget import afford
 from bisectperf.search.decisions.code_layout import SMALL, Layouts
-from bisectperf.search.decisions.confirm import Confirmation
+from bisectperf.search.decisions.confirm import SuspectCommit
 from bisectperf.search.decisions.decide import Decision, chance_of_one_step, decide
 from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends, place
 from bisectperf.search.decisions.idle_machine_probes import first_probe
@@ -238,7 +238,7 @@ class RangeSearch:
                 decision.steps = replace(steps, holding=[step, *decision.steps.holding], unsettled=unsettled)
         return WorkerPlan(())
 
-    def _came_back(self, analysis: Analysis, step: Confirmation) -> bool:
+    def _came_back(self, analysis: Analysis, step: SuspectCommit) -> bool:
         """Whether a later commit that contains the step makes the same step again."""
         graph, measured = self._graph, analysis.seen.subjects
         for commit in {graph.index[run.about] for run in analysis.seen.visits if run.purpose == "reland"}:
