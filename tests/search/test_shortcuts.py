@@ -54,6 +54,35 @@ def test_several_machines_wait_for_one_profile_of_each_end():
     assert blamed(summary) == list(lab.world.effects) and len(lab.profiled) == 2
 
 
+def on_cluster(lab, speeds, **goal):
+    machines = [Machine(f"machine {number}", lab.world.noise, speed) for number, speed in enumerate(speeds)]
+    cluster = Cluster(lab, machines)
+    return cluster.finish(Search(DAG.history, Goal(slots=len(speeds), **goal))), cluster.clock_s
+
+
+@pytest.mark.parametrize("speeds", [(1, 1, 1), (1, 2)])
+def test_several_machines_share_the_short_runs_and_save_time_by_them(speeds):
+    lab, plain = lab_of("tenfold"), replace(lab_of("tenfold"), is_told=False)
+    summary, seconds = on_cluster(lab, speeds)
+    assert blamed(summary) == list(lab.world.effects)
+    assert len({run.machine for run in lab.short_runs if run.purpose == "search"}) == len(speeds)
+    assert seconds < on_cluster(plain, speeds)[1] and not plain.short_runs
+
+
+@pytest.mark.parametrize("scenario", ["late", "misleading", "steps"])
+def test_short_runs_on_several_machines_decide_nothing(scenario):
+    lab = lab_of(scenario, "file")
+    assert sorted(blamed(on_cluster(lab, (1, 2, 1))[0])) == sorted(lab.world.effects) and lab.short_runs
+
+
+def test_short_runs_on_several_machines_keep_to_the_budget():
+    lab = lab_of("tenfold")
+    summary, _ = on_cluster(lab, (1, 1, 1), max_builds=7)
+    assert summary.outcome == "inconclusive" and lab.builds <= 7
+    assert any(run.purpose == "search" for run in lab.short_runs)
+    assert set(lab.world.effects) <= remaining(summary)
+
+
 def test_only_the_ends_and_the_checks_have_whole_runs_and_only_those_give_figures():
     lab = lab_of("tenfold")
     lab.shortcuts.early.effects.update(dict.fromkeys(lab.world.effects, 0.07))
@@ -94,7 +123,7 @@ def length_for(folder, old, new):
         samples.append(replace(run, series={"iops": end.commit}))
     short = [one for run in samples for one in beginnings(run, folder)]
     costs = Costs(build_s=30, boot_s=5, run_s=samples[0].seconds, length_s=samples[0].seconds)
-    return choose_length(Evidence(samples, short_runs=short, costs=costs), ENDS, probes=10, may_try=True)
+    return choose_length(Evidence(samples, short_runs=short, costs=costs), ENDS, probes=10)
 
 
 def test_a_steady_change_needs_no_trial_runs(tmp_path):

@@ -12,7 +12,7 @@ from bisectperf.planning import BEGINNING, RUN_LENGTHS_S, Evidence, Request
 from bisectperf.search.belief.causes import NO_ACCIDENT
 
 LEAST_PART = 0.75  # of the whole change, that a short run must show; nor may it show more than the inverse
-MOST_SPREAD = 0.2  # of that change, between the short runs of one end
+MOST_SPREAD = 0.2  # of that change, between the short runs of one end on one machine
 LONGEST = 0.4  # of a whole run's time
 NEGLIGIBLE = 0.1  # of a probe's time: a smaller saving is not worth having, nor a run that is shorter still
 TRIALS_SHARE = 0.4  # of the time that short runs could save, which may go into trying them on the ends
@@ -35,7 +35,7 @@ def log_gap(before: Iterable[Sample], after: Iterable[Sample]) -> float:
 
 
 def choose_length(
-    evidence: Evidence, ends: tuple[Subject, Subject], probes: float, may_try: bool
+    evidence: Evidence, ends: tuple[Subject, Subject], probes: float, slots: int = 1
 ) -> RunLength:
     """The shortest that will do, if no longer one disagrees. `probes` is how many the search will take."""
     costs = evidence.costs
@@ -56,8 +56,10 @@ def choose_length(
             return RunLength(length, cost_s)
         rounds = 2 - min(map(len, runs[length]))
         trying_s = tried_s + 2 * rounds * (costs.boot_s + cost_s)
-        if may_try and trying_s <= TRIALS_SHARE * probes * (costs.run_s - cost_s):
-            order = ends if rounds == 2 else ends[::-1]
+        if trying_s <= TRIALS_SHARE * probes / math.log2(1 + slots) * (costs.run_s - cost_s):
+            order = [*ends] if rounds == 2 else [*ends[::-1]]
+            if rounds == 2 and slots > 1:  # only runs on one machine show how steady they are
+                order += ends[::-1]
             return RunLength(requests=tuple(Request(end, 1, "ends", length_s=length) for end in order))
     return RunLength()
 
@@ -83,7 +85,8 @@ def _shows(whole: float, old: list[Sample], new: list[Sample]) -> bool | None:
     gap = log_gap(old, new)
     if not LEAST_PART <= gap / whole <= 1 / LEAST_PART:
         return False
-    for values in ([run.value for run in old], [run.value for run in new]):
+    for runs, machine in ((runs, run.machine) for runs in (old, new) for run in runs):
+        values = [run.value for run in runs if run.machine == machine]
         if min(values) < max(values) * math.exp(-MOST_SPREAD * abs(gap)):
             return False
     return True if min(len(old), len(new)) >= 2 else None

@@ -35,32 +35,37 @@ class Search:
         self._short = ShortProbes(graph, goal)
 
     def plan(self, evidence: Evidence) -> Plan:
+        pending = [one for one in evidence.pending if one.purpose != END_PROFILE and not one.length_s]
+        whole, is_busy = replace(evidence, pending=pending), len(pending) < len(evidence.pending)
+        purposes = {run.purpose for run in evidence.samples} | {request.purpose for request in pending}
         has_shortcuts = evidence.can_profile or evidence.short_runs or evidence.costs.length_s
-        if has_shortcuts and not any(run.purpose in _BETWEEN_ENDS for run in evidence.samples):
-            others = [request for request in evidence.pending if request.purpose != END_PROFILE]
-            plan = self._plan_whole_runs(replace(evidence, pending=others))
-            if plan.summary.outcome == "unfinished" and len(others) < len(evidence.pending):
+        if has_shortcuts and purposes.isdisjoint(_BETWEEN_ENDS):
+            plan = self._plan_whole_runs(whole)
+            has_begun = any(request.purpose in _BETWEEN_ENDS for request in plan.requests)
+            if has_begun and (early := self._plan_shortcuts(evidence, plan.summary, is_busy)):
+                return early
+            if is_busy and plan.summary.outcome == "unfinished":
                 return Plan(plan.summary)
-            if any(request.purpose in _BETWEEN_ENDS for request in plan.requests):
-                if early := self._plan_shortcuts(evidence, plan.summary):
-                    return early
-            elif not self._short.length_in_use(evidence):
+            if not has_begun and not self._short.length_in_use(evidence):
                 return plan
         if not (length := self._short.length_in_use(evidence)):
-            return self._plan_whole_runs(evidence)
-        plan = self._plan_whole_runs(replace(evidence, weights=self._short.weights(evidence, length)))
+            return self._plan_whole_runs(whole)
+        plan = self._plan_whole_runs(replace(whole, weights=self._short.weights(evidence, length)))
         return replace(plan, summary=self._short.with_verdicts(plan.summary, evidence, length))
 
-    def _plan_shortcuts(self, evidence: Evidence, summary: Summary) -> Plan | None:
-        """First the length of a run is settled, then the ends are profiled, and then short runs probe."""
+    def _plan_shortcuts(self, evidence: Evidence, summary: Summary, is_busy: bool) -> Plan | None:
+        """First the length of a run is settled, then the ends are profiled, and then short runs probe.
+
+        `is_busy` says that some of this work is pending. Each stage waits for the one before it.
+        """
         ends, slots = (Subject(self._history.old), Subject(self._history.new)), self._goal.slots
         if length := self._short.length_in_use(evidence):
-            return self._short.plan(evidence, length, summary) if slots == 1 else None
-        length = choose_length(evidence, ends, math.log2(summary.commits_left + 1), may_try=slots == 1)
+            return self._short.plan(evidence, length, summary)
+        length = choose_length(evidence, ends, math.log2(summary.commits_left + 1), slots)
         requests = length.requests or profile_requests(evidence, ends, summary.commits_left, length, slots)
         if requests:
-            return Plan(replace(summary, phase=requests[0].purpose), requests)
-        return self._short.plan(evidence, length, summary) if length.length_s and slots == 1 else None
+            return None if is_busy else Plan(replace(summary, phase=requests[0].purpose), requests)
+        return self._short.plan(evidence, length, summary) if length.length_s else None
 
     def _plan_whole_runs(self, evidence: Evidence) -> Plan:
         if have_missed(evidence):

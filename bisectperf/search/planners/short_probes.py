@@ -19,13 +19,14 @@ TRUST = 0.95  # the share of the prior probability that goes to its suspects
 BETWEEN = 0.15  # of the whole change: a level that far from both ends means that there are several steps
 MOST_FAILURES = 3  # whole runs must then show whether the fault is the length's, the commits' or the host's
 RUNS_A_HALVING = 8  # short runs; a search that takes more is not getting anywhere with them
+_PROBING = ("search", "ends", "base")
 
 
 class ShortProbes:
     """What it keeps between calls only saves time."""
 
     def __init__(self, graph: Graph, goal: Goal) -> None:
-        self._graph = graph
+        self._graph, self._slots = graph, goal.slots
         self._ends = (graph.subject(graph.old), graph.subject(graph.new))
         self._search = RangeSearch(graph, replace(goal, check_layout=False))
         self._ending = RangeSearch(
@@ -43,14 +44,19 @@ class ShortProbes:
         """None once whole runs must take over. `ends` has the figures, which come from those alone."""
         if len(evidence.short_failures) >= MOST_FAILURES:
             return None
+        made = len(evidence.short_failures) + sum(run.purpose != BEGINNING for run in evidence.short_runs)
+        if made > RUNS_A_HALVING * (1 + self._slots + math.log2(self._graph.size)):
+            return None
         own = self._evidence(evidence, length)
         plan = self._search.plan(own)
-        is_probing = any(request.purpose in ("search", "ends", "base") for request in plan.requests)
-        made = len(evidence.short_failures) + sum(run.purpose != BEGINNING for run in evidence.short_runs)
-        if not plan.requests or made > RUNS_A_HALVING * (2 + math.log2(self._graph.size)):
+        is_probing = any(request.purpose in _PROBING for request in plan.requests)
+        requests = (
+            plan.requests if plan.requests and (is_probing or self._has_several_steps(own.samples)) else ()
+        )
+        pending = [request for request in evidence.pending if request.length_s]
+        if not (requests or pending):
             return None
-        if not (is_probing or self._has_several_steps(own.samples)):
-            return None
+        useless = [one for one in pending if replace(one, length_s=0) in plan.useless]
         summary = replace(
             ends,
             phase="search",
@@ -61,7 +67,12 @@ class ShortProbes:
             seconds_left=plan.summary.seconds_left and plan.summary.seconds_left + 4 * evidence.costs.run_s,
             verdicts=plan.summary.verdicts,
         )
-        return Plan(summary, [replace(request, length_s=length.length_s) for request in plan.requests])
+        return Plan(
+            summary,
+            [replace(request, length_s=length.length_s) for request in requests],
+            plan.ahead,
+            useless if requests or len(useless) < len(pending) else (),
+        )
 
     def weights(self, evidence: Evidence, length: RunLength) -> Mapping[str, float]:
         """Most of the prior goes to its suspects, until whole runs have cleared the likeliest."""
@@ -98,7 +109,7 @@ class ShortProbes:
         if key != self._latest[0]:
             built = {run.subject: run.kernel for run in own.samples}
             costs = replace(own.costs, build_s=10 * length.cost_s, boot_s=0.0)
-            frozen = replace(own, built=built, costs=costs, spent_builds=0)
+            frozen = replace(own, built=built, costs=costs, spent_builds=0, pending=())
             self._latest = key, self._ending.plan(frozen).summary
         return self._latest[1]
 
@@ -108,7 +119,7 @@ class ShortProbes:
             samples=[run for run in evidence.short_runs if run.length_s == length.length_s],
             unusable=evidence.unusable | set(evidence.short_failures),
             costs=replace(evidence.costs, run_s=length.cost_s),
-            pending=(),
+            pending=[replace(request, length_s=0) for request in evidence.pending],
         )
 
     def _has_several_steps(self, samples: Sequence[Sample]) -> bool:
