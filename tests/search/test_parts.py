@@ -7,9 +7,8 @@ import pytest
 
 from benchmarks.simulation.graphs import kernel_like
 from bisectperf.model import Sample
-from bisectperf.search.belief.ancestry import Graph
-from bisectperf.search.belief.commit_groups import group_commits
-from bisectperf.search.belief.priors import make_priors
+from bisectperf.search.belief.graph import Graph
+from bisectperf.search.belief.priors import group_commits, make_priors
 from bisectperf.search.noise.fit import fit_noise
 from bisectperf.search.noise.observations import NEW, OLD, observe
 from tests.search.common import subject

@@ -15,7 +15,7 @@ from benchmarks.simulation.worlds import draw_world
 from bisectperf.model import Sample, Subject
 from bisectperf.planning import Costs, Evidence, Goal
 from bisectperf.search import Search
-from bisectperf.search.decisions.run_length import choose_length
+from bisectperf.search.decisions.shortcuts import choose_length
 from bisectperf.spaces.hints import beginnings
 from tests.search.common import blamed, lab_for, remaining, search
 

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import fisher_exact
 
 from bisectperf.model import SlowBoots
-from bisectperf.search.decisions.slow_boots import could_be_chance
+from bisectperf.search.decisions.checks import could_be_chance
 
 
 @pytest.mark.parametrize(

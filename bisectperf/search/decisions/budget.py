@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisectperf.planning import Request
-from bisectperf.search.noise.fitted_evidence import Analysis
+from bisectperf.search.noise.analysis import Analysis
 
 SIDE_WORK = 0.7  # of each budget; the rest is kept for what the search cannot do without
 

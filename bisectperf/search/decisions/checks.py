@@ -17,11 +17,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
-from bisectperf.model import Subject
+import numpy as np
+
+from bisectperf.model import SlowBoots, Subject
 from bisectperf.planning import Request
-from bisectperf.search.decisions import slow_boots
+from bisectperf.search.arrays import Floats
 from bisectperf.search.decisions.code_layout import SMALL, LayoutCheck, Layouts
-from bisectperf.search.noise.fitted_evidence import Analysis
+from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.noise.observations import shared_modes
 
 PROOF = 3.0  # log likelihood ratio at which a check is decided
 # An innocent commit that is slow in half of its boots looks guilty in one pair of four (`slow-chance`).
@@ -167,8 +170,8 @@ class Suspect:
 
     def _check_slow_boots(self) -> Check:
         pair = [self.subject, self.differing()[0]]
-        counts = slow_boots.counted(self.analysis, *pair)
-        if not (counts and slow_boots.could_be_chance(counts)):
+        counts = count_slow_boots(self.analysis, *pair)
+        if not (counts and could_be_chance(counts)):
             return Check("passed")
         return Check("failed") if counts.boots >= MOST_ROUNDS else self._ask(pair, 2, "confirm")
 
@@ -239,3 +242,48 @@ def log_ratio(gap: float, size: float, variance: float, freedom: float = 8.0) ->
     """How much better a step of `size` explains the gap than no step does, under Student noise."""
     scale = freedom * variance
     return (freedom + 1) / 2 * (math.log1p(gap**2 / scale) - math.log1p((gap - size) ** 2 / scale))
+
+
+_BY_CHANCE = 0.002
+
+
+def count_slow_boots(analysis: Analysis, subject: Subject, parent: Subject) -> SlowBoots | None:
+    """Only where the commit has changed how often each mode comes, and has left the modes where they were."""
+    if analysis.over_layouts:
+        return None
+    seen, _ = analysis.measured
+    visits = [seen.kernels[seen.subject] == seen.kernels[seen.subjects[one]] for one in (parent, subject)]
+    period = np.bincount(seen.period[visits[0] | visits[1]]).argmax()  # values compare only within one
+    before, after = (seen.value[own & (seen.period == period)] for own in visits)
+    if not (len(before) and len(after)):
+        return None
+    modes = shared_modes(before, after)
+    if not modes or seen.scale.unit is not None:
+        return None
+    slow, fast = modes if analysis.goal.better == "higher" else reversed(modes)
+    are_slow = [np.abs(own - slow) < np.abs(own - fast) for own in (after, before)]
+    if _fast_mode_has_moved(
+        after[~are_slow[0]], before[~are_slow[1]], analysis.difference(subject, parent).value
+    ):
+        return None  # an ordinary step, and the slow boots are spikes of the host
+    counts = [int(own.sum()) for own in are_slow]
+    if counts[0] / len(after) > 0.85 and counts[1] / len(before) < 0.15:
+        return None  # an ordinary step, with a stray run
+    return SlowBoots(counts[0], len(after), counts[1], len(before), math.expm1(slow - fast))
+
+
+def _fast_mode_has_moved(after: Floats, before: Floats, step: float) -> bool:
+    if min(len(after), len(before)) < 3:
+        return False
+    moved = abs(after.mean() - before.mean())
+    error = math.sqrt(after.var(ddof=1) / len(after) + before.var(ddof=1) / len(before))
+    return bool(moved > max(4 * error, abs(step) / 2))
+
+
+def could_be_chance(counts: SlowBoots) -> bool:
+    """By Fisher's exact test. The model takes noise for normal, and so trusts a few such boots too much."""
+    boots, slow = counts.boots + counts.boots_before, counts.slow + counts.slow_before
+    ways = [
+        math.comb(counts.boots, own) * math.comb(counts.boots_before, slow - own) for own in range(slow + 1)
+    ]
+    return min(sum(ways[counts.slow :]), sum(ways[: counts.slow + 1])) / math.comb(boots, slow) > _BY_CHANCE

@@ -14,7 +14,7 @@ from itertools import combinations
 from bisectperf.model import FIRST_AVERAGED_LAYOUT, Subject
 from bisectperf.planning import Request
 from bisectperf.search.belief.causes import NO_ACCIDENT
-from bisectperf.search.noise.fitted_evidence import Analysis
+from bisectperf.search.noise.analysis import Analysis
 
 SMALL = NO_ACCIDENT  # a change that layout can cause
 MOST_CHECK_LAYOUTS = FIRST_AVERAGED_LAYOUT - 1

@@ -9,13 +9,12 @@ import numpy as np
 from bisectperf.planning import Request
 from bisectperf.search.arrays import Flags
 from bisectperf.search.belief.causes import ODD_BUILD, SLOPE
-from bisectperf.search.belief.commit_probability import Belief
+from bisectperf.search.belief.posterior import Belief
 from bisectperf.search.belief.priors import BLAMABLE
 from bisectperf.search.decisions.checks import Check
 from bisectperf.search.decisions.code_layout import COMMON, SMALL
-from bisectperf.search.decisions.confirm import SuspectCommit
 from bisectperf.search.decisions.probe_ranking import ProbeRanker
-from bisectperf.search.decisions.undone_changes import Steps, sort_out
+from bisectperf.search.decisions.suspect_commit import Steps, SuspectCommit, sort_out
 
 SUSPECT = 0.8  # the probability at which a commit is put to the checks
 NARROWED_DOWN = 0.3  # the same, where it and its parents are built, and so the checks are cheap

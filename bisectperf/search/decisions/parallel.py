@@ -14,12 +14,15 @@ import numpy as np
 
 from bisectperf.model import Subject
 from bisectperf.planning import Request
-from bisectperf.search.belief.commit_probability import Belief
+from bisectperf.search.belief.graph import Graph
+from bisectperf.search.belief.posterior import Belief
+from bisectperf.search.belief.priors import BLAMABLE, Priors
 from bisectperf.search.decisions.budget import has_spare_budget
-from bisectperf.search.decisions.confirm import SuspectCommit
 from bisectperf.search.decisions.decide import Decision, worth_more
+from bisectperf.search.decisions.probe_candidates import best_splitters, earliest, plain_commits, split
 from bisectperf.search.decisions.probe_ranking import ProbeRanker
-from bisectperf.search.noise.fitted_evidence import Analysis
+from bisectperf.search.decisions.suspect_commit import SuspectCommit
+from bisectperf.search.noise.analysis import Analysis
 
 # The gaps between these pairs keep work from being started and cancelled by turns.
 WORTH_STARTING, WORTH_FINISHING = 0.05, 0.01  # nats
@@ -123,3 +126,40 @@ def _is_useless(belief: Belief, decision: Decision, ranker: ProbeRanker | None, 
         suspect = belief.graph.index[request.about]
         return not decision.open_steps[belief.step(suspect)] or belief.chance[suspect] < UNLIKELY
     return False
+
+
+PRIOR_DRAWS = 512
+
+
+def first_probe(graph: Graph, priors: Priors, analysis: Analysis) -> list[Request]:
+    """A probe by the prior alone, for a machine that the two ends leave idle.
+
+    Each such machine gets at most one: the ends may yet turn out equal, or not to build.
+    """
+    evidence = analysis.evidence
+    tried = plain_commits(graph, {*evidence.built, *analysis.pending} - {analysis.old, analysis.new})
+    if max(len(tried), evidence.spent_builds - 2) >= analysis.goal.slots - 2 or not has_spare_budget(
+        analysis
+    ):
+        return []
+    if priors.imported:
+        return []  # the log says more than the prior
+    cumulative = np.cumsum(priors.prior * (priors.eligibility == BLAMABLE))
+    seeds: dict[int, int] = {}
+    points = (np.arange(PRIOR_DRAWS) + 0.5) / PRIOR_DRAWS * cumulative[-1]
+    for bit, commit in enumerate(np.searchsorted(cumulative, points).tolist()):
+        seeds[commit] = seeds.get(commit, 0) | 1 << bit
+    masks = graph.spread(seeds)
+    groups = split((1 << PRIOR_DRAWS) - 1, (masks[commit] for commit in tried))
+    splitting = [
+        commit for commit in earliest(masks) if any(0 != masks[commit] & group != group for group in groups)
+    ]
+    for commit in (*graph.bases, *best_splitters(splitting, masks, groups, 32)):
+        subject = graph.subject(commit)
+        if (
+            commit not in (*tried, graph.old, graph.new)
+            and analysis.usable(subject)
+            and not priors.side(commit)
+        ):
+            return [Request(subject, 1 if analysis.long_runs else 2, "scout")]
+    return []

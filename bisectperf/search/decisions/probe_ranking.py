@@ -17,12 +17,18 @@ from scipy.special import entr
 from bisectperf.model import Subject
 from bisectperf.planning import Request
 from bisectperf.search.arrays import Flags, Floats, Ints
-from bisectperf.search.belief.commit_probability import Belief
+from bisectperf.search.belief.posterior import Belief
 from bisectperf.search.decisions.budget import build_price_s
-from bisectperf.search.decisions.posterior_draws import draw, pooling, predict_measured, predict_unmeasured
-from bisectperf.search.decisions.probe_candidates import chance_to_work, plain_commits
-from bisectperf.search.decisions.rebuild_cost import relative_costs
-from bisectperf.search.noise.fitted_evidence import Analysis
+from bisectperf.search.decisions.probe_candidates import (
+    chance_to_work,
+    draw,
+    plain_commits,
+    pooling,
+    predict_measured,
+    predict_unmeasured,
+    relative_build_costs,
+)
+from bisectperf.search.noise.analysis import Analysis
 
 RUN_COUNTS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32])
 NEARNESS = 0.03  # what it is worth to be next to the latest build, whose objects can be reused
@@ -147,7 +153,7 @@ class ProbeRanker:
         if latest and self.commits:
             distances = graph.distances(self.commits, latest)[:, 0]
             building_s[self.fresh] *= 1 - NEARNESS * (1 - distances / max(distances.max(), 1))
-            building_s[self.fresh] *= relative_costs(graph, evidence, self.commits)
+            building_s[self.fresh] *= relative_build_costs(graph, evidence, self.commits)
         measuring_s = self.boots * costs.boot_s + (self.runs + 0.5) * max(costs.run_s, 1e-6)
         measuring_s *= 1 if self.anchor is None else 2
         seconds = building_s[:, None] + self.works[:, None] * measuring_s

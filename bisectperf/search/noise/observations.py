@@ -1,4 +1,4 @@
-"""Samples as the statistics need them: on an even scale, weighted, and gathered into visits."""
+"""Samples as the statistics need them: on an even scale, with outliers weighted down, and in visits."""
 
 from __future__ import annotations
 
@@ -6,14 +6,176 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from statistics import median_high, median_low
 
 import numpy as np
 
 from bisectperf.model import Better, Sample, Subject
 from bisectperf.search.arrays import Flags, Floats, Ints
-from bisectperf.search.noise.boots import first_run_offset
-from bisectperf.search.noise.outliers import medians, run_weights, successive_gaps
-from bisectperf.search.noise.scale import Scale, rescale
+
+TIMEOUT_GAP = math.log(4)  # how far beyond all finite values an end that only times out is put
+MOST_UNITS = 1e4  # plain values are cut off here, so that their squares leave room for the noise
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Logarithms where both ends are positive; otherwise multiples of `unit`, the size of the larger end."""
+
+    unit: float | None = None
+
+    def relative(self, difference: float, before: float) -> float:
+        """A difference on this scale as a fraction of the level before it."""
+        if self.unit is None:
+            return math.expm1(min(difference, 700.0))
+        return difference if self.is_zero(before) else difference / abs(before)
+
+    def is_zero(self, level: float) -> bool:
+        """Whether a level is too near zero to take a percentage of. The larger end then stands in."""
+        return self.unit is not None and abs(level) < 0.01
+
+    def value(self, level: float) -> float:
+        """A level in the metric's own unit."""
+        return math.exp(min(level, 700.0)) if self.unit is None else float(level) * self.unit
+
+
+def rescale(values: Floats, ends: tuple[Floats, Floats], better: Better) -> tuple[Scale, Floats]:
+    """Choose the scale by the values of the two ends, and put all values on it, time-outs included."""
+    finite = np.isfinite(values)
+    middles = [_safe_median(end) for end in ends]
+    known = [middle for middle in middles if math.isfinite(middle)]
+    if all(middle > 0 for middle in known):
+        scale = Scale()
+        positive = values[finite & (values > 0)]
+        smallest = positive.min() if len(positive) else 1.0
+        levels = np.log(np.where(finite, np.maximum(values, smallest), 1.0)) - math.log(2) * (values <= 0)
+        known = [math.log(middle) for middle in known]
+    else:
+        unit = max(map(abs, known)) or float(np.abs(values[finite]).max()) or 1.0
+        scale, levels = Scale(unit), np.clip(values, -MOST_UNITS * unit, MOST_UNITS * unit) / unit
+        known = [middle / unit for middle in known]
+    if not finite.all():
+        levels[~finite] = _timeout_level(levels[finite], known, better)
+    return scale, levels
+
+
+def _safe_median(values: Floats) -> float:
+    """The median, also of numbers whose sum would overflow."""
+    low, high = median_low(numbers := values.tolist()), median_high(numbers)
+    return float(low if low == high else low / 2 + high / 2)
+
+
+def _timeout_level(finite: Floats, ends: list[float], better: Better) -> float:
+    """A time-out says "slow" and no more: it is given no size that could pass for a change of its own."""
+    worse = 1 if better == "lower" else -1
+    if len(ends) == 2:
+        return worse * max(worse * end for end in ends)
+    return worse * (float((worse * finite).max()) + TIMEOUT_GAP) if len(finite) else 0.0
+
+
+APART = 6.0  # in spreads within a mode: how far two modes must lie from each other
+
+
+def first_run_offset(values: Floats, visit: Ints) -> float:
+    """The first run of a visit less its later runs, or 0 unless most visits agree on that."""
+    runs = np.bincount(visit)
+    first, longer = values[np.cumsum(runs) - runs], runs > 1
+    if longer.sum() < 3:
+        return 0.0
+    gaps = (first - (np.bincount(visit, values) - first) / np.maximum(runs - 1, 1))[longer]
+    middle = float(np.median(gaps))
+    spread = float(np.quantile(np.abs(gaps - middle), 0.75)) / 1.15  # as a standard deviation
+    return middle if abs(middle) > (3 + 12 / len(gaps)) * spread / math.sqrt(len(gaps)) else 0.0
+
+
+def shared_modes(before: Floats, after: Floats) -> tuple[float, float] | None:
+    """The lower and the upper mode, where two kernels' visits fall into the same two and one has both."""
+    values = np.sort(np.concatenate([before, after]))
+    if len(values) < 8:
+        return None
+    cut = int(np.diff(values)[1:-1].argmax()) + 2  # each mode has at least two visits
+    low, high = float(values[:cut].mean()), float(values[cut:].mean())
+    squares = np.sum((values[:cut] - low) ** 2) + np.sum((values[cut:] - high) ** 2)
+    mixed = any(own.min() < values[cut] <= own.max() for own in (before, after))
+    return (low, high) if mixed and high - low > APART * math.sqrt(squares / (len(values) - 2)) else None
+
+
+FAR = 3.0  # standard deviations
+WINDOW = 7  # runs over which the host's level is followed
+LEAST_WEIGHT = 1e-8
+MODE_SHARE = 0.75  # of the far runs; scattered ones, as in the scenario `spikes`, rarely agree so well
+MOST_REJECTED = 0.3  # beyond this share they are not outliers but the noise itself
+
+
+def medians(values: Floats, groups: Ints) -> Floats:
+    """The median of each group. Groups are numbered from 0, and none is empty."""
+    counts = np.bincount(groups)
+    starts = np.cumsum(counts) - counts
+    ordered = values[np.lexsort((values, groups))]
+    return (ordered[starts + (counts - 1) // 2] + ordered[starts + counts // 2]) / 2
+
+
+def successive_gaps(values: Floats, groups: Ints) -> Floats:
+    """The sizes of the differences between one run of a group and its next."""
+    order = np.argsort(groups, kind="stable")
+    return np.asarray(np.abs(np.diff(values[order]))[np.diff(groups[order]) == 0])
+
+
+def run_weights(values: Floats, groups: Ints, visits: Ints, harmless: float) -> Floats:
+    """A weight up to 1 for each run. Deviations of up to `harmless` always keep their full weight.
+
+    Of two runs that disagree, both lose their weight; the search then finds it worth while to run a third.
+    """
+    gaps = successive_gaps(values, groups)
+    ties, gaps = bool((gaps == 0).any()), gaps[gaps > 0]  # from rounding, or a metric that rests at zero
+    residuals = plain = values - medians(values, groups)[groups]
+    if len(gaps) < 3 or np.mean(plain == 0) > 0.85:
+        return _lone_values(values, plain, harmless) if ties else np.ones(len(values))
+    if len(values) > 2 * WINDOW:
+        detrended = values - _running_median(residuals)
+        residuals = detrended - medians(detrended, groups)[groups]
+    distances = np.abs(residuals)
+    spread = max(_low_median(gaps) / 0.954, _low_median(distances) / 0.674)
+    limit = max(FAR * spread * (1 + 3 / len(gaps)), harmless)  # a spread from few gaps is often too small
+    if _host_jumps(plain, 1.5 * limit) or _has_second_mode(values, groups, visits, limit, spread):
+        return np.ones(len(values))
+    weights: Floats = np.maximum((limit / np.maximum(distances, limit)) ** 6, LEAST_WEIGHT)
+    return weights if np.mean(weights < 0.5) <= MOST_REJECTED else np.ones(len(values))
+
+
+def _lone_values(values: Floats, residuals: Floats, harmless: float) -> Floats:
+    """Without noise, an outlier is a value that occurs once and is unlike the rest of its group."""
+    _, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    return np.where((counts[which] == 1) & (np.abs(residuals) > harmless), LEAST_WEIGHT, 1.0)
+
+
+def _has_second_mode(values: Floats, groups: Ints, visits: Ints, limit: float, spread: float) -> bool:
+    """Whether the far runs are all equally far. A commit can change how often such a mode comes."""
+    counts = np.bincount(groups)
+    typical = values[np.lexsort((values, groups))][np.cumsum(counts) - (counts + 1) // 2]
+    distances = np.abs(values - typical[groups])
+    far = distances > 1.5 * limit
+    if len(np.unique(visits[far])) < 2:
+        return False
+    alike = np.abs(distances[far] - distances[far, None]) < FAR * spread
+    return bool(alike.mean(axis=1).max() >= MODE_SHARE)
+
+
+def _host_jumps(residuals: Floats, limit: float) -> bool:
+    """Whether far runs come in stretches. Dropping those would hide how unsteady the host is."""
+    far = np.sign(residuals) * (np.abs(residuals) > limit)
+    followed = int(np.sum(far[1:] * far[:-1] > 0))
+    return followed >= 3 and followed > 0.25 * int(np.count_nonzero(far))
+
+
+def _low_median(values: Floats) -> float:
+    return float(np.sort(values)[(len(values) - 1) // 2])
+
+
+def _running_median(values: Floats) -> Floats:
+    count = len(values)
+    starts = np.clip(np.arange(count) - WINDOW // 2, 0, count - WINDOW)
+    return np.sort(values[starts[:, None] + np.arange(WINDOW)], axis=1)[:, WINDOW // 2]
+
 
 OLD, NEW = 0, 1  # the ends' places among the subjects
 VERDICT_NOISE = 0.15  # granted to runs that are reduced to a side of the threshold

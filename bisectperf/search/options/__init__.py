@@ -1,1 +1,1 @@
-"""The parts of a search among options: mixtures, their levels, narrowing down, and the checks."""
+"""The parts of a search among options: their levels, the mixtures that are built, and the checks."""

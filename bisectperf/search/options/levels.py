@@ -15,8 +15,8 @@ from bisectperf.planning import Plan, Request
 from bisectperf.search.decisions.budget import afford
 from bisectperf.search.decisions.checks import MOST_ROUNDS, Check, Suspect
 from bisectperf.search.decisions.parallel import share
+from bisectperf.search.noise.analysis import Analysis
 from bisectperf.search.noise.fit import Contrast
-from bisectperf.search.noise.fitted_evidence import Analysis
 
 
 class NeedsRuns(Exception):

@@ -1,1 +1,1 @@
-"""The planners of `run`, `step` and `compare`."""
+"""The planners of `run`, `step`, `compare` and `test-patch`."""

@@ -15,10 +15,10 @@ from dataclasses import replace
 
 from bisectperf.model import Estimate, Option, Setting, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, History, Plan, Planner, Request
-from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends
-from bisectperf.search.noise.fitted_evidence import Analysis
-from bisectperf.search.options import changed_defaults
+from bisectperf.search.decisions.ends import compare_ends, describe_ends
+from bisectperf.search.noise.analysis import Analysis
 from bisectperf.search.options.levels import Levels, NeedsRuns, ask_for
+from bisectperf.search.options.suspect_option import analysis_of_step, find_changed_default
 from bisectperf.search.planners.bisect import Search
 from bisectperf.search.planners.option_search import OptionSearch
 
@@ -154,9 +154,9 @@ class CommitOrOption:
         plan = self._search_commits(evidence, goal, ())
         summary = plan.summary
         for culprit in summary.culprits if summary.outcome == "found" else ():
-            if analysis := changed_defaults.analysis_for(culprit, goal, evidence):
+            if analysis := analysis_of_step(culprit, goal, evidence):
                 try:
-                    found = changed_defaults.find(culprit, analysis)
+                    found = find_changed_default(culprit, analysis)
                 except NeedsRuns as needs:
                     return ask_for(analysis, replace(summary, outcome="unfinished"), needs)
                 summary = replace(summary, options=summary.options + ((found,) if found else ()))

@@ -13,13 +13,12 @@ from dataclasses import replace
 
 from bisectperf.model import OptionCulprit, OptionDifferences, Side, Summary
 from bisectperf.planning import Evidence, Goal, Plan
-from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends
+from bisectperf.search.decisions.ends import compare_ends, describe_ends
 from bisectperf.search.decisions.summary import forecast
-from bisectperf.search.noise.fitted_evidence import Analysis
-from bisectperf.search.options.checks import SuspectOption, working
+from bisectperf.search.noise.analysis import Analysis
 from bisectperf.search.options.levels import Levels, NeedsRuns, ask_for, has_passed
-from bisectperf.search.options.mixtures import Mixture, Mixtures
-from bisectperf.search.options.narrowing import Narrowing, Stuck
+from bisectperf.search.options.mixtures import Mixture, Mixtures, Narrowing, Stuck
+from bisectperf.search.options.suspect_option import SuspectOption, working
 
 _LEAST_REST = 0.2  # of the whole change; a smaller rest is not searched for
 _MOST_REFUTED = 4

@@ -9,30 +9,34 @@ import numpy as np
 
 from bisectperf.model import Outcome, Side, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Request
-from bisectperf.search.belief.ancestry import Graph
-from bisectperf.search.belief.commit_groups import group_commits
-from bisectperf.search.belief.commit_probability import Belief, compute_belief
+from bisectperf.search.belief.graph import Graph
+from bisectperf.search.belief.posterior import Belief, compute_belief
 from bisectperf.search.belief.priors import (
     BLAMABLE,
     Priors,
+    group_commits,
     make_priors,
     overruled,
     still_inert,
 )
 from bisectperf.search.decisions.budget import afford
 from bisectperf.search.decisions.code_layout import SMALL, Layouts
-from bisectperf.search.decisions.confirm import SuspectCommit
 from bisectperf.search.decisions.decide import Decision, chance_of_one_step, decide
-from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends, place
-from bisectperf.search.decisions.idle_machine_probes import first_probe
-from bisectperf.search.decisions.neighbours_of_ends import compare_other_builds
-from bisectperf.search.decisions.notes import DROP_PATHS, WITHDRAW_MARK
-from bisectperf.search.decisions.parallel import WorkerPlan, next_worker_plan, share
-from bisectperf.search.decisions.standing_weights import standing_weights
-from bisectperf.search.decisions.summary import MOST_CANDIDATES, candidates, forecast, range_left, summarise
-from bisectperf.search.decisions.undone_changes import TOO_LARGE
-from bisectperf.search.noise.fitted_evidence import Analysis
-from bisectperf.search.planners.reverted_or_relinked import WithoutCommit
+from bisectperf.search.decisions.ends import compare_ends, compare_other_builds, describe_ends, place
+from bisectperf.search.decisions.parallel import WorkerPlan, first_probe, next_worker_plan, share
+from bisectperf.search.decisions.shortcuts import standing_weights
+from bisectperf.search.decisions.summary import (
+    DROP_PATHS,
+    MOST_CANDIDATES,
+    WITHDRAW_MARK,
+    candidates,
+    forecast,
+    range_left,
+    summarise,
+)
+from bisectperf.search.decisions.suspect_commit import TOO_LARGE, SuspectCommit
+from bisectperf.search.noise.analysis import Analysis
+from bisectperf.search.planners.views import WithoutCommit
 
 MOST_INNER_BUILDS = 30
 MOST_REFUTED = 3

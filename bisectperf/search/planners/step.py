@@ -8,8 +8,8 @@ from dataclasses import replace
 from bisectperf.model import Side, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Request
 from bisectperf.search.decisions.budget import afford
-from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends, place
-from bisectperf.search.noise.fitted_evidence import Analysis
+from bisectperf.search.decisions.ends import compare_ends, describe_ends, place
+from bisectperf.search.noise.analysis import Analysis
 
 
 class StepPlanner:

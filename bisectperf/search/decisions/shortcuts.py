@@ -1,15 +1,17 @@
-"""How short a run can be and still tell the two ends apart as a whole run does."""
+"""Whether short runs and profiles of the ends will save time, and how long their hints are followed."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
-from bisectperf.model import Sample, Subject
+from bisectperf.model import END_PROFILE, Sample, Subject
 from bisectperf.planning import BEGINNING, RUN_LENGTHS_S, Evidence, Request
 from bisectperf.search.belief.causes import NO_ACCIDENT
+from bisectperf.search.belief.graph import Graph
 
 LEAST_PART = 0.75  # of the whole change, that a short run must show; nor may it show more than the inverse
 MOST_SPREAD = 0.2  # of that change, between the short runs of one end on one machine
@@ -85,8 +87,72 @@ def _shows(whole: float, old: list[Sample], new: list[Sample]) -> bool | None:
     gap = log_gap(old, new)
     if not LEAST_PART <= gap / whole <= 1 / LEAST_PART:
         return False
-    for runs, machine in ((runs, run.machine) for runs in (old, new) for run in runs):
-        values = [run.value for run in runs if run.machine == machine]
+    for group in {(run.subject, run.machine) for run in (*old, *new)}:
+        values = [run.value for run in (*old, *new) if (run.subject, run.machine) == group]
         if min(values) < max(values) * math.exp(-MOST_SPREAD * abs(gap)):
             return False
     return True if min(len(old), len(new)) >= 2 else None
+
+
+# A profile points at the culprit about half of the time. It then saves all but a few probes, and else it
+# costs two. In the mean, that is this share of the probes beyond the first few.
+SAVED_SHARE = 0.35
+PROBES_ANYWAY = 3
+READING_S = 1.0  # for the recorder's output and the kernel's symbols
+
+
+def profile_requests(
+    evidence: Evidence, ends: tuple[Subject, Subject], commits_left: int, short: RunLength, slots: int
+) -> list[Request]:
+    """None unless a profile of the two ends is likely to save more time than it takes."""
+    costs, missing = evidence.costs, [end for end in ends if end in evidence.can_profile]
+    run_s = costs.boot_s + (short.cost_s or costs.run_s)
+    saved = SAVED_SHARE * (math.log2(max(commits_left, 1)) - PROBES_ANYWAY) / math.log2(1 + slots)
+    if saved * (costs.build_s + run_s) <= len(missing) * (run_s + READING_S):
+        return []
+    return [Request(end, 1, END_PROFILE, length_s=short.length_s) for end in missing]
+
+
+CLEARING_SHARE = 0.25  # of the whole change; a commit that is nearer to its parent needs no more looking at
+
+Runs = defaultdict[Subject, list[Sample]]
+
+
+def standing_weights(graph: Graph, evidence: Evidence) -> Mapping[str, float]:
+    """The weights that still count. They must not decide what the measurements leave open.
+
+    A weight would blame a commit in place of a parent that does not build. And once a commit measures like
+    its parent, a weight would only keep up a doubt about that parent (`builds`).
+    """
+    if not evidence.weights:
+        return evidence.weights
+    runs, failed = by_subject(evidence.samples), {one.commit for one in evidence.unusable if one.plain}
+    measured = {subject.commit for subject in runs}
+
+    def stands(commit: str) -> bool:
+        if failed and not failed.isdisjoint(
+            [commit, *(graph.ids[one] for one in graph.parents[graph.index[commit]])]
+        ):
+            return False
+        return commit not in measured or not is_cleared(graph, commit, runs)
+
+    return {commit: weight for commit, weight in evidence.weights.items() if stands(commit)}
+
+
+def have_missed(evidence: Evidence) -> bool:
+    """Whether the search has come to a suspect without a weight. Then no further step is sought by them."""
+    return any(run.purpose == "confirm" and run.about not in evidence.weights for run in evidence.samples)
+
+
+def is_cleared(graph: Graph, commit: str, runs: Runs) -> bool:
+    own, parents = runs[Subject(commit)], graph.parents[graph.index[commit]]
+    before = runs[graph.subject(parents[0])] if parents else []
+    whole = log_gap(runs[graph.subject(graph.old)], runs[graph.subject(graph.new)])
+    return bool(own and before) and abs(log_gap(before, own)) < CLEARING_SHARE * abs(whole)
+
+
+def by_subject(samples: Sequence[Sample]) -> Runs:
+    runs: Runs = defaultdict(list)
+    for sample in samples:
+        runs[sample.subject].append(sample)
+    return runs

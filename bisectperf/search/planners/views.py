@@ -13,7 +13,7 @@ from dataclasses import replace
 
 from bisectperf.model import Sample, Subject
 from bisectperf.planning import Costs, Evidence, Request
-from bisectperf.search.belief.ancestry import Graph
+from bisectperf.search.belief.graph import Graph
 from bisectperf.search.decisions.code_layout import MOST_CHECK_LAYOUTS
 
 

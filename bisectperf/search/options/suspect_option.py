@@ -2,6 +2,8 @@
 
 It is switched on the old end and back on the new end, alone and beside the options that were found before.
 One of these pairs must show the step, or else the layouts.
+
+A culprit commit may do no more than change the default of an option. That option is then a suspect too.
 """
 
 from __future__ import annotations
@@ -9,9 +11,11 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from bisectperf.model import OptionCulprit, Subject
+from bisectperf.model import Culprit, OptionCulprit, Subject
+from bisectperf.planning import Evidence, Goal
 from bisectperf.search.decisions.checks import Check, Suspect
-from bisectperf.search.decisions.notes import unchecked_layout
+from bisectperf.search.decisions.summary import unchecked_layout
+from bisectperf.search.noise.analysis import Analysis
 from bisectperf.search.options.levels import Levels, NeedsRuns
 from bisectperf.search.options.mixtures import Mixture, Mixtures, Switched
 
@@ -80,3 +84,40 @@ def working(mixtures: Mixtures, levels: Levels, switched: Switched, fixed: Switc
     """That mixture, or else a stand-in that leaves the options in `fixed` as they are."""
     candidates = itertools.chain([mixtures.of(switched)], mixtures.stand_ins(switched, fixed))
     return next((one for one in candidates if levels.analysis.usable(one.subject)), None)
+
+
+_MOST_DEFAULTS = 4  # each takes a build
+
+
+def analysis_of_step(culprit: Culprit, goal: Goal, evidence: Evidence) -> Analysis | None:
+    """Its ends are the culprit's parent and the culprit. None if there is nothing to try."""
+    parents = [parent for parent, change in culprit.parents.items() if change == culprit.change]
+    if not (parents and evidence.changed_defaults.get(culprit.commit)):
+        return None
+    ends = Subject(parents[0]), Subject(culprit.commit)
+    samples = [run for run in evidence.samples if not run.subject.image]
+    analysis = Analysis(ends, goal, evidence, samples, evidence.built)
+    return analysis if analysis.has_ends and analysis.whole.value else None
+
+
+def find_changed_default(culprit: Culprit, analysis: Analysis) -> OptionCulprit | None:
+    """The option that takes the culprit's step back when it gets its earlier value. Raises NeedsRuns."""
+    levels, after = Levels(analysis), analysis.new
+    for option in analysis.evidence.changed_defaults[culprit.commit][:_MOST_DEFAULTS]:
+        before = Subject(culprit.commit, settings=option.undo)
+        suspect = Suspect(analysis, option.name, after, [before], analysis.whole.value)
+        if not (analysis.usable(before) and levels.shows(suspect, before, after, "default")):
+            continue
+        if analysis.visits[before] < 3 and not analysis.long_runs:
+            raise levels.more([before, after], "default", option.name)
+        part = analysis.part(after, before)
+        return OptionCulprit(
+            option=option,
+            probability=min(culprit.probability, 1 - levels.step(before, after).below(0.25)),
+            change=analysis.change(after, before),
+            before=before,
+            after=after,
+            share=culprit.share * (1.0 if abs(part.value - 1) < 0.05 else part.value),
+            default_from=culprit.commit,
+        )
+    return None
