@@ -230,11 +230,16 @@ class ShortProbes:
         )
 
     def _has_several_steps(self, samples: Sequence[Sample]) -> bool:
-        runs = by_subject(samples)
-        old, new = (runs[end] for end in self._ends)
-        whole = log_gap(old, new) or 1.0
-        parts = (log_gap(old, own) / whole for own in runs.values())
-        return any(min(abs(part), abs(part - 1)) > BETWEEN for part in parts)
+        """Machines differ in speed, so each run is compared with the old end on its own machine."""
+        everywhere = by_subject(samples)
+        for machine in {run.machine for run in samples}:
+            runs = by_subject([run for run in samples if run.machine == machine])
+            old, new = (runs[end] for end in self._ends)
+            whole = log_gap(old, new) or log_gap(*(everywhere[end] for end in self._ends)) or 1.0
+            parts = (log_gap(old, own) / whole for own in runs.values())
+            if any(min(abs(part), abs(part - 1)) > BETWEEN for part in parts):
+                return True
+        return False
 
     def _has_misled(self, chances: Mapping[str, float], samples: Sequence[Sample]) -> bool:
         """Whether it has no suspect, or whole runs show no step at its likeliest."""
