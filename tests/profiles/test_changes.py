@@ -1,6 +1,7 @@
 """What stands out between two sides, from made-up stacks."""
 
 import random
+import re
 
 import pytest
 
@@ -163,7 +164,8 @@ def test_the_counters_of_all_cpus_are_added_up():
 /proc/stat:cpu0 1 2 3 4
 /proc/stat:ctxt 99
 """
-    assert {name: count for name, count in counters.parse_details(text).items() if count} == {
+    grown = counters.DetailedCounterCollector("").after_run([re.sub(r"(?<= )\d+\b", "0", text), text], None)
+    assert {name: count for name, count in grown.fields["counters"].items() if count} == {
         "vmstat.pgfault": 7,
         "interrupts.virtio1-req.0": 11,
         "interrupts.TLB": 3,

@@ -76,7 +76,7 @@ class DetailedCounterCollector(Collector):
         return f"{_READ} > {before}; (\n{script}\n); status=$?; {_READ} > {after}; exit $status"
 
     def after_run(self, outputs: Sequence[str], path_for: PathFor) -> Collected:
-        grown = growth(*map(parse, outputs))
+        grown = growth(*map(parse_details, outputs))
         return Collected(fields={"counters": {k: v for k, v in grown.items() if not _LEFT_OUT.fullmatch(k)}})
 
 

@@ -85,7 +85,7 @@ def _blocks(trail: Trail, profile: Profile) -> Iterator[Block]:
                     one.name,
                     *map(number_format.number, (one.old, one.new)),
                     number_format.change(one.new / one.old - 1) if one.old else "from 0",
-                    "the same per second" if one.follows_time else "",
+                    "same rate" if one.follows_time else "",
                 )
             )
             for one in profile.counters[:_ROWS]
