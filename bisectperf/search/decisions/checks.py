@@ -143,7 +143,7 @@ class Suspect:
         return abs(self.size) > HUGE and self.analysis.few_runs_suffice(self.size)
 
     def _runs_are_spared(self) -> bool:
-        """Whether a run that could only repeat what is known costs too much to be made."""
+        """Whether a run that could only repeat what is known costs too much to be made (`long`)."""
         costs = self.analysis.costs
         return self.analysis.long_runs or (self._is_huge_and_plain() and 2 * costs.run_s > costs.build_s)
 

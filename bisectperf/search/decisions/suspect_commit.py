@@ -3,9 +3,10 @@
 1. It is checked against each of its parents.
 2. It is reverted on the new end.
 3. Where neither the revert nor other layouts back it up, its descendants are measured. They tell a change in
-   the source from an accident of one binary.
+   the source from an accident of one binary (`accidents`).
 4. A large change that the revert does not back up gets other layouts too, if some builds are off by accident.
-5. The later commits that say that they revert or fix it, or that take its diff back, are measured.
+5. The later commits that say that they revert or fix it, or that take its diff back, are measured
+   (`reverted`).
 
 Of the commits that pass, `sort_out` tells those whose step holds at the new end from those that were undone.
 """
@@ -198,7 +199,7 @@ class SuspectCommit(Suspect):
         )
 
     def _proof_from_other_builds(self) -> float:
-        """A revert with another layout counts as one of the builds, unless no revert takes the step back."""
+        """A revert with another layout that takes the step back saves one of the builds (`plain`)."""
         moved = replace(self.reverted, layout=1)
         counts = self.revert.state == "passed" and moved in self.analysis.seen.subjects
         return proof_of_build(self.reverted == moved) if counts and self._layouts.are_proven else 0.0

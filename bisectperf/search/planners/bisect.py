@@ -230,7 +230,10 @@ class ShortProbes:
         )
 
     def _has_several_steps(self, samples: Sequence[Sample]) -> bool:
-        """Machines differ in speed, so each run is compared with the old end on its own machine."""
+        """Short runs then go on past the first suspect, which saves whole runs (`steps`).
+
+        Machines differ in speed, so each run is compared with the old end on its own machine.
+        """
         everywhere = by_subject(samples)
         for machine in {run.machine for run in samples}:
             runs = by_subject([run for run in samples if run.machine == machine])
