@@ -111,17 +111,20 @@ class Layouts:
             levels.append(statistics.median(analysis.difference(one, analysis.old).value for one in others))
         return abs(levels[1] - levels[0]) < abs(analysis.whole.value) / 2
 
-    def check(self, after: Subject, before: Subject, about: str, proof: float = 0.0) -> LayoutCheck:
+    def check(
+        self, after: Subject, before: Subject, about: str, proof: float = 0.0, tries: int = 1
+    ) -> LayoutCheck:
         """Rebuilds the two sides of a step in turn, until it is clear whether they keep their levels.
 
         They get different layouts, since one that is bad for one side may for that reason suit the other.
-        Layout 1 comes last, as a revert has it. `proof` is what that revert has shown.
+        Layout 1 comes last, as a revert has it. `proof` is what that revert has shown. A search that may
+        put several suspects to this check gives their number as `tries`, which raises the bar for each.
         """
         analysis, pair = self.analysis, (after, before)
         if not self.are_possible:
             return LayoutCheck()
         step = analysis.difference(after, before).value
-        wanted = PROOF_IF_SMALL if abs(step) < SMALL else PROOF_IF_LARGE
+        wanted = (PROOF_IF_SMALL if abs(step) < SMALL else PROOF_IF_LARGE) + math.log(tries)
         jobs, held, misleading, failed = [], set(), [], 0
         for turn in range(2 * MOST_CHECK_LAYOUTS):
             own, towards_other = pair[turn % 2], step if turn % 2 else -step

@@ -23,6 +23,7 @@ from bisectperf.search.options.mixtures import Mixture, Mixtures, Switched
 
 Pair = tuple[Subject, Subject]  # without an option, and with it
 
+MOST_REFUTED = 4  # suspects, before the search gives up
 _LEAST_DOUBT = 1e-4  # the noise model is not to be trusted further
 
 
@@ -117,7 +118,7 @@ class Suspect:
         (before, after), name = self.pair, self.option.name
         if self.option.kind != "kconfig" or abs(self.size * self._levels.whole) >= SMALL:
             return True
-        rebuilt = Layouts(self._analysis).check(after, before, name)
+        rebuilt = Layouts(self._analysis).check(after, before, name, tries=MOST_REFUTED)
         if rebuilt.jobs:
             needs = NeedsRuns(rebuilt.jobs[0])
             needs.ahead = [job[0].subject for job in rebuilt.jobs[1:]]

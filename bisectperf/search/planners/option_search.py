@@ -16,13 +16,12 @@ from bisectperf.planning import Evidence, Goal, Plan
 from bisectperf.search.decisions.ends_differ import compare_ends, describe_ends
 from bisectperf.search.decisions.summary import forecast
 from bisectperf.search.noise.fitted_evidence import Analysis
-from bisectperf.search.options.checks import Suspect, working
+from bisectperf.search.options.checks import MOST_REFUTED, Suspect, working
 from bisectperf.search.options.levels import Levels, NeedsRuns, ask_for
 from bisectperf.search.options.mixtures import Mixture, Mixtures
 from bisectperf.search.options.narrowing import Narrowing, Stuck
 
 _LEAST_REST = 0.2  # of the whole change; a smaller rest is not searched for
-_MOST_REFUTED = 4
 
 
 class OptionSearch:
@@ -111,7 +110,7 @@ class _Decision:
     def _find_between(self, low: Mixture, high: Mixture) -> Suspect:
         """A build that is off by accident leads to an innocent option, so then other mixtures are tried."""
         found, refuted = frozenset(one.place for one in self._found), list[Suspect]()
-        while len(refuted) < _MOST_REFUTED:
+        while len(refuted) < MOST_REFUTED:
             suspect = Suspect(self._mixtures, self._levels, *self._narrowing.to_one_option(low, high), found)
             # If both sides moved with the layout, no single build was off, and only luck could pass it now.
             is_cleared = any(one.is_layout and one.off[1:] and one.place == suspect.place for one in refuted)
