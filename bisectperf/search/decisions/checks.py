@@ -47,6 +47,8 @@ class Check:
 class Suspect:
     """It can be used as it is. A subclass adds the checks on other builds that its candidates allow."""
 
+    tries = 1  # how many suspects its search may check in turn
+
     def __init__(
         self,
         analysis: Analysis,
@@ -158,7 +160,7 @@ class Suspect:
     @cached_property
     def _rebuilt(self) -> LayoutCheck:
         proof = self._proof_from_other_builds()
-        return self._layouts.check(self.subject, self.differing()[0], self.id, proof)
+        return self._layouts.check(self.subject, self.differing()[0], self.id, proof, self.tries)
 
     def _check_layouts(self) -> Check:
         """It also passes if that cannot be done."""

@@ -23,6 +23,8 @@ Pair = tuple[Subject, Subject]  # without an option, and with it
 
 
 class SuspectOption(Suspect):
+    tries = 4  # then the search gives up
+
     def __init__(self, mixtures: Mixtures, levels: Levels, low: Mixture, high: Mixture, found: Switched):
         """`found` are the options that have passed their checks already."""
         self._mixtures, self._levels = mixtures, levels

@@ -21,7 +21,6 @@ from bisectperf.search.options.mixtures import Mixture, Mixtures, Narrowing, Stu
 from bisectperf.search.options.suspect_option import SuspectOption, working
 
 _LEAST_REST = 0.2  # of the whole change; a smaller rest is not searched for
-_MOST_REFUTED = 4
 
 
 class OptionSearch:
@@ -110,7 +109,7 @@ class _Decision:
     def _find_between(self, low: Mixture, high: Mixture) -> SuspectOption:
         """A build that is off by accident leads to an innocent option, so then other mixtures are tried."""
         found, refuted = frozenset(one.place for one in self._found), list[SuspectOption]()
-        while len(refuted) < _MOST_REFUTED:
+        while len(refuted) < SuspectOption.tries:
             suspect = SuspectOption(
                 self._mixtures, self._levels, *self._narrowing.to_one_option(low, high), found
             )
