@@ -10,30 +10,29 @@ import pytest
 
 from benchmarks.simulation.__main__ import main
 from benchmarks.simulation.graphs import kernel_like
-from benchmarks.simulation.scenarios import HARD, SCENARIOS
+from benchmarks.simulation.scenarios import SCENARIOS
 from benchmarks.simulation.trials import try_git, try_search
 from benchmarks.simulation.worlds import draw_world
 
 DAG = kernel_like(120, seed=0)
 MANUAL = Path(__file__).parents[2] / "docs/search.md"
-# The scenarios in the manual's table of accuracy.
-TABLE = [name for name in re.findall(r"^\| (\S+) \|", MANUAL.read_text(), re.MULTILINE) if name in SCENARIOS]
+ROWS = re.findall(
+    r"^\| (\S+) \|[^|]+\| ([\d.]+) \|[^|]+\| (\d+) \| (\d+) \|", MANUAL.read_text(), re.MULTILINE
+)
+# The builds and the runs of the scenarios that the manual's table has nearly always right.
+TABLE = {name: (int(builds), int(runs)) for name, right, builds, runs in ROWS if float(right) >= 97}
 
 
 def test_the_first_trials_of_the_manuals_table_bear_it_out() -> None:
     """The table has about 99.5% right, so one miss in these trials may be chance, and three hardly are."""
     assert len(TABLE) >= 20
     dags = [kernel_like(1000, seed) for seed in range(3)]
-    trials = {
-        (name, seed): try_search(name, dag, seed, build_cost=10 if name in HARD else None)
-        for name in TABLE
-        for seed, dag in enumerate(dags)
-    }
+    trials = {(name, seed): try_search(name, dag, seed) for name in TABLE for seed, dag in enumerate(dags)}
     misses = {case: trial.verdict for case, trial in trials.items() if trial.verdict != "right"}
     assert len(misses) <= 2 and [*misses.values()].count("wrong") <= 1, misses
-    # These trials take 24.4 builds and 123 runs in the mean. The rest is room for chance.
-    assert mean(trial.builds for trial in trials.values()) < 27
-    assert mean(trial.runs for trial in trials.values()) < 145
+    builds, runs = map(mean, zip(*TABLE.values(), strict=True))
+    assert mean(trial.builds for trial in trials.values()) == pytest.approx(builds, rel=0.15)
+    assert mean(trial.runs for trial in trials.values()) == pytest.approx(runs, rel=0.25)
 
 
 @pytest.mark.parametrize("scenario", [name for name in SCENARIOS if name not in TABLE])
