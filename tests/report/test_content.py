@@ -58,7 +58,7 @@ def test_only_what_moved_is_listed(tmp_path):
 def test_units_are_those_that_the_benchmark_declared(tmp_path):
     story = Story(tmp_path).bisect()
     story.set_metrics(lambda sample: {"wait": 1e10 / sample.value, "disk.lat": 1e6 / sample.value})
-    assert re.search(r"wait [\d,]+ [\d.]+% .* disk.lat [\d.]+ ns ", story.flowing())
+    assert re.search(r"wait [\d,]+ [\d.]+% .* disk.lat [\d.]+ [\d.]+% ", story.flowing())
     story.trail.starts[-1] = replace(story.trail.start, units={"wait": "ns", "disk.lat": "ticks"})
     assert re.search(r"wait [\d.]+ [mu]s .* disk.lat [\d.]+ ticks ", story.flowing())
 

@@ -1,15 +1,15 @@
 """Until the direction of a command's number is stated, nothing is called a regression or a fix."""
 
+import contextlib
 import json
 import re
-from dataclasses import replace
+import sqlite3
 from email import message_from_string
 
 import pytest
 
 from bisectperf import api, report
-from bisectperf.journal import State, Trail, assumed_direction
-from bisectperf.model import Invocation, Start, Summary
+from bisectperf.journal import State, assumed_direction
 from tests.released.test_journals import restore
 from tests.session.test_bisect import replay
 from tests.support.repos import line
@@ -116,16 +116,28 @@ def test_a_stored_journal_resumes_with_or_without_a_direction(project, flags):
     assert len(planted.counted("runs")) < 15
 
 
-def test_an_earlier_releases_time_and_swapped_ends():
-    trail = Trail()
-    trail.add(Start("id", "tree", "a" * 40, "b" * 40, "v1", "v2", 9, "elapsed", "higher"))
-    invocation = Invocation(0, "0.1.0", "host", ("bisectperf", "run", "--good", "v2", "--bad=v1"), "", {}, {})
-    trail.add(invocation)
-    trail.add(Summary(improved=True))
-    found = json.loads(report.render("json", trail))
+def test_an_earlier_releases_time_and_swapped_ends(tmp_path):
+    state = restore("1-finished", tmp_path)
+
+    def edit(kind, path, value):
+        with contextlib.closing(sqlite3.connect(state.journal_file)) as database, database:
+            query = "update records set data = json_set(data, ?, json(?)) where kind = ?"
+            database.execute(query, (path, json.dumps(value), kind))
+
+    edit("start", "$.metric", "elapsed")
+    edit("sitting", "$.command", ["bisectperf", "run", "--good", "c21", "--bad=c0"])
+    edit("sitting", "$.settings.benchmark.better", None)
+    found = json.loads(report.render("json", state.read()))
     assert (found["metric"]["better"], found["terms"]) == ("lower", {"old": "old", "new": "new"})
-    trail.add(replace(invocation, settings={"benchmark": {"better": "higher"}}))
-    assert trail.terms == ("broken", "fixed")
+    edit("sitting", "$.settings.benchmark.better", "higher")
+    assert state.read().terms == ("good", "bad")
+
+
+def test_the_first_releases_metrics_get_their_units(tmp_path):
+    state = restore("1-finished", tmp_path)
+    with contextlib.closing(sqlite3.connect(state.journal_file)) as database, database:
+        database.execute("""update records set data = json_set(data, '$.metrics."read.clat.p99"', 1)""")
+    assert state.read().start.unit_of("read.clat.p99") == "ns"
 
 
 @pytest.mark.parametrize(

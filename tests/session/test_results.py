@@ -70,4 +70,5 @@ def test_a_journal_without_units_resumes_under_its_own_start(project):
     state = restore("1-interrupted", made.folder / ".bisectperf", made.folder)
     before = state.read().starts
     made.assert_found(made("resume"))
-    assert [replace(start, files=None) for start in state.read().starts[-1:]] == before[-1:]
+    after = state.read().start  # its fingerprint has gained what that release did not look at
+    assert replace(after, files=None, inputs=before[-1].inputs) == before[-1]

@@ -40,7 +40,8 @@ class Story:
         self._rng = random.Random(0)
         ends = {"old": self.ids[0], "new": self.ids[-1], "old_name": "v4.11", "new_name": "v4.13-rc1"}
         metric = {"metric": "read.iops", "better": "higher", "unit": "IOPS"}
-        self.add(model.Start(id="0" * 32, tree="/tree", commits=last, **ends, **metric))
+        units = {f"read.clat.p{at}": "ns" for at in (1, 50, 90, 99, 99.9)}
+        self.add(model.Start(id="0" * 32, tree="/tree", commits=last, units=units, **ends, **metric))
         settings = {"benchmark": {"kind": "fio"}}
         facts = {"host": "a host", "compiler": "gcc 12.2.0"}
         self.add(model.Invocation(1.7e9, "0.1", "one", ("bisectperf", "run"), "", {}, settings, facts=facts))
