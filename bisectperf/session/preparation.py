@@ -77,9 +77,11 @@ class Preparation:
         return bool(self.earlier and self.earlier.summary.outcome in ("found", "no-difference", "compared"))
 
     def start_anew(self) -> None:
-        """Go on as if --restart had been given."""
-        self.earlier, self._questions = None, []
-        self.request = replace(self.request, restart=True)
+        """Leave the earlier question. If the folder has no other, its journal is set aside."""
+        self._questions = [trail for trail in self._questions if trail is not self.earlier]
+        self.earlier = None
+        if not self._questions:
+            self.request = replace(self.request, restart=True)
 
     def checked_repository(self) -> Repository:
         if self.request.resumes:

@@ -1,12 +1,14 @@
 """A sample or a build counts only under the scripts, settings and commits that it was made with."""
 
 import json
+import shlex
 import sqlite3
 from functools import partial
 
 import pytest
 
 from bisectperf.builders.kbuild import kconfig
+from bisectperf.config import command_files
 from bisectperf.guests.local import LocalGuest
 from bisectperf.journal import State
 from tests.builders.test_kbuild import GCC, Toy, speed
@@ -53,6 +55,21 @@ def test_a_script_that_is_edited_during_the_search_gives_no_further_result(proje
     ended = planted.run()
     assert ended.status == 2 and f"{name} has been edited" in said(ended)
     assert len(planted.report()["samples"]) == 5
+
+
+def as_a_real_machine():
+    LocalGuest.boots = True
+    command_files.find = lambda settings: {}  # its files cannot be seen from the host
+
+
+def test_a_script_that_is_edited_on_a_real_machine_is_noticed_at_the_next_boot(project):
+    planted = project()
+    script = planted.write("bench.sh", "sh bench")
+    planted.configure(benchmark={"command": f"sh {shlex.quote(str(script))}"})
+    assert planted.run("--set", "search.max_runs=2", hook=as_a_real_machine).status == 4
+    append(script)
+    ended = planted("resume", "--set", "search.max_runs=99", hook=as_a_real_machine)
+    assert ended.status == 2 and "bench.sh on the machine has been edited" in said(ended)
 
 
 def test_what_the_commands_write_is_no_edit(project):

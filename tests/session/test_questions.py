@@ -55,6 +55,20 @@ def test_two_half_done_bisections_each_go_on(project):
     assert "3  run" not in planted("status").out
 
 
+def test_a_moved_branch_leaves_the_other_questions_where_they_are(project):
+    planted = project(parents=line(8), culprit=7)
+    planted.ends[-1] = "topic"
+    git(planted.tree, "branch", "topic", "c4")
+    planted("compare", "c0", "c1", "--runs", "1")
+    assert planted.run().status == 3
+    git(planted.tree, "branch", "--force", "topic", "c8")
+    for _ in range(2):
+        planted.assert_found(planted.run())
+    outcomes = [planted.report("--question", number)["outcome"] for number in "123"]
+    assert outcomes == ["compared", "no-difference", "found"]
+    assert planted("status", "--question", "4").status == 2
+
+
 def test_a_patch_and_a_mark_go_to_the_bisection_after_a_comparison(project):
     planted = project(parents=line(4), culprit=3)
     planted.run()
