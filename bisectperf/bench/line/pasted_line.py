@@ -15,8 +15,13 @@ from bisectperf.system.shell import PIPES, Command
 LIMIT_BYTES = 32 << 10
 
 _QUOTE_MARKS = re.compile(r"^(?: *>)+(?: |$)", re.MULTILINE)
+_ARROW_PROMPT = r"➜(?: +\S+ git:\(\S+\)(?: ✗)?|  \S+| ~\S*)?|❯"  # of zsh's themes
 # The robot that tests Linux puts the date and the time in front of each command in its logs.
-_PROMPT = re.compile(rf" *(?:(?!#){text_files.PROMPT}(?: +|$)|\d{{4}}-\d\d-\d\d \d\d:\d\d:\d\d +)")
+_PROMPT = re.compile(
+    rf" *(?:(?!#)(?P<shell>{text_files.PROMPT}|{_ARROW_PROMPT})(?: +|$)"
+    r"|\d{4}-\d\d-\d\d \d\d:\d\d:\d\d +)"
+)
+_PRINTS_NOTHING = re.compile(r"(?:cd|export) [^;&|\n]*")
 _ROOTS_PROMPT = re.compile(r" *# *")
 _OPTION = re.compile(r"\s*[-\u2013\u2014]{1,2}[A-Za-z]")
 # No command begins like these lines do.
@@ -90,7 +95,7 @@ def _without_output(lines: Sequence[str]) -> list[str]:
     has_prompts = any(map(_PROMPT.match, lines))
     is_root = not has_prompts and _has_roots_prompt(lines)
     typed: list[str] = []
-    is_output = False
+    is_output = awaits_prompt = False
     for line in lines:
         prompt = (_ROOTS_PROMPT if is_root else _PROMPT).match(line)
         command = line[prompt.end() :] if prompt else line
@@ -99,6 +104,9 @@ def _without_output(lines: Sequence[str]) -> list[str]:
         elif prompt and not (is_root and typed and _is_output(command)):
             typed.append(command)
             is_output = False
+            awaits_prompt = bool(prompt.groupdict().get("shell")) and not _PRINTS_NOTHING.fullmatch(command)
+        elif awaits_prompt:
+            is_output = True  # even if it begins with the name of a program, as `read 512 MB/s` does
         elif not typed and line.rstrip().endswith(":"):
             continue  # the sentence that leads up to it
         elif is_output and (has_prompts or is_root or _OUTPUT.match(line) or not line.strip()):
@@ -123,7 +131,7 @@ def _has_roots_prompt(lines: Sequence[str]) -> bool:
 
 
 def _is_output(line: str, lacks_prompt: bool = False) -> bool:
-    """Among lines that have a prompt, one without is a command only if it starts a program of this host."""
+    """Where a prompt is expected, a line without is a command only if it starts a program of this host."""
     name = line.split()[0] if line.strip() else "true"
     is_command = bool(
         re.fullmatch(r"\./[\w./-]+|[A-Za-z_]\w*=\S*", name)

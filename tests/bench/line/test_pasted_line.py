@@ -42,6 +42,10 @@ def calls(line):
         "2024-10-03 11:22:33 hackbench -g 4 --pipe &",
         "# first the scheduler\nhackbench -g 4 --pipe",
         "(venv) box% hackbench -g $((2**2)) --pipe",
+        "➜  ~ hackbench -g 4 --pipe\n100 ops/s\n➜  ~",
+        "➜ ~/src hackbench -g 4 --pipe",
+        "➜  linux git:(master) ✗ hackbench -g 4 --pipe",
+        "❯ hackbench -g 4 --pipe",
         "bash-5.2# hackbench -g $[8 / 2] --pipe",
         "I ran this:\n\n$ hackbench -g 4 --pipe\nit's (much) slower\n$",
         *(
@@ -113,6 +117,16 @@ def test_a_line_means_the_same_after_it_is_read(line):
 )
 def test_no_command_is_lost_with_the_output(pasted, typed):
     assert cleaned(pasted) == typed
+
+
+@pytest.mark.parametrize("prompt", ["$ ", "me@box:~$ ", "[root@box ~]# ", "➜  ~ "])
+@pytest.mark.parametrize(
+    "output",
+    ["read 512 MB/s", "test 1 passed", "write 100 MB/s", "sort 1000 items: 3 ms", "time 3.2 s", "\nops=5"],
+)
+def test_output_below_a_prompt_is_never_run(prompt, output):
+    assert cleaned(f"{prompt}sh g.sh\n{output}") == "sh g.sh"
+    assert cleaned(f"{prompt}./a \\\n 5\n{output}\n{prompt}./b\n{output}") == "./a 5\n./b"
 
 
 @given(st.lists(st.text("ab '\"$`;|&#()\\<>é", min_size=1, max_size=6), max_size=4))
