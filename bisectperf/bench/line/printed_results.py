@@ -47,6 +47,11 @@ _ASIDES = re.compile(
     r"| seconds (time elapsed|user|sys)"
     r"|^sent [\d,.]+ bytes |\d%.*(\||ETA|B/s)"
 )
+_DIRECTION = re.compile(
+    r"\b(?:(?P<lower>lower|less|smaller|fewer|shorter)|higher|more|larger|bigger|greater|longer)"
+    r"(?: (?:value|score|number|time|result)s?)?(?:[ -](?:is|are|the|means)[ -]| ?= ?| )better\b",
+    re.IGNORECASE,
+)
 _RATE_RANK, _LATENCY_RANK, _SCORE_RANK, _TIME_RANK, _COUNT_RANK, _OTHER_RANK = range(6)
 
 
@@ -147,6 +152,8 @@ def _numbers_in(line: str, is_last: bool) -> Iterator[_Number]:
         and not re.match(r"\w|[-/]\d", line[one.end : one.end + 2])
         and not re.search(r"\w[-/.]$", line[: one.start])
     ]
+    stated = _stated_directions(line, found)
+    line = _DIRECTION.sub(lambda words: " " * len(words[0]), line)  # they are no part of a name
     start = 0
     for number, following in zip(found, [*(one.start for one in found[1:]), None], strict=False):
         before = re.split(r"[,;|]|\((?![^()]*\))", line[start : number.start])[-1]
@@ -161,11 +168,30 @@ def _numbers_in(line: str, is_last: bool) -> Iterator[_Number]:
         with contextlib.suppress(UsageError):
             # Without a sign of another locale, a comma before three digits marks thousands.
             value = number.value(f"{line} 1,000,000")
-            if one := _number(number, value, before, line[number.end : start], is_last and following is None):
+            after, ends_output = line[number.end : start], is_last and following is None
+            if one := _number(number, value, before, after, ends_output, stated.get(number)):
                 yield one if not _ASIDES.search(line) else _Number(one.result, value, one.label, None)
 
 
-def _number(number: Quantity, value: float, before: str, after: str, is_last: bool) -> _Number | None:
+def _stated_directions(line: str, numbers: list[Quantity]) -> dict[Quantity, Better]:
+    """Words such as `lower is better` are about the number that they label, or else the one before them."""
+    stated: dict[Quantity, Better] = {}
+    for words in _DIRECTION.finditer(line):
+        earlier = [one for one in numbers if one.start < words.start()]
+        later = numbers[len(earlier) :]
+        if not re.search(r"\w", line[: words.start()]):
+            meant = later  # they head the whole line
+        elif not earlier or (later and re.fullmatch(r"[\s)\]\"':=]*", line[words.end() : later[0].start])):
+            meant = later[:1]
+        else:
+            meant = earlier[-1:]
+        stated |= dict.fromkeys(meant, "lower" if words["lower"] else "higher")
+    return stated
+
+
+def _number(
+    number: Quantity, value: float, before: str, after: str, is_last: bool, stated: Better | None
+) -> _Number | None:
     kind, word = number.parts[0].unit.kind, number.parts[-1].word
     has_colon = before.rstrip().endswith((":", "="))
     before, after = (re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", text).lower() for text in (before, after))
@@ -181,7 +207,7 @@ def _number(number: Quantity, value: float, before: str, after: str, is_last: bo
     elif is_time or re.search(r"cycles( per |/)", label):
         is_latency = _LATENCY.search(label) or "/" in label
         rank, better, shown = _LATENCY_RANK if is_latency else _TIME_RANK, "lower", "s" * (kind == "time")
-    elif _SCORE.search(label):
+    elif stated or _SCORE.search(label):
         rank, better, shown = _SCORE_RANK, "higher", ""
     elif _WORK.search(label):
         rank, better, shown = _COUNT_RANK, None if re.search("result|total|count", label) else "higher", ""
@@ -189,9 +215,11 @@ def _number(number: Quantity, value: float, before: str, after: str, is_last: bo
         rank, better, shown = _OTHER_RANK if is_last and has_colon else None, None, ""
     is_clock = ":" in number.text and not re.search("elapsed|took|duration|wall", label)
     if _NO_RESULT.search(re.sub(r"(per[ _-]|/)\w+", "", label)) or after.lstrip().startswith("%"):
-        rank = None
+        rank = _OTHER_RANK if stated else None
     own = re.findall(r"[a-z][a-z\d]*|\d+th", before)
     name = own if has_colon and own else [*own, *re.findall(r"[a-z][a-z\d]*", unit.replace("/", " per "))]
-    if is_clock or not re.search("[a-z]", label):
+    if is_clock or not (stated or re.search("[a-z]", label)):
         return None
-    return _Number(PrintedResult("_".join(name[-6:]) or "number", better, shown), value, label, rank)
+    return _Number(
+        PrintedResult("_".join(name[-6:]) or "number", stated or better, shown), value, label, rank
+    )

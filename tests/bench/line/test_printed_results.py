@@ -37,6 +37,17 @@ def read(text):
         ("name threads ops/s\nmutex 4 81234.5", "ops_s", 81234.5, "higher"),
         ("size,latency_us\n64,3.25", "latency_us", 3.25, "lower"),
         ("frobs: 17", "frobs", 17, None),
+        ("Score (lower is better): 700", "score", 700, "lower"),
+        ("Score: 700 (Smaller is better)", "score", 700, "lower"),
+        ("threads: 4, score: 700, less is better", "score", 700, "lower"),
+        ("Lower is better: threads=4 score=700", "score", 700, "lower"),
+        ("threads: 4, penalty [lower = better]: 700\ndone", "penalty", 700, "lower"),
+        ("faults/s (fewer is better): 700", "faults_s", 700, "lower"),
+        ("cache misses (lower is better): 700", "cache_misses", 700, "lower"),
+        ("Idle time (more is better): 7 s", "idle_time", 7, "higher"),
+        ("700 (higher is better)", "number", 700, "higher"),
+        ("rate: 5 ops/s, score: 700 (lower is better)", "rate", 5, "higher"),
+        ("score: 700 (lower is better) rate: 5 ops/s", "rate", 5, "higher"),
     ],
 )
 def test_the_result(text, name, value, better):
