@@ -52,6 +52,11 @@ _DIRECTION = re.compile(
     r"(?: (?:value|score|number|time|result)s?)?(?:[ -](?:is|are|the|means)[ -]| ?= ?| )better\b",
     re.IGNORECASE,
 )
+_SLASHED = re.compile(
+    r"(?P<subject>(?<!\S)(?:[A-Za-z(\[][\w()\[\]-]*:? +){0,4})"
+    r"(?P<labels>%?[A-Za-z]\w*(?:/%?[A-Za-z]\w*)+)(?P<note> *[(\[][^()\[\]]*[)\]])?[\s:=]+"
+    r"(?P<values>\d[\d.]*[^\W\d]*(?: ?/ ?\d[\d.]*[^\W\d]*)+)(?P<unit>%| [^\W\d]+(?:/\w+)?(?![\w/:=]))?"
+)
 _RATE_RANK, _LATENCY_RANK, _SCORE_RANK, _TIME_RANK, _COUNT_RANK, _OTHER_RANK = range(6)
 
 
@@ -135,6 +140,16 @@ def _with_headings(above: str, line: str) -> str:
     return "" if re.search(r"(?<!\S)\d[\d.]*\s+\d[\d.]*\s+\d[\d.]*(?!\S)", line) else line
 
 
+def _one_by_one(slashed: re.Match[str]) -> str:
+    """Turns `rtt avg/max = 1/2 ms` into `rtt max: 2 ms, rtt avg: 1 ms`. The average is last, to decide."""
+    labels, values = slashed["labels"].split("/"), slashed["values"].split("/")
+    if len(labels) != len(values) or re.search(_PER_SECOND, slashed["labels"]):
+        return slashed[0]
+    subject, note, unit = (slashed[part] or "" for part in ("subject", "note", "unit"))
+    pairs = sorted(zip(labels, values, strict=True), key=lambda pair: bool(_SUMMARY.search(pair[0].lower())))
+    return ", ".join(f"{subject}{label}{note}: {value.strip()}{unit}" for label, value in pairs)
+
+
 def _is_round_time(seconds: float) -> bool:
     """Whether it may be a set time, and the little by which a program overruns that."""
     return any(
@@ -143,6 +158,7 @@ def _is_round_time(seconds: float) -> bool:
 
 
 def _numbers_in(line: str, is_last: bool) -> Iterator[_Number]:
+    line = _SLASHED.sub(_one_by_one, line)
     line = re.sub(r"(?<=\d)\s+(?=\w+[=:] ?\d)", ", ", line)  # in `threads=4 ops=9`, ops is no unit
     # What is glued to other text, as in 99th, 2024-01-31 or 3/10, is a part of a label or of a name.
     found = [

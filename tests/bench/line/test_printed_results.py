@@ -36,6 +36,12 @@ def read(text):
         ("Requests/sec:\t912.50", "requests_sec", 912.5, "higher"),
         ("name threads ops/s\nmutex 4 81234.5", "ops_s", 81234.5, "higher"),
         ("size,latency_us\n64,3.25", "latency_us", 3.25, "lower"),
+        ("round-trip min/avg/max = 0.100/0.170/0.300 ms", "round_trip_avg", 170e-6, "lower"),
+        ("rtt min/avg/max/mdev = 1/2/3/1 ms, ipg/ewma 0.5/2.1 ms", "rtt_avg", 2e-3, "lower"),
+        ("Latency min/mean/max (us): 1 / 2 / 3", "latency_mean_us", 2, "lower"),
+        ("min/avg/max 900us/2ms/3ms", "avg", 2e-3, "lower"),
+        ("rate min/avg/max: 1/2/3 MB/s", "rate_avg", 2e6, "higher"),
+        ("a : xmt/rcv/%loss = 3/3/0%, min/avg/max = 0.03/0.04/0.05", "avg", 0.04, None),
         ("frobs: 17", "frobs", 17, None),
         ("Score (lower is better): 700", "score", 700, "lower"),
         ("Score: 700 (Smaller is better)", "score", 700, "lower"),
@@ -76,6 +82,17 @@ def test_what_is_no_result(text):
 
 def test_every_labelled_number_is_a_metric():
     assert read("threads: 4, faults=17\nrate: 2 KiB/s").metrics == {"threads": 4, "faults": 17, "rate": 2048}
+
+
+def test_the_average_of_ping_decides():
+    printed = read(
+        "64 bytes from 127.0.0.1: icmp_seq=10 ttl=64 time=0.120 ms\n\n--- localhost ping statistics ---\n"
+        "10 packets transmitted, 10 received, 0% packet loss, time 1000ms\n"
+        "rtt min/avg/max/mdev = 0.100/0.170/0.300/0.010 ms"
+    )
+    assert (printed.results[0].name, printed.results[0].better) == ("rtt_avg", "lower")
+    times = [printed.metrics[f"rtt_{label}"] for label in ("min", "avg", "max", "mdev")]
+    assert times == pytest.approx([100e-6, 170e-6, 300e-6, 10e-6])
 
 
 def test_a_name_does_not_change_with_the_unit():
