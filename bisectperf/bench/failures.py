@@ -31,6 +31,12 @@ _HOUSEKEEPING = re.compile(
     r"(del|delete|destroy|flush|remove|-[DFSXx]|--stop)\b.*",
     re.DOTALL,
 )
+# A script may well run these on a machine that lacks them, or that lacks what they set or show.
+_TUNES_OR_SHOWS = re.compile(
+    r"sysctl|cpupower|cpufreq-set|tuned-adm|x86_energy_perf_policy|systemctl|service|modprobe|ethtool|swapon"
+    r"|setenforce|blockdev|hdparm|fstrim|udevadm|renice|taskset|chrt|chmod|chown|tee|cat|head|tail|sed|awk|cut"
+    r"|ls|ls(cpu|blk|mod|pci|b_release)|numactl|numastat|free|df|dmesg|dmidecode|hostname|uname|uptime|stty"
+)
 _KILLS = ("kill", "pkill", "killall")
 _NO_WORK = re.compile(r"|date|seq|sync|nproc|uname|bc|expr")
 _READS_TO_THE_END = ("tee", "cat", "tail", "wc", "sort")
@@ -194,7 +200,7 @@ class _Place:
     excuse: str = ""  # of a job: the ending of the file that says that its failure no longer counts
     keeps_house: bool = False  # the script has other work than cleaning up
     is_subshell: bool = False  # so `exit` does not end the run
-    is_setting_up: bool = False  # in a script and outside its loops, where much may fail without harm
+    is_setting_up: bool = False  # in a script and outside its loops, where tuning may fail without harm
 
 
 class _Watcher:
@@ -295,7 +301,7 @@ class _Watcher:
     def _can_fail(self, command: Command, place: _Place) -> bool:
         """Whether a status other than 0 means that the run has failed."""
         call = call_of(command)
-        if place.is_setting_up and not re.search(r"[/$]|^dd$", call.program):
+        if place.is_setting_up and _TUNES_OR_SHOWS.fullmatch(call.program):
             return False
         if re.match(r"\s*;?\s*(if|case|\[|test) [^\n;]*\$\?", self._text[command.end : command.end + 200]):
             return False

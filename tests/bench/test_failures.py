@@ -133,11 +133,17 @@ def test_servers_and_load_are_not_waited_for(text):
 
 @pytest.mark.parametrize("line", ["b.sh 5", "./b.sh 5", "bash -u b.sh 5"])
 def test_the_work_of_a_script_is_checked_and_its_tuning_is_not(bench, line):
-    tuning = "#!/bin/bash\necho 1 > /no/such/knob\nno-such-tuner -q\n"
+    tuning = "#!/bin/bash\necho 1 > /no/such/knob\ncpupower --no-such-option\n"
     script = bench.write("b.sh", f'{tuning}for i in {{1..2}}; do ls "$0"; done\necho "$1"\n')
     script.chmod(0o755 if line.startswith("./") else 0o644)
     assert bench.measure(line=line).value == 5
-    for work in ("for i in 1 2; do ls gone; done", "/bin/ls gone", "ls gone | tee log"):
+    for work in (
+        "for i in 1 2; do ls gone; done",
+        "/bin/ls gone",
+        "ls gone | tee log",
+        "stat gone",
+        "typo | tail",
+    ):
         script.write_text(f"{tuning}{work}\necho done\n")
         with pytest.raises(CommitError):
             bench.measure(line=line)
