@@ -23,7 +23,7 @@ COMMON = 3  # builds that have moved; fewer may be rare accidents, as in `lumpy`
 KEPT = 0.4  # of a step: a rebuilt kernel keeps its level unless it moves this far towards the other side
 ACCIDENTS = 0.06  # the share of the builds that are allowed to do so although the step is real
 # These are log likelihood ratios. A step that is only layout reaches a ratio of R at most once in R tries.
-PROOF_IF_SMALL = math.log(125)  # eight builds that keep their levels; for `flip`
+PROOF_IF_SMALL = math.log(200)  # nine builds that keep their levels; for `flip`
 PROOF_IF_LARGE = math.log(20)  # five, as few builds are that far off by accident; for `accidents`
 DISPROOF = 4.5
 MOST_VISITS = 20  # to one rebuilt kernel
