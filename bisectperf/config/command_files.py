@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Literal
 
 from bisectperf.config.settings import Settings
-from bisectperf.system import host, shell
+from bisectperf.system import credentials, host, shell
 
 Use = Literal["data", "program", "output"]  # where a file is named in several ways, the last of these holds
 
@@ -24,9 +24,16 @@ _WRITERS = ("rm", "tee", "touch", "truncate")
 _COPIERS = ("cp", "install", "ln", "mv")
 _READS_NO_FILE = ("echo", "printf", ":")
 _VARIABLE = re.compile(r"\$\{?(\w+)(?::?[-=](.*))?\}?")
+_LOOP = re.compile(r"for\s+\w+\s+in\s([^;\n]*)")
+_USED_VARIABLE = re.compile(r"""\$\{?([A-Za-z_]\w*)|["']([A-Z][A-Z\d_]+)["']""")  # the second as in getenv
+# These are bisectperf's own, or differ between two logins of a user.
+_OF_THE_LOGIN = re.compile(
+    r"(BISECTPERF|SSH|SUDO|XDG|LC|BASH|TMUX)(_.*)?|HOME|PATH|(OLD)?PWD|TMPDIR|USER|LOGNAME|HOSTNAME|SHELL|SHLVL"
+    r"|TERM|DISPLAY|COLUMNS|LINES|LANG|RANDOM|_"
+)
 _UNKNOWN = "\0"
 _FILE_LIMIT_BYTES, _SCRIPT_LIMIT_BYTES = 256 << 20, 256 << 10
-_MOST_MATCHES, _MOST_FILES, _LONGEST_NAME = 100, 1000, 1000
+_MOST_MATCHES, _MOST_FILES, _MOST_FOLDERS, _LONGEST_NAME = 100, 1000, 20, 1000
 
 
 @dataclass(frozen=True)
@@ -36,6 +43,22 @@ class NamedFile:
 
 
 def find(settings: Settings) -> dict[Path, NamedFile]:
+    return _searches(settings)["build"].found
+
+
+def inherited_variables(settings: Settings, section: str) -> dict[str, str | None]:
+    """What the user's environment holds for each variable that the commands use, except for credentials."""
+    search = _searches(settings).get(section)
+    given = settings.benchmark.env if section == "benchmark" else {}
+    names = sorted(search.used_variables - given.keys()) if search else []
+    return {
+        name: os.environ.get(name)
+        for name in names
+        if not (_OF_THE_LOGIN.fullmatch(name) or credentials.is_secret(name, "a-value"))
+    }
+
+
+def _searches(settings: Settings) -> dict[str, _Search]:
     """A build starts in its checkout, and the commands of a guest that boots see none of the host's files."""
     found: dict[Path, NamedFile] = {}
     own = {name: value for name, value in os.environ.items() if not name.startswith(("BISECTPERF_", "PWD"))}
@@ -47,14 +70,15 @@ def find(settings: Settings) -> dict[Path, NamedFile]:
     for name, search in searches.items():
         for _, command in getattr(settings, name).shell_commands():
             search.read_shell(command, None)
-    return found
+    return searches
 
 
 class _Search:
     def __init__(
         self, found: dict[Path, NamedFile], section: str, variables: dict[str, str], folders: list[Path]
     ) -> None:
-        self._found, self._section, self._variables = found, section, variables
+        self.found, self._section, self._variables = found, section, variables
+        self.used_variables: set[str] = set()
         self._folders = folders  # in which a command may run
         self._read: set[Path] = set()
 
@@ -64,7 +88,11 @@ class _Search:
             self._variables[name] = self._expand(shell.Word(value, 0, tuple(pieces)), None)
 
     def read_shell(self, text: str, script: Path | None) -> None:
+        self._note_variables(text)
         for command in shell.walk(shell.parse(text)):
+            if command.kind == "loop" and (loop := _LOOP.match(text, command.start)):
+                for word in (word for one in shell.parse(f": {loop[1]}") for word in one.words[1:]):
+                    self._note(self._expand(word, script), "data")
             words = [self._expand(word, script) for word in command.words]
             assignments = list(itertools.takewhile(shell.ASSIGNMENT.match, words[words[:1] == ["export"] :]))
             self._variables |= {name: value for name, _, value in (one.partition("=") for one in assignments)}
@@ -72,9 +100,12 @@ class _Search:
                 self._note(self._expand(one.target, script), "output" if ">" in one.operator else "data")
             if command.kind == "simple" and (argv := words[len(words) - len(command.argv) :]):
                 self._read_arguments(*argv)
-        # The words of a `for`, and those inside a quoted command, are no arguments.
+        # The words inside a quoted command are no arguments.
         for name in _names_in(re.sub(r"(?m)(^|\s)#.*", "", text)):
             self._note(name, None)
+
+    def _note_variables(self, text: str) -> None:
+        self.used_variables |= {bare or quoted for bare, quoted in _USED_VARIABLE.findall(text)}
 
     def _read_arguments(self, program: str, *arguments: str) -> None:
         name = os.path.basename(program)  # noqa: PTH119
@@ -121,16 +152,16 @@ class _Search:
         for path in self._paths(name):
             if not (path.is_file() and os.access(path, os.R_OK)) or host.is_of_the_system(path):
                 continue
-            if path.stat().st_size > _FILE_LIMIT_BYTES or len(self._found) >= _MOST_FILES:
+            if path.stat().st_size > _FILE_LIMIT_BYTES or len(self.found) >= _MOST_FILES:
                 continue
             with path.open("rb") as file:
                 data = file.read(_SCRIPT_LIMIT_BYTES)
             is_program = path.suffix in _PROGRAM_SUFFIXES or data.startswith((b"#!", b"\x7fELF"))
             if not (own := "program" if is_program and use != "output" else use):
                 continue
-            known = self._found.get(path, NamedFile(own, frozenset()))
+            known = self.found.get(path, NamedFile(own, frozenset()))
             own = max(own, known.use, key=_USES.index)
-            self._found[path] = replace(known, use=own, sections=known.sections | {self._section})
+            self.found[path] = replace(known, use=own, sections=known.sections | {self._section})
             if own == "program" and path not in self._read and b"\0" not in data:
                 self._read.add(path)
                 self._read_script(path, data.decode(errors="replace"), is_shell)
@@ -141,10 +172,18 @@ class _Search:
         if is_shell or (not text.startswith("#!") and path.suffix in ("", *_SHELL_SUFFIXES)):
             self.read_shell(text, path)
             return
-        for name in _names_in(text):
+        self._note_variables(text)
+        names = _names_in(text)
+        folders = [path.parent, *self._folders]  # a script may join a path from its parts
+        for folder in itertools.islice(folders, _MOST_FOLDERS):
+            inner = (folder / name for name in names if name[0] not in "./")
+            folders += [one for one in inner if one not in folders and os.path.isdir(one)]  # noqa: PTH112
+            for name in (name for name in names if re.search(r"\w\.\w+$", name)):
+                self._note(str(folder / name), "data")
+        for name in names:
             self._note(name, "data" if "." in name else None)
             for beside in (name, f"{name}.py"):  # it may be included or imported
-                self._note(str(path.parent / beside), "data" if beside.endswith(".h") else None)
+                self._note(str(path.parent / beside), None)
 
 
 def _names_in(text: str) -> list[str]:

@@ -116,7 +116,9 @@ class Testbed:
     def _build_inputs(self) -> str:
         named = command_files.find(self.settings).items()
         paths = [path for path, file in named if "build" in file.sections and file.use != "output"]
-        return hashing.digest(*map(hashing.digest_file, filter(None, [*paths, self.settings.good.config])))
+        files = map(hashing.digest_file, filter(None, [*paths, self.settings.good.config]))
+        variables = command_files.inherited_variables(self.settings, "build").items()
+        return hashing.digest(*files, *(f"{name}={value}" for name, value in variables if value is not None))
 
     def _sandbox(self, section: str) -> Sandbox:
         """One with the files that the commands of this section name, unless they are secret."""

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from bisectperf.builders import prebuilt
-from bisectperf.config import Settings, input_files
+from bisectperf.config import Settings, command_files, input_files
 from bisectperf.config_fields.section import Role, Section
 from bisectperf.journal import Trail
 from bisectperf.measure.testbed import Testbed
@@ -24,6 +24,7 @@ _WORKLOAD = ("kind", "command", "line", "args", "job", "pattern", "metric_comman
 _KERNEL_CONFIG = ("config", "kconfig", "fragments", "options")  # keys of `build`
 _TOOLS = ("compiler", "linker", "hypervisor", "program cc", "program ld")
 _COMPANIONS = "set of files that go with "
+_ENVIRONMENT = "the inherited environment of the "
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,10 @@ def gather(testbed: Testbed, built: bool = True) -> dict[str, str]:
                 value = section.without(role, value)
         _flatten(name, value, fingerprint)
     fingerprint["metric"] = f"{metric.name} ({metric.better} is better)"
+    for name in ("benchmark", "build") if built else ("benchmark",):
+        if variables := command_files.inherited_variables(settings, name):
+            known = (f"{key} (hash {hashing.digest(one)[:6]})" for key, one in variables.items() if one)
+            fingerprint[_ENVIRONMENT + name] = ", ".join(known) or "empty"
     if built:
         fingerprint |= testbed.builder.fingerprint()
     return (
@@ -158,7 +163,7 @@ def differences(before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, 
     """A phrase for each difference between two fingerprints, by its name."""
     found = {}
     for name in dict.fromkeys([*before, *now]):
-        if name.startswith(("program ", _COMPANIONS)) and not (name in before and name in now):
+        if name.startswith(("program ", _COMPANIONS, _ENVIRONMENT)) and not (name in before and name in now):
             continue  # they follow from the settings, and releases differ in which of them they look at
         old, new = before.get(name, "the default"), now.get(name, "the default")
         if name == "metric":  # which way is better changes no sample

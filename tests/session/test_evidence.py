@@ -57,6 +57,20 @@ def test_a_script_that_is_edited_during_the_search_gives_no_further_result(proje
     assert len(planted.report()["samples"]) == 5
 
 
+@pytest.mark.parametrize("name", ["bench", "build"])
+def test_a_variable_that_a_script_inherits_must_stay_the_same(project, monkeypatch, name):
+    planted = project()
+    append(planted.folder / name, '\n: "${SIZE:-1}" "$DB_PASSWORD"\n')
+    assert planted.run(*HALF_DONE).status == 4
+    monkeypatch.setenv("SIZE", "2")
+    ended = planted(*GO_ON)
+    assert ended.status == 2 and "was empty and is now SIZE" in said(ended)
+    monkeypatch.delenv("SIZE")
+    monkeypatch.setenv("DB_PASSWORD", "another")
+    monkeypatch.setenv("UNUSED", "1")
+    planted.assert_found(planted(*GO_ON))
+
+
 def as_a_real_machine():
     LocalGuest.boots = True
     command_files.find = lambda settings: {}  # its files cannot be seen from the host
