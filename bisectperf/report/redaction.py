@@ -49,7 +49,7 @@ class Redactor:
     def _known_secrets(self, trail: Trail) -> re.Pattern[str] | None:
         found = []
         settings = [(one.settings, one.overrides, one.command) for one in trail.invocations]
-        for key, value in _flattened([settings, [test.overrides for test in trail.patch_tests.values()]]):
+        for key, value in flattened([settings, [test.overrides for test in trail.patch_tests.values()]]):
             found += [value] if _is_secret(key, value) else _secrets_in(value)
             if self._is_of_the_site(key) and not value.startswith("/"):
                 host = re.fullmatch(r"(?:\w+://)?(?:[^@\s]+@)?([\w.-]+)(?:[:/]\d+)?", value)
@@ -146,14 +146,14 @@ def _secrets_in(text: str) -> list[str]:
     return [text[start:end] for start, end in credentials.find(text)]
 
 
-def _flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
+def flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Each string after its dotted key. A variant may be named KEY=VALUE."""
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from _flattened(inner, f"{key}.{name}")
+            yield from flattened(inner, f"{key}.{name}")
     elif isinstance(value, list | tuple):
         for inner in value:
-            yield from _flattened(inner, key)
+            yield from flattened(inner, key)
     elif isinstance(value, str):
         name, equals, rest = value.partition("=")
         yield (f".{name}", rest) if equals and key in (".use", ".compare.each") else (key, value)

@@ -152,3 +152,21 @@ def test_what_the_repository_says_of_a_culprit(tmp_path):
     assert background.maintainers == ("Main Tainer <maintainer@example.org>",)
     assert background.addresses == {"author@example.org": "new@example.org"}
     assert list(background.follow_ups.values()) == ["mend it"]
+
+
+def test_a_file_that_is_only_read_is_named_and_not_published(project):
+    command = "PGPASSFILE=login PGPASSWORD=$(cat pw.txt) sh outer db.json --password-file x; sh bench"
+    planted = project(parents=line(2), culprit=1, config={"benchmark": {"command": command}})
+    scripts = {"outer": '. ./inner\ntrue mysql -p"$(cat dbpw)" ./x\n', "inner": "true\n"}
+    secrets = {name: f"Sekrit-{name}\n" for name in ("db.json", "dbpw", "login", "pw.txt", "x")}
+    for name, text in (scripts | secrets).items():
+        planted.write(name, text)
+    assert planted("compare", "c0", "--runs", "1").status == 0
+    trail = State(planted.folder / ".bisectperf").read()
+    held = contents(report.render("bundle", trail))
+    everything = b"".join(held.values())
+    assert {"inputs/outer", "inputs/inner", "inputs/bench"} < set(held)
+    assert b"Sekrit" not in everything
+    assert not any(trail.start.files[name][:8].encode() in everything for name in ("pw.txt", "dbpw"))
+    assert b"leaves out inputs/db.json, inputs/dbpw, " in b" ".join(held["README.txt"].split())
+    assert b"You need your own db.json, dbpw, " in b" ".join(held["report.txt"].split())

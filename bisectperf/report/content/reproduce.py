@@ -10,7 +10,7 @@ from typing import Any
 import yaml
 
 from bisectperf.journal import Trail
-from bisectperf.report import labels, stored_files, subject_runs
+from bisectperf.report import labels, published_inputs, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
 from bisectperf.report.content.comparison import until_decided
 from bisectperf.report.redaction import Redactor
@@ -146,10 +146,10 @@ def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Bl
         )
     for name, text in quoted.items():
         yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(config_folder)}:")
-    if rest := [
-        name.removeprefix(config_folder) for name in (inputs.config, *inputs.files) if name not in quoted
-    ]:
+    withheld = published_inputs.withheld(trail)
+    bundled = [name for name in (inputs.config, *inputs.files) if name not in withheld]
+    if rest := [name.removeprefix(config_folder) for name in bundled if name not in quoted]:
         yield Paragraph(f"In the report's bundle, and not shown here: {labels.listing(rest)}.")
-    if inputs.left_out:
-        names = [posixpath.basename(name) for name in redactor.data(inputs.left_out)]
+    if lacking := (*inputs.left_out, *withheld):
+        names = [posixpath.basename(name) for name in redactor.data(lacking)]
         yield Paragraph(f"You need your own {labels.listing(names)}.")

@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from bisectperf import report
 from bisectperf.journal import Trail
 from bisectperf.profiles import folded
-from bisectperf.report import labels, number_format, redaction, stored_files, subject_runs
+from bisectperf.report import labels, number_format, published_inputs, redaction, stored_files, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
 from bisectperf.report.content import outline, profile, reproduce
 from bisectperf.report.formats import bisect_log, html
@@ -48,7 +48,7 @@ _CONTENTS = {
     "plots/": "the plots as PNG",
     "sides/": "the .config and the dmesg of each kernel that is compared",
     "profiles/": "folded stacks in microseconds, for flamegraph.pl, inferno or speedscope",
-    "inputs/": "the bisectperf config, and the files that it names",
+    "inputs/": "the bisectperf config, and the scripts, sources and job files that it names",
     "boots/": "raw outputs, under the names that report.json gives",
     "builds/": "the last part of the log of each failed build",
 }
@@ -72,6 +72,7 @@ class _Bundle:
         self.files: dict[str, bytes] = {}
         self._executables = {"repeat.sh"}
         self._redacted: list[str] = []
+        self._withheld = published_inputs.withheld(trail)
         self._over_limit = 0
 
     def add_reports(self) -> None:
@@ -90,6 +91,8 @@ class _Bundle:
             return
         self.files[inputs.config] = config.encode(errors="replace")
         for name in inputs.files:
+            if name in self._withheld:
+                continue
             path = stored_files.path(self._trail, name)
             if self._copy(name) and path and path.stat().st_mode & stat.S_IXUSR:
                 self._executables.add(name)
@@ -167,6 +170,11 @@ class _Bundle:
             ]
             if lacking := [posixpath.basename(name) for name in dict.fromkeys([*inputs.left_out, *images])]:
                 yield Paragraph(f"The bundle lacks {labels.listing(lacking)}. Supply your own.")
+            if self._withheld:
+                yield Paragraph(
+                    "Files that are only read could hold a password, so the bundle leaves out "
+                    f"{', '.join(self._withheld)}. Ask the sender, or supply your own."
+                )
         else:
             yield Paragraph(
                 "The state folder has no copy of the config, so there is no script to repeat this."
