@@ -39,24 +39,30 @@ class Redactor:
         self._site_keys = list(all_keys.with_role(Role.SITE_LOCAL))
         self._commits = set(trail.commits)
         self._redacted: dict[str, str] = {}
-        self._known = self._known_secrets(trail)
+        invocations = [(one.settings, one.overrides, one.command) for one in trail.invocations]
+        settings = list(flattened([invocations, [test.overrides for test in trail.patch_tests.values()]]))
+        texts = (
+            stored_files.text(trail, name) or "" for name in (trail.inputs.files if trail.inputs else ())
+        )
+        scripts = [text for text in texts if len(text) <= _SCRIPT_LIMIT and "\0" not in text]
+        self._variables = credentials.secret_variables([*dict.fromkeys(one for _, one in settings), *scripts])
+        self._known = self._known_secrets(trail, settings, scripts)
         # Two variants stay two, even if they differ only in what is withheld.
         taken: list[str] = []
         for name in dict.fromkeys(one.variant for start in trail.starts for one in start.subjects):
             taken.append(public := self.text(self._assignment(name)))
             self._redacted[name] = f"{public}-{taken.count(public)}" if public in taken[:-1] else public
 
-    def _known_secrets(self, trail: Trail) -> re.Pattern[str] | None:
+    def _known_secrets(
+        self, trail: Trail, settings: list[tuple[str, str]], scripts: list[str]
+    ) -> re.Pattern[str] | None:
         found = []
-        settings = [(one.settings, one.overrides, one.command) for one in trail.invocations]
-        for key, value in flattened([settings, [test.overrides for test in trail.patch_tests.values()]]):
-            found += [value] if _is_secret(key, value) else _secrets_in(value)
+        for key, value in settings:
+            found += [value] if self._is_secret(key, value) else self._secrets_in(value)
             if self._is_of_the_site(key) and not value.startswith("/"):
                 host = re.fullmatch(r"(?:\w+://)?(?:[^@\s]+@)?([\w.-]+)(?:[:/]\d+)?", value)
                 found.append(host[1] if host else value)
-        for name in trail.inputs.files if trail.inputs else ():
-            script = stored_files.text(trail, name) or ""
-            found += _secrets_in(script) if len(script) <= _SCRIPT_LIMIT and "\0" not in script else []
+        found += [secret for script in scripts for secret in self._secrets_in(script)]
         public = {
             name for one in trail.starts for name in (one.metric, one.old_name, one.new_name, *one.units)
         }
@@ -76,7 +82,7 @@ class Redactor:
         text = _ASSIGNMENTS.sub(_withhold_if_environment, text)
         known = (match.span() for match in (self._known.finditer(text) if self._known else ()))
         parts, done = [], 0
-        for start, end in sorted([*known, *credentials.find(text)]):
+        for start, end in sorted([*known, *self._find(text)]):
             if start >= done:
                 parts += [text[done:start], WITHHELD]
             done = max(done, end)
@@ -89,7 +95,7 @@ class Redactor:
 
     def _copy(self, value: Any, key: str) -> Any:
         if isinstance(value, str):
-            if _is_secret(key, value):
+            if self._is_secret(key, value):
                 return WITHHELD
             if value in self._commits:  # a password of digits can be part of an id by chance
                 return value
@@ -128,22 +134,25 @@ class Redactor:
 
     def _assignment(self, text: str) -> str:
         key, equals, value = text.partition("=")
-        is_private = self._is_of_the_site(key) or _is_secret(f".{key}", value)
+        is_private = self._is_of_the_site(key) or self._is_secret(f".{key}", value)
         return f"{key}={WITHHELD}" if equals and is_private else text
 
     def _is_of_the_site(self, key: str) -> bool:
         key = re.sub(r"^variants\.[^.]+\.", "", key.strip(". "))
         return any(fnmatch.fnmatchcase(key, pattern) for pattern in self._site_keys)
 
+    def _is_secret(self, key: str, value: str) -> bool:
+        if not key or ".options." in key or ".sysctls." in key:
+            return False
+        if key.partition(".env.")[2] in self._variables and credentials.could_be_secret(value):
+            return True
+        return credentials.is_secret(key, value) or bool(".env." in key and _RANDOM_TOKEN.fullmatch(value))
 
-def _is_secret(key: str, value: str) -> bool:
-    if not key or ".options." in key or ".sysctls." in key:
-        return False
-    return credentials.is_secret(key, value) or bool(".env." in key and _RANDOM_TOKEN.fullmatch(value))
+    def _find(self, text: str) -> list[tuple[int, int]]:
+        return [*credentials.find(text), *credentials.find_assigned(text, self._variables)]
 
-
-def _secrets_in(text: str) -> list[str]:
-    return [text[start:end] for start, end in credentials.find(text)]
+    def _secrets_in(self, text: str) -> list[str]:
+        return [text[start:end] for start, end in self._find(text)]
 
 
 def flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

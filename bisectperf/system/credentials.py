@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 _GAP = r"(?:[ \t\x1f]|\\\n){1,40}"  # \x1f stands between the items of a list of arguments
 _QUOTE = r"""'"'"'|'\\''|\\?"|'"""  # also as it is written inside other quotes
@@ -23,6 +23,9 @@ _NAME = (
 _VAGUE_NAME = r"(?P<vague>(?<![a-z])(?:pass|pwd|pw|auth|psk|sig|signature)|(?<=[_?&-])key|\b(?-i:KEY))"
 _PLAINLY_NO_SECRET = re.compile(r"\d{1,3}|yes|no|true|false|on|off|none|[~.]?/.*", re.IGNORECASE)
 _VARIABLE = re.compile(r"\$(?:[A-Za-z_]\w*|\d|\{\w+(?::?\?.*)?\}|\(.*)\W?|`.*")
+_REFERENCE = re.compile(r"(?:Bearer |Basic )?\$\{?([A-Za-z_]\w*)")
+_DEFAULT = re.compile(r"""\$\{(\w++):?[-=]["']?([^\n"'}]++)""")
+_ASSIGNMENT = re.compile(rf"""(?<![^\s;&|("'])(?P<name>[A-Za-z_]\w*+)={_VALUE}""")
 _ANYWHERE = (
     rf"\bCONFIG_\w++=|(?:{_NAME}|{_VAGUE_NAME})(?:=| = ){_VALUE}",
     rf"""(?:{_NAME}|{_VAGUE_NAME}):[-=]["']?(?P<bare>[^\n"'}}]++)""",
@@ -91,17 +94,58 @@ def _patterns() -> list[tuple[re.Pattern[str] | None, re.Pattern[str]]]:
     ]
 
 
-def find(text: str) -> Iterator[tuple[int, int]]:
-    """Yields the start and the end of each secret, in no order. They may overlap."""
+def _places(text: str) -> Iterator[tuple[re.Match[str], str]]:
+    """Yields each match that has a value in a credential's place, with the group of that value."""
     for command, pattern in _patterns():
         for span in (one.span() for one in command.finditer(text)) if command else [(0, len(text))]:
             for match in pattern.finditer(text, *span):
                 groups = match.groupdict()
-                name = next((name for name in ("quoted", "inner", "bare") if groups.get(name)), "")
-                if not name or (_VARIABLE.fullmatch(groups[name]) and groups.get("quote") != "'"):
-                    continue
-                if not (groups.get("vague") and _PLAINLY_NO_SECRET.fullmatch(groups[name])):
-                    yield match.span(name)
+                if name := next((name for name in ("quoted", "inner", "bare") if groups.get(name)), ""):
+                    yield match, name
+
+
+def find(text: str) -> Iterator[tuple[int, int]]:
+    """Yields the start and the end of each secret, in no order. They may overlap."""
+    for match, name in _places(text):
+        groups = match.groupdict()
+        if _VARIABLE.fullmatch(groups[name]) and groups.get("quote") != "'":
+            continue
+        if not (groups.get("vague") and _PLAINLY_NO_SECRET.fullmatch(groups[name])):
+            yield match.span(name)
+
+
+def secret_variables(texts: Sequence[str]) -> set[str]:
+    """The variables that stand in a credential's place, as in `mysql -p$P`, and those that they copy."""
+    texts = [text for text in texts if "$" in text]
+    values = [match[name] for text in texts for match, name in _places(text)]
+    pending = [found[1] for value in values if (found := _REFERENCE.match(value))]
+    copied: dict[str, list[str]] = {}
+    for match in (match for text in texts for match in _ASSIGNMENT.finditer(text)):
+        if found := _REFERENCE.match(match["quoted"] or match["bare"] or ""):
+            copied.setdefault(match["name"], []).append(found[1])
+    names = set()
+    while pending:
+        names.add(name := pending.pop())
+        pending += copied.pop(name, [])
+    return names
+
+
+def find_assigned(text: str, variables: Collection[str]) -> Iterator[tuple[int, int]]:
+    """Yields the start and the end of each value that a script, or its trace, gives to these variables."""
+    for match in _ASSIGNMENT.finditer(text) if variables else ():
+        group = "quoted" if match["quoted"] else "bare"
+        if match["name"] in variables and match[group]:
+            if default := _DEFAULT.match(text, *match.span(group)):
+                yield from [default.span(2)] * could_be_secret(default[2])
+            elif could_be_secret(match[group]) or (match["quote"] == "'" and match[group][0] == "$"):
+                yield match.span(group)
+    for match in _DEFAULT.finditer(text) if variables else ():
+        if match[1] in variables and could_be_secret(match[2]):
+            yield match.span(2)
+
+
+def could_be_secret(value: str) -> bool:
+    return bool(value) and not (_VARIABLE.fullmatch(value) or _PLAINLY_NO_SECRET.fullmatch(value))
 
 
 def is_secret(name: str, value: str) -> bool:

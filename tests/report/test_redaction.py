@@ -197,3 +197,39 @@ def test_from_a_real_run(project, monkeypatch):
     everything = b"".join(held.values())
     assert b"using WITHHELD" in everything and b"--notify WITHHELD" in held["report.txt"]
     assert not any(word in everything for word in (b"letmein", b"in-script", b"tell.sh", b"pager"))
+
+
+def redactor_with(tmp_path, **benchmark):
+    story = Story(tmp_path)
+    story.add(replace(story.trail.invocations[0], settings={"benchmark": benchmark}))
+    return Redactor(story.trail)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "P=<>; mysql -p$P",
+        'export N=many P="<>"\nredis-cli -a "${P}" -n $N',
+        "A='<>'; B=$A; A=$B; PGPASSWORD=$B psql",
+        "P=${1:-<>}; psql postgres://me:$P@db/x",
+        ': "${P:=<>}"; curl -u "me:$P" db',
+        'T=<>; curl -H "Authorization: Bearer $T" db',
+        "P=$(cat x); mysql -p$P\n+ P=<>",
+        "for i in 1 2; do echo pass=$i; done; i=0; P=many; mkdir -p $P",
+    ],
+)
+def test_a_variable_in_the_place_of_a_credential_is_withheld(tmp_path, form):
+    for secret in ("hunter", "Sekrit06"):
+        script = form.replace("<>", secret)
+        redactor = redactor_with(tmp_path / secret, command=script)
+        assert redactor.text(script) == form.replace("<>", "WITHHELD")
+        assert redactor.text("a hunter, CPU_P=hunter") == "a hunter, CPU_P=hunter"
+
+
+def test_such_a_variable_is_withheld_from_the_settings_and_the_output(tmp_path):
+    benchmark = {"command": "mysql -p$P", "env": {"P": "Sekrit06", "Q": "other"}}
+    redactor = redactor_with(tmp_path, **benchmark)
+    assert redactor.data(benchmark)["env"] == {"P": "WITHHELD", "Q": "other"}
+    assert redactor.text("using Sekrit06") == "using WITHHELD"
+    for piece in ("P=", " P='", "${P:-", "${P", "P", " P=${"):
+        assert redactor.text(piece * 50_000 + "\nP=abc").endswith("\nP=WITHHELD")
