@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -73,7 +74,7 @@ def checked(text: str, folder: str, *, is_run: bool = True) -> str:
     notes = shlex.quote(f"{folder}/failed-{hashing.digest(text)[:12]}")
     commands = shell.parse(text)
     is_plain = len([*shell.walk(commands)]) == 1 and not script_programs.inline_script(commands[0])
-    if is_plain and "timeout" not in call_of(commands[0]).wrapper_names:
+    if is_plain and "timeout" not in call_of(commands[0]).wrapper_names and not _last_exec(commands[0]):
         return text
     if (watched := _Watcher(text, notes).rewritten(_Place(keeps_house=not is_run), is_run)) == text:
         return text
@@ -185,6 +186,18 @@ def _is_housekeeping(call: Call) -> bool:
     return bool(_HOUSEKEEPING.fullmatch(" ".join([call.name, *call.arguments])))
 
 
+def _last_exec(command: Command) -> shell.Word | None:
+    """The -exec that ends a `find`, if its program does work. find ignores the status of that program."""
+    if call_of(command).name != "find" or command.words[-1].value != ";":
+        return None
+    pairs = [pair for pair in itertools.pairwise(command.words) if pair[0].value in ("-exec", "-execdir")]
+    for word, program in pairs[-1:]:
+        name = program.value.rpartition("/")[2]
+        if not (_ANSWERS_WITH_1.fullmatch(name) or _HOUSEKEEPING.fullmatch(name) or name in ("test", "[")):
+            return word
+    return None
+
+
 def _has_only_timeouts(text: str) -> bool:
     """Whether all of its work is bounded by `timeout`. What reads from a pipe ends with the writer."""
     firsts = [call_of(pipeline[0]) for pipeline in shell.joined_by(shell.parse(text), PIPES)]
@@ -288,6 +301,10 @@ class _Watcher:
             yield command.end, command.end, "; }"
         if not self._can_fail(command, place):
             return
+        if (action := _last_exec(command)) and not place.excuse and not place.may_lose_reader:
+            note = shlex.quote(f"echo '1 the program that find started' >> {self._notes}")
+            yield action.start, action.start, "\\( "
+            yield command.words[-1].end, command.words[-1].end, f" -o -exec sh -c {note} \\; \\)"
         harmless = ["141"] * place.may_lose_reader + ["1"] * bool(_ANSWERS_WITH_1.fullmatch(call.name))
         harmless += ["124", "130", "137", "143"] * ("timeout" in call.wrapper_names)
         has_no_reader = (

@@ -169,3 +169,12 @@ def test_the_jobs_of_a_script_are_waited_for(bench):
 def test_every_command_of_a_benchmark_is_checked(bench, keys):
     with pytest.raises(CommitError, match=r"No such file(?s:.*)ls exited with 2"):
         bench.measure(**keys)
+
+
+@pytest.mark.parametrize("rest", ["", " > log; sync"])
+def test_a_program_that_find_starts_is_checked(bench, rest):
+    bench.write("one.txt", "")
+    for program in ("cat", "grep -q missing"):
+        assert bench.measure(line=f"find . -name '*.txt' -exec {program} {{}} \\;{rest}").value > 0
+    with pytest.raises(CommitError, match="the program that find started"):
+        bench.measure(line=f"find . -exec cat gone \\;{rest}")
