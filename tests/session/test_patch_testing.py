@@ -246,5 +246,7 @@ def test_killed_at_each_kind_of_write(project, kind):
     patch = posted(project, "fix.eml", {"speed/step": None})
     for moment in ("before", "inside", "after"):
         assert project("test-patch", patch, hook=partial(die_at_write, kind, moment, 1)).status == -9
+        has_verdict = (kind, moment) == ("patch-test", "after")
+        assert ("The test of a patch has no verdict yet" in project("status").out) != has_verdict
     assert project("test-patch", patch).status == 0
     assert [one["verdict"] for one in project.report()["patch_tests"]] == ["fixed"]

@@ -36,7 +36,8 @@ def status(context: CommandContext, /) -> None:
     with context.state.open() as journal:
         trail, questions = journal.trail, journal.questions
         pid = context.state.running_pid() if trail is journal.latest_first[0] else None
-    start, unfinished = trail.start, trail.summary.outcome == "unfinished"
+    start, has_open_test = trail.start, bool(trail.last_patch_test and not trail.last_patch_test.verdict)
+    unfinished = has_open_test or trail.summary.outcome == "unfinished"
     if pid is not None:
         where = f"running as process {pid}"
     else:
@@ -49,6 +50,8 @@ def status(context: CommandContext, /) -> None:
     else:
         heading = f"{labels.revision_range(trail)}, {labels.what_differs(start)}: {where}"
         parts = [heading, text.answer(trail), text.table(trail)]
+    if has_open_test:
+        parts.append("The test of a patch has no verdict yet.")
     if questions[1:]:
         parts.append(_listing(questions, trail))
     click.echo(blocks.printable("\n\n".join(parts)))
