@@ -84,7 +84,7 @@ def test_a_commit_that_only_moves_the_code_is_not_blamed() -> None:
     assert differing >= 3
 
 
-@pytest.mark.parametrize(("factor", "rebuilt"), [(0.95, 7), (0.85, 7), (0.5, 0)])
+@pytest.mark.parametrize(("factor", "rebuilt"), [(0.95, 8), (0.85, 8), (0.5, 0)])
 def test_only_a_small_change_is_rebuilt_with_other_layouts(factor: float, rebuilt: int) -> None:
     executor = lab({40: factor}, has_layouts=True)
     summary = search(executor)

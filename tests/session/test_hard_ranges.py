@@ -94,12 +94,12 @@ def test_a_small_change_is_checked_under_other_layouts(project):
     planted.write("build", BUILD + 'printf %s "$BISECTPERF_LAYOUT" > "$BISECTPERF_ARTIFACTS/layout"\n')
     planted.assert_found(planted.run())
     report = planted.report()
-    assert report["culprits"][0]["layouts"] == 7
+    assert report["culprits"][0]["layouts"] == 8
     rebuilt = sorted(row["layouts"] for row in report["trail"] if row["layouts"])
-    assert rebuilt == [[1], [2, 4, 6, 8], [3, 5, 7]]  # the revert, the culprit and its parent
-    assert "the change holds in rebuilds with 7 other code layouts" in planted("report").out
+    assert rebuilt == [[1], [2, 4, 6, 8], [3, 5, 7, 9]]  # the revert, the culprit and its parent
+    assert "the change holds in rebuilds with 8 other code layouts" in planted("report").out
     rows = csv.DictReader(io.StringIO(planted("report", "--format", "csv").out))
-    assert {row["layout"] for row in rows} == set("012345678")
+    assert {row["layout"] for row in rows} == set("0123456789")
     for kind in ("html", "markdown", "email"):
         assert planted("report", "--format", kind).status == 0
 
