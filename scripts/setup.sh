@@ -31,6 +31,12 @@ need_packages() {
     # dpkg prints hundreds of lines, which matter only if it fails.
     said=$("${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "${missing[@]}" 2>&1) || { echo "$said" >&2; exit 1; }
+    # Debian starts these as services. The tests start their own.
+    for name in "${missing[@]}"; do
+        case $name in
+        nginx | redis-server) "${sudo[@]}" systemctl disable --now "$name" &>/dev/null || : ;;
+        esac
+    done
 }
 
 # Debian 12 has Linux 6.1. Elsewhere, the distribution's own kernel source will do.

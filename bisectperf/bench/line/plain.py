@@ -13,6 +13,8 @@ from bisectperf.bench.base import (
     BenchmarkContext,
     Metric,
     Reading,
+    Surroundings,
+    ToolLine,
     select_metric,
 )
 from bisectperf.bench.find_value import read_value
@@ -20,7 +22,9 @@ from bisectperf.bench.line import printed_results, recognise
 from bisectperf.bench.line.own_programs import OwnPrograms
 from bisectperf.bench.line.printed_results import Printed
 from bisectperf.bench.line.settings import LineSettings
+from bisectperf.bench.tools.network import NetworkServer
 from bisectperf.errors import UsageError
+from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import PrintedResult
 from bisectperf.system import script_programs, shell
 from bisectperf.system.machine import Machine
@@ -46,6 +50,8 @@ class PlainLine(Benchmark):
         waiting = failures.waiting_for_jobs(text, own.shell_scripts())
         self._text, self._waits = own.rewritten(text), waiting != text
         self._script = own.with_scripts_inline(timing.with_marks(own.rewritten(waiting)))
+        self._server = self._server_for_clients()
+        self.requirements = self._server.requirements if self._server else Requirements()
         self._name = settings.metric or UNNAMED
         if settings.metric_command or self._name in (one.name for one in timing.METRICS):
             self.metric, self._name = select_metric(settings, "the line", timing.METRICS), ""
@@ -53,10 +59,30 @@ class PlainLine(Benchmark):
             self.metric = Metric(self._name, settings.better or "higher")
             self.metric = replace(self.metric, may_be_timed=not (settings.metric or settings.pattern))
 
+    def _server_for_clients(self) -> NetworkServer | None:
+        """The server of the first wrk or the like, unless the user starts it. All must name a safe host."""
+        settings, servers = self._settings, []
+        for call in self._calls:
+            tool = recognise.tool_of(call) if recognise.is_report(call) else None
+            if tool and (run := recognise.plan_of(call)) and run.server:
+                line = ToolLine(settings.text, call, tool, own_server=settings.own_server)
+                servers.append(NetworkServer(run.server, line, settings, self._context))
+                if servers[-1].is_peer:
+                    raise UsageError(
+                        f"a guest cannot reach {run.server.host}, which the line names",
+                        f"Name localhost. If {call.name} is all of the line, and there is no --pattern, its "
+                        "server runs on a peer across the guest's NIC.",
+                    )
+        return next((server for server in servers if not server.is_users), None)
+
+    def surroundings(self) -> Surroundings:
+        return self._server.surroundings() if self._server else Surroundings()
+
     def check(self) -> None:
         """The time of a tool that runs for a set time is the same on every kernel."""
         outermost = shell.parse(self._settings.text)
-        known = [call for call in map(call_of, shell.walk(outermost)) if recognise.tool_of(call)]
+        calls = map(call_of, shell.walk(outermost))
+        known = [call for call in calls if recognise.tool_of(call) and not recognise.is_report(call)]
         makes_number = outermost[1:] and outermost[-2].ending in PIPES
         makes_number = makes_number or any(one.kind == "substitution" for one in outermost[-1].inner)
         if known and self.metric.may_be_timed and not makes_number:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from bisectperf.bench.base import Benchmark, ToolLine
 from bisectperf.bench.tools import TOOLS
+from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.network import namespace_of
 from bisectperf.bench.tools.reports import Report
 from bisectperf.system import script_programs, shell
@@ -27,6 +28,8 @@ def tool_line(text: str) -> ToolLine | None:
     if not commands or commands[-1].is_negated or not (known := _run_by(commands[-1], text)):
         return None
     before, name = commands[:-1], known.call.name
+    if before and issubclass(known.tool, Report):  # they may start its server, or talk to it
+        return None
     if before and before[-1].ending not in (";", "&&", "\n", "&"):
         return None
     servers = [command for command in before if _is_server(command)]
@@ -54,11 +57,20 @@ def tool_of(call: Call) -> type[Benchmark] | None:
     return next((tool for tool in TOOLS if tool.takes(call)), None)
 
 
+def plan_of(call: Call) -> ToolRun | None:
+    tool = tool_of(call)
+    return tool.plan(call.arguments) if tool and issubclass(tool, ToolBenchmark) else None
+
+
 def is_tool(call: Call) -> bool:
-    """Whether it is that, or a tool that is known by what it prints."""
+    return bool(tool_of(call)) or is_report(call)
+
+
+def is_report(call: Call) -> bool:
+    """Whether it runs a tool that is known by what it prints."""
     line = " ".join([call.name, *call.arguments, ""])
     reports = (tool for tool in TOOLS if issubclass(tool, Report))
-    return bool(tool_of(call)) or any(re.match(report.line_start, line) for report in reports)
+    return any(re.match(report.line_start, line) for report in reports)
 
 
 def _run_by(command: Command, text: str) -> ToolLine | None:

@@ -12,8 +12,8 @@ from bisectperf.bench.command import Pattern
 from bisectperf.bench.line import named_files, pasted_line, recognise
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.bench.tools import TOOLS
-from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.fio.job_file import INCLUDE
+from bisectperf.bench.tools.reports import Report
 from bisectperf.config_fields.section import InputFile, Role
 from bisectperf.config_fields.units import FilePath, Seconds
 from bisectperf.system import script_programs, shell
@@ -26,7 +26,7 @@ class LineSettings(BenchmarkSettings):
     cflags: str | None = None
     """The compiler's flags for a `.c` file. By default they come from a comment in it."""
     own_server: Annotated[bool, Role.SITE_LOCAL] = False
-    """Whether you run the server for iperf3 or netperf yourself."""
+    """Whether you run the server of a network tool yourself."""
     window: Seconds | None = None
     prepare: str | None = None
     job: Annotated[FilePath | None, InputFile(include=INCLUDE), Role.COUNTS_BY_CONTENT] = None
@@ -45,13 +45,14 @@ class LineSettings(BenchmarkSettings):
 
     @property
     def is_users_command(self) -> bool:
-        return self.tool_line is None
+        known = self.tool_line  # `setup` may boot what was built, as the server of wrk
+        return known is None or (issubclass(known.tool, Report) and bool(self.setup))
 
     @property
     def runs_as_written(self) -> bool:
         if not (known := self.tool_line):
             return True
-        run = _plan_of(known)
+        run = None if issubclass(known.tool, Report) else recognise.plan_of(known.call)
         is_whole = not known.before and " ".join([*known.call.wrappers, known.call.program]) in self.text
         return is_whole and (not run or tuple(run.arguments) == known.call.arguments)
 
@@ -71,7 +72,7 @@ class LineSettings(BenchmarkSettings):
                 changes.setdefault("job", self.job or (path if word in known.call.arguments else None))
             elif (boots or path.suffix == ".c") and path.name not in files:
                 files = {one.name: one for one in named_files.with_headers(path)} | files
-        if known and (run := _plan_of(known)) and run.leaves_files:
+        if known and (run := recognise.plan_of(known.call)) and run.leaves_files:
             changes["runs_per_boot"] = self.runs_per_boot or 1
         return self.model_copy(update={**changes, "files": tuple(files.values())})
 
@@ -95,7 +96,3 @@ class LineSettings(BenchmarkSettings):
             if getattr(self, key) is not None and name not in tools:
                 raise ValueError(f"`{key}` goes only with a line of {', '.join(tools)}")
         return self
-
-
-def _plan_of(line: ToolLine) -> ToolRun | None:
-    return line.tool.plan(line.call.arguments) if issubclass(line.tool, ToolBenchmark) else None

@@ -92,7 +92,8 @@ class ToolBenchmark(Benchmark):
             return None
         short, words = copy.copy(self), [*self._run.arguments]
         end = words.index("--") if "--" in words else len(words)
-        words[end:end] = [self._run.length_flag, str(length_s)]
+        start = end - 2 if words[:end][-2:-1] == [self._run.length_flag] else end  # sockperf takes only one
+        words[start:end] = [self._run.length_flag, str(length_s)]
         short._run = replace(self._run, arguments=words)
         return short
 
@@ -108,8 +109,7 @@ class ToolBenchmark(Benchmark):
         return {self.name: version} if version else {}
 
     def surroundings(self) -> Surroundings:
+        if self._server:
+            return self._server.surroundings()
         report = f'export BISECTPERF_REPORT="${{BISECTPERF_FILES%/*}}/report"; rm -f {REPORT_FILE}'
-        return Surroundings(
-            before=f"{report}\n{self._server.script()}" if self._server else report,
-            after=f"[ ! -f {REPORT_FILE} ] || cat {REPORT_FILE}",
-        )
+        return Surroundings(before=report, after=f"[ ! -f {REPORT_FILE} ] || cat {REPORT_FILE}")

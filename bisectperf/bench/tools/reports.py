@@ -1,4 +1,4 @@
-"""The tools that are known by what they print. Their lines run as they are, even inside a script."""
+"""The tools that are known by what they print, even inside a script."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from dataclasses import replace
 from typing import ClassVar
 
 from bisectperf.bench import quantities
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, Metric, duration, latency, rate
+from bisectperf.bench.base import BadOutput, Metric, duration, latency, rate
 from bisectperf.bench.tools.base import ToolBenchmark
 
 Figures = dict[Metric, float]  # the one that decides comes first
 
-_N = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d{1,2})?"
-_TIME = rf"({_N}) ?(ns|us|\u00b5s|ms|s|m|h)\b"
-_REQUESTS = rate("requests", "requests/s")
+N = r"\d{1,20}(?:\.\d{1,20})?(?:e[-+]\d{1,2})?"
+TIME = rf"({N}) ?(ns|us|\u00b5s|ms|s|m|h)\b"
+REQUESTS = rate("requests", "requests/s")
 
 
 class Report(ToolBenchmark):
-    """It has no `program`, so it takes no line. With that and a `plan`, it could also have a server."""
+    """Without a `program` and a `plan`, it takes no line, which then runs as it is."""
 
     line_start: ClassVar[str]  # a regular expression for the beginning of a line that runs it
 
@@ -45,7 +45,7 @@ class Report(ToolBenchmark):
         """A mail may have broken the lines, so it gets them joined."""
 
 
-def _sign(pattern: str) -> re.Pattern[str]:
+def sign_of(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern.replace(" ", r"\s+"))
 
 
@@ -54,16 +54,16 @@ def _seconds(number: str, word: str) -> float:
     return quantities.rounded(float(number) * (unit.size if unit else 1))
 
 
-def _ns(number: str, word: str) -> float:
+def nanoseconds(number: str, word: str) -> float:
     return quantities.rounded(_seconds(number, word) * 1e9)
 
 
-def _refuse(pattern: str, text: str, tool: str) -> None:
+def refuse(pattern: str, text: str, tool: str) -> None:
     if found := re.search(pattern, text):
         raise BadOutput(f"{tool} failed: {found[0].strip()}")
 
 
-def _of_cases(cases: Iterable[tuple[str, Figures]]) -> Figures:
+def of_cases(cases: Iterable[tuple[str, Figures]]) -> Figures:
     """Repeats of a case are averaged. Of several cases, the geometric mean decides."""
     values: dict[str, dict[Metric, list[float]]] = defaultdict(lambda: defaultdict(list))
     for name, figures in cases:
@@ -85,26 +85,26 @@ def _of_cases(cases: Iterable[tuple[str, Figures]]) -> Figures:
 class Hyperfine(Report):
     name = "hyperfine"
     line_start = "hyperfine "
-    sign = _sign(r"Time \((mean|abs) [^)]{1,9}\):")
+    sign = sign_of(r"Time \((mean|abs) [^)]{1,9}\):")
 
     @classmethod
     def _read(cls, text: str) -> Figures:
-        _refuse(r"Error: .{0,200}terminated with (a )?non-zero exit code", text, "hyperfine")
+        refuse(r"Error: .{0,200}terminated with (a )?non-zero exit code", text, "hyperfine")
         cases = []
         for number, part in enumerate(re.split(r"Time \((?:mean|abs) [^)]{1,9}\): ", text)[1:], 1):
-            if mean := re.match(_TIME, part):
+            if mean := re.match(TIME, part):
                 figures = {duration("time.mean"): _seconds(*mean.groups())}
-                if span := re.search(rf"Range \(min \S+ max\): {_TIME} \S+ {_TIME}", part):
+                if span := re.search(rf"Range \(min \S+ max\): {TIME} \S+ {TIME}", part):
                     figures[duration("time.min")] = _seconds(span[1], span[2])
                     figures[duration("time.max")] = _seconds(span[3], span[4])
                 cases.append((f"command{number}", figures))
-        return _of_cases(cases)
+        return of_cases(cases)
 
 
 class Schbench(Report):
     name = "schbench"
     line_start = "schbench "
-    sign = _sign(r"[Ll]atenc(y|ies) percentiles \(usec\)|avg worker transfer:")
+    sign = sign_of(r"[Ll]atenc(y|ies) percentiles \(usec\)|avg worker transfer:")
 
     @classmethod
     def _read(cls, text: str) -> Figures:
@@ -113,117 +113,29 @@ class Schbench(Report):
         Before 2023 it had one table, and no rate.
         """
         figures: Figures = {}
-        if found := re.findall(rf"avg worker transfer: ({_N}) ops/sec", text):
+        if found := re.findall(rf"avg worker transfer: ({N}) ops/sec", text):
             figures[rate("ops", "ops/s")] = float(found[-1])
-        if found := re.findall(rf"(?:average|avg) rps: ({_N}) ", text):
-            figures[_REQUESTS] = float(found[-1])
+        if found := re.findall(rf"(?:average|avg) rps: ({N}) ", text):
+            figures[REQUESTS] = float(found[-1])
         elif "RPS percentiles" in text and "final rps goal" not in text:
             return {}
         tables = re.split(r"(?i)\b(?:(Wakeup|Request) )?(Latenc(?:y|ies)|RPS) percentiles \(", text)
         for kind, what, table in zip(tables[1::3], tables[2::3], tables[3::3], strict=True):
-            rows = re.findall(rf"({_N})th: (\d{{1,20}}) ", table) if what != "RPS" and "max=" in table else []
+            rows = re.findall(rf"({N})th: (\d{{1,20}}) ", table) if what != "RPS" and "max=" in table else []
             for share, value in sorted(rows, key=lambda row: float(row[0]) != 99):
                 name = f"{kind.lower()}.latency" if kind else "latency"
-                figures[latency(f"{name}.p{float(share):g}")] = _ns(value, "us")
-        if not figures.keys() & {_REQUESTS, rate("ops", "ops/s")} and (
-            found := re.findall(rf" rps: ({_N}) p9", text)
+                figures[latency(f"{name}.p{float(share):g}")] = nanoseconds(value, "us")
+        if not figures.keys() & {REQUESTS, rate("ops", "ops/s")} and (
+            found := re.findall(rf" rps: ({N}) p9", text)
         ):
-            figures[_REQUESTS] = float(found[-1])  # the user has set this rate, so the latency decides
-        return figures
-
-
-class Wrk(Report):
-    name = "wrk"
-    line_start = "wrk2? "
-    sign = _sign(r"Thread Stats Avg Stdev|Requests/sec: \S+ Transfer/sec:")
-
-    @classmethod
-    def _read(cls, text: str) -> Figures:
-        _refuse(r"unable to connect to \S+|Socket errors: connect [1-9]\d*", text, "wrk")
-        rates = re.findall(rf"Requests/sec: ({_N}) ", text)
-        answered = sum(map(int, re.findall(r"(\d{1,20}) requests in ", text)))
-        refused = sum(map(int, re.findall(r"Non-2xx or 3xx responses: (\d{1,20})", text)))
-        if refused * 100 > answered:  # an error is answered sooner than a request
-            raise BadOutput(f"wrk failed: the server answered {refused} requests with an error")
-        if len(rates) != 1:
-            return {_REQUESTS: statistics.fmean(map(float, rates))} if rates else {}
-        figures = {_REQUESTS: float(rates[0])}
-        if found := re.search(rf"Transfer/sec: ({_N})([KMGT]?)B", text):
-            figures[rate("bw", "B/s")] = float(found[1]) * 1024 ** " KMGT".index(found[2] or " ")
-        if found := re.search(rf"Latency {_TIME} {_TIME} {_TIME}", text):
-            figures |= {
-                latency("latency.mean"): _ns(found[1], found[2]),
-                latency("latency.max"): _ns(found[5], found[6]),
-            }
-        for share, *time in re.findall(rf" ({_N})% {_TIME}", text.partition("Latency Distribution")[2]):
-            figures[latency(f"latency.p{float(share):g}")] = _ns(*time)
-        return figures
-
-
-class RedisBenchmark(Report):
-    name = "redis-benchmark"
-    line_start = "(redis|valkey)-benchmark "
-    sign = _sign(
-        r'parallel clients \d+ bytes payload|"test","rps"|requests per second, p50=|: rps=\S+ \(overall'
-        r"|\b[A-Z_\d]{3,30}: \d+\.\d\d requests per second"
-    )
-
-    @classmethod
-    def _read(cls, text: str) -> Figures:
-        _refuse(r"Error from server: .{0,80}|Could not connect to Redis at \S+", text, "redis-benchmark")
-        columns = [latency(f"latency.{name}") for name in ("mean", "min", "p50", "p95", "p99", "max")]
-        rows = [
-            (name, requests, dict(zip(columns, re.findall(_N, rest), strict=False)))
-            for name, requests, rest in re.findall(rf'"([^"]{{1,200}})","({_N})"((?:,"{_N}")*) ', text)
-        ]
-        parts = re.split(r"====== (.{1,200}?) ======", text)
-        for name, part in zip(parts[1::2], parts[2::2], strict=True):
-            if found := re.search(rf"(?<!\S)({_N}) requests per second", part):
-                summary = re.search(rf"p99 max ((?:{_N} ){{6}})", part)
-                rows.append(
-                    (name, found[1], dict(zip(columns, summary[1].split() if summary else (), strict=False)))
-                )
-        test = r"(?:\b([A-Z][A-Z\d_]{1,30})( \([^()]{1,40}\))?)?"
-        quiet = rf"{test}: ({_N}) requests per second(?:, p50=({_N}) msec)?"
-        for name, note, requests, median in () if rows else re.findall(quiet, text):
-            rows.append((name + note, requests, {columns[2]: median} if median else {}))
-        return _of_cases(
-            (
-                name.split(" (")[0],
-                {_REQUESTS: float(requests)} | {one: _ns(ms, "ms") for one, ms in times.items()},
-            )
-            for name, requests, times in rows
-            if "needed to benchmark" not in name
-        )
-
-
-class Sockperf(Report):
-    name = "sockperf"
-    line_start = "sockperf (?!sr|server)"
-    sign = _sign(r"sockperf: (Starting test|Summary:)")
-
-    @classmethod
-    def _read(cls, text: str) -> Figures:
-        _refuse(r"No messages were received from the server|sockperf: ERROR: .{0,100}", text, "sockperf")
-        _refuse(r"Test end \(interrupted by (?!timer)\w+", text, "sockperf")
-        if text.count("Starting test...") > 1:
-            raise BadOutput(SEVERAL_RUNS)
-        figures: Figures = {}
-        if found := re.search(rf"Summary: (?:Latency|Round trip) is ({_N}) usec", text):
-            figures[latency("latency.mean")] = _ns(found[1], "us")
-            for share, value in re.findall(rf"percentile ({_N}) = ({_N}) ", text):
-                figures[latency(f"latency.p{float(share):g}")] = _ns(value, "us")
-        if found := re.search(rf"Summary: Message Rate is ({_N}) \[", text):
-            figures[rate("messages", "messages/s")] = float(found[1])
-            if found := re.search(rf"BandWidth is ({_N}) MBps", text):
-                figures[rate("bw", "B/s")] = float(found[1]) * 2**20
+            figures[REQUESTS] = float(found[-1])  # the user has set this rate, so the latency decides
         return figures
 
 
 class OpensslSpeed(Report):
     name = "openssl speed"
     line_start = "openssl speed "
-    sign = _sign(
+    sign = sign_of(
         r"1000s of bytes per second|\b(sign/s verify/s|op op/s|encaps/s decaps/s)|\+DTP?:\S+:\d|Got: \+F"
     )
 
@@ -236,57 +148,57 @@ class OpensslSpeed(Report):
         name = r"(?<!\S)((?:(?!bytes )\S+ (?=(?:cbc|ede3|ige) ))?[A-Za-z]\S*)"
         rows = re.findall(rf"{name}((?: \d+\.\d\dk(?= ))+)", text)
         for cipher, row in rows or re.findall(r"(?<!Got: )\+F:\d+:([^:]+)((?::\d+\.\d\d)+)", text):
-            cells = re.findall(rf"({_N})(k?)", row)
+            cells = re.findall(rf"({N})(k?)", row)
             if sizes and len(cells) != len(sizes):
                 return {}
             for size, (value, k) in zip(sizes or range(1, len(cells) + 1), cells, strict=True):
                 cases.append((f"{cipher}/{size}", {rate("bw", "B/s"): float(value) * (1000 if k else 1)}))
         for columns, table in re.findall(r"((?: [a-z.]+/s)+)((?:(?! [a-z.]+/s ).)*)", text):
             operations = re.findall(r"[a-z]{2,}", columns)
-            row = rf"(?: {_N}s){{{len(operations)}}}((?: \d+\.\d){{{len(operations)}}})(?= )"
+            row = rf"(?: {N}s){{{len(operations)}}}((?: \d+\.\d){{{len(operations)}}})(?= )"
             for key, cells in re.findall(rf" (\S.{{0,40}}?){row}", table):
                 for operation, value in zip(operations, cells.split(), strict=True):
                     cases.append((f"{key}/{operation}", {rate("ops", "ops/s"): float(value)}))
-        return _of_cases(cases)
+        return of_cases(cases)
 
 
 class GoBenchmark(Report):
     name = "Go"
     line_start = r"go test .*-bench|\S+ .*-test\.bench"
-    sign = _sign(r"\bBenchmark[^a-z\s:]\S{0,200} \d+ [\d.]+ ns/op")
+    sign = sign_of(r"\bBenchmark[^a-z\s:]\S{0,200} \d+ [\d.]+ ns/op")
 
     @classmethod
     def _read(cls, text: str) -> Figures:
-        _refuse(r"--- FAIL: \S+", text, "a benchmark of Go")
+        refuse(r"--- FAIL: \S+", text, "a benchmark of Go")
         cases = []
         # What a benchmark prints comes between its name and its figures.
         for part in re.split(r"(?<!\S)Benchmark(?=[^a-z\s:])", text)[1:]:
-            if found := re.search(rf" \d+ ({_N}) ns/op (?:({_N}) MB/s )?", part):
+            if found := re.search(rf" \d+ ({N}) ns/op (?:({N}) MB/s )?", part):
                 figures = {latency("latency.mean"): float(found[1])}
                 figures |= {rate("bw", "B/s"): float(found[2]) * 1e6} if found[2] else {}
                 cases.append((re.sub(r"-\d+$", "", part.split()[0]), figures))
-        return _of_cases(cases)
+        return of_cases(cases)
 
 
 class GoogleBenchmark(Report):
     name = "Google Benchmark"
     line_start = r"\S+ .*--benchmark_(filter|min_time|repetitions)"
-    sign = _sign(r'Time CPU Iterations|name,iterations,real_time,|"real_time": \S+ "cpu_time":')
+    sign = sign_of(r'Time CPU Iterations|name,iterations,real_time,|"real_time": \S+ "cpu_time":')
 
     @classmethod
     def _read(cls, text: str) -> Figures:
         """Its table, its CSV or its JSON."""
-        _refuse(
+        refuse(
             r"""\S+ ERROR OCCURRED: '[^']*'|"error_occurred": true|,true,"[^"]*\"""",
             text,
             "a Google benchmark",
         )
-        rows = [found[:3] for found in re.findall(rf"(?<!\S)(\S+) {_TIME} {_TIME} \d+ ", text)]
-        rows += re.findall(rf'"([^"]+)",\d+,({_N}),{_N},(\w+),', text)
+        rows = [found[:3] for found in re.findall(rf"(?<!\S)(\S+) {TIME} {TIME} \d+ ", text)]
+        rows += re.findall(rf'"([^"]+)",\d+,({N}),{N},(\w+),', text)
         rows += re.findall(
-            rf'"name": "([^"]+)",[^{{}}]*?"real_time": ({_N}),[^{{}}]*?"time_unit": "(\w+)"', text
+            rf'"name": "([^"]+)",[^{{}}]*?"real_time": ({N}),[^{{}}]*?"time_unit": "(\w+)"', text
         )
         # Of the figures that sum up repeats, the mean counts only where the repeats are not shown.
         own = [row for row in rows if not re.search(r"_(mean|median|stddev|cv|BigO|RMS)$", row[0])]
         own = own or [(name.removesuffix("_mean"), *time) for name, *time in rows if name.endswith("_mean")]
-        return _of_cases((name, {latency("latency.mean"): _ns(*time)}) for name, *time in own)
+        return of_cases((name, {latency("latency.mean"): nanoseconds(*time)}) for name, *time in own)

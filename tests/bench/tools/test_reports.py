@@ -31,6 +31,7 @@ EXPECTED = {
     "schbench-pipe.txt": ("schbench", "ops", 7147.5),
     "sockperf-ping-pong.txt": ("sockperf", "latency.mean", 6422),
     "sockperf-throughput.txt": ("sockperf", "messages", 131_961),
+    "sockperf-under-load.txt": ("sockperf", "latency.mean", 28_322),
     "wrk.txt": ("wrk", "requests", 1102.75),
 }
 
