@@ -51,6 +51,7 @@ def bisect(
     better: Better | None = None,
     pattern: str = "",
     bench: str = "",
+    on_host: bool = False,
     good_config: AnyPath | None = None,
     bad_config: AnyPath | None = None,
     good_cmdline: str = "",
@@ -78,7 +79,9 @@ def bisect(
     if explain is not None:
         settings["explain.after_run"] = "always" if explain else "never"
     goods = (good,) if isinstance(good, str) else tuple(good)
-    request = replace(_request(config, settings, restart, better, pattern, bench), good=goods, bad=bad)
+    request = replace(
+        _request(config, settings, restart, better, pattern, bench, on_host), good=goods, bad=bad
+    )
     return run_bisection(_state(state), request, listener)
 
 
@@ -94,6 +97,7 @@ def compare(
     pattern: str = "",
     until_decided: bool = False,
     bench: str = "",
+    on_host: bool = False,
     patch: AnyPath | Sequence[AnyPath] = (),
     trust: bool = False,
 ) -> Trail:
@@ -107,7 +111,9 @@ def compare(
         settings = {**(settings or {}), "patch.trust": True}
     if until_decided:
         settings = {**(settings or {}), "compare.until_decided": True}
-    request = replace(_request(config, settings, restart, better, pattern, bench), revisions=tuple(revisions))
+    request = replace(
+        _request(config, settings, restart, better, pattern, bench, on_host), revisions=tuple(revisions)
+    )
     return run_comparison(_state(state), request, listener)
 
 
@@ -122,11 +128,12 @@ def explain(
     restart: bool = False,
     listener: Listener | None = None,
     bench: str = "",
+    on_host: bool = False,
     runs: int | None = None,
 ) -> Trail:
     """Profile the culprit and its parent, the subjects of a comparison, or else `old` and `new`."""
     settings = {**(settings or {}), **({"explain.runs": runs} if runs else {})}
-    request = _request(config, settings, restart, None, "", bench)
+    request = _request(config, settings, restart, None, "", bench, on_host)
     return run_profiles(
         _state(state, question), replace(request, revisions=tuple(filter(None, (old, new)))), listener
     )
@@ -187,6 +194,7 @@ def _request(
     better: Better | None,
     pattern: str,
     bench: str,
+    on_host: bool = False,
 ) -> RunRequest:
     keys = {
         key: str(value) if isinstance(value, PathLike) else value for key, value in (settings or {}).items()
@@ -195,6 +203,7 @@ def _request(
         key: value for key, value in (("benchmark.better", better), ("benchmark.pattern", pattern)) if value
     }
     keys |= {"benchmark.kind": "line", "benchmark.line": bench} if bench else {}
+    keys |= {"benchmark.on_host": True} if on_host else {}
     return RunRequest(
         config_file=Path(config).expanduser() if config else None, overrides=keys, restart=restart
     )

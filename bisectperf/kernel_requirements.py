@@ -23,6 +23,7 @@ class Requirements:
     packages: tuple[str, ...] = ()  # of Debian, for what a few files of this host cannot give
     mounts: bool = False  # cgroup2, debugfs and the others that a distribution mounts, if the kernel has them
     peer: bool = False  # another address across a NIC of the guest
+    port: int = 0  # of TCP, which this host must be able to reach
     cpus: int = 1  # at the least
 
     @property
@@ -42,6 +43,7 @@ class Requirements:
             packages=_joined(self.packages, other.packages),
             mounts=self.mounts or other.mounts,
             peer=self.peer or other.peer,
+            port=self.port or other.port,
             cpus=max(self.cpus, other.cpus),
         )
 

@@ -301,6 +301,7 @@ class Sample:
     cpu_stacks: str = ""  # this and the next: files of folded stacks, if it ran under the profiler
     sleep_stacks: str = ""
     rate: float = 0.0  # in a profile: how much work it did in a second, in any unit; 0 if no metric says so
+    guest_busy: float | None = None  # under load from the host: how much of the time its busiest CPU worked
 
     @property
     def place(self) -> int:

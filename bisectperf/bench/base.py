@@ -83,6 +83,7 @@ class ToolLine:
     tool: type[Benchmark]
     has_server: bool = False  # `before` starts it, in another network namespace
     own_server: bool = False  # the config says that the user runs it
+    on_host: bool = False  # the line runs on this host, and only its server in the guest
 
 
 class Benchmark(ABC):
@@ -148,7 +149,10 @@ class Benchmark(ABC):
         return self.describe()
 
     def surroundings(self) -> Surroundings:
-        """What a pasted line puts around `command`, and leaves out of the time that it takes."""
+        """What a pasted line puts around `command`, and leaves out of the time that it takes.
+
+        With `requirements.port`, this runs in the guest, and `prepare`, `command` and `read` get this host.
+        """
         return Surroundings()
 
     def read(self, machine: Machine, result: Result) -> Reading:

@@ -139,6 +139,9 @@ measurement_options = _together(
     click.option(
         "--bench", metavar="LINE", help="Measure with this command line, as a report gives it, or a C file."
     ),
+    click.option(
+        "--on-host", is_flag=True, help="Run that line on this host, as load for the guest's server."
+    ),
     click.option("--fio", type=_PATH, metavar="JOBFILE", help="Measure with this fio job."),
     click.option("--sysbench", metavar="ARGS", help="Measure with sysbench, such as 'cpu --time=10'."),
     click.option("--command", metavar="CMD", help="Measure with a command whose last line is a number."),
@@ -224,6 +227,7 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
             found[key] = str(absolute(flags[flag]))
     for flag, key in (
         ("bench", "benchmark.line"),
+        ("on_host", "benchmark.on_host"),
         ("sysbench", "benchmark.args"),
         ("command", "benchmark.command"),
         ("pattern", "benchmark.pattern"),

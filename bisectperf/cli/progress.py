@@ -109,6 +109,11 @@ class Messages(Listener):
                 subject = replace(record.subject, layout=0)
                 runs = next(one for one in patch_tests.runs_of(trail, test) if one.subject == subject)
                 self.note(f"{runs.label}, run {len(runs.samples)}: {patch_tests.result(trail, record.value)}")
+            case Sample() if record.guest_busy is not None:
+                if caveat := environment.host_load_caveat(trail) or environment.qemu_caveat(trail):
+                    self._once(
+                        f"Warning: {caveat} {environment.HOST_LOAD_ADVICE}", key=environment.HOST_LOAD_ADVICE
+                    )
             case Sample() if record.qemu_load and (caveat := environment.qemu_caveat(trail)):
                 self._once(f"Warning: {caveat} {environment.QEMU_ADVICE}", key=environment.QEMU_ADVICE)
             case Failure() if record.action != "stop":

@@ -22,7 +22,7 @@ from bisectperf.config import Settings
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.guests import Guest
 from bisectperf.journal import State
-from bisectperf.measure import collectors, preflight, recorder, wanted_modules
+from bisectperf.measure import collectors, host_load, preflight, recorder, wanted_modules
 from bisectperf.measure.collectors import Collected, CollectorGroup, PathFor
 from bisectperf.measure.hooks import Hooks
 from bisectperf.model import ELAPSED, END_PROFILE, PROFILE, Boot, GuestSetup, PrintedResult, Sample, Subject
@@ -102,6 +102,7 @@ class _PreparedGuest:
     kernel: Kernel
     benchmark: Benchmark  # perhaps shortened
     machine: Machine  # its `scratch` is where the tool runs
+    line_machine: Machine  # the same, or this host if the load comes from there
     hooks: Hooks
     collectors: CollectorGroup
     versions: dict[str, str]
@@ -112,7 +113,7 @@ class Measurer:
         self, settings: Settings, benchmark: Benchmark, guest: Guest, state: State, progress: Progress
     ) -> None:
         self._settings = own = settings.benchmark
-        self._benchmark = benchmark
+        self._benchmark, self._folder = benchmark, settings.folder
         self._guest = guest
         self._state = state
         self._progress = progress
@@ -200,7 +201,11 @@ class Measurer:
         ):
             machine = self._with_files_and_variables(bare, kernel.subject)
             hooks = Hooks(machine, folder / "steps.txt", self._is_this_host)
-            with hooks.ending_daemons(), self._tearing_down(hooks, kernel.subject) as cleanup:
+            with (
+                hooks.ending_daemons(),
+                self._tearing_down(hooks, kernel.subject) as cleanup,
+                contextlib.ExitStack() as stack,
+            ):
                 scripts = self._scripts_on(machine)
                 if settings.setup:
                     self._progress.activity(kernel.subject, "boot", "setting up")
@@ -209,11 +214,15 @@ class Measurer:
                 machine = self._in_directory(machine)
                 if self._is_real_machine:
                     preflight.check_machine(self._benchmark.writes, settings.may_destroy, machine)
-                versions = benchmark.prepare(machine) | scripts
+                line_machine = machine
+                if benchmark.requirements.port:
+                    this_host = stack.enter_context(host_load.this_host(machine, self._folder))
+                    line_machine = self._with_files_and_variables(this_host, kernel.subject)
+                versions = benchmark.prepare(line_machine) | scripts
                 cleanup += filter(None, [benchmark.cleanup(machine)])
                 group = self._collectors(machine, kernel, request.purpose in (PROFILE, END_PROFILE))
                 wanted_modules.check(kernel, machine, hooks.log)
-                yield _PreparedGuest(kernel, benchmark, machine, hooks, group, versions)
+                yield _PreparedGuest(kernel, benchmark, machine, line_machine, hooks, group, versions)
 
     def _scripts_on(self, machine: Machine) -> dict[str, str]:
         """The checksums of the scripts and job files that the commands name on a machine that keeps them."""
@@ -292,24 +301,26 @@ class Measurer:
             self._run(prepared, timeout_s, folder / f"warmup-{number}.txt")
 
     def _run(self, prepared: _PreparedGuest, timeout_s: float, output: Path) -> tuple[Reading, Collected]:
-        machine, metric = prepared.machine, self._benchmark.metric
+        machine, benchmark, metric = prepared.machine, prepared.benchmark, self._benchmark.metric
+        wrap, collected = prepared.collectors.wrap, Collected()
         prepared.hooks.run("before_run", self._settings.before_run, self._settings.setup_timeout)
         suspended_s = clock.suspended_s()
         with self._warning_of_hang(prepared.kernel.subject, timeout_s):
-            result = machine.run(
-                prepared.collectors.wrap(prepared.benchmark.command(machine)), timeout_s=timeout_s
-            )
+            if benchmark.requirements.port:
+                result, collected = host_load.run(benchmark, prepared.line_machine, machine, wrap, timeout_s)
+            else:
+                result = machine.run(wrap(benchmark.command(machine)), timeout_s=timeout_s)
         output.write_bytes(result.stdout + result.stderr)
         if (suspended_s := clock.suspended_s() - suspended_s) > _MAX_SUSPENDED_S:
             raise TransientError(f"a run does not count, since it was suspended for {suspended_s:.0f} s")
         if result.timed_out:
             raise CommitError("timeout", f"the benchmark did not end within {timeout_s:g} s", output)
         wanted_modules.check(prepared.kernel, machine, prepared.hooks.log, output)
-        collected = prepared.collectors.after_run(partial(_beside, output))
+        collected |= prepared.collectors.after_run(partial(_beside, output))
         if not result.ok:
             raise CommitError("benchmark", _cause(result), output)
         try:
-            reading = prepared.benchmark.read(machine, result)
+            reading = benchmark.read(prepared.line_machine, result)
         except BadOutput as error:
             raise CommitError("benchmark", str(error), output) from error
         if self._settings.metric_command:

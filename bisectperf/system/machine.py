@@ -36,6 +36,18 @@ class LocalRunner:
 
 
 @dataclass(frozen=True)
+class Port:
+    """A TCP port of a guest that this host can reach. Both are an address with a port's number."""
+
+    in_guest: tuple[str, int]
+    from_host: tuple[str, int]
+
+    @classmethod
+    def direct(cls, address: str, number: int) -> Port:
+        return cls((address, number), (address, number))
+
+
+@dataclass(frozen=True)
 class Machine:
     """The place where a benchmark runs, which is a booted guest or this host."""
 
@@ -45,6 +57,7 @@ class Machine:
     home: str  # where the user's own commands start
     env: Mapping[str, str] = field(default_factory=dict)
     vcpu_threads: tuple[int, ...] = ()  # their ids, if it is a guest of a QEMU on this host
+    port: Port | None = None  # if the benchmark requires one
 
     def run(self, script: str, *, timeout_s: float, cwd: str | None = None, stdin: bytes = b"") -> Result:
         return self.runner.run(self._with_cwd_and_env(script, cwd), timeout_s=timeout_s, stdin=stdin)

@@ -30,6 +30,10 @@ TOOLS = {
     "perf-time": ("perf bench sched messaging -g 1 -l 20", rf"Total time: {NUMBER}", 1),
     "iperf3": ("iperf3 -c localhost -t 2", RECEIVED, 1 / 8),
     "iperf3-peer": ("iperf3 -c 192.0.2.7 -t 2", RECEIVED, 1 / 8),
+    "wrk": ("wrk -t2 -c16 -d3s http://localhost:8080/", rf"Requests/sec: +{NUMBER}", 1),
+    "wrk-peer": ("wrk -t1 -c4 -d2s http://192.0.2.7/index.html", rf"Requests/sec: +{NUMBER}", 1),
+    "redis": ("redis-benchmark -t get -n 3000 -q", rf'"GET","{NUMBER}', 1),
+    "sockperf": ("sockperf ping-pong -i 127.0.0.1 --tcp -t 2", rf"Latency is {NUMBER}", 1000),
     "cyclictest": ("cyclictest -m -p 80 -D 2", rf"Max: *{NUMBER}", 1000),
 }
 
@@ -50,7 +54,18 @@ def test_a_tool(run_once, tool):
     sample, output = run_once(line)
     assert sample.value == pytest.approx(float(re.search(pattern, output)[1]) * factor, rel=0.005)
     assert sample.metrics["time.elapsed"] > 0
-    assert ("198.18.0.2" in output) == (tool == "iperf3-peer")
+    assert ("198.18.0.2" in output) == tool.endswith("-peer")
+
+
+def test_wrk_on_the_host_loads_nginx_in_the_guest(with_line, tmp_path):
+    line = "wrk -t1 -c16 -d3s http://localhost:8080/"
+    report = with_line("compare", "source", "--runs", "2", "--on-host", line=line)
+    for sample in report["samples"]:
+        output = (tmp_path / ".bisectperf" / sample["output"]).read_text()
+        assert sample["value"] == float(re.search(rf"Requests/sec: +{NUMBER}", output)[1])
+        assert re.search(r"@ http://127\.0\.0\.1:(?!8080)", output)
+        assert sample["guest_busy"] > 0.2 and sample["qemu_load"]["vcpus"] > 0
+    assert len(report["samples"]) == 2
 
 
 def test_a_c_file_finds_its_cgroups_and_a_script_its_debugfs(run_once):

@@ -12,11 +12,13 @@ from tests.support.journals import Story
 CALM = QemuLoad(vcpus=1.0, own_threads=0.02, busiest_own_thread=0.01)
 
 
-def told(folder, load_of):
+def told(folder, load_of, **fields):
     story = Story(folder).bisect()
     story.trail = Trail(folder=folder)
     for record in story.records:
-        story.trail.add(replace(record, qemu_load=load_of(record)) if isinstance(record, Sample) else record)
+        story.trail.add(
+            replace(record, qemu_load=load_of(record), **fields) if isinstance(record, Sample) else record
+        )
     return story
 
 
@@ -41,3 +43,10 @@ def test_only_the_kernels_that_reach_the_limit_are_named(tmp_path):
     busy = QemuLoad(0.8, 1.25, 0.99)
     text = told(tmp_path, lambda sample: busy if sample.order < 4 else CALM).flowing()
     assert "The runs of v4.11 measure QEMU" in text and "used 125% of a CPU, and the vCPUs 80%" in text
+
+
+@pytest.mark.parametrize(("busy", "limited"), [(0.97, False), (0.4, True)])
+def test_a_guest_with_time_to_spare_under_load_from_the_host(tmp_path, busy, limited):
+    story = told(tmp_path, lambda _: CALM, guest_busy=busy)
+    assert ("busiest CPU worked only 40% of the time" in story.flowing()) == limited
+    assert json.loads(story("json"))["samples"][0]["guest_busy"] == busy

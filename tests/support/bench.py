@@ -51,13 +51,13 @@ class Bench(Progress):
         context = GuestContext(settings.guest, self.folder, self.benchmark.requirements, self.state.private)
         return Measurer(settings, self.benchmark, GUESTS[guest](context), self.state, self)
 
-    def measure(self, runs=1, length_s=0, **keys):
+    def measure(self, runs=1, length_s=0, timeout_s=60, **keys):
         """The last sample of one boot."""
         task = Measurement(
             Request(SUBJECT, runs, "ends", length_s=length_s),
             Kernel(SUBJECT, self.folder, ""),
             GuestSetup({}),
-            60,
+            timeout_s,
         )
         for result in self.configure(**keys).measure(task):
             self.results.append(result)

@@ -8,15 +8,17 @@ import shlex
 from dataclasses import replace
 
 from bisectperf.bench import failures, timing, uploads
-from bisectperf.bench.base import Benchmark, BenchmarkContext, HostsToolRefuses, Reading
-from bisectperf.bench.line import named_files, needs
+from bisectperf.bench.base import Benchmark, BenchmarkContext, HostsToolRefuses, Reading, Surroundings
+from bisectperf.bench.line import named_files, needs, on_host
 from bisectperf.bench.line.own_programs import FOLDER, OwnPrograms
 from bisectperf.bench.line.plain import PlainLine
 from bisectperf.bench.line.settings import LineSettings
+from bisectperf.bench.tools import network
 from bisectperf.bench.tools.kind_line import KindLine
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system import host, process, script_programs
+from bisectperf.system import hashing, host, process, script_programs
+from bisectperf.system.arch import of_this_host
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
 from bisectperf.system.process import Result
 from bisectperf.system.script_programs import Call, call_of
@@ -28,6 +30,9 @@ class LineBenchmark(Benchmark):
     _settings: LineSettings
 
     def __init__(self, settings: LineSettings, context: BenchmarkContext) -> None:
+        if settings.on_host and not context.boots:
+            raise UsageError("benchmark.on_host is for a guest that boots, and `guest.kind: local` has none")
+        context = BenchmarkContext(context.folder, of_this_host()) if settings.on_host else context
         super().__init__(settings, context)
         self._own = own = OwnPrograms(settings, context)
         known = settings.tool_line
@@ -43,8 +48,7 @@ class LineBenchmark(Benchmark):
             )
             if known.call.name == "fio":
                 call = replace(call, arguments=known.call.arguments)  # its job file is read on this host
-            line = replace(known, call=call, own_server=settings.own_server)
-            self._inner = known.tool.of_line(line, settings, context)
+            self._inner = known.tool.of_line(replace(known, call=call), settings, context)
         self._prelude = own.rewritten(known.before) if known else ""
         # Another program may print anything and use files beside the config, so it starts where hooks do.
         self._runs_in_scratch = bool(known or settings.directory)
@@ -57,9 +61,12 @@ class LineBenchmark(Benchmark):
         scripts = [self._prelude if is_kind else self.title, *own.shell_scripts().values()]
         self.writes = (*self._inner.writes, *needs.written_devices(scripts))
         self._shell = "bash" if needs.needs_bash(self._commands()) else "sh"
-        self.requirements = self._inner.requirements | self._requirements(scripts)
-        if self._shell == "bash":
-            self.requirements |= Requirements(plain_programs=("bash",))
+        self.requirements = self._inner.requirements
+        if settings.on_host:
+            self.requirements |= Requirements(mounts=True, port=on_host.guest_port(settings, scripts))
+        else:
+            self.requirements |= self._requirements(scripts)
+            self.requirements |= Requirements(plain_programs=("bash",) * (self._shell == "bash"))
 
     def _commands(self) -> str:
         return timing.with_marks("\n".join(filter(None, [self._prelude, self._inner.describe()])))
@@ -123,12 +130,24 @@ class LineBenchmark(Benchmark):
                 raise UsageError(f"the line runs {word}, and there is no such file", "Check the path.")
 
     def fingerprint(self) -> dict[str, str]:
-        return uploads.fingerprint(self._settings.files) | self._own.fingerprint() | self._inner.fingerprint()
+        found = (
+            uploads.fingerprint(self._settings.files) | self._own.fingerprint() | self._inner.fingerprint()
+        )
+        if self._settings.on_host and "PATH" not in self._settings.env:
+            names = [name for name in needs.programs_in(self.title) if name not in self._own.paths]
+            paths = host.require_programs(names)
+            found |= {f"program {name} of the host": hashing.digest_file(paths[name]) for name in names}
+        return found
 
     def describe(self) -> str:
         around = self._inner.surroundings()
-        steps = [around.variables, self._prelude, around.before, self._inner.describe()]
+        where = "# on the host:" * self._settings.on_host
+        steps = [around.variables, self._prelude, around.before, where, self._inner.describe()]
         return "\n".join(filter(None, steps))
+
+    def surroundings(self) -> Surroundings:
+        around = self._inner.surroundings()
+        return replace(around, before=f"{around.before}\n{network.AWAIT.format(listens=network.ON_TCP)}")
 
     def shortened(self, length_s: int) -> LineBenchmark | None:
         if not (inner := self._inner.shortened(length_s)):
@@ -142,7 +161,7 @@ class LineBenchmark(Benchmark):
         return self._inner.prepare(machine)
 
     def command(self, machine: Machine) -> str:
-        around = self._inner.surroundings()
+        around = Surroundings() if self._settings.on_host else self._inner.surroundings()
         steps = [
             f"cd {shlex.quote(machine.scratch)} || exit" if self._runs_in_scratch else "",
             f'export PATH="$PATH":{FOLDER}/bin' if self._context.is_virtual else "",

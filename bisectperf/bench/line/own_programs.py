@@ -14,6 +14,7 @@ from bisectperf.bench.base import BenchmarkContext
 from bisectperf.bench.line import named_files
 from bisectperf.bench.line.c_program import CProgram
 from bisectperf.bench.line.settings import LineSettings
+from bisectperf.bench.tools import network
 from bisectperf.errors import UsageError
 from bisectperf.system import archive, libraries, script_programs, shell
 from bisectperf.system.machine import Machine
@@ -96,6 +97,8 @@ class OwnPrograms:
             inputs = [one.target for one in command.redirections if one.operator == "<"]
             for word in (*words, *inputs):
                 new = self.program(word.text) if word in words[:1] else self.argument(word.text)
+                if self._settings.on_host and (url := network.url_in(word.text)):
+                    new = url.to_server
                 edits += [(word.start, word.end, new)] if new != word.text else []
             edits += [script_programs.with_script_changed(script, self.rewritten)] if script else []
         return shell.edited(text, edits)

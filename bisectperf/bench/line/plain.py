@@ -64,12 +64,14 @@ class PlainLine(Benchmark):
         settings, servers = self._settings, []
         for call in self._calls:
             tool = recognise.tool_of(call) if recognise.is_report(call) else None
-            if tool and (run := recognise.plan_of(call)) and run.server:
-                line = ToolLine(settings.text, call, tool, own_server=settings.own_server)
-                servers.append(NetworkServer(run.server, line, settings, self._context))
+            if tool and (server := recognise.server_of(call)):
+                line = ToolLine(
+                    settings.text, call, tool, own_server=settings.own_server, on_host=settings.on_host
+                )
+                servers.append(NetworkServer(server, line, settings, self._context))
                 if servers[-1].is_peer:
                     raise UsageError(
-                        f"a guest cannot reach {run.server.host}, which the line names",
+                        f"a guest cannot reach {server.host}, which the line names",
                         f"Name localhost. If {call.name} is all of the line, and there is no --pattern, its "
                         "server runs on a peer across the guest's NIC.",
                     )
@@ -85,7 +87,7 @@ class PlainLine(Benchmark):
         known = [call for call in calls if recognise.tool_of(call) and not recognise.is_report(call)]
         makes_number = outermost[1:] and outermost[-2].ending in PIPES
         makes_number = makes_number or any(one.kind == "substitution" for one in outermost[-1].inner)
-        if known and self.metric.may_be_timed and not makes_number:
+        if known and self.metric.may_be_timed and not (makes_number or self._settings.on_host):
             raise _not_read(known[0].name, "among other commands, so its output would not be read")
 
     def fingerprint(self) -> dict[str, str]:

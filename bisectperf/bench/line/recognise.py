@@ -8,7 +8,7 @@ from dataclasses import replace
 from bisectperf.bench.base import Benchmark, ToolLine
 from bisectperf.bench.tools import TOOLS
 from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
-from bisectperf.bench.tools.network import namespace_of
+from bisectperf.bench.tools.network import Server, namespace_of
 from bisectperf.bench.tools.reports import Report
 from bisectperf.system import script_programs, shell
 from bisectperf.system.script_programs import Call, call_of
@@ -60,6 +60,10 @@ def tool_of(call: Call) -> type[Benchmark] | None:
 def plan_of(call: Call) -> ToolRun | None:
     tool = tool_of(call)
     return tool.plan(call.arguments) if tool and issubclass(tool, ToolBenchmark) else None
+
+
+def server_of(call: Call) -> Server | None:
+    return run.server if (run := plan_of(call)) else None
 
 
 def is_tool(call: Call) -> bool:

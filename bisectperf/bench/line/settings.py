@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import field_validator, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from bisectperf.bench.base import ToolLine
 from bisectperf.bench.command import Pattern
@@ -13,6 +14,7 @@ from bisectperf.bench.line import named_files, pasted_line, recognise
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.bench.tools import TOOLS
 from bisectperf.bench.tools.fio.job_file import INCLUDE
+from bisectperf.bench.tools.network import Server
 from bisectperf.bench.tools.reports import Report
 from bisectperf.config_fields.section import InputFile, Role
 from bisectperf.config_fields.units import FilePath, Seconds
@@ -27,6 +29,10 @@ class LineSettings(BenchmarkSettings):
     """The compiler's flags for a `.c` file. By default they come from a comment in it."""
     own_server: Annotated[bool, Role.SITE_LOCAL] = False
     """Whether you run the server of a network tool yourself."""
+    on_host: bool = False
+    """Whether the line runs on this host, as load for a server in the guest."""
+    port: int | None = Field(default=None, ge=1, le=65535)
+    """With `on_host`, the TCP port of that server, if the line does not name it."""
     window: Seconds | None = None
     prepare: str | None = None
     job: Annotated[FilePath | None, InputFile(include=INCLUDE), Role.COUNTS_BY_CONTENT] = None
@@ -41,7 +47,16 @@ class LineSettings(BenchmarkSettings):
     @property
     def tool_line(self) -> ToolLine | None:
         """None if the line is timed, or gives its number."""
-        return None if self.pattern else recognise.tool_line(self.text)
+        if self.pattern or not (known := recognise.tool_line(self.text)):
+            return None
+        if self.on_host and not recognise.server_of(known.call):
+            return None  # what else a tool needs would be made for a guest
+        return replace(known, own_server=self.own_server, on_host=self.on_host)
+
+    @property
+    def server(self) -> Server | None:
+        """What the line's tool talks to."""
+        return recognise.server_of(known.call) if (known := self.tool_line) else None
 
     @property
     def is_users_command(self) -> bool:
@@ -90,6 +105,8 @@ class LineSettings(BenchmarkSettings):
     def _check_keys(self) -> Self:
         if not self.line:
             raise ValueError("`kind: line` needs `line`")
+        if self.port and not self.on_host:
+            raise ValueError("`port` goes only with `on_host`")
         name = known.tool.name if (known := self.tool_line) else ""
         for key in ("window", "prepare", "job"):
             tools = [tool.name for tool in TOOLS if tool.settings and key in tool.settings.config_keys()]

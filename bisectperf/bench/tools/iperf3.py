@@ -81,6 +81,7 @@ class Iperf3(ToolBenchmark):
                 host,
                 options.value("-p", "--port"),
                 default_port="5201",
+                has_one_tcp_port=not options.has("-u", "--udp", "--sctp"),
             ),
         )
 

@@ -50,7 +50,7 @@ server=$!
 trap 'kill $server 2> /dev/null; wait $server' EXIT
 lives() {{ kill -0 $server 2> /dev/null || {{ echo "the server $1: $(tail -n 1 {log})" >&2; exit 1; }}; }}
 until {listens}; do lives "did not start"; sleep 0.1; done"""
-_AWAIT = """\
+AWAIT = """\
 tries=600
 until {listens}; do
     [ $((tries -= 1)) -gt 0 ] && sleep 0.1 && continue
@@ -70,12 +70,15 @@ class Server:
     listens: str = ON_TCP
     prepare: str = ""  # a script that comes before the command
     is_service: bool = False  # users have their own, with settings that matter
+    has_one_tcp_port: bool = False  # and all of the load goes through that
 
 
 def service(command: Sequence[str], host: str, port: str, listens: str = ON_TCP, prepare: str = "") -> Server:
     """It keeps to its port, so that one of the user's is never passed over unnoticed."""
     host = "127.0.0.1" if host in ("", "0.0.0.0") else server_host(host, wants_ipv6=False)
-    return Server(command, host, port, port, listens, prepare, is_service=True)
+    return Server(
+        command, host, port, port, listens, prepare, is_service=True, has_one_tcp_port=listens == ON_TCP
+    )
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,10 @@ class Url:
     host: str
     port: str
     to_server: str  # the same shell word, with the server's address
+
+    @property
+    def port_or_default(self) -> str:
+        return self.port or {"http": "80", "https": "443"}.get(self.scheme, "")
 
 
 def url_in(word: str) -> Url | None:
@@ -134,8 +141,9 @@ class NetworkServer:
     def __init__(
         self, server: Server, line: ToolLine, settings: BenchmarkSettings, context: BenchmarkContext
     ) -> None:
-        self._server, self._namespace, program = server, namespace_of(line.call), line.call.program
-        hooks, is_local = (*settings.setup, *settings.before_run), _is_loopback(server.host)
+        self._server, self._is_on_host, program = server, line.on_host, line.call.program
+        self._namespace = [] if line.on_host else namespace_of(line.call)
+        hooks, is_local = (*settings.setup, *settings.before_run), line.on_host or _is_loopback(server.host)
         is_started = server.is_service and _may_start_server([line.before, *hooks])
         # The user runs the server on the host that the line names, or in a namespace beside the client's.
         is_beside = line.has_server or (is_started and bool(self._namespace))
@@ -168,7 +176,7 @@ class NetworkServer:
                 "Start yours in `benchmark.setup`, or set `benchmark.own_server: true` if it is running.",
             )
         # A build of the user's own may have both programs in one folder.
-        self._path = [f'PATH="$(dirname {program}):$PATH"'] * ("/" in program)
+        self._path = [f'PATH="$(dirname {program}):$PATH"'] * ("/" in program and not line.on_host)
 
     @property
     def requirements(self) -> Requirements:
@@ -181,8 +189,10 @@ class NetworkServer:
     def surroundings(self) -> Surroundings:
         """Sets the variables that the client's arguments use, and starts the server until the script ends."""
         server = self._server
+        if self.is_users and self._is_on_host:
+            return Surroundings()
         if self.is_users:
-            wait = _AWAIT.format(listens=server.listens) if self._is_awaited else ""
+            wait = AWAIT.format(listens=server.listens) if self._is_awaited else ""
             return Surroundings(before=_exports(server.host, server.port or server.default_port) + wait)
         host = "127.0.0.1" if server.host.startswith("localhost") else server.host
         # The usual port may be taken on a real machine. These lie below those that Linux gives to clients.
@@ -194,7 +204,7 @@ class NetworkServer:
             command=" ".join([*enter, "env", *self._path, *server.command]),
             log=_LOG,
         )
-        exports = _exports("$BISECTPERF_PEER" if self.is_peer else host, port)
+        exports = "" if self._is_on_host else _exports("$BISECTPERF_PEER" if self.is_peer else host, port)
         return Surroundings(before=exports + start, after='lives "ended during the run"')
 
 

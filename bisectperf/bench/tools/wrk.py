@@ -61,7 +61,7 @@ class Wrk(Report):
             server=network.service(
                 ["nginx", "-p", f"{_FOLDER}/", "-c", "nginx.conf"] if is_plain else [],
                 url.host,
-                url.port or ("80" if is_plain else "443"),
+                url.port_or_default,
                 prepare=_PREPARE,
             ),
         )

@@ -13,7 +13,7 @@ from bisectperf.system import host
 from bisectperf.system.arch import Arch
 
 DISK_PREFIX = "/dev/vd"
-_ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
+ADDRESS = "10.0.2.15"  # on QEMU's user-mode network, which exists only inside that process
 _MEASURED_DISKS = ("scratch", "blank", "named")
 PEER_NICS = [  # on a hub that has no other port
     word
@@ -32,20 +32,24 @@ def command_line(
     choices: Mapping[str, str],
     images: Sequence[Path],
     drives: Sequence[Disk],
-    port: int,
+    ports: Mapping[int, int],
     key: str,
 ) -> list[str]:
-    """`images` are the kernel and its initramfs, if any. The first drive is the root."""
+    """`images` are the kernel and its initramfs, if any. The first drive is the root.
+
+    `ports` gives the port on the host's loopback for each port of the guest.
+    """
     topology, memory_mib = topology_of(settings, choices), settings.memory >> 20
     # With room for only one CPU, TCG drops the guest's memory barriers. But QEMU's I/O runs beside it, so
     # about once in two million requests a virtio notification is lost, and that disk hangs for good.
     spare_socket = topology.cpus == 1 and choices["accelerator"] == "tcg" and settings.clock == "host"
     parameters = [
-        login.kernel_cmdline(arch.console, device_name(0), f"{_ADDRESS}/24", key),
+        login.kernel_cmdline(arch.console, device_name(0), f"{ADDRESS}/24", key),
         _clock_parameters(settings, arch, choices["accelerator"]),
         "possible_cpus=1" if spare_socket and arch.name == "x86_64" else "",
         settings.cmdline,
     ]
+    forwards = (f"hostfwd=tcp:127.0.0.1:{ours}-{ADDRESS}:{port}" for port, ours in ports.items())
     argv = [
         settings.program(arch),
         *("-nodefaults", "-no-user-config", "-no-reboot", "-display", "none"),  # a panic is its exit
@@ -56,7 +60,7 @@ def command_line(
         *("-kernel", str(images[0]), "-append", " ".join(filter(None, parameters))),
         *(word for initramfs in images[1:] for word in ("-initrd", str(initramfs))),
         *("-chardev", "stdio,id=console,signal=off", "-serial", "chardev:console"),
-        *("-netdev", f"user,id=net,restrict=on,hostfwd=tcp:127.0.0.1:{port}-{_ADDRESS}:22"),
+        *("-netdev", ",".join(["user,id=net,restrict=on", *forwards])),
         *("-device", "virtio-net-pci,netdev=net,romfile="),
         *("-device", "virtio-rng-pci"),  # without it, old kernels keep dropbear waiting for entropy
     ]

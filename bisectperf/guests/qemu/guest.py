@@ -23,6 +23,7 @@ from bisectperf.guests.images import initramfs
 from bisectperf.guests.images.select_image import Userland
 from bisectperf.guests.qemu import disks, kvm_probe, pinning
 from bisectperf.guests.qemu.command_line import (
+    ADDRESS,
     DISK_PREFIX,
     PEER_NICS,
     command_line,
@@ -39,7 +40,7 @@ from bisectperf.model import GuestSetup
 from bisectperf.options import kconfig_file
 from bisectperf.system import error_lines, files, host, known_folders, process
 from bisectperf.system.clock import Deadline
-from bisectperf.system.machine import Machine
+from bisectperf.system.machine import Machine, Port
 from bisectperf.system.ssh import fabric_client
 
 _HARDWARE = {
@@ -48,6 +49,7 @@ _HARDWARE = {
 }
 _VIRTIO = "PCI VIRTIO_MENU VIRTIO_PCI VIRTIO_BLK VIRTIO_NET HW_RANDOM HW_RANDOM_VIRTIO"
 _KVM_START_TIMEOUT_S = 20.0
+_SSH_PORT = 22
 
 
 class PortTaken(TransientError):
@@ -66,6 +68,7 @@ class QemuGuest:
         self.requirements = Requirements({**after_boot.USER_SPACE, **hardware, **settings.topology.kconfig})
         self._qemu = settings.program(context.arch)
         self._key = fabric_client.make_key()
+        self._ports = [_SSH_PORT, *filter(None, [context.needs.port])]
         self._userland = Userland(settings, context)
         self._blanks = blank_disks_for_job(context.needs, DISK_PREFIX, len(settings.disks))
 
@@ -89,7 +92,8 @@ class QemuGuest:
         emulated = self._why_emulated()
         choices = self._choices(finds_cores=True) | {"accelerator": "tcg" if emulated else "kvm"}
         drives = disks.for_dry_run(settings, self._blanks)
-        argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, 2222, "KEY")
+        ports = {port: 2222 + place for place, port in enumerate(self._ports)}
+        argv = command_line(settings, self._context.arch, choices, [Path("KERNEL")], drives, ports, "KEY")
         argv += PEER_NICS if self._context.needs.peer else ()
         remark = [] if emulated else ["# with -accel tcg, if a first boot shows that KVM does not work"]
         remark += [f"# {caveat}" for caveat in self._blanks.caveats]
@@ -209,9 +213,9 @@ class QemuGuest:
                 reraise=True,
             ):
                 with attempt, contextlib.ExitStack() as started:
-                    port = _free_port()
+                    ports = {port: _free_port() for port in self._ports}
                     argv = command_line(
-                        settings, self._context.arch, setup.choices, images, drives, port, key
+                        settings, self._context.arch, setup.choices, images, drives, ports, key
                     )
                     argv += PEER_NICS if needs.peer else ()
                     argv = pinning.wrap(argv, settings.pin, int(setup.choices["cpus"]))
@@ -220,7 +224,9 @@ class QemuGuest:
                     with login.explaining_failures(
                         "boot", console, check_qemu, _too_large(kernel, settings.memory)
                     ):
-                        make_login = partial(fabric_client.Login, "127.0.0.1", port, "root", self._key)
+                        make_login = partial(
+                            fabric_client.Login, "127.0.0.1", ports[_SSH_PORT], "root", self._key
+                        )
                         runner = login.log_in(
                             console, make_login, Deadline(settings.boot_timeout), start_timeout_s
                         )
@@ -232,8 +238,9 @@ class QemuGuest:
             with login.explaining_failures("boot", console, check_qemu):
                 devices = devices_of(drives, device_name, self._blanks)
                 machine = after_boot.set_up(runner, kernel, needs, devices, settings.sysctls)
+            port = Port((ADDRESS, needs.port), ("127.0.0.1", ports[needs.port])) if needs.port else None
             with login.explaining_failures("benchmark", console, check_qemu):
-                yield replace(machine, vcpu_threads=tuple(vcpu_threads))
+                yield replace(machine, vcpu_threads=tuple(vcpu_threads), port=port)
 
 
 @contextlib.contextmanager

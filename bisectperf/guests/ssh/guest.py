@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup, Stage
 from bisectperf.system import archive, error_lines, package_names
 from bisectperf.system.clock import Deadline
-from bisectperf.system.machine import Machine
+from bisectperf.system.machine import Machine, Port
 from bisectperf.system.ssh.openssh import Remote, Unreachable
 
 _QUERY_TIMEOUT_S = 30.0
@@ -57,6 +57,7 @@ class SshGuest:
     def _versions(self) -> dict[str, str]:
         remote, tools = self._remote, self._context.needs.programs
         self._default_kernel(patient=self._context.cleanup_folder.exists())
+        self._port()
         programs = ["tar", "setsid", *self._context.needs.all_programs]
         if self._settings.start == "kexec":
             programs.append("kexec")
@@ -200,7 +201,18 @@ class SshGuest:
         machine = Machine(self._remote, scratch=scratch, files=f"{own_folder}/files", home=scratch, env=env)
         common_boot_code.prove_identity(machine, kernel)
         common_boot_code.set_sysctls(machine, {**settings.sysctls, **kernel.sysctls})
-        return machine
+        return replace(machine, port=self._port())
+
+    def _port(self) -> Port | None:
+        if not (port := self._context.needs.port):
+            return None
+        if not (address := self._remote.direct_address()):
+            raise UsageError(
+                f"benchmark.on_host: ssh reaches {self._remote.name} through a jump host or a forwarded "
+                "port, so the load would go elsewhere",
+                "Run bisectperf on a host that can connect to the machine's own address.",
+            )
+        return Port.direct(address, port)
 
     def _explain_loss(
         self, running: _BootIdentity, cleanup: remote_cleanup.PendingCleanup, error: Unreachable

@@ -7,6 +7,7 @@ import re
 import shlex
 import string
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
@@ -26,7 +27,7 @@ from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.model import GuestSetup
 from bisectperf.system import hashing, host, process
 from bisectperf.system.clock import Deadline
-from bisectperf.system.machine import Machine
+from bisectperf.system.machine import Machine, Port
 from bisectperf.system.process import Result
 from bisectperf.system.ssh import fabric_client
 from bisectperf.system.ssh.openssh import Remote, Unreachable
@@ -54,6 +55,11 @@ class XenGuest:
         self.on_this_host = not settings.host
         self._key = fabric_client.make_key()
         self._check_cmdline("")
+        if context.needs.port and settings.host and not settings.bridge:
+            raise UsageError(
+                f"benchmark.on_host: only {settings.host} can reach a guest on its private bridge",
+                "Set guest.bridge and guest.address, or run bisectperf in dom0.",
+            )
         self._userland = Userland(settings, context)
         self._blanks = blank_disks_for_job(context.needs, _DISK_PREFIX, len(settings.disks))
         self._remote = Remote(settings.host, settings.ssh_config)
@@ -141,7 +147,8 @@ class XenGuest:
                 devices = devices_of(made, _device_name, self._blanks)
                 machine = after_boot.set_up(runner, kernel, self._context.needs, devices, settings.sysctls)
             with login.explaining_failures("benchmark", console, partial(self._check_dom0, domain, console)):
-                yield machine
+                port = self._context.needs.port
+                yield replace(machine, port=Port.direct(address, port)) if port else machine
 
     def close(self) -> None:
         self._remote.close()

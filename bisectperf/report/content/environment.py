@@ -10,6 +10,7 @@ from bisectperf.model import Build, QemuLoad, Sample, Subject
 from bisectperf.report import labels, number_format, subject_runs
 
 QEMU_ADVICE = "To measure the kernel alone, use /dev/nullb0, or leave more of the host's CPUs to QEMU."
+HOST_LOAD_ADVICE = "Give the line more connections and the guest fewer CPUs, or run the line in the guest."
 _SATURATED = 0.8  # of one CPU
 _NOTABLE = 0.5
 
@@ -26,6 +27,17 @@ def qemu_caveat(trail: Trail) -> str:
     return (
         f"The runs of {labels.short_listing(list(limited))} measure QEMU more than the kernel, because its "
         f"own threads were the bottleneck: {_figures([load for own in limited.values() for load in own])}."
+    )
+
+
+def host_load_caveat(trail: Trail) -> str:
+    """Whatever else limits the runs, a change in the kernel shows less if the guest has time to spare."""
+    shares = [sample.guest_busy for sample in trail.samples if sample.guest_busy is not None]
+    if not shares or median(shares) >= _SATURATED:
+        return ""
+    return (
+        f"The guest's busiest CPU worked only {median(shares):.0%} of the time, so the line on the host or "
+        "the network between them set the pace, and a change in the kernel may not show."
     )
 
 
@@ -126,7 +138,7 @@ def build_warnings(trail: Trail) -> list[str]:
 def caveats(trail: Trail) -> list[str]:
     # A guest's caveats are written to be read as one paragraph.
     found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
-    found += [qemu_caveat(trail), *config_caveats(trail)]
+    found += [qemu_caveat(trail), host_load_caveat(trail), *config_caveats(trail)]
     if trail.start.differences.set_alike and trail.summary.outcome != "found":
         found.append(labels.set_alike(trail.start.differences.set_alike))
     if (noise := trail.summary.noise) and noise > _NOISY_FROM:

@@ -117,6 +117,17 @@ class Remote:
         )
         return self.check(script, "looking for programs").split()
 
+    def direct_address(self) -> str:
+        """The machine's own address if our connection goes straight to that, or else an empty string."""
+        import psutil
+
+        assert self._master
+        # Without sudo, which drops the variable.
+        argv = [*self._ssh, "--", self.destination, "echo $SSH_CONNECTION"]
+        theirs = process.run(argv, timeout_s=_ATTEMPT_S, env=process.user_environment()).text.split()[-2:]
+        peers = (one.raddr for one in psutil.net_connections("tcp") if one.pid == self._master.pid)
+        return next((peer[0] for peer in peers if peer and [*map(str, peer)] == theirs), "")
+
     def spawn(self, script: str) -> contextlib.AbstractContextManager[subprocess.Popen[bytes]]:
         return process.spawn(self._argv(script), env=process.user_environment(), merge_stderr=True)
 
