@@ -24,6 +24,7 @@ FIRST_AVERAGED_LAYOUT = 13  # lower numbers check one suspect; with these, a sea
 END_PROFILE = "end-profile"  # it shows the search which functions an end executes
 PROFILE = "profile"
 PATCH = "patch"
+TRY = "try"  # it looks for a change in another metric or guest
 
 ALL_MODULES = "all"  # among requests for modules, it stands for every one
 ELAPSED = "time.elapsed"  # the metric that holds how long a run of a pasted line took
@@ -137,6 +138,8 @@ class Start:
     moved: dict[str, str] = field(default_factory=dict)  # names that point elsewhere now, with their commits
     kind: str = "run"  # the command that asks it
     follows: str | None = None  # for a profile or the test of a patch: the id of the trail that it adds to
+    shown_with: dict[str, Any] = field(default_factory=dict)  # the keys of a guest that we have chosen
+    first_metric: str = ""  # if we have chosen `metric`: the one that showed no change
 
     def unit_of(self, metric: str) -> str:
         return self.unit if metric == self.metric else self.units.get(metric, "")
@@ -198,6 +201,11 @@ class Invocation:
     term_old: str = ""  # empty: the default for the direction of the change
     term_new: str = ""
     facts: dict[str, str] = field(default_factory=dict)  # host, compiler, hypervisor, benchmark
+
+    @property
+    def metric(self) -> str:
+        """The one that the settings name, if any."""
+        return str(self.settings.get("benchmark", {}).get("metric") or "")
 
 
 @dataclass(frozen=True)
@@ -461,6 +469,32 @@ class Summary:
     commit_share: Estimate | None = None  # of the whole change, where both commits and options differ
     package_change: Estimate | None = None  # between the ready-built kernels that were given as ends
     range_left: tuple[str, ...] = ()  # two commits, such that FIRST..SECOND holds all candidates
+
+
+@dataclass(frozen=True)
+class TriedGuest:
+    """What the ends have shown in a guest, in any metric."""
+
+    settings: dict[str, Any] = field(default_factory=dict)  # by dotted key; none for the question's own guest
+    change: Estimate | None = None  # of the metric that decided at the time
+    moved: dict[str, Estimate] = field(default_factory=dict)
+    shows: str = ""  # the metric by which the change can be bisected there, if any
+    looked_at: tuple[str, ...] = ()  # the metrics
+    cause: str = ""  # why there is no figure
+    is_put_off: bool = False  # the cause lies with this host or with the budget, so a resume tries again
+    is_bisected: bool = False  # it seemed to show a change, and the bisection in it has found none
+    runs: int = 0
+    seconds: float = 0.0
+
+    @property
+    def assignments(self) -> list[str]:
+        """Its settings as `--set` takes them."""
+        pairs = self.settings.items()
+        return [f"{key}=[{','.join(one)}]" if isinstance(one, list) else f"{key}={one}" for key, one in pairs]
+
+    @property
+    def name(self) -> str:
+        return " ".join(self.assignments)
 
 
 @dataclass(frozen=True)

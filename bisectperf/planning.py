@@ -119,6 +119,7 @@ class Plan:
     requests: Sequence[Request] = ()
     ahead: Sequence[Subject] = ()  # worth building while a machine is idle, likeliest first
     useless: Sequence[Request] = ()  # those of the pending ones that can teach nothing any more
+    pauses: bool = False  # the loop ends without an outcome, because another question has to come first
 
 
 class Planner(Protocol):

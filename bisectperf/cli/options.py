@@ -76,6 +76,8 @@ tree_option = click.option(
     "--tree", type=_PATH, metavar="DIR", help="The git repository, if it has moved since the last run."
 )
 
+metric_option = click.option("--metric", metavar="NAME", help="The metric that decides, such as read.iops.")
+
 better_option = click.option(
     "--better", type=click.Choice(["higher", "lower"]), help="Whether higher or lower values are better."
 )
@@ -150,7 +152,7 @@ measurement_options = _together(
         metavar="REGEX",
         help="Take the number from this regex's first group in the command's output.",
     ),
-    click.option("--metric", metavar="NAME", help="The metric that decides, such as read.iops."),
+    metric_option,
     better_option,
     set_option,
 )

@@ -29,9 +29,10 @@ from bisectperf.model import (
     Start,
     Subject,
     Summary,
+    TriedGuest,
 )
 from bisectperf.report import blocks, labels, number_format
-from bisectperf.report.content import environment, patch_tests
+from bisectperf.report.content import environment, patch_tests, tried_guests
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.formats import text
 from bisectperf.session import failures
@@ -52,8 +53,11 @@ class Messages(Listener):
         self.print(wrap(text))
 
     def opened(self, trail: Trail, resumed: bool) -> None:
+        has_paused = resumed and self.trail is not None  # to look at other metrics and guests
         self._context.trail = self.trail = trail
         start, invocation = trail.start, trail.invocations[-1]
+        if has_paused:
+            return
         if start.is_comparison:
             subjects = number_format.count(len(start.subjects), "subject")
             question = f"{'Resuming' if resumed else 'Comparing'} {subjects}"
@@ -123,6 +127,9 @@ class Messages(Listener):
                     f"{labels.short(trail, record.subject)}{labels.changes(record.subject)} "
                     f"{labels.FAILURE_VERBS[record.stage]}; {then}:{detail}"
                 )
+            case TriedGuest():
+                where = f"With {record.name}" if record.settings else "In fresh runs"
+                self.note(f"{where}: {tried_guests.result(trail, record)}.")
             case Summary():
                 self._announce(record, trail)
 

@@ -104,6 +104,8 @@ class SearchSettings(Section):
     """Whether profiles of the ends may tell the search where to look first."""
     short_runs: bool = True
     """Whether commits may be probed with short runs."""
+    other_guests: bool = True
+    """Whether ends that do not differ are tried in other guests."""
     first_parent: bool = False
     """Whether to follow only the first parent of each merge."""
     paths: Many[str] = ()

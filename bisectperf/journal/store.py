@@ -37,6 +37,7 @@ KINDS: dict[str, type[Record]] = {
     "commit-order": model.CommitOrder,
     "culprit-info": model.CulpritInfo,
     "profile": profile_records.Profile,
+    "tried-guest": model.TriedGuest,
     "patch-test": patch_records.PatchTest,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from bisectperf.model import (
     ALL_MODULES,
@@ -29,13 +29,14 @@ from bisectperf.model import (
     Start,
     Subject,
     Summary,
+    TriedGuest,
 )
 from bisectperf.patch_records import PatchTest
 from bisectperf.profile_records import Profile
 
 _MOST_NEEDLESS_BUILDS = 5  # for requests that no module has answered
 
-AnswerRecord = Profile | PatchTest  # of a follow-up; they belong to the trail that it follows
+AnswerRecord = Profile | PatchTest | TriedGuest  # of a follow-up; they belong to the trail that it follows
 ReportRecord = Commit | Inputs | CommitOrder | CulpritInfo
 Record = (
     Start
@@ -83,7 +84,9 @@ class Trail:
     folder: Path | None = None  # holds the files that the records name
     profiles: dict[tuple[Subject, Subject], Profile] = field(default_factory=dict)  # the latest is last
     patch_tests: dict[str, PatchTest] = field(default_factory=dict)  # by id; the latest is last
-    follow_ups: dict[str, Trail] = field(default_factory=dict)  # of those profiles and tests, by id
+    tried: dict[str, TriedGuest] = field(default_factory=dict)  # by name
+    follow_ups: dict[str, Trail] = field(default_factory=dict)  # of those three, by id
+    _by_metric: dict[str, Any] = field(default_factory=dict)  # those three, while another metric decides
     module_requests: list[ModuleRequests] = field(default_factory=list)
     # These two only tell the search where to look, and count in no figure and against no commit.
     end_profiles: dict[Subject, Sample | Failure] = field(default_factory=dict)
@@ -187,7 +190,7 @@ class Trail:
                     self.guests, self.inputs = {}, None
                     self.standing = [kept for kept in self.standing if isinstance(kept, Mark)]
                 if self.starts and record.metric != self.start.metric:
-                    self._decide_by(record.metric)
+                    self._decide_by(record)
                 self.summary = self._summary_by(record.better)
                 if not self.starts or record != replace(self.start.renamed(record.moved), files=record.files):
                     self._reopen()
@@ -210,6 +213,8 @@ class Trail:
             case PatchTest():
                 self.patch_tests.pop(record.id, None)
                 self.patch_tests[record.id] = record
+            case TriedGuest():
+                self.tried[record.name] = record
             case ModuleRequests():
                 self.module_requests.append(record)
             case Sample() | Failure() if record.purpose == END_PROFILE:
@@ -236,13 +241,21 @@ class Trail:
                 self.summaries.append(record)
                 self.runs_at_summary.append(len(self.samples))
 
-    def _decide_by(self, metric: str) -> None:
+    def _decide_by(self, start: Start) -> None:
         """Each sample holds all that its run has measured, so another metric can take over."""
-        changed = {
-            id(sample): replace(sample, value=sample.metrics[metric])
-            for sample in self.samples
-            if metric in sample.metrics
-        }
+        old, new = self.start.metric, start.metric
+
+        def converted(sample: Sample) -> Sample:
+            scaled = {old: sample.value * sample.unit} if sample.unit not in (0, 1) else {}
+            return replace(sample, value=sample.metrics[new], metrics=sample.metrics | scaled, unit=1)
+
+        changed = {id(sample): converted(sample) for sample in self.samples if new in sample.metrics}
+        self.short_runs = []  # what they are worth was settled for the old metric
+        if not (start.first_metric or start.may_be_timed):  # the user has named it
+            self._by_metric[old] = self.profiles, self.patch_tests, self.tried
+            self.profiles, self.patch_tests, self.tried = self._by_metric.get(new, ({}, {}, {}))
+        elif own := self.tried.get(""):
+            self.tried[""] = replace(own, shows="")
         self.samples = [changed.get(id(sample), sample) for sample in self.samples]
         self.standing = [changed.get(id(record), record) for record in self.standing]
         self.summary = Summary()

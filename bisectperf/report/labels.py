@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisectperf.journal import Trail, assumed_direction
-from bisectperf.model import Better, Option, Setting, Start, Subject
+from bisectperf.model import TRY, Better, Option, Setting, Start, Subject
 from bisectperf.options import kconfig_file, sysctl_files
 from bisectperf.report.blocks import one_line
 from bisectperf.report.number_format import count, duration
@@ -148,6 +148,8 @@ def work_left(trail: Trail) -> str:
     if start.is_comparison:
         done = f"{count(len(trail.samples), 'run')} of {count(len(start.subjects), 'subject')} so far"
         return f"{done}, about {time_left} left" if time_left else done
+    if summary.phase == TRY:
+        return "the ends show no change so far; looking at other metrics and guests"
     if summary.improved is None:
         return f"{what_differs(start)} left; measuring the ends"
     if summary.phase == "cross":

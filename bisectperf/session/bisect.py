@@ -7,15 +7,17 @@ import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+from bisectperf.config import Settings
 from bisectperf.errors import UsageError
 from bisectperf.journal import Record, State, Trail, is_bisection
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Commit, Mark, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Planner
-from bisectperf.session import fingerprint, given_ends
+from bisectperf.session import fingerprint, given_ends, hidden_change
 from bisectperf.session.explain import explain_if_worthwhile
+from bisectperf.session.hidden_change import HiddenChange
 from bisectperf.session.open import answer_under_other_defaults, ask, asks_the_same, open_session
 from bisectperf.session.planner_input import evidence_of, goal_of
 from bisectperf.session.preparation import Preparation, prepare
@@ -32,12 +34,18 @@ StepVerdict = Literal["old", "new", "skip", "abort"]
 
 
 def bisect(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
-    with prepare(state, request, listener) as preparation:
-        question = Bisection(preparation)
-        if answered := answer_under_other_defaults(preparation, question):
-            return answered
-        trail = ask(preparation, question)
-    return explain_if_worthwhile(state, trail, question.settings, preparation.listener)
+    listener = listener or Listener()
+    hidden, asked = HiddenChange(listener), (state, request)
+    while True:
+        with prepare(*asked, listener) as preparation:
+            question = Bisection(preparation, hidden)
+            if answered := answer_under_other_defaults(preparation, question):
+                return answered
+            trail = ask(preparation, question)
+        if not (further := hidden.go_on(state, trail, request)):
+            state = state if asked[0] is state else replace(state, question=None)
+            return explain_if_worthwhile(state, trail, question.settings, listener)
+        asked = further
 
 
 def step(state: State, request: RunRequest, listener: Listener | None = None) -> tuple[StepVerdict, Trail]:
@@ -57,18 +65,24 @@ def step(state: State, request: RunRequest, listener: Listener | None = None) ->
 
 
 class Bisection(Question):
-    def __init__(self, preparation: Preparation) -> None:
+    def __init__(self, preparation: Preparation, hidden: HiddenChange | None = None) -> None:
+        first = preparation.earlier
         start, testbed, self.space, marks = _check_request(preparation)
         super().__init__(start, {"": testbed})
         self.ends = self.space.ends
         self.first_records += marks
+        if first and preparation.request.shown_by and not preparation.continued:
+            self.first_records += hidden_change.records_for_new_question(first, self.settings)
+        self._hidden = hidden
         self._planner: tuple[Start, Planner] | None = None
 
     def plan(self, trail: Trail, evidence: Evidence) -> Plan:
         if not self._planner or self._planner[0] != trail.start:  # the runs show what a line's result is
             goal = replace(goal_of(self.settings, trail.start), slots=self.slots)
             self._planner = trail.start, self._new_planner(trail.start, goal)
-        return self._planner[1].plan(self.space.add_hints(evidence, trail))
+        spent_s = evidence.spent_s + sum(one.seconds for one in trail.tried.values())
+        plan = self._planner[1].plan(self.space.add_hints(replace(evidence, spent_s=spent_s), trail))
+        return self._hidden.check(plan, trail, self.testbeds[""]) if self._hidden else plan
 
     def _new_planner(self, start: Start, goal: Goal) -> Planner:
         from bisectperf.search import CommitOrOption  # after the checks, since scipy is slow to import
@@ -138,6 +152,14 @@ def _start_anew_if_moved(preparation: Preparation) -> None:
                 return
 
 
+def _has_ends(trail: Trail, ends: given_ends.GivenEnds, settings: Settings) -> bool:
+    start, then = trail.start, trail.invocations[-1].settings
+    options = settings.model_dump(mode="json", include={"good", "bad"})
+    has_options = all(then.get(side, own) == own for side, own in options.items())
+    has_commits = (start.old, start.new) == (ends.old.commit, ends.new.commit)
+    return has_options and has_commits and start.packages == ends.packages
+
+
 def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, list[Mark]]:
     """Check the request and all that it needs. An imported log and further good commits become marks."""
     repository = preparation.checked_repository()
@@ -147,11 +169,16 @@ def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, lis
     earlier = preparation.earlier.start if preparation.earlier else None
     log = import_log(repository, request.from_log) if request.from_log else None
     if log:
-        preparation.add_overrides(log.overrides(preparation.settings))
+        keys = log.overrides(preparation.settings).items()
+        preparation.override({key: value for key, value in keys if key not in request.overrides})
     settings, search = preparation.settings, preparation.settings.search
     check_terms(repository, settings.terms.old, settings.terms.new)
     ends = given_ends.resolve(preparation, earlier, log)
     old, new = ends.old.commit, ends.new.commit
+    chosen: dict[str, Any] = {}
+    if preparation.continued and _has_ends(preparation.continued, ends, settings):
+        chosen = hidden_change.carry_over(preparation, preparation.continued)
+        settings = preparation.settings
     preparation.announce_fetching()
     history = None
     if old != new:
@@ -188,6 +215,7 @@ def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, lis
         also_old=ends.also_old,
         differences=differences,
         packages=ends.packages,
+        **chosen,
     )
     preparation.choose(lambda trail: asks_the_same(trail.start, start))
     resumed = preparation.continued

@@ -12,7 +12,7 @@ from bisectperf.config.settings import FaultSettings
 from bisectperf.errors import HostError
 from bisectperf.journal import Trail
 from bisectperf.measure.executor import Fault
-from bisectperf.model import END_PROFILE, PATCH, PROFILE, Action, Build, Failure, Sample, Start, Subject
+from bisectperf.model import END_PROFILE, PATCH, PROFILE, TRY, Action, Build, Failure, Sample, Start, Subject
 from bisectperf.report.labels import FAILURE_VERBS
 from bisectperf.system import error_lines
 
@@ -29,6 +29,8 @@ def decide(trail: Trail, ends: Sequence[Subject], fault: Fault, settings: FaultS
         return "skip"
     action: Action = "skip" if fault.stage == "patch" else getattr(settings, fault.stage)
     is_end = fault.subject in ends
+    if request.purpose == TRY:
+        action = "skip"  # the settings are about the user's guest
     if request.purpose == PROFILE and action == "slow":
         action = "stop"  # a run that has not ended has no profile
     if _is_worth_retrying(fault, action, is_end) and _has_tries_left(trail, fault, is_end):

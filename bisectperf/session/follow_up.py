@@ -22,7 +22,7 @@ from bisectperf.session.question import Question
 class FollowUp(Question):
     """The preparation is that of a resume, whose overrides hold only for this question."""
 
-    def __init__(self, preparation: Preparation) -> None:
+    def __init__(self, preparation: Preparation, is_other_guest: bool = False) -> None:
         assert preparation.earlier
         self.parent, self.listener = preparation.earlier, preparation.listener
         self.repository = preparation.repository
@@ -34,7 +34,9 @@ class FollowUp(Question):
         else:
             inputs = fingerprint.of_bisection(testbeds[""], start.packages)
         # Of the host's tools or our defaults. With any, the earlier samples do not count here.
-        self.changes = _allowed_changes(preparation, self.parent, inputs, testbeds)
+        self.changes = ["the guest"]
+        if not is_other_guest:
+            self.changes = _allowed_changes(preparation, self.parent, inputs, testbeds)
         if (renamed := with_todays_names(preparation, start, start)) != start:
             with preparation.state.open(lambda trail: trail.id == self.parent.id) as journal:
                 journal.append(renamed)
@@ -43,9 +45,9 @@ class FollowUp(Question):
         super().__init__(own, testbeds)
         self.follows = self.parent
 
-    def begin(self, kind: str, subjects: Sequence[Subject], earlier: Trail | None) -> None:
+    def begin(self, kind: str, subjects: Sequence[Subject], earlier: Trail | None, id: str = "") -> None:
         """`earlier` is the follow-up to go on with, if any. What has failed there gets another try."""
-        id = earlier.id if earlier else uuid.uuid4().hex[:12]
+        id = earlier.id if earlier else id or uuid.uuid4().hex[:12]
         self.start = replace(self.start, id=id, kind=kind, subjects=tuple(subjects))
         if earlier:
             failed = tuple(one.subject for one in earlier.failures if one.action in ("skip", "stop"))

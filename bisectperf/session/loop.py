@@ -69,7 +69,7 @@ class Session:
                 self._record_plan(plan)
                 if self.trail.mark_count != marks:
                     continue  # the user has marked a commit while the planner was working
-                if summary.outcome != "unfinished":
+                if summary.outcome != "unfinished" or plan.pauses:
                     return summary
                 assert plan.requests or self._executor.pending, "a planner must ask, wait or conclude"
                 self._execute(self._executor.advance(plan))

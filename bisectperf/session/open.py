@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 
 from bisectperf import __version__
 from bisectperf.config import Settings
@@ -93,9 +94,16 @@ def _reconcile(preparation: Preparation, question: Question) -> Trail | None:
     if not (earlier := preparation.continued):
         return None
     question.start = with_todays_names(preparation, earlier.start, question.start)
-    changes = fingerprint.changes(earlier, question.start.inputs, question.testbeds)
+    start, inputs = question.start, question.start.inputs
+    if question.settings.benchmark.metric != earlier.invocations[-1].metric and not start.may_be_timed:
+        start = samples.with_named_metric(start, earlier)
+        then = earlier.start.inputs.items()
+        inputs = inputs | {name: value for name, value in then if name.split()[0] == "metric"}
+    else:
+        start = samples.as_it_began(start, earlier.start)
+    changes = fingerprint.changes(earlier, inputs, question.testbeds)
     if not changes.all:
-        question.start = _resumed_start(earlier.start, question.start)
+        question.start = _resumed_start(earlier.start, start)
     elif _has_results(earlier):
         _refuse_changes(preparation.state, [*changes.own, *changes.tools])
         preparation.listener.note(
@@ -126,7 +134,8 @@ def keep_input_copies(journal: Journal, variants: Mapping[str, Settings], progre
 
 
 def asks_the_same(one: Start, other: Start) -> bool:
-    return (one.kind, one.given, one.packages) == (other.kind, other.given, other.packages)
+    question = attrgetter("kind", "given", "packages", "shown_with")
+    return bool(question(one) == question(other))
 
 
 def _has_results(trail: Trail) -> bool:
@@ -144,8 +153,7 @@ def with_todays_names(preparation: Preparation, earlier: Start, start: Start) ->
 
 
 def _resumed_start(earlier: Start, start: Start) -> Start:
-    start = samples.as_it_began(start, earlier)
-    if start.assumed and not earlier.assumed:  # once stated, the direction holds
+    if start.assumed and not earlier.assumed and start.metric == earlier.metric:  # once stated, it holds
         start = replace(start, better=earlier.better, assumed=False)
     # The commands have written those that the journal does not list.
     files = start.files if earlier.files is None else earlier.files

@@ -96,14 +96,11 @@ class Preparation:
                 f"its remote {partial.remotes[0]} into {partial.objects.parent}, and not into the clone."
             )
 
-    def add_overrides(self, overrides: Mapping[str, Any]) -> None:
-        """Set more keys as if by flags. Each is SECTION.KEY, and its value has the setting's own type."""
-        overrides = {key: value for key, value in overrides.items() if key not in self.request.overrides}
-        self.request = replace(self.request, overrides={**overrides, **self.request.overrides})
-        for dotted, value in overrides.items():
-            name, key = dotted.split(".")
-            section = getattr(self.settings, name).model_copy(update={key: value})
-            self.settings = self.settings.model_copy(update={name: section})
+    def override(self, keys: Mapping[str, Any]) -> None:
+        """Set more keys as if by flags."""
+        if keys:
+            self.request = replace(self.request, overrides={**self.request.overrides, **keys})
+            self.settings = self._load_settings(self.request.overrides)
 
     def settings_of_variant(self, name: str) -> config.Settings:
         return self._load_settings({**self.request.overrides, "use": [*self.settings.use, name]})

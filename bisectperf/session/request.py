@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Invocation
+from bisectperf.model import Invocation, TriedGuest
 from bisectperf.progress import Progress
 
 _OF_ONE_KIND = {f"benchmark.{key}" for key in ("line", "job", "args", "command", "pattern", "metric")}
@@ -35,6 +35,7 @@ class RunRequest:
     command: tuple[str, ...] = ()  # for the report
     patch: str = ""  # this and the next are for `test-patch`
     on: str = ""
+    shown_by: TriedGuest | None = None  # the guest and the metric with which a resume is to go on
 
     @property
     def resumes(self) -> bool:
@@ -45,6 +46,8 @@ class RunRequest:
         earlier = invocation.overrides
         if self.overrides.get("benchmark.kind") not in (None, earlier.get("benchmark.kind")):
             earlier = {key: value for key, value in earlier.items() if key not in _OF_ONE_KIND}
+        if self.overrides.get("benchmark.metric") not in (None, invocation.metric):
+            earlier = {**earlier, "benchmark.better": None}  # that was said of another metric
         return replace(
             self,
             config_file=Path(invocation.config_file) if invocation.config_file else None,

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from bisectperf.bench.base import UNNAMED, WHOLE_RUN
 from bisectperf.bench.quantities import rounded
+from bisectperf.errors import UsageError
 from bisectperf.journal import Trail, assumed_direction
 from bisectperf.measure.boot import RunResult
 from bisectperf.measure.executor import Fault
@@ -40,7 +41,8 @@ def with_other_result(trail: Trail, outcome: Outcome) -> Start | None:
     if not (start := trail.start).other_results:
         return None
     samples = [one for one in trail.standing if isinstance(one, Sample)]
-    is_constant, is_over = len({one.value for one in samples}) == 1, outcome in ("no-difference", "compared")
+    is_constant, is_over = len({one.value for one in samples}) == 1, outcome == "compared"
+    is_over |= is_constant and outcome == "no-difference"
     if len({one.subject for one in samples}) < 2 or not (is_constant or is_over):
         return None
     others = [one for one in start.other_results if all(one.name in run.metrics for run in trail.samples)]
@@ -62,6 +64,22 @@ def as_it_began(start: Start, earlier: Start) -> Start:
     if earlier.metric != start.metric and (is_unchanged or not start.may_be_timed):
         kept |= {"better": earlier.better, "assumed": earlier.assumed}
     return replace(start, **kept)
+
+
+def with_named_metric(start: Start, earlier: Trail) -> Start:
+    """The question, after the user has named another metric. Raises UsageError if the samples lack that."""
+    runs = [sample.metrics for sample in earlier.samples]
+    if not all(start.metric in run for run in runs):
+        held = ", ".join(name for name in runs[0] if all(name in run for run in runs))
+        raise UsageError(
+            f"the samples so far have no metric {start.metric!r}",
+            f"They have: {held}. For another, add --restart to start over. The old journal is kept.",
+        )
+    known = {one.name: one for past in earlier.starts for one in past.other_results}
+    for past in earlier.starts:
+        if not past.assumed:
+            known[past.metric] = PrintedResult(past.metric, past.better, past.unit, past.tool)
+    return _decided_by(start, known[start.metric], ()) if start.assumed and start.metric in known else start
 
 
 def _decided_by(start: Start, result: PrintedResult, others: Sequence[PrintedResult]) -> Start:

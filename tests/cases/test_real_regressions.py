@@ -22,11 +22,11 @@ ANONYMOUS_MAPPINGS_ARE_ALIGNED = (
 )
 
 
-def history(linux, name, change, place):
+def history(linux, name, change, place, count=COMMITS):
     """Every commit changes the kernel, so none can be passed over. The ids begin with the source's."""
     commits = [
         (name if number == place else f"lib: marker {number}", [marker(number - (number == place))])
-        for number in range(1, COMMITS + 1)
+        for number in range(1, count + 1)
     ]
     for _, edits in commits[place - 1 :]:
         edits.append(change)

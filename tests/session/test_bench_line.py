@@ -80,7 +80,7 @@ def test_a_number_that_shows_nothing_does_not_hide_a_slowdown(project, last_line
     made = without_benchmark(project)
     made.write("repro.c", SLEEPER)
     ended = made.run("--bench", f"repro.c 40000; echo {last_line}")
-    assert ended.status == 0 and "shows no change, so time.elapsed decides" in ended.err, ended.err
+    assert ended.status == 0 and "time.elapsed" in ended.err, ended.err
     trail = api.read(made.folder / ".bisectperf")
     assert [culprit.commit for culprit in trail.summary.culprits] == [made.culprit]
     assert all(sample.value == sample.metrics["time.elapsed"] for sample in trail.samples)

@@ -142,6 +142,7 @@ def fold(command: str) -> list[str]:
 
 @click.command(cls=options.StrictCommand)
 @options.tree_option
+@options.metric_option
 @options.better_option
 @options.compare_options
 @options.explain_option
@@ -163,8 +164,8 @@ def resume(context: CommandContext, /, **flags: Any) -> int:
     """
     trail = context.state.read()
     has_answer = trail.summary.outcome == "found"
-    means_bisection = flags["restart"] or flags["better"] or flags["explain"] is not None or not has_answer
-    if (test := trail.last_patch_test) and not test.verdict and not means_bisection:
+    has_flags = flags["restart"] or flags["metric"] or flags["better"] or flags["explain"] is not None
+    if (test := trail.last_patch_test) and not test.verdict and has_answer and not has_flags:
         return run_patch_test(context, run_request(flags))
     if trail.start.kind not in ("run", "compare"):
         raise click.UsageError(f"to go on with `{trail.start.kind}`, give the same command again")

@@ -20,7 +20,7 @@ from bisectperf.errors import HostError, UsageError
 from bisectperf.guests.images import disk_files
 from bisectperf.guests.qemu.settings import QemuDiskSettings, QemuSettings
 from bisectperf.guests.vm.disks import BlankDisks, Disk, DiskRole
-from bisectperf.system import files
+from bisectperf.system import files, process
 from bisectperf.system.clock import Deadline
 
 _SERIALS = ("wwid", "device/wwid", "serial", "device/serial", "dm/uuid", "md/uuid", "loop/backing_file")
@@ -153,8 +153,9 @@ def automatic_backing(settings: QemuSettings, blanks: BlankDisks) -> str:
 
 
 def facts(settings: QemuSettings, automatic: str) -> dict[str, str]:
+    scratch = _describe(_scratch(settings), automatic)
     return {
-        "scratch disk": f"ext4 on virtio, {_describe(_scratch(settings), automatic)}",
+        "scratch disk": f"{settings.scratch.file_system} on virtio, {scratch}",
         **{f"disk {name}": _describe(disk, automatic) for name, disk in settings.disks.items()},
     }
 
@@ -191,8 +192,8 @@ def make(
     `identities` is what `device_identities` gave when the bisection was opened.
     """
     blank = partial(_blank, stack, automatic)
-    scratch = blank(_scratch(settings))
-    made = [_overlay("root", root, scratch), replace(_with_ext4(scratch), role="scratch")]
+    scratch = _with_file_system(blank(_scratch(settings)), settings.scratch.file_system)
+    made = [_overlay("root", root, scratch), replace(scratch, role="scratch")]
     made += [blank(_scratch(settings)) for _ in blanks.before]
     for name, disk in settings.disks.items():
         made.append(replace(blank(disk, identities.get(_device_key(name), "")), role="named", name=name))
@@ -201,13 +202,13 @@ def make(
         made.append(_overlay("image", image, scratch))
     if kernel.modules.is_dir():
         room = QemuDiskSettings(size=disk_files.room_for(kernel.modules), flush_time=0)
-        modules = _with_ext4(blank(room), kernel.modules)
+        modules = _with_file_system(blank(room), "ext4", kernel.modules)
         made.append(replace(modules, role="modules", writes="refused"))
     return made
 
 
 def _scratch(settings: QemuSettings) -> QemuDiskSettings:
-    return QemuDiskSettings(**dict(settings.scratch))
+    return QemuDiskSettings(**{key: value for key, value in settings.scratch if key != "file_system"})
 
 
 def _backing(disk: QemuDiskSettings, automatic: str) -> str:
@@ -246,10 +247,14 @@ def _overlay(role: DiskRole, image: Path, scratch: Disk) -> Disk:
     return Disk(role, str(image), "dropped", kind, flush_time_s=scratch.flush_time_s, size_bytes=size_bytes)
 
 
-def _with_ext4(disk: Disk, contents: Path | None = None) -> Disk:
+def _with_file_system(disk: Disk, kind: str, contents: Path | None = None) -> Disk:
+    """Only ext4 can be given contents."""
     assert disk.descriptor is not None
-    disk_files.make_ext4(disk.file, contents, [disk.descriptor])
-    return disk
+    if kind == "ext4":
+        disk_files.make_ext4(disk.file, contents, [disk.descriptor])
+    else:
+        process.output([f"mkfs.{kind}", "-q", "-f", disk.file], timeout_s=600, pass_fds=[disk.descriptor])
+    return replace(disk, file_system=kind)
 
 
 def _describe(disk: QemuDiskSettings, automatic: str) -> str:

@@ -65,7 +65,7 @@ class QemuGuest:
         self._context = context
         self._settings = settings
         hardware = enabled(f"{_HARDWARE[context.arch.name]} {_VIRTIO}")
-        self.requirements = Requirements({**after_boot.USER_SPACE, **hardware, **settings.topology.kconfig})
+        self.requirements = Requirements({**after_boot.USER_SPACE, **hardware, **settings.kconfig})
         self._qemu = settings.program(context.arch)
         self._key = fabric_client.make_key()
         self._ports = [_SSH_PORT, *filter(None, [context.needs.port])]
@@ -74,7 +74,7 @@ class QemuGuest:
 
     def fingerprint(self) -> dict[str, str]:
         settings = self._settings
-        host.require_programs([self._qemu])
+        host.require_programs([self._qemu, f"mkfs.{settings.scratch.file_system}"])
         pinning.check(settings.pin)
         common_boot_code.require_cpus(self._context.needs, settings.vcpus)
         return {

@@ -106,6 +106,10 @@ class QemuScratchSettings(ScratchSettings):
     """QEMU's cache mode for the scratch disk."""
     flush_time: Delay | None = None
     """How long a flush of the scratch disk takes, as for any disk."""
+    iops: int | None = Field(default=None, ge=1, le=10**9)
+    """The most operations per second on the scratch disk."""
+    file_system: Literal["ext4", "xfs", "btrfs"] = "ext4"
+    """The file system on the scratch disk. The host's mkfs makes it."""
 
     @model_validator(mode="after")
     def _check_cache(self) -> Self:
@@ -179,6 +183,11 @@ class QemuSettings(VmSettings):
         # Under that clock the vCPUs take turns, and QEMU 7.2 hangs while Linux starts the second one.
         usual = 1 if self.clock == "instructions" or self.topology.cores else USUAL_CPUS
         return self.cpus or max(self.topology.fewest_cpus, usual)
+
+    @property
+    def kconfig(self) -> dict[str, str]:
+        """What a kernel needs in order to use its topology and its scratch disk."""
+        return self.topology.kconfig | enabled(f"{self.scratch.file_system.upper()}_FS")
 
     def program(self, arch: Arch) -> str:
         return self.qemu or f"qemu-system-{arch.machine}"

@@ -142,6 +142,7 @@ class Devices:
     named: Mapping[str, str]  # those of `guest.disks`
     image: str
     modules: str
+    scratch_type: str = "ext4"
 
 
 def default_choices(settings: VmSettings, needs: Requirements) -> dict[str, str]:
@@ -157,9 +158,10 @@ def set_up(
 ) -> Machine:
     bare = Machine(runner, scratch=SCRATCH, files=_FILES, home="/")
     prove_identity(bare, kernel)
-    steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}", f"mount -t ext4 {devices.scratch} {SCRATCH}"]
+    steps = [f"mkdir -p {_FILES} {_ARTIFACTS} {SCRATCH}"]
     if devices.modules:
         steps += [f"mount -t ext4 -o ro {devices.modules} /lib/modules", _NAME_MODPROBE]
+    steps.append(f"mount -t {devices.scratch_type} {devices.scratch} {SCRATCH}")
     for kind, folder in _MOUNTS.items() if needs.mounts else ():
         steps.append(f"{{ mkdir -p {folder} && mount -t {kind} none {folder} || :; }} 2> /dev/null")
     for folder in _ON_SCRATCH:

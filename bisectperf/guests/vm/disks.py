@@ -71,6 +71,7 @@ class Disk:
     flush_time_s: float = 0  # added to each flush
     size_bytes: int = 0  # needed only with a flush time
     name: str = ""
+    file_system: str = "ext4"  # of the scratch disk
     descriptor: int | None = None  # which the hypervisor must inherit in order to open `file`
 
 
@@ -89,4 +90,5 @@ def devices_of(
         named={disk.name: device for device, disk in having("named").items()},
         image=next(iter(having("image")), ""),
         modules=next(iter(having("modules")), ""),
+        scratch_type=next(iter(having("scratch").values())).file_system,
     )

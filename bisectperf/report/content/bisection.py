@@ -17,7 +17,7 @@ from bisectperf.report.blocks import (
     TableRow,
     Verbatim,
 )
-from bisectperf.report.content import before_and_after, change_estimate, option_answer
+from bisectperf.report.content import before_and_after, change_estimate, option_answer, tried_guests
 from bisectperf.report.content.trail_table import TrailRow, trail_rows, trail_table
 from bisectperf.report.number_format import change_with_interval, count, percent
 from bisectperf.report.redaction import Redactor
@@ -63,6 +63,7 @@ def outcome(trail: Trail) -> Iterator[Block]:
         yield AnswerLine("Inconclusive. These commits remain:" if summary.candidates else "Inconclusive.")
         yield from _candidates(trail)
         yield from option_answer.remaining(trail)
+    yield from tried_guests.blocks(trail)
     yield from transient(trail)
     yield from results_of_ends(trail)
 

@@ -9,7 +9,15 @@ from typing import Protocol
 from bisectperf.journal import Trail
 from bisectperf.report import labels
 from bisectperf.report.blocks import Block, FieldList, Paragraph, ReportSection, Table, Verbatim
-from bisectperf.report.content import bisection, comparison, environment, patch_tests, profile, reproduce
+from bisectperf.report.content import (
+    bisection,
+    comparison,
+    environment,
+    patch_tests,
+    profile,
+    reproduce,
+    tried_guests,
+)
 from bisectperf.report.redaction import Redactor
 
 
@@ -54,6 +62,7 @@ def remarks(trail: Trail, advice: bool = True) -> Iterator[Block]:
         )
     if advice:
         yield from comparison.advice(trail)
+        yield from tried_guests.advice(trail)
 
 
 def sections(trail: Trail, redactor: Redactor) -> list[ReportSection]:

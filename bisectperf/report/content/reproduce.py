@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from bisectperf.journal import Trail
+from bisectperf.model import TriedGuest
 from bisectperf.report import labels, published_inputs, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
 from bisectperf.report.content.comparison import until_decided
@@ -63,7 +64,7 @@ def comparison(trail: Trail) -> list[str]:
         runs = min(max(min(len(group.samples) for group in compared), _LEAST_RUNS), _MOST_RUNS)
     decided = ["--until-decided"] if trail.start.is_comparison and until_decided(trail) else []
     patches = [word for name in patch_files(trail) for word in ("--patch", name)]
-    return [*kernels, *patches, "--runs", str(runs), *decided, *_direction(trail)]
+    return [*kernels, *patches, "--runs", str(runs), *decided, *_changed_keys(trail)]
 
 
 def patch_files(trail: Trail) -> list[str]:
@@ -71,6 +72,16 @@ def patch_files(trail: Trail) -> list[str]:
     first = trail.start.given[0].commit
     ids = (subject.patch for subject in trail.start.given if subject.patch and subject.commit == first)
     return [f"patches/{id}.diff" for id in dict.fromkeys(ids)]
+
+
+def _changed_keys(trail: Trail) -> list[str]:
+    """The stored config has the guest that bisectperf has chosen, but a reader should not have to look."""
+    first, last = trail.invocations[0], trail.invocations[-1]
+    chosen = trail.start.shown_with.items()
+    keys = {key: one for key, one in chosen if last.overrides.get(key) == one and key != "build.config"}
+    words = [word for text in TriedGuest(keys).assignments for word in ("--set", text)]
+    is_other = last.metric != first.metric or trail.start.first_metric
+    return [*words, *["--metric", trail.start.metric] * bool(is_other), *_direction(trail)]
 
 
 def _direction(trail: Trail) -> list[str]:
@@ -100,7 +111,7 @@ def bisection(trail: Trail) -> list[str]:
     """The arguments with which `run` repeats the search."""
     start = trail.start
     goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
-    return [*goods, "--bad", _revision(trail, start.new), *_direction(trail)]
+    return [*goods, "--bad", _revision(trail, start.new), *_changed_keys(trail)]
 
 
 def _revision(trail: Trail, commit: str) -> str:

@@ -18,6 +18,7 @@ from bisectperf.model import (
     OptionCulprit,
     Sample,
     Subject,
+    TriedGuest,
 )
 from bisectperf.patch_records import PatchTest
 from bisectperf.profile_records import Profile
@@ -30,6 +31,7 @@ from bisectperf.report.content import (
     patch_tests,
     reproduce,
     system_differences,
+    tried_guests,
 )
 from bisectperf.report.content import profile as profile_content
 from bisectperf.report.content.trail_table import trail_rows
@@ -83,6 +85,10 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "options_left": () if summary.outcome == "found" else summary.options_left,
         "differing_options": [_option(option) for option in start.differences.options],
         **_estimate("commit_share", summary.commit_share),
+        "tried": [_tried(one) for one in tried_guests.guests(trail)],
+        "shown_with": start.shown_with,
+        "first_metric": start.first_metric or None,
+        "moved": _moved(trail.tried.get("", TriedGuest())),
         "packages": start.packages,
         **_estimate("package_change", summary.package_change),
         "transient": [
@@ -124,6 +130,20 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         ],
         "short_runs": [{**_record_fields(run), "length_s": run.length_s} for run in trail.short_samples],
     }
+
+
+def _tried(guest: TriedGuest) -> dict[str, Any]:
+    return {
+        "settings": guest.settings,
+        **_estimate("change", guest.change),
+        "moved": _moved(guest),
+        "runs": guest.runs,
+        "cause": guest.cause or None,
+    }
+
+
+def _moved(guest: TriedGuest) -> list[dict[str, Any]]:
+    return [{"name": name, **_estimate("change", change)} for name, change in guest.moved.items()]
 
 
 def _subjects(trail: Trail) -> list[dict[str, Any]]:

@@ -10,7 +10,15 @@ from email.headerregistry import Address
 from bisectperf.journal import Trail
 from bisectperf.report import blocks, labels, stored_files, subject_runs
 from bisectperf.report.blocks import Block, FieldList, Paragraph, ReportSection, Table, Verbatim
-from bisectperf.report.content import bisection, change_estimate, option_answer, outline, profile, reproduce
+from bisectperf.report.content import (
+    bisection,
+    change_estimate,
+    option_answer,
+    outline,
+    profile,
+    reproduce,
+    tried_guests,
+)
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.formats import bisect_log, mail_message
 from bisectperf.report.formats.mail_message import as_text, message
@@ -220,6 +228,7 @@ def _culprits(trail: Trail) -> Iterator[Block]:
         yield Verbatim((f"commit {labels.cite(trail, culprit.commit)}",))
         yield from bisection.culprit_figures(trail, culprit)
     yield from option_answer.found(trail)
+    yield from tried_guests.blocks(trail)
     yield from bisection.transient(trail)
 
 

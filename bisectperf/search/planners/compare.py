@@ -96,32 +96,54 @@ class ComparePlanner:
     def _against(
         self, subject: Subject, baseline: Subject, own: Mapping[Subject, list[Sample]], repeated: bool
     ) -> Comparison | None:
-        """Student's t on the differences within each round, which a drifting host hardly touches."""
-        pairs = [
-            pair
-            for pair in zip(by_boot(own[baseline]), by_boot(own[subject]), strict=False)
-            if all(map(math.isfinite, pair))
-        ]
+        paired = paired_change(by_boot(own[baseline]), by_boot(own[subject]))
         limit = limit_at_any_time if repeated else _limit
-        if len(pairs) < 2 or math.isinf(limit(len(pairs), _ALPHA)):
+        if not paired or paired.is_from_zero or math.isinf(limit(paired.rounds, _ALPHA)):
             return None
-        relative = min(map(min, pairs)) > 0
-        if relative:
-            differences = [math.log(value) - math.log(base) for base, value in pairs]
-        elif scale := abs(statistics.mean(base for base, _ in pairs)):
-            differences = [max(-_LARGEST, min((value - base) / scale, _LARGEST)) for base, value in pairs]
-        else:
-            return None  # there is no ratio to zero
-        mean, error = statistics.fmean(differences), statistics.stdev(differences) / math.sqrt(len(pairs))
-        reach = error * limit(len(pairs), _ALPHA)
-        bounds = (mean, mean - reach, mean + reach)
-        change = Estimate(*(math.expm1(min(bound, 100)) if relative else bound for bound in bounds))
+        change = paired.estimate(limit(paired.rounds, _ALPHA))
         kernels = {sample.kernel for one in (baseline, subject) for sample in own[one]}
         conditions = {self.conditions.get(one.variant, one.variant) for one in (baseline, subject)}
         same = len(kernels) == len(conditions) == 1 and all(kernels)
-        shown = abs(mean) / limit(len(pairs), _ALPHA / len(self._baselines(own))) > error
+        shown = abs(paired.mean) / limit(paired.rounds, _ALPHA / len(self._baselines(own))) > paired.error
         real = shown and abs(change.value) >= self.min_change and not same
         return Comparison(subject, baseline, change, real, self.min_change, same)
+
+
+@dataclass(frozen=True)
+class PairedChange:
+    """Student's t on the differences within each round, which a drifting host hardly touches."""
+
+    mean: float
+    error: float
+    rounds: int
+    is_logarithm: bool
+    is_from_zero: bool  # the baseline is zero, so the change is a fraction of the other side
+
+    def estimate(self, limit: float = 0.0) -> Estimate:
+        """Its interval reaches that many standard errors, or by default holds 95%."""
+        reach = self.error * (limit or _limit(self.rounds, _ALPHA))
+        bounds = (self.mean, self.mean - reach, self.mean + reach)
+        return Estimate(*(math.expm1(min(bound, 100)) if self.is_logarithm else bound for bound in bounds))
+
+    @property
+    def chance(self) -> float:
+        """That noise alone gives a change this large."""
+        return float(2 * special.stdtr(self.rounds - 1, -abs(self.mean) / max(self.error, 1e-100)))
+
+
+def paired_change(baseline: Sequence[float], other: Sequence[float]) -> PairedChange | None:
+    """Each has a value for each round. None if fewer than two rounds are whole."""
+    pairs = [pair for pair in zip(baseline, other, strict=False) if all(map(math.isfinite, pair))]
+    if len(pairs) < 2:
+        return None
+    scales = [abs(statistics.mean(side)) for side in zip(*pairs, strict=True)]
+    if is_logarithm := min(map(min, pairs)) > 0:
+        differences = [math.log(value) - math.log(base) for base, value in pairs]
+    else:
+        scale = scales[0] or scales[1] or 1
+        differences = [max(-_LARGEST, min((value - base) / scale, _LARGEST)) for base, value in pairs]
+    error = statistics.stdev(differences) / math.sqrt(len(pairs))
+    return PairedChange(statistics.fmean(differences), error, len(pairs), is_logarithm, not scales[0])
 
 
 def _limit(rounds: int, alpha: float) -> float:
@@ -147,8 +169,9 @@ def _undecided(own: Mapping[Subject, list[Sample]], comparisons: Sequence[Compar
     return len(comparisons) < wanted and min(len(by_boot(runs)) for runs in own.values()) < _PATIENCE
 
 
-def by_boot(samples: Sequence[Sample]) -> list[float]:
+def by_boot(samples: Sequence[Sample], metric: str = "") -> list[float]:
+    """The mean of each boot, by default for the deciding metric."""
     boots: dict[str | int, list[float]] = {}
     for number, sample in enumerate(samples):
-        boots.setdefault(sample.boot or number, []).append(sample.value)
+        boots.setdefault(sample.boot or number, []).append(sample.metrics[metric] if metric else sample.value)
     return [statistics.mean(values) if values[1:] else values[0] for values in boots.values()]

@@ -1,0 +1,280 @@
+"""Looks at other metrics and in other guests, before a bisection says that its ends do not differ.
+
+The bisection pauses for that. A metric that has moved takes over in the same question, while a guest that
+shows a change gets a question of its own, because its samples do not compare with the earlier ones.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from bisectperf.config import Settings
+from bisectperf.errors import HostError, TransientError, UsageError
+from bisectperf.journal import Record, State, Trail, assumed_direction
+from bisectperf.journal.store import StateDeleted
+from bisectperf.measure import wanted_modules
+from bisectperf.measure.testbed import Testbed, benchmark_of
+from bisectperf.model import TRY, Better, Mark, Sample, Subject, Summary, TriedGuest
+from bisectperf.planning import Evidence, Plan, Request
+from bisectperf.report import labels
+from bisectperf.report.content import tried_guests
+from bisectperf.session import other_guests
+from bisectperf.session.follow_up import FollowUp
+from bisectperf.session.open import ask, asks_the_same
+from bisectperf.session.planner_input import evidence_of
+from bisectperf.session.preparation import Preparation, prepare
+from bisectperf.session.request import Listener, RunRequest
+from bisectperf.system import hashing
+
+if TYPE_CHECKING:
+    from bisectperf.search.planners.any_metric import AnyMetric
+
+# Ruling out a small change can take hundreds of runs. So once these have shown no sign of one, a guest is
+# tried as soon as the runs so far have cost as much as it would.
+EARLY_RUNS = 24
+_LEAST_BUILD_S = 120.0  # since the ends may have come from the cache
+SUSPECT_CHANCES = {False: 0.001, True: 0.02}  # for a metric to get fresh runs: early, and at the end
+_BUDGET_S = 6 * 3600.0  # for all other guests, unless search.max_time is set
+_OUT_OF_TIME = "the time is used up"
+
+
+class HiddenChange:
+    """It lasts for one invocation. All that it has found out is in the journal."""
+
+    def __init__(self, listener: Listener) -> None:
+        self._listener = listener
+        self._seen: set[str] = set()  # the guests that this invocation has dealt with
+        self._step: TriedGuest | None = None
+        self._expected: dict[str, float] = {}
+
+    def check(self, plan: Plan, trail: Trail, testbed: Testbed) -> Plan:
+        """The bisection's plan, or a pause if something has to be looked at first."""
+        summary = plan.summary
+        if self._has_step(trail, summary, testbed):
+            return Plan(replace(summary, outcome="unfinished", phase=TRY, notes=()), pauses=True)
+        if summary.outcome == "no-difference" and any(
+            one.cause == _OUT_OF_TIME for one in trail.tried.values()
+        ):
+            note = "The ends do not differ so far, but not all was tried.\nRaise search.max_time, and resume."
+            return Plan(replace(summary, outcome="inconclusive", notes=(*summary.notes, note)))
+        return plan
+
+    def _has_step(self, trail: Trail, summary: Summary, testbed: Testbed) -> bool:
+        self._step, change = None, summary.package_change or summary.change
+        is_over = summary.outcome == "no-difference"
+        is_flat = summary.outcome == "unfinished" and change and change.low < 0 < change.high
+        if not (is_over or (is_flat and summary.improved is None and len(trail.samples) >= EARLY_RUNS)):
+            return False
+        from bisectperf.search.planners.any_metric import LARGE_CHANGE
+
+        start, settings, look = trail.start, testbed.settings, _look_at(trail, testbed)
+        runs = [one for one in trail.standing if isinstance(one, Sample) and one.subject in look.ends]
+        is_same = len({run.subject.as_booted(run.kernel) for run in runs}) < 2
+        tried = {
+            name: replace(one, shows="") if _names_metric(settings) and one.shows != start.metric else one
+            for name, one in trail.tried.items()
+            if name in self._seen or not one.is_put_off
+        }
+        own = tried.get("", TriedGuest())
+        self._expected = {} if is_same else look.suspects(runs, SUSPECT_CHANCES[is_over])
+        self._expected.pop(start.metric, None)
+        if own.shows or (self._expected.keys() - own.looked_at and not own.cause):
+            self._step = own
+        elif settings.search.other_guests and not start.shown_with:
+            texts = wanted_modules.texts_of(settings, testbed.benchmark)
+            guests = other_guests.choose(settings, texts, runs[:6], is_built=not look.ends[0].image)
+            build_s = max(_LEAST_BUILD_S, *(build.seconds for build in trail.builds), 0)
+            runs_s = sum(run.seconds for run in runs) + sum(boot.seconds for boot in trail.boots)
+            may_build = is_over or runs_s > 2 * build_s
+            due = [one for one in guests if (may_build if one.needs_builds else not is_same)]
+            self._step, self._expected = other_guests.next_step(due, tried), {start.metric: LARGE_CHANGE}
+        return self._step is not None
+
+    def go_on(self, state: State, trail: Trail, request: RunRequest) -> tuple[State, RunRequest] | None:
+        """Does what the bisection has paused for, and returns how to resume it. None if it has its answer.
+
+        `request` is the user's, whose budgets and other keys hold in each guest.
+        """
+        step, start = self._step, trail.start
+        keys = {key: value for key, value in request.overrides.items() if not key.startswith("benchmark.")}
+        resume = RunRequest(command=request.command, overrides=keys)
+        if not step:
+            is_misled = trail.summary.outcome == "no-difference" and start.shown_with
+            first = _having(state, trail, {}) if is_misled else None
+            return (first, resume) if first and _withdraw_find(first, trail) else None
+        here = _having(state, trail, start.shown_with)
+        assert here
+        if not step.shows:
+            self._try(here, step)
+            return here, resume
+        self._listener.note(tried_guests.announcement(trail, step))
+        begun = _having(state, trail, step.settings) if step.settings else None
+        return begun or here, replace(resume, shown_by=step)
+
+    def _try(self, state: State, step: TriedGuest) -> None:
+        """What goes wrong on this host is put down to that guest, which the next invocation tries again."""
+        self._seen.add(step.name)
+        with prepare(state, RunRequest(), self._listener) as preparation:
+            parent, limit_s = preparation.earlier, preparation.settings.search.max_time
+            assert parent
+            own_s = evidence_of(parent, preparation.settings).spent_s
+            left_s = limit_s - own_s if limit_s else _BUDGET_S
+            left_s -= sum(one.seconds for one in parent.tried.values() if one.name != step.name)
+            try:
+                if left_s <= 0:
+                    raise UsageError(_OUT_OF_TIME)
+                preparation.override(other_guests.overrides(step.settings, preparation.settings))
+                self._listener.note(tried_guests.trying(parent, step, [*self._expected]))
+                ask(preparation, _Trying(preparation, step, self._expected, left_s))
+            except (TransientError, StateDeleted):
+                raise
+            except (HostError, UsageError) as error:
+                with state.open() as journal:
+                    own = journal.trail.follow_ups.get(_id_of(parent, step))
+                    spent_s = evidence_of(own, preparation.settings).spent_s if own else 0.0
+                    journal.append(replace(step, cause=str(error), is_put_off=True, seconds=spent_s))
+
+
+def _withdraw_find(first: State, trail: Trail) -> bool:
+    """Tells the first question that the guest of this trail has misled it. False if it knows no such find."""
+    with first.hold(), first.open() as journal:
+        find = journal.trail.tried.get(TriedGuest(trail.start.shown_with).name)
+        if not (find and find.shows and find.shows in (trail.start.metric, trail.start.first_metric)):
+            return False
+        change = find.change if trail.start.first_metric else trail.summary.change
+        journal.append(replace(find, shows="", moved={}, change=change, is_bisected=True))
+    return True
+
+
+def _names_metric(settings: Settings) -> bool:
+    own = settings.benchmark
+    is_picked = own.metric or own.metric_command or getattr(own, "pattern", "")
+    return bool(is_picked) or settings.search.threshold is not None
+
+
+def _having(state: State, trail: Trail, shown_with: dict[str, Any]) -> State | None:
+    """The state that names the question with the ends of this trail, in that guest."""
+    wanted = replace(trail.start, shown_with=shown_with)
+    with replace(state, question=None).open() as journal:
+        numbers = [n for n, one in enumerate(journal.questions, 1) if asks_the_same(one.start, wanted)]
+    return replace(state, question=numbers[-1]) if numbers else None
+
+
+def _id_of(parent: Trail, guest: TriedGuest) -> str:
+    return hashing.digest(parent.start.id, guest.name)[:12]
+
+
+def _look_at(trail: Trail, testbed: Testbed) -> AnyMetric:
+    """A number that a line merely prints may be a version or an address, so it never takes over."""
+    from bisectperf.search.planners.any_metric import LARGE_CHANGE, LEAST_CHANGE, AnyMetric
+
+    start = trail.start
+    has_run = {sample.subject for sample in trail.samples}.issuperset(start.ready_built)
+    old, new = (has_run and start.ready_built) or start.given
+    metrics: dict[str, Better] = {start.metric: start.better}
+    printed = {one.name: one.better or assumed_direction.guess(one.name) for one in start.other_results}
+    known = printed | {one.name: one.better for one in testbed.benchmark.reported}
+    if _names_metric(testbed.settings) and trail.samples:
+        known = {name: assumed_direction.guess(name) for name in trail.samples[0].metrics} | known
+    for name, better in known.items():
+        if all(name in sample.metrics for sample in trail.samples):
+            metrics.setdefault(name, better)
+    look = AnyMetric((old, new), metrics)
+    # What code layout does to these two builds, it does in every guest.
+    as_built = look.changes(trail.samples).get(start.metric)
+    layout = 2 * abs(as_built.estimate().value) if as_built and as_built.chance < 0.01 else 0.0
+    has_misled = start.first_metric or any(one.is_bisected for one in trail.tried.values())
+    least = LARGE_CHANGE if has_misled else min(max(LEAST_CHANGE, layout), LARGE_CHANGE)
+    return replace(look, least=max(least, testbed.settings.search.min_change))
+
+
+class _Trying(FollowUp):
+    """Measures the ends in one guest. In the bisection's own, only the suspected metrics are looked at."""
+
+    def __init__(
+        self, preparation: Preparation, guest: TriedGuest, expected: dict[str, float], left_s: float
+    ) -> None:
+        super().__init__(preparation, is_other_guest=bool(guest.settings))
+        self._guest, self._expected, self._left_s = guest, expected, left_s
+        self._look = look = _look_at(self.parent, self.testbeds[""])
+        if not guest.settings:
+            names = (self.start.metric, *expected, *guest.looked_at)
+            self._look = replace(
+                look, metrics={key: one for key, one in look.metrics.items() if key in names}
+            )
+        self._may_decide = [name for name in self._look.metrics if self._can_decide(name)]
+        self._result = guest
+        id = _id_of(self.parent, guest)
+        self.begin("try", look.ends, self.parent.follow_ups.get(id), id)
+
+    def _can_decide(self, metric: str) -> bool:
+        settings, own = self.settings, self.settings.benchmark
+        if metric == self.start.metric:
+            return bool(self._guest.settings)
+        with contextlib.suppress(UsageError):
+            benchmark_of(settings.model_copy(update={"benchmark": own.model_copy(update={"metric": metric})}))
+            return not _names_metric(settings)
+        return False
+
+    def plan(self, trail: Trail, evidence: Evidence) -> Plan:
+        ends, samples = self._look.ends, evidence.samples
+        usable = [end for end in ends if end not in evidence.unusable]
+        unbuilt = [Request(end, 0, TRY) for end in usable if end not in evidence.built]
+        if evidence.pending or (unbuilt and usable == [*ends]):  # a round belongs on one machine
+            return Plan(Summary(), () if evidence.pending else unbuilt)
+        if usable != [*ends]:
+            result = self._after_failure(trail, usable)
+            requests = [Request(end, 1, TRY) for end in usable]
+        elif evidence.built[ends[0]] == evidence.built[ends[1]]:
+            result = TriedGuest(cause="both ends build the very same kernel")
+        else:
+            result = self._look.judge(samples, self._expected, self._may_decide)
+            requests = self._look.next_round(samples, self.start.seed)
+        if result:
+            self._result = replace(
+                result, settings=self._guest.settings, runs=len(samples), seconds=evidence.spent_s
+            )
+            return Plan(Summary("compared", "done"))
+        if evidence.spent_s > self._left_s:
+            raise UsageError(_OUT_OF_TIME)
+        return Plan(Summary(), requests)
+
+    def _after_failure(self, trail: Trail, usable: Sequence[Subject]) -> TriedGuest | None:
+        """An end that never gets through in time, while the other does, is the slower one."""
+        failure = next(one for one in reversed(trail.failures) if one.action == "skip")
+        name = labels.name(self.parent, failure.subject)
+        cause = f"{name} {labels.FAILURE_VERBS[failure.stage]}: {failure.cause}"
+        has_run = any(run.subject == failure.subject for run in trail.samples)
+        if failure.stage != "timeout" or has_run or not (usable and self._guest.settings):
+            return TriedGuest(cause=cause)
+        return TriedGuest(cause=cause, shows=self.start.metric) if trail.samples[1:] else None
+
+    def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
+        return [] if plan.summary.outcome == "unfinished" else [self._result, plan.summary]
+
+
+def carry_over(preparation: Preparation, earlier: Trail) -> dict[str, Any]:
+    """Applies the guest and the metric that the question has come to. Returns them as fields of its Start."""
+    request, settings, start = preparation.request, preparation.settings, earlier.start
+    lead = request.shown_by or TriedGuest()
+    shown_with, metric = lead.settings or start.shown_with, lead.shows or start.metric
+    first_metric = start.first_metric or (start.metric if metric != start.metric else "")
+    keys = other_guests.overrides(shown_with, settings)
+    is_changed = first_metric or (earlier.invocations[-1].metric and not earlier.invocations[0].metric)
+    if metric != start.metric or (is_changed and not settings.benchmark.metric):
+        keys |= {"benchmark.metric": metric, "benchmark.better": None}  # the user's was about another metric
+    preparation.override(keys)
+    is_ours = preparation.settings.benchmark.metric == metric
+    return {"shown_with": shown_with, "first_metric": first_metric if is_ours else ""}
+
+
+def records_for_new_question(first: Trail, settings: Settings) -> list[Record]:
+    """What the question in another guest takes over from the one in the first."""
+    own, spent_s = first.tried.get("", TriedGuest()), evidence_of(first, settings).spent_s
+    change = first.summary.package_change or first.summary.change
+    own = TriedGuest(change=change, runs=len(first.samples) + own.runs, seconds=spent_s + own.seconds)
+    marks = (one for one in first.standing if isinstance(one, Mark) and one.commits)
+    return [own, *tried_guests.guests(first), *marks]
