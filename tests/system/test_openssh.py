@@ -61,6 +61,14 @@ def test_commands_and_a_tunnel_through_the_jump_host(remote, site):
             assert peer.recv(5) == b"hello"
 
 
+def test_only_a_machine_that_is_reached_directly_has_an_address_for_load(remote, site):
+    remote.connect()
+    assert remote.direct_address() == ""
+    with contextlib.closing(Remote("gate", site / "config")) as gate:
+        gate.connect()
+        assert gate.direct_address() == "127.0.0.1"
+
+
 @pytest.mark.parametrize("hop", ["gate", "far"])
 @pytest.mark.parametrize("fault", ["not in known_hosts", "has changed", "login was refused"])
 def test_a_doubtful_key_or_a_refusal_on_any_hop_is_not_retried(remote, site, hop, fault):

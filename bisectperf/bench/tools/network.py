@@ -47,7 +47,7 @@ ulimit -n "$(ulimit -Hn)" 2> /dev/null
 {prepare}
 {command} > {log} 2>&1 < /dev/null &
 server=$!
-trap 'kill $server 2> /dev/null; wait $server' EXIT
+trap 'kill $server 2> /dev/null; wait $server 2> /dev/null' EXIT
 lives() {{ kill -0 $server 2> /dev/null || {{ echo "the server $1: $(tail -n 1 {log})" >&2; exit 1; }}; }}
 until {listens}; do lives "did not start"; sleep 0.1; done"""
 AWAIT = """\
