@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import difflib
 import re
 from abc import ABC, abstractmethod
@@ -178,6 +179,25 @@ class Benchmark(ABC):
         """The same with units and directions, for output within a script's. The most likely one is first."""
         declared = {metric.name: metric for metric in cls.reported}
         return {declared.get(name) or _by_name(name): value for name, value in cls.parse(text).items()}
+
+
+class Wrapper(Benchmark):
+    """Sets another benchmark up, and adds to what that does."""
+
+    _inner: Benchmark
+
+    def check(self) -> None:
+        self._inner.check()
+
+    def fingerprint(self) -> dict[str, str]:
+        return self._inner.fingerprint()
+
+    def shortened(self, length_s: int) -> Benchmark | None:
+        if not (inner := self._inner.shortened(length_s)):
+            return None
+        short = copy.copy(self)
+        short._inner = inner
+        return short
 
 
 def _by_name(name: str) -> Metric:

@@ -104,7 +104,9 @@ def test_a_line_that_cannot_work_is_refused_at_once(bench, line, cause):
         for_guest(bench, line, on_host=True)
 
 
-def test_the_host_needs_the_program_and_a_guest(bench):
+def test_it_needs_a_program_a_server_and_a_guest(bench):
+    with pytest.raises(UsageError, match="nothing starts a server on port 80"):
+        for_guest(bench, "curl http://localhost/", on_host=True).check()
     with pytest.raises(MissingPrograms, match="no-such-client"):
         for_guest(bench, "no-such-client http://localhost/", on_host=True).fingerprint()
     with pytest.raises(UsageError, match="a guest that boots"):

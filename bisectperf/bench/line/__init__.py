@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import os
 import shlex
 from dataclasses import replace
 
 from bisectperf.bench import failures, timing, uploads
-from bisectperf.bench.base import Benchmark, BenchmarkContext, HostsToolRefuses, Reading, Surroundings
+from bisectperf.bench.base import BenchmarkContext, HostsToolRefuses, Reading, Surroundings, Wrapper
 from bisectperf.bench.line import named_files, needs, on_host
 from bisectperf.bench.line.own_programs import FOLDER, OwnPrograms
 from bisectperf.bench.line.plain import PlainLine
@@ -24,7 +23,7 @@ from bisectperf.system.process import Result
 from bisectperf.system.script_programs import Call, call_of
 
 
-class LineBenchmark(Benchmark):
+class LineBenchmark(Wrapper):
     name = "line"
     settings = LineSettings
     _settings: LineSettings
@@ -32,13 +31,13 @@ class LineBenchmark(Benchmark):
     def __init__(self, settings: LineSettings, context: BenchmarkContext) -> None:
         if settings.on_host and not context.boots:
             raise UsageError("benchmark.on_host is for a guest that boots, and `guest.kind: local` has none")
+        self._has_fresh_guest = context.is_virtual
         context = BenchmarkContext(context.folder, of_this_host()) if settings.on_host else context
         super().__init__(settings, context)
         self._own = own = OwnPrograms(settings, context)
         known = settings.tool_line
         found = map(call_of, script_programs.commands(known.before if known else settings.text))
         self._calls = [*(call for call in found if call.program), *([known.call] if known else [])]
-        self._inner: Benchmark
         if known is None:
             self._inner = PlainLine(settings, context, own)
         else:
@@ -111,6 +110,12 @@ class LineBenchmark(Benchmark):
             raise UsageError(
                 "the line has a cd, which the tool would not follow", "Set `benchmark.directory`."
             )
+        has_server = self._inner.surroundings().before or self._settings.setup or self._settings.before_run
+        if self._settings.on_host and self._has_fresh_guest and not has_server:
+            raise UsageError(
+                f"nothing starts a server on port {self.requirements.port} of the guest",
+                "Start it in `benchmark.setup`.",
+            )
         checker = self._shell if host.find_program(self._shell) else "sh"
         result = process.run([checker, "-n", "-c", "--", self._commands()], timeout_s=STEP_TIMEOUT_S)
         if not result.ok:
@@ -148,13 +153,6 @@ class LineBenchmark(Benchmark):
     def surroundings(self) -> Surroundings:
         around = self._inner.surroundings()
         return replace(around, before=f"{around.before}\n{network.AWAIT.format(listens=network.ON_TCP)}")
-
-    def shortened(self, length_s: int) -> LineBenchmark | None:
-        if not (inner := self._inner.shortened(length_s)):
-            return None
-        short = copy.copy(self)
-        short._inner = inner
-        return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         self._own.install(machine)

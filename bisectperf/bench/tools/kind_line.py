@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +9,15 @@ from dataclasses import replace
 from typing import Any
 
 from bisectperf.bench import timing, variables
-from bisectperf.bench.base import Benchmark, BenchmarkContext, Reading, Surroundings, ToolLine, select_metric
+from bisectperf.bench.base import (
+    Benchmark,
+    BenchmarkContext,
+    Reading,
+    Surroundings,
+    ToolLine,
+    Wrapper,
+    select_metric,
+)
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.bench.tools.databases import Database
 from bisectperf.kernel_requirements import Requirements
@@ -21,7 +28,7 @@ from bisectperf.system.shell import unquoted
 _CPUS = "BISECTPERF_CPUS"
 
 
-class KindLine(Benchmark):
+class KindLine(Wrapper):
     """Turns the line into those keys, and gives the benchmark the line's variables, wrappers and program."""
 
     def __init__(
@@ -74,21 +81,8 @@ class KindLine(Benchmark):
         keys["args"] = re.sub(r"\$\(nproc\)|`nproc`", f"${{{_CPUS}}}", arguments)
         return kind(kind.settings(**keys), self._context)
 
-    def check(self) -> None:
-        self._inner.check()
-
-    def fingerprint(self) -> dict[str, str]:
-        return self._inner.fingerprint()
-
     def describe(self) -> str:
         return " ".join([*self._call.variables, *self._call.wrappers, self._inner.describe()])
-
-    def shortened(self, length_s: int) -> KindLine | None:
-        if not (inner := self._inner.shortened(length_s)):
-            return None
-        short = copy.copy(self)
-        short._inner = inner
-        return short
 
     def prepare(self, machine: Machine) -> dict[str, str]:
         folder = f"$(dirname {self._call.program}):" if "/" in self._call.program else ""

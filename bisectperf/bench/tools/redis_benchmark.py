@@ -88,10 +88,13 @@ class RedisBenchmark(Report):
         refuse(r"Error from server: .{0,80}|Could not connect to Redis at \S+", text, "redis-benchmark")
         if re.search(r'\binf requests per second|","inf"', text):
             raise BadOutput("redis-benchmark failed to time a test, which needs a larger -n")
-        rows = [
-            (name, requests, dict(zip(_LATENCIES, re.findall(N, rest), strict=False)))
-            for name, requests, rest in re.findall(rf'"([^"]{{1,200}})","({N})"((?:,"{N}")*) ', text)
-        ]
+        rows = []
+        for name, cells in re.findall(r'(?<!\S)"((?:(?!",").){1,200})"((?:,"[^"]*")+) ', text):
+            if re.fullmatch(rf'(,"{N}")+', cells, re.ASCII):
+                requests, *times = re.findall(N, cells)
+                rows.append((name, requests, dict(zip(_LATENCIES, times, strict=False))))
+            elif name != "test" and '"test","rps"' in text:
+                return {}
         parts = re.split(r"====== (.{1,200}?) ======", text)
         for name, part in zip(parts[1::2], parts[2::2], strict=True):
             if found := re.search(rf"(?<!\S)({N}) requests per second", part):

@@ -80,7 +80,10 @@ def _check_answers(text: str) -> None:
     whole = re.search(rf"Total Run\] RunTime=({N}) sec; Warm up time=(\d{{1,9}}) msec", text)
     valid = re.search(rf"Valid Duration\] RunTime=({N}) sec; \S+ ReceivedMessages=(\d{{1,20}})", text)
     lost = sum(map(int, re.findall(r"dropped messages = (\d{1,20})", text)))
-    if valid and lost * 100 > int(valid[2]):
+    if not valid:
+        return
+    if lost * 100 > int(valid[2]):
         raise BadOutput(f"sockperf failed: {lost} messages were lost, and {valid[2]} were answered")
-    if whole and valid and float(whole[1]) - int(whole[2]) / 1000 - float(valid[1]) > _MOST_SILENCE_S:
+    allowed_s = _MOST_SILENCE_S + 4 * float(valid[1]) / max(int(valid[2]), 1)  # the line may set a low rate
+    if whole and float(whole[1]) - int(whole[2]) / 1000 - float(valid[1]) > allowed_s:
         raise BadOutput(f"sockperf failed: it got answers for only {valid[1]} s of {whole[1]} s")

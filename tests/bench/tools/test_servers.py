@@ -130,6 +130,7 @@ def with_errors(counts):
         (with_errors("connect 0, read 8, write 9, timeout 0"), "17 requests ended in a socket error"),
         (with_errors("connect 0, read 0, write 0, timeout 40"), "40 answers came later"),
         (sample("redis-csv.txt").replace("31250.00", "inf"), "needs a larger -n"),
+        (sample("redis-csv.txt").replace("31250.00", "31,250.00"), "garbled"),
         (sample("sockperf-server-died.txt"), r"only 0\.384 s of 3\.000 s"),
         (sample("sockperf-under-load.txt").replace("dropped messages = 0", "dropped messages = 9"), "9 mess"),
         (sample("sockperf-under-load.txt").replace("by timer", "by signal 2"), "interrupted by signal"),
