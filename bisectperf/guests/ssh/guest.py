@@ -40,13 +40,13 @@ class _BootIdentity:
 class SshGuest:
     boots = True
     is_virtual = False
-    on_this_host = False
     # The suffix keeps our modules apart from those of the machine's own kernels.
     requirements = Requirements({"LOCALVERSION": '"-bisectperf"', "SYSFS": "y", "PROC_FS": "y"})
 
     def __init__(self, settings: SshSettings, context: GuestContext) -> None:
         self._context = context
         self._settings = settings
+        self.on_this_host = bool(context.needs.port)  # then its load comes from here
         self._remote = Remote(settings.host, settings.ssh_config)
         self._commit = ""  # the one that is being booted
 

@@ -52,7 +52,7 @@ class XenGuest:
         self.requirements = Requirements(
             {**after_boot.USER_SPACE, **enabled(f"{_HARDWARE} {_BY_MODE[settings.mode]}")}
         )
-        self.on_this_host = not settings.host
+        self.on_this_host = not settings.host or bool(context.needs.port)  # then its load comes from here
         self._key = fabric_client.make_key()
         self._check_cmdline("")
         if context.needs.port and settings.host and not settings.bridge:
