@@ -10,6 +10,7 @@ from bisectperf.model import Subject
 
 READ_FILES = "reads"
 OBJECT_SOURCES = "reads-by-object.gz"
+EXTERNAL_MODULES = "updates/bisectperf"  # in /lib/modules/RELEASE, with a folder for each of the user's
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,9 @@ class Kernel:
     def modules(self) -> Path:
         """The contents of /lib/modules. Absent if the kernel has none."""
         return self.folder / "modules"
+
+    @property
+    def external_modules(self) -> list[list[str]]:
+        """For each folder of `build.external_modules`, the names of its modules."""
+        folders = sorted(self.modules.glob(f"*/{EXTERNAL_MODULES}/*"))
+        return [sorted(path.stem for path in folder.glob("*.ko")) for folder in folders]

@@ -34,6 +34,7 @@ class BuildSettings(BackEndSection):
     command."""
     patches: Annotated[tuple[str, ...], Role.NOT_A_KEY] = ()
     modules: Annotated[tuple[str, ...], Role.NOT_A_KEY] = ()
+    external_modules: Annotated[tuple[Path, ...], Role.NOT_A_KEY] = ()
 
     makes_kernels: ClassVar[bool] = False  # whether what it builds can only be measured by booting it
     default_min_free_bytes: ClassVar[int] = 16 << 20  # for the first build

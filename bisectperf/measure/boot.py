@@ -24,6 +24,7 @@ from bisectperf.guests import Guest
 from bisectperf.journal import State
 from bisectperf.measure import collectors, host_load, preflight, recorder, wanted_modules
 from bisectperf.measure.collectors import Collected, CollectorGroup, PathFor
+from bisectperf.measure.external_modules import ExternalModules
 from bisectperf.measure.hooks import Hooks
 from bisectperf.model import ELAPSED, END_PROFILE, PROFILE, Boot, GuestSetup, PrintedResult, Sample, Subject
 from bisectperf.planning import Request
@@ -106,6 +107,7 @@ class _PreparedGuest:
     hooks: Hooks
     collectors: CollectorGroup
     versions: dict[str, str]
+    external_modules: ExternalModules
 
 
 class Measurer:
@@ -114,6 +116,7 @@ class Measurer:
     ) -> None:
         self._settings = own = settings.benchmark
         self._benchmark, self._folder = benchmark, settings.folder
+        self._texts = partial(wanted_modules.texts_of, settings, benchmark)
         self._guest = guest
         self._state = state
         self._progress = progress
@@ -207,6 +210,8 @@ class Measurer:
                 contextlib.ExitStack() as stack,
             ):
                 scripts = self._scripts_on(machine)
+                external = ExternalModules(kernel.external_modules if self._guest.boots else [], self._texts)
+                external.load(machine)
                 if settings.setup:
                     self._progress.activity(kernel.subject, "boot", "setting up")
                 hooks.run("setup", settings.setup, settings.setup_timeout)
@@ -222,7 +227,9 @@ class Measurer:
                 cleanup += filter(None, [benchmark.cleanup(machine)])
                 group = self._collectors(machine, kernel, request.purpose in (PROFILE, END_PROFILE))
                 wanted_modules.check(kernel, machine, hooks.log)
-                yield _PreparedGuest(kernel, benchmark, machine, line_machine, hooks, group, versions)
+                yield _PreparedGuest(
+                    kernel, benchmark, machine, line_machine, hooks, group, versions, external
+                )
 
     def _scripts_on(self, machine: Machine) -> dict[str, str]:
         """The checksums of the scripts and job files that the commands name on a machine that keeps them."""
@@ -319,6 +326,7 @@ class Measurer:
         collected |= prepared.collectors.after_run(partial(_beside, output))
         if not result.ok:
             raise CommitError("benchmark", _cause(result), output)
+        prepared.external_modules.check(machine, output)
         try:
             reading = benchmark.read(prepared.line_machine, result)
         except BadOutput as error:

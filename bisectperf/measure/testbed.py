@@ -13,6 +13,7 @@ from bisectperf.bench import BENCHMARKS, Benchmark, BenchmarkContext
 from bisectperf.builders import BUILDERS, BuildContext, Builder, prebuilt
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings, command_files
+from bisectperf.errors import UsageError
 from bisectperf.guests import GUESTS, GuestContext
 from bisectperf.guests.vm import file_systems
 from bisectperf.journal import State
@@ -144,8 +145,13 @@ class Testbed:
             yield from preflight.of_the_build(self.settings, self.repository)
         yield from preflight.of_the_benchmark(self.settings, self.benchmark, self._guest_context)
 
-    def check(self, built: bool = True) -> None:
+    def check(self, built: bool = True, *, ready_built: bool = False) -> None:
         """Raise the first problem that is certain, and warn of those that are not."""
+        if ready_built and self.settings.build.external_modules:
+            raise UsageError(
+                "build.external_modules cannot be built for a ready-built kernel, which has no headers",
+                "Name a commit in its place, and give its config as build.config.",
+            )
         for problem in self.problems(built):
             if not problem.unless:
                 raise problem.error

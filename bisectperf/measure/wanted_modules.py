@@ -64,13 +64,13 @@ def explaining_failures(kernel: Kernel, boot_folder: Path) -> Iterator[None]:
         if kernel.module_requests is None:
             raise
         _require(kernel, [*modprobe_log.read_console(boot_folder), *_NOT_FOUND.findall(str(error))])
-        if re.search(r"(?i)module\b|\.ko\b", str(error)):
+        if re.search(r"(?i)(?<!external )module\b|\.ko\b", str(error)):
             raise CommitError(error.stage, f"{error}\n{_ADVICE}", error.log) from error
         raise
 
 
 def _require(kernel: Kernel, requests: Iterable[str]) -> None:
-    if missing := _valid(requests).difference(kernel.module_requests or ()):
+    if missing := _valid(requests).difference(kernel.module_requests or (), *kernel.external_modules):
         raise ModulesMissing(ModuleRequests(kernel.subject, kernel.hash, tuple(sorted(missing))))
 
 

@@ -187,7 +187,7 @@ def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, lis
     testbed = preparation.open_testbed(
         given_ends.settings_for(ends, settings), [*dict.fromkeys([old, new])], trace=old != new
     )
-    testbed.check()
+    testbed.check(ready_built=bool(ends.packages))
     inputs = fingerprint.of_bisection(testbed, ends.packages)
     # Once there are samples, a resume with other inputs is refused when the session is opened.
     is_bound = request.resumes and preparation.continued and preparation.continued.samples

@@ -119,7 +119,7 @@ def _check_request(preparation: Preparation, kind: str) -> tuple[Start, dict[str
         preparation.announce_fetching()
     testbeds = open_testbeds(preparation, [*commits.values()])
     for testbed in testbeds.values():
-        testbed.check(built=bool(commits))
+        testbed.check(built=bool(commits), ready_built=len(commits) < len(kernels))
     inputs = fingerprint.of_comparison(testbeds, kernels)
     _check_patches(testbeds, commits)
     patches = read_patches(preparation, kernels)

@@ -8,6 +8,7 @@ from tests.support.options import write_files
 
 FILES = {
     "Makefile": """\
+objtree := .
 include kernel/Makefile
 driver.ko: driver.o vmlinux
 \tld -r $(LDFLAGS_MODULE) -o $@ $<

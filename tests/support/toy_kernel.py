@@ -62,12 +62,28 @@ $(O)/%.ko.o: %.c
 %.i: %.c
 \tmkdir -p $(O)/$(@D) && $(CC) -Iinclude -E $< -o $(O)/$@
 """
+# External modules. Their symbols must come from Module.symvers, KBUILD_EXTRA_SYMBOLS or each other.
+EXTERNAL_RULES = """
+modules_prepare: ;
+ifdef M
+include $(firstword $(wildcard $(M)/Kbuild $(M)/Makefile))
+.DEFAULT_GOAL := modules
+modules: external_modules
+external_modules: $(obj-m:%.o=$(M)/%.ko.o)
+\tcat $(KBUILD_EXTRA_SYMBOLS) $(wildcard $(O)/Module.symvers) > $(M)/known
+\tsh modpost $(M) $(obj-m:.o=.ko) > $(M)/modpost.log
+\t! grep undefined $(M)/modpost.log | sed s/WARNING/ERROR/ | grep .
+$(M)/%.ko.o: $(M)/%.c
+\tcd $(O) && $(CC) $(KCFLAGS) $(ccflags-y) -I../include -MMD -MF $(M)/.$*.o.cmd -c $< -o $@
+endif
+"""
 MODPOST = """\
 cd "$1" && shift
+nm -A --defined-only $(printf '%s.o ' "$@") > Module.symvers
 for module; do
     depends=
     for symbol in $(nm -u -j "$module.o"); do
-        owner=$(nm -A --defined-only $(printf '%s.o ' "$@") | sed -n "s,.*/\\(.*\\).ko.o:.* $symbol$,\\1,p")
+        owner=$(grep -hs . Module.symvers known | sed -n "s,^\\(.*/\\)*\\(.*\\).ko.o:.* $symbol$,\\2,p")
         [ -n "$owner" ] || echo "WARNING: modpost: \\"$symbol\\" [$module] undefined!"
         depends=$depends$owner,
     done
@@ -93,7 +109,7 @@ def modular(**sources):
     """The files for a kernel with a module in drivers/ for each keyword."""
     names = {name.replace("_", "-"): text for name, text in sources.items()}
     return {
-        "Makefile": MAKEFILE + MODULE_RULES,
+        "Makefile": MAKEFILE + MODULE_RULES + EXTERNAL_RULES,
         "Kbuild": "obj-y += main.o speed.o drivers/",
         "drivers/Makefile": f"obj-m += {' '.join(f'{name}.o' for name in names)}",
         "modpost": MODPOST,

@@ -13,7 +13,7 @@ from pathlib import Path
 from bisectperf.builders import patches
 from bisectperf.builders.base import BuildContext
 from bisectperf.builders.cache import BuildCache
-from bisectperf.builders.kbuild import kconfig, option_differences
+from bisectperf.builders.kbuild import external, kconfig, option_differences
 from bisectperf.builders.kbuild.compilation import Compilation, add_padding
 from bisectperf.builders.kbuild.repairs import AppliedRepairs, Repair, Repairs
 from bisectperf.builders.kbuild.settings import KbuildSettings
@@ -49,7 +49,8 @@ class KernelBuilder:
         """The config of an end takes the place of `build.config`."""
         context = self._context
         settings = self._settings.model_copy(update={"config": str(config)}) if config else self._settings
-        layers = settings.config_layers(context.folder, context.requirements.kconfig)
+        forced = {**context.requirements.kconfig, **(external.OPTIONS if settings.external_modules else {})}
+        layers = settings.config_layers(context.folder, forced)
         if config:
             kconfig.check_arch(layers, context.arch, context.repository)
         return layers
@@ -68,7 +69,7 @@ class KernelBuilder:
                 "Set XDG_CACHE_HOME to a folder without one.",
             )
         if self._is_on("MODULES", presumed=False) and not self._toolchain.prefix:
-            host.require_programs(["depmod"])
+            host.require_programs(["depmod", *["bash"] * bool(self._external)])
         self._ends, self._trace, self._range_wide = ends, trace, self._range_repairs(ends)
 
     def fingerprint(self) -> dict[str, str]:
@@ -78,13 +79,18 @@ class KernelBuilder:
             fingerprint["repairs of every commit"] = "; ".join(
                 repair.workaround for repair in self._range_wide
             )
+        for number, source in enumerate(self._external, 1):
+            fingerprint[f"external module {number} ({source.name})"] = source.digest
         return fingerprint | {
             f"patch {n} ({patch.name})": patch.digest for n, patch in enumerate(self._patches, 1)
         }
 
     def facts(self) -> dict[str, str]:
         fragments = [Path(name).name for name in self._settings.fragments]
-        return {"kernel config": " + ".join([self._layers.name, *fragments]), **self._toolchain.identity}
+        facts = {"kernel config": " + ".join([self._layers.name, *fragments])}
+        if names := [f"{source.name} (hash {source.digest[:12]})" for source in self._external]:
+            facts["external modules"] = ", ".join(names)
+        return facts | self._toolchain.identity
 
     def toolchain(self) -> dict[str, str]:
         return self._toolchain.identity
@@ -104,7 +110,11 @@ class KernelBuilder:
         steps = [["oldconfig"], targets]
         if self._layers.target:
             steps.insert(0, [self._layers.target])
-        return [*(f"# {text}" for text in applied.descriptions), *(shlex.join(make.argv(*s)) for s in steps)]
+        remarks = [
+            *applied.descriptions,
+            *(f"with the external module {one.folder}" for one in self._external),
+        ]
+        return [*(f"# {text}" for text in remarks), *(shlex.join(make.argv(*s)) for s in steps)]
 
     def cached_trees(self) -> set[str]:
         return self._cache.trees(hashing.digest(*self.fingerprint().values()))
@@ -228,6 +238,7 @@ class KernelBuilder:
                 make=replace(make, sandbox=sandbox),
                 layers=layers,
                 progress=context.progress,
+                external=external.ExternalBuild(self._external, workspace.folder / "external"),
                 module_requests=module_requests,
                 likely_modules=self._latest_modules,
             )
@@ -283,6 +294,11 @@ class KernelBuilder:
         return [
             patches.read_patch(name, context.folder, context.repository) for name in self._settings.patches
         ]
+
+    @cached_property
+    def _external(self) -> list[external.Source]:
+        others = (self._context.repository.path, self._context.private.parent, known_folders.cache_folder(""))
+        return [external.Source.read(folder, others) for folder in self._settings.external_modules]
 
     def _is_on(self, option: str, presumed: bool) -> bool:
         if option == "ARM64":

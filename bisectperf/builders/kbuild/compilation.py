@@ -11,7 +11,8 @@ from pathlib import Path
 
 from bisectperf.builders import elf
 from bisectperf.builders.kbuild import kconfig, makefiles, modules, used_sources
-from bisectperf.builders.kbuild.modules import ModuleLookup
+from bisectperf.builders.kbuild.external import ExternalBuild
+from bisectperf.builders.kbuild.modules import ModuleBuild, ModuleLookup
 from bisectperf.builders.kbuild.option_differences import configure
 from bisectperf.builders.kbuild.repairs import AppliedRepairs
 from bisectperf.builders.kbuild.toolchain import Make, MakeFailed
@@ -68,7 +69,7 @@ def add_padding(source: Path, arch: Arch, layout: int) -> None:
         _add_object(source, name.format(arch=arch.folder), f"{PADDING}.c", _SOURCE, f"{layout}/{name}")
     # It is compiled with the image, which kbuild finishes before it links any module.
     if _add_object(source, "kernel", f"{PADDING}_module.S", _MODULE_SOURCE, f"{layout}/modules"):
-        _append(source, "Makefile", f"LDFLAGS_MODULE += kernel/{PADDING}_module.o")
+        _append(source, "Makefile", f"LDFLAGS_MODULE += $(objtree)/kernel/{PADDING}_module.o")
 
 
 def _add_object(source: Path, folder: str, name: str, template: str, seed: str) -> bool:
@@ -99,6 +100,7 @@ class Compilation:
     make: Make
     layers: kconfig.ConfigLayers
     progress: Progress
+    external: ExternalBuild
     module_requests: tuple[str, ...] | None = None  # None asks for all modules
     likely_modules: Collection[str] = ()
     # Once it has run: each module with its objects, if it has built only some.
@@ -139,10 +141,7 @@ class Compilation:
         shutil.copyfile(objects / ".config", kernel.config)
         if (objects / "System.map").is_file():
             shutil.copyfile(objects / "System.map", kernel.symbols)
-        options = kconfig_file.read(kernel.config)
-        release = (objects / "include/config/kernel.release").read_text().strip()
-        if not re.fullmatch(r"[^/.\0][^/\0]*", release):  # it becomes the name of a folder
-            raise CommitError("build", f"{release[:80]!r} cannot be a kernel's release", self.make.log)
+        options, release = kconfig_file.read(kernel.config), self.make.release
         if options.get("MODULES") == "y":
             self._install_modules(draft / "install", release, kernel.modules)
             if any(repair.plain_relocations for repair in applied.workarounds):
@@ -152,6 +151,8 @@ class Compilation:
             in_force = (path for path, name in self._definitions() if options.get(name, "n") != "n")
             of_modules = None if self.modules is None else set[str]().union(*self.modules.values())
             read, by_object = used_sources.trace(objects, in_force, of_modules)
+            if read and self.external:
+                read += used_sources.read_from_outside(self.external.folder, self.make.source)
             kernel.dependencies_file.write_text("\n".join(read), errors="surrogateescape")
             by_object.write(kernel.object_sources_file)
         return replace(
@@ -190,6 +191,8 @@ class Compilation:
             makefiles.read(make.source, make.toolchain.arch, options),
             options.get("MODULES") == "y",
         )
+        if self.external and not has_modules:
+            raise CommitError("build", "external modules need CONFIG_MODULES, which it lacks", make.log)
         # With TRIM_UNUSED_KSYMS, the image itself depends on every module.
         requests = self.module_requests if has_modules and options.get("TRIM_UNUSED_KSYMS") != "y" else None
         total = listed.count if requests is None else len(listed.built_in)
@@ -201,6 +204,8 @@ class Compilation:
                 return
             total = listed.count
         make(self._image.name, *(["modules"] if has_modules else []), watch=count)
+        if self.external:
+            self.external.run(make, count, lambda _: set())
 
     def _configure(self, make: Make) -> Options:
         """Kconfig takes seconds, so it is left out while nothing but code has changed since its last run."""
@@ -226,19 +231,44 @@ class Compilation:
     ) -> bool:
         """Returns whether that has worked without the other modules."""
         lookup = ModuleLookup(listed.modules, make, self.workspace.checkout.git)
+        build = ModuleBuild(make, lookup, watch)
         try:
-            built = modules.ModuleBuild(make, lookup, watch).run(requests, self.likely_modules)
+            built = (
+                self._compile_with_external(build, set(requests))
+                if self.external
+                else build.run(requests, self.likely_modules)
+            )
         except modules.NeedsAllModules as why:
             self.progress.note(f"Building all modules of {self.subject.short}, since {why}.")
             return False
         self.modules = {module: listed.modules[module] for module in built}
         return True
 
+    def _compile_with_external(self, build: ModuleBuild, wanted: set[str]) -> list[str]:
+        """Returns the kernel's own modules, among them those that the external ones depend on."""
+
+        def providing(symbols: list[str]) -> set[str]:
+            return set(map(modules.name_of, build.lookup.exporting(symbols))) - wanted if symbols else set()
+
+        build.prepare_for_external()
+        built = build.run(wanted, self.likely_modules)
+        while more := self.external.run(build.make, build.watch, providing):
+            wanted |= more
+            built = build.run(wanted, self.likely_modules)
+        wanted |= modules.dependencies(self.external.built())
+        return (
+            built if build.lookup.requested(wanted) <= set(built) else build.run(wanted, self.likely_modules)
+        )
+
     def _install_modules(self, staging: Path, release: str, folder: Path) -> None:
         if self.modules is None:
             modules.install_all(self.make, staging)
         else:
             modules.install_some(self.make, staging, release, self.modules)
+        if self.external:
+            self.external.install(self.make, staging / "lib/modules" / release)
+        if self.external or self.modules is not None:
+            modules.write_index(self.make, staging, release)
         (staging / "lib/modules").rename(folder)
         files.remove(staging)
 

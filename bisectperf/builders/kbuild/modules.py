@@ -31,7 +31,7 @@ def canonical(name: str) -> str:
 
 
 def name_of(module: str) -> str:
-    return canonical(posixpath.basename(module))
+    return canonical(posixpath.basename(module).removesuffix(".ko"))
 
 
 class ModuleLookup:
@@ -106,7 +106,15 @@ def _may_match(strings: list[str], requests: Collection[str]) -> bool:
 
 
 # modpost says `"name" [x.ko] undefined!`, and from Linux 7.3 `x.ko: symbol 'name' undefined!`.
-_UNDEFINED = re.compile(r"""["'](\w+)["'](?: \[\S+\])? undefined""")
+UNDEFINED = re.compile(r"""["'](\w+)["'](?: \[\S+\])? undefined""")
+
+
+def dependencies(modules: Collection[Path]) -> set[str]:
+    """The other modules that they need, as modpost has found them or as their source declares."""
+    pattern = rb"(?<![!-~])(?:depends|softdep)=([ -~]*)\0"
+    lines = (line for module in modules for line in re.findall(pattern, module.read_bytes()))
+    words = re.split("[, ]", canonical(b" ".join(lines).decode()))
+    return {word for word in words if word and word[-1] != ":"} - {name_of(one.name) for one in modules}
 
 
 class NeedsAllModules(Exception):
@@ -120,6 +128,14 @@ class ModuleBuild:
     make: Make
     lookup: ModuleLookup
     watch: Callable[[bytes], None]
+
+    def prepare_for_external(self) -> None:
+        """Makes what `make modules` would leave for them. Modules that are built later add their symbols."""
+        make, modpost = self.make, self.make.source / "scripts/Makefile.modpost"
+        make("modules_prepare")
+        if modpost.is_file() and "vmlinux.symvers" in modpost.read_text("latin-1"):  # from Linux 5.8
+            files.remove(make.objects / ".Module.symvers.cmd")  # or kbuild could take it for its own
+            shutil.copyfile(make.objects / "vmlinux.symvers", make.objects / "Module.symvers")
 
     def run(self, requests: Collection[str], likely: Collection[str]) -> list[str]:
         """Returns the modules for the requests, with all that they depend on.
@@ -152,16 +168,10 @@ class ModuleBuild:
     def _closure(self, wanted: set[str], built: set[str]) -> set[str]:
         needed, latest = set(wanted), wanted
         while latest:
-            names = [name for module in latest & built for name in self._dependencies(module)]
+            names = dependencies([self.make.objects / f"{module}.ko" for module in latest & built])
             latest = self.lookup.requested(names) - needed
             needed |= latest
         return needed
-
-    def _dependencies(self, module: str) -> list[str]:
-        """Those that modpost has found, and the soft ones that the source declares."""
-        data = (self.make.objects / f"{module}.ko").read_bytes()
-        lines = re.findall(rb"(?<![!-~])(?:depends|softdep)=([ -~]*)\0", data)
-        return [word for word in re.split("[, ]", b" ".join(lines).decode()) if word and word[-1] != ":"]
 
     def _build(self, modules: list[str]) -> list[str]:
         """Returns the symbols that nothing exports so far. modpost names only the first few."""
@@ -181,7 +191,7 @@ class ModuleBuild:
             raise NeedsAllModules(f"make fails on single modules ({failure})") from failure
         if missing := [target for target in targets if not (make.objects / target).is_file()]:
             raise NeedsAllModules(f"make has not made {missing[0]}")
-        return _UNDEFINED.findall(output)
+        return UNDEFINED.findall(output)
 
 
 def install_all(make: Make, staging: Path) -> None:
@@ -202,4 +212,7 @@ def install_some(make: Make, staging: Path, release: str, modules: Iterable[str]
         make("modules.builtin")
     for listing in make.objects.glob("modules.builtin*"):
         shutil.copyfile(listing, folder / listing.name)
+
+
+def write_index(make: Make, staging: Path, release: str) -> None:
     make.run([*make.toolchain.prefix, "depmod", "-b", staging, release], output=staging)

@@ -15,7 +15,7 @@ from pydantic import AfterValidator, Field, ValidationInfo, field_validator, mod
 from bisectperf.builders.base import BuildSettings
 from bisectperf.builders.kbuild.kconfig import ConfigLayers, check_arch, read_layers
 from bisectperf.config_fields.section import InputFile, Role
-from bisectperf.config_fields.units import Bytes, Many
+from bisectperf.config_fields.units import Bytes, FilePath, Many
 from bisectperf.options.kconfig_file import Options
 from bisectperf.system import host, process
 from bisectperf.system.arch import Arch
@@ -50,6 +50,8 @@ class KbuildSettings(BuildSettings):
     """Patch files or commits, which are applied to each commit where they fit."""
     modules: Annotated[Many[str], Role.CHANGES_NO_RESULT] = ()
     """Modules to build although the guest has not asked for them, or `all`."""
+    external_modules: Annotated[Many[FilePath], InputFile(), Role.COUNTS_BY_CONTENT] = ()
+    """Folders of modules from outside the tree, each with a `dkms.conf` or a kbuild makefile."""
     cc: _CommandLine = ""
     """The compiler, such as `gcc-11`. The default is gcc."""
     llvm: bool = False

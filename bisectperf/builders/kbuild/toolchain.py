@@ -206,6 +206,14 @@ class Make:
     deadline: Deadline
     sandbox: Sandbox | None = None  # for a tree with a stranger's patch
 
+    @property
+    def release(self) -> str:
+        """That of the kernel which it has built."""
+        release = (self.objects / "include/config/kernel.release").read_text().strip()
+        if not re.fullmatch(r"[^/.\0][^/\0]*", release):  # it becomes the name of a folder
+            raise CommitError("build", f"{release[:80]!r} cannot be a kernel's release", self.log)
+        return release
+
     def argv(self, *targets: str) -> list[str]:
         make = ["make", "-C", str(self.source), f"O={self.objects}", f"-j{self.jobs}"]
         return [*self.toolchain.prefix, *make, *_VARIABLES, *self.toolchain.variables(self.flags), *targets]

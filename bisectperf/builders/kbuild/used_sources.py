@@ -78,6 +78,14 @@ def trace(
     return sorted({*read, *kconfigs, *entered}) if read else [], ObjectSources(sources, read)
 
 
+def read_from_outside(folder: Path, source: Path) -> list[str]:
+    """The files that the external modules in the folder have read. From Linux 6.13, paths are absolute."""
+    records = b"\n".join(path.read_bytes() for path in folder.rglob(".*.cmd") if path.is_file())
+    for name in (folder / "kernel/source", source, source.resolve()):
+        records = records.replace(bytes(name) + b"/", b"../")
+    return sorted({posixpath.normpath(path.decode()) for path in _SOURCE.findall(records)})
+
+
 class Dependencies:
     """What the builds of both ends have read."""
 
