@@ -71,8 +71,8 @@ class Bisection(Question):
         super().__init__(start, {"": testbed})
         self.ends = self.space.ends
         self.first_records += marks
-        if first and preparation.request.shown_by and not preparation.continued:
-            self.first_records += hidden_change.records_for_new_question(first, self.settings)
+        if first and (guest := preparation.request.shown_by) and not preparation.continued:
+            self.first_records += hidden_change.records_for_new_question(first, guest, self.settings)
         self._hidden = hidden
         self._planner: tuple[Start, Planner] | None = None
 

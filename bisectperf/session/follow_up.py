@@ -10,7 +10,7 @@ from pathlib import Path
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Trail
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import Failure, FailuresWithdrawn, ModuleRequests, Subject
+from bisectperf.model import ALL_MODULES, Failure, FailuresWithdrawn, ModuleRequests, Subject
 from bisectperf.report import labels
 from bisectperf.session import failures, fingerprint, given_ends
 from bisectperf.session.compare import open_testbeds
@@ -25,7 +25,7 @@ class FollowUp(Question):
     def __init__(self, preparation: Preparation, is_other_guest: bool = False) -> None:
         assert preparation.earlier
         self.parent, self.listener = preparation.earlier, preparation.listener
-        self.repository = preparation.repository
+        self.repository, self._is_other_guest = preparation.repository, is_other_guest
         start = self.parent.start
         testbeds = _open_testbeds(preparation, self.parent)
         if start.is_comparison:
@@ -55,7 +55,8 @@ class FollowUp(Question):
             return
         self.first_records += [] if self.changes else self.parent.guests.values()
         self.first_records += filter(None, [self.parent.inputs])
-        if modules := self.parent.wanted_modules():
+        # A kernel without modules has had all of them, which must not pass on to a distribution's config.
+        if modules := self.parent.wanted_modules() - ({ALL_MODULES} if self._is_other_guest else set()):
             self.first_records.append(ModuleRequests(subjects[0], "", tuple(sorted(modules))))
 
     def end_failed(self, failure: Failure, folder: Path, withdrawn: int) -> HostError:

@@ -228,7 +228,8 @@ class _Trying(FollowUp):
         if usable != [*ends]:
             result = self._after_failure(trail, usable)
             requests = [Request(end, 1, TRY) for end in usable]
-        elif evidence.built[ends[0]] == evidence.built[ends[1]]:
+        elif samples[1:] and evidence.built[ends[0]] == evidence.built[ends[1]]:
+            # It takes a run to know which modules belong to it.
             result = TriedGuest(cause="both ends build the very same kernel")
         else:
             result = self._look.judge(samples, self._expected, self._may_decide)
@@ -243,12 +244,12 @@ class _Trying(FollowUp):
         return Plan(Summary(), requests)
 
     def _after_failure(self, trail: Trail, usable: Sequence[Subject]) -> TriedGuest | None:
-        """An end that never gets through in time, while the other does, is the slower one."""
+        """An end that never gets through in time, while the other easily does, is the slower one."""
         failure = next(one for one in reversed(trail.failures) if one.action == "skip")
         name = labels.name(self.parent, failure.subject)
         cause = f"{name} {labels.FAILURE_VERBS[failure.stage]}: {failure.cause}"
-        has_run = any(run.subject == failure.subject for run in trail.samples)
-        if failure.stage != "timeout" or has_run or not (usable and self._guest.settings):
+        is_alone = all(run.subject in usable and run.seconds < failure.seconds / 2 for run in trail.samples)
+        if not (failure.stage == "timeout" and is_alone and usable and self._guest.settings):
             return TriedGuest(cause=cause)
         return TriedGuest(cause=cause, shows=self.start.metric) if trail.samples[1:] else None
 
@@ -271,10 +272,11 @@ def carry_over(preparation: Preparation, earlier: Trail) -> dict[str, Any]:
     return {"shown_with": shown_with, "first_metric": first_metric if is_ours else ""}
 
 
-def records_for_new_question(first: Trail, settings: Settings) -> list[Record]:
+def records_for_new_question(first: Trail, guest: TriedGuest, settings: Settings) -> list[Record]:
     """What the question in another guest takes over from the one in the first."""
     own, spent_s = first.tried.get("", TriedGuest()), evidence_of(first, settings).spent_s
     change = first.summary.package_change or first.summary.change
     own = TriedGuest(change=change, runs=len(first.samples) + own.runs, seconds=spent_s + own.seconds)
     marks = (one for one in first.standing if isinstance(one, Mark) and one.commits)
-    return [own, *tried_guests.guests(first), *marks]
+    modules = first.follow_ups[_id_of(first, guest)].module_requests
+    return [own, *tried_guests.guests(first), *marks, *modules]

@@ -194,3 +194,11 @@ def test_the_budget_of_time_holds_for_other_guests(hidden):
     ended = made.run("--set", f"search.max_time={spent_s + 2}s")
     assert "not measured, since the time is used up" in said(ended.out) and ended.status == 4
     made.assert_found(made("resume", "--set", "search.max_time=1h"))
+
+
+def test_an_end_that_alone_times_out_in_a_guest_is_the_slower_one(hidden):
+    made = hidden('[ "$MIB" -lt 300 ] && sleep 60', kind="qemu")
+    made.configure(guest={"cpus": 2}, benchmark={"timeout": "3s"})
+    ended = made.run()
+    assert "goes on with guest.memory=256M" in ended.err
+    assert ended.status == 1 and "Raise benchmark.timeout" in ended.err
