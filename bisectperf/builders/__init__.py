@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from bisectperf.builders import command, kbuild
-from bisectperf.builders.base import BuildContext, Builder, BuilderKind
+from bisectperf.builders.base import BuildContext, Builder
+from bisectperf.config_fields.section import Kind
 
-BUILDERS: dict[str, BuilderKind[Any]] = {
+BUILDERS: dict[str, Kind[Any, BuildContext, Builder]] = {
     "kbuild": kbuild.KIND,
     "command": command.KIND,
 }

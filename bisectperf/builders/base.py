@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, Protocol, TypeVar
+from typing import TYPE_CHECKING, Annotated, ClassVar, Protocol
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.section import BackEndSection, Role
@@ -109,18 +109,3 @@ class Builder(Protocol):
         """
 
     def close(self) -> None: ...
-
-
-_Settings = TypeVar("_Settings", bound=BuildSettings)
-
-
-@dataclass(frozen=True)
-class BuilderKind(Generic[_Settings]):
-    """An entry of BUILDERS. Reports import it, so slow imports belong inside `create`."""
-
-    settings: type[_Settings]
-    create: Callable[[_Settings, BuildContext], Builder]
-
-    def __call__(self, context: BuildContext) -> Builder:
-        settings: Any = context.settings
-        return self.create(settings, context)

@@ -13,13 +13,11 @@ from typing import Literal
 
 from bisectperf.config.settings import Settings
 from bisectperf.system import credentials, host, shell
+from bisectperf.system.script_programs import PROGRAM_SUFFIXES, SHELL_SUFFIXES, script_among
 
 Use = Literal["data", "program", "output"]  # where a file is named in several ways, the last of these holds
 
 _USES: tuple[Use, ...] = ("data", "program", "output")
-_INTERPRETER = re.compile(r"\.|source|(ba|da|k|z)?sh|python[\d.]*|perl|ruby|node|lua|[gm]?awk|bpftrace|fio")
-_SHELL_SUFFIXES = (".sh", ".bash")
-_PROGRAM_SUFFIXES = (*_SHELL_SUFFIXES, *".awk .bt .c .fio .job .js .lua .mk .pl .py .rb .sql".split())  # noqa: SIM905
 _WRITERS = ("rm", "tee", "touch", "truncate")
 _COPIERS = ("cp", "install", "ln", "mv")
 _READS_NO_FILE = ("echo", "printf", ":")
@@ -43,37 +41,39 @@ class NamedFile:
 
 
 def find(settings: Settings) -> dict[Path, NamedFile]:
-    return _searches(settings)["build"].found
+    return Search(settings).files
 
 
-def inherited_variables(settings: Settings, section: str) -> dict[str, str | None]:
-    """What the user's environment holds for each variable that the commands use, except for credentials."""
-    search = _searches(settings).get(section)
-    given = settings.benchmark.env if section == "benchmark" else {}
-    names = sorted(search.used_variables - given.keys()) if search else []
-    return {
-        name: os.environ.get(name)
-        for name in names
-        if not (_OF_THE_LOGIN.fullmatch(name) or credentials.is_secret(name, "a-value"))
-    }
-
-
-def _searches(settings: Settings) -> dict[str, _Search]:
+class Search:
     """A build starts in its checkout, and the commands of a guest that boots see none of the host's files."""
-    found: dict[Path, NamedFile] = {}
-    own = {name: value for name, value in os.environ.items() if not name.startswith(("BISECTPERF_", "PWD"))}
-    folder = Path(os.path.normpath(settings.folder))
-    searches = {"build": _Search(found, "build", {**own, "BISECTPERF_CONFIG_DIR": str(folder)}, [])}
-    if not settings.guest.boots:
-        searches["benchmark"] = _Search(found, "benchmark", own, [folder])
-        searches["benchmark"].assign(settings.benchmark.env)
-    for name, search in searches.items():
-        for _, command in getattr(settings, name).shell_commands():
-            search.read_shell(command, None)
-    return searches
+
+    def __init__(self, settings: Settings) -> None:
+        self.files: dict[Path, NamedFile] = {}
+        self._used: dict[str, set[str]] = {}
+        own = {
+            name: value for name, value in os.environ.items() if not name.startswith(("BISECTPERF_", "PWD"))
+        }
+        folder = Path(os.path.normpath(settings.folder))
+        readers = {"build": _Reader(self.files, "build", {**own, "BISECTPERF_CONFIG_DIR": str(folder)}, [])}
+        if not settings.guest.boots:
+            readers["benchmark"] = _Reader(self.files, "benchmark", own, [folder])
+            readers["benchmark"].assign(settings.benchmark.env)
+        for section, reader in readers.items():
+            for _, command in getattr(settings, section).shell_commands():
+                reader.read_shell(command, None)
+            given = settings.benchmark.env if section == "benchmark" else {}
+            self._used[section] = reader.used_variables - given.keys()
+
+    def inherited_variables(self, section: str) -> dict[str, str | None]:
+        """What the user's environment holds for each variable that the commands use, but for credentials."""
+        return {
+            name: os.environ.get(name)
+            for name in sorted(self._used.get(section, ()))
+            if not (_OF_THE_LOGIN.fullmatch(name) or credentials.is_secret(name, "a-value"))
+        }
 
 
-class _Search:
+class _Reader:
     def __init__(
         self, found: dict[Path, NamedFile], section: str, variables: dict[str, str], folders: list[Path]
     ) -> None:
@@ -116,8 +116,7 @@ class _Search:
             self._folders += [path for path in named if path not in self._folders]
         if name == "make":
             self._note("Makefile", "program")
-        if _INTERPRETER.fullmatch(name) and operands:
-            self._note(operands[0], "program", is_shell=name.endswith(("sh", ".", "source")))
+        self._note(script_among(name, arguments), "program", is_shell=name.endswith(("sh", ".", "source")))
         if name in _COPIERS and operands:
             self._note(operands[-1], "output")
         for word in () if name in _READS_NO_FILE else arguments:
@@ -156,7 +155,7 @@ class _Search:
                 continue
             with path.open("rb") as file:
                 data = file.read(_SCRIPT_LIMIT_BYTES)
-            is_program = path.suffix in _PROGRAM_SUFFIXES or data.startswith((b"#!", b"\x7fELF"))
+            is_program = path.suffix in PROGRAM_SUFFIXES or data.startswith((b"#!", b"\x7fELF"))
             if not (own := "program" if is_program and use != "output" else use):
                 continue
             known = self.found.get(path, NamedFile(own, frozenset()))
@@ -169,7 +168,7 @@ class _Search:
     def _read_script(self, path: Path, text: str, is_shell: bool) -> None:
         if text.startswith("#!"):
             is_shell |= bool(re.match(r"#!.*sh\b", text))
-        if is_shell or (not text.startswith("#!") and path.suffix in ("", *_SHELL_SUFFIXES)):
+        if is_shell or (not text.startswith("#!") and path.suffix in ("", *SHELL_SUFFIXES)):
             self.read_shell(text, path)
             return
         self._note_variables(text)

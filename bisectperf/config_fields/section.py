@@ -5,9 +5,9 @@ from __future__ import annotations
 import enum
 import re
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, model_validator
 from pydantic.fields import FieldInfo
@@ -95,6 +95,22 @@ class BackEndSection(Section):
     implied_by: ClassVar[str] = ""  # a key that selects this kind if the section names none
     # The keys that `init` suggests, each with an example and a remark.
     suggested: ClassVar[Mapping[str, tuple[Any, str]]] = {}
+
+
+_Settings = TypeVar("_Settings", bound=BackEndSection)
+_Context = TypeVar("_Context")
+_BackEnd = TypeVar("_BackEnd", covariant=True)
+
+
+@dataclass(frozen=True)
+class Kind(Generic[_Settings, _Context, _BackEnd]):
+    """An entry of BUILDERS or GUESTS. Reports import it, so slow imports belong inside `create`."""
+
+    settings: type[_Settings]
+    create: Callable[[_Settings, _Context], _BackEnd]
+
+    def __call__(self, context: _Context) -> _BackEnd:
+        return self.create(typing.cast(Any, context).settings, context)
 
 
 def section_in(annotation: Any) -> type[Section] | None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+from bisectperf.config_fields.section import Kind
 from bisectperf.guests import local, qemu, ssh, xen
-from bisectperf.guests.base import Guest, GuestContext, GuestKind
+from bisectperf.guests.base import Guest, GuestContext
 
-GUESTS: dict[str, GuestKind[Any]] = {
+GUESTS: dict[str, Kind[Any, GuestContext, Guest]] = {
     "qemu": qemu.KIND,
     "xen": xen.KIND,
     "ssh": ssh.KIND,

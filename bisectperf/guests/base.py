@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Protocol
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.guests.settings import GuestSettings
@@ -64,21 +64,6 @@ class Guest(Protocol):
         """
 
     def close(self) -> None: ...
-
-
-_Settings = TypeVar("_Settings", bound=GuestSettings)
-
-
-@dataclass(frozen=True)
-class GuestKind(Generic[_Settings]):
-    """An entry of GUESTS. Reports import it, so slow imports belong inside `create`."""
-
-    settings: type[_Settings]
-    create: Callable[[_Settings, GuestContext], Guest]
-
-    def __call__(self, context: GuestContext) -> Guest:
-        settings: Any = context.settings
-        return self.create(settings, context)
 
 
 def variables(artifacts: str, scratch: str, disks: Mapping[str, str]) -> dict[str, str]:

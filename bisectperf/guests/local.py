@@ -8,7 +8,8 @@ from functools import cached_property
 from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
-from bisectperf.guests.base import GuestContext, GuestKind, variables
+from bisectperf.config_fields.section import Kind
+from bisectperf.guests.base import GuestContext, variables
 from bisectperf.guests.settings import GuestSettings
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.model import GuestSetup
@@ -81,4 +82,4 @@ class LocalGuest:
         return sandbox.with_programs([*needs.all_programs, *needs.optional_programs])
 
 
-KIND = GuestKind(LocalSettings, LocalGuest)
+KIND = Kind(LocalSettings, LocalGuest)

@@ -115,10 +115,11 @@ class Testbed:
         return self._builder
 
     def _build_inputs(self) -> str:
-        named = command_files.find(self.settings).items()
+        search = command_files.Search(self.settings)
+        named = search.files.items()
         paths = [path for path, file in named if "build" in file.sections and file.use != "output"]
         files = map(hashing.digest_file, filter(None, [*paths, self.settings.good.config]))
-        variables = command_files.inherited_variables(self.settings, "build").items()
+        variables = search.inherited_variables("build").items()
         return hashing.digest(*files, *(f"{name}={value}" for name, value in variables if value is not None))
 
     def _sandbox(self, section: str) -> Sandbox:

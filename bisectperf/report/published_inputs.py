@@ -9,20 +9,13 @@ import yaml
 
 from bisectperf.journal import Trail
 from bisectperf.report import redaction, stored_files
+from bisectperf.system import script_programs, shell
 
-_PROGRAM_NAME = re.compile(
-    r".*\.(sh|bash|awk|bt|c|cc|cpp|h|S|go|rs|fio|job|js|lua|mk|pl|pm|py|rb|sql)|(GNUm|M|m)akefile|Kbuild"
-)
+_SUFFIXES = (*script_programs.PROGRAM_SUFFIXES, ".cc", ".cpp", ".h", ".S", ".go", ".rs", ".pm")
+_MAKEFILES = ("GNUmakefile", "Makefile", "makefile", "Kbuild")
 _TABLE_OF_NUMBERS = re.compile(r"(?:[\d.,eE+\- \t\r]++\n++){8,}+[\d.,eE+\- \t]*+")
 # The files of these keys describe the kernel or the job.
 _KEY_OF_PUBLIC_FILE = re.compile(r"\.(config|fragments|patches|sysctl|job|script)$")
-_RUN = re.compile(
-    r"(?:(?:(?<![\w.-])(?:(?:ba|da|k|z)?sh|source|python[\d.]{0,5}|perl|ruby|node|lua|[gm]?awk|bpftrace|fio)"
-    r"|(?:^|[;&|(])[ \t]{0,40}\.)(?: {1,9}-[a-zA-Z]{1,9}){0,5} {1,9}"
-    r"|(?:^(?<!\\\n)|[;&|(])[ \t]{0,40}(?=\./))"
-    r"(?P<file>[^\s;&|<>()]++)",
-    re.MULTILINE,
-)
 
 
 def withheld(trail: Trail) -> list[str]:
@@ -43,13 +36,16 @@ def withheld(trail: Trail) -> list[str]:
     rest: dict[str, list[str]] = {}
     for name in inputs.files:
         text, last = stored_files.text(trail, name) or "", posixpath.basename(name)
-        if name in public or not text or _PROGRAM_NAME.fullmatch(last) or text.startswith(("#!", "\x7fELF")):
+        is_program = last.endswith(_SUFFIXES) or last in _MAKEFILES or text.startswith(("#!", "\x7fELF"))
+        if name in public or not text or is_program:
             commands += [text] * ("\0" not in text)
         elif not _TABLE_OF_NUMBERS.fullmatch(text):
             rest.setdefault(last, []).append(name)
-    while commands:  # a script needs neither a suffix nor a first line that marks it
-        for match in _RUN.finditer(commands.pop()):
-            names = rest.get(last := posixpath.basename(match["file"]).strip("\"'"), [])
+    while commands and rest:  # a script needs neither a suffix nor a first line that marks it
+        for call in map(script_programs.call_of, script_programs.commands(commands.pop())):
+            is_own = call.program.startswith("./")  # in a text that is no shell's, any path may come first
+            file = call.program if is_own else script_programs.script_among(call.path, call.arguments)
+            names = rest.get(last := posixpath.basename(shell.unquoted(file)), [])
             if len(names) == 1:  # of two files with one name, either could be the one that is only read
                 commands.append(stored_files.text(trail, rest.pop(last)[0]) or "")
     return sorted(name for names in rest.values() for name in names)

@@ -72,8 +72,9 @@ def gather(testbed: Testbed, built: bool = True) -> dict[str, str]:
                 value = section.without(role, value)
         _flatten(name, value, fingerprint)
     fingerprint["metric"] = f"{metric.name} ({metric.better} is better)"
+    search = command_files.Search(settings)
     for name in ("benchmark", "build") if built else ("benchmark",):
-        if variables := command_files.inherited_variables(settings, name):
+        if variables := search.inherited_variables(name):
             known = (f"{key} (hash {hashing.digest(one)[:6]})" for key, one in variables.items() if one)
             fingerprint[_ENVIRONMENT + name] = ", ".join(known) or "empty"
     if built:

@@ -11,6 +11,12 @@ from bisectperf.system import shell
 from bisectperf.system.shell import ASSIGNMENT, PIPES, Command, Word
 
 SHELL = re.compile(r"(ba|da|a|k|z)?sh")
+SHELL_SUFFIXES = (".sh", ".bash")
+LANGUAGES = {".py": "python3", ".pl": "perl", ".rb": "ruby"}
+INTERPRETER = re.compile(rf"{SHELL.pattern}|python[\d.]*|perl|ruby")  # its first operand is always a file
+SCRIPT_SUFFIXES = (*SHELL_SUFFIXES, *LANGUAGES, ".fio", ".job", ".lua", ".sql")
+PROGRAM_SUFFIXES = (*SCRIPT_SUFFIXES, ".awk", ".bt", ".c", ".js", ".mk")
+_RUNS_FILES = re.compile(rf"{INTERPRETER.pattern}|\.|source|node|lua|[gm]?awk|bpftrace|fio")
 
 # These are built into the shell, and have no effect on what a later name means.
 _SIMPLE_BUILTIN = re.compile(r":|\[|cd|echo|false|kill|printf|pwd|read|set|test|true|ulimit|umask|wait")
@@ -105,6 +111,12 @@ def call_of(command: Command) -> Call:
         place = end
     program, *arguments = words[place:] or [""]
     return Call(tuple(variables), tuple(map(tuple, wrapping)), program, tuple(arguments), is_timed)
+
+
+def script_among(program: str, arguments: Sequence[str]) -> str:
+    """The argument that the program runs, if it is one that runs files."""
+    operands = (word for word in arguments if not word.startswith("-"))
+    return next(operands, "") if _RUNS_FILES.fullmatch(posixpath.basename(program)) else ""
 
 
 def inline_script(command: Command) -> Word | None:

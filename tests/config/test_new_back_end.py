@@ -22,11 +22,10 @@ from bisectperf.bench.tools import TOOLS
 from bisectperf.bench.tools.base import ToolBenchmark
 from bisectperf.cli import doctor_checks
 from bisectperf.config.all_keys import json_schema
-from bisectperf.config_fields.section import InputFile, Role
+from bisectperf.config_fields.section import InputFile, Kind, Role
 from bisectperf.config_fields.units import FilePath
 from bisectperf.errors import UsageError
 from bisectperf.guests import GUESTS
-from bisectperf.guests.base import GuestKind
 from bisectperf.guests.local import LocalGuest
 from bisectperf.guests.settings import GuestSettings
 from bisectperf.journal import State
@@ -108,7 +107,7 @@ class Board(LocalGuest):
 @pytest.fixture(autouse=True)
 def registered(monkeypatch):
     monkeypatch.setitem(BENCHMARKS, "stopwatch", Stopwatch)
-    monkeypatch.setitem(GUESTS, "board", GuestKind(BoardSettings, Board))
+    monkeypatch.setitem(GUESTS, "board", Kind(BoardSettings, Board))
     TOOLS.extend([Stopwatch, Pingpong])
     yield
     del TOOLS[-2:]

@@ -125,7 +125,7 @@ class LineBenchmark(Wrapper):
 
     def _check_paths(self) -> None:
         call, settings = self._calls[0], self._settings
-        scripts = call.arguments[:1] if named_files.INTERPRETER.fullmatch(call.name) else ()
+        scripts = call.arguments[:1] if script_programs.INTERPRETER.fullmatch(call.name) else ()
         for word in (call.program, *(word for word in scripts if not word.startswith("-"))):
             is_file = word != call.program or word.endswith(".c") or not needs.name_on_path(call)
             if not (word and is_file) or word in self._own.paths or "$" in word or word == "/dev/stdin":

@@ -8,14 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bisectperf.system import host, script_programs
-from bisectperf.system.script_programs import Call, call_of
+from bisectperf.system.script_programs import INTERPRETER, Call, call_of
 from bisectperf.system.shell import unquoted
 
-INTERPRETER = re.compile(r"(ba|da|z)?sh|python[\d.]*|perl|ruby")
 SYSTEM_PROGRAM = re.compile(r"(/usr(/local)?)?/s?bin/[^/]+")
 _OPTION = re.compile(r"--?[\w-]+=")
 _OWN_HEADER = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*"([\w.+-]+)"', re.MULTILINE)
-_SCRIPT_SUFFIXES = (".fio", ".job", ".ini", ".lua", ".sql", ".sh", ".py", ".pl")
+_SCRIPT_SUFFIXES = (*script_programs.SCRIPT_SUFFIXES, ".ini")
 _SOURCE_LIMIT_BYTES = 1 << 20
 
 

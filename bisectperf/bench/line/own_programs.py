@@ -18,11 +18,10 @@ from bisectperf.bench.tools import network
 from bisectperf.errors import UsageError
 from bisectperf.system import archive, libraries, script_programs, shell
 from bisectperf.system.machine import Machine
-from bisectperf.system.script_programs import call_of
+from bisectperf.system.script_programs import LANGUAGES, call_of
 
 FOLDER = '"$BISECTPERF_FILES"/../own'  # holds bin/ and lib/
 _ELF = b"\x7fELF"
-_BY_SUFFIX = {".py": "python3", ".pl": "perl", ".rb": "ruby"}
 _LOADER = re.compile(r"ld-(linux|musl).*")
 # With the host's own C library, the program starts as usual. Any other image needs the host's loader too.
 _INSTALL = """
@@ -183,4 +182,4 @@ def _interpreter(script: Path) -> Sequence[str]:
     words = line[2:].split() if line.startswith("#!") else []
     while words and (posixpath.basename(words[0]) == "env" or words[0].startswith("-")):
         del words[0]
-    return [posixpath.basename(words[0]), *words[1:]] if words else [_BY_SUFFIX.get(script.suffix, "sh")]
+    return [posixpath.basename(words[0]), *words[1:]] if words else [LANGUAGES.get(script.suffix, "sh")]

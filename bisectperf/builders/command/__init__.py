@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from bisectperf.builders.base import BuildContext, Builder, BuilderKind
+from bisectperf.builders.base import BuildContext, Builder
 from bisectperf.builders.command.settings import CommandBuildSettings
+from bisectperf.config_fields.section import Kind
 
 
 def _create(settings: CommandBuildSettings, context: BuildContext) -> Builder:
@@ -12,4 +13,4 @@ def _create(settings: CommandBuildSettings, context: BuildContext) -> Builder:
     return CommandBuilder(settings, context)
 
 
-KIND = BuilderKind(CommandBuildSettings, _create)
+KIND = Kind(CommandBuildSettings, _create)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from bisectperf.builders.base import BuildContext, Builder, BuilderKind
+from bisectperf.builders.base import BuildContext, Builder
 from bisectperf.builders.kbuild.settings import KbuildSettings
+from bisectperf.config_fields.section import Kind
 
 
 def _create(settings: KbuildSettings, context: BuildContext) -> Builder:
@@ -12,4 +13,4 @@ def _create(settings: KbuildSettings, context: BuildContext) -> Builder:
     return KernelBuilder(settings, context)
 
 
-KIND = BuilderKind(KbuildSettings, _create)
+KIND = Kind(KbuildSettings, _create)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bisectperf.guests.base import Guest, GuestContext, GuestKind
+from bisectperf.config_fields.section import Kind
+from bisectperf.guests.base import Guest, GuestContext
 from bisectperf.guests.qemu.settings import QemuSettings
 
 
@@ -12,4 +13,4 @@ def _create(settings: QemuSettings, context: GuestContext) -> Guest:
     return QemuGuest(settings, context)
 
 
-KIND = GuestKind(QemuSettings, _create)
+KIND = Kind(QemuSettings, _create)

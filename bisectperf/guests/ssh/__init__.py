@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bisectperf.guests.base import Guest, GuestContext, GuestKind
+from bisectperf.config_fields.section import Kind
+from bisectperf.guests.base import Guest, GuestContext
 from bisectperf.guests.ssh.settings import SshSettings
 
 
@@ -12,4 +13,4 @@ def _create(settings: SshSettings, context: GuestContext) -> Guest:
     return SshGuest(settings, context)
 
 
-KIND = GuestKind(SshSettings, _create)
+KIND = Kind(SshSettings, _create)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from bisectperf.guests.base import Guest, GuestContext, GuestKind
+from bisectperf.config_fields.section import Kind
+from bisectperf.guests.base import Guest, GuestContext
 from bisectperf.guests.xen.settings import XenSettings
 
 
@@ -12,4 +13,4 @@ def _create(settings: XenSettings, context: GuestContext) -> Guest:
     return XenGuest(settings, context)
 
 
-KIND = GuestKind(XenSettings, _create)
+KIND = Kind(XenSettings, _create)
