@@ -116,12 +116,6 @@ _SUFFIXES = {b"\x28\xb5": ".zst", b"\xfd7": ".xz", b"\x1f\x8b": ".gz"}  # by the
 _FILES_A_CALL = 500
 
 
-def looks_like_a_file(name: str) -> bool:
-    """As opposed to a revision."""
-    is_path = name.startswith(("/", "./", "../", "~")) or name.endswith((".deb", ".rpm", ".pkg.tar.zst"))
-    return is_path or Path(name).is_file()
-
-
 def image_of(kernel: Path) -> Path:
     """A ready-built kernel is an image, or a package that holds one."""
     return image_in(kernel) if is_package(kernel) else kernel

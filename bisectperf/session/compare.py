@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from bisectperf.builders import prebuilt
+from bisectperf.builders import prebuilt, releases
 from bisectperf.builders.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
@@ -200,9 +200,9 @@ def _has_names(kernels: Mapping[str, Subject], typed: Sequence[str], moved: Mapp
 
 
 def subject_named(repository: Repository, name: str) -> Subject:
-    if prebuilt.looks_like_a_file(name):
-        prebuilt.release_of(path := Path(name).expanduser())
-        return Subject("", image=str(path.absolute()))
+    if path := releases.file_of(name, repository):
+        prebuilt.release_of(path)
+        return Subject("", image=str(path))
     check_committed(repository.check(), name)
     return Subject(repository.resolve(name))
 

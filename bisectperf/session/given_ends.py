@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from bisectperf.builders import prebuilt
+from bisectperf.builders import prebuilt, releases
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
 from bisectperf.measure.testbed import Testbed
@@ -46,9 +46,9 @@ def resolve(preparation: Preparation, earlier: Start | None, log: ImportedLog | 
     if earlier and request.resumes:
         return GivenEnds(*stored_ends(repository, earlier), earlier.swapped, earlier.packages)
     paths = {
-        name: Path(name).expanduser().absolute()
+        name: path
         for name in (*request.good, request.bad)
-        if prebuilt.looks_like_a_file(name) and not repository.find(name)
+        if not repository.find(name) and (path := releases.file_of(name, repository))
     }
     if paths and not (len(set(request.good)) == 1 and request.bad):
         raise UsageError("with a ready-built kernel as an end, give exactly one --good and one --bad")

@@ -220,3 +220,16 @@ def test_the_nearest_tag(project, release, version, tag):
     else:
         with pytest.raises(UsageError, match=r"has no tag v6\.2"):
             commit_ends.nearest_tag_of(Repository(tree), release, config, Progress())
+
+
+def test_the_ends_may_be_named_as_uname_prints_them(project):
+    project = project()
+    releases = ("6.1.0-50-amd64", "6.2.0-1-amd64")
+    packages = packaged(project, slow=IS_NEW_PACKAGE)
+    ended = project("run", "--good", releases[0], "--bad", "6.2.0-999-generic")
+    assert ended.status == 2 and "apt-get download linux-image-6.2.0-999-generic" in ended.err
+    for package, release in zip(packages, releases, strict=True):
+        (project.folder / package).rename(project.folder / f"linux-image-{release}_1_amd64.deb")
+    project.assert_found(project("run", "--good", releases[0], "--bad", releases[1]))
+    assert tuple(end["name"] for end in project.report()["ends"].values()) == releases
+    assert project("compare", *releases, "--runs", "1").status == 0
