@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Protocol
 
 from bisectperf.bench import uploads
 from bisectperf.bench.settings import BenchmarkSettings
@@ -46,6 +46,14 @@ class Metric:
     may_be_timed: bool = False  # the first run shows which metric decides in its place
 
 
+class ImageFiles(Protocol):
+    """What the user's image holds. A relative path starts where the user's commands do."""
+
+    def has_file(self, path: str) -> bool: ...
+
+    def has_program(self, name: str) -> bool: ...
+
+
 @dataclass(frozen=True)
 class BenchmarkContext:
     """Where the benchmark is to run. The defaults describe this host."""
@@ -56,6 +64,7 @@ class BenchmarkContext:
     is_virtual: bool = False  # all that a run changes is thrown away
     has_hosts_programs: bool = True  # it runs this host's programs, or copies of them
     has_own_programs: bool = False  # they are those of the user's image or machine
+    image: ImageFiles | None = None  # if that is known without a boot
 
 
 @dataclass(frozen=True)

@@ -105,6 +105,12 @@ def _missing(settings: Settings, guest: GuestContext, key: str, name: str) -> Pr
         return _missing_on_host(settings, key, name)
     if name.startswith(("/run/", "/lib", "/usr/lib", "../")):
         return None
+    if root := select_image.own_root_of(settings.guest, guest.arch, guest.progress.note):
+        try:
+            root.require_programs([name], may_stand_in=key != "benchmark.command")
+        except UsageError as error:
+            return Problem(error)
+        return None
     try:
         present = select_image.program_names(guest)
     except MissingPrograms:  # the guest reports these itself

@@ -15,6 +15,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings, command_files
 from bisectperf.errors import UsageError
 from bisectperf.guests import GUESTS, GuestContext
+from bisectperf.guests.images import select_image
 from bisectperf.guests.vm import file_systems
 from bisectperf.journal import State
 from bisectperf.measure import option_effects, preflight, wanted_modules
@@ -28,7 +29,7 @@ from bisectperf.system.git.repository import Repository
 from bisectperf.system.sandbox import Sandbox
 
 
-def benchmark_of(settings: Settings) -> Benchmark:
+def benchmark_of(settings: Settings, progress: Progress | None = None) -> Benchmark:
     guest, arch = settings.guest, ARCHES[settings.arch]
     context = BenchmarkContext(
         settings.folder,
@@ -37,6 +38,7 @@ def benchmark_of(settings: Settings) -> Benchmark:
         is_virtual=guest.is_virtual,
         has_hosts_programs=guest.runs_hosts_copy((), arch),
         has_own_programs=guest.has_own_programs,
+        image=select_image.own_root_of(guest, arch, (progress or Progress()).note),
     )
     return BENCHMARKS[settings.benchmark.kind](settings.benchmark, context)
 
@@ -72,7 +74,7 @@ class Testbed:
         self._trace = trace
         self._progress = progress
         self.sysctls = sysctl_files.read(settings.good.sysctl, settings.bad.sysctl)
-        self.benchmark = benchmark_of(settings)
+        self.benchmark = benchmark_of(settings, progress)
         needs = self.benchmark.requirements | option_effects.requirements(settings, self.sysctls)
         if settings.guest.is_virtual:
             texts = [*wanted_modules.texts_of(settings, self.benchmark), *settings.benchmark.env.values()]

@@ -16,6 +16,7 @@ class Arch:
     console: str  # the first serial port under QEMU
     qemu_machine: str
     emulated_cpu: str
+    elf_machine: int
 
     @property
     def native(self) -> bool:
@@ -26,8 +27,8 @@ class Arch:
         return "" if self.native else f"{self.machine}-linux-gnu-"
 
 
-X86_64 = Arch("x86_64", "x86", "bzImage", "x86_64", "amd64", "ttyS0", "pc", "max,la57=off")
-ARM64 = Arch("arm64", "arm64", "Image", "aarch64", "arm64", "ttyAMA0", "virt", "cortex-a72")
+X86_64 = Arch("x86_64", "x86", "bzImage", "x86_64", "amd64", "ttyS0", "pc", "max,la57=off", 62)
+ARM64 = Arch("arm64", "arm64", "Image", "aarch64", "arm64", "ttyAMA0", "virt", "cortex-a72", 183)
 ARCHES = {arch.name: arch for arch in (X86_64, ARM64)}
 
 

@@ -1,4 +1,4 @@
-"""Makes tar archives."""
+"""Makes tar archives, and tells how data is compressed."""
 
 from __future__ import annotations
 
@@ -10,6 +10,21 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from bisectperf.system import process
+
+_UNPACKERS = {
+    b"\x1f\x8b": "gzip",
+    b"\xfd7zXZ": "xz",
+    b"\x5d\x00\x00": "lzma",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x02\x21\x4c\x18": "lz4",
+    b"BZh": "bzip2",
+    b"\x89LZO": "lzop",
+}
+
+
+def unpacker_of(data: bytes) -> str:
+    """The program that unpacks it with `-dc`, or an empty string."""
+    return next((name for magic, name in _UNPACKERS.items() if data.startswith(magic)), "")
 
 
 def pack(

@@ -10,6 +10,7 @@ from pathlib import Path
 from bisectperf.errors import UsageError
 from bisectperf.system import process
 
+LOADER = re.compile(r"ld-(linux|musl).*")
 _LIBC = "libc.so.6"
 _LOADED_LATER = ("libnss_files.so.2", "libgcc_s.so.1")  # at run time, so ldd does not list them
 # The name that a program asks for, and the file that answers to it. Without an arrow, the two are the same.

@@ -41,7 +41,7 @@ _PACKAGES = {
     "lz4c": "lz4",
     "lzma|xz": "xz-utils xz xz xz",
     "make-bcache": "bcache-tools",
-    r"mkfs\.ext[234]": "e2fsprogs",
+    r"mkfs\.ext[234]|debugfs": "e2fsprogs",
     r"mkfs\.xfs": "xfsprogs",
     "newuidmap": "uidmap shadow-utils shadow shadow",
     r"openssl/\w+\.h": "libssl-dev openssl-devel openssl libopenssl-devel",
@@ -51,7 +51,7 @@ _PACKAGES = {
     "qemu-system-aarch64": "qemu-system-arm qemu-system-aarch64 qemu-system-aarch64 qemu-arm",
     "qemu-system-x86_64": "qemu-system-x86 qemu-system-x86 qemu-system-x86 qemu-x86",
     "ssh": "openssh-client openssh-clients openssh openssh-clients",
-    "taskset|chrt|ionice|nsenter": "util-linux",
+    "blkid|taskset|chrt|ionice|nsenter": "util-linux",
 }
 # These are in a package of their own name everywhere.
 _OWN_NAME = re.compile(

@@ -16,7 +16,7 @@ from bisectperf.bench.tools import network
 from bisectperf.bench.tools.kind_line import KindLine
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system import hashing, host, process, script_programs
+from bisectperf.system import hashing, host, process, script_programs, shell
 from bisectperf.system.arch import of_this_host
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
 from bisectperf.system.process import Result
@@ -104,7 +104,7 @@ class LineBenchmark(Wrapper):
         return replace(found, mounts=True, cpus=needs.fewest_cpus(self._calls))
 
     def check(self) -> None:
-        if not self._context.has_own_programs:
+        if self._context.image or not self._context.has_own_programs:
             self._check_paths()
         if isinstance(self._inner, KindLine) and any(call.name == "cd" for call in self._calls):
             raise UsageError(
@@ -131,7 +131,10 @@ class LineBenchmark(Wrapper):
             if not (word and is_file) or word in self._own.paths or "$" in word or word == "/dev/stdin":
                 continue
             may_be_made = settings.setup or settings.before_run or not self._context.boots
-            if word.endswith(".c") or not (may_be_made or os.access(word, os.F_OK)):
+            if (image := self._context.image) and not word.endswith(".c"):
+                if not (may_be_made or settings.directory or image.has_file(shell.unquoted(word))):
+                    raise UsageError(f"the line runs {word}, which neither the image nor this host has")
+            elif word.endswith(".c") or not (may_be_made or os.access(word, os.F_OK)):
                 raise UsageError(f"the line runs {word}, and there is no such file", "Check the path.")
 
     def fingerprint(self) -> dict[str, str]:

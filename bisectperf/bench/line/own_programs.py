@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import posixpath
-import re
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
@@ -22,7 +21,6 @@ from bisectperf.system.script_programs import LANGUAGES, call_of
 
 FOLDER = '"$BISECTPERF_FILES"/../own'  # holds bin/ and lib/
 _ELF = b"\x7fELF"
-_LOADER = re.compile(r"ld-(linux|musl).*")
 # With the host's own C library, the program starts as usual. Any other image needs the host's loader too.
 _INSTALL = """
 if cmp -s lib/libc.so.6 {libc}; then start='env LD_LIBRARY_PATH="$own/lib"'
@@ -43,6 +41,8 @@ class OwnPrograms:
         text, listed = settings.text, {path.name: path for path in settings.files}
         self.paths: dict[str, Path] = {}  # by the word that names each
         for word, name in named_files.names_in(text):
+            if self._is_in_image(name):
+                continue
             here = None if context.boots else named_files.find(name, context.folder)
             if "$" not in name and (path := here or listed.get(posixpath.basename(name))):
                 self.paths[word] = path
@@ -59,6 +59,15 @@ class OwnPrograms:
         self._scripts = {
             word: path for word, path in started.items() if word not in self._sources | self._binaries
         }
+
+    def _is_in_image(self, name: str) -> bool:
+        """A file of this host with the same name is not the one that the line means."""
+        if not (image := self._context.image):
+            return False
+        calls = map(call_of, script_programs.commands(self._settings.text))
+        folders = [shell.unquoted(word) for call in calls if call.name == "cd" for word in call.arguments]
+        paths = (posixpath.join(folder, name) for folder in ("", self._settings.directory, *folders))
+        return image.has_program(name) or any(map(image.has_file, paths))
 
     def interpreters(self) -> list[str]:
         return [_interpreter(path)[0] for path in self._scripts.values()]
@@ -172,7 +181,7 @@ class OwnPrograms:
 
 def _start_command(places: dict[str, Path]) -> str:
     names = {posixpath.basename(place): f"/{place}" for place in places}
-    loader = next((name for name in names if _LOADER.fullmatch(name)), "")
+    loader = next((name for name in names if libraries.LOADER.fullmatch(name)), "")
     return _INSTALL.format(libc=shlex.quote(names.get("libc.so.6", "/")), loader=loader)
 
 

@@ -14,6 +14,7 @@ from bisectperf.errors import UsageError
 from bisectperf.guests.images import rootfs
 from bisectperf.options import kernel_cmdline
 from bisectperf.system import files, hashing, host, known_folders, libraries, process
+from bisectperf.system.archive import unpacker_of
 
 _DRIVERS = """
     virtio_pci virtio_blk virtio_net virtio_rng xen_blkfront xen_netfront crc32c_generic ext4
@@ -79,15 +80,6 @@ def _cpio(contents: Mapping[str, bytes]) -> bytes:
 
 
 LIMIT_BYTES = 1 << 30
-_UNPACKERS = {
-    b"\x1f\x8b": "gzip",
-    b"\xfd7zXZ": "xz",
-    b"\x5d\x00\x00": "lzma",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x02\x21\x4c\x18": "lz4",
-    b"BZh": "bzip2",
-    b"\x89LZO": "lzop",
-}
 _HEADER = re.compile(rb"07070[12][0-9A-Fa-f]{104}")
 _PADDING = re.compile(rb"\0*")
 _TRAILER = b"070701" + b"0" * 88 + b"0000000B" + b"0" * 8 + b"TRAILER!!!\0\0\0\0"
@@ -135,8 +127,7 @@ def _skip_padding(data: bytes, place: int) -> int:
 
 
 def _unpacked(data: bytes, path: Path) -> bytes:
-    program = next((name for magic, name in _UNPACKERS.items() if data.startswith(magic)), "")
-    if not program:
+    if not (program := unpacker_of(data)):
         raise _not_an_initramfs(path)
     host.require_programs([program])
     with process.spawn([program, "-dc"], stdin=data) as child:

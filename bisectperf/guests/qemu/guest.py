@@ -139,7 +139,7 @@ class QemuGuest:
                 "Its clock counts instructions: that shows extra work in the kernel, but not cache misses, "
                 "contention and calls between CPUs, or the speed of devices."
             )
-        caveats += self._blanks.caveats
+        caveats += [*self._blanks.caveats, *userland.caveats]
         facts = {
             "guest": f"QEMU, {topology.cpus} vCPU, {settings.memory >> 20} MiB",
             **({"topology": str(topology)} if topology.cpus > 1 else {}),
@@ -237,7 +237,9 @@ class QemuGuest:
             pinning.place_vcpus(vcpu_threads, settings.pinned_vcpus)
             with login.explaining_failures("boot", console, check_qemu):
                 devices = devices_of(drives, device_name, self._blanks)
-                machine = after_boot.set_up(runner, kernel, needs, devices, settings.sysctls)
+                machine = after_boot.set_up(
+                    runner, kernel, needs, devices, settings.sysctls, self._userland.own_root
+                )
             port = Port((ADDRESS, needs.port), ("127.0.0.1", ports[needs.port])) if needs.port else None
             with login.explaining_failures("benchmark", console, check_qemu):
                 yield replace(machine, vcpu_threads=tuple(vcpu_threads), port=port)

@@ -13,13 +13,15 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.guests.base import variables
 from bisectperf.guests.common_boot_code import prove_identity, set_sysctls
+from bisectperf.guests.images.own_root import OF_THE_KERNEL, USUAL_PATH, OwnRoot
 from bisectperf.guests.vm import file_systems, modprobe_log
 from bisectperf.guests.vm.settings import VmSettings
 from bisectperf.kernel_requirements import ANY_DEVICE, Requirements, enabled
 from bisectperf.system import archive
 from bisectperf.system.machine import STEP_TIMEOUT_S, Machine, Runner
 
-_SHARED = ("/dev", "/proc", "/sys", "/run", "/tmp", "/var/tmp", "/lib/modules")
+_SHARED = (*OF_THE_KERNEL, "/run", "/tmp", "/var/tmp")
+_COPY_TIMEOUT_S = 1800
 
 # The root file system is the whole disk or one of its partitions. /bin/sh may be an absolute link.
 _MOUNT = """
@@ -41,9 +43,9 @@ exit 1
 """
 
 # The SSH server starts /bin/sh for each command and for a login, so this one file redirects them all.
-_CHROOT_SHELL = """\
+_CHROOT_SHELL = f"""\
 #!/usr/bin/busybox sh
-export PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin
+export PATH={USUAL_PATH}
 exec /usr/bin/busybox chroot /image /bin/sh "$@"
 """
 
@@ -56,16 +58,33 @@ def mount_image(machine: Machine, device: str) -> None:
         )
 
 
-def enter_image(machine: Machine, folders: Sequence[str], programs: Sequence[str]) -> None:
-    """The image must be mounted, and must have the `programs`. The `folders` stay the same inside it."""
-    steps = []
-    for folder in map(shlex.quote, (*_SHARED, *folders)):
-        steps += [f"mkdir -p /image{folder}", f"mount -o rbind {folder} /image{folder}"]
-    steps += ["mkdir -m 1777 /run/lock", "cat /etc/hosts >> /image/etc/hosts"]
+def enter_image(machine: Machine, folders: Sequence[str], root: OwnRoot | None) -> None:
+    """The image must be mounted. The `folders` stay the same inside it, and get what a `root` has there."""
+
+    def inside(path: str) -> str:
+        return shlex.quote(f"/image{root.real_path(path) if root else path}")
+
+    shared = (*_SHARED, *folders)
+    filled = [folder for folder in shared if root and root.has_file(folder) and folder not in OF_THE_KERNEL]
+    steps = [f"cp -af {inside(folder)}/. {shlex.quote(folder)}" for folder in filled]
+    if root and root.working_folder and root.works_on_scratch:
+        work, copy = inside(root.working_folder), f"{SCRATCH}/.bound/work"
+        steps += [f"cp -a {work} {copy}", f"mount -o bind {copy} {work}"]
+    steps += ["sync"] if steps else []  # or the copies would be written during the first run
+    for folder in shared:
+        steps += [f"mkdir -p {inside(folder)}", f"mount -o rbind {shlex.quote(folder)} {inside(folder)}"]
+    steps += [
+        "mkdir -p -m 1777 /run/lock",
+        f"mkdir -p {inside('/etc')}",
+        f"cat /etc/hosts >> {inside('/etc/hosts')}",
+    ]
     steps += ["cat > /bin/sh.new", "chmod 755 /bin/sh.new", "mv /bin/sh.new /bin/sh"]
     machine.check(
-        "mkdir -p /image/etc && " + " && ".join(steps), "entering the image", stdin=_CHROOT_SHELL.encode()
+        " && ".join(steps), "entering the image", stdin=_CHROOT_SHELL.encode(), timeout_s=_COPY_TIMEOUT_S
     )
+
+
+def _require_programs(machine: Machine, programs: Sequence[str]) -> None:
     search = "".join(f"command -v {name} > /dev/null || echo {name}; " for name in map(shlex.quote, programs))
     if missing := machine.check(search or ":", "looking for programs in the image").text.split():
         raise UsageError(
@@ -154,7 +173,12 @@ def mount_facts(needs: Requirements) -> dict[str, str]:
 
 
 def set_up(
-    runner: Runner, kernel: Kernel, needs: Requirements, devices: Devices, sysctls: Mapping[str, str]
+    runner: Runner,
+    kernel: Kernel,
+    needs: Requirements,
+    devices: Devices,
+    sysctls: Mapping[str, str],
+    root: OwnRoot | None,
 ) -> Machine:
     bare = Machine(runner, scratch=SCRATCH, files=_FILES, home="/")
     prove_identity(bare, kernel)
@@ -187,7 +211,9 @@ def set_up(
         ):  # last, since it takes the names of mounted disks
             bare.check(script, "putting blank disks in the place of the job's")
         if devices.image:
-            enter_image(bare, [SCRATCH, *bound], needs.all_programs)
+            enter_image(bare, [SCRATCH, *bound], root)
+            bare = replace(bare, env=root.env if root else {})
+            _require_programs(bare, needs.all_programs)
             if kernel.module_requests is not None:
                 modprobe_log.start(bare, in_image=True)
         for script, what in file_systems.mounting(needs.file_systems):  # the image, if any, has the programs
@@ -196,7 +222,7 @@ def set_up(
             bare.check(shlex.join(["mkdir", "-p", *folders]), "making the benchmark's folders")
     except CommitError as error:
         raise CommitError("boot", str(error)) from error
-    return replace(bare, home=SCRATCH, env=env)
+    return replace(bare, home=(root and root.working_folder) or SCRATCH, env={**bare.env, **env})
 
 
 def redirect_devices_script(needs: Requirements, devices: Devices) -> str:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from bisectperf.config_fields.section import Section
+from bisectperf.config_fields.section import Role, Section
 from bisectperf.config_fields.units import Bytes, FilePath, Many
 from bisectperf.guests.settings import Cmdline, DiskSettings, GuestSettings, Sysctls
 from bisectperf.system.arch import Arch
@@ -66,8 +66,10 @@ class VmSettings(GuestSettings):
     """Sysctls to set, such as `{vm.nr_hugepages: 512}`. The boot fails if the kernel does not grant one."""
     packages: Many[str] = ()
     """Debian packages from which to make the guest's image."""
-    image: FilePath | None = None
-    """A raw or qcow2 disk image of your own."""
+    image: Annotated[FilePath | None, Role.COUNTS_BY_CONTENT] = None
+    """Your own root folder, a tarball of one, an OCI or Docker archive, or a raw or qcow2 disk image."""
+    image_name: Annotated[str, Role.COUNTS_BY_CONTENT] = ""
+    """The image to take from an archive that holds several, such as `redis:7`."""
     initramfs: FilePath | None = None
     """An initramfs of your own, which serves as the image."""
 
@@ -105,6 +107,8 @@ class VmSettings(GuestSettings):
             raise ValueError(
                 f"`{given[0]}` and `{given[1]}` each say where the guest's programs come from; keep one"
             )
+        if self.image_name and not self.image:
+            raise ValueError("`image_name` chooses among the images in the archive that `image` names")
         if self.pin and self.cpus and self.cpus > len(self.pin):
             raise ValueError(f"`pin` names {len(self.pin)} of the host's CPUs, too few for {self.cpus} vCPUs")
         return self

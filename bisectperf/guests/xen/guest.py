@@ -106,7 +106,7 @@ class XenGuest:
             **after_boot.mount_facts(self._context.needs),
             **userland.facts,
         }
-        caveats = []
+        caveats = [*userland.caveats]
         if "QEMU" in model:
             caveats.append("Xen itself runs in QEMU, so its speeds are not those of hardware.")
         return GuestSetup(self.default_choices() | userland.choices, facts, (*caveats, *self._blanks.caveats))
@@ -145,7 +145,9 @@ class XenGuest:
                 runner = login.log_in(console, through_dom0, Deadline(settings.boot_timeout))
                 stack.callback(runner.close)
                 devices = devices_of(made, _device_name, self._blanks)
-                machine = after_boot.set_up(runner, kernel, self._context.needs, devices, settings.sysctls)
+                machine = after_boot.set_up(
+                    runner, kernel, self._context.needs, devices, settings.sysctls, self._userland.own_root
+                )
             with login.explaining_failures("benchmark", console, partial(self._check_dom0, domain, console)):
                 port = self._context.needs.port
                 yield replace(machine, port=Port.direct(address, port)) if port else machine

@@ -5,11 +5,12 @@ from __future__ import annotations
 import io
 import os
 import tarfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from bisectperf.config import Settings, input_files
 from bisectperf.errors import HostError, UsageError
+from bisectperf.guests.images import own_root, select_image
 from bisectperf.journal import Trail
 from bisectperf.system import archive, error_lines, files
 from bisectperf.system.git.repository import Repository
@@ -28,14 +29,20 @@ def unpack(data: bytes, folder: Path) -> None:
     files.move_into_place(draft, folder)
 
 
-def pack_inputs(variants: Iterable[Settings], trail: Trail) -> bytes:
+def pack_inputs(variants: Collection[Settings], trail: Trail) -> bytes:
     """The files that the settings name, under their absolute paths."""
     paths = sorted(
         {Path(os.path.normpath(path)) for settings in variants for path in _files_to_send(settings, trail)}
     )
-    if sum(files.size_of(path.resolve()) for path in paths) > _LIMIT_BYTES:
+    if (size_bytes := sum(files.size_of(path.resolve()) for path in paths)) > _LIMIT_BYTES:
         raise UsageError(f"the inputs to send to the workers are over {_LIMIT_BYTES >> 30} GiB, the limit")
-    return archive.pack({str(path.relative_to("/")): path for path in paths}, follow_links=True)
+    contents: dict[str, Path | bytes] = {str(path.relative_to("/")): path for path in paths}
+    # An image that does not fit must lie on each worker.
+    for image in sorted({*filter(None, (select_image.source_of_root(one.guest) for one in variants))}):
+        if (size_bytes := size_bytes + files.size_of(image.resolve())) <= _LIMIT_BYTES:
+            with own_root.as_file(image) as file:
+                contents[os.path.normpath(image).lstrip("/")] = file.read_bytes()
+    return archive.pack(contents, follow_links=True)
 
 
 def relocate(settings: Settings, root: Path) -> Settings:
@@ -50,7 +57,12 @@ def relocate(settings: Settings, root: Path) -> Settings:
         return str(moved(entry.path)) if entry.value and moved(entry.path).is_file() else entry.value
 
     moved(settings.folder).mkdir(parents=True, exist_ok=True)
-    return input_files.rewrite(settings, new_value).model_copy(update={"folder": moved(settings.folder)})
+    settings = input_files.rewrite(settings, new_value)
+    if (image := getattr(settings.guest, "image", None)) and moved(image).is_file():
+        settings = settings.model_copy(
+            update={"guest": settings.guest.model_copy(update={"image": moved(image)})}
+        )
+    return settings.model_copy(update={"folder": moved(settings.folder)})
 
 
 def pin(settings: Settings, repository: Repository) -> Settings:
