@@ -51,6 +51,11 @@ class BenchmarkSettings(BackEndSection):
         return False
 
     @property
+    def keys_on_host(self) -> tuple[str, ...]:
+        """Those whose commands run on this host even if the guest boots."""
+        return ()
+
+    @property
     def runs_as_written(self) -> bool:
         """Whether the time of a run is that of the user's own text, with nothing left out or translated."""
         return True

@@ -64,6 +64,10 @@ class LineSettings(BenchmarkSettings):
         return known is None or (issubclass(known.tool, Report) and bool(self.setup))
 
     @property
+    def keys_on_host(self) -> tuple[str, ...]:
+        return ("line",) if self.on_host else ()
+
+    @property
     def runs_as_written(self) -> bool:
         if not (known := self.tool_line):
             return True

@@ -21,7 +21,7 @@ from bisectperf.guests import common_boot_code
 from bisectperf.guests.base import GuestContext
 from bisectperf.guests.images import initramfs
 from bisectperf.guests.images.select_image import Userland
-from bisectperf.guests.qemu import disks, kvm_probe, pinning
+from bisectperf.guests.qemu import backlog, disks, kvm_probe, pinning
 from bisectperf.guests.qemu.command_line import (
     ADDRESS,
     DISK_PREFIX,
@@ -240,9 +240,11 @@ class QemuGuest:
                 machine = after_boot.set_up(
                     runner, kernel, needs, devices, settings.sysctls, self._userland.own_root
                 )
-            port = Port((ADDRESS, needs.port), ("127.0.0.1", ports[needs.port])) if needs.port else None
+            if needs.port:
+                backlog.widen(child.pid, ports[needs.port])
+                machine = replace(machine, port=Port((ADDRESS, needs.port), ("127.0.0.1", ports[needs.port])))
             with login.explaining_failures("benchmark", console, check_qemu):
-                yield replace(machine, vcpu_threads=tuple(vcpu_threads), port=port)
+                yield replace(machine, vcpu_threads=tuple(vcpu_threads))
 
 
 @contextlib.contextmanager
