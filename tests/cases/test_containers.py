@@ -41,15 +41,17 @@ def test_a_program_with_musl_from_an_oci_archive(with_line, tmp_path):
         member("var/lib/data/in", b"300"),  # the guest has /data and /tmp on its scratch disk
         member("tmp/in", b"4000"),
     ]
-    options = [f"--config.env={one}" for one in ("PATH=/opt/bin", "LD_LIBRARY_PATH=/opt/lib", "START=1")]
+    env = ("PATH=/opt/bin", "LD_LIBRARY_PATH=/opt/lib", "START=1", "node.name=a")
+    options = [f"--config.env={one}" for one in env]
     layout = add_image(tmp_path / "layout", "app", [lower, upper], "--config.workingdir=/work", *options)
     (tmp_path / "in.txt").write_text("7777")
     arguments = ("compare", "source", "--runs", "1", "--pattern", r"result (\d+)", "--better", "higher")
     image = str(copied(layout, "app", "oci-archive"))
-    with_line(*arguments, line="sh -c 'gzip in.txt /data/in /tmp/in'", image=image)
+    report = with_line(*arguments, line="sh -c 'gzip in.txt /data/in /tmp/in'", image=image)
     trail = State(tmp_path / ".bisectperf").read()
     assert trail.samples[0].value == 2 * 4321
     assert trail.boots[0].mounts["/work"] == trail.boots[0].mounts["/scratch"]
+    assert "cannot hand on the image's node.name" in str(report)
     assert "Linux version" in (trail.folder / trail.boots[0].dmesg).read_text()
 
 
