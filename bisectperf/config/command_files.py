@@ -55,12 +55,14 @@ class Search:
         }
         folder = Path(os.path.normpath(settings.folder))
         readers = {"build": _Reader(self.files, "build", {**own, "BISECTPERF_CONFIG_DIR": str(folder)}, [])}
-        if not settings.guest.boots:
+        boots, keys_on_host = settings.guest.boots, settings.benchmark.keys_on_host
+        if keys_on_host or not boots:
             readers["benchmark"] = _Reader(self.files, "benchmark", own, [folder])
             readers["benchmark"].assign(settings.benchmark.env)
         for section, reader in readers.items():
-            for _, command in getattr(settings, section).shell_commands():
-                reader.read_shell(command, None)
+            for key, command in getattr(settings, section).shell_commands():
+                if section == "build" or key in keys_on_host or not boots:
+                    reader.read_shell(command, None)
             given = settings.benchmark.env if section == "benchmark" else {}
             self._used[section] = reader.used_variables - given.keys()
 

@@ -57,7 +57,7 @@ def run(
     def is_ready() -> bool:
         return serving.done() or guest.run(f"test -p {_PIPE}", timeout_s=STEP_TIMEOUT_S).ok
 
-    if not Deadline(STEP_TIMEOUT_S).wait_for(is_ready, every_s=0.1):
+    if not Deadline(STEP_TIMEOUT_S).wait_for(is_ready, every_s=0.3):
         return Result(1, stderr=b"the guest's server did not start in time"), Collected()
     if serving.done():
         return serving.result(), Collected()

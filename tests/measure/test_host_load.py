@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from bisectperf import config
+from bisectperf.config import command_files
 from bisectperf.errors import CommitError, MissingPrograms, UsageError
 from bisectperf.guests import GUESTS
 from bisectperf.guests.local import LocalGuest
@@ -102,6 +104,15 @@ def test_the_lines_host_and_port_become_the_guests(bench, line, port):
 def test_a_line_that_cannot_work_is_refused_at_once(bench, line, cause):
     with pytest.raises(UsageError, match=cause):
         for_guest(bench, line, on_host=True)
+
+
+def test_what_the_line_takes_from_the_host_is_watched(bench, monkeypatch):
+    monkeypatch.setenv("CLIENTS", "7")
+    inner = bench.write("inner.sh", "wrk -c $CLIENTS http://$BISECTPERF_ADDRESS/")
+    bench.write("load.sh", "sh inner.sh")
+    keys = {"line": "sh load.sh", "on_host": True, "port": 80, "setup": "nginx -c $OF_THE_GUEST"}
+    search = command_files.Search(config.load(None, {"benchmark": keys}, bench.folder))
+    assert inner in search.files and search.inherited_variables("benchmark") == {"CLIENTS": "7"}
 
 
 def test_it_needs_a_program_a_server_and_a_guest(bench):

@@ -23,16 +23,17 @@ _FAILURES = {
     r"\d, timeout (\d{1,20})": "{} answers came later than its --timeout",
 }
 _FOLDER = '"$BISECTPERF_SCRATCH/nginx"'
-# The page is as large as the one that comes with nginx. A guest has no other user than root.
+# The page is as large as the one that comes with nginx. A guest has no other user than root. Without
+# multi_accept, a busy nginx takes seconds to accept all clients, and reuseport spreads them over its workers.
 _PREPARE = f"""\
 PATH=$PATH:/usr/sbin
 mkdir -p {_FOLDER} && printf '%614s\\n' . > {_FOLDER}/index.html && printf %s "
 daemon off; user root; pid pid; error_log stderr; worker_processes auto;
-events {{ worker_connections 8192; }}
+events {{ worker_connections 8192; multi_accept on; }}
 http {{
     access_log off; sendfile on; keepalive_requests 1000000000;
     client_body_temp_path .; proxy_temp_path .; fastcgi_temp_path .; uwsgi_temp_path .; scgi_temp_path .;
-    server {{ listen $BISECTPERF_ADDRESS backlog=4096; root .; try_files /index.html =404; }}
+    server {{ listen $BISECTPERF_ADDRESS reuseport backlog=4096; root .; try_files /index.html =404; }}
 }}" > {_FOLDER}/nginx.conf || exit"""
 
 
