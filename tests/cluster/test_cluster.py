@@ -19,6 +19,7 @@ from bisectperf.planning import Plan, Request
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.search import Search
 from tests.builders.test_kbuild import Toy, replace_gcc, speed
+from tests.session import test_hidden_change
 from tests.session.test_patch_testing import posted
 from tests.support.cluster import Cluster, make_certificates
 from tests.support.options import CONFIGS, SAME_COMMIT, found_options, with_options
@@ -326,3 +327,12 @@ def test_a_patch_is_tested_and_a_culprit_is_profiled_on_a_worker(project, cluste
     trail = trail_of(made)
     assert trail.last_patch_test.verdict == "fixed" and len(made.counted("builds")) <= builds + 1
     assert {run.machine for own in trail.follow_ups.values() for run in own.samples} == {"only"}
+
+
+def test_another_metric_is_confirmed_and_bisected_on_workers(project):
+    made = project(parents=line(6), culprit=4)
+    made.write("bench.sh", test_hidden_change.BENCH.format(where="true", rate=1, wait="$factor"))
+    made.config["benchmark"] = {"line": "sh bench.sh"}
+    made.configure(search={"check_layout": False, "min_change": "3%"})
+    made.assert_found(made.run("--workers", "2"))
+    assert trail_of(made).start.metric == "mean_latency"
