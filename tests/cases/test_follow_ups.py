@@ -71,9 +71,9 @@ def test_a_revert_half_a_fix_and_two_unrelated_patches(demo, linux, bisected):
     assert [culprit["commit"] for culprit in found["culprits"]] == [demo.planted]
 
 
-def test_a_kernel_against_itself_shows_no_change(demo, bisected):
-    call(bisected, "explain", demo.new, demo.new, "--set", "guest.clock=host")
-    profile = report(bisected)["profile"]
+def test_a_kernel_against_itself_shows_no_change(demo, tmp_path):
+    call(tmp_path, "explain", demo.new, demo.new, "-c", demo.config_file, "--set", "guest.clock=host")
+    profile = report(tmp_path)["profile"]
     assert profile["functions"] == profile["waits"] == profile["counters"] == []
 
 
