@@ -81,6 +81,7 @@ def test_a_timeout_ends_all_that_the_line_has_started(bench, measure):
         ("iperf3 -c 192.0.2.9", 5201),
         ("sockperf pp --tcp -i 192.0.2.9 -p 7", 7),
         ("ab -n 9 https://192.0.2.9/a | tail -n 1", 443),
+        ("sh -c 'ab http://192.0.2.9:81/'", 81),
     ],
 )
 def test_the_lines_host_and_port_become_the_guests(bench, line, port):

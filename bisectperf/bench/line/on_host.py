@@ -9,7 +9,7 @@ from bisectperf.bench.line import needs
 from bisectperf.bench.line.settings import LineSettings
 from bisectperf.bench.tools import network
 from bisectperf.errors import UsageError
-from bisectperf.system import shell
+from bisectperf.system import script_programs, shell
 from bisectperf.system.shell import PIPES
 
 _VARIABLE = re.compile(r"BISECTPERF_(PORT|ADDRESS)")
@@ -31,7 +31,7 @@ def guest_port(settings: LineSettings, scripts: Iterable[str]) -> int:
             "benchmark.on_host leads one TCP port to the guest, and this line needs UDP or other sockets",
             "Run it in the guest. If it names another host, it sends across the guest's NIC there too.",
         )
-    urls = (network.url_in(word.text) for command in shell.commands(text) for word in command.words)
+    urls = (network.url_in(word.text) for command in script_programs.commands(text) for word in command.words)
     ports = {server.port or server.default_port} if server else {url.port_or_default for url in urls if url}
     if not (ports or any(map(_VARIABLE.search, texts))):
         raise UsageError(
