@@ -179,6 +179,8 @@ def _look_at(trail: Trail, testbed: Testbed) -> AnyMetric:
     known = printed | {one.name: one.better for one in testbed.benchmark.reported}
     if _names_metric(testbed.settings) and trail.samples:
         known = {name: assumed_direction.guess(name) for name in trail.samples[0].metrics} | known
+    if testbed.settings.benchmark.keys_on_host:  # the CPU times are then those of the load
+        known = {name: better for name, better in known.items() if name not in ("time.user", "time.sys")}
     for name, better in known.items():
         if all(name in sample.metrics for sample in trail.samples):
             metrics.setdefault(name, better)

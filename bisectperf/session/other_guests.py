@@ -22,7 +22,7 @@ Keys = dict[str, Any]  # values by dotted config key
 
 _FEW_CPUS, _MOST_CPUS = 4, 32
 _PAGES_IN_LITTLE_MEMORY = 65536  # 256 MiB
-_SLOW_IOPS = (300, 1000, 3000, 10_000, 30_000)
+_SLOW_IOPS = (100, 300, 1000, 3000, 10_000, 30_000)  # the first is a hard disk's
 _BEARABLE_S = 30  # for a run on the slow disk, or else three times what it has taken
 _FRAGMENT = "distribution"
 _WORDS = {

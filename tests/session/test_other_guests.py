@@ -45,7 +45,7 @@ def test_the_order_follows_the_line_and_the_runs(case, order):
 
 
 def test_the_slow_disk_leaves_a_run_bearable():
-    assert [chosen(counters={"disk.vdb.reads": count})[0][DISK] for count in (900, 2e5)] == [300, 10_000]
+    assert [chosen(counters={"disk.vdb.reads": count})[0][DISK] for count in (900, 2e5)] == [100, 10_000]
 
 
 def test_the_hosts_own_config_is_preferred(monkeypatch):
