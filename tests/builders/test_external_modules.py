@@ -1,10 +1,13 @@
 """Modules from outside the tree, with real make, bash, gcc and depmod on a toy tree."""
 
+from types import SimpleNamespace
+
 import pytest
 
-from bisectperf import api
+from bisectperf import api, config
 from bisectperf.errors import CommitError, HostError, UsageError
 from bisectperf.journal import State
+from bisectperf.measure.cluster import transfer
 from bisectperf.model import Subject
 from bisectperf.system import hashing
 from tests.builders.test_kbuild import Toy
@@ -20,6 +23,7 @@ PLAIN = {
 }
 NAMES = "PACKAGE_NAME=vendor\nPACKAGE_VERSION=1.0\n"
 BROKEN = "#error gone"
+FAILS = r"printf 'configure: error: \n\t*** It needs zlib.\n'; exit 1"
 
 
 def write(folder, files):
@@ -110,7 +114,7 @@ def test_it_takes_the_place_of_the_kernels_own(tmp_path):
 
 def test_it_cannot_take_the_place_of_what_is_built_in(tmp_path):
     toy = toy_with(tmp_path, PLAIN, tree={"before-link": "echo kernel/fs/vendor.ko > $1/modules.builtin"})
-    with pytest.raises(CommitError, match="vendor cannot replace the kernel's own"):
+    with pytest.raises(CommitError, match="vendor cannot replace the one that is built in"):
         build(toy, 1)
 
 
@@ -148,13 +152,16 @@ def test_dkms_conf_means_what_it_means_to_dkms(tmp_path, ending):
         ({"vendor.c": BROKEN}, r"vendor\.c:1:2: error: #error gone"),
         ({"vendor.c": "int gone(void);\nint f(void) { return gone(); }"}, '(?s)"gone".*build.options'),
         ({"Kbuild": "obj-$(CONFIG_VENDOR) += vendor.o"}, "nothing into obj-m"),
-        ({"dkms.conf": ""}, "no PACKAGE_NAME"),
+        ({"dkms.conf": NAMES + "PACKAGE_NAME='my driver'"}, "PACKAGE_NAME and PACKAGE_VERSION to one word"),
         ({"dkms.conf": NAMES + "BUILD_EXCLUSIVE_CONFIG=CONFIG_ACPI"}, "(?s)CONFIG_ACPI.*build.options"),
         ({"dkms.conf": NAMES + "BUILD_EXCLUSIVE_KERNEL='^5'"}, "excludes 1.2.3"),
         ({"dkms.conf": NAMES + "BUILD_EXCLUSIVE_KERNEL_MAX=1.1"}, "excludes 1.2.3"),
         ({"dkms.conf": NAMES + "BUILD_EXCLUSIVE_ARCH=aarch64"}, "excludes x86_64"),
         ({"dkms.conf": NAMES + "BUILT_MODULE_NAME=(vendor other)"}, "no ./other.ko"),
-        ({"dkms.conf": NAMES + "PRE_BUILD=configure", "configure": "exit 1"}, "PRE_BUILD has failed"),
+        (
+            {"dkms.conf": NAMES + "PRE_BUILD=configure", "configure": FAILS},
+            "error: It needs zlib.\n.*PRE_BUILD",
+        ),
     ],
 )
 def test_a_failure_names_the_module_and_keeps_the_kernels_objects(tmp_path, files, cause):
@@ -168,12 +175,30 @@ def test_a_failure_names_the_module_and_keeps_the_kernels_objects(tmp_path, file
 
 @pytest.mark.parametrize(
     ("folder", "why"),
-    [("nowhere", "does not exist"), ("base", "is no folder"), ("empty", "has no dkms.conf"), (".", "holds")],
+    [
+        ("nowhere", "does not exist"),
+        ("base", "is no folder"),
+        ("empty", "has no dkms.conf"),
+        (".", "holds"),
+        ("quote", "line 3: unexpected EOF"),
+        ("nameless", "does not set PACKAGE_NAME"),
+    ],
 )
 def test_a_wrong_folder_is_refused_before_any_build(tmp_path, folder, why):
     write(tmp_path, {"empty/Makefile": "all:", "Kbuild": "obj-m += a.o"})
+    write(tmp_path, {"quote/dkms.conf": NAMES + 'MAKE="make', "nameless/dkms.conf": ""})
     with pytest.raises(UsageError, match=why):
         toy_with(tmp_path, {}, external_modules=folder).builder.fingerprint()
+
+
+def test_a_worker_gets_the_same_source(tmp_path):
+    toy = toy_with(tmp_path, PLAIN | {"common/a.h": ""})
+    (tmp_path / "my driver/link").symlink_to("common")
+    settings = config.load(None, {"build.external_modules": "my driver"}, tmp_path)
+    transfer.unpack(transfer.pack_inputs([settings], SimpleNamespace(inputs=None)), tmp_path / "worker")
+    (copy,) = transfer.relocate(settings, tmp_path / "worker").build.external_modules
+    assert copy.is_relative_to(tmp_path / "worker")
+    assert toy.another_builder(external_modules=str(copy)).fingerprint() == toy.builder.fingerprint()
 
 
 def settings_of(toy):

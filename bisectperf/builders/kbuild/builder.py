@@ -69,7 +69,7 @@ class KernelBuilder:
                 "Set XDG_CACHE_HOME to a folder without one.",
             )
         if self._is_on("MODULES", presumed=False) and not self._toolchain.prefix:
-            host.require_programs(["depmod", *["bash"] * bool(self._external)])
+            host.require_programs(["depmod"])
         self._ends, self._trace, self._range_wide = ends, trace, self._range_repairs(ends)
 
     def fingerprint(self) -> dict[str, str]:

@@ -13,7 +13,7 @@ from bisectperf.builders.kbuild import modules
 from bisectperf.builders.kbuild.toolchain import Make, MakeFailed
 from bisectperf.built_kernel import EXTERNAL_MODULES
 from bisectperf.errors import CommitError, UsageError
-from bisectperf.system import error_lines, files, hashing, text_files
+from bisectperf.system import error_lines, files, hashing, host, process, text_files
 
 OPTIONS = {"MODULES": "y", "TRIM_UNUSED_KSYMS": "n"}
 _SCRIPT = Path(__file__).with_name("external.sh")
@@ -55,9 +55,10 @@ class Source:
         if not folder.is_dir():
             raise refused("is no folder" if folder.exists() else "does not exist", hint)
         makefiles = (path for name in ("Kbuild", "Makefile") if (path := folder / name).is_file())
-        if not (folder / "dkms.conf").is_file() and not any(
-            re.search(r"\bobj-|\binclude\s", text_files.read_text(path, "makefile")) for path in makefiles
-        ):
+        if (conf := folder / "dkms.conf").is_file():
+            if mistake := _mistake_in(text_files.read_text(conf, "dkms.conf")):
+                raise refused(f"has a dkms.conf that is not valid: {mistake}", "")
+        elif not any(re.search(r"\bobj-|\binclude\s", path.read_text("latin-1")) for path in makefiles):
             raise refused("has no dkms.conf and no kbuild makefile", hint)
         for other in (path.resolve() for path in others):
             if other.is_relative_to(top := folder.resolve()) and "/." not in str(other)[len(str(top)) :]:
@@ -91,7 +92,18 @@ class Source:
                     "Undo the change and resume, or start over with `resume --restart`.",
                 )
         if (conf := folder / "dkms.conf").is_file():
-            conf.write_text(text_files.read_text(conf, "dkms.conf"))
+            conf.write_text(text_files.read_text(conf, "dkms.conf"), "utf-8")
+
+
+def _mistake_in(dkms_conf: str) -> str:
+    """Without running it, since it may read the kernel's files."""
+    host.require_programs(["bash"])
+    result = process.run(["bash", "-n", "-O", "extglob"], stdin=dkms_conf.encode(), timeout_s=60)
+    if not result.ok:
+        return error_lines.explain(result)
+    reads_more = re.search(r"(?m)^\s*(source|\.)\s", dkms_conf)
+    unset = (name for name in ("PACKAGE_NAME", "PACKAGE_VERSION") if not re.search(rf"{name}=\S", dkms_conf))
+    return "" if reads_more else next((f"it does not set {name}" for name in unset), "")
 
 
 def _walk(folder: Path) -> Iterator[Path]:
@@ -134,6 +146,7 @@ class ExternalBuild:
             if failed:
                 ours, kernel = re.escape(str(self.folder)), re.escape(str(make.source))
                 prefixes = rf"{ours}/(\d+|dkms/[^/]+/[^/]+/build)/|{kernel}/|(?<![\w./])\.\./"
+                output = re.sub(r"\s*\n\t\*\*\* ", " ", output)  # the further lines of an error of configure
                 cause = error_lines.cause_of(re.sub(prefixes, "", output))
                 if undefined or "CONFIG_" in cause:
                     cause += "\nIf the kernel config lacks what it needs, add that to build.options."
@@ -162,17 +175,13 @@ class ExternalBuild:
     def install(self, make: Make, folder: Path) -> None:
         """`folder` is /lib/modules/RELEASE. They take the place of the kernel's modules of the same names."""
         listing = folder / "modules.builtin"
-        built_in = set(
-            map(modules.name_of, listing.read_text("latin-1").split() if listing.is_file() else ())
-        )
-        replaced = {modules.name_of(str(path)): path for path in folder.rglob("*.ko")}
-        installed = set()
+        paths = listing.read_text("latin-1").split() if listing.is_file() else []
+        built_in, installed = set(map(modules.name_of, paths)), set()
+        replaced = {modules.name_of(path.name): path for path in folder.rglob("*.ko")}
         for module in self.built():
             if (name := modules.name_of(module.name)) in built_in:
-                why = (
-                    "cannot replace the kernel's own, which is built in. Set its option to m in build.options"
-                )
-                raise CommitError("build", f"the external module {module.stem} {why}.", make.log)
+                message = f"the external module {module.stem} cannot replace the one that is built in"
+                raise CommitError("build", f"{message}. Set its option to m in build.options.", make.log)
             if name in installed:
                 raise CommitError("build", f"two external modules have the name {module.stem}", make.log)
             installed.add(name)

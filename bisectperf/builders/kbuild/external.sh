@@ -31,7 +31,8 @@ _check_exclusions() {
 
 _build_by_dkms_conf() {
     read -r module module_version < <(. "$_copy/dkms.conf" &> /dev/null; echo $PACKAGE_NAME $PACKAGE_VERSION)
-    [[ $module_version ]] || _fail "dkms.conf sets no PACKAGE_NAME or no PACKAGE_VERSION"
+    [[ $module_version == +([! ]) ]] ||
+        _fail "dkms.conf must set PACKAGE_NAME and PACKAGE_VERSION to one word each"
     local _package=$dkms_tree/$module/$module_version _command
     local _built=$_package/$kernelver/$arch/module
     mkdir -p "$_built" && mv -T "$_copy" "$_package/build" &&

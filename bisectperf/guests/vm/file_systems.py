@@ -61,9 +61,9 @@ def requirements(folders: Iterable[str], texts: Iterable[str]) -> Requirements:
         if kind not in _KINDS:
             raise UsageError(
                 f"{folder} seems to be on {kind}, which the guest cannot set up, and it would measure ext4",
-                f"Mount it on {folder} in benchmark.setup, with its driver in build.options and its tools in "
-                "guest.packages. Or use a machine that has it, with guest.kind: ssh. If ext4 is what you "
-                "want, give the folder another name.",
+                f"Mount it on {folder} in benchmark.setup, with its driver in build.options or "
+                "build.external_modules, and its tools in guest.packages. Or use a machine that has it, with "
+                "guest.kind: ssh. If ext4 is what you want, give the folder another name.",
             )
     commands = {folder: _KINDS[kind][1] for folder, kind in named.items() if _KINDS[kind][1]}
     return Requirements(
