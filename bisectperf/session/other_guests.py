@@ -88,7 +88,9 @@ def _disks(settings: Settings, said: bool, runs: Sequence[Sample]) -> Iterator[t
     if not isinstance(guest := settings.guest, QemuSettings):
         return
     on_scratch, on_others = (_counted(runs, rf"disk\.vd{name}\.(reads|writes)") for name in ("b", "[c-z]"))
-    uses_files = on_scratch > 20 or (not on_others and (said or _counted(runs, r"vmstat\.nr_dirtied") > 100))
+    has_own_disk = on_others > 20 and guest.has_default_image  # or else that is the image
+    is_likely = said or _counted(runs, r"vmstat\.nr_dirtied") > 100
+    uses_files = on_scratch > 20 or (is_likely and not has_own_disk)
     requests = on_scratch + (0 if guest.disks else on_others)
     if uses_files or requests > 20:
         bearable_s = max(_BEARABLE_S, 3 * _median(runs, lambda run: run.seconds))

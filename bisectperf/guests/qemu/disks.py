@@ -244,7 +244,8 @@ def _overlay(role: DiskRole, image: Path, scratch: Disk) -> Disk:
     """A benchmark may keep its data in an image too, as a database server does."""
     kind: Literal["raw", "qcow2"] = "qcow2" if disk_files.is_qcow2(image) else "raw"
     size_bytes = disk_files.size_in_guest(image)
-    return Disk(role, str(image), "dropped", kind, flush_time_s=scratch.flush_time_s, size_bytes=size_bytes)
+    disk = Disk(role, str(image), "dropped", kind, flush_time_s=scratch.flush_time_s, size_bytes=size_bytes)
+    return replace(disk, iops=scratch.iops) if role == "image" else disk
 
 
 def _with_file_system(disk: Disk, kind: str, contents: Path | None = None) -> Disk:

@@ -107,7 +107,7 @@ class QemuScratchSettings(ScratchSettings):
     flush_time: Delay | None = None
     """How long a flush of the scratch disk takes, as for any disk."""
     iops: int | None = Field(default=None, ge=1, le=10**9)
-    """The most operations per second on the scratch disk."""
+    """The most operations per second on the scratch disk, on the disks that a job names, and on an image."""
     file_system: Literal["ext4", "xfs", "btrfs"] = "ext4"
     """The file system on the scratch disk. The host's mkfs makes it."""
 
