@@ -104,7 +104,7 @@ def test_the_checks_run_side_by_side() -> None:
         executor.measure(Request(subject(commit), 3, "search"))
     plans = fill(executor, planner, 8)
     purposes = [plan.requests[0].purpose for plan in plans if plan.requests]
-    assert [one for one in purposes if one != "anchor"] == ["confirm"] * 3 + ["revert"] + ["witness"] * 2
+    assert [one for one in purposes if one != "anchor"] == ["confirm"] * 3 + ["revert"]
     assert all({ask.subject for ask in plan.requests} == {subject(11), subject(12)} for plan in plans[:3])
 
 

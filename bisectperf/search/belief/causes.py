@@ -24,7 +24,6 @@ RATES = np.geomspace(1e-7, 12, 120)  # -log of the share of commits that leave t
 class KernelChanges:
     factor: Floats  # on the prior of each group
     count: float  # how many the range is expected to hold
-    rate: float = math.inf  # commits at a distance d have one kernel with a chance of exp(-rate * d)
     undone: bool = False  # a kernel came back after another, so the count leaves some out
 
     @property
@@ -32,6 +31,7 @@ class KernelChanges:
         """From 1 down to nearly 0: how well builds can differ without any one commit being the cause.
 
         Where a single commit changes the kernel, any difference is that commit's, be it by code layout.
+        Without this weight, such a commit is not found unless it can be reverted or laid out otherwise.
         """
         return 1.0 if self.undone else float(np.clip(((self.count - 1) / (MANY - 1)) ** 4, 1e-5, 1))
 
@@ -40,7 +40,7 @@ def find_kernel_changes(graph: Graph, commit_groups: CommitGroups, seen: Observa
     """Equal kernels clear the commits between them, and unequal ones prove a commit that changes it there.
 
     The prior of the cleared commits goes to the others. The rarer such commits are, the less the length of a
-    stretch that is known to hold one matters.
+    stretch that is known to hold one matters. That keeps a step from passing for an accident of one build.
     """
     sizes = np.bincount(commit_groups.label, commit_groups.priors.bulk).astype(np.float64)
     holds = commit_groups.within[:, [commit_groups.place[subject] for subject in seen.subjects]].T
@@ -58,16 +58,15 @@ def find_kernel_changes(graph: Graph, commit_groups: CommitGroups, seen: Observa
     roots = _roots(graph, commit_groups, holds)
     stretches, undone = _stretches(inside & ~cleared, sizes, below & ~same & (roots[:, None] == roots))
     lengths = stretches @ sizes
-    proven = -np.expm1(
-        -RATES[:, None] * lengths
-    )  # by rate: the chance of a commit that changes it in each stretch
+    # By rate: the chance of a commit that changes it in each stretch.
+    proven = -np.expm1(-RATES[:, None] * lengths)
     likeliest = int(np.argmax(np.log(proven).sum(axis=1) - RATES * sizes[cleared].sum()))
     density = np.where(cleared, 0.0, -np.expm1(-RATES[likeliest])) * (
         1 + (1 / proven[likeliest] - 1) @ stretches
     )
     scale = commit_groups.mass.sum() / max(float(commit_groups.mass @ density), 1e-300)
     count = max(float(sizes @ density), len(stretches))
-    return KernelChanges(np.where(cleared, NO_TRACE, density * scale), count, float(RATES[likeliest]), undone)
+    return KernelChanges(np.where(cleared, NO_TRACE, density * scale), count, undone)
 
 
 def _roots(graph: Graph, commit_groups: CommitGroups, holds: Flags) -> Ints:
@@ -98,11 +97,11 @@ ODD_BUILD = 1  # one build is off on its own: by an accident of code layout, or 
 OLDER_CHANGE = 2  # a change from before the range, which branches that forked early do not have
 SLOPE = 3  # many commits each changed the metric a little
 
-ODD_BUILD_ODDS = 0.003
+ODD_BUILD_ODDS = 0.003  # for `lumpy` and `accidents`
 # For a revert, which may undo too much or too little, and for an old end on a stable branch.
 UNUSUAL_SUBJECT_ODDS = 0.05
 OLDER_CHANGE_ODDS = 0.03  # shared among its forms
-SLOPE_ODDS = 0.01
+SLOPE_ODDS = 0.01  # for `creep`
 # Two kinds of commit have a reason for a step besides their own runs: one that says that it undoes a
 # confirmed step, and one that was found with such a step reverted. These are the purposes of their runs.
 BACKING = ("undo", "reland")
@@ -125,9 +124,9 @@ class Causes:
     log_closeness: Floats  # step by step: how much likelier they are together than apart
     accident: Flags  # odd builds of ordinary builds
     lasting: Flags  # odd builds of builds that were run at different times, so that bad runs are no excuse
-    spread: Floats  # of the prior on its size
     sources: dict[int, Ints]  # for each older change, the commits outside the range that have it
     log_one_commit: float  # the prior of a commit like the new end
+    spread: float  # of the prior on a size
     smallest: float  # size that counts
     whole: float  # the change between the ends
     kernel_changes: KernelChanges
@@ -176,10 +175,6 @@ def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -
     kind = np.repeat(
         [STEP, ODD_BUILD, OLDER_CHANGE, SLOPE], [len(steps), len(odd_builds), len(older_changes), 1]
     )
-    spread = np.full(len(kind), typical)
-    spread[kind == ODD_BUILD] = np.maximum(
-        typical, (odd_builds * sure * np.abs(levels - whole / 2)).max(axis=1)
-    )
 
     twin = odd_builds.argmax(axis=1)[seen.kernels]  # the first subject with the same kernel
     separate_times = np.bincount(
@@ -197,10 +192,10 @@ def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -
         pattern=np.vstack([steps, odd_builds, older_changes, graph.progress(commits)[twin]]),
         log_odds=log_odds,
         log_agreement=agreement,
-        log_closeness=_closeness(commit_groups, kernel_changes),
+        log_closeness=_closeness(commit_groups),
         accident=accident,
         lasting=lasting,
-        spread=spread,
+        spread=typical,
         sources=dict(zip(np.flatnonzero(kind == OLDER_CHANGE).tolist(), sources, strict=True)),
         log_one_commit=math.log(commit_groups.priors.at_new_end),
         smallest=smallest,
@@ -213,7 +208,7 @@ def list_causes(graph: Graph, commit_groups: CommitGroups, analysis: Analysis) -
 def _reverts_without_effect(graph: Graph, analysis: Analysis) -> Iterator[tuple[Subject, int]]:
     """A commit that has been undone since cannot be reverted again, so such a revert does not clear it.
 
-    That is assumed only where its step is too large for an accident of one build.
+    That is assumed only where its step is too large for an accident of one build (`temporary`).
     """
     for subject in (subject for subject in analysis.seen.subjects if subject.reverts):
         commit = graph.index[subject.reverts[0]]
@@ -258,14 +253,14 @@ def _older_changes(graph: Graph, commits: list[int]) -> tuple[Flags, list[Ints]]
     return patterns, [sources for _, sources in found.values()]
 
 
-def _closeness(commit_groups: CommitGroups, kernel_changes: KernelChanges) -> Floats:
-    """A change often comes as a series of patches, so a second step is likelier near the first."""
+def _closeness(commit_groups: CommitGroups) -> Floats:
+    """A change often comes as a series of patches, so a second step is likelier near the first.
+
+    Without this, the search more often ends before it has found the smaller of two such steps.
+    """
     first, last = commit_groups.bounds
     distance = (np.maximum.outer(last, last) - np.minimum.outer(first, first)) / 2
     nearby = SERIES_LENGTH / 2 / (SERIES_LENGTH + distance) ** 2
-    nearby /= np.maximum(
-        np.maximum.outer(kernel_changes.factor, kernel_changes.factor), 1
-    )  # they have that gain already
     closeness: Floats = np.log(1 - SERIES + SERIES * np.maximum(nearby * len(commit_groups.label), 0.5))
     np.fill_diagonal(closeness, -np.inf)
     return closeness

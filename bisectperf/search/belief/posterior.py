@@ -37,9 +37,9 @@ BUILD_OFFSETS = {
 USUAL_OFFSET = 0.02  # larger offsets between builds are less likely, however large σ is
 STEP_COUNTS = (0.3, 1.0, 0.1, 0.03, 0.01, 0.004, 0.002)  # prior weights of no step, one, two, ...
 SAME_DIRECTION = 0.9  # the chance that a step goes the way of the whole change
-FURTHER_ODD_BUILD = 25.0  # where one build was an odd build, others are likelier to be
-CONTRARY_ODD_BUILD = 0.1  # but they tend to be off in the same direction
-HUGE_ODD_BUILD = 0.3  # code layout rarely does more than this
+FURTHER_ODD_BUILD = 25.0  # where one build was an odd build, others are likelier to be (`accidents`)
+CONTRARY_ODD_BUILD = 0.1  # but they tend to be off in the same direction (`lumpy`)
+HUGE_ODD_BUILD = 0.3  # code layout rarely does more than this (`reverted`)
 MOST_CAUSES = 14
 MOST_SWAPS = 12  # sets that are extended after the descents
 RIVALS = 4
@@ -141,13 +141,11 @@ def explain(fit: Fit, kernels: Ints, causes: Causes) -> Posterior:
     for others in [tuple(other for other in steps if other != step) for step in steps] or [()]:
         for rival in search.extend(others).rivals:
             search.descend(tuple(sorted((*others, rival))), patient=False)
-    # Steps that came and went only fit together, which no single addition would find either.
+    # Steps that came and went only fit together, which no single addition would find either (`relanded`).
     if len(causes.checked) > 1 and not set(causes.checked) <= set(steps):
         checked = tuple(sorted(causes.checked[-len(STEP_COUNTS) + 2 :]))
         search.extend(checked[:-1])  # which scores that set itself
         search.descend(checked, patient=True)
-        for rival in search.extend(checked).rivals:
-            search.descend(tuple(sorted((*checked, rival))), patient=True)
     limit = len(search.extended) + MOST_SWAPS
     while len(search.extended) < limit and (lead := search.next_lead()) is not None:
         for base in (*(lead[:place] + lead[place + 1 :] for place in range(len(lead))), lead):
@@ -165,14 +163,14 @@ class _NextMoves:
 
     helpful: int | None  # the cause to add
     score: float  # with it
-    rivals: list[int]  # the best steps to add
+    rivals: list[int]  # the steps to add that fit best, whatever their priors
 
 
 class _SetSearch:
     def __init__(self, grid: NoiseGrid, causes: Causes, freedom: float) -> None:
         self.grid, self.causes, self.freedom = grid, causes, freedom
         self.weighted = causes.pattern @ grid.products[:, :-1, :]  # point, cause, subject or value
-        self.ridge = (grid.sigma[:, None] / causes.spread) ** 2
+        self.ridge = (grid.sigma[:, None] / causes.spread) ** 2  # the same for every cause
         self.own = np.einsum("gcs,cs->gc", self.weighted[:, :, :-1], causes.pattern) + self.ridge
         self.shown = self.weighted[:, :, -1]
         self.squares = grid.products[:, -1, -1]
@@ -207,11 +205,11 @@ class _SetSearch:
     def _extend(self, base: tuple[int, ...]) -> _NextMoves:
         held = np.array(base, np.intp)
         cross = self.weighted[:, held, :-1] @ self.causes.pattern.T  # point, member, cause
-        block = cross[:, :, held] + self.ridge[:, held, None] * np.eye(len(held))
+        block = cross[:, :, held] + self.ridge[:, :, None] * np.eye(len(held))
         inverse = np.linalg.inv(block)
         base_sizes = (inverse @ self.shown[:, held, None])[:, :, 0]
         base_squares = np.maximum(self.squares - (base_sizes * self.shown[:, held]).sum(axis=1), 1e-300)
-        log_volume = np.log(self.ridge[:, held]).sum(axis=1) - np.linalg.slogdet(block)[1]
+        log_volume = len(held) * np.log(self.ridge[:, 0]) - np.linalg.slogdet(block)[1]
         base_score = self.grid.log_weight + log_volume / 2
 
         overlap = inverse @ cross
@@ -228,9 +226,7 @@ class _SetSearch:
         helpful = int(after.argmax()) if after.max() > before - 1 else None
         forgiving = score[:, : self.steps].max(axis=0)
         possible = np.flatnonzero(np.isfinite(forgiving))
-        likeliest = possible[np.argsort(-forgiving[possible])[:2]]
-        fittest = possible[np.argsort(prior[possible] - forgiving[possible])[:RIVALS]]
-        rivals = list(dict.fromkeys([*fittest.tolist(), *likeliest.tolist()]))
+        rivals = possible[np.argsort(prior[possible] - forgiving[possible])[:RIVALS]].tolist()
 
         score[:, self._scored_before(base)] = -np.inf
         point, cause = np.nonzero(score > max(self.best, score.max() - 5) - NEGLIGIBLE)
@@ -274,11 +270,10 @@ class _SetSearch:
         """The normal prior on sizes, corrected: no cause is tiny, and most steps go the way of the whole."""
         sizes = sizes if self.causes.whole >= 0 else -sizes
         onward = self.onward[members]
-        ordinary = 3 * (self.grid.offset * self.grid.sigma)[point, None]  # no odd build, but an offset
+        ordinary = 3 * (self.grid.offset * self.grid.sigma)[point, None]  # an offset, no odd build (`flips`)
         smallest = np.maximum(self.causes.smallest, ordinary * self.is_odd_build[members])
-        factors = onward * ndtr((sizes - smallest) / errors) + (2 - onward) * ndtr(
-            (-sizes - smallest) / errors
-        )
+        factors = onward * ndtr((sizes - smallest) / errors)
+        factors += (2 - onward) * ndtr((-sizes - smallest) / errors)
         factors /= 1 + self.causes.lasting[members] * np.square(np.square(np.square(sizes / HUGE_ODD_BUILD)))
         accidents = self.causes.accident[members]
         contrary = np.minimum((accidents & (sizes > 0)).sum(axis=1), (accidents & (sizes < 0)).sum(axis=1))

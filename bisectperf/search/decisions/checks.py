@@ -267,7 +267,7 @@ def count_slow_boots(analysis: Analysis, subject: Subject, parent: Subject) -> S
     if _fast_mode_has_moved(
         after[~are_slow[0]], before[~are_slow[1]], analysis.difference(subject, parent).value
     ):
-        return None  # an ordinary step, and the slow boots are spikes of the host
+        return None  # an ordinary step, and the slow boots are spikes of the host (`spikes`)
     counts = [int(own.sum()) for own in are_slow]
     if counts[0] / len(after) > 0.85 and counts[1] / len(before) < 0.15:
         return None  # an ordinary step, with a stray run

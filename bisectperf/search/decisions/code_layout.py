@@ -25,7 +25,7 @@ ACCIDENTS = 0.06  # the share of the builds that are allowed to do so although t
 # These are log likelihood ratios. A step that is only layout reaches a ratio of R at most once in R tries.
 PROOF_IF_SMALL = math.log(200)  # nine builds that keep their levels; for `flip`
 PROOF_IF_LARGE = math.log(20)  # five, as few builds are that far off by accident; for `accidents`
-DISPROOF = 4.5
+DISPROOF = 4.5  # ends the check of a step that is only layout early (`flip`)
 MOST_VISITS = 20  # to one rebuilt kernel
 MOST_FAILED_BUILDS = 2
 FAR_VISITS = 3  # to a build that seems to have moved, as two slow boots in a row are common in `slow-boots`
@@ -99,7 +99,7 @@ class Layouts:
             return False
         rebuilt = sum(len(own) - 1 for own in self._builds.values())
         pairs = [self._differ(*pair) for own in self._builds.values() for pair in combinations(own, 2)]
-        most_pairs = rebuilt >= 2 * COMMON and sum(pairs) >= 0.4 * len(pairs)
+        most_pairs = rebuilt >= 2 * COMMON and sum(pairs) >= 0.4 * len(pairs)  # for `flip`
         return self.moved >= max(COMMON, rebuilt / 4) or most_pairs or self._ends_are_alike()
 
     def _ends_are_alike(self) -> bool:
@@ -159,7 +159,7 @@ class Layouts:
         return kept if (is_clear and not may_be_outlier) or visits >= MOST_VISITS else None
 
     def _next_visits(self, rebuilt: Subject, step: float, about: str) -> tuple[Request, ...]:
-        """Every third visit brings the usual build along, which shows where the host stands."""
+        """Every third visit brings the usual build along, which shows where the host stands (`drift`)."""
         analysis, done = self.analysis, self._visits(rebuilt)
         likely = analysis.fit.visit_variance(analysis.runs_per_visit) / (step / 3 or 1.0) ** 2
         count = max(1, min(round(likely / 2), MOST_VISITS - done)) if self.are_proven else 1
@@ -174,7 +174,7 @@ class Layouts:
         return self.analysis.visits[subject]
 
     def repeat_far_runs(self) -> list[Request]:
-        """A further visit to a rebuilt kernel whose first ones were unlike the usual build."""
+        """A further visit to a rebuilt kernel whose first ones were unlike the usual build (`flips`)."""
         analysis = self.analysis
         for rebuilt in (
             one for one in self._tried if 0 < self._visits(one) < FAR_VISITS and analysis.usable(one)
@@ -208,7 +208,7 @@ class Layouts:
         return min(6, math.ceil(2 * analysis.fit.visit_variance(analysis.runs_per_visit) / error**2))
 
     def _differ(self, one: Subject, other: Subject) -> bool:
-        """A single run that is far off may be an outlier, so such a build must have been run again."""
+        """A single far run may be an outlier, so such a build must have been run again (`spikes`)."""
         return one != other and self._is_far(one, other) and all(map(self._is_settled, (one, other)))
 
     def _is_settled(self, subject: Subject) -> bool:

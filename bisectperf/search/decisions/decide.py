@@ -17,7 +17,7 @@ from bisectperf.search.decisions.probe_ranking import ProbeRanker
 from bisectperf.search.decisions.suspect_commit import Steps, SuspectCommit, sort_out
 
 SUSPECT = 0.8  # the probability at which a commit is put to the checks
-NARROWED_DOWN = 0.3  # the same, where it and its parents are built, and so the checks are cheap
+NARROWED_DOWN = 0.3  # the same, where it and its parents are built, and so the checks are cheap (`lumpy`)
 ANOTHER = 0.25  # the chance of a further culprit that is worth more builds
 STANDS_OUT = 4.0  # in offsets between builds
 WORTHLESS = 2e-4  # nats
@@ -101,7 +101,10 @@ def worth_more(belief: Belief, decision: Decision) -> bool:
 
 
 def _least_further(belief: Belief, decision: Decision) -> float:
-    """A further step must stand out from the offsets between builds, which few builds can make look small."""
+    """A further step must stand out from the offsets between builds, which few builds can make look small.
+
+    Nor is one sought that barely matters, as a real range has many of those (`background`).
+    """
     largest = max((abs(found.size) for found in decision.confirmed), default=0.0)
     return max(STANDS_OUT * belief.posterior.build_offset, min(3 * belief.analysis.min_change, largest / 2))
 
@@ -196,7 +199,7 @@ def _is_many_small_steps(belief: Belief, decision: Decision) -> bool:
 
 
 def _out_of_patience(belief: Belief, suspect: int) -> bool:
-    """Whether the last doubts about a suspect have taken far more than finding and checking it did."""
+    """Whether the last doubts about a suspect have taken far more than finding and checking it (`flip`)."""
     samples, commit = belief.analysis.samples, belief.graph.ids[suspect]
     checks = (place for place, run in enumerate(samples) if run.about == commit and run.purpose == "confirm")
     first = next(checks, len(samples))

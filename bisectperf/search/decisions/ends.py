@@ -24,7 +24,7 @@ MOST_RUNS = 400  # of the ends, before whatever has not shown is called too smal
 MOST_S = 12 * 3600  # likewise
 LEAST_VISITS = 12  # to each end before "equal", or a slow mode of one end could go unseen (`slow-chance`)
 LEAST_VISITS_IF_ODD = 30  # the same, where all values are equal or some are outliers (`rare-count`)
-LAYOUT_SPREADS = 1.4  # a smaller change would take more builds to tell from code layout than a search has
+LAYOUT_SPREADS = 1.4  # a smaller change would take too many builds to tell from code layout (`flip`)
 ENDS_SHARE = 0.4  # of the builds, where each visit to an end takes one
 MOST_ROUNDS = 60  # for placing one commit
 

@@ -83,13 +83,13 @@ def _wanted_work(
         yield share(analysis, decision.requests) if decision.checking else decision.requests
     for confirmation, check in decision.checking:
         yield share(analysis, check.requests)
-        yield from (share(analysis, job) for job in confirmation.later(in_case=False))
+        yield from (share(analysis, job) for job in confirmation.later())
     if not has_spare_budget(analysis):
         return
     if ranker and (choice := ranker.best(busy, WORTH_STARTING)):
         yield choice.requests
     for suspect in _likely(belief, decision):
-        yield from (share(analysis, job) for job in SuspectCommit(belief, suspect).later(in_case=True))
+        yield from (share(analysis, job) for job in SuspectCommit(belief, suspect).later())
 
 
 def _ahead(
@@ -103,7 +103,7 @@ def _ahead(
         yield choice.requests[-1].subject
     for suspect in _likely(belief, decision):
         yield from filter(analysis.usable, map(graph.subject, (suspect, *graph.parents[suspect])))
-        yield from (job[0].subject for job in SuspectCommit(belief, suspect).later(in_case=False))
+        yield from (job[0].subject for job in SuspectCommit(belief, suspect).later())
 
 
 def _likely(belief: Belief, decision: Decision) -> list[int]:

@@ -6,7 +6,6 @@ Each drawn culprit is one bit, and a commit's mask holds the bits of those that 
 
 from __future__ import annotations
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,7 +15,7 @@ import numpy as np
 from bisectperf.model import Subject
 from bisectperf.planning import Evidence
 from bisectperf.search.arrays import Flags, Floats, Ints
-from bisectperf.search.belief.causes import NO_TRACE, ODD_BUILD, OLDER_CHANGE, SLOPE, STEP
+from bisectperf.search.belief.causes import OLDER_CHANGE, SLOPE, STEP
 from bisectperf.search.belief.graph import Graph, unpack
 from bisectperf.search.belief.posterior import Belief
 from bisectperf.search.belief.priors import BLAMABLE
@@ -24,20 +23,15 @@ from bisectperf.search.noise.analysis import Analysis
 
 
 def shortlist(
-    graph: Graph, analysis: Analysis, masks: list[int], open_bits: int, needed: list[int], novel: list[int]
+    graph: Graph, analysis: Analysis, masks: list[int], open_bits: int, needed: list[int]
 ) -> list[int]:
-    """The pending commits, the best at splitting the draws, free ones, and some that may be needed anyway.
-
-    Some of the `novel` ones are added, wherever they lie, for the sake of their kernels.
-    """
+    """The pending commits, the best at splitting the draws, free ones, and some that may be needed anyway."""
     evidence = analysis.evidence
     taken = {subject.commit for subject in (*analysis.seen.subjects, *evidence.unusable) if subject.plain}
     pending = [commit for commit in plain_commits(graph, analysis.pending) if graph.ids[commit] not in taken]
     groups = split(open_bits, (masks[commit] for commit in pending))
     commits = [*pending, *best_splitters(earliest(masks), masks, groups, 12)]
     commits += analysis.random.sample(needed, min(len(needed), 48))
-    novel = [commit for commit in novel if 0 != masks[commit] & open_bits != open_bits]
-    commits += analysis.random.sample(novel, min(len(novel), 32))
 
     free = {*evidence.cached, *(subject.commit for subject in evidence.built if subject.plain)} - taken
     ready = sorted(graph.index[commit] for commit in free if commit in graph.index)
@@ -88,7 +82,7 @@ def failed_commits(graph: Graph, analysis: Analysis) -> list[int]:
 
 
 def chance_to_work(graph: Graph, analysis: Analysis, commits: list[int]) -> Floats:
-    """Breakage comes in stretches, so a commit is judged by the nearest ones that were tried."""
+    """Breakage comes in stretches, so a commit is judged by the nearest ones that were tried (`broken`)."""
     failed = failed_commits(graph, analysis)
     if not failed or not commits:
         return np.ones(len(commits))
@@ -99,7 +93,6 @@ def chance_to_work(graph: Graph, analysis: Analysis, commits: list[int]) -> Floa
 
 
 DRAWS = 128
-DRAWS_AMID_FAILURES = 384  # where only short branches may be left to try
 DRAWS_A_SLOT = 12
 MOST_DRAWS = 768
 GOLDEN_RATIO = 0.6180339887498949  # its multiples fill the unit interval evenly
@@ -114,7 +107,10 @@ class Draws:
 
 
 def draw(belief: Belief, open_steps: Flags, suspect: int | None) -> Draws:
-    """Where one outcome is far ahead, its rivals get half of the draws, with weights to match."""
+    """Where one outcome is far ahead, its rivals get half of the draws, with weights to match.
+
+    Rivals that are unlikely would otherwise get no draw, and no probe could settle the last doubt.
+    """
     posterior, analysis = belief.posterior, belief.analysis
     if suspect is None:
         leading = posterior.holds(open_steps).any(axis=1)
@@ -129,8 +125,7 @@ def draw(belief: Belief, open_steps: Flags, suspect: int | None) -> Draws:
     # Sorted by their causes, so that evenly spaced draws give each group its due.
     order = np.argsort(posterior.members[:, 0], kind="stable")
     cumulative = np.cumsum((posterior.probability * boost)[order])
-    count = DRAWS_AMID_FAILURES if failed_commits(belief.graph, analysis) else DRAWS
-    count = max(count, min(DRAWS_A_SLOT * analysis.goal.slots, MOST_DRAWS))
+    count = max(DRAWS, min(DRAWS_A_SLOT * analysis.goal.slots, MOST_DRAWS))
     points = (np.arange(count) + analysis.random.random()) / count * cumulative[-1]
     picked = order[np.minimum(np.searchsorted(cumulative, points), len(order) - 1)]
     weight = 1 / boost[picked]
@@ -189,39 +184,15 @@ def predict_unmeasured(belief: Belief, draws: Draws, open_steps: Flags) -> tuple
             seeds[commit] |= 1 << bit
     masks = graph.spread(seeds)
 
-    # The test of an odd build takes another kernel, which the commits next to it may not build.
-    doubtful = math.isfinite(causes.kernel_changes.rate) and (kinds == ODD_BUILD).any()
-    novel = (
-        np.flatnonzero((causes.kernel_changes.factor > NO_TRACE)[commit_groups.label]).tolist()
-        if doubtful
-        else []
-    )
-    commits = shortlist(graph, belief.analysis, masks, open_bits, list(needed), novel)
+    commits = shortlist(graph, belief.analysis, masks, open_bits, list(needed))
     effects = np.zeros((len(cause), len(draws.weight)))
     effects[np.arange(len(cause)), row] = draws.sizes[row, slot]
     levels = unpack([masks[commit] for commit in commits], len(cause)) @ effects
     levels += graph.progress(commits)[:, None] * (draws.sizes * (kinds == SLOPE)).sum(axis=1)
-    levels += _shared_odd_builds(belief, draws, commits, kinds == ODD_BUILD)
     return commits, levels, np.minimum([needed.get(commit, 0.0) for commit in commits], 1.0)
 
 
-def _shared_odd_builds(belief: Belief, draws: Draws, commits: list[int], odd_builds: Flags) -> Floats | float:
-    """Commit by draw. Where most commits build alike, a neighbour of an odd build may well share it."""
-    graph, causes = belief.graph, belief.posterior.causes
-    if math.isinf(causes.kernel_changes.rate) or not commits:
-        return 0.0
-    subjects = belief.analysis.seen.subjects
-    places = [place for subject, place in subjects.items() if subject.plain]
-    alike = np.exp(-causes.kernel_changes.rate * graph.distances(commits, plain_commits(graph, subjects)))
-    levels = np.zeros((len(commits), len(draws.weight)))
-    for cause in np.unique(draws.members[odd_builds]).tolist():
-        share = (alike * causes.pattern[cause, places]).max(axis=1)
-        levels += share[:, None] * (draws.sizes * (draws.members == cause)).sum(axis=1)
-    return levels
-
-
 MOST_HEAVY_COMMITS = 256  # those that rebuild most
-CACHED_SHARE = 0.1  # of its time, that an object takes which ccache has
 # Beyond this ratio, the search would make many cheap builds that teach little (`headers`).
 MOST_COST_RATIO = 4.0
 
@@ -236,6 +207,5 @@ def relative_build_costs(graph: Graph, evidence: Evidence, commits: list[int]) -
     own, others = (unpack([masks[commit] for commit in some], len(heavy)) for some in (commits, built))
     # The objects that two headers go into mostly overlap, so the largest count stands for all.
     objects = ((own[:, None] != others) * np.array([evidence.rebuilds[one] for one in heavy])).max(axis=2)
-    compiled = objects.min(axis=1)
-    seconds = costs.link_s + costs.object_s * (compiled + CACHED_SHARE * (objects[:, -1] - compiled))
+    seconds = costs.link_s + costs.object_s * objects.min(axis=1)
     return np.asarray(np.minimum(seconds, MOST_COST_RATIO * seconds.min()) / max(costs.build_s, 1e-6))

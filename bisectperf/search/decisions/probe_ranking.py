@@ -63,12 +63,10 @@ class ProbeRanker:
 
         self.anchor = self._anchor(hosts, open_steps)
         host = hosts[-1] if self.anchor is None else -known[self.places[self.anchor]]
-        # Only disagreement that goes with the open question counts. The rest is as good as noise.
-        predicted = np.vstack([known + host, host])
-        relevant = predicted @ pooling(draws, open_steps)
-        aside = (predicted - relevant) ** 2 @ draws.weight
+        # Only disagreement that goes with the open question counts.
+        relevant = np.vstack([known + host, host]) @ pooling(draws, open_steps)
         self.predicted = np.vstack([relevant[:-1], unknown + relevant[-1]])
-        self.variance = self._variance(np.concatenate([aside[:-1], np.full(len(unknown), aside[-1])]))
+        self.variance = self._variance()
 
     def best(self, beside: Sequence[Request] = (), least: float = 0.0) -> Probe | None:
         """The best of those that could teach at least so many nats beside the other requests."""
@@ -125,7 +123,7 @@ class ProbeRanker:
             analysis.new if (analysis.whole.value > 0) == (analysis.goal.better == "higher") else analysis.old
         )
 
-    def _variance(self, aside: Floats) -> Floats:
+    def _variance(self) -> Floats:
         """Of a measurement, by subject and number of runs."""
         seen, fit, draws, grid = self.analysis.seen, self.analysis.fit, self.draws, self.belief.posterior.grid
         scaled, setting = draws.weight * grid.sigma[draws.point] ** 2, grid.setting[draws.point]
@@ -141,7 +139,7 @@ class ProbeRanker:
         visits = np.zeros(len(self.subjects))
         visits[~self.fresh] = np.bincount(seen.kernels[seen.subject], seen.weight)[seen.kernels]
         offsets = grid.offset[draws.point] ** 2
-        return np.asarray(variance + ((offsets / (1 + visits[:, None] * offsets)) @ scaled + aside)[:, None])
+        return np.asarray(variance + ((offsets / (1 + visits[:, None] * offsets)) @ scaled)[:, None])
 
     @cached_property
     def _cost(self) -> Floats:

@@ -78,15 +78,12 @@ class SuspectCommit(Suspect):
     def _reverts(self) -> list[Subject]:
         """For a small change it has another layout, or it would take back an accident of layout as well."""
         usual = Subject(self.analysis.new.commit, reverts=(self.id,))
-        moved, evidence = replace(usual, layout=1), self.analysis.evidence
-        if not (self._wants_layouts and self._layouts.are_proven):
-            return [usual]
-        tried = {*evidence.built, *evidence.unusable, *self.analysis.pending}
-        return [usual, moved] if usual in tried and moved not in tried else [moved, usual]
+        is_moved = self._wants_layouts and self._layouts.are_proven
+        return [replace(usual, layout=1), usual] if is_moved else [usual]
 
     @cached_property
     def _revert(self) -> tuple[Subject, Check]:
-        """One build may be slow by accident, so the other is tried if the first one fails."""
+        """One build may be slow by accident, so the other is tried if the first one fails (`lumpy`)."""
         analysis, result = self.analysis, (self._reverts[0], Check("failed"))
         for subject in takewhile(analysis.usable, self._reverts if self.suspect != self.graph.new else ()):
             result = subject, self.check_gap(subject, analysis.new, -self.size, 0.0, "revert")
@@ -128,19 +125,17 @@ class SuspectCommit(Suspect):
         measured = (pair for pair in pairs if all(one in analysis.seen.subjects for one in pair))
         return any(analysis.difference(*pair).value / self.size > 0.75 for pair in measured)
 
-    def later(self, in_case: bool) -> Iterator[tuple[Request, ...]]:
-        """Requests that need not wait for the check against the parents. `in_case` adds the descendants even
-        while the revert may make them needless."""
+    def later(self) -> Iterator[tuple[Request, ...]]:
+        """Requests that need not wait for the check against the parents."""
         if not self.size or self.changes_nothing():
             return
         if self.revert.state == "open" and (self._layouts.are_proven or not self._wants_layouts):
             yield self.revert.requests
-        if self._wants_layouts:
-            if self._measured() and self.differing():
-                yield from self._rebuilt.jobs
+        if not (self._measured() and self.differing()):
             return
-        wanted = self.revert.state == "failed" or (in_case and self.revert.state == "open")
-        if wanted and self._measured() and self.differing():
+        if self._wants_layouts:
+            yield from self._rebuilt.jobs
+        elif self.revert.state == "failed":
             checks = (check for check, telling in self._descendant_checks() if telling)
             yield from (check.requests for check in islice(checks, 2) if check.state == "open")
 
@@ -248,7 +243,7 @@ class SuspectCommit(Suspect):
                 kernels.add(analysis.built.get(descendant))
 
     def _descendants(self) -> Iterator[int]:
-        """The nearest ones that work, then at doubling distances, as neighbours build alike."""
+        """The nearest ones that work, then at doubling distances, as neighbours build alike (`reverted`)."""
         near = self.graph.near_descendants(self.suspect, self.belief.commit_groups.priors.inert)
         usable = (commit for commit in near if self.analysis.usable(self.graph.subject(commit)))
         return (commit for rank, commit in enumerate(usable) if rank.bit_count() <= 1)

@@ -28,7 +28,6 @@ class Analysis:
         evidence: Evidence,
         samples: Sequence[Sample],
         built: Mapping[Subject, str],
-        drop_outliers: bool = True,
         over_layouts: bool = False,
     ) -> None:
         """`samples` and `built` are the parts of the evidence that count.
@@ -44,7 +43,6 @@ class Analysis:
         self.random = random.Random(f"{goal.seed}/{len(evidence.samples)}/{len(evidence.unusable)}")
         self.min_change = max(math.log1p(goal.min_change), 1e-6)
         self.built = built
-        self.drop_outliers = drop_outliers
         machines = [{sample.machine for sample in self.samples if sample.subject == end} for end in ends]
         self.has_ends = not machines[0].isdisjoint(machines[1])
         self._differences: dict[tuple[int, int], Contrast] = {}
@@ -86,11 +84,6 @@ class Analysis:
         if self.costs.run_s <= EXPENSIVE * self.costs.build_s or self.seen.outliers:
             return False
         return size**2 > PLAIN**2 * self.fit.visit_variance(1)
-
-    def with_outliers(self) -> Analysis:
-        """The same, with outliers taken as the noise itself."""
-        ends = (self.old, self.new)
-        return Analysis(ends, self.goal, self.evidence, self.samples, self.built, False, self.over_layouts)
 
     def same_kernel(self, one: Subject, other: Subject) -> bool:
         built = self.evidence.built
@@ -150,15 +143,7 @@ class Analysis:
 
     def _observe(self, threshold: float | None) -> Observations:
         pause_s = PAUSE_S + 3 * (self.costs.build_s + self.costs.boot_s + self.costs.run_s)
-        return observe(
-            self.samples,
-            (self.old, self.new),
-            self.goal.better,
-            pause_s,
-            threshold,
-            self.built,
-            self.drop_outliers,
-        )
+        return observe(self.samples, (self.old, self.new), self.goal.better, pause_s, threshold, self.built)
 
     def _fit(self, seen: Observations) -> Fit:
         return fit_noise(seen, guess=min(self.min_change, 0.01))

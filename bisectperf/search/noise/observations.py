@@ -100,7 +100,6 @@ def shared_modes(before: Floats, after: Floats) -> tuple[float, float] | None:
 
 
 FAR = 3.0  # standard deviations
-WINDOW = 7  # runs over which the host's level is followed
 LEAST_WEIGHT = 1e-8
 MODE_SHARE = 0.75  # of the far runs; scattered ones, as in the scenario `spikes`, rarely agree so well
 MOST_REJECTED = 0.3  # beyond this share they are not outliers but the noise itself
@@ -127,16 +126,13 @@ def run_weights(values: Floats, groups: Ints, visits: Ints, harmless: float) -> 
     """
     gaps = successive_gaps(values, groups)
     ties, gaps = bool((gaps == 0).any()), gaps[gaps > 0]  # from rounding, or a metric that rests at zero
-    residuals = plain = values - medians(values, groups)[groups]
-    if len(gaps) < 3 or np.mean(plain == 0) > 0.85:
-        return _lone_values(values, plain, harmless) if ties else np.ones(len(values))
-    if len(values) > 2 * WINDOW:
-        detrended = values - _running_median(residuals)
-        residuals = detrended - medians(detrended, groups)[groups]
+    residuals = values - medians(values, groups)[groups]
+    if len(gaps) < 3 or np.mean(residuals == 0) > 0.85:
+        return _lone_values(values, residuals, harmless) if ties else np.ones(len(values))
     distances = np.abs(residuals)
     spread = max(_low_median(gaps) / 0.954, _low_median(distances) / 0.674)
     limit = max(FAR * spread * (1 + 3 / len(gaps)), harmless)  # a spread from few gaps is often too small
-    if _host_jumps(plain, 1.5 * limit) or _has_second_mode(values, groups, visits, limit, spread):
+    if _host_jumps(residuals, 1.5 * limit) or _has_second_mode(values, groups, visits, limit, spread):
         return np.ones(len(values))
     weights: Floats = np.maximum((limit / np.maximum(distances, limit)) ** 6, LEAST_WEIGHT)
     return weights if np.mean(weights < 0.5) <= MOST_REJECTED else np.ones(len(values))
@@ -149,7 +145,7 @@ def _lone_values(values: Floats, residuals: Floats, harmless: float) -> Floats:
 
 
 def _has_second_mode(values: Floats, groups: Ints, visits: Ints, limit: float, spread: float) -> bool:
-    """Whether the far runs are all equally far. A commit can change how often such a mode comes."""
+    """Whether the far runs are all equally far. A commit can change how often that is (`slow-chance`)."""
     counts = np.bincount(groups)
     typical = values[np.lexsort((values, groups))][np.cumsum(counts) - (counts + 1) // 2]
     distances = np.abs(values - typical[groups])
@@ -169,12 +165,6 @@ def _host_jumps(residuals: Floats, limit: float) -> bool:
 
 def _low_median(values: Floats) -> float:
     return float(np.sort(values)[(len(values) - 1) // 2])
-
-
-def _running_median(values: Floats) -> Floats:
-    count = len(values)
-    starts = np.clip(np.arange(count) - WINDOW // 2, 0, count - WINDOW)
-    return np.sort(values[starts[:, None] + np.arange(WINDOW)], axis=1)[:, WINDOW // 2]
 
 
 OLD, NEW = 0, 1  # the ends' places among the subjects
@@ -222,12 +212,10 @@ def observe(
     pause_s: float,
     threshold: float | None = None,
     built: Mapping[Subject, str] | None = None,
-    drop_outliers: bool = True,
 ) -> Observations:
     """Both ends must have samples. With a threshold, only a run's side of it is kept, as 0 or 1.
 
     A subject in `built` that has no samples counts as measured if its kernel has some.
-    Without `drop_outliers`, outliers keep their weight.
     """
     subjects, kernels = _number(samples, ends, built or {})
     samples, period = _by_period(samples, pause_s)
@@ -248,7 +236,7 @@ def observe(
     middles = medians(values, kernels[subject])[kernels]
     values = np.clip(values, middles[subject] - FARTHEST, middles[subject] + FARTHEST)
     harmless = abs(middles[NEW] - middles[OLD]) / 10
-    weights = run_weights(values, group, visit, harmless) if drop_outliers else np.ones(len(values))
+    weights = run_weights(values, group, visit, harmless)
     if _one_end_has_the_outliers(weights < 0.1, subject):
         weights = np.ones(len(values))
     kept = weights > 0.01

@@ -57,7 +57,7 @@ class Mixtures:
 LEAST_STEP = 0.12  # of the whole change
 _DOUBT = 0.01  # of one decision; a wrong one costs builds, and is put right later
 _STAYS = 0.3  # with this part of the step, a half that is already being searched keeps its turn
-_RANDOM_HALVES = 5
+_RANDOM_HALVES = 5  # for options that do not build without each other (`conflicts`)
 _UNUSED_WEIGHT = 1e-5
 # The options are split in this order.
 _SUSPECTED, _NO_BUILD, _ORDINARY, _UNUSED, _CLEARED = range(5)
@@ -177,7 +177,7 @@ class Narrowing:
         raise levels.more(trio, "search")
 
     def _half_begun(self, low: Switched, middle: Switched, high: Switched) -> bool | None:
-        """Whether the search went on in the first half. With a cause in each, it must stay there."""
+        """Whether the search went on in the first half. With a cause in each, it stays there (`added`)."""
         halves = {True: (low, middle), False: (middle, high)}
         names = {
             first: self._mixtures.options[min(upper - lower)].name

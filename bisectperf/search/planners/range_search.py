@@ -179,14 +179,7 @@ class RangeSearch:
             graph, priors, probes, self._belief.commit_groups if self._belief else None
         )
         self._belief = belief = compute_belief(graph, analysis, commit_groups, self._belief)
-        decision = decide(belief)
-        if (decision.refuted or decision.stalled) and not decision.requests and analysis.seen.outliers:
-            # On a host that jumps between levels, setting runs aside can itself make up a step.
-            doubting = compute_belief(graph, analysis.with_outliers(), commit_groups, None)
-            again = decide(doubting)
-            if again.requests or len(again.confirmed) > len(decision.confirmed):
-                belief, decision = doubting, again
-        belief, decision = _search_elsewhere(belief, decision)
+        belief, decision = _search_elsewhere(belief, decide(belief))
         work = self._next_work(belief, decision)
         granted, spent = afford(analysis, work.requests) if work.requests else ([], "")
         # Anything short of a full answer waits for the pending work, which may yet bring one.
@@ -222,8 +215,8 @@ class RangeSearch:
     def _settle(self, belief: Belief, decision: Decision) -> WorkerPlan:
         """A step whose revert does nothing may have been undone, and brought back by another commit.
 
-        With the step reverted everywhere, that commit is the only one, however short the time without it was.
-        If it turns out that nothing undid the step, it is a culprit after all.
+        With the step reverted everywhere, that commit is the only one, however short the time without it was
+        (`relanded`). If it turns out that nothing undid the step, it is a culprit after all.
         """
         analysis, steps = belief.analysis, decision.steps
         whole = analysis.whole.value
@@ -273,7 +266,7 @@ class RangeSearch:
 
 
 def _search_elsewhere(belief: Belief, decision: Decision) -> tuple[Belief, Decision]:
-    """A suspect that has failed a check can still hold the whole posterior, which leaves nothing to try."""
+    """A refuted suspect can still hold the whole posterior, which leaves nothing to try (`lumpy`)."""
     refuted, latest = list(decision.refuted), decision
     for _ in range(MOST_REFUTED):
         if not latest.refuted or latest.requests or latest.culprits:
