@@ -1,5 +1,6 @@
 """The quick look at all metrics of two ends."""
 
+import random
 from statistics import mean
 
 import pytest
@@ -38,6 +39,13 @@ def test_what_decides(changed, shows):
     old = {"ops": 100, "p50": 10, "p99": 30, "retries": 0, "time.elapsed": 10, "time.sys": 0.1}
     tried, rounds = judged(old, old | changed)
     assert tried.shows == shows and rounds <= 5
+
+
+def test_noise_in_one_of_many_metrics_does_not_ride_along_with_a_real_change():
+    for seed in range(25):
+        rng, moved = random.Random(seed), other_guests.METRICS[5]
+        guest = other_guests.Guest(other_guests.HOSTS["quiet"](rng), rng, {moved: 4.0})
+        assert [*guest.judge(other_guests.LOOK, {other_guests.METRICS[0]: 0.25}, []).moved] == [moved]
 
 
 def test_thirty_metrics_in_all_guests_raise_nothing_and_miss_no_large_change():

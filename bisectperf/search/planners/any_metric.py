@@ -15,7 +15,7 @@ from bisectperf.search.planners.compare import PairedChange, by_boot, paired_cha
 LEAST_CHANGE = 0.05  # among many metrics and guests, code layout alone would bring a smaller one
 LARGE_CHANGE = 0.25  # code layout does not explain it, and it is ruled out before a guest is left
 _ALPHA = 0.001  # for each round and all metrics together, and half of it is for those that are `expected`
-_LEANS = 0.01  # this chance will do for a metric if another has moved too, or when the rounds are used up
+_LEANS = 0.01  # this will do for an `expected` one if another has moved too, or the rounds are used up
 _MOST_ROUNDS = 20
 _MOST_NOISY_ROUNDS = 8  # while nothing seems to move
 _LEAST_SECONDS = 0.02  # two steps of the clock by which a run is timed
@@ -50,20 +50,20 @@ class AnyMetric:
             for name, chance in chances.items()
             if rounds > 2 and chance < _ALPHA / 2 / (len(expected) if name in expected else others)
         }
+        vast = {name for name in chances if abs(changes[name].mean) > 2 * LARGE_CHANGE}
         # What is real gets clearer with each round, so a metric that does not is given up.
         is_open = rounds < 2 or any(
-            chance < (0.1 if name in expected else 0.8 / 2**rounds)
+            chance < (0.1 if name in expected or name in vast else 0.8 / 2**rounds)
             for name, chance in chances.items()
             if name not in shown
         )
         for name in changes.keys() - shown if rounds < _MOST_NOISY_ROUNDS else ():
             estimate = changes[name].estimate()
-            is_open |= max(-estimate.low, estimate.high) > expected.get(name, math.inf)
-            is_open |= name in chances and abs(changes[name].mean) > 2 * LARGE_CHANGE
+            is_open |= name in vast or max(-estimate.low, estimate.high) > expected.get(name, math.inf)
         if is_open and rounds < _MOST_ROUNDS and shown.isdisjoint(may_decide):
             return None
-        leaning = {name for name, chance in chances.items() if chance < _LEANS}
-        shown |= leaning if shown else leaning & expected.keys() if rounds >= _MOST_ROUNDS else set()
+        if shown or rounds >= _MOST_ROUNDS:
+            shown |= {name for name in expected if chances.get(name, 1) < _LEANS}
         return self._finding(changes, shown, may_decide)
 
     def _finding(
