@@ -17,7 +17,7 @@ LARGE_CHANGE = 0.25  # code layout does not explain it, and it is ruled out befo
 _ALPHA = 0.001  # for each round and all metrics together, and half of it is for those that are `expected`
 _LEANS = 0.01  # this will do for an `expected` one if another has moved too, or the rounds are used up
 _MOST_ROUNDS = 20
-_MOST_NOISY_ROUNDS = 8  # while nothing seems to move
+_PATIENCE = 8  # rounds, for a vast change that is still within the noise
 _LEAST_SECONDS = 0.02  # two steps of the clock by which a run is timed
 _STEP = 0.05  # values that repeat exactly come in steps, and are taken to vary by this much
 
@@ -57,9 +57,10 @@ class AnyMetric:
             for name, chance in chances.items()
             if name not in shown
         )
-        for name in changes.keys() - shown if rounds < _MOST_NOISY_ROUNDS else ():
+        is_open |= rounds < _PATIENCE and bool(vast - shown)
+        for name in expected.keys() & changes.keys() - shown:
             estimate = changes[name].estimate()
-            is_open |= name in vast or max(-estimate.low, estimate.high) > expected.get(name, math.inf)
+            is_open |= max(-estimate.low, estimate.high) > expected[name]
         if is_open and rounds < _MOST_ROUNDS and shown.isdisjoint(may_decide):
             return None
         if shown or rounds >= _MOST_ROUNDS:
