@@ -6,31 +6,24 @@ shows a change gets a question of its own, because its samples do not compare wi
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from bisectperf.config import Settings
 from bisectperf.errors import HostError, TransientError, UsageError
-from bisectperf.journal import Record, State, Trail, assumed_direction
+from bisectperf.journal import Record, State, Trail
 from bisectperf.journal.store import StateDeleted
 from bisectperf.measure import wanted_modules
-from bisectperf.measure.testbed import Testbed, benchmark_of
-from bisectperf.model import TRY, Better, Mark, Sample, Subject, Summary, TriedGuest
-from bisectperf.planning import Evidence, Plan, Request
-from bisectperf.report import labels
+from bisectperf.measure.testbed import Testbed
+from bisectperf.model import TRY, Mark, Sample, Summary, TriedGuest
+from bisectperf.planning import Plan
 from bisectperf.report.content import tried_guests
 from bisectperf.session import other_guests
-from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask, asks_the_same
 from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.request import Listener, RunRequest
-from bisectperf.system import hashing
-
-if TYPE_CHECKING:
-    from bisectperf.search.planners.any_metric import AnyMetric
+from bisectperf.session.try_guest import OUT_OF_TIME, Trying, id_of, look_at, names_metric
 
 # Ruling out a small change can take hundreds of runs. So once these have shown no sign of one, a guest is
 # tried as soon as the runs so far have cost as much as it would.
@@ -38,7 +31,6 @@ EARLY_RUNS = 24
 _LEAST_BUILD_S = 120.0  # since the ends may have come from the cache
 SUSPECT_CHANCES = {False: 0.001, True: 0.02}  # for a metric to get fresh runs: early, and at the end
 _BUDGET_S = 6 * 3600.0  # for all other guests, unless search.max_time is set
-_OUT_OF_TIME = "the time is used up"
 
 
 class HiddenChange:
@@ -55,9 +47,8 @@ class HiddenChange:
         summary = plan.summary
         if self._has_step(trail, summary, testbed):
             return Plan(replace(summary, outcome="unfinished", phase=TRY, notes=()), pauses=True)
-        if summary.outcome == "no-difference" and any(
-            one.cause == _OUT_OF_TIME for one in trail.tried.values()
-        ):
+        causes = {one.cause for one in trail.tried.values() if one.name in self._seen}
+        if summary.outcome == "no-difference" and OUT_OF_TIME in causes:
             note = "The ends do not differ so far, but not all was tried.\nRaise search.max_time, and resume."
             return Plan(replace(summary, outcome="inconclusive", notes=(*summary.notes, note)))
         return plan
@@ -68,13 +59,15 @@ class HiddenChange:
         is_flat = summary.outcome == "unfinished" and change and change.low < 0 < change.high
         if not (is_over or (is_flat and summary.improved is None and len(trail.samples) >= EARLY_RUNS)):
             return False
+        if testbed.settings.search.threshold is not None:  # it is about one metric in one guest
+            return False
         from bisectperf.search.planners.any_metric import LARGE_CHANGE
 
-        start, settings, look = trail.start, testbed.settings, _look_at(trail, testbed)
+        start, settings, look = trail.start, testbed.settings, look_at(trail, testbed)
         runs = [one for one in trail.standing if isinstance(one, Sample) and one.subject in look.ends]
         is_same = len({run.subject.as_booted(run.kernel) for run in runs}) < 2
         tried = {
-            name: replace(one, shows="") if _names_metric(settings) and one.shows != start.metric else one
+            name: replace(one, shows="") if names_metric(settings) and one.shows != start.metric else one
             for name, one in trail.tried.items()
             if name in self._seen or not one.is_put_off
         }
@@ -86,7 +79,7 @@ class HiddenChange:
         elif settings.search.other_guests and not start.shown_with:
             texts = wanted_modules.texts_of(settings, testbed.benchmark)
             guests = other_guests.choose(settings, texts, runs[:6], is_built=not look.ends[0].image)
-            build_s = max(_LEAST_BUILD_S, *(build.seconds for build in trail.builds), 0)
+            build_s = max(_LEAST_BUILD_S, max((build.seconds for build in trail.builds), default=0))
             runs_s = sum(run.seconds for run in runs) + sum(boot.seconds for boot in trail.boots)
             may_build = is_over or runs_s > 2 * build_s
             due = [one for one in guests if (may_build if one.needs_builds else not is_same)]
@@ -125,15 +118,15 @@ class HiddenChange:
             left_s -= sum(one.seconds for one in parent.tried.values() if one.name != step.name)
             try:
                 if left_s <= 0:
-                    raise UsageError(_OUT_OF_TIME)
+                    raise UsageError(OUT_OF_TIME)
                 preparation.override(other_guests.overrides(step.settings, preparation.settings))
                 self._listener.note(tried_guests.trying(parent, step, [*self._expected]))
-                ask(preparation, _Trying(preparation, step, self._expected, left_s))
+                ask(preparation, Trying(preparation, step, self._expected, left_s))
             except (TransientError, StateDeleted):
                 raise
             except (HostError, UsageError) as error:
                 with state.open() as journal:
-                    own = journal.trail.follow_ups.get(_id_of(parent, step))
+                    own = journal.trail.follow_ups.get(id_of(parent, step))
                     spent_s = evidence_of(own, preparation.settings).spent_s if own else 0.0
                     journal.append(replace(step, cause=str(error), is_put_off=True, seconds=spent_s))
 
@@ -149,114 +142,12 @@ def _withdraw_find(first: State, trail: Trail) -> bool:
     return True
 
 
-def _names_metric(settings: Settings) -> bool:
-    own = settings.benchmark
-    is_picked = own.metric or own.metric_command or getattr(own, "pattern", "")
-    return bool(is_picked) or settings.search.threshold is not None
-
-
 def _having(state: State, trail: Trail, shown_with: dict[str, Any]) -> State | None:
     """The state that names the question with the ends of this trail, in that guest."""
     wanted = replace(trail.start, shown_with=shown_with)
     with replace(state, question=None).open() as journal:
         numbers = [n for n, one in enumerate(journal.questions, 1) if asks_the_same(one.start, wanted)]
     return replace(state, question=numbers[-1]) if numbers else None
-
-
-def _id_of(parent: Trail, guest: TriedGuest) -> str:
-    return hashing.digest(parent.start.id, guest.name)[:12]
-
-
-def _look_at(trail: Trail, testbed: Testbed) -> AnyMetric:
-    """A number that a line merely prints may be a version or an address, so it never takes over."""
-    from bisectperf.search.planners.any_metric import LARGE_CHANGE, LEAST_CHANGE, AnyMetric
-
-    start = trail.start
-    has_run = {sample.subject for sample in trail.samples}.issuperset(start.ready_built)
-    old, new = (has_run and start.ready_built) or start.given
-    metrics: dict[str, Better] = {start.metric: start.better}
-    printed = {one.name: one.better or assumed_direction.guess(one.name) for one in start.other_results}
-    known = printed | {one.name: one.better for one in testbed.benchmark.reported}
-    if _names_metric(testbed.settings) and trail.samples:
-        known = {name: assumed_direction.guess(name) for name in trail.samples[0].metrics} | known
-    if testbed.settings.benchmark.keys_on_host:  # the CPU times are then those of the load
-        known = {name: better for name, better in known.items() if name not in ("time.user", "time.sys")}
-    for name, better in known.items():
-        if all(name in sample.metrics for sample in trail.samples):
-            metrics.setdefault(name, better)
-    look = AnyMetric((old, new), metrics)
-    # What code layout does to these two builds, it does in every guest.
-    as_built = look.changes(trail.samples).get(start.metric)
-    layout = 2 * abs(as_built.estimate().value) if as_built and as_built.chance < 0.01 else 0.0
-    has_misled = start.first_metric or any(one.is_bisected for one in trail.tried.values())
-    least = LARGE_CHANGE if has_misled else min(max(LEAST_CHANGE, layout), LARGE_CHANGE)
-    return replace(look, least=max(least, testbed.settings.search.min_change))
-
-
-class _Trying(FollowUp):
-    """Measures the ends in one guest. In the bisection's own, only the suspected metrics are looked at."""
-
-    def __init__(
-        self, preparation: Preparation, guest: TriedGuest, expected: dict[str, float], left_s: float
-    ) -> None:
-        super().__init__(preparation, is_other_guest=bool(guest.settings))
-        self._guest, self._expected, self._left_s = guest, expected, left_s
-        self._look = look = _look_at(self.parent, self.testbeds[""])
-        if not guest.settings:
-            names = (self.start.metric, *expected, *guest.looked_at)
-            self._look = replace(
-                look, metrics={key: one for key, one in look.metrics.items() if key in names}
-            )
-        self._may_decide = [name for name in self._look.metrics if self._can_decide(name)]
-        self._result = guest
-        id = _id_of(self.parent, guest)
-        self.begin("try", look.ends, self.parent.follow_ups.get(id), id)
-
-    def _can_decide(self, metric: str) -> bool:
-        settings, own = self.settings, self.settings.benchmark
-        if metric == self.start.metric:
-            return bool(self._guest.settings)
-        with contextlib.suppress(UsageError):
-            benchmark_of(settings.model_copy(update={"benchmark": own.model_copy(update={"metric": metric})}))
-            return not _names_metric(settings)
-        return False
-
-    def plan(self, trail: Trail, evidence: Evidence) -> Plan:
-        ends, samples = self._look.ends, evidence.samples
-        usable = [end for end in ends if end not in evidence.unusable]
-        unbuilt = [Request(end, 0, TRY) for end in usable if end not in evidence.built]
-        if evidence.pending or (unbuilt and usable == [*ends]):  # a round belongs on one machine
-            return Plan(Summary(), () if evidence.pending else unbuilt)
-        if usable != [*ends]:
-            result = self._after_failure(trail, usable)
-            requests = [Request(end, 1, TRY) for end in usable]
-        elif samples[1:] and evidence.built[ends[0]] == evidence.built[ends[1]]:
-            # It takes a run to know which modules belong to it.
-            result = TriedGuest(cause="both ends build the very same kernel")
-        else:
-            result = self._look.judge(samples, self._expected, self._may_decide)
-            requests = self._look.next_round(samples, self.start.seed)
-        if result:
-            self._result = replace(
-                result, settings=self._guest.settings, runs=len(samples), seconds=evidence.spent_s
-            )
-            return Plan(Summary("compared", "done"))
-        if evidence.spent_s > self._left_s:
-            raise UsageError(_OUT_OF_TIME)
-        return Plan(Summary(), requests)
-
-    def _after_failure(self, trail: Trail, usable: Sequence[Subject]) -> TriedGuest | None:
-        """An end that never gets through in time, while the other easily does, is the slower one."""
-        failure = next(one for one in reversed(trail.failures) if one.action == "skip")
-        name = labels.name(self.parent, failure.subject)
-        cause = f"{name} {labels.FAILURE_VERBS[failure.stage]}: {failure.cause}"
-        is_alone = all(run.subject in usable and run.seconds < failure.seconds / 2 for run in trail.samples)
-        if not (failure.stage == "timeout" and is_alone and usable and self._guest.settings):
-            return TriedGuest(cause=cause)
-        return TriedGuest(cause=cause, shows=self.start.metric) if trail.samples[1:] else None
-
-    def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
-        return [] if plan.summary.outcome == "unfinished" else [self._result, plan.summary]
 
 
 def carry_over(preparation: Preparation, earlier: Trail) -> dict[str, Any]:
@@ -280,5 +171,5 @@ def records_for_new_question(first: Trail, guest: TriedGuest, settings: Settings
     change = first.summary.package_change or first.summary.change
     own = TriedGuest(change=change, runs=len(first.samples) + own.runs, seconds=spent_s + own.seconds)
     marks = (one for one in first.standing if isinstance(one, Mark) and one.commits)
-    modules = first.follow_ups[_id_of(first, guest)].module_requests
+    modules = first.follow_ups[id_of(first, guest)].module_requests
     return [own, *tried_guests.guests(first), *marks, *modules]

@@ -50,10 +50,12 @@ def guests(trail: Trail) -> list[TriedGuest]:
 
 def blocks(trail: Trail) -> Iterator[Block]:
     start, is_equal = trail.start, trail.summary.outcome == "no-difference"
-    if start.shown_with and not is_equal:
+    if keys := TriedGuest(start.shown_with).name:
         yield Paragraph(
-            f"The change shows in a guest with {TriedGuest(start.shown_with).name}, so all figures are from "
-            "such a guest. In the first one, the ends showed none."
+            f"All figures are from a guest with {keys}."
+            if is_equal
+            else f"The change shows in a guest with {keys}, so all figures are from such a guest. In the "
+            "first one, the ends showed none."
         )
     if start.first_metric:
         yield Paragraph(
