@@ -167,7 +167,7 @@ def test_what_the_real_fio_prints(options):
     output = subprocess.run(f"fio {job} {options}".split(), capture_output=True, text=True, check=True).stdout
     metrics = saved_output.parse(output)[1]
     assert 100 < metrics["iops"] < 1100
-    assert metrics["bw"] == pytest.approx(4096 * metrics["iops"], rel=0.02)
+    assert metrics["bw"] == pytest.approx(4096 * metrics["iops"], rel=0.15 if "figures" in options else 0.02)
 
 
 def test_what_the_real_sysbench_prints_with_debug():

@@ -5,9 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from bisectperf.journal import State
 from tests.cases.test_real_regressions import history
-from tests.support.kernels import marker, plant
 from tests.support.program import bisectperf
 
 pytestmark = pytest.mark.cases
@@ -54,25 +52,33 @@ APPARMOR_CHECKS_EACH_READ = (
 )
 def test_a_line_alone_finds_it(linux, tmp_path, name, change, place, line, key):
     commits = history(linux, name, change, place, count=30)
-    report = run(linux, tmp_path, commits, "--bench", line)
+    report = report_after(linux, tmp_path, "run", "--good", commits[0], "--bad", commits[-1], "--bench", line)
     assert [culprit["commit"] for culprit in report["culprits"]] == [commits[place]]
     (shown_with,) = report["shown_with"]
     assert shown_with.startswith(key)
 
 
-def test_equal_kernels_are_measured_in_every_guest(linux, tmp_path):
-    commits = plant(linux, "equal", [("lib: marker 1", [marker(1)])])
-    line = "dd if=/dev/zero of=numa-test bs=64k count=60 oflag=dsync"  # the name brings the NUMA nodes
-    report = run(linux, tmp_path, commits, "--bench", line, "--set", "search.min_change=20%")
-    assert report["outcome"] == "no-difference"
-    assert len(report["tried"]) == 7 and all(one["change"] is not None for one in report["tried"])
-    trail = State(tmp_path / ".bisectperf").read()
-    boots = [boot for one in trail.follow_ups.values() for boot in one.boots]
-    assert {boot.mounts["/scratch"].split()[0] for boot in boots} == {"ext4", "xfs", "btrfs"}
+@pytest.mark.parametrize(
+    ("keys", "test"),
+    [
+        (["guest.scratch.file_system=xfs"], "grep -q '/scratch xfs' /proc/mounts"),
+        (["guest.scratch.file_system=btrfs"], "grep -q '/scratch btrfs' /proc/mounts"),
+        (
+            ["build.fragments=[distribution]", "guest.topology.nodes=2", "guest.cpus=4"],
+            "test -e /sys/devices/system/node/node1/cpu3",
+        ),
+    ],
+    ids=["xfs", "btrfs", "nodes"],
+)
+def test_the_other_guests_that_need_a_build(linux, tmp_path, keys, test):
+    flags = [f"--set={key}" for key in keys]
+    line = f"{test} && dd if=/dev/zero of=file count=1 conv=fsync"
+    report = report_after(linux, tmp_path, "compare", "source", "--runs", "1", "--bench", line, *flags)
+    assert len(report["samples"]) == 1 and not report["builds"][0]["warnings"]
 
 
-def run(linux, folder, commits, *flags):
-    ends = ["--tree", linux, "--good", commits[0], "--bad", commits[-1]]
-    ended = bisectperf("run", *ends, *flags, cwd=folder, timeout_s=7200)
+def report_after(linux, folder, *arguments):
+    ended = bisectperf(*arguments, "--tree", linux, cwd=folder, timeout_s=7200)
     print(ended.err, ended.out)
+    assert ended.status == 0
     return json.loads(bisectperf("report", "--format", "json", cwd=folder).out)

@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 
 from bisectperf import api
+from bisectperf.config_fields.section import Kind
 from bisectperf.errors import CommitError, HostError
 from bisectperf.guests import GUESTS
-from bisectperf.guests.base import GuestKind
 from bisectperf.guests.local import LocalGuest
 from bisectperf.guests.qemu.settings import QemuSettings
 from bisectperf.session import other_guests
@@ -50,7 +50,7 @@ class Pretended(LocalGuest):
 
 
 def pretend():
-    GUESTS["qemu"] = GuestKind(PretendedSettings, Pretended)
+    GUESTS["qemu"] = Kind(PretendedSettings, Pretended)
     other_guests.host = type("Host", (), {"cpu_count": lambda: 32})
 
 

@@ -70,7 +70,7 @@ OTHERS = {"boot", "failures-withdrawn", "mark", "module-requests", "patch-test",
 def test_killed_at_each_kind_of_write(project, kind):
     """Boots are in the kernel tests; pardons and marks are below; the others have their own."""
     planted = project(parents=line(16), culprit=14, broken=range(5, 12))
-    skip = 2 if kind in ("sample", "summary") else 0
+    skip = {"sample": 2, "summary": 1}.get(kind, 0)
     for moment in ("before", "inside", "after"):
         assert planted.run(hook=partial(die_at_write, kind, moment, skip)).status == -9
     kept = samples_of(planted)
