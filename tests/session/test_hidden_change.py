@@ -187,12 +187,13 @@ def test_a_kill_among_the_other_guests_is_no_answer_and_loses_no_run(hidden):
 
 
 def test_the_budget_of_time_holds_for_other_guests(hidden):
-    made = hidden('[ "$CPUS" -ge 10 ] && sleep 3', kind="qemu")
+    made = hidden('[ "$CPUS" -ge 10 ] && { [ -e quick ] || sleep 3; }', kind="qemu")
     assert made.run("--set", "search.other_guests=false").status == 3
     trail = api.read(made.folder / ".bisectperf")
     spent_s = sum(one.seconds for one in (*trail.builds, *trail.boots, *trail.samples))
     ended = made.run("--set", f"search.max_time={spent_s + 2}s")
     assert "not measured, since the time is used up" in said(ended.out) and ended.status == 4
+    made.write("quick", "")
     made.assert_found(made("resume", "--set", "search.max_time=1h"))
 
 
