@@ -207,6 +207,11 @@ class Invocation:
         """The one that the settings name, if any."""
         return str(self.settings.get("benchmark", {}).get("metric") or "")
 
+    @property
+    def better(self) -> str:
+        """The direction that the settings state, if any."""
+        return str(self.settings.get("benchmark", {}).get("better") or "")
+
 
 @dataclass(frozen=True)
 class GuestSetup:
@@ -479,6 +484,7 @@ class TriedGuest:
     change: Estimate | None = None  # of the metric that decided at the time
     moved: dict[str, Estimate] = field(default_factory=dict)
     shows: str = ""  # the metric by which the change can be bisected there, if any
+    is_better: bool = False  # that metric has improved
     looked_at: tuple[str, ...] = ()  # the metrics
     cause: str = ""  # why there is no figure
     is_put_off: bool = False  # the cause lies with this host or with the budget, so a resume tries again

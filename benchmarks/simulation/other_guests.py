@@ -21,7 +21,7 @@ GUESTS = 7  # vCPUs, memory, a slow disk, a distribution's config, NUMA, XFS and
 USUAL_RUNS = 160  # of the ends, in the scenario `none`
 ENDS = (Subject("old"), Subject("new"))
 METRICS = [f"metric{number}" for number in range(30)]
-LOOK = AnyMetric(ENDS, dict.fromkeys(METRICS, "higher"))
+LOOK = AnyMetric(ENDS, {name: "higher" if name == METRICS[0] else "lower" for name in METRICS})
 HOSTS = {
     "quiet": hosts.steady(0.01),
     "noisy": hosts.steady(0.1),
@@ -96,7 +96,7 @@ def _other_metrics(guest: Guest, runs: int, fresh: list[Sample]) -> str:
         suspects.pop(METRICS[0], None)
         if suspects.keys() - looked_at:
             looked_at |= suspects.keys()
-            look = replace(LOOK, metrics={name: "higher" for name in METRICS if name in looked_at})
+            look = replace(LOOK, metrics={key: one for key, one in LOOK.metrics.items() if key in looked_at})
             if shows := guest.judge(look, suspects, fresh).shows:
                 return shows
     return ""

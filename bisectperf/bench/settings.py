@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Annotated, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from bisectperf.config_fields.section import BackEndSection, InputFile, Role
 from bisectperf.config_fields.units import FilePath, Many, Seconds
@@ -18,8 +18,10 @@ class BenchmarkSettings(BackEndSection):
     """What to run. It is `line` or `command` if the key of that name is set."""
     metric: Annotated[str, Role.COUNTS_BY_CONTENT] = ""
     """The metric that decides. The default is the tool's first."""
-    better: Annotated[Better | None, Role.CHANGES_NO_RESULT] = None
-    """Which values are better, if bisectperf cannot know that."""
+    better: Annotated[Better | None, BeforeValidator(lambda word: word or None), Role.CHANGES_NO_RESULT] = (
+        None
+    )
+    """Which values are better, if bisectperf cannot know that. An empty value leaves it open."""
     metric_command: Annotated[str, Role.SHELL_COMMAND] = ""
     """A shell command that runs after each run and prints a metric of your own."""
     env: dict[str, str] = Field(default_factory=dict)

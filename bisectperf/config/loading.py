@@ -86,7 +86,13 @@ def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = Non
     data = copy.deepcopy(dict(stored))
     folder = Path(data.pop("folder"))
     data.pop("setup_version", None)  # journals of format 2 have it
-    return _validate(Document("the journal's settings", data), overrides or {}, folder)
+
+    def validated() -> Settings:
+        return _validate(Document("the journal's settings", copy.deepcopy(data)), overrides or {}, folder)
+
+    # The journal has every key, and those of the guest that are at their defaults must not count as set.
+    data["guest"] = validated().guest.model_dump(mode="json", exclude_defaults=True)
+    return validated()
 
 
 def _variant_names(value: Any) -> list[str]:

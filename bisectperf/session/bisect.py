@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bisectperf.config import Settings
-from bisectperf.errors import UsageError
+from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Record, State, Trail, is_bisection
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import Commit, Mark, Start, Subject, Summary
+from bisectperf.model import Commit, Failure, Mark, Start, Subject, Summary, TriedGuest
 from bisectperf.planning import Evidence, Goal, Plan, Planner
 from bisectperf.session import fingerprint, given_ends, hidden_change
 from bisectperf.session.explain import explain_if_worthwhile
@@ -98,6 +98,15 @@ class Bisection(Question):
     def skip_command(self, subject: Subject) -> str:
         return self.space.skip_command(subject)
 
+    def end_failed(self, failure: Failure, folder: Path, withdrawn: int) -> HostError:
+        error = super().end_failed(failure, folder, withdrawn)
+        if keys := TriedGuest(self.start.shown_with).name:
+            error.hint = (
+                f"bisectperf has chosen {keys} for this guest, since the change showed there. For another "
+                f"value, give your `run` again with --restart and --set. {error.hint}"
+            )
+        return error
+
 
 class _Step(Bisection):
     def __init__(self, preparation: Preparation) -> None:
@@ -176,8 +185,9 @@ def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, lis
     ends = given_ends.resolve(preparation, earlier, log)
     old, new = ends.old.commit, ends.new.commit
     chosen: dict[str, Any] = {}
-    if preparation.continued and _has_ends(preparation.continued, ends, settings):
-        chosen = hidden_change.carry_over(preparation, preparation.continued)
+    if preparation.earlier and _has_ends(preparation.earlier, ends, settings):
+        chosen = hidden_change.carry_over(preparation, preparation.continued) if preparation.continued else {}
+        preparation.drop_direction_of_other_metric()
         settings = preparation.settings
     preparation.announce_fetching()
     history = None

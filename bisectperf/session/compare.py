@@ -113,6 +113,7 @@ def _check_request(preparation: Preparation, kind: str) -> tuple[Start, dict[str
         )
 
     preparation.choose(has_names)
+    preparation.drop_direction_of_other_metric()
     kernels = _kernels(preparation)
     commits = {name: kernel.commit for name, kernel in kernels.items() if kernel.commit}
     if commits:

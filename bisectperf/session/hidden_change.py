@@ -74,16 +74,23 @@ class HiddenChange:
         own = tried.get("", TriedGuest())
         self._expected = {} if is_same else look.suspects(runs, SUSPECT_CHANCES[is_over])
         self._expected.pop(start.metric, None)
-        if own.shows or (self._expected.keys() - own.looked_at and not own.cause):
-            self._step = own
-        elif settings.search.other_guests and not start.shown_with:
+        is_suspected = self._expected.keys() - own.looked_at and not own.cause
+        if (own.shows and not own.is_better) or is_suspected:
+            self._step = own if own.shows and not is_suspected else TriedGuest(looked_at=own.looked_at)
+            return True
+        guests: list[other_guests.OtherGuest] = []
+        if settings.search.other_guests and not start.shown_with:
             texts = wanted_modules.texts_of(settings, testbed.benchmark)
             guests = other_guests.choose(settings, texts, runs[:6], is_built=not look.ends[0].image)
-            build_s = max(_LEAST_BUILD_S, max((build.seconds for build in trail.builds), default=0))
-            runs_s = sum(run.seconds for run in runs) + sum(boot.seconds for boot in trail.boots)
-            may_build = is_over or runs_s > 2 * build_s
-            due = [one for one in guests if (may_build if one.needs_builds else not is_same)]
-            self._step, self._expected = other_guests.next_step(due, tried), {start.metric: LARGE_CHANGE}
+        build_s = max(_LEAST_BUILD_S, max((build.seconds for build in trail.builds), default=0))
+        runs_s = sum(run.seconds for run in runs) + sum(boot.seconds for boot in trail.boots)
+        may_build = is_over or runs_s > 2 * build_s
+        due = [one for one in guests if (may_build if one.needs_builds else not is_same)]
+        # Between two releases something has often improved. That is bisected only if nothing is worse.
+        worse = {name: replace(one, shows="") if one.is_better else one for name, one in tried.items()}
+        self._step, self._expected = other_guests.next_step(due, worse), {start.metric: LARGE_CHANGE}
+        if not self._step and (may_build or due == guests):
+            self._step = own if own.shows else other_guests.next_step(due, tried)
         return self._step is not None
 
     def go_on(self, state: State, trail: Trail, request: RunRequest) -> tuple[State, RunRequest] | None:
@@ -159,7 +166,7 @@ def carry_over(preparation: Preparation, earlier: Trail) -> dict[str, Any]:
     keys = other_guests.overrides(shown_with, settings)
     is_changed = first_metric or (earlier.invocations[-1].metric and not earlier.invocations[0].metric)
     if metric != start.metric or (is_changed and not settings.benchmark.metric):
-        keys |= {"benchmark.metric": metric, "benchmark.better": None}  # the user's was about another metric
+        keys["benchmark.metric"] = metric
     preparation.override(keys)
     is_ours = preparation.settings.benchmark.metric == metric
     return {"shown_with": shown_with, "first_metric": first_metric if is_ours else ""}

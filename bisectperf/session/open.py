@@ -96,7 +96,8 @@ def _reconcile(preparation: Preparation, question: Question) -> Trail | None:
     question.start = with_todays_names(preparation, earlier.start, question.start)
     start, inputs = question.start, question.start.inputs
     if question.settings.benchmark.metric != earlier.invocations[-1].metric and not start.may_be_timed:
-        start = samples.with_named_metric(start, earlier)
+        is_from_command = any(one.benchmark.metric.from_command for one in question.testbeds.values())
+        start = samples.with_named_metric(start, earlier, is_from_command)
         then = earlier.start.inputs.items()
         inputs = inputs | {name: value for name, value in then if name.split()[0] == "metric"}
     else:

@@ -55,6 +55,7 @@ class Preparation:
         if self.holds_lock:
             _clean_up_remote_machines(state, listener)
 
+        self._states_direction = request.resumes and "benchmark.better" in request.overrides
         self._resumed = self.earlier.invocations[-1] if self.earlier and request.resumes else None
         self.request = request.with_config_of(self._resumed) if self._resumed else request
         if self._config_is_gone:
@@ -101,6 +102,22 @@ class Preparation:
         if keys:
             self.request = replace(self.request, overrides={**self.request.overrides, **keys})
             self.settings = self._load_settings(self.request.overrides)
+
+    def drop_direction_of_other_metric(self) -> None:
+        """`better` was said of the metric that decided then. For another, it may call a regression a fix."""
+        own, earlier = self.settings.benchmark, self.earlier
+        if not (earlier and own.metric and own.better) or self._states_direction:
+            return
+        if (own.metric, own.better) == (earlier.invocations[-1].metric, earlier.invocations[-1].better):
+            return
+        first = earlier.starts[0].inputs.get("metric", "").split()[:1]
+        default = [one.metric for one in earlier.starts if one.inputs.get("metric", "").split()[:1] == first]
+        said_of = [one.metric or default[-1] for one in earlier.invocations if one.better == own.better]
+        said_of += [earlier.start.first_metric] * bool(
+            earlier.start.first_metric and earlier.start.shown_with
+        )
+        if said_of and said_of[0] != own.metric:
+            self.override({"benchmark.better": None})
 
     def settings_of_variant(self, name: str) -> config.Settings:
         return self._load_settings({**self.request.overrides, "use": [*self.settings.use, name]})

@@ -46,8 +46,6 @@ class RunRequest:
         earlier = invocation.overrides
         if self.overrides.get("benchmark.kind") not in (None, earlier.get("benchmark.kind")):
             earlier = {key: value for key, value in earlier.items() if key not in _OF_ONE_KIND}
-        if self.overrides.get("benchmark.metric") not in (None, invocation.metric):
-            earlier = {**earlier, "benchmark.better": None}  # that was said of another metric
         return replace(
             self,
             config_file=Path(invocation.config_file) if invocation.config_file else None,

@@ -38,7 +38,7 @@ def with_other_result(trail: Trail, outcome: Outcome) -> Start | None:
 
     That number may be a constant, such as a count of loops, or have nothing to do with the work.
     """
-    if not (start := trail.start).other_results:
+    if not ((start := trail.start).other_results and start.may_be_timed):
         return None
     samples = [one for one in trail.standing if isinstance(one, Sample)]
     is_constant, is_over = len({one.value for one in samples}) == 1, outcome == "compared"
@@ -66,9 +66,14 @@ def as_it_began(start: Start, earlier: Start) -> Start:
     return replace(start, **kept)
 
 
-def with_named_metric(start: Start, earlier: Trail) -> Start:
+def with_named_metric(start: Start, earlier: Trail, is_from_command: bool) -> Start:
     """The question, after the user has named another metric. Raises UsageError if the samples lack that."""
     runs = [sample.metrics for sample in earlier.samples]
+    if runs and is_from_command and start.metric not in (UNNAMED, *(past.metric for past in earlier.starts)):
+        raise UsageError(
+            f"{start.metric!r} would be a new name for the number that benchmark.metric_command prints",
+            "To measure something else, take that key out and add --restart. The old journal is kept.",
+        )
     if not all(start.metric in run for run in runs):
         held = ", ".join(name for name in runs[0] if all(name in run for run in runs))
         raise UsageError(

@@ -43,8 +43,10 @@ def look_at(trail: Trail, testbed: Testbed) -> AnyMetric:
     metrics: dict[str, Better] = {start.metric: start.better}
     printed = {one.name: one.better or assumed_direction.guess(one.name) for one in start.other_results}
     known = printed | {one.name: one.better for one in testbed.benchmark.reported}
-    if names_metric(testbed.settings) and trail.samples:
-        known = {name: assumed_direction.guess(name) for name in trail.samples[0].metrics} | known
+    if trail.samples and not testbed.settings.benchmark.metric_command:  # which would take such a name
+        for name, value in trail.samples[0].metrics.items():
+            if not value or names_metric(testbed.settings):  # a count of errors often begins at zero
+                known.setdefault(name, assumed_direction.guess(name) if value else "lower")
     if testbed.settings.benchmark.keys_on_host:  # the CPU times are then those of the load
         known = {name: better for name, better in known.items() if name not in ("time.user", "time.sys")}
     for name, better in known.items():

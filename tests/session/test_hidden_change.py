@@ -1,6 +1,7 @@
 """Changes that the first metric or the first guest hides."""
 
 import contextlib
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -202,4 +203,52 @@ def test_an_end_that_alone_times_out_in_a_guest_is_the_slower_one(hidden):
     made.configure(guest={"cpus": 2}, benchmark={"timeout": "3s"})
     ended = made.run()
     assert "goes on with guest.memory=256M" in ended.err
-    assert ended.status == 1 and "Raise benchmark.timeout" in ended.err
+    assert ended.status == 1 and "Raise benchmark.timeout" in said(ended.err)
+    assert "bisectperf has chosen guest.memory=256M" in said(ended.err)
+
+
+@pytest.mark.parametrize("how", ["flag", "config"])
+def test_a_direction_does_not_outlive_its_metric(hidden, how):
+    made = hidden(moves="wait")
+    made.configure(benchmark={"metric": "ops_per_s", "better": "higher"}, search={"max_runs": 4})
+    made.run()
+    made.configure(benchmark={"metric": "mean_latency"} if how == "config" else {}, search={"max_runs": 500})
+    flags = ["--metric", "mean_latency"] * (how == "flag")
+    for ended in (made.run(*flags), made.run(*flags), made("resume")):
+        assert "The first bad commit is" in ended.out and " us at c0" in ended.out, ended.err
+    assert "The first fixed commit is" in made("resume", "--better", "higher").out
+
+
+def test_a_count_that_begins_at_zero_takes_over_and_is_repeated_without_the_other_direction(hidden):
+    made = hidden(moves="")
+    made.write("bench.sh", (made.folder / "bench.sh").read_text() + "echo Retries: $((factor * 40 - 40))\n")
+    made.configure(benchmark={"better": "higher"})
+    made.assert_found(made.run())
+    report = made.report()
+    assert report["metric"]["name"] == "retries" and report["metric"]["assumed"]
+    assert made(*shlex.split(report["repeat"][0].replace("$TREE", "tree"))[1:]).status == 0
+    assert made.report()["metric"] == report["metric"]
+
+
+def test_the_number_of_a_metric_command_is_never_mixed_with_a_printed_one(hidden):
+    made = hidden(moves="wait")
+    made.configure(benchmark={"metric_command": "echo 7"})
+    assert "--metric mean_latency" not in said(made.run().out)
+    refused = made("resume", "--metric", "mean_latency")
+    assert refused.status == 2 and "metric_command" in refused.err
+
+
+def test_other_guests_are_tried_after_the_config_is_gone(hidden):
+    made = hidden('[ "$CPUS" -ge 10 ]', kind="qemu")
+    made.run("--set", "search.max_runs=2")
+    (made.folder / "bisectperf.yaml").unlink()
+    made.assert_found(made("resume", "--set", "search.max_runs=500"))
+
+
+@pytest.mark.parametrize(("cpus", "metric"), [(10, "ops_per_s"), (99, "mean_latency")])
+def test_an_improvement_is_bisected_only_if_nothing_is_worse(hidden, cpus, metric):
+    made = hidden(f'[ "$CPUS" -ge {cpus} ]', kind="qemu")
+    faster = 'wait=1; if [ -e "$BISECTPERF_ARTIFACTS/speed/step" ]; then wait=0.5; fi\n'
+    made.write("bench.sh", faster + (made.folder / "bench.sh").read_text().replace("wait=1", "wait=$wait"))
+    made.assert_found(made.run())
+    assert made.report()["metric"]["name"] == metric

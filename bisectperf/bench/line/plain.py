@@ -137,7 +137,8 @@ class PlainLine(Benchmark):
         name = self._name
         if name in printed.metrics and not self.metric.may_be_timed:
             own = tuple(one for one in printed.results if one.name == name)
-            return Reading(printed.metrics, results=own)
+            others = (one for one in printed.results if own and one.name != name)
+            return Reading(printed.metrics, results=(*own, *others))
         metrics = printed.metrics | last.metrics
         if not self.metric.may_be_timed:
             if name and name not in metrics:

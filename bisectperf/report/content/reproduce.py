@@ -81,14 +81,16 @@ def _changed_keys(trail: Trail) -> list[str]:
     keys = {key: one for key, one in chosen if last.overrides.get(key) == one and key != "build.config"}
     words = [word for text in TriedGuest(keys).assignments for word in ("--set", text)]
     is_other = last.metric != first.metric or trail.start.first_metric
-    return [*words, *["--metric", trail.start.metric] * bool(is_other), *_direction(trail)]
+    words += ["--metric", trail.start.metric] * bool(is_other)
+    words += ["--set", "benchmark.better="] * bool(trail.start.assumed and first.better)
+    return [*words, *_direction(trail)]
 
 
 def _direction(trail: Trail) -> list[str]:
     """The stored config is that of the first invocation, and the direction may have been stated since."""
     start = trail.start
     first = next(one for one in trail.starts if one.id == start.id)
-    said = {invocation.settings.get("benchmark", {}).get("better") for invocation in trail.invocations}
+    said = {invocation.better for invocation in trail.invocations}
     known = (first.better, first.assumed) == (start.better, False) and len(said) == 1
     return [] if start.assumed or known else ["--better", start.better]
 

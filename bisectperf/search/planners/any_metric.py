@@ -61,7 +61,8 @@ class AnyMetric:
         for name in expected.keys() & changes.keys() - shown:
             estimate = changes[name].estimate()
             is_open |= max(-estimate.low, estimate.high) > expected[name]
-        if is_open and rounds < _MOST_ROUNDS and shown.isdisjoint(may_decide):
+        worse = {name for name in shown if not self._has_improved(name, changes[name])}
+        if is_open and rounds < _MOST_ROUNDS and worse.isdisjoint(may_decide):
             return None
         if shown or rounds >= _MOST_ROUNDS:
             shown |= {name for name in expected if chances.get(name, 1) < _LEANS}
@@ -70,19 +71,21 @@ class AnyMetric:
     def _finding(
         self, changes: Mapping[str, PairedChange], shown: Collection[str], may_decide: Collection[str]
     ) -> TriedGuest:
-        """The first metric decides if it has moved, and otherwise one that has become worse."""
+        """A metric that has become worse decides before one that has improved."""
         first = next(iter(self.metrics))
         moved = {name: changes[name].estimate() for name in self.metrics if name in shown}
-
-        def rank(name: str) -> tuple[bool, bool]:
-            return name != first, (moved[name].value > 0) == (self.metrics[name] == "higher")
-
+        improved = {name: self._has_improved(name, changes[name]) for name in moved if name in may_decide}
+        shows = min(improved, key=improved.__getitem__, default="")
         return TriedGuest(
             change=changes[first].estimate() if first in changes else None,
             moved=moved,
-            shows=min((name for name in moved if name in may_decide), key=rank, default=""),
+            shows=shows,
+            is_better=improved.get(shows, False),
             looked_at=tuple(self.metrics),
         )
+
+    def _has_improved(self, name: str, change: PairedChange) -> bool:
+        return (change.mean > 0) == (self.metrics[name] == "higher")
 
     def next_round(self, samples: Sequence[Sample], seed: int) -> list[Request]:
         """Each run has its own boot. A round that was cut short is completed."""
