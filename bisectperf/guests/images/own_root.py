@@ -37,7 +37,6 @@ _ROOT_MARKS = ("bin", "sbin", "usr/bin", "usr/local/bin", "etc")
 _VARIABLE = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SPARE_BYTES, _MOST_COPIED_BYTES = 4 << 30, 256 << 20
 _TIMEOUT_S = 3600
-_LAYOUT = "1"  # part of the cache key; change it with what goes into an image
 KINDS = "Give a root folder, a tarball of one, what `docker save` writes, or a raw or qcow2 disk image."
 
 
@@ -103,7 +102,8 @@ def is_root(source: Path) -> bool:
 
 def image_of(source: Path, name: str, arch: Arch, tell: Callable[[str], None]) -> OwnRoot:
     """`name` chooses among the images of an archive. The source is read again only after it has changed."""
-    tools = hashing.digest(_LAYOUT, *stand_ins.NAMES, *map(_stamp_of, stand_ins.programs_of_host().values()))
+    code = map(hashing.digest_file, sorted(Path(__file__).parent.glob("*.py")))  # that makes the image
+    tools = hashing.digest(*code, *map(_stamp_of, stand_ins.programs_of_host().values()))
     folder = known_folders.cache_folder("images")
     link = folder / f"source-{hashing.digest(tools, name, arch.name, _stamp(source))[:32]}"
     if not link.exists():
