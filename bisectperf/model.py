@@ -141,6 +141,11 @@ class Start:
     shown_with: dict[str, Any] = field(default_factory=dict)  # the keys of a guest that we have chosen
     first_metric: str = ""  # if we have chosen `metric`: the one that showed no change
 
+    @property
+    def chosen_guest(self) -> str:
+        """The name of the guest that we have chosen, if any."""
+        return TriedGuest(self.shown_with).name
+
     def unit_of(self, metric: str) -> str:
         return self.unit if metric == self.metric else self.units.get(metric, "")
 

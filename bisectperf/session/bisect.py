@@ -13,7 +13,7 @@ from bisectperf.config import Settings
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Record, State, Trail, is_bisection
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import Commit, Failure, Mark, Start, Subject, Summary, TriedGuest
+from bisectperf.model import Commit, Failure, Mark, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Planner
 from bisectperf.session import fingerprint, given_ends, hidden_change
 from bisectperf.session.explain import explain_if_worthwhile
@@ -100,7 +100,7 @@ class Bisection(Question):
 
     def end_failed(self, failure: Failure, folder: Path, withdrawn: int) -> HostError:
         error = super().end_failed(failure, folder, withdrawn)
-        if keys := TriedGuest(self.start.shown_with).name:
+        if keys := self.start.chosen_guest:
             error.hint = (
                 f"bisectperf has chosen {keys} for this guest, since the change showed there. For another "
                 f"value, give your `run` again with --restart and --set. {error.hint}"

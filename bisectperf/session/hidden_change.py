@@ -141,7 +141,7 @@ class HiddenChange:
 def _withdraw_find(first: State, trail: Trail) -> bool:
     """Tells the first question that the guest of this trail has misled it. False if it knows no such find."""
     with first.hold(), first.open() as journal:
-        find = journal.trail.tried.get(TriedGuest(trail.start.shown_with).name)
+        find = journal.trail.tried.get(trail.start.chosen_guest)
         if not (find and find.shows and find.shows in (trail.start.metric, trail.start.first_metric)):
             return False
         change = find.change if trail.start.first_metric else trail.summary.change

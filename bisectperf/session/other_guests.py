@@ -69,14 +69,14 @@ def _machines(
     if config:
         yield 2.5, OtherGuest(config, needs_builds=True)
 
-    is_qemu = isinstance(guest, QemuSettings)
-    if guest.pin or (isinstance(guest, QemuSettings) and (guest.clock != "host" or guest.topology.is_set)):
+    qemu = guest if isinstance(guest, QemuSettings) else None
+    if guest.pin or (qemu and (qemu.clock != "host" or qemu.topology.is_set)):
         return
     is_parallel = _median(runs, _busy_cpus) > 1.3
     many = max(_FEW_CPUS, min(host.cpu_count(), _MOST_CPUS) // 2 * 2) if not guest.host else 2 * _FEW_CPUS
     fewer = [{"guest.cpus": count} for count in (_FEW_CPUS, 3 * _FEW_CPUS) if count < many]
     yield 0.5 + 2 * is_parallel + said["cpus"], OtherGuest({"guest.cpus": many}, fewer)
-    if is_qemu and guest.vcpus % 2 == 0 and (is_parallel or is_large or said["nodes"]):
+    if qemu and guest.vcpus % 2 == 0 and (is_parallel or is_large or said["nodes"]):
         # A distribution's config has NUMA, so its objects serve for this guest too.
         nodes = {"guest.topology.nodes": 2}
         keys = config | nodes | ({} if guest.cpus else {"guest.cpus": many})

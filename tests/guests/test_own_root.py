@@ -231,14 +231,14 @@ def test_a_program_that_only_the_host_has_is_refused(folder, tmp_path, line):
 
 
 def test_the_images_files_come_before_the_hosts(tmp_path):
-    files = [*BASE, member("work/bench", program()), member("work/job.lua", b"")]
-    layout = add_image(tmp_path / "layout", "app", [files], "--config.workingdir=/work")
-    (tmp_path / "work").mkdir()
-    for name in ("bench", "work/bench", "job.lua", "only-here.lua"):
+    files = [*BASE, member("app/bench", program()), member("app/job.lua", b"")]
+    layout = add_image(tmp_path / "layout", "app", [files], "--config.workingdir=/app")
+    (tmp_path / "app").mkdir()
+    for name in ("bench", "app/bench", "job.lua", "only-here.lua"):
         shutil.copy("/bin/true", tmp_path / name)
     testbed = opened(tmp_path, layout, "./bench job.lua only-here.lua | grep x")
     assert testbed.benchmark.describe() == './bench job.lua "$BISECTPERF_FILES"/only-here.lua | grep x'
-    assert opened(tmp_path, layout, "cd / && ./work/bench").benchmark.describe() == "cd / && ./work/bench"
+    assert opened(tmp_path, layout, "cd / && ./app/bench").benchmark.describe() == "cd / && ./app/bench"
     assert testbed.guest._userland.make_images().caveats == (
         "The image has no grep, so the line runs the host's.",
     )

@@ -15,7 +15,7 @@ from bisectperf.cli.context import CommandContext, debug_option, pass_context, q
 from bisectperf.cli.options import absolute
 from bisectperf.errors import BisectperfError
 from bisectperf.journal import Trail, is_bisection
-from bisectperf.model import Better, TriedGuest
+from bisectperf.model import Better
 from bisectperf.report import blocks, labels, number_format
 from bisectperf.report.formats import bisect_log, text
 from bisectperf.system import text_files
@@ -63,7 +63,7 @@ def _listing(questions: Sequence[Trail], shown: Trail) -> str:
         start = trail.start
         names = (labels.name(trail, subject) for subject in start.subjects)
         what = labels.short_listing([*names]) if start.is_comparison else labels.revision_range(trail)
-        what += f" with {TriedGuest(start.shown_with).name}" * bool(start.shown_with)
+        what += f" with {start.chosen_guest}" * bool(start.shown_with)
         lines.append(
             f"{'*' if trail is shown else ' '} {number}  {start.kind} {what}: {trail.summary.outcome}"
         )

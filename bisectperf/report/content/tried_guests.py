@@ -50,7 +50,7 @@ def guests(trail: Trail) -> list[TriedGuest]:
 
 def blocks(trail: Trail) -> Iterator[Block]:
     start, is_equal = trail.start, trail.summary.outcome == "no-difference"
-    if keys := TriedGuest(start.shown_with).name:
+    if keys := start.chosen_guest:
         yield Paragraph(
             f"All figures are from a guest with {keys}."
             if is_equal
