@@ -79,6 +79,20 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What a commit of our own stands for. Its id exists nowhere but in the state folder."""
+
+    patch: str = ""  # the name of a patch in a queue
+    commit: str = ""  # a commit of the user's
+    change: Literal["added", "dropped", "changed"] = "added"  # what the new end has done with that
+    earlier: str = ""  # if it was changed: the old end's version of the commit
+
+    @property
+    def name(self) -> str:
+        return self.patch or self.commit[:12]
+
+
+@dataclass(frozen=True)
 class Commit:
     """What reports need to know of a commit, so that they work without the repository."""
 
@@ -88,6 +102,7 @@ class Commit:
     author: str = ""
     date: str = ""
     message: str = ""
+    origin: Origin | None = None  # only for a commit of our own
 
 
 @dataclass(frozen=True)

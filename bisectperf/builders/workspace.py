@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import itertools
 import os
-import shutil
 import stat
 import tempfile
 from collections.abc import Iterator
@@ -37,7 +36,7 @@ class Checkout:
         self._kept_folder = kept_folder
         self.git = PrivateGit(folder)
         self.repository = repository
-        self._ready = False
+        self._overlays: list[Path] | None = None  # those of the repository when this was last set up
 
     @staticmethod
     @contextlib.contextmanager
@@ -125,7 +124,7 @@ class Checkout:
         """A cleaner of caches, or the build itself, may have removed any part of it since the last call."""
         if not self._is_intact():
             files.make_empty_folder(self.folder)
-        elif self._ready:
+        elif self._overlays == self.repository.git.overlays:
             return
         self._initialise()
 
@@ -138,12 +137,8 @@ class Checkout:
             files.make_empty_folder(self.folder)
             self.git.output(*init)
         self.git.output("config", "gc.auto", "0")
-        alternates = b"".join(bytes(folder) + b"\n" for folder in self.repository.object_folders())
-        (git_dir / "objects/info/alternates").write_bytes(alternates)
-        files.remove(git_dir / "shallow")
-        if self.repository.shallow:
-            shutil.copyfile(self.repository.git_path("shallow"), git_dir / "shallow")
-        self._ready = True
+        self.repository.lend_objects(git_dir)
+        self._overlays = [*self.repository.git.overlays]
 
     def _revert(self, commit: str) -> None:
         is_merge = len(self.repository.describe([commit])[0].parents) > 1

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import itertools
 import shlex
+import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +36,11 @@ class State:
     def private(self) -> Path:
         """Checkouts and other work that can be done again."""
         return self.folder / "private"
+
+    @property
+    def commits(self) -> Path:
+        """The git objects of the commits that we have made."""
+        return self.folder / "commits"
 
     @property
     def flag(self) -> str:
@@ -150,6 +156,8 @@ class State:
         for name in ("journal.sqlite", *_STORED):
             for path in sorted(self.folder.glob(f"{name}*")):
                 path.rename(target / path.name)
+        if self.commits.is_dir():  # `resume --restart` still needs them here
+            shutil.copytree(self.commits, State(target).commits)
         files.remove(self.private)
         return target
 

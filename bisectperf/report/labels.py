@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisectperf.journal import Trail, assumed_direction
-from bisectperf.model import TRY, Better, Option, Setting, Start, Subject
+from bisectperf.model import TRY, Better, Option, Origin, Setting, Start, Subject
 from bisectperf.options import kconfig_file, sysctl_files
 from bisectperf.report.blocks import one_line
 from bisectperf.report.number_format import count, duration
@@ -54,6 +54,24 @@ def better(start: Start) -> Better:
     return assumed_direction.guess(start.metric) if start.assumed else start.better
 
 
+def origin(trail: Trail, commit: str) -> Origin | None:
+    """Tells what a commit of our own stands for, and gives None for one of the user's."""
+    known = trail.commits.get(commit)
+    return known.origin if known else None
+
+
+def commit_name(trail: Trail, commit: str) -> str:
+    """Returns the abbreviated id. A commit of our own goes by the patch or the commit that it stands for."""
+    own = origin(trail, commit)
+    return one_line(own.name) if own else commit[:12]
+
+
+def users_commit(trail: Trail, commit: str) -> str:
+    """Returns the full id that the user's git knows, or nothing for a patch of a queue."""
+    own = origin(trail, commit)
+    return own.commit if own else commit
+
+
 def title(trail: Trail, subject: Subject) -> str:
     """Returns the first line of the commit's message, or says what is reverted or switched."""
     if subject.image:
@@ -67,7 +85,7 @@ def title(trail: Trail, subject: Subject) -> str:
     if trail.start.old == trail.start.new and trail.start.differences.options:
         return "the old options"
     if subject.reverts:
-        return f"with {' and '.join(commit[:12] for commit in subject.reverts)} reverted"
+        return f"with {' and '.join(commit_name(trail, commit) for commit in subject.reverts)} reverted"
     commit = trail.commits.get(subject.commit)
     return one_line(commit.subject) if commit else ""
 
@@ -78,12 +96,12 @@ def name(trail: Trail, subject: Subject) -> str:
     if subject.patch:
         return f"{name(trail, replace(subject, patch=''))} + {_patch_name(trail, subject)}"
     if not start.is_comparison and (start.packages or start.differences.options or subject.settings):
-        return one_line(_name_amid_options(start, subject)) + changes(subject)
+        return one_line(_name_amid_options(trail, subject)) + changes(subject)
     names = start.names or {start.old: start.old_name, start.new: start.new_name}
     if subject.variant and len(names) == 1:
         return one_line(subject.variant)
     kernel = names.get(subject.commit or subject.image, subject.image or subject.commit)
-    words = [kernel[:12] if kernel == subject.commit else kernel, subject.variant]
+    words = [commit_name(trail, kernel) if kernel == subject.commit else kernel, subject.variant]
     return one_line(" ".join(filter(None, words))) + changes(subject)
 
 
@@ -92,12 +110,13 @@ def _patch_name(trail: Trail, subject: Subject) -> str:
     return one_line((trail.start.names | tested).get(subject.patch, "a patch"))
 
 
-def _name_amid_options(start: Start, subject: Subject) -> str:
+def _name_amid_options(trail: Trail, subject: Subject) -> str:
+    start = trail.start
     subject, names = replace(subject, reverts=(), layout=0), (start.old_name, start.new_name)
     if subject in start.ready_built:
         return names[start.ready_built.index(subject)]
     if subject not in start.given:
-        return _id(start, subject)
+        return _id(trail, subject)
     side = start.given.index(subject)
     if start.ready_built[side:] and start.ready_built[side].image:
         return f"our build of {names[side]}"
@@ -106,12 +125,13 @@ def _name_amid_options(start: Start, subject: Subject) -> str:
 
 def short(trail: Trail, subject: Subject) -> str:
     """Returns what stands for the subject in a column of ids."""
-    return name(trail, subject) if subject.image else _id(trail.start, subject)
+    return name(trail, subject) if subject.image else _id(trail, subject)
 
 
-def _id(start: Start, subject: Subject) -> str:
+def _id(trail: Trail, subject: Subject) -> str:
     """Only on the new commit is it the options that tell subjects apart."""
-    return subject.short if subject.commit == start.new else subject.commit[:12]
+    is_mixture = subject.settings and subject.commit == trail.start.new
+    return subject.short if is_mixture else commit_name(trail, subject.commit)
 
 
 def what_differs(start: Start) -> str:
@@ -139,7 +159,7 @@ def revision_range(trail: Trail) -> str:
 def cite(trail: Trail, commit: str) -> str:
     """Cites a commit in the kernel's style, as a Fixes: tag does."""
     known = trail.commits.get(commit)
-    return f'{commit[:12]} ("{one_line(known.subject) if known else ""}")'
+    return f'{commit_name(trail, commit)} ("{one_line(known.subject) if known else ""}")'
 
 
 def work_left(trail: Trail) -> str:

@@ -27,6 +27,7 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
             journal.append(record)
             return record
         repository = Repository(tree or Path(start.tree))
+        repository.git.lay_over(state.commits)
         check_not_moved(
             repository, shlex.join(["bisectperf", "mark", word, *revisions]) + f"{state.flag} --tree DIR"
         )

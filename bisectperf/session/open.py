@@ -50,6 +50,7 @@ def open_session(preparation: Preparation, question: Question) -> Iterator[Sessi
             listener.note(f"The earlier journal is kept in {state.set_aside()}.")
         for testbed in testbeds.values():
             stack.callback(testbed.close)  # before the lock's release kills whatever is still running
+        preparation.own_commits.keep()
         for id, diff in question.diffs.items():
             state.keep_patch(id, diff)
         journal = stack.enter_context(Journal(state.journal_file))

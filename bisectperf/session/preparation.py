@@ -22,6 +22,7 @@ from bisectperf.session import watched_files
 from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces.commit_ends import End, check_not_moved
 from bisectperf.system import hashing, known_folders
+from bisectperf.system.git.own_commits import OwnCommits
 from bisectperf.system.git.repository import Repository
 
 
@@ -63,6 +64,7 @@ class Preparation:
         self.settings = self._load_settings(self.request.overrides)
         tree = Path(self.earlier.start.tree) if self.earlier and request.resumes else Path.cwd()
         self.repository = Repository(self.settings.tree or tree)
+        self.own_commits = OwnCommits(self.repository, state.commits, stack)
 
     def choose(self, *tests: Callable[[Trail], bool]) -> None:
         """Make `earlier` the latest question that passes the first test which any of them passes."""

@@ -29,6 +29,7 @@ class Admission:
         }
         patches = {subject.patch for subject in self._start.subjects if subject.patch}
         self._diffs = {id: first.state.patch_file(id).read_bytes() for id in patches}
+        self._own_commits = first.state.commits.absolute()
         self._inputs = b""
         if self._settings.address:
             self._inputs = transfer.pack_inputs(self._variants.values(), context.trail)
@@ -80,6 +81,7 @@ class Admission:
             ends=self._ends,
             object_format=self._repository.object_format if self._ends else "sha1",
             tree=Path(os.path.normpath(self._repository.path.absolute())) if local else None,
+            own_commits=self._own_commits,
             inputs=hashlib.sha256(self._inputs).hexdigest(),
             machine=worker.locate(description["host"], frozenset(cpus), description["all_cpus"], self._guest),
             cpus=frozenset(cpus),

@@ -136,11 +136,15 @@ class Agent(Progress):
 
     def _repository(self) -> Repository:
         assignment = self._assignment
-        if not assignment.tree and not self._git.folder.exists():
+        if assignment.tree:
+            repository = Repository(assignment.tree)
+            repository.git.lay_over(assignment.own_commits)
+            return repository
+        if not self._git.folder.exists():
             draft = PrivateGit(files.make_empty_folder(self._state.private / "draft.git"), bare=True)
             draft.output("init", "--quiet", "--bare", f"--object-format={assignment.object_format}")
             files.move_into_place(draft.folder, self._git.folder)
-        return Repository(assignment.tree) if assignment.tree else Repository(self._git.folder, self._git)
+        return Repository(self._git.folder, self._git)
 
     def _open_testbeds(self) -> dict[str, Testbed]:
         if self._testbeds:

@@ -21,6 +21,7 @@ class Assignment:
     ends: tuple[str, ...]
     object_format: str
     tree: Path | None  # for workers on the coordinator's own host, which use its files as they are
+    own_commits: Path  # which those workers lay over the tree
     inputs: str  # the hash of the archive of input files
     machine: str
     cpus: frozenset[int]

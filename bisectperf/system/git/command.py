@@ -7,6 +7,7 @@ So `Git`, which lets it look, runs only commands that read, and `PrivateGit` alw
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import subprocess
 from collections.abc import Iterable, Mapping, Sequence
@@ -44,9 +45,15 @@ class Git:
         self.folder = folder
         self._wrapper = Wrapper()
         self._env = {process.OWNER_VARIABLE: process.OWNER, "GIT_TERMINAL_PROMPT": "0", **(env or {})}
+        self.overlays: list[Path] = []
 
-    def add_env(self, env: Mapping[str, str]) -> None:
-        self._env |= env
+    def lay_over(self, objects: Path) -> None:
+        """From now on, commands also find what this folder of objects has, if it exists."""
+        if objects.is_dir() and objects.absolute() not in self.overlays:
+            self.overlays.append(objects.absolute())
+            # In quotes, because a colon in one would begin another path.
+            quoted = (json.dumps(str(folder), ensure_ascii=False) for folder in self.overlays)
+            self._env["GIT_ALTERNATE_OBJECT_DIRECTORIES"] = ":".join(quoted)
 
     def _location(self, args: Sequence[str]) -> list[str]:
         command = _command_in(args)

@@ -6,14 +6,15 @@ import difflib
 import json
 import os
 import re
+import shutil
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
 from bisectperf.errors import HostError, TransientError, UsageError
-from bisectperf.model import Commit
-from bisectperf.system import error_lines, hashing, known_folders
+from bisectperf.model import Commit, Origin
+from bisectperf.system import error_lines, files, hashing, known_folders
 from bisectperf.system.git.command import Git, PrivateGit
 
 
@@ -95,10 +96,7 @@ class PartialClone:
             self._store.folder.mkdir(parents=True, exist_ok=True)
             object_format = self._git.output("rev-parse", "--show-object-format")
             self._store.output("init", "--quiet", "--bare", "--template=", f"--object-format={object_format}")
-        # In quotes, because a colon in it would begin another path.
-        self._git.add_env(
-            {"GIT_ALTERNATE_OBJECT_DIRECTORIES": json.dumps(str(self.objects), ensure_ascii=False)}
-        )
+        self._git.lay_over(self.objects)
 
     def _missing(self, selection: Sequence[str]) -> set[str]:
         options = ("--objects", "--no-object-names", "--missing=print")
@@ -118,6 +116,8 @@ _READING = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROT
 _READING |= {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_GRAFT_FILE": "/dev/null/none"}
 _MESSAGE_LIMIT = 64 << 10
 _PATHS_A_CALL = 500
+# The last line of a commit by this committer holds its Origin.
+OWN_COMMITTER = "bisectperf <own-commit@bisectperf.invalid>"
 UNSHALLOW = "This is a shallow clone. `git fetch --unshallow` brings the whole history."
 
 
@@ -157,10 +157,17 @@ class Repository:
 
     def object_folders(self) -> list[Path]:
         """Another repository that lists these as its alternates has all that this one has."""
-        if not self.partial_clone:
-            return [self.git_path("objects")]
-        self.partial_clone.set_up()
-        return [self.git_path("objects"), self.partial_clone.objects]
+        if self.partial_clone:
+            self.partial_clone.set_up()
+        return [self.git_path("objects"), *self.git.overlays]
+
+    def lend_objects(self, git_dir: Path) -> None:
+        """Lets a repository of our own read all that this one has."""
+        alternates = b"".join(bytes(folder) + b"\n" for folder in self.object_folders())
+        (git_dir / "objects/info/alternates").write_bytes(alternates)
+        files.remove(git_dir / "shallow")
+        if self.shallow:
+            shutil.copyfile(self.git_path("shallow"), git_dir / "shallow")
 
     def fetch_trees(self, *revisions: str) -> None:
         """This and the next two make objects readable that a partial clone may lack."""
@@ -285,15 +292,21 @@ class Repository:
                 "--no-show-signature",
                 "--encoding=UTF-8",
                 "-z",
-                "--format=%H%x00%s%x00%P%x00%an <%ae>%x00%cI%x00%B",
+                "--format=%H%x00%s%x00%P%x00%an <%ae>%x00%cI%x00%B%x00%cn <%ce>%x00%aI",
                 *commits[start : start + 500],
                 "--",
             )
             if not result.ok:
                 raise HostError(f"git log failed in {self.path}: {error_lines.explain(result)}")
             fields = result.text.split("\0")[:-1]
-            for index in range(0, len(fields), 6):
-                commit, subject, parents, author, date, message = fields[index : index + 6]
+            for index in range(0, len(fields), 8):
+                commit, subject, parents, author, date, message, committer, written = fields[
+                    index : index + 8
+                ]
+                origin = None
+                if committer == OWN_COMMITTER:
+                    message, _, last = message.rstrip().rpartition("\n")
+                    origin, date = Origin(**json.loads(last)), written
                 described.append(
                     Commit(
                         id=commit,
@@ -302,6 +315,7 @@ class Repository:
                         author=author,
                         date=date,
                         message=message[:_MESSAGE_LIMIT],
+                        origin=origin,
                     )
                 )
         return described

@@ -45,7 +45,7 @@ def test_a_short_run_gets_its_server_and_leaves_none(bench, port, line, metric, 
         ("-p {} -n 500 -t set,get -q -l", "GET.latency.p99", "lower"),
         ("-p {} -n 500 -a secret --user me lrange list 0 -10", "requests", "higher"),
         ("-u redis://secret@localhost:{}/2 -n 500 -t get", "latency.p50", "lower"),
-        ('-p {} -s s -n 500 -t ping', "PING_MBULK.requests", "higher"),
+        ("-p {} -s s -n 500 -t ping", "PING_MBULK.requests", "higher"),
     ],
 )
 def test_redis(bench, port, arguments, metric, better):
