@@ -155,6 +155,9 @@ class Start:
     follows: str | None = None  # for a profile or the test of a patch: the id of the trail that it adds to
     shown_with: dict[str, Any] = field(default_factory=dict)  # the keys of a guest that we have chosen
     first_metric: str = ""  # if we have chosen `metric`: the one that showed no change
+    # Only for a search among ready-built kernels: their names by their paths, the oldest first.
+    kernels: dict[str, str] = field(default_factory=dict)
+    narrows: str = ""  # the id of the Start of such a search, if that has found the ends of this one
 
     @property
     def chosen_guest(self) -> str:
@@ -171,6 +174,8 @@ class Start:
     @property
     def given(self) -> tuple[Subject, ...]:
         """What the user named: the subjects of a comparison, or else the two ends."""
+        if paths := [*self.kernels]:
+            return Subject("", image=paths[0]), Subject("", image=paths[-1])
         settings = self.differences.settings_for(self.differences.options)
         return self.subjects or (Subject(self.old), Subject(self.new, settings=settings))
 
@@ -374,7 +379,7 @@ class Mark:
     commits: tuple[str, ...]
     word: Word
     source: Literal["user", "import"] = "user"
-    kind: Literal["commit", "mixture", "option"] = "commit"  # of what `commits` names
+    kind: Literal["commit", "mixture", "option", "kernel"] = "commit"  # of what `commits` names
 
 
 @dataclass(frozen=True)
@@ -429,6 +434,26 @@ class OptionCulprit:
     needs: tuple[Option, ...] = ()  # Kconfig allows it only with these, which do nothing by themselves
     layouts: int = 0
     default_from: str = ""  # the culprit that has changed its default, if that is why it differs
+
+
+@dataclass(frozen=True)
+class KernelStep:
+    """A change from one ready-built kernel to the next that works. They are named by their paths."""
+
+    before: str
+    after: str
+    change: Estimate | None  # None if it rests on marks alone
+    probability: float
+    share: float
+    skipped: tuple[str, ...] = ()  # those between the two
+
+    @property
+    def subjects(self) -> tuple[Subject, Subject]:
+        return Subject("", image=self.before), Subject("", image=self.after)
+
+    @property
+    def name(self) -> str:
+        return f"{self.before}..{self.after}"
 
 
 @dataclass(frozen=True)
@@ -494,6 +519,7 @@ class Summary:
     commit_share: Estimate | None = None  # of the whole change, where both commits and options differ
     package_change: Estimate | None = None  # between the ready-built kernels that were given as ends
     range_left: tuple[str, ...] = ()  # two commits, such that FIRST..SECOND holds all candidates
+    kernels: tuple[KernelStep, ...] = ()  # in place of culprits, among ready-built kernels
 
 
 @dataclass(frozen=True)
@@ -552,3 +578,4 @@ class CulpritInfo:
     maintainers: tuple[str, ...] = ()  # people and lists, from get_maintainer.pl
     addresses: dict[str, str] = field(default_factory=dict)  # today's, for those in it that .mailmap replaces
     diff: str = ""  # against its first parent; may be cut short
+    changelog: tuple[str, ...] = ()  # if `commit` is the name of a KernelStep: the items that came with it

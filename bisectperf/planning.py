@@ -49,6 +49,7 @@ class Goal:
     seed: int = 0
     slots: int = 1  # how many plans can be carried out at once
     check_layout: bool = True  # whether subjects may be built again with their code placed otherwise
+    check_neighbours: bool = True  # whether a verdict on two subjects is checked on those near them
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import os
 import re
 import shutil
@@ -10,6 +12,7 @@ import tempfile
 import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import UsageError
@@ -32,8 +35,22 @@ _RPM_NAME = re.compile(
     r"(?P<family>kernel.*?)(-(?P<part>core|modules[^.]*|extra|optional))?-(?P<version>[^-]+-[^-]+)(?P<arch>)"
 )
 _COMPANION = re.compile(r"modules.*|core|(image-)?extra|optional|base|binary")
+_OTHER_ARCH = re.compile(
+    r"(?<![a-z])(arm64|aarch64|arm(hf|el|v7\w*)|i[36]86|ppc64\w*|riscv64|s390x|loong\w+)"
+)
 _GROWTH = 8  # at most, when a package is unpacked
 _IMAGES = ("boot/vmlinuz-*", "lib/modules/*/vmlinuz", "usr/lib/modules/*/vmlinuz")
+
+
+class NoKernel(UsageError):
+    """The file is whole, and is something else."""
+
+
+class Facts(NamedTuple):
+    release: str
+    banner: str  # as `uname -v` prints it
+    config_heading: str  # it states the version of the source
+    has_modules: bool
 
 
 def is_package(path: Path) -> bool:
@@ -52,21 +69,71 @@ def _start_of(path: Path) -> bytes:
 
 def image_in(package: Path) -> Path:
     """The modules and the config lie around it as they do on a machine where it is installed."""
-    _start_of(package)
-    parts = [package, *companions(package)]
-    root = known_folders.cache_folder("packages") / hashing.digest(*map(hashing.digest_file, parts))[:32]
-    if not root.exists():
-        files.require_space(root.parent, _GROWTH * sum(map(os.path.getsize, parts)), "a kernel package")
-        draft = files.make_empty_folder(root.with_name(f"draft-{os.getpid()}"))
-        try:
-            for part in reversed(parts):  # so that the image is that of the package which the user named
-                _unpack(part, draft)
-                sandbox.keep_links_inside(draft)
+    if not (root := _root_of(package)).exists():
+        with _unpacked(package) as draft:
             _image_under(draft, package)
             files.move_into_place(draft, root)
-        finally:
-            files.remove(draft)
     return _image_under(root, package)
+
+
+def _root_of(package: Path) -> Path:
+    return known_folders.cache_folder("packages") / digest_as_given(package)[:32]
+
+
+def digest_as_given(kernel: Path) -> str:
+    """It does for `digest` where a package is not to be unpacked."""
+    _start_of(kernel)
+    if not is_package(kernel):
+        return digest(kernel)
+    return hashing.digest(*map(hashing.digest_file, [kernel, *companions(kernel)]))
+
+
+@contextlib.contextmanager
+def _unpacked(package: Path) -> Iterator[Path]:
+    parts, parent = [package, *companions(package)], known_folders.cache_folder("packages")
+    files.require_space(parent, _GROWTH * sum(map(os.path.getsize, parts)), "a kernel package")
+    draft = files.make_empty_folder(parent / f"draft-{os.getpid()}")
+    try:
+        for part in reversed(parts):  # so that the image is that of the package which the user named
+            _unpack(part, draft)
+            sandbox.keep_links_inside(draft)
+        yield draft
+    finally:
+        files.remove(draft)
+
+
+def facts_of(kernel: Path) -> Facts:
+    """Most kernels of a series are never booted, so only these facts are kept of a package's contents."""
+    if not is_package(kernel):
+        return _facts_of_image(kernel)
+    if not (kept := _root_of(kernel).with_suffix(".json")).exists():
+        with _unpacked(kernel) as root:
+            (draft := root / "facts").write_text(json.dumps(_facts_under(root, kernel)))
+            files.move_into_place(draft, kept)
+    return Facts(*json.loads(kept.read_text()))
+
+
+def _facts_under(root: Path, package: Path) -> Facts:
+    is_deb = _start_of(package) == _DEB
+    stated = (
+        process.output(["dpkg-deb", "-f", package, "Architecture"], timeout_s=60) if is_deb else package.name
+    )
+    image = _image_under(root, package)
+    with contextlib.suppress(NoKernel):
+        if not _OTHER_ARCH.search(stated):
+            return _facts_of_image(image)
+    arch = _OTHER_ARCH.search(stated)
+    raise UsageError(
+        f"{package} is for another architecture, {arch[0]}"
+        if arch
+        else f"the image in {package} is no x86 kernel"
+    )
+
+
+def _facts_of_image(image: Path) -> Facts:
+    release, banner = read_header(image)
+    heading = config.read_text(errors="replace")[:300] if (config := _config_beside(image)) else ""
+    return Facts(release, banner, heading, bool(_find_modules(image, release)))
 
 
 def companions(package: Path) -> list[Path]:
@@ -100,7 +167,7 @@ def _unpack(package: Path, folder: Path) -> None:
 def _image_under(root: Path, package: Path) -> Path:
     images = [path for pattern in _IMAGES for path in root.glob(pattern) if not path.is_symlink()]
     if not images:
-        raise UsageError(
+        raise NoKernel(
             f"{package} holds no kernel image",
             "Name the package with the vmlinuz: linux-image-VERSION on Debian and Ubuntu, kernel-core on "
             "Fedora, or linux on Arch.",
@@ -215,13 +282,21 @@ def read_header(image: Path) -> tuple[str, str]:
             f"cannot read the kernel image {image}: {error.strerror}", "Check the path."
         ) from error
     if setup[_MAGIC_AT : _MAGIC_AT + 4] != b"HdrS" or len(setup) < _VERSION_POINTER_AT + 2:
-        raise UsageError(f"{image} is not an x86 kernel image", "Name a vmlinuz, a package or a commit.")
+        raise NoKernel(f"{image} is not an x86 kernel image", "Name a vmlinuz, a package or a commit.")
     start = struct.unpack_from("<H", setup, _VERSION_POINTER_AT)[0] + _POINTER_BASE
     version = setup[start:].partition(b"\0")[0].decode(errors="replace")
     release = version.partition(" ")[0]
     if "#" not in version or "/" in release:
-        raise UsageError(f"{image} does not state its version")
+        raise NoKernel(f"{image} does not state its version")
     return release, version[version.index("#") :].strip()
+
+
+def check(kernel: Path, facts: Facts, arch: Arch, *, boots: bool) -> None:
+    """Raises UsageError if the guest cannot run it."""
+    if arch != X86_64:
+        raise UsageError(f"{kernel} is for x86, and `arch` is {arch.name}", "Set `arch: x86_64`.")
+    if boots and not (facts.has_modules or _find_modules(image_of(kernel), facts.release)):
+        _refuse_without_modules(kernel, facts.release)
 
 
 def copy_image(subject: Subject, parent: Path, arch: Arch, *, boots: bool = True) -> Kernel:
@@ -229,11 +304,8 @@ def copy_image(subject: Subject, parent: Path, arch: Arch, *, boots: bool = True
     given = Path(subject.image)
     image = image_of(given)
     release, banner = read_header(image)
-    if arch != X86_64:
-        raise UsageError(f"{image} is for x86, and `arch` is {arch.name}", "Set `arch: x86_64`.")
+    check(given, _facts_of_image(image), arch, boots=boots)
     modules = _find_modules(image, release)
-    if boots and not modules:
-        _refuse_without_modules(given, release)
     names = (f"System.map-{release}", "System.map", "symbols")
     symbols = next((path for path in map(image.with_name, names) if os.access(path, os.R_OK)), None)
     identity = digest(given)

@@ -147,6 +147,8 @@ class Journal:
         main = trail if not start or start.follows is None else self._trails[start.follows]
         if main is not trail:
             main.follow_ups[trail.id], trail.commits = trail, main.commits
+        elif isinstance(record, model.Start):
+            trail.first_stage = next((one for one in self.questions if one.start.id == record.narrows), None)
         if isinstance(record, model.Start | model.Invocation) and self._asked[-1:] != [main.id]:
             self._asked.append(main.id)
         (main if isinstance(record, AnswerRecord) else trail).add(record)

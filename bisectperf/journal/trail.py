@@ -92,6 +92,7 @@ class Trail:
     end_profiles: dict[Subject, Sample | Failure] = field(default_factory=dict)
     short_runs: list[Sample | Failure] = field(default_factory=list)  # not withdrawn
     id: str = ""  # of the question in its journal; that of the first is empty
+    first_stage: Trail | None = None  # the search among ready-built kernels that `start.narrows` names
 
     @property
     def start(self) -> Start:
@@ -272,7 +273,7 @@ class Trail:
         ]
         if mark.word == "unknown":
             for kind in (Sample, Failure):
-                self._withdraw(kind, lambda subject: subject.id in commits)
+                self._withdraw(kind, lambda subject: (subject.id or subject.image) in commits)
             self.short_runs = [run for run in self.short_runs if run.subject.id not in commits]
         else:
             self.standing.append(mark)
@@ -287,7 +288,9 @@ class Trail:
 
     def _reopen(self) -> None:
         """Withdraw the conclusion, since the evidence for it has changed."""
-        self.summary = replace(self.summary, outcome="unfinished", culprits=(), options=(), notes=())
+        self.summary = replace(
+            self.summary, outcome="unfinished", culprits=(), options=(), kernels=(), notes=()
+        )
 
 
 def is_bisection(trail: Trail) -> bool:

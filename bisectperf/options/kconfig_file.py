@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 from bisectperf.errors import UsageError
@@ -17,12 +17,7 @@ DERIVED = re.compile(
     r"(ARCH|AS|CC|CLANG|GCC|LD|LLD|PAHOLE|RUSTC|BINDGEN|TOOLS)_(HAS|CAN|IS|NO|SUPPORTS?|WANTS?|USES?|VERSION).*"
     r"|(HAVE|NEED|GENERIC)_.*"
 )
-# Linux 6.9 put MITIGATION_ before the names of the mitigations, and changed a few of them further.
-_RENAMED = {
-    "SPECULATION_MITIGATIONS": "CPU_MITIGATIONS",
-    "GDS_FORCE_MITIGATION": "GDS_FORCE",
-    **{f"CPU_{name}": name for name in ("UNRET_ENTRY", "IBPB_ENTRY", "IBRS_ENTRY", "SRSO")},
-}
+_GROUP_WORDS = {"CPU", "MITIGATION", "SPECULATION", "X86"}  # they say where an option belongs
 _LINE = re.compile(r"CONFIG_(\w+)\s*=\s*(.*)|#\s*CONFIG_(\w+)\s+is\s+not\s+set")
 
 
@@ -48,9 +43,20 @@ def parse(text: str) -> dict[str, str]:
     return {match[1] or match[3]: "n" if match[3] else match[2] for match in matches}
 
 
-def identity(name: str) -> str:
-    """It is the same for an option's names before and after it was renamed."""
-    return _RENAMED.get(name, name).removeprefix("MITIGATION_")
+def identities(configs: Collection[Options]) -> dict[str, str]:
+    """Maps every name to one that is the same for an option before and after it was renamed.
+
+    Names are one option's if no config has two of them, and they differ only in the order of their words and
+    in the group that they name, as RETPOLINE and MITIGATION_RETPOLINE do.
+    """
+    alike: dict[frozenset[str], list[str]] = {}
+    for name in {name: None for config in configs for name in config}:
+        alike.setdefault(frozenset(name.split("_")) - _GROUP_WORDS, []).append(name)
+    found: dict[str, str] = {}
+    for names in alike.values():
+        is_one = all(sum(name in config for name in names) <= 1 for config in configs)
+        found |= {name: names[0] if is_one else name for name in names}
+    return found
 
 
 def line(name: str, value: str) -> str:

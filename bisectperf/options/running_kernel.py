@@ -7,9 +7,9 @@ order, and must never rule one out.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
-from bisectperf.options.kconfig_file import DERIVED, Options, identity
+from bisectperf.options.kconfig_file import DERIVED, Options, identities
 
 _ONLY_A_TEXT = re.compile(r"LOCALVERSION|BUILD_SALT|DEFAULT_HOSTNAME|\w+_VERSION_TEXT|VERSION_SIGNATURE")
 _OF_THE_CORE = re.compile(
@@ -18,12 +18,13 @@ _OF_THE_CORE = re.compile(
 )
 
 
-def ranking(configs: Iterable[Options]) -> Callable[[str], tuple[bool, ...]]:
+def ranking(configs: Collection[Options]) -> Callable[[str], tuple[bool, ...]]:
     """A sort key for the names of options. Real changes in the core of the kernel come first."""
-    by_identity = [{identity(name): value for name, value in config.items()} for config in configs]
+    identity = identities(configs)
+    by_identity = [{identity[name]: value for name, value in config.items()} for config in configs]
 
     def rank(name: str) -> tuple[bool, ...]:
-        values = {config.get(identity(name)) for config in by_identity}
+        values = {config.get(identity.get(name, name)) for config in by_identity}
         # One that some kernel does not know may only have been added, dropped or renamed.
         return None in values, values == {"y", "m"}, not _OF_THE_CORE.search(name)
 

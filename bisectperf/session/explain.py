@@ -62,7 +62,8 @@ def explain(state: State, request: RunRequest, listener: Listener | None = None)
 def explain_if_worthwhile(state: State, trail: Trail, settings: Settings, listener: Listener) -> Trail:
     """Profile what a bisection has found. Whatever goes wrong here, its answer stands."""
     when = settings.explain.after_run
-    if trail.summary.outcome != "found" or when == "never" or (when == "auto" and not settings.guest.boots):
+    is_found = trail.summary.outcome == "found" or trail.summary.kernels
+    if not is_found or when == "never" or (when == "auto" and not settings.guest.boots):
         return trail
     old, new = subject_runs.main_subjects(trail)
     if (old.subject, new.subject) in trail.profiles or not (old.samples and new.samples):
@@ -72,6 +73,8 @@ def explain_if_worthwhile(state: State, trail: Trail, settings: Settings, listen
         with prepare(state, RunRequest(), listener) as preparation:
             question = _Profiling(preparation)
             allowed_s = max(_SHARE_OF_TIME * evidence_of(trail, settings).spent_s, _ALWAYS_WORTH_S)
+            if trail.start.kernels:  # a profile is much of what can be said of two packages
+                allowed_s = max(allowed_s, question.cost_s(_LEAST_RUNS))
             while (
                 when == "auto" and question.runs >= _LEAST_RUNS and question.cost_s(question.runs) > allowed_s
             ):

@@ -74,7 +74,7 @@ def unconfirmed_skips(trail: Trail, *, building: bool) -> list[Failure]:
         if (
             isinstance(record, Failure)
             and record.action == "skip"
-            and replace(record.subject, settings=()).plain
+            and (replace(record.subject, settings=()).plain or trail.start.kernels)
         ):
             skips.append(record)
     return [skip for skip in skips if (skip.stage == "build") == building]

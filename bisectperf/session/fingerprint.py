@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -40,7 +40,13 @@ class Changes:
         return [*self.own, *self.tools, *self.defaults]
 
 
-def of_bisection(testbed: Testbed, packages: Mapping[Side, str]) -> dict[str, str]:
+def of_bisection(
+    testbed: Testbed, packages: Mapping[Side, str], kernels: Collection[str] = ()
+) -> dict[str, str]:
+    """Of a search among ready-built `kernels`, some may come and go, but none may change."""
+    if kernels:
+        digests = {_COMPANIONS + path: prebuilt.digest_as_given(Path(path)) for path in kernels}
+        return gather(testbed, built=False) | digests
     return gather(testbed) | _of_images({f"{side} end's package": path for side, path in packages.items()})
 
 

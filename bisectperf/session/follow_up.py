@@ -32,7 +32,7 @@ class FollowUp(Question):
             kernels = {start.names[one.commit or one.image]: one for one in start.given}
             inputs = fingerprint.of_comparison(testbeds, kernels)
         else:
-            inputs = fingerprint.of_bisection(testbeds[""], start.packages)
+            inputs = fingerprint.of_bisection(testbeds[""], start.packages, start.kernels)
         # Of the host's tools or our defaults. With any, the earlier samples do not count here.
         self.changes = ["the guest"]
         if not is_other_guest:

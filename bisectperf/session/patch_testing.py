@@ -41,6 +41,11 @@ class _PatchQuestion(FollowUp):
                 "this folder holds a comparison, so it has no good end to measure a patch against",
                 "Use `bisectperf compare REV --patch FILE`.",
             )
+        if preparation.earlier and preparation.earlier.start.kernels:
+            raise UsageError(
+                "this folder has searched only ready-built kernels, which cannot be patched",
+                "`bisectperf resume --tree DIR` goes on in their source.",
+            )
         super().__init__(preparation)
         test, testbed = resumed or self._new_test(request), self.testbeds[""]
         now = (self.start.inputs, testbed.guest.default_choices())

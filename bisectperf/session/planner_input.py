@@ -36,6 +36,7 @@ def goal_of(settings: Settings, start: Start) -> Goal:
 def evidence_of(trail: Trail, settings: Settings) -> Evidence:
     skips = {name: mark for name, mark in trail.marks.items() if mark.word == "skip"}
     skipped = {Subject(commit) for commit, mark in skips.items() if mark.kind == "commit"}
+    skipped |= {Subject("", image=path) for path, mark in skips.items() if mark.kind == "kernel"}
     skipped |= {subject for id, subject in trail.mixtures.items() if id in skips}
     samples = [_as_booted(run) for run in trail.runs if run.subject not in skipped]
     builds = {one.subject: one for one in trail.standing if isinstance(one, Build)}

@@ -57,12 +57,13 @@ class Preparation:
             _clean_up_remote_machines(state, listener)
 
         self._states_direction = request.resumes and "benchmark.better" in request.overrides
-        self._resumed = self.earlier.invocations[-1] if self.earlier and request.resumes else None
+        source = self.earlier if request.resumes else request.narrows  # of the settings and the tree
+        self._resumed = source.invocations[-1] if source else None
         self.request = request.with_config_of(self._resumed) if self._resumed else request
         if self._config_is_gone:
             listener.note(f"{self.request.config_file} is gone, so the settings are those in the journal.")
         self.settings = self._load_settings(self.request.overrides)
-        tree = Path(self.earlier.start.tree) if self.earlier and request.resumes else Path.cwd()
+        tree = Path(source.start.tree) if source else Path.cwd()
         self.repository = Repository(self.settings.tree or tree)
         self.own_commits = OwnCommits(self.repository, state.commits, stack)
 

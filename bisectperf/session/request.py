@@ -36,6 +36,7 @@ class RunRequest:
     patch: str = ""  # this and the next are for `test-patch`
     on: str = ""
     shown_by: TriedGuest | None = None  # the guest and the metric with which a resume is to go on
+    narrows: Trail | None = None  # the search among ready-built kernels that has found these ends
 
     @property
     def resumes(self) -> bool:

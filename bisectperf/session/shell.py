@@ -56,6 +56,7 @@ def _subject(preparation: Preparation, start: Start | None) -> Subject:
         return subject_named(preparation.repository, name)
     ends = start.ready_built or start.given
     by_name = {start.new_name: ends[1], start.old_name: ends[0]}
+    by_name |= {own: Subject("", image=path) for path, own in start.kernels.items()}
     if name in by_name and by_name[name].image:
         return by_name[name]
     named = subject_named(preparation.repository, name)

@@ -22,6 +22,7 @@ def between(trail: Trail, before: Subject, after: Subject) -> Estimate | None:
     estimates = {} if start.is_comparison else {start.given: summary.change}
     estimates[start.ready_built] = summary.package_change
     estimates |= {(one.before, one.after): one.change for one in summary.options}
+    estimates |= {one.subjects: one.change for one in summary.kernels}
     for culprit in summary.culprits:
         for parent, change in culprit.parents.items():
             estimates[Subject(parent, settings=culprit.settings), culprit.subject] = change
@@ -37,6 +38,8 @@ def has_whole_share(trail: Trail, culprit: Culprit) -> bool:
 def one_culprit_explains_all(trail: Trail) -> bool:
     """If this holds, a report gives the culprit's figure, and no second one for the ends."""
     summary = trail.summary
+    if summary.kernels:
+        return all(one.change and abs(one.share - 1) <= _TOLERANCE for one in summary.kernels)
     if summary.options and not summary.culprits:
         return all(abs(one.share - 1) <= _TOLERANCE for one in summary.options)
     if not summary.culprits or not has_whole_share(trail, summary.culprits[0]):

@@ -108,9 +108,10 @@ def _configs(trail: Trail, subjects: Sequence[SubjectRuns]) -> dict[str, kconfig
 
 def _config(trail: Trail, subjects: Sequence[SubjectRuns]) -> LinesByOwners | None:
     configs = _configs(trail, subjects)
+    identity = kconfig_file.identities(configs.values())
     items = {
         label: {
-            f"{kconfig_file.identity(name)}={value}": kconfig_file.line(name, value)
+            f"{identity[name]}={value}": kconfig_file.line(name, value)
             for name, value in own.items()
             if value != "n"
         }

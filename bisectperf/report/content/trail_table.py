@@ -93,7 +93,7 @@ def trail_rows(trail: Trail) -> list[TrailRow]:
             row.slow_runs += record.action == "slow"
             row.failure = None if record.action == "slow" else record
     for subject, row in rows.items():
-        has_verdict = replace(subject, settings=()).plain and not start.is_comparison
+        has_verdict = start.kernels or (replace(subject, settings=()).plain and not start.is_comparison)
         row.side = _side(trail, row) if has_verdict else None
     return list(rows.values())
 
@@ -101,6 +101,8 @@ def trail_rows(trail: Trail) -> list[TrailRow]:
 def _marked(trail: Trail, mark: Mark) -> list[Subject]:
     if mark.kind == "commit":
         return [Subject(commit) for commit in mark.commits]
+    if mark.kind == "kernel":
+        return [Subject("", image=path) for path in mark.commits]
     return [subject for id, subject in trail.mixtures.items() if id in mark.commits]
 
 
@@ -113,7 +115,9 @@ def _row_for(subject: Subject, rows: dict[Subject, TrailRow]) -> TrailRow:
 
 def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
     culprits = {culprit.subject for culprit in trail.summary.culprits}
-    culprits |= {one.after for one in trail.summary.options}
+    culprits |= {one.after for one in trail.summary.options} | {
+        one.subjects[1] for one in trail.summary.kernels
+    }
     rows = (
         TableRow(
             (
@@ -130,14 +134,14 @@ def trail_table(trail: Trail, reasons: bool, logs: bool = True) -> Table:
         for row in trail_rows(trail)
         if row.subject.commit in trail.commits or row.subject.image
     )
-    has_others = trail.start.differences.options or trail.start.packages
+    has_others = trail.start.differences.options or trail.start.packages or trail.start.kernels
     return Table(
         ("kernel" if has_others else "commit", "verdict", "median", "n", "spread", ""), "clrrrl", tuple(rows)
     )
 
 
 def _side(trail: Trail, row: TrailRow) -> Side | None:
-    commit, summary, ends = row.subject.id, trail.summary, trail.start.given
+    commit, summary, ends = row.subject.id or row.subject.image, trail.summary, trail.start.given
     if row.subject in ends:
         if summary.improved is None:
             return None

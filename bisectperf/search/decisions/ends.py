@@ -203,7 +203,8 @@ def compare_other_builds(graph: Graph, analysis: Analysis, inert: Flags) -> Ends
     They are the ends themselves under other layouts if that can be done, and else their neighbours.
     """
     built, layouts = analysis.evidence.built, Layouts(analysis)
-    if analysis.over_layouts or built.get(analysis.old) == built.get(analysis.new):
+    is_same = built.get(analysis.old) == built.get(analysis.new)
+    if analysis.over_layouts or is_same or not analysis.goal.check_neighbours:
         return EndsVerdict("equal")
     if not layouts.are_possible:
         return _compare_neighbours(graph, analysis, inert)
@@ -214,11 +215,7 @@ def compare_other_builds(graph: Graph, analysis: Analysis, inert: Flags) -> Ends
 def _compare_neighbours(graph: Graph, analysis: Analysis, inert: Flags) -> EndsVerdict:
     """Compares a neighbour of the old end with a neighbour of the new end, each with another kernel."""
     built = analysis.evidence.built
-    if (
-        analysis.long_runs
-        or analysis.goal.threshold is not None
-        or built.get(analysis.old) == built.get(analysis.new)
-    ):
+    if analysis.long_runs or analysis.goal.threshold is not None:
         return EndsVerdict("equal")
     after_old = islice(graph.near_descendants((graph.bases or [graph.old])[0], inert), 1)
     last = graph.new

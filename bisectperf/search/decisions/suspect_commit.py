@@ -232,7 +232,7 @@ class SuspectCommit(Suspect):
         analysis, graph = self.analysis, self.graph
         kernels = {analysis.built.get(self.subject)}
         others = (commit for commit in self._descendants() if not self._builds_one_of(commit, kernels))
-        for commit in islice(others, MOST_DESCENDANTS):
+        for commit in islice(others, MOST_DESCENDANTS if analysis.goal.check_neighbours else 0):
             descendant = graph.subject(commit)
             control = self._control(commit)
             known = descendant in analysis.seen.subjects and control in analysis.seen.subjects
