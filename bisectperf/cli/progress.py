@@ -50,7 +50,7 @@ class Messages(Listener):
         say(line)
 
     def note(self, text: str) -> None:
-        self.print(wrap(text))
+        self.print(wrap(labels.without_own_ids(self.trail, text) if self.trail else text))
 
     def opened(self, trail: Trail, resumed: bool) -> None:
         has_paused = resumed and self.trail is not None  # to look at other metrics and guests
@@ -150,6 +150,10 @@ class Messages(Listener):
             effect = number_format.change(one.change.value)
             self._once(f"Confirmed: {labels.at_new_end(one.option)}, {effect}.", key=one.option.name)
 
+    def _short(self, subject: Subject) -> str:
+        is_own = self.trail and labels.origin(self.trail, subject.commit)
+        return labels.short(self.trail, subject) if self.trail and is_own else subject.short
+
     def _once(self, sentence: str, key: str = "") -> None:
         if (key or sentence) not in self._said:
             self._said.add(key or sentence)
@@ -205,7 +209,7 @@ class LogLines(Messages):
 
     def worker(self, name: str, subject: Subject | None, phase: str = "", detail: str = "") -> None:
         if subject:
-            what = f"{subject.short}{f' on {name}' if name else ''}: {phase}"
+            what = f"{self._short(subject)}{f' on {name}' if name else ''}: {phase}"
             before, _, since = self._doing.get(name, ("", "", 0.0))
             self._doing[name] = (what, detail, since if before == what else time.monotonic())
         else:
@@ -214,7 +218,7 @@ class LogLines(Messages):
             self._once(f"Waiting {detail}.")
         elif phase == "checkout" and subject and self.trail:
             doing = f"building on {name}" if name else "building"
-            self.print(text.shorten(f"{subject.short} {doing}: {labels.title(self.trail, subject)}"))
+            self.print(text.shorten(f"{self._short(subject)} {doing}: {labels.title(self.trail, subject)}"))
 
     def recorded(self, record: Record, trail: Trail) -> None:
         if isinstance(record, Summary):
@@ -259,7 +263,7 @@ class LiveScreen(Messages):
         self._is_searching, self._outlook = False, ""
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
-        name = f"{subject.id[:12]} {labels.title(self.trail, subject) if self.trail else ''}"
+        name = f"{self._short(subject)} {labels.title(self.trail, subject) if self.trail else ''}"
         if self._doing is None or self._doing[:2] != (name, phase):
             self._since = time.monotonic()
         self._doing = (name, phase, detail)
@@ -268,7 +272,7 @@ class LiveScreen(Messages):
         doing = phase or "idle"
         if subject and self.trail:
             title = labels.title(self.trail, subject)
-            doing = f"{subject.id[:12]} {f'{phase} {detail}'.strip()}: {title}"
+            doing = f"{self._short(subject)} {f'{phase} {detail}'.strip()}: {title}"
         self._workers = {**self._workers, name: doing}
 
     def recorded(self, record: Record, trail: Trail) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,6 +21,8 @@ FAILURE_VERBS = {
     "timeout": "times out",
 }
 _UNNAMED_METRIC = "value"
+_SHORT_ID = re.compile(r"(?<![\w/-])[0-9a-f]{12}(?![\w/-])")
+_COLUMN_WIDTH = 20
 
 
 def listing(names: Sequence[str]) -> str:
@@ -67,9 +70,21 @@ def commit_name(trail: Trail, commit: str) -> str:
 
 
 def users_commit(trail: Trail, commit: str) -> str:
-    """Returns the full id that the user's git knows, or nothing for a patch of a queue."""
+    """Returns the full id that the user's git knows, or else the name of the patch."""
     own = origin(trail, commit)
-    return own.commit if own else commit
+    return own.commit or own.patch if own else commit
+
+
+def patch_of(trail: Trail, commit: str) -> str:
+    """Returns its name in the queue, if the commit stands for a patch."""
+    own = origin(trail, commit)
+    return own.patch if own else ""
+
+
+def without_own_ids(trail: Trail, text: str) -> str:
+    """For the sentences of planners and builders, which know only ids. The names of files stay."""
+    own = {commit[:12]: commit for commit, known in trail.commits.items() if known.origin}
+    return _SHORT_ID.sub(lambda id: commit_name(trail, own.get(id[0], id[0])), text)
 
 
 def title(trail: Trail, subject: Subject) -> str:
@@ -125,6 +140,8 @@ def _name_amid_options(trail: Trail, subject: Subject) -> str:
 
 def short(trail: Trail, subject: Subject) -> str:
     """Returns what stands for the subject in a column of ids."""
+    if patch := patch_of(trail, subject.commit) * (not subject.settings):
+        return one_line(patch if " " in patch else posixpath.basename(patch))[:_COLUMN_WIDTH]
     return name(trail, subject) if subject.image else _id(trail, subject)
 
 
@@ -159,7 +176,8 @@ def revision_range(trail: Trail) -> str:
 def cite(trail: Trail, commit: str) -> str:
     """Cites a commit in the kernel's style, as a Fixes: tag does."""
     known = trail.commits.get(commit)
-    return f'{commit_name(trail, commit)} ("{one_line(known.subject) if known else ""}")'
+    name, subject = commit_name(trail, commit), one_line(known.subject) if known else ""
+    return f'"{name}"' if subject and name.endswith(f" {subject}") else f'{name} ("{subject}")'
 
 
 def work_left(trail: Trail) -> str:

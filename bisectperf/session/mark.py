@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail, is_bisection
-from bisectperf.model import Mark, Word
+from bisectperf.model import Mark, Origin, Word
+from bisectperf.report import labels
 from bisectperf.spaces.commit_ends import check_not_moved
 from bisectperf.spaces.commit_info import describe_new_commits
-from bisectperf.system.git.repository import Repository
+from bisectperf.system.git.repository import OWN_COMMITTER, Repository
 
 _DESCRIBED_AT_MOST = 200
 
@@ -34,11 +36,14 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
         repository.check()
         ends: dict[str, Word] = {start.old: "old", start.new: "new"}
         commits: list[str] = []
+        own = _own_commits(repository, trail) if state.commits.is_dir() else {}
+        resolve = partial(_resolve, repository, own)
         for revision in revisions:
-            if ".." in revision:
-                commits += [commit for commit in _commits_in(repository, revision) if commit not in ends]
+            if ".." in revision and not any(revision == origin.patch for origin in own.values()):
+                older, newer = map(resolve, revision.split("..", 1))
+                commits += [one for one, *_ in repository.rev_list(older, newer) if one not in ends]
                 continue
-            commit = repository.resolve(revision)
+            commit = resolve(revision)
             if commit in ends and meaning not in ("unknown", ends[commit]):
                 raise UsageError(
                     f"{revision} is the {ends[commit]} end, so it cannot be marked {word}",
@@ -96,6 +101,21 @@ def _meaning(trail: Trail, word: str) -> Word:
     return words[word]
 
 
-def _commits_in(repository: Repository, text: str) -> list[str]:
-    older, _, newer = text.partition("..")
-    return [row[0] for row in repository.rev_list(repository.resolve(older), repository.resolve(newer))]
+def _own_commits(repository: Repository, trail: Trail) -> dict[str, Origin]:
+    """Those that we have made for this bisection."""
+    ends, committer = (trail.start.old, trail.start.new), f"--committer={OWN_COMMITTER}"
+    listed = repository.git.output("rev-list", "--fixed-strings", committer, "...".join(ends), "--").split()
+    return {one.id: one.origin for one in repository.describe([*ends, *listed]) if one.origin}
+
+
+def _resolve(repository: Repository, own: Mapping[str, Origin], name: str) -> str:
+    """A commit of our own goes by what it stands for. Of a patch, the start of its file's name will do."""
+    commit = repository.find(name)
+    found = [id for id, origin in own.items() if name == origin.patch or commit == origin.commit]
+    if not (found or commit) and name:
+        found = [id for id, one in own.items() if one.patch.startswith(name) or f"/{name}" in one.patch]
+    if found[1:]:
+        raise UsageError(f"{name!r} may mean {labels.short_listing([own[id].name for id in found])}")
+    if not (found or commit) and any(origin.patch for origin in own.values()):
+        raise UsageError(f"{name!r} is neither a patch of the queue nor a commit")
+    return found[0] if found else commit or repository.resolve(name)

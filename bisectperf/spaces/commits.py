@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -54,4 +55,5 @@ class CommitRange:
     def skip_command(self, subject: Subject) -> str:
         if not subject.plain or subject in self.ends:
             return ""
-        return f"bisectperf mark skip {subject.commit[:12]}"
+        origin = self._repository.describe([subject.commit])[0].origin
+        return f"bisectperf mark skip {shlex.quote(origin.name if origin else subject.commit[:12])}"

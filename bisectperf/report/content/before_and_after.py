@@ -63,6 +63,6 @@ def _revert(trail: Trail, commit: str) -> Iterator[Block]:
     reverted, old, new = subject_runs.on_one_machine([reverted, *ends])
     if reverted.samples and new.samples and old.samples:
         yield Paragraph(
-            f"With {commit[:12]} reverted, {new.label} gives {result(reverted)}. Without the revert it "
-            f"gives {result(new)}, and {old.label} gives {result(old)}."
+            f"With {labels.commit_name(trail, commit)} reverted, {new.label} gives {result(reverted)}. "
+            f"Without the revert it gives {result(new)}, and {old.label} gives {result(old)}."
         )

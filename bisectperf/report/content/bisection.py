@@ -16,6 +16,7 @@ from bisectperf.report.blocks import (
     Table,
     TableRow,
     Verbatim,
+    one_line,
 )
 from bisectperf.report.content import before_and_after, change_estimate, option_answer, tried_guests
 from bisectperf.report.content.trail_table import TrailRow, trail_rows, trail_table
@@ -52,8 +53,10 @@ def headline(trail: Trail) -> str:
 def outcome(trail: Trail) -> Iterator[Block]:
     summary = trail.summary
     for index, culprit in enumerate(summary.culprits):
-        heading = "Part of the change comes from" if index else f"The first {trail.terms.new} commit is"
-        yield AnswerLine(f"{heading} {culprit.commit}", labels.title(trail, Subject(culprit.commit)))
+        kind = "patch" if labels.patch_of(trail, culprit.commit) else "commit"
+        heading = "Part of the change comes from" if index else f"The first {trail.terms.new} {kind} is"
+        name = one_line(labels.users_commit(trail, culprit.commit))
+        yield AnswerLine(f"{heading} {name}", labels.title(trail, Subject(culprit.commit)))
         yield from culprit_figures(trail, culprit)
     yield from option_answer.found(trail)
     if summary.outcome == "no-difference":
@@ -94,6 +97,8 @@ def culprit_figures(trail: Trail, culprit: Culprit) -> Iterator[Block]:
 def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]:
     metric, change = trail.start.metric, change_with_interval(culprit.change)
     explains_all = change_estimate.one_culprit_explains_all(trail)
+    if labels.patch_of(trail, culprit.commit) and (author := trail.commits[culprit.commit].author) != " <>":
+        yield "author", author
     if culprit.parents:
         yield metric, change if explains_all else f"{change}, from this commit alone"
         yield "probability", number_format.probability(culprit.probability)
@@ -151,8 +156,9 @@ def _candidates(trail: Trail) -> Iterator[Block]:
     if not listed:
         return
     rows = (
-        TableRow((one.commit[:12], percent(one.probability), labels.title(trail, Subject(one.commit))))
+        TableRow((labels.short(trail, subject), percent(one.probability), labels.title(trail, subject)))
         for one in listed
+        for subject in [Subject(one.commit)]
     )
     yield Table(("commit", "probability", ""), "crl", tuple(rows))
     if (more := max(summary.commits_left, len(summary.candidates)) - len(listed)) > 0:
@@ -162,7 +168,8 @@ def _candidates(trail: Trail) -> Iterator[Block]:
 def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSection]:
     for index, culprit in enumerate(trail.summary.culprits):
         blocks = tuple(before_and_after.of_culprit(trail, culprit, redactor, brief))
-        yield ReportSection("other" if index else "sides", f"Before and after {culprit.commit[:12]}", blocks)
+        title = f"Before and after {labels.commit_name(trail, culprit.commit)}"
+        yield ReportSection("other" if index else "sides", title, blocks)
     yield from option_answer.evidence(trail, redactor, brief)
     if not (trail.summary.culprits or trail.summary.options):
         old, new = subject_runs.ends(trail)

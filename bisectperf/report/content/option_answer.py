@@ -37,9 +37,8 @@ def found(trail: Trail) -> Iterator[Block]:
     for index, one in enumerate(summary.options):
         option, kind = one.option, labels.OPTION_KINDS[one.option.kind]
         if one.default_from:
-            heading = (
-                f"{one.default_from[:12]} {'changes the default of' if option.old else 'adds'} the {kind}"
-            )
+            does = "changes the default of" if option.old else "adds"
+            heading = f"{labels.commit_name(trail, one.default_from)} {does} the {kind}"
         elif commits := _needing(trail, option):
             heading = f"The change needs both {labels.listing(commits)} and the {kind}"
         elif index and _how_they_combine(trail):
@@ -55,7 +54,7 @@ def found(trail: Trail) -> Iterator[Block]:
 
 
 def _needing(trail: Trail, option: Option) -> list[str]:
-    return [culprit.commit[:12] for culprit in trail.summary.culprits if option in culprit.needs]
+    return [labels.commit_name(trail, one.commit) for one in trail.summary.culprits if option in one.needs]
 
 
 def _old_and_new(option: Option) -> str:

@@ -53,7 +53,8 @@ def outcome(trail: Trail) -> Iterator[Block]:
 
 def remarks(trail: Trail, advice: bool = True) -> Iterator[Block]:
     """Gives the notes and caveats. Advice is meant for the user, so a mail to others leaves it out."""
-    yield from (Paragraph(note if advice else note.partition("\n")[0]) for note in trail.summary.notes)
+    notes = (labels.without_own_ids(trail, note) for note in trail.summary.notes)
+    yield from (Paragraph(note if advice else note.partition("\n")[0]) for note in notes)
     yield from (Paragraph(caveat, caveat=True) for caveat in environment.caveats(trail))
     if advice and trail.start.assumed:
         yield Paragraph(

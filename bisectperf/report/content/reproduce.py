@@ -104,9 +104,10 @@ def commands(trail: Trail) -> list[str]:
 
 
 def can_compare(trail: Trail) -> bool:
-    """`compare` measures commits and ready-built kernels, and no mixture of options."""
+    """`compare` measures the user's commits and ready-built kernels, and no mixture of options."""
     subjects = [runs.subject for runs in subject_runs.main_subjects(trail)]
-    return trail.start.is_comparison or not any(subject.settings for subject in subjects)
+    is_ours = any(one.settings or labels.origin(trail, one.commit) for one in subjects)
+    return trail.start.is_comparison or not is_ours
 
 
 def bisection(trail: Trail) -> list[str]:

@@ -14,6 +14,8 @@ def has_verdicts_on_commits(trail: Trail) -> bool:
     start, summary = trail.start, trail.summary
     if start.is_comparison or start.old == start.new or (start.packages and summary.improved is None):
         return False
+    if any(commit.origin for commit in trail.commits.values()):  # the user's git does not know those
+        return False
     return not start.differences.options or bool(summary.culprits or summary.commits_left)
 
 

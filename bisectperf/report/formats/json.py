@@ -16,6 +16,7 @@ from bisectperf.model import (
     Estimate,
     Option,
     OptionCulprit,
+    Origin,
     Sample,
     Subject,
     TriedGuest,
@@ -61,7 +62,7 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
     start, summary = trail.start, trail.summary
     found = redactor.data(system_differences.find(trail, subject_runs.main_subjects(trail)))
     standing = {record.order for record in trail.standing if isinstance(record, Sample)}
-    return {
+    whole = {
         "format": FORMAT,
         "outcome": summary.outcome,
         "headline": outline.headline(trail),
@@ -103,7 +104,7 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "profile": next((_profile(trail, one) for one in reversed(trail.profiles.values())), None),
         "profiles": [_profile(trail, one) for one in trail.profiles.values()],
         "patch_tests": [_patch_test(trail, test, redactor) for test in trail.patch_tests.values()],
-        "notes": [note.replace("\n", " ") for note in summary.notes],
+        "notes": [labels.without_own_ids(trail, note).replace("\n", " ") for note in summary.notes],
         "caveats": environment.caveats(trail),
         "environment": environment.facts(trail),
         "differences": [asdict(difference) for difference in found.differences],
@@ -130,6 +131,16 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         ],
         "short_runs": [{**_record_fields(run), "length_s": run.length_s} for run in trail.short_samples],
     }
+    own = {one.id: labels.users_commit(trail, one.id) for one in trail.commits.values() if one.origin}
+    return {key: _renamed(value, own) for key, value in whole.items()} if own else whole
+
+
+def _renamed(value: Any, names: dict[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _renamed(inner, names) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [_renamed(inner, names) for inner in value]
+    return names.get(value, value) if isinstance(value, str) else value
 
 
 def _tried(guest: TriedGuest) -> dict[str, Any]:
@@ -228,8 +239,11 @@ def _estimate(name: str, estimate: Estimate | None) -> dict[str, Any]:
 def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
     info = trail.culprit_info.get(culprit.commit, CulpritInfo(culprit.commit))
     changes = metric_table.changes(trail, *subject_runs.parent_and_culprit(trail, culprit))
+    origin = labels.origin(trail, culprit.commit) or Origin()
     return {
         **_commit(trail, culprit.commit),
+        "patch": origin.patch or None,
+        "dropped": origin.change == "dropped",
         "probability": culprit.probability,
         **_estimate("change", culprit.change),
         "share": culprit.share,

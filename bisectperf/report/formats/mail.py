@@ -134,6 +134,11 @@ def _compose(trail: Trail) -> _Mail:
     summary, headline = trail.summary, outline.headline(trail)
     if trail.start.assumed:  # whom to write to, and what to ask of them, depends on the direction
         return _Mail(headline, list(_culprits(trail) if summary.culprits else outline.outcome(trail)))
+    if patches := [one.commit for one in summary.culprits if labels.patch_of(trail, one.commit)]:
+        # The kernel's lists and its tags are for commits that have been merged.
+        is_worse = not subject_runs.is_improvement(trail, summary.culprits[0])
+        authors = list(mail_message.authors(trail, patches))
+        return _Mail("[REGRESSION] " * is_worse + headline, list(_culprits(trail)), to=authors)
     if summary.culprits:
         fixes = [one.commit for one in summary.culprits if subject_runs.is_improvement(trail, one)]
         if summary.culprits[0].commit in fixes:
@@ -167,7 +172,7 @@ def _regression(trail: Trail, commits: list[str]) -> _Mail:
         list(_culprits(trail)),
         to=list(mail_message.authors(trail, commits)),
         cc=copies,
-        tags=[f"#regzbot introduced: {commits[0]}", "A fix can carry:", fixes],
+        tags=[f"#regzbot introduced: {labels.users_commit(trail, commits[0])}", "A fix can carry:", fixes],
     )
 
 
@@ -225,7 +230,8 @@ def _culprits(trail: Trail) -> Iterator[Block]:
         yield Paragraph(f"The bisection is unfinished: {labels.work_left(trail)}.")
     for index, culprit in enumerate(trail.summary.culprits):
         yield Paragraph("Another part of the change comes from:" if index else _first_sentences(trail))
-        yield Verbatim((f"commit {labels.cite(trail, culprit.commit)}",))
+        kind = "patch" if labels.patch_of(trail, culprit.commit) else "commit"
+        yield Verbatim((f"{kind} {labels.cite(trail, culprit.commit)}",))
         yield from bisection.culprit_figures(trail, culprit)
     yield from option_answer.found(trail)
     yield from tried_guests.blocks(trail)

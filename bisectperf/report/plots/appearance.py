@@ -101,13 +101,15 @@ class _Bisection:
         return Marker("no verdict", GREY, "D")
 
     def highlighted(self) -> dict[Subject, str]:
-        start, culprits = self._trail.start, self._trail.summary.culprits
-        pair = subject_runs.main_subjects(self._trail)
+        trail, start, culprits = self._trail, self._trail.start, self._trail.summary.culprits
+        pair = subject_runs.main_subjects(trail)
         if not culprits:
             return {runs.subject: runs.label for runs in pair}
-        named = {runs.subject: f"{runs.label} {runs.subject.commit[:12]}" for runs in pair}
+        named = {
+            runs.subject: f"{runs.label} {labels.short(trail, Subject(runs.subject.commit))}" for runs in pair
+        }
         for culprit in culprits[1:]:
-            named.setdefault(culprit.subject, f"another step, {culprit.commit[:12]}")
+            named.setdefault(culprit.subject, f"another step, {labels.short(trail, Subject(culprit.commit))}")
         for layout in (0, 1):
             reverted = Subject(start.new, (culprits[0].commit,), layout=layout, settings=culprits[0].settings)
             named[reverted] = "with the revert"
