@@ -45,9 +45,10 @@ class KernelSearch:
             replace(mark, commits=tuple(self._ids[one] for one in mark.commits if self._ids.get(one) in ids))
             for mark in real.marks
         )
+        samples = (run for run in real.samples if run.subject in seen and run.about in ("", *ids))
         return replace(
             real,
-            samples=[replace(run, subject=seen[run.subject]) for run in real.samples if run.subject in seen],
+            samples=[replace(run, subject=seen[run.subject]) for run in samples],
             built={seen[one]: kernel for one, kernel in real.built.items() if one in seen},
             unusable=frozenset(Subject(ids[-1], reverts=(id,)) for id in ids),
             pending=[replace(one, subject=seen[one.subject]) for one in real.pending if one.subject in seen],
