@@ -19,6 +19,7 @@ from bisectperf.model import Better
 from bisectperf.session.bisect import bisect as run_bisection
 from bisectperf.session.compare import compare as run_comparison
 from bisectperf.session.explain import explain as run_profiles
+from bisectperf.session.narrow import narrow as run_narrowing
 from bisectperf.session.patch_testing import try_patch
 from bisectperf.session.request import Listener, RunRequest, as_patch_names
 
@@ -31,6 +32,7 @@ __all__ = [
     "bisect",
     "compare",
     "explain",
+    "narrow",
     "read",
     "report",
     "test_patch",
@@ -59,6 +61,7 @@ def bisect(
     good_sysctl: AnyPath | None = None,
     bad_sysctl: AnyPath | None = None,
     explain: bool | None = None,
+    narrow: bool | None = None,
 ) -> Trail:
     """Bisect, or resume. `settings` are by dotted config key, and win over the config file."""
     if not (good and bad):
@@ -76,8 +79,9 @@ def bisect(
         key: line for key, line in (("good.cmdline", good_cmdline), ("bad.cmdline", bad_cmdline)) if line
     }
     settings = {**(settings or {}), **ends}
-    if explain is not None:
-        settings["explain.after_run"] = "always" if explain else "never"
+    for step, is_wanted in (("explain", explain), ("narrow", narrow)):
+        if is_wanted is not None:
+            settings[f"{step}.after_run"] = "always" if is_wanted else "never"
     goods = (good,) if isinstance(good, str) else tuple(good)
     request = replace(
         _request(config, settings, restart, better, pattern, bench, on_host), good=goods, bad=bad
@@ -137,6 +141,20 @@ def explain(
     return run_profiles(
         _state(state, question), replace(request, revisions=tuple(filter(None, (old, new)))), listener
     )
+
+
+def narrow(
+    culprit: str = "",
+    *,
+    question: int | None = None,
+    settings: Mapping[str, Any] | None = None,
+    state: AnyPath = DEFAULT_FOLDER,
+    restart: bool = False,
+    listener: Listener | None = None,
+) -> Trail:
+    """Find the hunks of this culprit or of all, or resume. They are in `Trail.narrowed`, by commit."""
+    request = replace(_request(None, settings, restart, None, "", ""), revisions=(culprit,) * bool(culprit))
+    return run_narrowing(_state(state, question), request, listener)
 
 
 def test_patch(

@@ -42,6 +42,12 @@ class Subject:
     settings: tuple[Setting, ...] = ()  # they are laid over the old end's options, and make it a mixture
     patch: str = ""  # the id of a diff in the state folder, which is applied last
     sandboxed: bool = False  # it has a stranger's patch, or is measured against one under the same conditions
+    hunks: str = ""  # if only some hunks of `patch` are applied: a hexadecimal number with a bit for each
+
+    @property
+    def undone(self) -> list[int]:
+        """The places of those hunks. The patch is then one that undoes the commit."""
+        return [place for place, bit in enumerate(f"{int(self.hunks or '0', 16):b}"[::-1]) if bit == "1"]
 
     @property
     def id(self) -> str:
@@ -72,9 +78,8 @@ class Subject:
     def changes(self) -> tuple[str, ...]:
         """Names all that is done to the commit before it is built."""
         options = (f"{one.name}={one.text}" for one in self.to_build.settings)
-        others = (
-            f"{name} {value}" for name, value in (("layout", self.layout), ("patch", self.patch)) if value
-        )
+        named = (("layout", self.layout), ("patch", self.patch), ("hunks", self.hunks))
+        others = (f"{name} {value}" for name, value in named if value)
         return (*self.reverts, *others, *options)
 
 
@@ -457,6 +462,16 @@ class KernelStep:
 
 
 @dataclass(frozen=True)
+class FoundHunks:
+    groups: tuple[tuple[int, ...], ...]  # their places in the diff; those of a group could not be parted
+    probability: float
+    layouts: int = 0
+    undone: Subject | None = None  # the commit without them and without those that need them, if that works
+    revert: Estimate | None = None  # this and the next are parts of the commit's change
+    alone: Estimate | None = None  # what they bring on the parent, with those that they need
+
+
+@dataclass(frozen=True)
 class Transient:
     """A change that a later commit undoes, so that it is no part of the difference between the ends."""
 
@@ -520,6 +535,8 @@ class Summary:
     package_change: Estimate | None = None  # between the ready-built kernels that were given as ends
     range_left: tuple[str, ...] = ()  # two commits, such that FIRST..SECOND holds all candidates
     kernels: tuple[KernelStep, ...] = ()  # in place of culprits, among ready-built kernels
+    hunks: FoundHunks | None = None  # this and the next are for `narrow`
+    hunks_left: int = 0
 
 
 @dataclass(frozen=True)

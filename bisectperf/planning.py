@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from bisectperf.model import Better, Mark, Option, Sample, Subject, Summary
 
@@ -32,6 +32,25 @@ class History:
     @property
     def new(self) -> str:
         return self.commits[-1]
+
+
+class Need(NamedTuple):
+    """A kernel with any of these hunks is believed to build only with all of those."""
+
+    users: frozenset[int]
+    needed: frozenset[int]
+
+
+@dataclass(frozen=True)
+class HunkSet:
+    """The hunks between a commit and its parent. They are known by their places in the diff."""
+
+    parent: Subject
+    commit: Subject
+    diff: str  # the id of the patch that undoes all of them
+    weights: Sequence[float]  # how likely each is to be the cause
+    needs: Sequence[Need] = ()
+    costly: Sequence[int] = ()  # those that outdate many objects
 
 
 @dataclass(frozen=True)
@@ -105,6 +124,8 @@ class Evidence:
     undoing: Mapping[str, Sequence[str]] = field(default_factory=dict)
     # For a suspect, the options that have another value in its kernel than in its parent's.
     changed_defaults: Mapping[str, Sequence[Option]] = field(default_factory=dict)
+    # For a mixture of hunks that has failed, the groups of hunks that its errors speak of.
+    hunks_in_errors: Mapping[Subject, Sequence[frozenset[int]]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

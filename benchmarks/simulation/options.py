@@ -18,7 +18,7 @@ from benchmarks.simulation.graphs import line, name
 from bisectperf.model import Option, OptionDifferences, Setting, Start, Subject, Summary
 from bisectperf.planning import Costs, Goal, Planner
 from bisectperf.search.planners.commit_or_option import CommitOrOption
-from bisectperf.search.planners.option_search import OptionSearch
+from bisectperf.search.planners.set_search import OptionSearch
 
 COMMITS = line(100)
 COMMIT = name(COMMITS.new)

@@ -7,12 +7,13 @@ import itertools
 import os
 import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from bisectperf.errors import CommitError, HostError, Interrupted, TransientError, UsageError
 from bisectperf.model import Subject
 from bisectperf.system import error_lines, files, lock, process
+from bisectperf.system.git import hunks
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository, gitlinks
 
@@ -68,7 +69,7 @@ class Checkout:
         for commit in subject.reverts:
             self._revert(commit)
         if patch:
-            self._apply(patch)
+            self._apply(patch, subject.undone)
         for name, commit in self._submodules().items():
             if clone := self.repository.submodule(name, (self.folder / ".gitmodules").read_bytes()):
                 require_submodule_commit(clone, name, commit)
@@ -78,10 +79,12 @@ class Checkout:
         has_any = (self.folder / ".gitmodules").is_file()
         return gitlinks(self.git.run("ls-files", "-z", "--stage").text) if has_any else {}
 
-    def _apply(self, diff: Path) -> None:
+    def _apply(self, diff: Path, places: Sequence[int]) -> None:
+        """Without `places`, all of its hunks are applied."""
         if not diff.is_file():
             raise HostError(f"{diff} is gone", "Name the patch again.")
-        result = self.git.run("apply", "--index", "--whitespace=nowarn", str(diff.absolute()))
+        data = hunks.select(diff.read_bytes(), places) if places else diff.read_bytes()
+        result = self.git.run("apply", "--index", "--whitespace=nowarn", stdin=[data])
         if not result.ok:
             error_lines.raise_if_hosts_fault(result, "git apply")
             raise CommitError("patch", error_lines.explain(result))

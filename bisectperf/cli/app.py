@@ -15,7 +15,7 @@ import click
 
 from bisectperf import __version__
 from bisectperf.cli.commands.bisecting import mark, resume, run, step
-from bisectperf.cli.commands.measuring import compare, explain, shell, test_patch
+from bisectperf.cli.commands.measuring import compare, explain, narrow, shell, test_patch
 from bisectperf.cli.commands.reading import log, parse, report, status
 from bisectperf.cli.commands.setting_up import clean, demo, doctor, init
 from bisectperf.cli.context import STEP_ABORT, CommandContext, debug_option, say, state_option
@@ -42,6 +42,7 @@ for _command in (
     resume,
     compare,
     explain,
+    narrow,
     test_patch,
     step,
     demo,

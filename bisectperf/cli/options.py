@@ -82,10 +82,17 @@ better_option = click.option(
     "--better", type=click.Choice(["higher", "lower"]), help="Whether higher or lower values are better."
 )
 
-explain_option = click.option(
-    "--explain/--no-explain",
-    default=None,
-    help="Whether to profile the culprit.  [default: if that takes little time]",
+after_run_options = _together(
+    click.option(
+        "--explain/--no-explain",
+        default=None,
+        help="Whether to profile the culprit.  [default: if that takes little time]",
+    ),
+    click.option(
+        "--narrow/--no-narrow",
+        default=None,
+        help="Whether to search its hunks.  [default: if it has many, and that takes little time]",
+    ),
 )
 
 compare_options = _together(
@@ -253,8 +260,9 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
             found[key] = flags[flag]
     if flags.get("patches"):
         found["compare.patches"] = as_patch_names(flags["patches"])
-    if flags.get("explain") is not None:
-        found["explain.after_run"] = "always" if flags["explain"] else "never"
+    for step in ("explain", "narrow"):
+        if flags.get(step) is not None:
+            found[f"{step}.after_run"] = "always" if flags[step] else "never"
     if flags.get("workers") is not None:
         found["cluster.workers"] = flags["workers"]
     for text in flags.get("assignments", ()):

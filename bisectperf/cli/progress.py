@@ -16,6 +16,7 @@ from rich.live import Live
 from rich.text import Text
 
 from bisectperf.cli.context import CommandContext, say, wrap
+from bisectperf.hunk_records import Narrowed
 from bisectperf.journal import Record, Trail
 from bisectperf.model import (
     ELAPSED,
@@ -32,7 +33,7 @@ from bisectperf.model import (
     TriedGuest,
 )
 from bisectperf.report import blocks, labels, number_format
-from bisectperf.report.content import environment, patch_tests, tried_guests
+from bisectperf.report.content import environment, hunks, patch_tests, tried_guests
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.formats import text
 from bisectperf.session import failures
@@ -130,6 +131,11 @@ class Messages(Listener):
             case TriedGuest():
                 where = f"With {record.name}" if record.settings else "In fresh runs"
                 self.note(f"{where}: {tried_guests.result(trail, record)}.")
+            case Narrowed() if record.summary.outcome == "unfinished":
+                if record.summary.improved is not None and (left := record.summary.hunks_left) > 1:
+                    self._once(f"{left:,} hunks are left.", key=f"{record.id} {left} {len(record.hunks)}")
+                for place in map(hunks.place_of, record.hunks):
+                    self._once(f"Confirmed: {place}.")
             case Summary():
                 self._announce(record, trail)
 

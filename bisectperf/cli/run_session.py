@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 import click
 
@@ -17,6 +17,7 @@ from bisectperf.session.request import Listener, RunRequest
 from bisectperf.system import error_lines, process
 
 _NOTIFY_TIMEOUT_S = 600
+_ALWAYS = {"after_run": "always"}
 
 
 @contextlib.contextmanager
@@ -58,10 +59,20 @@ def _notify(context: CommandContext, failure: str, answer: Callable[[Trail], str
         say(f"The notify command failed: {error}")
 
 
-def run_bisection(context: CommandContext, request: RunRequest) -> Trail:
+def run_bisection(context: CommandContext, request: RunRequest) -> int:
     from bisectperf.session.bisect import bisect
 
-    return carry_out(bisect, context, request)
+    trail = carry_out(bisect, context, request)
+    if trail.summary.outcome == "found" and trail.invocations[-1].settings.get("narrow") == _ALWAYS:
+        return narrowing_code(trail)
+    return EXIT_CODES[trail.summary.outcome]
+
+
+def narrowing_code(trail: Trail, names: Sequence[str] = ()) -> int:
+    from bisectperf.session.narrow import culprits_named
+
+    narrowed = (trail.narrowed.get(culprit.commit) for culprit in culprits_named(trail, names))
+    return EXIT_CODES["found" if all(one and one.hunks for one in narrowed) else "inconclusive"]
 
 
 def run_comparison(context: CommandContext, request: RunRequest) -> int:

@@ -155,6 +155,11 @@ class ExplainSettings(Section):
     """How often each kernel is booted and profiled."""
 
 
+class NarrowSettings(Section):
+    after_run: Literal["auto", "always", "never"] = "auto"
+    """Whether a bisection searches its culprit's hunks. `auto` does if there are many and that is cheap."""
+
+
 class TermSettings(Section):
     old: str = ""
     """The word for the old behaviour. By default it is `good`, or `broken` if the new end is better."""
@@ -189,6 +194,7 @@ class Settings(Section):
     faults: FaultSettings = FaultSettings()
     compare: CompareSettings = CompareSettings()
     explain: ExplainSettings = ExplainSettings()
+    narrow: NarrowSettings = NarrowSettings()
     patch: PatchSettings = PatchSettings()
     cluster: ClusterSettings = ClusterSettings()
     notify: Annotated[str, Role.SITE_LOCAL] = ""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bisectperf.hunk_records import Narrowed
 from bisectperf.model import (
     ALL_MODULES,
     END_PROFILE,
@@ -36,7 +37,8 @@ from bisectperf.profile_records import Profile
 
 _MOST_NEEDLESS_BUILDS = 5  # for requests that no module has answered
 
-AnswerRecord = Profile | PatchTest | TriedGuest  # of a follow-up; they belong to the trail that it follows
+# Of a follow-up. They belong to the trail that it follows.
+AnswerRecord = Profile | PatchTest | TriedGuest | Narrowed
 ReportRecord = Commit | Inputs | CommitOrder | CulpritInfo
 Record = (
     Start
@@ -85,8 +87,9 @@ class Trail:
     profiles: dict[tuple[Subject, Subject], Profile] = field(default_factory=dict)  # the latest is last
     patch_tests: dict[str, PatchTest] = field(default_factory=dict)  # by id; the latest is last
     tried: dict[str, TriedGuest] = field(default_factory=dict)  # by name
-    follow_ups: dict[str, Trail] = field(default_factory=dict)  # of those three, by id
-    _by_metric: dict[str, Any] = field(default_factory=dict)  # those three, while another metric decides
+    narrowed: dict[str, Narrowed] = field(default_factory=dict)  # by commit
+    follow_ups: dict[str, Trail] = field(default_factory=dict)  # of those four, by id
+    _by_metric: dict[str, Any] = field(default_factory=dict)  # those four, while another metric decides
     module_requests: list[ModuleRequests] = field(default_factory=list)
     # These two only tell the search where to look, and count in no figure and against no commit.
     end_profiles: dict[Subject, Sample | Failure] = field(default_factory=dict)
@@ -216,6 +219,8 @@ class Trail:
                 self.patch_tests[record.id] = record
             case TriedGuest():
                 self.tried[record.name] = record
+            case Narrowed():
+                self.narrowed[record.commit] = record
             case ModuleRequests():
                 self.module_requests.append(record)
             case Sample() | Failure() if record.purpose == END_PROFILE:
@@ -253,8 +258,9 @@ class Trail:
         changed = {id(sample): converted(sample) for sample in self.samples if new in sample.metrics}
         self.short_runs = []  # what they are worth was settled for the old metric
         if not (start.first_metric or start.may_be_timed):  # the user has named it
-            self._by_metric[old] = self.profiles, self.patch_tests, self.tried
-            self.profiles, self.patch_tests, self.tried = self._by_metric.get(new, ({}, {}, {}))
+            self._by_metric[old] = self.profiles, self.patch_tests, self.tried, self.narrowed
+            answers = self._by_metric.get(new, ({}, {}, {}, {}))
+            self.profiles, self.patch_tests, self.tried, self.narrowed = answers
         elif own := self.tried.get(""):
             self.tried[""] = replace(own, shows="")
         self.samples = [changed.get(id(sample), sample) for sample in self.samples]

@@ -91,6 +91,8 @@ def title(trail: Trail, subject: Subject) -> str:
     """Returns the first line of the commit's message, or says what is reverted or switched."""
     if subject.image:
         return "as it was given"
+    if subject.hunks:
+        return changes(subject).strip()
     if subject.patch:
         return f"with {_patch_name(trail, subject)} applied"
     if subject.settings:
@@ -163,7 +165,10 @@ def _commits_and_options(commits: int, options: int) -> str:
 
 def changes(subject: Subject) -> str:
     """Says what was done to the commit, in words that follow its name."""
-    return " with the revert" * bool(subject.reverts) + " under another layout" * bool(subject.layout)
+    undone = f" with {count(len(subject.undone), 'hunk')} undone" * bool(subject.hunks)
+    return (
+        " with the revert" * bool(subject.reverts) + undone + " under another layout" * bool(subject.layout)
+    )
 
 
 def revision_range(trail: Trail) -> str:

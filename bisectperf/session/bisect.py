@@ -18,6 +18,7 @@ from bisectperf.planning import Evidence, Goal, Plan, Planner
 from bisectperf.session import fingerprint, given_ends, hidden_change
 from bisectperf.session.explain import explain_if_worthwhile
 from bisectperf.session.hidden_change import HiddenChange
+from bisectperf.session.narrow import narrow_if_worthwhile
 from bisectperf.session.open import answer_under_other_defaults, ask, asks_the_same, open_session
 from bisectperf.session.planner_input import evidence_of, goal_of
 from bisectperf.session.preparation import Preparation, prepare
@@ -44,7 +45,8 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
             trail = ask(preparation, question)
         if not (further := hidden.go_on(state, trail, request)):
             state = state if asked[0] is state else replace(state, question=None)
-            return explain_if_worthwhile(state, trail, question.settings, listener)
+            trail = explain_if_worthwhile(state, trail, question.settings, listener)
+            return narrow_if_worthwhile(state, trail, request, question.settings, listener)
         asked = further
 
 

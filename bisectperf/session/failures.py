@@ -31,6 +31,8 @@ def decide(trail: Trail, ends: Sequence[Subject], fault: Fault, settings: FaultS
     is_end = fault.subject in ends
     if request.purpose == TRY:
         action = "skip"  # the settings are about the user's guest
+    if fault.subject.hunks:
+        action = "skip"  # half of a change may well hang or crash, and that says nothing about its speed
     if request.purpose == PROFILE and action == "slow":
         action = "stop"  # a run that has not ended has no profile
     if _is_worth_retrying(fault, action, is_end) and _has_tries_left(trail, fault, is_end):
@@ -93,7 +95,7 @@ def only_ends_work(trail: Trail, ends: Sequence[Subject], skips: Sequence[Failur
     """Whether many subjects have failed in the same way, and nothing but the ends has been measured."""
     if not ends or any(sample.subject not in ends for sample in (*trail.samples, *trail.short_samples)):
         return False
-    counts = Counter(error_lines.signature(skip.cause) for skip in skips)
+    counts = Counter(error_lines.signature(skip.cause) for skip in skips if not skip.subject.hunks)
     return max(counts.values(), default=0) >= SKIPS_BEFORE_STOP
 
 

@@ -17,8 +17,35 @@ from bisectperf.options import kconfig_file
 from bisectperf.planning import BEGINNING, RUN_LENGTHS_S, Evidence, History
 from bisectperf.progress import Progress
 from bisectperf.spaces import changed_functions
+from bisectperf.system.git.command import Git
 
 _MANY_OBJECTS = 0.02  # of the kernel's
+
+
+def folders_of(trail: Trail, ends: Sequence[Subject]) -> list[Path]:
+    """Those of their latest builds, if all of them have been built."""
+    latest = {one.subject: one.folder for one in trail.standing if isinstance(one, Build)}
+    return [trail.folder / latest[end] for end in ends] if trail.folder and latest.keys() >= {*ends} else []
+
+
+def object_sources_in(folder: Path) -> ObjectSources | None:
+    return ObjectSources.read(path) if (path := folder / OBJECT_SOURCES).is_file() else None
+
+
+def files_read(git: Git, ends: Sequence[Subject], folders: Sequence[Path]) -> Dependencies | None:
+    """None unless the build in each folder has listed them."""
+    lists = [folder / READ_FILES for folder in folders]
+    texts = [path.read_text(errors="surrogateescape") if path.is_file() else "" for path in lists]
+    if not (texts and all(texts)):
+        return None
+    listings = (git.output("ls-tree", "-rz", "--name-only", "--full-tree", end.commit) for end in ends)
+    return Dependencies("\n".join(texts).splitlines(), {*"\0".join(listings).split("\0")})
+
+
+def outdated_by(paths: Sequence[str], objects: ObjectSources) -> int:
+    """How many objects a change to these files outdates, or 0 if they are few."""
+    count = objects.reading(paths).bit_count()
+    return count if count > _MANY_OBJECTS * len(objects.sources) else 0
 
 
 class BuildHints:
@@ -33,22 +60,20 @@ class BuildHints:
         self._rebuilds: dict[str, int] = {}
 
     def add_to(self, evidence: Evidence, trail: Trail) -> Evidence:
-        if all(end in evidence.built for end in self._ends):
-            latest = {old.subject: old.folder for old in trail.standing if isinstance(old, Build)}
-            if (folders := [self._state.folder / latest[end] for end in self._ends]) != self._folders:
-                self._folders, known = folders, self._inert
-                self._inert, self._rebuilds = self._find_inert(), self._find_rebuilds()
-                if self._inert != known:
-                    total = len(self._history.commits) - self._history.outside
-                    live = total - len(self._inert)
-                    self._progress.note(
-                        f"Of {total:,} commits, {live:,} change a file that goes into this kernel."
-                    )
+        has_ends = all(end in evidence.built for end in self._ends)
+        if has_ends and (folders := folders_of(trail, self._ends)) != self._folders:
+            self._folders, known = folders, self._inert
+            self._inert, self._rebuilds = self._find_inert(), self._find_rebuilds()
+            if self._inert != known:
+                total = len(self._history.commits) - self._history.outside
+                live = total - len(self._inert)
+                self._progress.note(
+                    f"Of {total:,} commits, {live:,} change a file that goes into this kernel."
+                )
         return replace(evidence, inert=self._inert, cached=self._cached, rebuilds=self._rebuilds)
 
     def object_sources(self, end: Subject) -> ObjectSources | None:
-        path = self._folders[end != self._ends[0]] / OBJECT_SOURCES if self._folders else None
-        return ObjectSources.read(path) if path and path.is_file() else None
+        return object_sources_in(self._folders[end != self._ends[0]]) if self._folders else None
 
     def ordinary_commits(self) -> Iterator[tuple[str, list[str]]]:
         """Each with the files that it changes. Merges are left out, unless the search treats them as one."""
@@ -70,14 +95,8 @@ class BuildHints:
 
     def _find_inert(self) -> frozenset[str]:
         """The commits that change no file which the builds of the ends have read."""
-        lists = [folder / READ_FILES for folder in self._folders]
-        texts = [path.read_text(errors="surrogateescape") if path.is_file() else "" for path in lists]
-        if not all(texts):
+        if (dependencies := files_read(self._git, self._ends, self._folders)) is None:
             return frozenset()
-        listings = (
-            self._git.output("ls-tree", "-rz", "--name-only", "--full-tree", end.commit) for end in self._ends
-        )
-        dependencies = Dependencies("\n".join(texts).splitlines(), {*"\0".join(listings).split("\0")})
         listed = changed_functions.of_each_commit(self._git, self._revisions, self._state.private)
         return frozenset(
             commit for commit, paths in listed if not any(path in dependencies for path in paths)
@@ -86,8 +105,8 @@ class BuildHints:
     def _find_rebuilds(self) -> dict[str, int]:
         if not (objects := self.object_sources(self._ends[1])):
             return {}
-        counts = ((commit, objects.reading(paths).bit_count()) for commit, paths in self.ordinary_commits())
-        return {commit: count for commit, count in counts if count > _MANY_OBJECTS * len(objects.sources)}
+        counts = ((commit, outdated_by(paths, objects)) for commit, paths in self.ordinary_commits())
+        return {commit: count for commit, count in counts if count}
 
 
 _OPPOSITE = {"y": "n", "m": "n", "n": "y"}

@@ -6,7 +6,7 @@ import math
 import re
 import statistics
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from bisectperf.builders.kbuild.used_sources import ObjectSources
@@ -66,19 +66,11 @@ class ProfileWeights:
         return self._is_possible
 
     def _weigh(self, profiles: list[Sample], trail: Trail) -> Scores:
-        def speed(profile: Sample) -> float:
-            values = [run.value for run in trail.samples if run.subject == profile.subject]
-            return statistics.median(values or [0.0]) * (1 if trail.start.better == "higher" else -1)
-
-        def read(name: str) -> folded.Stacks:
-            return folded.parse([(self._testbed.state.folder / name).read_text()] if name else [])
-
-        slow_end, fast_end = sorted(profiles, key=speed)
-        slow, fast = (EndStacks(read(one.cpu_stacks), read(one.sleep_stacks)) for one in (slow_end, fast_end))
-        objects = self._hints.object_sources(slow_end.subject)
+        slow_end, fast, slow = fast_and_slow(trail, profiles)
+        objects = self._hints.object_sources(slow_end)
         if objects is None:
             return {}
-        code = ProfiledCode(self._testbed.repository, slow_end.subject.commit, objects, fast, slow)
+        code = ProfiledCode(self._testbed.repository, slow_end.commit, objects, fast, slow)
         weights = code.weigh(dict(self._hints.ordinary_commits()))
         if grown := sorted(code.grown, key=lambda name: -code.grown[name])[:3]:
             self._progress.note(
@@ -86,6 +78,25 @@ class ProfileWeights:
                 "Commits that change such code are tried first."
             )
         return weights
+
+
+def fast_and_slow(trail: Trail, profiles: Sequence[Sample]) -> tuple[Subject, EndStacks, EndStacks]:
+    """From the profiled runs of two subjects: the slower subject, and the stacks of each."""
+
+    def speed(subject: Subject) -> float:
+        values = [run.value for run in trail.samples if run.subject == subject]
+        values = values or [run.value for run in profiles if run.subject == subject]
+        return statistics.median(values) * (1 if trail.start.better == "higher" else -1)
+
+    def read(names: Iterable[str]) -> folded.Stacks:
+        return folded.parse((trail.folder / name).read_text() for name in names if name and trail.folder)
+
+    subjects = sorted(dict.fromkeys(run.subject for run in profiles), key=speed)
+    slow, fast = (
+        EndStacks(read(run.cpu_stacks for run in runs), read(run.sleep_stacks for run in runs))
+        for runs in ([run for run in profiles if run.subject == one] for one in subjects)
+    )
+    return subjects[0], fast, slow
 
 
 class ProfiledCode:
@@ -116,12 +127,15 @@ class ProfiledCode:
                 for callee in set(re.findall(r"\b(\w+)\(", body)) - self._executed if name in own else ():
                     self._callees[callee] = max(self._callees[callee], _CALLEE_WEIGHT * own[name])
 
-    def weigh(self, commits: Mapping[str, Collection[str]]) -> dict[str, float]:
-        """`commits` has the files that each one changes."""
+    def weigh(
+        self, commits: Mapping[str, Collection[str]], functions: Mapping[str, set[str]] | None = None
+    ) -> dict[str, float]:
+        """`commits` has the files that each one changes. With their `functions`, they may be hunks."""
         grown_files, executed_files = map(self._with_headers, (self._grown_files, self._executed_files))
         touching = {commit: paths for commit, paths in commits.items() if executed_files.keys() & paths}
         paths = {path for own in touching.values() for path in own if path in executed_files}
-        functions = changed_functions.by_commit(self._repository, list(touching), sorted(paths))
+        if functions is None:
+            functions = changed_functions.by_commit(self._repository, list(touching), sorted(paths))
         suspects, executed = {**self._callees, **self.grown}, dict.fromkeys(self._executed, 1.0)
         return weights_of(
             {commit: _highest(suspects, names) for commit, names in functions.items()},

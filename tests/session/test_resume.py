@@ -63,7 +63,16 @@ def hung(planted, hook="before-run", counter="runs", count=9):
     return running, int(wait_until(lambda: stray.exists() and stray.read_text().strip()))
 
 
-OTHERS = {"boot", "failures-withdrawn", "mark", "module-requests", "patch-test", "profile", "tried-guest"}
+OTHERS = {
+    "boot",
+    "failures-withdrawn",
+    "mark",
+    "module-requests",
+    "narrowed",
+    "patch-test",
+    "profile",
+    "tried-guest",
+}
 
 
 @pytest.mark.parametrize("kind", sorted(set(store.KINDS) - OTHERS))

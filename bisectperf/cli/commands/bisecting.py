@@ -9,7 +9,6 @@ import click
 
 from bisectperf.cli import options
 from bisectperf.cli.context import (
-    EXIT_CODES,
     STEP_ABORT,
     STEP_CODES,
     CommandContext,
@@ -54,7 +53,7 @@ class _PathsAfterDashes(options.StrictCommand):
 @click.option("--first-parent", is_flag=True, help="Follow only the first parent of each merge.")
 @click.option("--restart", is_flag=True, help="Start over. The old journal is kept.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and build nothing.")
-@options.explain_option
+@options.after_run_options
 @options.invocation_options
 @click.argument("paths", metavar="[-- PATH...]", nargs=-1)
 @state_option
@@ -77,7 +76,7 @@ def run(context: CommandContext, /, **flags: Any) -> int:
 
         click.echo(describe_dry_run(dry_run(run_request(flags), Messages(context))))
         return 0
-    return EXIT_CODES[run_bisection(context, run_request(flags)).summary.outcome]
+    return run_bisection(context, run_request(flags))
 
 
 def describe_dry_run(dry_run: DryRun) -> str:
@@ -145,7 +144,7 @@ def fold(command: str) -> list[str]:
 @options.metric_option
 @options.better_option
 @options.compare_options
-@options.explain_option
+@options.after_run_options
 @options.set_option
 @options.invocation_options
 @click.option(
@@ -164,7 +163,8 @@ def resume(context: CommandContext, /, **flags: Any) -> int:
     """
     trail = context.state.read()
     has_answer = trail.summary.outcome == "found"
-    has_flags = flags["restart"] or flags["metric"] or flags["better"] or flags["explain"] is not None
+    has_flags = flags["restart"] or flags["metric"] or flags["better"]
+    has_flags = has_flags or flags["explain"] is not None or flags["narrow"] is not None
     if (test := trail.last_patch_test) and not test.verdict and has_answer and not has_flags:
         return run_patch_test(context, run_request(flags))
     if trail.start.kind not in ("run", "compare"):
@@ -173,7 +173,7 @@ def resume(context: CommandContext, /, **flags: Any) -> int:
         return run_comparison(context, run_request(flags))
     if flags["runs"] or flags["until_decided"]:
         raise click.UsageError("--runs and --until-decided are for a comparison, and this is a bisection")
-    return EXIT_CODES[run_bisection(context, run_request(flags)).summary.outcome]
+    return run_bisection(context, run_request(flags))
 
 
 @click.command(cls=options.StrictCommand)

@@ -1,4 +1,4 @@
-"""The commands that measure chosen kernels: `compare`, `explain`, `test-patch` and `shell`."""
+"""The commands that measure chosen kernels: `compare`, `explain`, `narrow`, `test-patch` and `shell`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import click
 from bisectperf.cli import options
 from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
 from bisectperf.cli.options import run_request
-from bisectperf.cli.run_session import carry_out, run_comparison, run_patch_test
+from bisectperf.cli.run_session import carry_out, narrowing_code, run_comparison, run_patch_test
 from bisectperf.errors import CommitError, HostError
 from bisectperf.report.formats import text
 
@@ -88,6 +88,31 @@ def explain(context: CommandContext, /, **flags: Any) -> None:
         )  # not bisectperf.yaml, but the one that the journal names
     context.go_on = "give the same command again"
     carry_out(profile, context, request, text.last_profiles)
+
+
+@click.command(cls=options.StrictCommand)
+@click.argument("revisions", metavar="[CULPRIT...]", nargs=-1)
+@click.option("--restart", is_flag=True, help="Measure anew a culprit that was narrowed before.")
+@options.tree_option
+@options.set_option
+@state_option
+@question_option
+@debug_option
+@pass_context
+def narrow(context: CommandContext, /, **flags: Any) -> int:
+    """Find the hunks of the culprit that bring its change.
+
+    If there are several culprits, it takes all of them, or those that you name. If you give the same command
+    again, it resumes.
+
+    \b
+    Example:
+      bisectperf narrow
+    """
+    from bisectperf.session.narrow import narrow as search
+
+    context.go_on = "give the same command again"
+    return narrowing_code(carry_out(search, context, run_request(flags), text.hunks), flags["revisions"])
 
 
 @click.command("test-patch", cls=options.StrictCommand)

@@ -20,7 +20,7 @@ from bisectperf.cli.context import (
     wrap,
 )
 from bisectperf.cli.options import absolute, config_file, overrides, run_request
-from bisectperf.cli.run_session import run_bisection
+from bisectperf.cli.run_session import carry_out
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import State
 from bisectperf.report import blocks, labels, number_format
@@ -136,6 +136,7 @@ def demo(context: CommandContext, /, tree: str | None, folder: str, seed: int, r
       bisectperf demo
     """
     from bisectperf.demo import prepare
+    from bisectperf.session.bisect import bisect
 
     example = prepare(absolute(folder), absolute(tree) if tree else None, seed, say)
     if context.state == CommandContext().state:
@@ -158,7 +159,7 @@ def demo(context: CommandContext, /, tree: str | None, folder: str, seed: int, r
         "--bad",
         example.new,
     )
-    summary = run_bisection(context, replace(request, command=command)).summary
+    summary = carry_out(bisect, context, replace(request, command=command)).summary
     if summary.outcome == "found":
         if [culprit.commit for culprit in summary.culprits] != [example.planted]:
             raise HostError(f"that is not the answer: the slowdown was planted in {example.planted}")

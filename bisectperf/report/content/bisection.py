@@ -18,7 +18,7 @@ from bisectperf.report.blocks import (
     Verbatim,
     one_line,
 )
-from bisectperf.report.content import before_and_after, change_estimate, option_answer, tried_guests
+from bisectperf.report.content import before_and_after, change_estimate, hunks, option_answer, tried_guests
 from bisectperf.report.content.trail_table import TrailRow, trail_rows, trail_table
 from bisectperf.report.number_format import change_with_interval, count, percent
 from bisectperf.report.redaction import Redactor
@@ -58,6 +58,7 @@ def outcome(trail: Trail) -> Iterator[Block]:
         name = one_line(labels.users_commit(trail, culprit.commit))
         yield AnswerLine(f"{heading} {name}", labels.title(trail, Subject(culprit.commit)))
         yield from culprit_figures(trail, culprit)
+        yield from hunks.blocks(trail, culprit.commit)
     yield from option_answer.found(trail)
     if summary.outcome == "no-difference":
         limit = f" A change of {percent(summary.detectable)} would have shown." if summary.detectable else ""

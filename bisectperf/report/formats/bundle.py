@@ -15,7 +15,7 @@ from bisectperf.journal import Trail
 from bisectperf.profiles import folded
 from bisectperf.report import labels, number_format, published_inputs, redaction, stored_files, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
-from bisectperf.report.content import outline, profile, reproduce
+from bisectperf.report.content import hunks, outline, profile, reproduce
 from bisectperf.report.formats import bisect_log, html
 from bisectperf.report.formats.text import TextLayout
 from bisectperf.report.plots import axes_and_export, drawing
@@ -45,6 +45,7 @@ _CONTENTS = {
     "report.html": "the report with its plots; report.txt, .md, .eml and .json say the same",
     "samples.csv": "a row for each run",
     "bisect.log": "for `git bisect replay`",
+    "hunks/": "for each culprit that was narrowed, a patch that undoes the hunks which bring its change",
     "plots/": "the plots as PNG",
     "sides/": "the .config and the dmesg of each kernel that is compared",
     "profiles/": "folded stacks in microseconds, for flamegraph.pl, inferno or speedscope",
@@ -61,6 +62,7 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     main_subjects = subject_runs.main_subjects(trail)
     bundle.add_configs_and_dmesg(main_subjects)
     bundle.add_profiles()
+    bundle.add_hunks()
     bundle.add_raw_outputs(main_subjects)
     bundle.files["README.txt"] = (TextLayout(79).blocks(bundle.readme()) + "\n").encode()
     return bundle.packed()
@@ -127,6 +129,14 @@ class _Bundle:
                 for name, text in (texts | {"diff": folded.differential_text(old, new)}).items():
                     if text:
                         self.files[f"{folder}/{kind}-{name}.folded"] = self._redactor.text(text).encode()
+
+    def add_hunks(self) -> None:
+        for culprit in self._trail.summary.culprits:
+            if patch := hunks.undo_patch(
+                self._trail, culprit.commit
+            ):  # redacting could keep it from applying
+                name = _as_file_name(labels.commit_name(self._trail, culprit.commit))
+                self.files[f"hunks/undo-{name.removesuffix('.patch')}.patch"] = patch
 
     def add_raw_outputs(self, main_subjects: list[SubjectRuns]) -> None:
         """The outputs of the main subjects come first, in case there is no room for all."""

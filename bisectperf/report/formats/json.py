@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from bisectperf.hunk_records import Hunk, Narrowed
 from bisectperf.journal import Trail
 from bisectperf.model import (
     Boot,
@@ -244,6 +246,7 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
         **_commit(trail, culprit.commit),
         "patch": origin.patch or None,
         "dropped": origin.change == "dropped",
+        **_hunks(trail.narrowed.get(culprit.commit)),
         "probability": culprit.probability,
         **_estimate("change", culprit.change),
         "share": culprit.share,
@@ -264,6 +267,27 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
         "files": info.files,
         "maintainers": info.maintainers,
         "follow_ups": [{"commit": one, "subject": subject} for one, subject in info.follow_ups.items()],
+    }
+
+
+def _hunks(narrowed: Narrowed | None) -> dict[str, Any]:
+    def places(hunks: Sequence[Hunk]) -> list[dict[str, Any]]:
+        return [{"file": one.file, "line": one.line, "function": one.function or None} for one in hunks]
+
+    if not narrowed:
+        return {"hunks": [], "narrowing": None}
+    summary, found = narrowed.summary, narrowed.summary.hunks
+    return {
+        "hunks": places(narrowed.hunks),
+        "narrowing": {
+            "outcome": summary.outcome,
+            "all_hunks": narrowed.count,
+            "undone_with": places(narrowed.others),
+            "probability": found.probability if found else None,
+            **_estimate("revert", found.revert if found else None),
+            **_estimate("alone", found.alone if found else None),
+            "notes": [note.replace("\n", " ") for note in summary.notes],
+        },
     }
 
 
@@ -293,5 +317,9 @@ def _record_fields(record: Build | Boot | Sample) -> dict[str, Any]:
     fields = {name: value for name, value in vars(record).items() if name not in _OF_OTHER_RUNS}
     if load := fields.get("qemu_load"):
         fields["qemu_load"] = asdict(load)
-    subject = {name: value for name, value in vars(fields.pop("subject")).items() if name != "settings"}
+    subject = {
+        name: value
+        for name, value in vars(fields.pop("subject")).items()
+        if name not in ("settings", "hunks")
+    }
     return {**subject, "mixture": _mixture(record.subject), **fields}

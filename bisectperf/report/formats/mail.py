@@ -13,6 +13,7 @@ from bisectperf.report.blocks import Block, FieldList, Paragraph, ReportSection,
 from bisectperf.report.content import (
     bisection,
     change_estimate,
+    hunks,
     option_answer,
     outline,
     profile,
@@ -233,6 +234,7 @@ def _culprits(trail: Trail) -> Iterator[Block]:
         kind = "patch" if labels.patch_of(trail, culprit.commit) else "commit"
         yield Verbatim((f"{kind} {labels.cite(trail, culprit.commit)}",))
         yield from bisection.culprit_figures(trail, culprit)
+        yield from hunks.blocks(trail, culprit.commit, advice=False)
     yield from option_answer.found(trail)
     yield from tried_guests.blocks(trail)
     yield from bisection.transient(trail)

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from bisectperf.journal import Trail
-from bisectperf.report import blocks, subject_runs
+from bisectperf.report import blocks, labels, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, ReportSection, Table, Verbatim
+from bisectperf.report.content import hunks as hunk_content
 from bisectperf.report.content import outline as answers
 from bisectperf.report.content import patch_tests, profile, system_differences
 from bisectperf.report.redaction import Redactor
@@ -119,6 +120,15 @@ def last_profiles(trail: Trail) -> str:
     *_, last = trail.profiles.values()
     made = [one for one in trail.profiles.values() if one.old_runs == last.old_runs]
     return _TERMINAL.sections(profile.section(trail, one) for one in made)
+
+
+def hunks(trail: Trail) -> str:
+    narrowed = [one.commit for one in trail.summary.culprits if one.commit in trail.narrowed]
+    return _TERMINAL.blocks(
+        block
+        for commit in narrowed
+        for block in (AnswerLine(labels.cite(trail, commit)), *hunk_content.blocks(trail, commit))
+    )
 
 
 def last_patch_test(trail: Trail) -> str:

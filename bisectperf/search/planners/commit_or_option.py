@@ -17,10 +17,10 @@ from bisectperf.model import Estimate, Option, Setting, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, History, Plan, Planner, Request
 from bisectperf.search.decisions.ends import compare_ends, describe_ends
 from bisectperf.search.noise.analysis import Analysis
-from bisectperf.search.options.levels import Levels, NeedsRuns, ask_for
-from bisectperf.search.options.suspect_option import analysis_of_step, find_changed_default
 from bisectperf.search.planners.bisect import Search
-from bisectperf.search.planners.option_search import OptionSearch
+from bisectperf.search.planners.set_search import OptionSearch
+from bisectperf.search.sets.levels import Levels, NeedsRuns, ask_for
+from bisectperf.search.sets.suspect_in_set import analysis_of_step, find_changed_default
 
 LEAST_PART = 0.15  # of the whole change; a smaller one gets no search of its own
 _BOTH = "both"  # the purpose of the runs of both commits, each with and without the options that were found

@@ -1,6 +1,6 @@
 """Differences between subjects, as parts of the whole change.
 
-The search among options is written as if it could measure at once. Where runs are missing, it raises
+The search over a set is written as if it could measure at once. Where runs are missing, it raises
 `NeedsRuns`, and it starts from the top when they have been made. So every earlier decision is taken again
 with the later runs, and one that was wrong is put right.
 """
@@ -37,7 +37,7 @@ def ask_for(analysis: Analysis, summary: Summary, needs: NeedsRuns) -> Plan:
     if granted or analysis.pending:
         ahead = [one for one in needs.ahead if analysis.parallel and one not in analysis.evidence.built]
         return Plan(replace(summary, phase=needs.requests[0].purpose), granted, ahead)
-    outcome: Outcome = "found" if summary.options or summary.culprits else "inconclusive"
+    outcome: Outcome = "found" if summary.options or summary.culprits or summary.hunks else "inconclusive"
     return Plan(replace(summary, outcome=outcome, phase="done", notes=(*summary.notes, spent)))
 
 

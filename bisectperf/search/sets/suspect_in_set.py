@@ -1,6 +1,6 @@
-"""What the set adds to the checks of a suspect, when that is an option.
+"""What the set adds to the checks of a suspect, when that is an option or a hunk.
 
-It is switched on the old end and back on the new end, alone and beside the options that were found before.
+It is switched on the old end and back on the new end, alone and beside those that were found before.
 One of these pairs must show the step, or else the layouts.
 
 A culprit commit may do no more than change the default of an option. That option is then a suspect too.
@@ -11,41 +11,41 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Sequence
 
-from bisectperf.model import Culprit, OptionCulprit, Subject
+from bisectperf.model import Culprit, Option, OptionCulprit, Subject
 from bisectperf.planning import Evidence, Goal
 from bisectperf.search.decisions.checks import Check, Suspect
 from bisectperf.search.decisions.summary import unchecked_layout
 from bisectperf.search.noise.analysis import Analysis
-from bisectperf.search.options.levels import Levels, NeedsRuns
-from bisectperf.search.options.mixtures import Mixture, Mixtures, Switched
+from bisectperf.search.sets.levels import Levels, NeedsRuns
+from bisectperf.search.sets.mixtures import Mixture, Mixtures, Switched
 
-Pair = tuple[Subject, Subject]  # without an option, and with it
+Pair = tuple[Subject, Subject]  # without the suspect, and with it
 
 
-class SuspectOption(Suspect):
+class SuspectInSet(Suspect):
     tries = 4  # then the search gives up
 
     def __init__(self, mixtures: Mixtures, levels: Levels, low: Mixture, high: Mixture, found: Switched):
-        """`found` are the options that have passed their checks already."""
+        """`found` have passed their checks already."""
         self._mixtures, self._levels = mixtures, levels
-        (self.place,) = high.switched - low.switched
-        self.option, self.pair, self._found = mixtures.options[self.place], (low.subject, high.subject), found
+        self.places = high.switched - low.switched  # several, if they cannot be parted
+        self.pair, self._found = (low.subject, high.subject), found
         self.notes: list[str] = []
         super().__init__(
             levels.analysis,
-            self.option.name,
+            mixtures.name(self.places),
             high.subject,
             baselines=[low.subject],
             size=levels.analysis.difference(high.subject, low.subject).value,
-            moves_code=self.option.kind == "kconfig",
+            moves_code=mixtures.moves_code(self.places),
         )
 
-    def as_culprit(self) -> OptionCulprit:
+    def as_culprit(self, option: Option) -> OptionCulprit:
         analysis, (before, after) = self.analysis, self.pair
         share = analysis.part(after, before).value
         alone, revert = (pair and analysis.part(pair[1], pair[0]) for pair in self._on_ends(frozenset()))
         return OptionCulprit(
-            option=self.option,
+            option=option,
             probability=1 - self.doubt,
             change=analysis.change(after, before),
             before=before,
@@ -71,8 +71,8 @@ class SuspectOption(Suspect):
         yield Check("passed" if any(shown) or self.layouts_passed or not all(pairs) else "failed")
 
     def _on_ends(self, beside: Switched) -> Sequence[Pair | None]:
-        """The pairs at the old end and at the new end, after the options `beside` were switched there."""
-        everything, own = self._mixtures.all.switched, {self.place}
+        """The pairs at the old end and at the new end, after those in `beside` were switched there."""
+        everything, own = self._mixtures.all.switched, self.places
         pairs = []
         for lower, upper in ((beside, beside | own), (everything - beside - own, everything - beside)):
             before, after = (
@@ -83,7 +83,7 @@ class SuspectOption(Suspect):
 
 
 def working(mixtures: Mixtures, levels: Levels, switched: Switched, fixed: Switched) -> Mixture | None:
-    """That mixture, or else a stand-in that leaves the options in `fixed` as they are."""
+    """That mixture, or else a stand-in that leaves those in `fixed` as they are."""
     candidates = itertools.chain([mixtures.of(switched)], mixtures.stand_ins(switched, fixed))
     return next((one for one in candidates if levels.analysis.usable(one.subject)), None)
 
