@@ -26,8 +26,9 @@ MOST_HUNKS = 20_000
 _LINES_AT_MOST = 200
 _UNBUILT_WEIGHT = 1e-5
 _LOG_TAIL_BYTES = 1 << 20
-# git then puts the head of a function after a hunk's line numbers, or the brace that has ended one.
-_HEADINGS = [f"diff.{driver}.xfuncname=^[A-Za-z_].*\\(.*[^;]$|^[}}]" for driver in ("default", "cpp")]
+_AT_THE_MARGIN = re.compile(r"(?!\w+:|__(acquires|releases|must_hold))[A-Za-z_]")
+# git then puts the head of a function after a hunk's line numbers, or else a line that is outside of any.
+_HEADINGS = [f"diff.{driver}.xfuncname=^[A-Za-z_].*[(;{{].*$|^[}}].*" for driver in ("default", "cpp")]
 
 
 class CulpritHunks:
@@ -111,23 +112,25 @@ class CulpritHunks:
 def _read(part: DiffHunk) -> tuple[Hunk, Change, set[str]]:
     """The part undoes a hunk of the culprit. This also gives the functions that the hunk changes."""
     path = os.fsdecode(part.path)
-    function = "".join(changed_functions.names_in(part.heading.decode(errors="replace").strip()))
+    names = changed_functions.names_in(part.heading.decode(errors="replace").strip())
     number, lines = part.start, _turned_round(part.body.decode(errors="replace"))
-    changed: list[tuple[str, str, int, str]] = []
+    changed: list[tuple[str, str, int, set[str]]] = []
     for sign, text in ((line[0], line[1:]) for line in lines):
         code = code_of(text) if path.endswith((".c", ".h")) else text.rstrip()
-        function = min(changed_functions.names_in(code.partition("{")[0]), default=function)
+        if _AT_THE_MARGIN.match(code):
+            names = changed_functions.names_in(code.partition("{")[0])
         if sign != " ":
-            changed.append((sign, code, number, function))
-        function = "" if code[:1].strip() and code.rstrip(";").endswith("}") else function
+            changed.append((sign, code, number, names))
+        names = set() if code[:1].strip() and code.rstrip(";").endswith("}") else names
         number += sign != "-"
     removed, added = ([code for own, code, _, _ in changed if own == sign and code] for sign in "-+")
-    _, _, line, function = min(changed, key=lambda one: (one[0] != "+", not one[1]), default=("", "", 0, ""))
+    _, _, line, names = min(changed, key=lambda one: (not one[1], one[0] != "+"), default=("", "", 0, names))
+    function = min(sorted(names, reverse=True), key=len, default="")  # a system call has several
     is_whole_file = bool(re.search(rb"^(new|deleted) file mode", part.header, re.MULTILINE))
     return (
         Hunk(path, min(line, part.start + part.length - 1) if part.length else 0, function, _shown(lines)),
         Change(path, function, removed, added, is_whole_file),
-        {function for _, code, _, function in changed if code and function},
+        {name for _, code, _, own in changed if code for name in own},
     )
 
 
