@@ -43,7 +43,7 @@ AnyPath = str | PathLike[str]
 
 def bisect(
     good: str | Sequence[str],
-    bad: str,
+    bad: str = "",
     *,
     config: AnyPath | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -60,11 +60,14 @@ def bisect(
     bad_cmdline: str = "",
     good_sysctl: AnyPath | None = None,
     bad_sysctl: AnyPath | None = None,
+    patches: AnyPath | Sequence[AnyPath] = (),
+    good_patches: AnyPath | Sequence[AnyPath] = (),
+    trust: bool = False,
     explain: bool | None = None,
     narrow: bool | None = None,
 ) -> Trail:
     """Bisect, or resume. `settings` are by dotted config key, and win over the config file."""
-    if not (good and bad):
+    if not good:
         raise UsageError("a bisection needs both ends")
     if not isinstance(bad, str):
         raise UsageError("a bisection has one bad commit, though it may have several good ones")
@@ -78,7 +81,9 @@ def bisect(
     ends |= {
         key: line for key, line in (("good.cmdline", good_cmdline), ("bad.cmdline", bad_cmdline)) if line
     }
-    settings = {**(settings or {}), **ends}
+    settings = {**(settings or {}), **ends, **({"patch.trust": True} if trust else {})}
+    queues = {"good.patches": good_patches, "bad.patches": patches}
+    settings |= {key: as_patch_names(names) for key, names in queues.items() if names}
     for step, is_wanted in (("explain", explain), ("narrow", narrow)):
         if is_wanted is not None:
             settings[f"{step}.after_run"] = "always" if is_wanted else "never"
@@ -109,8 +114,7 @@ def compare(
     if isinstance(revisions, str) or not revisions:
         raise UsageError("a comparison needs a list of revisions")
     if patch:
-        names = as_patch_names([patch] if isinstance(patch, str | PathLike) else patch)
-        settings = {**(settings or {}), "compare.patches": names}
+        settings = {**(settings or {}), "compare.patches": as_patch_names(patch)}
     if trust:
         settings = {**(settings or {}), "patch.trust": True}
     if until_decided:

@@ -34,6 +34,7 @@ class Kernel:
     ends_boot_options: tuple[str, ...] = ()  # by name; of these, it is to have only what `cmdline` has
     module_requests: tuple[str, ...] | None = None  # this and the next are explained in model.Build
     objects: int = 0
+    sandboxed: bool = False  # also if only the queue that it is measured with makes it so
 
     def may_lack(self, module_requests: Collection[str]) -> bool:
         return self.module_requests is not None and not set(module_requests) <= set(self.module_requests)

@@ -91,6 +91,7 @@ class Origin:
     commit: str = ""  # a commit of the user's
     change: Literal["added", "dropped", "changed"] = "added"  # what the new end has done with that
     earlier: str = ""  # if it was changed: the old end's version of the commit
+    is_strangers: bool = False  # it, or a patch before it, has come by mail and is not trusted
 
     @property
     def name(self) -> str:
@@ -108,6 +109,15 @@ class Commit:
     date: str = ""
     message: str = ""
     origin: Origin | None = None  # only for a commit of our own
+
+
+@dataclass(frozen=True)
+class Queue:
+    """The patches that make an end out of a commit of the user's."""
+
+    base: str
+    base_name: str
+    folder: str  # holds a copy of them; it lies beside our own commits
 
 
 @dataclass(frozen=True)
@@ -160,6 +170,7 @@ class Start:
     follows: str | None = None  # for a profile or the test of a patch: the id of the trail that it adds to
     shown_with: dict[str, Any] = field(default_factory=dict)  # the keys of a guest that we have chosen
     first_metric: str = ""  # if we have chosen `metric`: the one that showed no change
+    queues: dict[Side, Queue] = field(default_factory=dict)  # of the ends that are commits of our own
     # Only for a search among ready-built kernels: their names by their paths, the oldest first.
     kernels: dict[str, str] = field(default_factory=dict)
     narrows: str = ""  # the id of the Start of such a search, if that has found the ends of this one
@@ -184,11 +195,19 @@ class Start:
         settings = self.differences.settings_for(self.differences.options)
         return self.subjects or (Subject(self.old), Subject(self.new, settings=settings))
 
+    @property
+    def unpatched(self) -> Start:
+        """With the ends as the user has named them, before the queues were applied."""
+        ends: dict[str, Any] = {side: queue.base for side, queue in self.queues.items()}
+        ends |= {f"{side}_name": queue.base_name for side, queue in self.queues.items()}
+        return replace(self, queues={}, **ends)
+
     def renamed(self, moved: dict[str, str]) -> Start:
         """Calls the commits by their ids, since those names no longer mean them."""
 
         def name(old: str) -> str:
-            return moved[old][:12] if old in moved else old
+            base, plus, queues = old.partition(" + ")
+            return moved[base][:12] + plus + queues if base in moved else old
 
         return replace(
             self,
@@ -197,12 +216,14 @@ class Start:
             also_old={commit: name(old) for commit, old in self.also_old.items()},
             names={key: name(old) if moved.get(old) == key else old for key, old in self.names.items()},
             moved=self.moved | moved,
+            queues={side: replace(one, base_name=name(one.base_name)) for side, one in self.queues.items()},
         )
 
     @property
     def commits_by_name(self) -> dict[str, str]:
         """Each name under which the user has given a commit, also one that has moved since."""
-        sides = (("old", self.old_name, self.old), ("new", self.new_name, self.new))
+        ends = self.unpatched
+        sides = (("old", ends.old_name, ends.old), ("new", ends.new_name, ends.new))
         named = {name: commit for side, name, commit in sides if commit and side not in self.packages}
         named |= {self.names[one.commit]: one.commit for one in self.subjects if one.commit}
         return named | {name: commit for commit, name in self.also_old.items()} | self.moved

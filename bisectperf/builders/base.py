@@ -61,6 +61,10 @@ class BuildContext:
     patch_file: Callable[[str], Path] = Path  # finds the diff with an id
     inputs: Callable[[], str] = str  # a digest of the files of this host that the build's commands read
     sandbox: Callable[[], Sandbox] = no_sandbox  # for a subject that is `sandboxed`
+    is_strangers: Callable[[str], bool] = lambda commit: False
+
+    def has_strangers_code(self, subject: Subject) -> bool:
+        return subject.sandboxed and (bool(subject.patch) or self.is_strangers(subject.commit))
 
     def patch_of(self, subject: Subject) -> Path | None:
         return self.patch_file(subject.patch) if subject.patch else None

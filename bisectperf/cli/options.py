@@ -143,6 +143,22 @@ end_option_flags = _together(
     )
 )
 
+queue_options = _together(
+    click.option(
+        "--patches",
+        "--bad-patches",
+        "bad_patches",
+        type=_PATH,
+        metavar="QUEUE",
+        multiple=True,
+        help="Put this quilt queue, mbox or folder of mails on the bad end, by default the good one.",
+    ),
+    click.option(
+        "--good-patches", type=_PATH, metavar="QUEUE", multiple=True, help="Put this queue on the good end."
+    ),
+    trust_option,
+)
+
 measurement_options = _together(
     click.option("--tree", type=_PATH, metavar="DIR", help="The git repository.  [default: this folder]"),
     click.option(
@@ -258,8 +274,10 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
     ):
         if flags.get(flag):
             found[key] = flags[flag]
-    if flags.get("patches"):
-        found["compare.patches"] = as_patch_names(flags["patches"])
+    for flag in filter(flags.get, ("patches", "good_patches", "bad_patches")):
+        found["compare.patches" if flag == "patches" else flag.replace("_", ".")] = as_patch_names(
+            flags[flag]
+        )
     for step in ("explain", "narrow"):
         if flags.get(step) is not None:
             found[f"{step}.after_run"] = "always" if flags[step] else "never"

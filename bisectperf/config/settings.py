@@ -176,6 +176,8 @@ class EndSettings(Section):
     """This end's boot options, which are added to `guest.cmdline`."""
     sysctl: Annotated[FilePath | None, InputFile()] = None
     """A file with this end's sysctls, which are set after `guest.sysctls`."""
+    patches: Annotated[Many[str], Role.SITE_LOCAL] = ()
+    """Patch queues that go on top of this end, in order."""
 
 
 class Settings(Section):

@@ -67,7 +67,7 @@ class LocalGuest:
         with contextlib.ExitStack() as stack:
             stack.callback(files.remove, area)
             runner: Runner = LocalRunner()
-            if kernel.subject.sandboxed:
+            if kernel.sandboxed or kernel.subject.sandboxed:
                 sandbox = self._sandbox.giving(readable=[kernel.folder], writable=[scratch, own_files])
                 runner = stack.enter_context(contextlib.closing(SandboxRunner(sandbox, self._context.folder)))
             yield Machine(

@@ -102,6 +102,7 @@ class Testbed:
             patch_file=state.patch_file,
             inputs=self._build_inputs,
             sandbox=partial(self._sandbox, "build"),
+            is_strangers=self._is_strangers,
         )
         self._builder = BUILDERS[settings.build.kind](build_context)
         self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
@@ -123,6 +124,15 @@ class Testbed:
         files = map(hashing.digest_file, filter(None, [*paths, self.settings.good.config]))
         variables = search.inherited_variables("build").items()
         return hashing.digest(*files, *(f"{name}={value}" for name, value in variables if value is not None))
+
+    @cached_property
+    def has_strangers_commits(self) -> bool:
+        """Then all subjects count as `sandboxed`, or the sandbox would be part of the difference."""
+        return any(end.origin and end.origin.is_strangers for end in self.repository.describe(self.ends))
+
+    def _is_strangers(self, commit: str) -> bool:
+        """Any commit of our own may have been made from a stranger's."""
+        return self.has_strangers_commits and bool(self.repository.describe([commit])[0].origin)
 
     def _sandbox(self, section: str) -> Sandbox:
         """One with the files that the commands of this section name, unless they are secret."""
@@ -200,7 +210,9 @@ class Testbed:
         else:
             wanted = self._named_modules.union(modules)
             some = None if ALL_MODULES in wanted else wanted
-            kernel = self.builder.build(subject.to_build, folder / "build.log", reuse=reuse, modules=some)
+            built = replace(subject.to_build, sandboxed=subject.sandboxed or self.has_strangers_commits)
+            kernel = self.builder.build(built, folder / "build.log", reuse=reuse, modules=some)
+            kernel = replace(kernel, sandboxed=built.sandboxed)
         kernel = option_effects.with_warnings(self.booted_as(kernel, subject), self.settings, self.ends)
         for file in (kernel.config, kernel.dependencies_file, kernel.object_sources_file):
             if file.is_file():

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import email
 import email.policy
 import email.utils
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import UTC
 from email.message import Message
 
 from b4 import LoreSubject
@@ -32,6 +34,16 @@ class Mail:
     details: PatchMail
     base_commit: str  # as the mail states it
     tags: LoreSubject  # what its subject has in square brackets
+    author: str = ""  # this and the next two are what a commit of it has
+    subject: str = ""
+    message: str = ""
+
+    @property
+    def written(self) -> str:
+        """Its date in ISO format, if it has one."""
+        with contextlib.suppress(ValueError, OverflowError):
+            return email.utils.parsedate_to_datetime(self.details.date).astimezone(UTC).isoformat()
+        return ""
 
     @property
     def is_posted(self) -> bool:
@@ -68,11 +80,23 @@ def read(data: bytes, git: PrivateGit) -> Mail:
         references=tuple(dict.fromkeys(parents))[-_REFERENCES:],
         quote=_quote(text, not tags.patch or tags.reply) if subject else (),
     )
+    # DEP-3, the format of Debian's patches, also has Author and Description.
+    authors = written_by or _addresses(*headers.get_all("From", ()), *headers.get_all("Author", ()))
+    description = "\n".join(map(str.strip, headers.get("Description", "").split("\n"))).replace(
+        "\n.\n", "\n\n"
+    )
+    prose = re.sub(r"\A\s*From: .+", "", _END_OF_MESSAGE.split(text)[0])
+    title, _, body = (
+        "\n\n".join([tags.subject if subject else "", description, prose]).strip().partition("\n")
+    )
     return Mail(
         diffs=tuple(part for part in parts if _DIFF.search(part)),
         details=details,
         base_commit=base[1] if base else "",
         tags=tags,
+        author=next(iter(authors), ""),
+        subject=title,
+        message=f"{title}\n\n{body.strip()}".strip(),
     )
 
 

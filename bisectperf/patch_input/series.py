@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +31,21 @@ _MAILS_AT_MOST = 1000
 _COMMITS_AT_MOST = 100
 _MAILDIR = ("cur", "new")
 _QUILT_LINE = re.compile(r"(\S+)((?:\s+-(?:p ?\d{1,2}|pab|R))*)")
+_OTHER_DIFF = re.compile(rb"^(\*{15}|@@ -\d|\d[\d,]*[acd][\d,]+$)", re.MULTILINE)
+MAILED = "# These patches have come by mail, so bisectperf builds them in its sandbox."
+
+
+@dataclass(frozen=True)
+class QueuedPatch:
+    name: str
+    mail: Mail
+    is_strangers: bool
+    strip: int = 1
+    reverse: bool = False
+
+    @property
+    def parts(self) -> list[Patch]:
+        return [Patch(self.name, diff, strip=self.strip, reverse=self.reverse) for diff in self.mail.diffs]
 
 
 @dataclass(frozen=True)
@@ -49,28 +64,35 @@ def read(name: str, folder: Path, repository: Repository, base: str) -> Series:
         path = Path(name) if name == "-" else resolve_path(name, folder)
         if name == "-" or path.exists():
             with Checkout.temporary(repository) as checkout:
-                for listing in (path, path / "series", path / "patches/series"):
-                    if listing.name == "series" and listing.is_file():
-                        return _from_quilt(path, listing, checkout.git)
-                return _from_mails(path, list(_mails_in(path, checkout.git)))
+                if not (listing := series_file(path)):
+                    return _from_mails(path, [mail for mail, _ in mails_in(path, checkout.git)])
+                listed = listed_in(listing, checkout.git)
+                parts, is_own = [part for one in listed for part in one.parts], not listed[0].is_strangers
+                return Series(path.absolute().name, parts, PatchMail(), is_users_own=is_own)
     return _from_commits(name, _commits_named(name, repository, base), repository)
 
 
-def _mails_in(path: Path, git: PrivateGit) -> Iterator[Mail]:
+def series_file(path: Path) -> Path | None:
+    listings = (path, path / "series", path / "patches/series")
+    return next((one for one in listings if one.name == "series" and one.is_file()), None)
+
+
+def mails_in(path: Path, git: PrivateGit, most: int = _MAILS_AT_MOST) -> Iterator[tuple[Mail, Path]]:
+    """Each with its file."""
     paths = [path, *filter(Path.is_file, [path.with_suffix(".cover")] if path.suffix == ".mbx" else [])]
     if path.is_dir():
         folders = [path, *(path / name for name in _MAILDIR)]
         paths = [one for folder in folders for one in sorted(folder.glob("[!.]*")) if one.is_file()]
-    room = _MAILS_AT_MOST
+    room = most
     for file in paths:
         split = files.make_empty_folder(git.folder / "mails")
-        if data := _contents(file) if len(paths) <= _MAILS_AT_MOST else b"":
+        if data := _contents(file) if len(paths) <= most else b"":
             room -= int(git.output("mailsplit", "-b", f"-o{split}", stdin=[data]))
-        if room < 0 or len(paths) > _MAILS_AT_MOST:
-            raise UsageError(f"{path} holds over {_MAILS_AT_MOST:,} mails", "Save only those of the patch.")
+        if room < 0 or len(paths) > most:
+            raise UsageError(f"{path} holds over {most:,} mails", "Save only those of the patch.")
         for one in sorted(split.iterdir()):
             try:
-                yield mails.read(one.read_bytes(), git)
+                yield mails.read(one.read_bytes(), git), file
             except RecursionError as error:
                 raise UsageError(f"{file} is a mail whose parts are nested without end") from error
 
@@ -100,9 +122,9 @@ def _from_mails(path: Path, found: Sequence[Mail]) -> Series:
     return Series(name, patches, chosen.answered.details, next(filter(None, bases), ""), notes)
 
 
-def _from_quilt(given: Path, listing: Path, git: PrivateGit) -> Series:
-    patches = []
-    for number, line in enumerate(text_files.read_text(listing, "quilt series").split("\n"), 1):
+def listed_in(listing: Path, git: PrivateGit) -> list[QueuedPatch]:
+    patches, lines = [], text_files.read_text(listing, "quilt series").split("\n")
+    for number, line in enumerate(lines, 1):
         if not (entry := re.sub(r"(^|\s)#.*", "", line).strip()):
             continue
         if not (match := _QUILT_LINE.fullmatch(entry)):
@@ -110,13 +132,14 @@ def _from_quilt(given: Path, listing: Path, git: PrivateGit) -> Series:
             raise UsageError(f"{listing}, line {number}: cannot read {entry!r}", hint)
         data, strip = _contents(listing.parent / match[1]), re.search(r"-p ?(\d+)", match[2])
         # quilt, too, passes over a patch that has only a description.
-        for diff in mails.read(data, git).diffs:
-            patches.append(
-                Patch(match[1], diff, strip=int(strip[1]) if strip else 1, reverse="R" in match[2])
-            )
-    if not patches:
+        if not (mail := mails.read(data, git)).diffs and _OTHER_DIFF.search(data):
+            hint = "Only unified diffs are read. `quilt refresh -u` makes one."
+            raise UsageError(f"cannot read the patch {listing.parent / match[1]}", hint)
+        level = int(strip[1]) if strip else 1
+        patches.append(QueuedPatch(match[1], mail, MAILED in lines, level, "R" in match[2]))
+    if not any(patch.parts for patch in patches):
         raise UsageError(f"{listing} lists no patch")
-    return Series(given.absolute().name, patches, PatchMail(), is_users_own=True)
+    return patches
 
 
 def _commits_named(name: str, repository: Repository, base: str) -> list[str]:
@@ -196,7 +219,9 @@ def apply(
             raise already_there
         diff = checkout.git.run("diff-tree", "--patch", "--binary", "--full-index", base, result).stdout
         if needs_sandbox := not (series.is_users_own or trust):
-            _check_plain_files(series, checkout.git.output("diff-tree", "-r", "-z", base, result))
+            fields = checkout.git.output("diff-tree", "-r", "-z", base, result).split("\0")
+            modes = (entry.split()[1] for entry in fields[:-1:2])
+            check_plain_files(series.name, zip(modes, fields[1::2], strict=True))
             sandbox.require()
             notes.append(f"{series.name} may be a stranger's code, so it is built in a sandbox.")
     if not diff:
@@ -206,21 +231,29 @@ def apply(
     )
 
 
-def _check_plain_files(series: Series, changes: str) -> None:
+def check_plain_files(name: str, modes_and_paths: Iterable[tuple[str, str]]) -> None:
     """We read and write the checkout outside the sandbox, so nothing in it may lead elsewhere."""
-    fields = changes.split("\0")
-    for entry, path in zip(fields[::2], fields[1::2], strict=False):
-        what = {"120000": "a symbolic link", "160000": "a submodule"}.get(entry.split()[1])
+    for mode, path in modes_and_paths:
+        what = {"120000": "a symbolic link", "160000": "a submodule"}.get(mode)
         if what or path.split("/")[0] == Workspace.OBJECTS:
             raise UsageError(
-                f"the patch {series.name} makes {path!r}, {what or 'which is where the build writes'}",
+                f"the patch {name} makes {path!r}, {what or 'which is where the build writes'}",
                 "That could lead out of the sandbox. Read the patch, and add --trust.",
             )
 
 
 def _does_not_apply(series: Series, patch: Patch, tree: PatchedTree, base_name: str) -> UsageError:
-    why = tree.refused[patch]
-    hint = "Ask for it to be rebased, or name a revision that it was made for."
+    why, hint = why_refused(patch, tree.refused[patch])
+    hint = hint or "Ask for it to be rebased, or name a revision that it was made for."
+    if series.base_commit:
+        hint += f" Its author names {series.base_commit[:12]} as its base."
+    which = f"{patch.name}, in {series.name}," if series.patches[1:] else f"the patch {series.name}"
+    return UsageError(f"{which} does not apply to {base_name}: {why}", hint)
+
+
+def why_refused(patch: Patch, why: str) -> tuple[str, str]:
+    """Says git's complaint more plainly, and adds a hint if the patch itself is damaged."""
+    hint = ""
     if failed := re.fullmatch(r"patch failed: (.+):(\d+)", why):
         path, line = failed.groups()
         of_file = patch.data.decode(errors="replace").partition(f"/{path}")[2]
@@ -231,7 +264,4 @@ def _does_not_apply(series: Series, patch: Patch, tree: PatchedTree, base_name: 
                 break
     elif why.startswith(("corrupt patch", "patch fragment")):
         hint = "A mail program may have wrapped its lines. Save the raw mail, or fetch it with `b4 am`."
-    if series.base_commit:
-        hint += f" Its author names {series.base_commit[:12]} as its base."
-    which = f"{patch.name}, in {series.name}," if series.patches[1:] else f"the patch {series.name}"
-    return UsageError(f"{which} does not apply to {base_name}: {why}", hint)
+    return why, hint

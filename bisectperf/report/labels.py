@@ -154,6 +154,8 @@ def _id(trail: Trail, subject: Subject) -> str:
 
 
 def what_differs(start: Start) -> str:
+    if start.queues and start.unpatched.old == start.unpatched.new and not start.differences.options:
+        return count(start.commits, "patch")
     return _commits_and_options(start.commits, len(start.differences.options))
 
 

@@ -100,4 +100,4 @@ def duration(seconds: float) -> str:
 
 
 def count(how_many: int, noun: str) -> str:
-    return f"{how_many:,} {noun}{'' if how_many == 1 else 's'}"
+    return f"{how_many:,} {noun}{'' if how_many == 1 else 'es' if noun.endswith('ch') else 's'}"

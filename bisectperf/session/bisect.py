@@ -15,7 +15,7 @@ from bisectperf.journal import Record, State, Trail, is_bisection
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Commit, Failure, Mark, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Planner
-from bisectperf.session import fingerprint, given_ends, hidden_change
+from bisectperf.session import fingerprint, given_ends, hidden_change, patched_ends
 from bisectperf.session.explain import explain_if_worthwhile
 from bisectperf.session.hidden_change import HiddenChange
 from bisectperf.session.narrow import narrow_if_worthwhile
@@ -113,9 +113,9 @@ class Bisection(Question):
 class _Step(Bisection):
     def __init__(self, preparation: Preparation) -> None:
         super().__init__(preparation)
-        if not isinstance(self.space, CommitRange):
+        if not isinstance(self.space, CommitRange) or self.start.queues:
             raise UsageError(
-                "`git bisect` knows only commits, and these ends also differ in options or are packages",
+                "`git bisect` knows only commits, and these ends have other options, patches or packages",
                 "Use `bisectperf run`.",
             )
         self.commit = self.space.checked_out()
@@ -140,14 +140,11 @@ def _choose_earlier(preparation: Preparation) -> None:
     commits = {preparation.repository.find(name) for name in typed}
 
     def has_names(trail: Trail) -> bool:
-        named = trail.start.commits_by_name
-        return is_bisection(trail) and {named.get(name) for name in typed} == {
-            trail.start.old,
-            trail.start.new,
-        }
+        named, ends = trail.start.commits_by_name, trail.start.unpatched
+        return is_bisection(trail) and {named.get(name) for name in typed} == {ends.old, ends.new}
 
     def has_commits(trail: Trail) -> bool:
-        return is_bisection(trail) and commits == {trail.start.old, trail.start.new}
+        return is_bisection(trail) and commits == {trail.start.unpatched.old, trail.start.unpatched.new}
 
     preparation.choose(has_names, has_commits, is_bisection)
 
@@ -166,7 +163,11 @@ def _start_anew_if_moved(preparation: Preparation) -> None:
 def _has_ends(trail: Trail, ends: given_ends.GivenEnds, settings: Settings) -> bool:
     start, then = trail.start, trail.invocations[-1].settings
     options = settings.model_dump(mode="json", include={"good", "bad"})
-    has_options = all(then.get(side, own) == own for side, own in options.items())
+    has_options = all(
+        then.get(side, own)[key] == own[key]
+        for side, own in options.items()
+        for key in own.keys() - {"patches"}
+    )
     has_commits = (start.old, start.new) == (ends.old.commit, ends.new.commit)
     return has_options and has_commits and start.packages == ends.packages
 
@@ -174,6 +175,7 @@ def _has_ends(trail: Trail, ends: given_ends.GivenEnds, settings: Settings) -> b
 def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, list[Mark]]:
     """Check the request and all that it needs. An imported log and further good commits become marks."""
     repository = preparation.checked_repository()
+    patched_ends.fill_in_bad_end(preparation)
     _choose_earlier(preparation)
     _start_anew_if_moved(preparation)
     request = preparation.request
@@ -227,6 +229,7 @@ def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, lis
         also_old=ends.also_old,
         differences=differences,
         packages=ends.packages,
+        queues=ends.queues,
         **chosen,
     )
     preparation.choose(lambda trail: asks_the_same(trail.start, start))

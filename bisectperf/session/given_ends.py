@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bisectperf.builders import prebuilt, releases
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import OptionDifferences, Side, Start
+from bisectperf.model import OptionDifferences, Queue, Side, Start
 from bisectperf.options import kernel_cmdline
 from bisectperf.report import labels
+from bisectperf.session import patched_ends
 from bisectperf.session.preparation import Preparation
 from bisectperf.spaces import commit_ends
 from bisectperf.spaces.bisect_log import ImportedLog
@@ -27,6 +28,7 @@ class GivenEnds:
     also_old: dict[str, str]
     swapped: bool
     packages: dict[Side, str]
+    queues: dict[Side, Queue] = field(default_factory=dict)
 
 
 def settings_for(given: GivenEnds | Start, settings: Settings) -> Settings:
@@ -44,7 +46,8 @@ def settings_for(given: GivenEnds | Start, settings: Settings) -> Settings:
 def resolve(preparation: Preparation, earlier: Start | None, log: ImportedLog | None) -> GivenEnds:
     request, repository, settings = preparation.request, preparation.repository, preparation.settings
     if earlier and request.resumes:
-        return GivenEnds(*stored_ends(repository, earlier), earlier.swapped, earlier.packages)
+        return GivenEnds(*stored_ends(repository, earlier), earlier.swapped, earlier.packages, earlier.queues)
+    earlier = earlier and earlier.unpatched
     paths = {
         name: path
         for name in (*request.good, request.bad)
@@ -70,7 +73,28 @@ def resolve(preparation: Preparation, earlier: Start | None, log: ImportedLog | 
         old, new = (
             End(names.get(name, name), end.commit) for name, end in zip(given, (old, new), strict=True)
         )
-    return GivenEnds(old, new, also_old, swapped, packages)
+    return _with_queues(preparation, GivenEnds(old, new, also_old, swapped, packages), revisions)
+
+
+def _with_queues(preparation: Preparation, ends: GivenEnds, revisions: dict[str, str]) -> GivenEnds:
+    """`revisions` holds the tags of the packages, by the user's names for those."""
+    if not (preparation.settings.good.patches or preparation.settings.bad.patches):
+        return ends
+    request, settings = preparation.request, preparation.settings
+    given = [(request.good[0] if request.good else "", settings.good), (request.bad, settings.bad)]
+    made = []
+    for end, (name, own) in zip((ends.old, ends.new), given[:: -1 if ends.swapped else 1], strict=True):
+        patched, queue = patched_ends.with_queues(
+            preparation, End(revisions.get(name, end.name), end.commit), own.patches
+        )
+        made.append((End(end.name, patched.commit) if name in revisions else patched, queue))
+    (old, _), (new, _) = made
+    if old.commit != new.commit and preparation.repository.is_ancestor(new.commit, old.commit):
+        made.reverse()  # the good end has more patches
+        packages = {_SIDES[side == "old"]: path for side, path in ends.packages.items()}
+        ends = replace(ends, swapped=not ends.swapped, packages=packages)
+    queues = {side: queue for side, (_, queue) in zip(_SIDES, made, strict=True) if queue}
+    return replace(ends, old=made[0][0], new=made[1][0], queues=queues)
 
 
 def _revision_of(preparation: Preparation, kernel: Path) -> str:
@@ -90,6 +114,11 @@ def differences(preparation: Preparation, ends: GivenEnds, testbed: Testbed) -> 
     cheap = (*testbed.sysctls.differences(), *kernel_cmdline.differences(old.cmdline, new.cmdline))
     found = OptionDifferences()
     if old.config != new.config:
+        if testbed.has_strangers_commits and testbed.settings.build.makes_kernels:
+            raise UsageError(
+                "comparing the two configs would run the makefiles of mailed patches outside the sandbox",
+                "Give both ends one config, or read the patches and add --trust.",
+            )
         found = testbed.builder.option_differences(ends.new.commit, new.config)
     found = replace(found, options=(*cheap, *found.options))
     if found.set_alike:

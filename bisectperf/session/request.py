@@ -15,9 +15,10 @@ from bisectperf.progress import Progress
 _OF_ONE_KIND = {f"benchmark.{key}" for key in ("line", "job", "args", "command", "pattern", "metric")}
 
 
-def as_patch_names(typed: Iterable[str | os.PathLike[str]]) -> list[str]:
+def as_patch_names(typed: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> list[str]:
     """A file becomes an absolute path. Anything else is a revision, or lies beside the config."""
-    paths = {os.fspath(name): Path(name).expanduser() for name in typed}
+    names = [typed] if isinstance(typed, str | os.PathLike) else typed
+    paths = {os.fspath(name): Path(name).expanduser() for name in names}
     return [str(path.absolute()) if name and path.exists() else name for name, path in paths.items()]
 
 

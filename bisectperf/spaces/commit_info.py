@@ -105,7 +105,13 @@ class CommitInfo:
         changed = self._git.output("diff-tree", "-r", "--no-commit-id", "--name-only", *span).splitlines()
         patch = self._git.run("diff-tree", "-p", "--no-commit-id", "--no-ext-diff", *span).stdout
         maintainers = None
-        if len(changed) <= _FILES_AT_MOST and self._repository.has_file(new_end, _SCRIPT):
+        # The script is the new end's, which a mailed patch may have changed.
+        is_strangers = (origin := self._repository.describe([new_end])[0].origin) and origin.is_strangers
+        if (
+            not is_strangers
+            and len(changed) <= _FILES_AT_MOST
+            and self._repository.has_file(new_end, _SCRIPT)
+        ):
             maintainers = self._attempt("the maintainers", partial(self._maintainers, patch, new_end))
         return CulpritInfo(
             culprit.id,

@@ -73,6 +73,9 @@ def _arguments(name, function):
     arguments = [one for one in inspect.signature(function).parameters.values() if one.name != "self"]
     yield f"{name} needs ({', '.join(one.name for one in arguments if one.default is one.empty)})"
     for place, one in enumerate(arguments):
+        if one.default is not one.empty and one.kind is not one.KEYWORD_ONLY:  # it may once have been needed
+            yield f"{name} needs ({', '.join(earlier.name for earlier in arguments[: place + 1])})"
+            yield f"{name} takes {one.name} at {place}"
         default = "" if one.default is one.empty else f" = {one.default!r}"
         yield f"{name} takes {one.name}{'' if one.kind is one.KEYWORD_ONLY else f' at {place}'}{default}"
 

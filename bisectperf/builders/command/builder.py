@@ -192,7 +192,7 @@ class CommandBuilder:
         workspace = self._open_workspace(subject)
         workspace.require_space(self._settings.min_free or self._settings.default_min_free_bytes, "a build")
         checkout, folder = workspace.checkout, workspace.draft / "artifacts"
-        is_strangers = subject.sandboxed and subject.patch
+        is_strangers = context.has_strangers_code(subject)
         with workspace.building():
             for from_clean in (not self._settings.incremental, True):
                 with workspace.on_a_copy(checkout.folder) if is_strangers else contextlib.nullcontext():
@@ -216,9 +216,8 @@ class CommandBuilder:
             raise CommitError("build", error_lines.explain(result), log)
 
     def _collect(self, subject: Subject, folder: Path, checkout: Path) -> Kernel:
-        if subject.sandboxed:
-            for output in (folder, checkout) if subject.patch else ():
-                sandbox.make_safe(output, keep_links=True)
+        for output in (folder, checkout) if self._context.has_strangers_code(subject) else ():
+            sandbox.make_safe(output, keep_links=True)
         detach(folder, checkout)
         if subject.sandboxed:
             sandbox.keep_links_inside(folder)

@@ -161,7 +161,7 @@ class KernelBuilder:
             one.name == "CONFIG_MODULES" for one in subject.settings
         )
         requests = tuple(sorted(modules)) if modules is not None and may_be_modular else None
-        in_sandbox = subject.sandboxed and bool(subject.patch)
+        in_sandbox = self._context.has_strangers_code(subject)
         try:
             kernel = self._find_or_build(subject, log, reuse, requests, in_sandbox)
         except CommitError as error:
@@ -181,6 +181,9 @@ class KernelBuilder:
     def _check_builds_in_sandbox(self, subject: Subject, log: Path, requests: tuple[str, ...] | None) -> None:
         """A patch must not get the blame for what the sandbox lacks. This compiles its files without it."""
         log = log.with_name("unpatched.log")
+        while self._context.is_strangers(subject.commit):
+            parent = self._context.repository.describe([subject.commit])[0].parents[0]
+            subject = Subject(parent, settings=subject.settings, sandboxed=True)
         try:
             self._find_or_build(subject, log, False, requests, in_sandbox=True)
         except CommitError as error:
@@ -216,7 +219,7 @@ class KernelBuilder:
         selection = [] if module_requests is None else ["modules", *module_requests]
         changes = (*subject.changes, *["sandbox"] * in_sandbox)
         key = hashing.digest(tree, *changes, setup_hash, *repair_ids, *selection)[:32]
-        traced = self._trace and subject.commit in self._ends and not changes
+        traced = self._trace and subject.commit in self._ends and not subject.changes
         kernel = self._cache.find(key, subject, log) if reuse else None
         if kernel and (kernel.object_sources_file.exists() or not traced):
             return kernel
@@ -224,7 +227,8 @@ class KernelBuilder:
         workspace = self._prepare_workspace()
         with workspace.building(), contextlib.ExitStack() as stack:
             context.progress.activity(subject, "checkout")
-            sandbox = stack.enter_context(self._sandbox(workspace, subject.patch)) if in_sandbox else None
+            whose = subject.patch or (self._ends[-1] if context.is_strangers(subject.commit) else "")
+            sandbox = stack.enter_context(self._sandbox(workspace, whose)) if in_sandbox else None
             commit, applied = self._patch_and_repair(workspace.checkout, subject.commit)
             workspace.checkout.switch(replace(subject, commit=commit), context.patch_of(subject))
             if subject.layout:

@@ -43,6 +43,7 @@ class _PathsAfterDashes(options.StrictCommand):
 @click.command(cls=_PathsAfterDashes)
 @options.end_options
 @options.end_option_flags
+@options.queue_options
 @options.config_options
 @click.option(
     "--from-log",
@@ -82,10 +83,11 @@ def run(context: CommandContext, /, **flags: Any) -> int:
 def describe_dry_run(dry_run: DryRun) -> str:
     start = dry_run.start
     lines = [
-        text.shorten(f"{side} end  {commit.id[:12]}  {name}: {blocks.one_line(commit.subject)}")
+        text.shorten(f"{side} end  {id}{name}: {blocks.one_line(commit.subject)}")
         for side, name, commit in zip(
             ("Old", "New"), (start.old_name, start.new_name), dry_run.ends, strict=True
         )
+        for id in ["" if commit.origin else f"{commit.id[:12]}  "]
     ]
     for commit in dry_run.also_old:
         name = start.also_old[commit.id]

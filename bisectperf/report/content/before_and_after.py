@@ -45,7 +45,7 @@ def of_pair(
 
 def _commit_fields(trail: Trail, commit_id: str) -> Iterator[tuple[str, str]]:
     commit, info = trail.commits[commit_id], trail.culprit_info.get(commit_id)
-    if commit.author:
+    if commit.author and not labels.patch_of(trail, commit_id):
         yield "author", commit.author
         yield "committed", commit.date[:10]
     if info and info.files:

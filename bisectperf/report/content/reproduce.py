@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import posixpath
 import shlex
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from bisectperf.journal import Trail
+from bisectperf.journal import State, Trail
 from bisectperf.model import TriedGuest
 from bisectperf.report import labels, published_inputs, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
@@ -74,6 +76,15 @@ def patch_files(trail: Trail) -> list[str]:
     return [f"patches/{id}.diff" for id in dict.fromkeys(ids)]
 
 
+def queue_files(trail: Trail) -> Iterator[tuple[str, Path]]:
+    """The copies of the queues on the ends, each with the name that it has beside the bundle's config."""
+    kept = State(trail.folder or Path()).commits
+    for file in (file for queue in trail.start.queues.values() for file in (kept / queue.folder).rglob("*")):
+        name = os.path.relpath(file, kept)
+        if not name.startswith("..") and (path := stored_files.path(trail, f"{kept.name}/{name}")):
+            yield name, path
+
+
 def _changed_keys(trail: Trail) -> list[str]:
     """The stored config has the guest that bisectperf has chosen, but a reader should not have to look."""
     first, last = trail.invocations[0], trail.invocations[-1]
@@ -112,14 +123,20 @@ def can_compare(trail: Trail) -> bool:
 
 def bisection(trail: Trail) -> list[str]:
     """The arguments with which `run` repeats the search."""
-    start = trail.start
+    start, flags = trail.start.unpatched, {"old": "--good-patches", "new": "--patches"}
+    queues = [word for side, queue in trail.start.queues.items() for word in (flags[side], queue.folder)]
     goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
-    return [*goods, "--bad", _revision(trail, start.new), *_changed_keys(trail)]
+    bad = (
+        []
+        if start.new == start.old and "new" in trail.start.queues
+        else ["--bad", _revision(trail, start.new)]
+    )
+    return [*goods, *bad, *queues, *_changed_keys(trail)]
 
 
 def _revision(trail: Trail, commit: str) -> str:
     """A release's tag means the same in every tree. HEAD or a branch does not."""
-    start = trail.start
+    start = trail.start.unpatched
     names = start.names or {**start.also_old, start.old: start.old_name, start.new: start.new_name}
     name = names.get(commit, "")
     return name if labels.is_release(name) else commit[:12]
@@ -162,6 +179,7 @@ def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Bl
         yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(config_folder)}:")
     withheld = published_inputs.withheld(trail)
     bundled = [name for name in (inputs.config, *inputs.files) if name not in withheld]
+    bundled += [f"{queue.folder}/" for queue in trail.start.queues.values()]
     if rest := [name.removeprefix(config_folder) for name in bundled if name not in quoted]:
         yield Paragraph(f"In the report's bundle, and not shown here: {labels.listing(rest)}.")
     if lacking := (*inputs.left_out, *withheld):

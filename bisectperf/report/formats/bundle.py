@@ -49,7 +49,7 @@ _CONTENTS = {
     "plots/": "the plots as PNG",
     "sides/": "the .config and the dmesg of each kernel that is compared",
     "profiles/": "folded stacks in microseconds, for flamegraph.pl, inferno or speedscope",
-    "inputs/": "the bisectperf config, and the scripts, sources and job files that it names",
+    "inputs/": "the bisectperf config, and the scripts, sources, patches and job files that it needs",
     "boots/": "raw outputs, under the names that report.json gives",
     "builds/": "the last part of the log of each failed build",
 }
@@ -101,6 +101,8 @@ class _Bundle:
         for name in reproduce.patch_files(self._trail):
             if path := stored_files.path(self._trail, name):  # redacting could keep it from applying
                 self.files[posixpath.join(posixpath.dirname(inputs.config), name)] = path.read_bytes()
+        for name, path in reproduce.queue_files(self._trail):
+            self.files[posixpath.join(posixpath.dirname(inputs.config), name)] = path.read_bytes()
         copies = [name for name in (inputs.config, *inputs.files) if name in self.files]
         self._redacted = [name for name in copies if redaction.WITHHELD.encode() in self.files[name]]
         compares = reproduce.can_compare(self._trail)

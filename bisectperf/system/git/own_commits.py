@@ -40,43 +40,46 @@ class Step:
 class OwnCommits:
     def __init__(self, repository: Repository, kept: Path, stack: contextlib.ExitStack) -> None:
         """The repository sees from now on what the folder `kept` has. The draft is removed with the stack."""
-        self._repository, self._kept, self._stack = repository, kept, stack
-        self._new_packs: list[Path] = []
+        self.repository, self._kept, self._stack = repository, kept, stack
         repository.git.lay_over(kept)
 
     @cached_property
     def git(self) -> PrivateGit:
         """The draft, a bare repository that sees all of the user's objects. Make blobs and trees there."""
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="bisectperf-")))
-        git, repository = PrivateGit(folder, bare=True), self._repository
+        git, repository = PrivateGit(folder, bare=True), self.repository
         git.output("init", "--quiet", "--bare", "--template=", f"--object-format={repository.object_format}")
         repository.lend_objects(folder)
         return git
 
+    @cached_property
+    def new_files(self) -> Path:
+        """What is put into this folder is kept with the commits."""
+        return self.git.folder / "new"
+
     def add_line(self, base: str, steps: Sequence[Step]) -> list[str]:
         """Makes one commit for each step, each on top of the one before, and returns their ids."""
-        self._repository.fetch_trees("--no-walk", base)
+        self.repository.fetch_trees("--no-walk", base)
         self.git.output("fast-import", "--quiet", "--force", stdin=_stream(base, steps))
         commits = self.git.output("rev-list", "--reverse", "refs/heads/line", f"^{base}", "--").split()
         # What only some other branch of the user's has may be pruned there, so it goes into the pack too.
         theirs = dict.fromkeys([base, *(step.origin.commit for step in steps if step.origin.commit)])
         selection = ["refs/heads/line", f"^{base}", *(f"^{commit}^{{tree}}" for commit in theirs), ""]
-        packs = self.git.folder / "made" / "pack"
+        packs = self.new_files / "pack"
         packs.mkdir(parents=True, exist_ok=True)
         pack = ("pack-objects", "--quiet", "--revs", "--missing=allow-any", str(packs / "pack"))
-        name = self.git.output(*pack, stdin=["\n".join(selection).encode()])
-        self._new_packs += [packs / f"pack-{name}{suffix}" for suffix in (".pack", ".idx")]
-        self._repository.git.lay_over(packs.parent)
+        self.git.output(*pack, stdin=["\n".join(selection).encode()])
+        self.repository.git.lay_over(self.new_files)
         return commits
 
     def keep(self) -> None:
         """Call this once the state folder exists, and before its journal names one of the commits."""
-        for path in self._new_packs:  # git overlooks a pack until its index is there
-            final = self._kept / "pack" / path.name
-            final.parent.mkdir(parents=True, exist_ok=True)
-            files.move_into_place(Path(shutil.copyfile(path, final.with_name("draft"))), final)
-        self._new_packs = []
-        self._repository.git.lay_over(self._kept)
+        new = filter(Path.is_file, self.new_files.rglob("*")) if "new_files" in vars(self) else ()
+        for path in sorted(new, key=lambda path: path.suffix == ".idx"):  # with that, git reads the pack
+            if not (final := self._kept / path.relative_to(self.new_files)).exists():
+                final.parent.mkdir(parents=True, exist_ok=True)
+                files.move_into_place(Path(shutil.copyfile(path, self._kept / "draft")), final)
+        self.repository.git.lay_over(self._kept)
 
 
 def _stream(base: str, steps: Sequence[Step]) -> Iterator[bytes]:
