@@ -171,6 +171,9 @@ class Start:
     shown_with: dict[str, Any] = field(default_factory=dict)  # the keys of a guest that we have chosen
     first_metric: str = ""  # if we have chosen `metric`: the one that showed no change
     queues: dict[Side, Queue] = field(default_factory=dict)  # of the ends that are commits of our own
+    # Only for a suite: the line of each benchmark by its name. The metric is then that of the first.
+    benchmarks: dict[str, str] = field(default_factory=dict)
+    benchmark: str = ""  # each of them has a Start of its own, with its name here
     # Only for a search among ready-built kernels: their names by their paths, the oldest first.
     kernels: dict[str, str] = field(default_factory=dict)
     narrows: str = ""  # the id of the Start of such a search, if that has found the ends of this one
@@ -366,6 +369,7 @@ class Sample:
     sleep_stacks: str = ""
     rate: float = 0.0  # in a profile: how much work it did in a second, in any unit; 0 if no metric says so
     guest_busy: float | None = None  # under load from the host: how much of the time its busiest CPU worked
+    benchmark: str = ""  # its name, in a suite
 
     @property
     def place(self) -> int:
@@ -388,6 +392,7 @@ class Failure:
     about: str = ""
     seconds: float = 0.0
     length_s: int = 0  # of the run, if it was to be ended early
+    benchmark: str = ""  # in a suite, unless it has failed in a build or a boot, and so for all
 
 
 @dataclass(frozen=True)
@@ -517,6 +522,8 @@ class Comparison:
     real: bool  # whether the difference is more than noise, given how many comparisons are made
     min_change: float | None = None  # the smallest difference that was looked for
     same_binary: bool = False  # the kernel, the guest and the benchmark are those of the baseline
+    layouts: int = 0  # under how many other layouts of the code a real difference has held
+    is_layout: bool = False  # the builds differ, but not once their code is placed otherwise
 
     @property
     def within(self) -> float | None:
@@ -528,7 +535,7 @@ class Comparison:
     def verdict(self) -> Verdict:
         if self.real:
             return "different"
-        return "same" if self.same_binary or self.within else "undecided"
+        return "same" if self.same_binary or self.within or self.is_layout else "undecided"
 
 
 @dataclass(frozen=True)
@@ -558,6 +565,7 @@ class Summary:
     kernels: tuple[KernelStep, ...] = ()  # in place of culprits, among ready-built kernels
     hunks: FoundHunks | None = None  # this and the next are for `narrow`
     hunks_left: int = 0
+    benchmark: str = ""  # if it is about one benchmark of a suite
 
 
 @dataclass(frozen=True)

@@ -95,6 +95,8 @@ class Request:
     purpose: str
     about: str = ""
     length_s: int = 0  # if it is set, the runs end after that time, and come back among the short ones
+    benchmark: str = ""  # in a suite. Neighbouring requests for one subject and several of them share a boot
+    alone: bool = False  # it shares its boot with no other benchmark
 
 
 @dataclass(frozen=True)
@@ -141,6 +143,7 @@ class Plan:
     requests: Sequence[Request] = ()
     ahead: Sequence[Subject] = ()  # worth building while a machine is idle, likeliest first
     useless: Sequence[Request] = ()  # those of the pending ones that can teach nothing any more
+    of_benchmarks: Sequence[Summary] = ()  # in a suite, the summary of each
     pauses: bool = False  # the loop ends without an outcome, because another question has to come first
 
 

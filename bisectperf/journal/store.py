@@ -89,11 +89,16 @@ class Journal:
     def main(self) -> Trail:
         """The selected trail, or the one that it follows."""
         follows = self.trail.start.follows
-        return self.trail if follows is None else self._trails[follows]
+        return self.trail if follows is None else self._followed(follows)
 
     def select(self, id: str) -> None:
         """An id that is not known yet begins a question."""
         self.trail = self._trail_of(id)
+
+    def _followed(self, id: str) -> Trail:
+        """The id of a suite's benchmark ends in its name."""
+        question, _, benchmark = id.partition("/")
+        return self._trails[question].of(benchmark)
 
     def _trail_of(self, id: str) -> Trail:
         return self._trails.get(id) or self._trails.setdefault(id, Trail(folder=self.path.parent, id=id))
@@ -145,13 +150,14 @@ class Journal:
 
     def _add(self, trail: Trail, record: Record) -> None:
         start = record if isinstance(record, model.Start) else trail.starts[-1] if trail.starts else None
-        main = trail if not start or start.follows is None else self._trails[start.follows]
+        main = trail if not start or start.follows is None else self._followed(start.follows)
         if main is not trail:
             main.follow_ups[trail.id], trail.commits = trail, main.commits
         elif isinstance(record, model.Start):
             trail.first_stage = next((one for one in self.questions if one.start.id == record.narrows), None)
-        if isinstance(record, model.Start | model.Invocation) and self._asked[-1:] != [main.id]:
-            self._asked.append(main.id)
+        asked = main.id.partition("/")[0]
+        if isinstance(record, model.Start | model.Invocation) and self._asked[-1:] != [asked]:
+            self._asked.append(asked)
         (main if isinstance(record, AnswerRecord) else trail).add(record)
 
     def append(self, *records: Record) -> None:

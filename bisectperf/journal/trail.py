@@ -94,6 +94,8 @@ class Trail:
     # These two only tell the search where to look, and count in no figure and against no commit.
     end_profiles: dict[Subject, Sample | Failure] = field(default_factory=dict)
     short_runs: list[Sample | Failure] = field(default_factory=list)  # not withdrawn
+    # In a suite, each benchmark is a question with a trail, which has all records that are not another's.
+    benchmarks: dict[str, Trail] = field(default_factory=dict)
     id: str = ""  # of the question in its journal; that of the first is empty
     first_stage: Trail | None = None  # the search among ready-built kernels that `start.narrows` names
 
@@ -187,7 +189,28 @@ class Trail:
             return self.summary
         return replace(self.summary, improved=not self.summary.improved)
 
+    def of(self, benchmark: str) -> Trail:
+        """The trail of that benchmark of the suite. Outside a suite, this is the trail itself."""
+        return self.benchmarks.get(benchmark, self)
+
     def add(self, record: Record) -> None:
+        name = getattr(record, "benchmark", "")
+        if name and self.starts and name in self.start.benchmarks:
+            if name not in self.benchmarks:
+                self.benchmarks[name] = Trail(
+                    commits=self.commits, folder=self.folder, id=f"{self.id}/{name}"
+                )
+            self.benchmarks[name].add(record)
+            if isinstance(record, Start | Summary):
+                return
+        elif isinstance(record, Start) and not (self.starts and record.id == self.start.id):
+            self.benchmarks = {}
+        elif not isinstance(record, Start | Summary | Commit):
+            for own in self.benchmarks.values():
+                own.add(_for_benchmark(record, own.start) if isinstance(record, Invocation) else record)
+        self._add(record)
+
+    def _add(self, record: Record) -> None:
         match record:
             case Start():
                 if self.starts and record.id != self.start.id:  # the set-up changed before the first sample
@@ -297,6 +320,16 @@ class Trail:
         self.summary = replace(
             self.summary, outcome="unfinished", culprits=(), options=(), kernels=(), notes=()
         )
+
+
+def _for_benchmark(invocation: Invocation, start: Start) -> Invocation:
+    settings, name = invocation.settings, start.benchmark
+    facts = {key: value for key, value in invocation.facts.items() if not key.startswith("benchmark")}
+    return replace(
+        invocation,
+        settings={**settings, "benchmark": settings["benchmarks"][name]},
+        facts={**facts, "benchmark": invocation.facts.get(f"benchmark {name}", name)},
+    )
 
 
 def is_bisection(trail: Trail) -> bool:

@@ -42,7 +42,7 @@ from bisectperf.report.redaction import Redactor
 
 FORMAT = 1
 
-_OF_OTHER_RUNS = ("length_s", "recording", "cpu_stacks", "sleep_stacks", "rate", "has_symbols")
+_OF_OTHER_RUNS = ("length_s", "recording", "cpu_stacks", "sleep_stacks", "rate", "has_symbols", "benchmark")
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
