@@ -26,6 +26,7 @@ PROFILE = "profile"
 PATCH = "patch"
 TRY = "try"  # it looks for a change in another metric or guest
 
+IN_THE_DISTRIBUTION = "distribution"  # the last phase, if own builds lack the change between two packages
 ALL_MODULES = "all"  # among requests for modules, it stands for every one
 ELAPSED = "time.elapsed"  # the metric that holds how long a run of a pasted line took
 

@@ -95,7 +95,7 @@ def _unpacked(package: Path) -> Iterator[Path]:
     draft = files.make_empty_folder(parent / f"draft-{os.getpid()}")
     try:
         for part in reversed(parts):  # so that the image is that of the package which the user named
-            _unpack(part, draft)
+            unpack(part, draft)
             sandbox.keep_links_inside(draft)
         yield draft
     finally:
@@ -153,7 +153,7 @@ def _kernel_and_part(package: Path) -> tuple[tuple[str, ...], str]:
     return (match.group("family", "version", "arch"), match["part"] or "") if match else ((), "")
 
 
-def _unpack(package: Path, folder: Path) -> None:
+def unpack(package: Path, folder: Path) -> None:
     """libarchive-c would read all three formats, but it reports no error if the disk fills up."""
     start = _start_of(package)
     command = next((words for magic, words in _COMMANDS.items() if start.startswith(magic)), _TAR).split()

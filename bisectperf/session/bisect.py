@@ -15,7 +15,7 @@ from bisectperf.journal import Record, State, Trail, is_bisection
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Commit, Failure, Mark, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Planner
-from bisectperf.session import fingerprint, given_ends, hidden_change, patched_ends
+from bisectperf.session import distribution_patches, fingerprint, given_ends, hidden_change, patched_ends
 from bisectperf.session.explain import explain_if_worthwhile
 from bisectperf.session.hidden_change import HiddenChange
 from bisectperf.session.narrow import narrow_if_worthwhile
@@ -43,7 +43,8 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
             if answered := answer_under_other_defaults(preparation, question):
                 return answered
             trail = ask(preparation, question)
-        if not (further := hidden.go_on(state, trail, request)):
+        further = hidden.go_on(state, trail, request) or distribution_patches.go_on(state, trail, listener)
+        if not further:
             state = state if asked[0] is state else replace(state, question=None)
             trail = explain_if_worthwhile(state, trail, question.settings, listener)
             return narrow_if_worthwhile(state, trail, request, question.settings, listener)
@@ -73,6 +74,8 @@ class Bisection(Question):
         super().__init__(start, {"": testbed})
         self.ends = self.space.ends
         self.first_records += marks
+        if not preparation.continued:
+            distribution_patches.usable_queues(preparation, start)  # to warn before the first build
         if first and (guest := preparation.request.shown_by) and not preparation.continued:
             self.first_records += hidden_change.records_for_new_question(first, guest, self.settings)
         self._hidden = hidden
@@ -84,6 +87,7 @@ class Bisection(Question):
             self._planner = trail.start, self._new_planner(trail.start, goal)
         spent_s = evidence.spent_s + sum(one.seconds for one in trail.tried.values())
         plan = self._planner[1].plan(self.space.add_hints(replace(evidence, spent_s=spent_s), trail))
+        plan = replace(plan, summary=distribution_patches.with_advice(plan.summary, trail.start))
         return self._hidden.check(plan, trail, self.testbeds[""]) if self._hidden else plan
 
     def _new_planner(self, start: Start, goal: Goal) -> Planner:

@@ -85,7 +85,7 @@ def _with_queues(preparation: Preparation, ends: GivenEnds, revisions: dict[str,
     made = []
     for end, (name, own) in zip((ends.old, ends.new), given[:: -1 if ends.swapped else 1], strict=True):
         patched, queue = patched_ends.with_queues(
-            preparation, End(revisions.get(name, end.name), end.commit), own.patches
+            preparation, End(revisions.get(name, end.name), end.commit), own.patches, preparation.listener
         )
         made.append((End(end.name, patched.commit) if name in revisions else patched, queue))
     (old, _), (new, _) = made

@@ -9,6 +9,7 @@ from bisectperf.builders import releases
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
 from bisectperf.model import Queue
+from bisectperf.progress import Progress
 from bisectperf.session.preparation import Preparation
 from bisectperf.spaces.commit_ends import End
 
@@ -23,7 +24,9 @@ def fill_in_bad_end(preparation: Preparation) -> None:
         preparation.request = replace(request, bad=good)
 
 
-def with_queues(preparation: Preparation, base: End, names: Sequence[str]) -> tuple[End, Queue | None]:
+def with_queues(
+    preparation: Preparation, base: End, names: Sequence[str], progress: Progress
+) -> tuple[End, Queue | None]:
     if not names:
         return base, None
     from bisectperf.patch_input import queues  # b4 is slow to import
@@ -37,7 +40,7 @@ def with_queues(preparation: Preparation, base: End, names: Sequence[str]) -> tu
     if settings.patch.trust:
         patches = [replace(patch, is_strangers=False) for patch in patches]
     base_name = base.name[:12] if base.name == base.commit else base.name
-    tip = queues.commit(patches, base.commit, base_name, own, preparation.listener)
+    tip = queues.commit(patches, base.commit, base_name, own, progress)
     queue = Queue(base.commit, base.name, f"queue-{tip[:12]}")
     queues.save(patches, own.new_files / queue.folder)
     return End(" + ".join([base_name, *map(queues.name_of, paths)]), tip), queue

@@ -9,6 +9,7 @@ import pytest
 
 from bisectperf import api
 from tests.session.test_resume import die_at_write, samples_of
+from tests.support import options
 from tests.support.repos import git, line, snapshot
 
 SLOW = "fixes/slow.patch"
@@ -171,3 +172,57 @@ def test_mails_are_built_and_run_in_the_sandbox_unless_they_are_trusted(queued, 
     (copy,) = (queued.folder / ".bisectperf/commits").glob("queue-*")
     repeated = queued("run", "--good", "c2", "--patches", copy, "--dry-run")
     assert repeated.status == 0 and ("sandbox" in repeated.err) != trust
+
+
+def with_debians_packages(project, release="amd64"):
+    """The second package is slow, and the tags are not."""
+    options.with_options(project, slow='grep -qs 6.1.0-2 "$BISECTPERF_ARTIFACTS/bzImage"')
+    git(project.tree, "tag", "v6.1.7", "c1")
+    git(project.tree, "tag", "v6.1.8", "c2")
+    (folder := project.folder / "debs").mkdir()
+    good, bad = (
+        options.kernel_deb(
+            folder, f"6.1.0-{n}-{release}", f"6.1.{6 + n}", "CONFIG_A=y\n", banner=f"#1 Debian 6.1.{6 + n}-1"
+        )
+        for n in (1, 2)
+    )
+    project.ends = ["--good", good, "--bad", bad]
+
+
+def source_package(folder, version, names, packed=True, **slow):
+    debian = folder / f"linux-{version}/debian"
+    quilt(debian / "patches", names, **slow)
+    (debian / "changelog").write_text(f"linux ({version}) stable; urgency=medium\n")
+    if packed:
+        with tarfile.open(folder / f"linux_{version}.debian.tar.xz", "w:xz") as tarball:
+            tarball.add(debian, "debian")
+        shutil.rmtree(debian.parent)
+    return debian
+
+
+def test_packages_lead_to_the_patch_that_one_has_added_once_their_source_is_there(queued):
+    with_debians_packages(queued)
+    source_package(queued.folder / "debs", "6.1.7-1", ["a.patch", "b.patch"])
+    ended = queued.run()
+    assert ended.status == 4 and "`apt-get source --download-only linux=6.1.8-1`" in " ".join(
+        ended.out.split()
+    )
+    source_package(queued.folder, "6.1.8-1", ["a.patch", SLOW, "b.patch", "c.patch"])
+    assert queued("resume", hook=partial(die_at_write, "sample", "after", 10)).status == -9
+    (queued.folder / "linux_6.1.8-1.debian.tar.xz").unlink()
+    assert queued.run().status == 0 and named(queued) == [SLOW]
+    assert not queued.report()["culprits"][0]["dropped"]
+    assert queued("report", "--format", "bundle", "-o", "out").status == 0
+
+
+@pytest.mark.parametrize("fits", [True, False])
+def test_patches_that_do_not_explain_the_change_are_not_blamed(queued, fits):
+    with_debians_packages(queued)
+    for version in ("6.1.7-1", "6.1.8-1"):
+        debian = source_package(queued.folder, version, ["a.patch", SLOW], packed=False)
+    if not fits:
+        (debian / "patches/a.patch").write_text(adding("stamp", "again"))
+    ended = queued.run()
+    assert ended.status == 4 and named(queued) == []
+    assert ("lies in the distribution's compiler" in " ".join(ended.out.split())) == fits
+    assert ("a.patch does not apply" in " ".join(ended.err.partition("Bisecting")[0].split())) != fits

@@ -46,14 +46,14 @@ def found_options(project):
     return [(one["kind"], one["name"], one["old"], one["new"]) for one in project.report()["options"]]
 
 
-def make_image(release, payload=b""):
+def make_image(release, payload=b"", banner="#1 SMP"):
     """As much of a bzImage as its boot protocol needs."""
     image = bytearray(0x800)
     image[0x1F1] = 3
     image[0x202:0x206] = b"HdrS"
     struct.pack_into("<H", image, 0x20E, 0x200)
     struct.pack_into("<II", image, 0x248, 0, len(payload))
-    version = f"{release} (builder@example.org) #1 SMP".encode()
+    version = f"{release} (builder@example.org) {banner}".encode()
     image[0x400 : 0x400 + len(version)] = version
     return bytes(image) + payload
 
@@ -78,9 +78,12 @@ def make_deb(path, contents):
     return path
 
 
-def kernel_deb(folder, release, version, config):
+def kernel_deb(folder, release, version, config, **image):
     header = (
         f"#\n# Automatically generated file; DO NOT EDIT.\n# Linux/x86 {version} Kernel Configuration\n#\n"
     )
-    contents = {f"boot/vmlinuz-{release}": make_image(release), f"boot/config-{release}": header + config}
+    contents = {
+        f"boot/vmlinuz-{release}": make_image(release, **image),
+        f"boot/config-{release}": header + config,
+    }
     return make_deb(folder / f"linux-image-{release}_1_amd64.deb", contents)

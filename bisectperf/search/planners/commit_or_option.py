@@ -13,7 +13,7 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
-from bisectperf.model import Estimate, Option, Setting, Start, Subject, Summary
+from bisectperf.model import IN_THE_DISTRIBUTION, Estimate, Option, Setting, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, History, Plan, Planner, Request
 from bisectperf.search.decisions.ends import compare_ends, describe_ends
 from bisectperf.search.noise.analysis import Analysis
@@ -28,10 +28,13 @@ _COMMIT_NOT_FOUND = "The options do less on the old commit, so a commit has a pa
 _PARTLY_IN_THE_DISTRIBUTION = (
     "Own builds show only a part of the change. The rest lies in the distribution's patches or compiler."
 )
-_IN_THE_DISTRIBUTION = (
-    "So the change lies in the distribution's patches or in its compiler. Any stable updates after those "
-    "tags count among its patches.\n"
-    "Report it to the distribution, or name two commits of the distribution's own tree as the ends."
+_IN_PATCHES_OR_COMPILER = (
+    "Own builds of the nearest tags, with the same configs, {}. So the change lies in the distribution's "
+    "patches or in its compiler. Any stable updates after those tags count among its patches."
+)
+_IN_THE_COMPILER = (
+    "Own builds of the nearest tags, with the same configs and with the patches, {}. So the change lies in "
+    "the distribution's compiler, or in what these builds lack, such as stable updates after those tags."
 )
 
 
@@ -53,7 +56,7 @@ class CommitOrOption:
             waiting = replace(phase.plan.summary, package_change=phase.summary.change, change=None)
             return replace(phase.plan, summary=waiting)
         plan = self._plan_own_builds(evidence, phase.goal_for(1 / 5))
-        return _against_packages(plan, phase.summary)
+        return _against_packages(plan, phase.summary, bool(self._start.queues))
 
     def _plan_own_builds(self, evidence: Evidence, goal: Goal) -> Plan:
         has_options = bool(self._start.differences.options)
@@ -297,15 +300,15 @@ def _merged(whole: Summary, own: Summary, part: float) -> Summary:
     )
 
 
-def _against_packages(plan: Plan, packages: Summary) -> Plan:
+def _against_packages(plan: Plan, packages: Summary, is_patched: bool) -> Plan:
     own = replace(plan.summary, package_change=packages.change)
     if own.outcome == "no-difference" or own.improved == (not packages.improved):
         how = "do not show that change" if own.improved is None else "change the other way"
-        note = f"Own builds of the nearest tags, with the same configs, {how}. {_IN_THE_DISTRIBUTION}"
+        note = (_IN_THE_COMPILER if is_patched else _IN_PATCHES_OR_COMPILER).format(how)
         return Plan(
             Summary(
                 outcome="inconclusive",
-                phase="done",
+                phase=IN_THE_DISTRIBUTION,
                 change=own.change,
                 noise=packages.noise,
                 notes=(note,),
