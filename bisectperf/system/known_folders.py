@@ -6,7 +6,7 @@ from pathlib import Path
 
 
 def shipped(name: str) -> Path:
-    """Finds `configs` or `kconfigs`, which are inside the installed package and beside it in a checkout."""
+    """`configs`, `kconfigs` and `suites` are inside the installed package, and beside it in a checkout."""
     package = Path(__file__).resolve().parent.parent
     return package / name if (package / name).is_dir() else package.parent / name
 

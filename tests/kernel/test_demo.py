@@ -33,7 +33,7 @@ def install(folder, source):
 def snapshot(tmp_path_factory):
     """The project as it stands, committed to a repository of its own."""
     folder = tmp_path_factory.mktemp("snapshot")
-    for name in ("bisectperf", "configs", "kconfigs"):
+    for name in ("bisectperf", "configs", "kconfigs", "suites"):
         shutil.copytree(ROOT / name, folder / name)
     for name in ("pyproject.toml", "README.md", "LICENSE", ".gitignore"):
         shutil.copy(ROOT / name, folder)

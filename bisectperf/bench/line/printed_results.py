@@ -219,7 +219,7 @@ def _number(
     rank: int | None
     better: Better | None
     if kind != "time" and (re.search(_PER_SECOND, label) or (_RATE.search(label) and not is_time)):
-        rank, better, shown = _RATE_RANK, "higher", "B/s" if kind == "data" else ""
+        rank, better, shown = _RATE_RANK, "higher", "B/s" if kind == "data" else "ops/s" * ("ops/s" in label)
     elif is_time or re.search(r"cycles( per |/)", label):
         is_latency = _LATENCY.search(label) or "/" in label
         rank, better, shown = _LATENCY_RANK if is_latency else _TIME_RANK, "lower", "s" * (kind == "time")
