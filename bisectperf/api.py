@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bisectperf import report as reports
+from bisectperf.config.suite import overrides as suite_overrides
 from bisectperf.errors import BisectperfError, HostError, UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.journal.state_folder import DEFAULT_FOLDER
@@ -52,7 +53,8 @@ def bisect(
     listener: Listener | None = None,
     better: Better | None = None,
     pattern: str = "",
-    bench: str = "",
+    bench: str | Sequence[str] = "",
+    suite: AnyPath = "",
     on_host: bool = False,
     good_config: AnyPath | None = None,
     bad_config: AnyPath | None = None,
@@ -89,7 +91,7 @@ def bisect(
             settings[f"{step}.after_run"] = "always" if is_wanted else "never"
     goods = (good,) if isinstance(good, str) else tuple(good)
     request = replace(
-        _request(config, settings, restart, better, pattern, bench, on_host), good=goods, bad=bad
+        _request(config, settings, restart, better, pattern, bench, on_host, suite), good=goods, bad=bad
     )
     return run_bisection(_state(state), request, listener)
 
@@ -105,7 +107,8 @@ def compare(
     better: Better | None = None,
     pattern: str = "",
     until_decided: bool = False,
-    bench: str = "",
+    bench: str | Sequence[str] = "",
+    suite: AnyPath = "",
     on_host: bool = False,
     patch: AnyPath | Sequence[AnyPath] = (),
     trust: bool = False,
@@ -120,7 +123,8 @@ def compare(
     if until_decided:
         settings = {**(settings or {}), "compare.until_decided": True}
     request = replace(
-        _request(config, settings, restart, better, pattern, bench, on_host), revisions=tuple(revisions)
+        _request(config, settings, restart, better, pattern, bench, on_host, suite),
+        revisions=tuple(revisions),
     )
     return run_comparison(_state(state), request, listener)
 
@@ -215,8 +219,9 @@ def _request(
     restart: bool,
     better: Better | None,
     pattern: str,
-    bench: str,
+    bench: str | Sequence[str],
     on_host: bool = False,
+    suite: AnyPath = "",
 ) -> RunRequest:
     keys = {
         key: str(value) if isinstance(value, PathLike) else value for key, value in (settings or {}).items()
@@ -224,7 +229,7 @@ def _request(
     keys |= {
         key: value for key, value in (("benchmark.better", better), ("benchmark.pattern", pattern)) if value
     }
-    keys |= {"benchmark.kind": "line", "benchmark.line": bench} if bench else {}
+    keys |= suite_overrides([bench] if bench and isinstance(bench, str) else bench, fspath(suite))
     keys |= {"benchmark.on_host": True} if on_host else {}
     return RunRequest(
         config_file=Path(config).expanduser() if config else None, overrides=keys, restart=restart

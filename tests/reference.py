@@ -72,7 +72,7 @@ def _commands():
 def keys_of(section, prefix=""):
     """Each dotted key with its field."""
     for name, field in section.config_keys().items():
-        if inner := section_in(field.annotation):
+        if name != "benchmarks" and (inner := section_in(field.annotation)):  # each has those of `benchmark`
             yield from keys_of(inner, f"{prefix}{name}." + "NAME." * holds_sections_by_name(field))
         else:
             yield prefix + name, field

@@ -44,6 +44,8 @@ class BenchmarkSettings(BackEndSection):
     """The time limit for one run. By default it follows from the job and the runs so far."""
     runs_per_boot: int | None = Field(default=None, ge=1)
     """The most runs in one boot. With 1, every run gets a fresh boot."""
+    fresh_boot: bool = False
+    """Whether it shares no boot with other benchmarks of a suite."""
     may_destroy: Annotated[Many[str], Role.CHANGES_NO_RESULT, Role.SITE_LOCAL] = ()
     """The devices of a real machine that the benchmark may write to."""
 

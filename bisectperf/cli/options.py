@@ -162,7 +162,13 @@ queue_options = _together(
 measurement_options = _together(
     click.option("--tree", type=_PATH, metavar="DIR", help="The git repository.  [default: this folder]"),
     click.option(
-        "--bench", metavar="LINE", help="Measure with this command line, as a report gives it, or a C file."
+        "--bench",
+        metavar="LINE",
+        multiple=True,
+        help="Measure with this command line, as a report gives it, or a C file. It may be repeated.",
+    ),
+    click.option(
+        "--suite", type=_PATH, metavar="FILE", help="Measure with each line of this file, or with `default`."
     ),
     click.option(
         "--on-host", is_flag=True, help="Run that line on this host, as load for the guest's server."
@@ -239,19 +245,22 @@ def config_file(flags: dict[str, Any]) -> Path | None:
 
 def overrides(flags: dict[str, Any]) -> dict[str, Any]:
     """By dotted config key. A path in a flag is relative to the current folder, not to the config's."""
+    from bisectperf.config import suite
     from bisectperf.config.loading import read_assignment
 
-    found: dict[str, Any] = {}
-    benchmarks = [name for name in ("bench", "fio", "sysbench", "command") if flags.get(name) is not None]
+    if flags.get("suite") == "":
+        raise click.UsageError("--suite takes a file or `default`, and is given nothing")
+    found = suite.overrides(flags.get("bench") or (), flags.get("suite") or "")
+    benchmarks = [name for name in ("bench", "suite") if flags.get(name)][:1]
+    benchmarks += [name for name in ("fio", "sysbench", "command") if flags.get(name) is not None]
     if len(benchmarks) > 1:
         raise click.UsageError(f"--{benchmarks[0]} and --{benchmarks[1]} exclude each other")
     if benchmarks:
-        found["benchmark.kind"] = "line" if benchmarks[0] == "bench" else benchmarks[0]
+        found.setdefault("benchmark.kind", benchmarks[0])
     for flag, key in _PATH_KEYS.items():
         if flags.get(flag) is not None:
             found[key] = str(absolute(flags[flag]))
     for flag, key in (
-        ("bench", "benchmark.line"),
         ("on_host", "benchmark.on_host"),
         ("sysbench", "benchmark.args"),
         ("command", "benchmark.command"),

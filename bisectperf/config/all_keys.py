@@ -93,6 +93,8 @@ _SCALAR = ["string", "number", "boolean"]
 
 def json_schema() -> dict[str, Any]:
     schema: dict[str, Any] = _as_written(model(described=True).model_json_schema())
+    each = schema["properties"]["benchmarks"]
+    each["additionalProperties"] = {"anyOf": [{"type": "string"}, each["additionalProperties"]]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "bisectperf.yaml"}
 
 

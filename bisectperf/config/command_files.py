@@ -49,22 +49,22 @@ class Search:
 
     def __init__(self, settings: Settings) -> None:
         self.files: dict[Path, NamedFile] = {}
-        self._used: dict[str, set[str]] = {}
         own = {
             name: value for name, value in os.environ.items() if not name.startswith(("BISECTPERF_", "PWD"))
         }
         folder = Path(os.path.normpath(settings.folder))
-        readers = {"build": _Reader(self.files, "build", {**own, "BISECTPERF_CONFIG_DIR": str(folder)}, [])}
-        boots, keys_on_host = settings.guest.boots, settings.benchmark.keys_on_host
-        if keys_on_host or not boots:
-            readers["benchmark"] = _Reader(self.files, "benchmark", own, [folder])
-            readers["benchmark"].assign(settings.benchmark.env)
-        for section, reader in readers.items():
-            for key, command in getattr(settings, section).shell_commands():
-                if section == "build" or key in keys_on_host or not boots:
+        reader = _Reader(self.files, "build", {**own, "BISECTPERF_CONFIG_DIR": str(folder)}, [])
+        for _, command in settings.build.shell_commands():
+            reader.read_shell(command, None)
+        self._used = {"build": reader.used_variables, "benchmark": set[str]()}
+        boots = settings.guest.boots
+        for benchmark in (one for one in settings.measured if one.keys_on_host or not boots):
+            reader = _Reader(self.files, "benchmark", dict(own), [folder])
+            reader.assign(benchmark.env)
+            for key, command in benchmark.shell_commands():
+                if key in benchmark.keys_on_host or not boots:
                     reader.read_shell(command, None)
-            given = settings.benchmark.env if section == "benchmark" else {}
-            self._used[section] = reader.used_variables - given.keys()
+            self._used["benchmark"] |= reader.used_variables - benchmark.env.keys()
 
     def inherited_variables(self, section: str) -> dict[str, str | None]:
         """What the user's environment holds for each variable that the commands use, but for credentials."""

@@ -16,6 +16,7 @@ from bisectperf.config_fields.section import BackEndSection, Section, holds_sect
 from bisectperf.guests import GUESTS
 from bisectperf.guests.settings import GuestSettings
 
+_METRIC_KEYS = ("metric", "better", "metric_command")  # they describe one tool's output
 _TABLES: Mapping[type[Section], Mapping[str, Any]] = {
     BuildSettings: BUILDERS,
     GuestSettings: GUESTS,
@@ -34,9 +35,23 @@ def kind_field(base: type[Section]) -> tuple[Any, str]:
 
 
 def kind_of(base: type[Section], data: Mapping[str, Any]) -> Any:
-    """The kind that a section names, or else the one that its keys imply, or else the default."""
+    kind = named_kind(base, data)
+    return base.model_fields["kind"].default if kind is None else kind
+
+
+def named_kind(base: type[Section], data: Mapping[str, Any]) -> Any:
+    """The kind that a section names, or else the one that its keys imply, or else None."""
     implied = (name for name, own in classes_of(base).items() if own.implied_by and own.implied_by in data)
-    return data.get("kind", next(implied, base.model_fields["kind"].default))
+    return data.get("kind", next(implied, None))
+
+
+def benchmark_keys_for(kind: Any, keys: Mapping[str, Any], *, had_other_kind: bool) -> dict[str, Any]:
+    """The keys without those that were meant for another kind of benchmark."""
+    classes = classes_of(BenchmarkSettings)
+    own = BenchmarkSettings if had_other_kind else classes.get(str(kind), BenchmarkSettings)
+    dropped = {key for one in classes.values() for key in one.model_fields} - own.model_fields.keys()
+    dropped.update(_METRIC_KEYS * had_other_kind)
+    return {key: value for key, value in keys.items() if key not in dropped}
 
 
 def validate(base: type[Section], data: Any, info: ValidationInfo) -> Any:

@@ -13,7 +13,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from bisectperf.bench.settings import BenchmarkSettings
-from bisectperf.config import all_keys, kinds
+from bisectperf.config import all_keys, kinds, suite
 from bisectperf.config.settings import Settings
 from bisectperf.config.yaml_reader import Document, Key, parse
 from bisectperf.config_fields.section import Role, Section, section_in
@@ -21,9 +21,6 @@ from bisectperf.errors import UsageError
 from bisectperf.system import arch, text_files
 
 DEFAULT_FILE = "bisectperf.yaml"
-
-# They describe one tool's output, so a flag that selects another kind of benchmark drops them.
-_METRIC_KEYS = ("metric", "better", "metric_command")
 
 
 def load(
@@ -69,30 +66,45 @@ def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) ->
         if key in data:
             raise UsageError(f"{document.place((key,))}: unknown key `{key}`", _known_keys((key,)))
     try:
-        settings = Settings.model_validate({**data, "folder": folder}, context={"folder": folder})
+        settings = Settings.model_validate(
+            {**suite.expanded(data, folder), "folder": folder}, context={"folder": folder}
+        )
     except ValidationError as error:
         # A misspelt key is named first, since it is often the cause of the other errors.
         problem = _unknown_key(data, all_keys.model()) or error.errors()[0]
         assigned = dict(filter(None, map(read_assignment, names if "use" in flags else ())))
         raise _explain(problem, document, {**assigned, **overrides}) from error
-    completed: dict[str, Any] = {"benchmark": settings.benchmark.completed(folder, settings.guest.boots)}
+    each = {name: one.completed(folder, settings.guest.boots) for name, one in settings.benchmarks.items()}
+    first = next(iter(each.values()), None) or settings.benchmark.completed(folder, settings.guest.boots)
+    completed: dict[str, Any] = {"benchmark": first, "benchmarks": each}
     if "arch" not in data and settings.guest.prefers_hosts_arch:
         completed["arch"] = arch.of_this_host().name
     return settings.model_copy(update=completed)
 
 
 def restore(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Settings:
-    """The settings that a journal holds."""
-    data = copy.deepcopy(dict(stored))
+    """The settings that a journal holds. For a suite, an override of `benchmark` is one of each benchmark."""
+    data, overrides = copy.deepcopy(dict(stored)), dict(overrides or {})
     folder = Path(data.pop("folder"))
     data.pop("setup_version", None)  # journals of format 2 have it
+    file = data.pop("suite", "")  # its lines are among the benchmarks
+    if data.get("benchmarks"):
+        del data["benchmark"]
+        common = _nest(overrides).get("benchmark", {})
+        for keys in data["benchmarks"].values():
+            for key in common.keys() - {"env", "kind"}:
+                keys.pop(key, None)
 
     def validated() -> Settings:
-        return _validate(Document("the journal's settings", copy.deepcopy(data)), overrides or {}, folder)
+        return _validate(Document("the journal's settings", copy.deepcopy(data)), overrides, folder)
 
-    # The journal has every key, and those of the guest that are at their defaults must not count as set.
-    data["guest"] = validated().guest.model_dump(mode="json", exclude_defaults=True)
-    return validated()
+    # The journal has every key, and those that are at their defaults must not count as set.
+    settings = validated()
+    data["guest"] = settings.guest.model_dump(mode="json", exclude_defaults=True)
+    for name in data.get("benchmarks", {}).keys() & settings.benchmarks.keys():
+        own = settings.benchmarks[name]
+        data["benchmarks"][name] = {"kind": own.kind, **own.model_dump(mode="json", exclude_defaults=True)}
+    return validated().model_copy(update={"suite": file} if "suite" not in overrides else {})
 
 
 def _variant_names(value: Any) -> list[str]:
@@ -129,16 +141,19 @@ def _nest(dotted: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _merge(data: dict[str, Any], changes: dict[str, Any]) -> None:
-    """A change of the benchmark's kind drops the keys that were meant for the earlier kind."""
+    """Naming a benchmark's kind replaces a suite, and drops the keys that were meant for another kind."""
     old, new = data.get("benchmark"), changes.get("benchmark")
-    if isinstance(old, dict) and isinstance(new, dict):
-        kind = kinds.kind_of(BenchmarkSettings, old)
-        if new.get("kind", kind) != kind:
-            of_any_kind = {
-                key for own in kinds.classes_of(BenchmarkSettings).values() for key in own.config_keys()
-            }
-            dropped = of_any_kind.difference(BenchmarkSettings.config_keys()).union(_METRIC_KEYS)
-            data["benchmark"] = {key: value for key, value in old.items() if key not in dropped}
+    if isinstance(new, dict) and "kind" in new:
+        was_suite = [data.pop(key) for key in ("benchmarks", "suite") if key in data]
+        if isinstance(old, dict):
+            # The keys that a suite's benchmarks have in common are not those of the default kind.
+            kind = (kinds.named_kind if any(was_suite) else kinds.kind_of)(BenchmarkSettings, old)
+            if kind not in (None, new["kind"]):
+                data["benchmark"] = kinds.benchmark_keys_for(new["kind"], old, had_other_kind=True)
+    if isinstance(named := data.get("benchmarks"), dict):  # so that another key can be added to a line
+        data["benchmarks"] = {
+            name: {"line": one} if isinstance(one, str) else one for name, one in named.items()
+        }
     _merge_mappings(data, changes)
 
 

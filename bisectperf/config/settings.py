@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, ValidationInfo, field_validator, model_validator
 
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.builders.base import BuildSettings
@@ -180,6 +180,10 @@ class EndSettings(Section):
     """Patch queues that go on top of this end, in order."""
 
 
+def _benchmark_by_kind(data: Any, info: ValidationInfo) -> Any:
+    return kinds.validate(BenchmarkSettings, data, info)
+
+
 class Settings(Section):
     folder: Annotated[Path, Role.NOT_A_KEY] = Field(default_factory=Path.cwd)  # of the config file
     tree: FilePath | None = None
@@ -191,6 +195,14 @@ class Settings(Section):
     bad: EndSettings = EndSettings()
     build: SerializeAsAny[BuildSettings] = Field(default={}, validate_default=True)
     guest: SerializeAsAny[GuestSettings] = Field(default={}, validate_default=True)
+    benchmarks: dict[
+        Annotated[str, Field(min_length=1, max_length=200)],
+        Annotated[SerializeAsAny[BenchmarkSettings], BeforeValidator(_benchmark_by_kind)],
+    ] = Field(default_factory=dict)
+    """A suite: each name with a line, or with the keys of `benchmark`, which gives their defaults."""
+    suite: str = ""
+    """A file with one line for each further benchmark, or `default` for the suite that comes along."""
+    benchmark_name: Annotated[str, Role.NOT_A_KEY] = Field(default="", exclude=True)  # see `of`
     benchmark: SerializeAsAny[BenchmarkSettings] = Field(default={}, validate_default=True)
     search: SearchSettings = SearchSettings()
     faults: FaultSettings = FaultSettings()
@@ -206,6 +218,21 @@ class Settings(Section):
     use: Many[str] = ()
     """The variants that apply to every subject, in order."""
 
+    def of(self, name: str) -> Settings:
+        """A copy whose `benchmark` is that one of the suite. Without a name, these settings themselves."""
+        if not name:
+            return self
+        return self.model_copy(update={"benchmark": self.benchmarks[name], "benchmark_name": name})
+
+    @property
+    def is_suite(self) -> bool:
+        """Whether these settings are about several benchmarks, and not about one of a suite."""
+        return bool(self.benchmarks) and not self.benchmark_name
+
+    @property
+    def measured(self) -> list[BenchmarkSettings]:
+        return list(self.benchmarks.values()) if self.is_suite else [self.benchmark]
+
     @field_validator("build", "guest", "benchmark", mode="before")
     @classmethod
     def _by_kind(cls, data: Any, info: ValidationInfo) -> Any:
@@ -217,7 +244,11 @@ class Settings(Section):
         guest = self.guest
         if guest.only_arch not in ("", self.arch):
             raise ValueError(f"`guest.kind: {guest.kind}` is for `arch: {guest.only_arch}` only")
-        if self.build.makes_kernels and not guest.boots and not self.benchmark.is_users_command:
+        if (
+            self.build.makes_kernels
+            and not guest.boots
+            and not all(one.is_users_command for one in self.measured)
+        ):
             raise ValueError(
                 f"`guest.kind: {guest.kind}` boots nothing, so the built kernels would never be measured"
             )

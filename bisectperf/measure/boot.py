@@ -127,13 +127,6 @@ class Measurer:
         self._has_boots = guest.boots or bool(own.setup)
         self._is_real_machine = not guest.is_virtual
         self._directory = variables.before_boot(own.directory, own.env, "benchmark.directory")
-        if self._is_real_machine:
-            preflight.check_names(benchmark.writes, own.may_destroy, self._is_this_host)
-        elif benchmark.beyond_default_image and settings.guest.has_default_image:
-            raise UsageError(
-                f"the default root image does not have {benchmark.beyond_default_image}",
-                "Name the Debian packages, such as mariadb-server or postgresql, in `guest.packages`.",
-            )
 
     @contextlib.contextmanager
     def booted(self, kernel: Kernel, guest_setup: GuestSetup, folder: Path) -> Iterator[Machine]:

@@ -1,46 +1,31 @@
-"""The builder, the guest and the benchmark that one set of settings describes."""
+"""The builder, the guest and the benchmarks that one set of settings describes."""
 
 from __future__ import annotations
 
+import copy
 import shutil
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
 
-from bisectperf.bench import BENCHMARKS, Benchmark, BenchmarkContext
+from bisectperf.bench import Benchmark
 from bisectperf.builders import BUILDERS, BuildContext, Builder, prebuilt
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings, command_files
 from bisectperf.errors import UsageError
 from bisectperf.guests import GUESTS, GuestContext
-from bisectperf.guests.images import select_image
-from bisectperf.guests.vm import file_systems
 from bisectperf.journal import State
-from bisectperf.measure import option_effects, preflight, wanted_modules
+from bisectperf.measure import option_effects, preflight, suite, wanted_modules
 from bisectperf.measure.boot import Measurer
 from bisectperf.model import ALL_MODULES, Build, GuestSetup, Subject
 from bisectperf.options import kconfig_file, kernel_cmdline, sysctl_files
 from bisectperf.progress import Progress
 from bisectperf.system import clock, credentials, hashing, known_folders, lock, sandbox
-from bisectperf.system.arch import ARCHES, of_this_host
+from bisectperf.system.arch import ARCHES
 from bisectperf.system.git.repository import Repository
 from bisectperf.system.sandbox import Sandbox
-
-
-def benchmark_of(settings: Settings, progress: Progress | None = None) -> Benchmark:
-    guest, arch = settings.guest, ARCHES[settings.arch]
-    context = BenchmarkContext(
-        settings.folder,
-        arch if guest.boots else of_this_host(),
-        boots=guest.boots,
-        is_virtual=guest.is_virtual,
-        has_hosts_programs=guest.runs_hosts_copy((), arch),
-        has_own_programs=guest.has_own_programs,
-        image=select_image.own_root_of(guest, arch, (progress or Progress()).note),
-    )
-    return BENCHMARKS[settings.benchmark.kind](settings.benchmark, context)
 
 
 def _overridden(kernel: Kernel) -> tuple[str, ...]:
@@ -61,11 +46,13 @@ class Testbed:
         *,
         ends: Sequence[str] = (),
         trace: bool = True,
+        unusable: Mapping[str, str] | None = None,
     ) -> None:
         """`ends` are the commits that the user named. They decide which repairs every build gets.
 
         With `trace`, their kernels come with a list of the source files that went into them. A subject
-        without settings of its own gets the options in `settings.good`.
+        without settings of its own gets the options in `settings.good`. A cluster's worker is told which
+        benchmarks of a suite are `unusable`, so that all have the same guest.
         """
         self.settings = settings
         self.repository = repository
@@ -74,21 +61,20 @@ class Testbed:
         self._trace = trace
         self._progress = progress
         self.sysctls = sysctl_files.read(settings.good.sysctl, settings.bad.sysctl)
-        self.benchmark = benchmark_of(settings, progress)
-        needs = self.benchmark.requirements | option_effects.requirements(settings, self.sysctls)
-        if settings.guest.is_virtual:
-            texts = [*wanted_modules.texts_of(settings, self.benchmark), *settings.benchmark.env.values()]
-            needs |= file_systems.requirements(needs.directories, texts)
         arch = ARCHES[settings.arch]
-        self._guest_context = GuestContext(
+        context = GuestContext(
             settings.guest,
             settings.folder,
-            needs,
+            option_effects.requirements(settings, self.sysctls),
             state.private,
             progress,
             arch,
             partial(self._sandbox, "benchmark"),
         )
+        self.members = suite.set_up(settings, context, unusable)  # all of the suite, by name
+        self.unusable = {name: str(one.error) for name, one in self.members.items() if one.error}
+        needs = suite.joined(self.members) | context.needs
+        self._guest_context = replace(context, needs=needs)
         self.guest = GUESTS[settings.guest.kind](self._guest_context)
         build_context = BuildContext(
             settings=settings.build,
@@ -105,7 +91,29 @@ class Testbed:
             is_strangers=self._is_strangers,
         )
         self._builder = BUILDERS[settings.build.kind](build_context)
-        self.measurer = Measurer(settings, self.benchmark, self.guest, state, progress)
+        self._whole, self._views = self, dict[str, Testbed]()
+        self.shared_fingerprints: dict[bool, dict[str, str]] = {}  # what all benchmarks of a suite have alike
+        usable = (name for name in self.members if name not in self.unusable)
+        self._member = self.members[settings.benchmark_name or next(usable, next(iter(self.members)))]
+
+    def of(self, name: str) -> Testbed:
+        """A view for one benchmark of the suite, with the same builder and guest. Without a name, itself."""
+        if name in ("", self.settings.benchmark_name):
+            return self
+        if name not in self._views:
+            view = self._views[name] = copy.copy(self)
+            view._member, view.settings = self.members[name], self.members[name].settings
+            vars(view).pop("measurer", None)
+        return self._views[name]
+
+    @property
+    def benchmark(self) -> Benchmark:
+        """Of a whole suite, the first one that can run."""
+        return self._member.benchmark
+
+    @cached_property
+    def measurer(self) -> Measurer:
+        return Measurer(self._member.settings, self.benchmark, self.guest, self.state, self._progress)
 
     @cached_property
     def builder(self) -> Builder:
@@ -113,6 +121,8 @@ class Testbed:
 
         Raises UsageError if an end plainly cannot be built.
         """
+        if self._whole is not self:
+            return self._whole.builder
         if self.ends:
             self._builder.cover(self.ends, trace=self._trace)
         return self._builder
@@ -156,7 +166,15 @@ class Testbed:
         """Find the mistakes that show before the first build. `built` is false if all kernels are images."""
         if built:
             yield from preflight.of_the_build(self.settings, self.repository)
-        yield from preflight.of_the_benchmark(self.settings, self.benchmark, self._guest_context)
+        if not self.settings.benchmarks:
+            yield from preflight.of_the_benchmark(self.settings, self.benchmark, self._guest_context)
+            return
+        names = list(self.members) if self.settings.is_suite else [self.settings.benchmark_name]
+        unless = "the others will run" if set(names) - self.unusable.keys() else ""
+        for name in names:
+            error, doubts = self.members[name].error, self.members[name].doubts
+            for problem in [preflight.Problem(error, unless)] if error else doubts:
+                yield replace(problem, error=suite.about(name, problem.error))
 
     def check(self, built: bool = True, *, ready_built: bool = False) -> None:
         """Raise the first problem that is certain, and warn of those that are not."""
@@ -187,7 +205,8 @@ class Testbed:
         """Only in a virtual machine is modprobe ours to watch. A real one may need any module to boot."""
         if not self.guest.is_virtual:
             return {ALL_MODULES}
-        return wanted_modules.named_by_user(self.settings, self.benchmark)
+        members = self.members.values()
+        return {name for one in members for name in wanted_modules.named_by_user(one.settings, one.benchmark)}
 
     def describe_build(self, commit: str) -> list[str]:
         commands = self.builder.describe(commit)

@@ -19,11 +19,11 @@ from bisectperf.options import kconfig_file, kernel_cmdline
 from bisectperf.session import watched_files
 from bisectperf.system import hashing, host
 
-_SECTIONS = {"arch", "build", "guest", "benchmark"}  # the others affect no sample
 _WORKLOAD = ("kind", "command", "line", "args", "job", "pattern", "metric_command")  # keys of `benchmark`
 _KERNEL_CONFIG = ("config", "kconfig", "fragments", "options")  # keys of `build`
 _TOOLS = ("compiler", "linker", "hypervisor", "program cc", "program ld")
 _COMPANIONS = "set of files that go with "
+_BENCHMARK = "benchmark "  # and its name, in a suite
 _ENVIRONMENT = "the inherited environment of the "
 
 
@@ -70,27 +70,52 @@ def _of_images(paths: Mapping[str, str]) -> dict[str, str]:
 
 def gather(testbed: Testbed, built: bool = True) -> dict[str, str]:
     """Settings at their defaults are left out, so that a release with new keys can resume an old journal."""
+    if not testbed.settings.benchmarks:
+        return _shared(testbed, built) | _of_benchmark(testbed)
+    if built not in testbed.shared_fingerprints:
+        testbed.shared_fingerprints[built] = _shared(testbed, built)
+    fingerprint = dict(testbed.shared_fingerprints[built])
+    if not testbed.settings.is_suite:
+        return fingerprint | _of_benchmark(testbed)
+    for name in testbed.settings.benchmarks:
+        fingerprint[_BENCHMARK + name] = "in the suite"
+        own = _of_benchmark(testbed.of(name))
+        fingerprint |= {f"{key} of {_BENCHMARK}{name}": value for key, value in own.items()}
+    return fingerprint
+
+
+def _shared(testbed: Testbed, built: bool) -> dict[str, str]:
+    settings = testbed.settings
+    fingerprint = _keys(settings, {"arch", "build", "guest"})  # the others affect no sample
+    if built:
+        fingerprint |= _inherited(settings, "build") | testbed.builder.fingerprint()
+    return fingerprint | _options_of_ends(testbed) | testbed.guest.fingerprint()
+
+
+def _of_benchmark(testbed: Testbed) -> dict[str, str]:
     settings, metric = testbed.settings, testbed.benchmark.metric
-    fingerprint: dict[str, str] = {}
-    for name, value in settings.model_dump(mode="json", include=_SECTIONS, exclude_defaults=True).items():
+    fingerprint = _keys(settings, {"benchmark"}) | {"metric": f"{metric.name} ({metric.better} is better)"}
+    can_run = settings.benchmark_name not in testbed.unusable
+    return (
+        fingerprint | _inherited(settings, "benchmark") | (testbed.benchmark.fingerprint() if can_run else {})
+    )
+
+
+def _keys(settings: Settings, sections: set[str]) -> dict[str, str]:
+    found: dict[str, str] = {}
+    for name, value in settings.model_dump(mode="json", include=sections, exclude_defaults=True).items():
         if isinstance(section := getattr(settings, name), Section):
             for role in (Role.CHANGES_NO_RESULT, Role.COUNTS_BY_CONTENT):
                 value = section.without(role, value)
-        _flatten(name, value, fingerprint)
-    fingerprint["metric"] = f"{metric.name} ({metric.better} is better)"
-    search = command_files.Search(settings)
-    for name in ("benchmark", "build") if built else ("benchmark",):
-        if variables := search.inherited_variables(name):
-            known = (f"{key} (hash {hashing.digest(one)[:6]})" for key, one in variables.items() if one)
-            fingerprint[_ENVIRONMENT + name] = ", ".join(known) or "empty"
-    if built:
-        fingerprint |= testbed.builder.fingerprint()
-    return (
-        fingerprint
-        | _options_of_ends(testbed)
-        | testbed.guest.fingerprint()
-        | testbed.benchmark.fingerprint()
-    )
+        _flatten(name, value, found)
+    return found
+
+
+def _inherited(settings: Settings, section: str) -> dict[str, str]:
+    if not (variables := command_files.Search(settings).inherited_variables(section)):
+        return {}
+    known = (f"{key} (hash {hashing.digest(one)[:6]})" for key, one in variables.items() if one)
+    return {_ENVIRONMENT + section: ", ".join(known) or "empty"}
 
 
 def _options_of_ends(testbed: Testbed) -> dict[str, str]:
@@ -112,7 +137,7 @@ def conditions(testbed: Testbed) -> str:
 
 def workload(testbed: Testbed) -> str:
     """Where two variants differ in this, they run different benchmarks, whose numbers do not compare."""
-    return testbed.settings.benchmark.model_dump_json(include=set(_WORKLOAD))
+    return "".join(one.model_dump_json(include=set(_WORKLOAD)) for one in testbed.settings.measured)
 
 
 def changes(earlier: Trail, now: Mapping[str, str], testbeds: Mapping[str, Testbed]) -> Changes:
@@ -147,7 +172,8 @@ def changes(earlier: Trail, now: Mapping[str, str], testbeds: Mapping[str, Testb
 def _tools_of(testbed: Testbed) -> list[str]:
     """The names in its fingerprint that stand for programs of the host's distribution."""
     own = {Path(name).name for name in testbed.settings.guest.programs}
-    paths = {name: host.find_program(name) for name in testbed.benchmark.requirements.all_programs}
+    programs = {name for one in testbed.members.values() for name in one.benchmark.requirements.all_programs}
+    paths = {name: host.find_program(name) for name in programs}
     names = [name for name, path in paths.items() if path and host.is_of_the_system(path)]
     return [*_TOOLS, *(key for name in names if name not in own for key in (name, f"program {name}"))]
 
@@ -168,12 +194,21 @@ def _has_its_kernel_config(earlier: Trail, settings: Settings) -> bool:
 
 def differences(before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, str]:
     """A phrase for each difference between two fingerprints, by its name."""
-    found = {}
+    found = {
+        name: f"the {name} {'is new' if name in now else 'is gone'}"
+        for name in sorted(before.keys() ^ now.keys())
+        if name.startswith(_BENCHMARK)
+    }
+    of_those = tuple(found)
     for name in dict.fromkeys([*before, *now]):
+        if name.endswith(of_those):
+            continue
         if name.startswith(("program ", _COMPANIONS, _ENVIRONMENT)) and not (name in before and name in now):
             continue  # they follow from the settings, and releases differ in which of them they look at
         old, new = before.get(name, "the default"), now.get(name, "the default")
-        if name == "metric":  # which way is better changes no sample
+        if name == "metric" or name.startswith(
+            f"metric of {_BENCHMARK}"
+        ):  # which way is better changes no sample
             old, new = (re.sub(r" \(\w+ is better\)$", "", text) for text in (old, new))
         if old != new:
             is_hash = any(re.fullmatch(r"[0-9a-f]{64}", value) for value in (old, new))

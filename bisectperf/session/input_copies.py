@@ -59,9 +59,11 @@ class Copier:
         self._config_folder = Path(os.path.normpath(settings.folder))
         copied = input_files.rewrite(settings, self._keep_entry)
         sections = {name: self._as_written(getattr(copied, name)) for name in _MEASUREMENT}
+        each = {name: {"kind": one.kind, **self._as_written(one)} for name, one in copied.benchmarks.items()}
+        sections |= {"benchmark": {} if each else sections["benchmark"], "benchmarks": each}
         if not settings.guest.boots:  # otherwise it is stated, since the reader's host may have another
             sections["arch"] = ""
-        for path in sorted(command_files.find(settings)):
+        for path in sorted(command_files.find(settings.model_copy(update={"benchmark_name": ""}))):
             if path.is_relative_to(self._config_folder) and path != self._config_folder / DEFAULT_FILE:
                 self._keep(path)
         return sections

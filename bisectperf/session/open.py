@@ -190,6 +190,7 @@ def answer_under_other_defaults(preparation: Preparation, question: Question) ->
 
 def _new_invocation(preparation: Preparation, testbed: Testbed) -> Invocation:
     request, settings = preparation.request, preparation.settings
+    titles = {f"benchmark {name}": one.benchmark.title for name, one in testbed.members.items() if name}
     return Invocation(
         time=time.time(),
         version=__version__,
@@ -204,7 +205,10 @@ def _new_invocation(preparation: Preparation, testbed: Testbed) -> Invocation:
             "host": host.describe(),
             **(testbed.builder.facts() if testbed.ends else {}),  # ready-built images need no builder
             **testbed.guest.fingerprint(),
-            "benchmark": testbed.benchmark.title,
+            "benchmark": f"a suite of {len(titles)}"
+            if testbed.settings.is_suite
+            else testbed.benchmark.title,
+            **titles,
         },
     )
 

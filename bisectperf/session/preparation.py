@@ -12,6 +12,7 @@ from typing import Any
 
 from bisectperf import config
 from bisectperf.builders.workspace import require_submodule_commit
+from bisectperf.config import suite
 from bisectperf.errors import BisectperfError, UsageError
 from bisectperf.guests import remote_cleanup
 from bisectperf.guests.base import CLEANUP_FOLDER
@@ -60,8 +61,8 @@ class Preparation:
         source = self.earlier if request.resumes else request.narrows  # of the settings and the tree
         self._resumed = source.invocations[-1] if source else None
         self.request = request.with_config_of(self._resumed) if self._resumed else request
-        if self._config_is_gone:
-            listener.note(f"{self.request.config_file} is gone, so the settings are those in the journal.")
+        if self._gone_file:
+            listener.note(f"{self._gone_file} is gone, so the settings are those in the journal.")
         self.settings = self._load_settings(self.request.overrides)
         tree = Path(source.start.tree) if source else Path.cwd()
         self.repository = Repository(self.settings.tree or tree)
@@ -156,16 +157,27 @@ class Preparation:
         )
 
     @property
-    def _config_is_gone(self) -> bool:
-        path = self.request.config_file
-        return bool(self._resumed and path and not path.exists())
+    def _gone_file(self) -> Path | None:
+        """The config or the suite with which the earlier invocation ran."""
+        if not self._resumed:
+            return None
+        then, paths = self._resumed.settings, [self.request.config_file]
+        if then.get("suite") and self._resumed.overrides.get("suite") == self.request.overrides.get("suite"):
+            paths.append(suite.file_of(then["suite"], Path(then["folder"])))
+        return next((path for path in paths if path and not path.exists()), None)
 
     def _load_settings(self, overrides: Mapping[str, Any]) -> config.Settings:
         """A resume reads the config file again, so that a raised budget or time-out takes effect."""
         if not self._resumed:
             return config.load(self.request.config_file, overrides)
-        if self._config_is_gone:
-            return config.restore(self._resumed.settings, overrides)
+        if self._gone_file:
+            then, stored = self._resumed.overrides, self._resumed.settings
+            if stored.get("benchmarks") or stored.get("suite"):  # what the flags said is in each benchmark
+                said = [key for key in then if key.startswith(("benchmark", "suite"))]
+                overrides = {
+                    key: one for key, one in overrides.items() if key not in said or one != then[key]
+                }
+            return config.restore(stored, overrides)
         return config.load(self.request.config_file, overrides, Path(self._resumed.settings["folder"]))
 
 

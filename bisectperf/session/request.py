@@ -48,6 +48,8 @@ class RunRequest:
         earlier = invocation.overrides
         if self.overrides.get("benchmark.kind") not in (None, earlier.get("benchmark.kind")):
             earlier = {key: value for key, value in earlier.items() if key not in _OF_ONE_KIND}
+        if "benchmark.kind" in self.overrides:
+            earlier = {key: value for key, value in earlier.items() if key != "suite"}
         return replace(
             self,
             config_file=Path(invocation.config_file) if invocation.config_file else None,

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
 from bisectperf.journal import Record, Trail, assumed_direction
-from bisectperf.measure.testbed import Testbed, benchmark_of
+from bisectperf.measure.suite import benchmark_of
+from bisectperf.measure.testbed import Testbed
 from bisectperf.model import TRY, Better, Subject, Summary, TriedGuest
 from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.report import labels

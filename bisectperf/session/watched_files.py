@@ -115,7 +115,7 @@ def _inputs(variants: Iterable[Settings]) -> dict[str, tuple[Path, NamedFile]]:
 
 def _read_anew(settings: Settings) -> list[Path]:
     """These are in the fingerprint, and each boot or build reads them again."""
-    tops = filter(None, [*settings.benchmark.files, settings.good.config])
+    tops = filter(None, {*(path for one in settings.measured for path in one.files), settings.good.config})
     return [path for top in tops for path in (top, *top.rglob("*")) if path.is_file()]
 
 

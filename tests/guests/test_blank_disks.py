@@ -12,7 +12,7 @@ from bisectperf.errors import UsageError
 from bisectperf.guests.qemu import disks as qemu_disks
 from bisectperf.guests.vm import after_boot
 from bisectperf.guests.vm.disks import blank_disks_for_job, devices_of
-from bisectperf.measure.testbed import benchmark_of
+from bisectperf.measure.suite import benchmark_of
 from bisectperf.model import Subject
 
 PREFIXES = {"qemu": "vd", "xen": "xvd"}

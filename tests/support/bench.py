@@ -5,7 +5,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.guests import GUESTS, GuestContext
 from bisectperf.journal import State
 from bisectperf.measure.boot import Measurement, Measurer
-from bisectperf.measure.testbed import benchmark_of
+from bisectperf.measure.suite import benchmark_of
 from bisectperf.model import Boot, GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress

@@ -30,6 +30,7 @@ _OUTPUT = re.compile(
     r"|\d[\d.,+]*(?:\s|$)|real\s+\d|[-=]{3})"
 )
 _CONSTANT = re.compile(r"\$(?:\(\([\d\s()*/%+<>-]+\)\)|\[[\d\s()*/%+<>-]+\])")
+_COMMENT = re.compile(r"""(\\.|'[^']*'?|"(?:\\.|[^"\\])*+"?)|(?<!\S)#.*""")
 _MOST_CONTINUED = 200  # lines of one command
 
 
@@ -58,6 +59,24 @@ def read(line: str) -> str:
         has_jobs = last.ending == "&" and any(one.ending == "&" for one in found if one is not last)
         edits.append((last.end, len(text), " &" * has_jobs))
     return shell.edited(text, edits)
+
+
+def split(text: str) -> Iterator[tuple[int, str]]:
+    """Each line that is no comment, with those that continue it, and after its number."""
+    start, parts = 0, list[str]()
+    for number, line in enumerate(text_files.plain_characters(text).split("\n"), 1):
+        line = _QUOTE_MARKS.sub("", line)
+        prompt = _PROMPT.match(line)
+        line = _COMMENT.sub(lambda found: found[1] or "", line[prompt.end() if prompt else 0 :]).rstrip()
+        if not line or line.startswith("```"):
+            continue
+        if parts and not (parts[-1].endswith(("\\", "|", "&&")) or _OPTION.match(line)):
+            yield start, "\n".join(parts)
+            parts = []
+        start = start if parts else number
+        parts.append(line)
+    if parts:
+        yield start, "\n".join(parts)
 
 
 def _plain_commands(sequence: Sequence[Command], untimed: Command | None) -> Iterator[tuple[int, int, str]]:
