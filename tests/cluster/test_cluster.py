@@ -19,7 +19,7 @@ from bisectperf.planning import Plan, Request
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.search import Search
 from tests.builders.test_kbuild import Toy, replace_gcc, speed
-from tests.session import test_hidden_change
+from tests.session import test_hidden_change, test_patch_queues
 from tests.session.test_patch_testing import posted
 from tests.support.cluster import Cluster, make_certificates
 from tests.support.options import CONFIGS, SAME_COMMIT, found_options, with_options
@@ -336,3 +336,14 @@ def test_another_metric_is_confirmed_and_bisected_on_workers(project):
     made.configure(search={"check_layout": False, "min_change": "3%"})
     made.assert_found(made.run("--workers", "2"))
     assert trail_of(made).start.metric == "mean_latency"
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+def test_workers_build_the_patches_of_a_queue(project, cluster, is_local):
+    planted, slow = project(parents=line(2), culprit=None), test_patch_queues.SLOW
+    test_patch_queues.quilt(planted.folder / "patches", ["a.patch", "b.patch", slow, "c.patch"])
+    if not is_local:
+        cluster.add("one")
+        join(planted, cluster)
+    ended = planted("run", "--good", "c2", "--patches", "patches", "--workers", "1")
+    assert ended.status == 0 and test_patch_queues.named(planted) == [slow], ended.err

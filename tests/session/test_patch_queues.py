@@ -8,8 +8,10 @@ from functools import partial
 import pytest
 
 from bisectperf import api
+from tests.builders.test_kbuild import Toy, speed
 from tests.session.test_resume import die_at_write, samples_of
 from tests.support import options
+from tests.support.program import bisectperf
 from tests.support.repos import git, line, snapshot
 
 SLOW = "fixes/slow.patch"
@@ -124,10 +126,6 @@ def test_a_queue_goes_on_top_of_another(queued):
     assert queued("run", *ends).status == 0 and named(queued) == [SLOW]
 
 
-def test_it_works_on_a_cluster(queued):
-    assert queued.run("--workers", "2").status == 0 and named(queued) == [SLOW]
-
-
 def test_what_cannot_be_used_is_named_before_the_first_build(queued):
     (queued.folder / "patches/p9.patch").write_text("--- a/stamp\n+++ b/stamp\n@@ -1 +1 @@\n-other\n+new\n")
     ended = queued.run()
@@ -172,6 +170,21 @@ def test_mails_are_built_and_run_in_the_sandbox_unless_they_are_trusted(queued, 
     (copy,) = (queued.folder / ".bisectperf/commits").glob("queue-*")
     repeated = queued("run", "--good", "c2", "--patches", copy, "--dry-run")
     assert repeated.status == 0 and ("sandbox" in repeated.err) != trust
+
+
+def test_kbuild_never_runs_a_mailed_makefile_outside_the_sandbox_even_if_it_fails(tmp_path):
+    hook = {"before-link": f"touch '{tmp_path}/reached' || true"}
+    broken, slow = {"before-link": f"{hook['before-link']}; false"}, hook | speed(50)
+    Toy(tmp_path, hook, broken, slow, slow | {"notes": "more"})
+    (tmp_path / "mbox").write_text(git(tmp_path / "tree", "format-patch", "--stdout", "c0") + "\n")
+    keys = ("build.config=base", "build.min_free=1M", "guest.kind=local")
+    line = 'install "$BISECTPERF_ARTIFACTS/bzImage" "$BISECTPERF_SCRATCH/k" && "$BISECTPERF_SCRATCH/k"'
+    run = ("run", "--tree", "tree", "--good", "c0", "--command", line, "--better", "higher")
+    run += tuple(f"--set={key}" for key in keys)
+    ended = bisectperf(*run, "--patches", "mbox", cwd=tmp_path)
+    assert ended.status == 4 and "[PATCH 2/4] change 2 does not build" in ended.err, ended.err
+    assert re.findall(r"^  .PATCH (\d)", ended.out, re.MULTILINE) == ["2", "3"]
+    assert not (tmp_path / "reached").exists()
 
 
 def with_debians_packages(project, release="amd64"):

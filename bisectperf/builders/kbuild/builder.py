@@ -165,7 +165,7 @@ class KernelBuilder:
         try:
             kernel = self._find_or_build(subject, log, reuse, requests, in_sandbox)
         except CommitError as error:
-            if in_sandbox and error.stage == "build":
+            if in_sandbox and error.stage == "build" and not self._context.is_strangers(subject.commit):
                 self._check_builds_in_sandbox(replace(subject, patch=""), log, requests)
             raise
         refused = self.patches_left_out(subject.commit).items()
@@ -181,9 +181,6 @@ class KernelBuilder:
     def _check_builds_in_sandbox(self, subject: Subject, log: Path, requests: tuple[str, ...] | None) -> None:
         """A patch must not get the blame for what the sandbox lacks. This compiles its files without it."""
         log = log.with_name("unpatched.log")
-        while self._context.is_strangers(subject.commit):
-            parent = self._context.repository.describe([subject.commit])[0].parents[0]
-            subject = Subject(parent, settings=subject.settings, sandboxed=True)
         try:
             self._find_or_build(subject, log, False, requests, in_sandbox=True)
         except CommitError as error:
@@ -346,6 +343,8 @@ class KernelBuilder:
     def _with_advice(self, failure: MakeFailed, subject: Subject, applied: AppliedRepairs) -> CommitError:
         if applied.missing:
             advice = f"Known fixes that could not be applied: {'; '.join(applied.missing)}."
+        elif subject.commit in self._ends and self._context.is_strangers(subject.commit):
+            return CommitError("build", f"{failure}\n{HINT}", failure.log)
         elif subject.commit in self._ends and not subject.changes:
             advice = "If the toolchain is newer than this kernel, that may be why."
         else:

@@ -54,6 +54,7 @@ def _body(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
     what = f"this series of {test.patches} patches" if test.patches > 1 else "this patch"
     release = f"{test.base}, which is " if labels.is_release(test.base) else ""
     base = f"{release}commit {labels.cite(trail, test.unpatched.commit)}"
+    base = test.base if labels.patch_of(trail, test.unpatched.commit) else base
     yield Paragraph(f"I tested {what} on top of {base}. {patch_tests.finding(trail, test)}")
     if test.applied and test.applied != (test.mail.subject,):
         yield Verbatim(tuple(f"- {name}" for name in test.applied), "This is what I applied:")
