@@ -28,10 +28,16 @@ class History:
     priors: Sequence[float] | None = None  # relative weights: 0 excludes a commit, over 1 marks a suspect
     # For a commit, the later ones whose messages say that they revert or fix it; reverts come first.
     follow_ups: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    own_tip: str = ""  # if commits of our own lead to the new end's tree: the last of them
 
     @property
     def new(self) -> str:
         return self.commits[-1]
+
+    @property
+    def tip(self) -> str:
+        """The commit from which git finds the others."""
+        return self.own_tip or self.new
 
 
 class Need(NamedTuple):

@@ -33,7 +33,7 @@ from bisectperf.model import (
     TriedGuest,
 )
 from bisectperf.report import blocks, labels, number_format
-from bisectperf.report.content import environment, hunks, patch_tests, tried_guests
+from bisectperf.report.content import environment, hunks, patch_tests, rebased, tried_guests
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.formats import text
 from bisectperf.session import failures
@@ -151,7 +151,9 @@ class Messages(Listener):
             )
         for culprit in summary.culprits:
             effect = number_format.change(culprit.change.value)
-            self._once(f"Confirmed: {labels.cite(trail, culprit.commit)}, {effect}.", key=culprit.commit)
+            change = rebased.change_of(trail, culprit.commit)
+            name = labels.cite(trail, culprit.commit) + f" was {change}" * (change != "added")
+            self._once(f"Confirmed: {name}, {effect}.", key=culprit.commit)
         for one in summary.options:
             effect = number_format.change(one.change.value)
             self._once(f"Confirmed: {labels.at_new_end(one.option)}, {effect}.", key=one.option.name)

@@ -11,6 +11,7 @@ import click
 from bisectperf.cli.context import EXIT_CODES, PATCH_CODES, CommandContext, say
 from bisectperf.errors import BisectperfError
 from bisectperf.journal import State, Trail
+from bisectperf.report import labels
 from bisectperf.report.content import comparison
 from bisectperf.report.formats import text
 from bisectperf.session.request import Listener, RunRequest
@@ -42,7 +43,9 @@ def _notify(context: CommandContext, failure: str, answer: Callable[[Trail], str
     variables = {
         "BISECTPERF_OUTCOME": "failed" if failure else (test and test.verdict) or trail.summary.outcome,
         "BISECTPERF_PATCH": test.name if test and not failure else "",
-        "BISECTPERF_CULPRITS": " ".join(culprit.commit for culprit in trail.summary.culprits),
+        "BISECTPERF_CULPRITS": " ".join(
+            labels.users_commit(trail, one.commit) for one in trail.summary.culprits
+        ),
         "BISECTPERF_OPTIONS": " ".join(one.option.name for one in trail.summary.options),
         "BISECTPERF_STATE": os.fspath(context.state.folder),
     }

@@ -27,9 +27,10 @@ from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces.base import Space
 from bisectperf.spaces.bisect_log import check_terms, import_log
 from bisectperf.spaces.commit_ends import moved_names
-from bisectperf.spaces.commit_graph import FurtherGoodCommits, count_candidates, read_history, with_suspects
+from bisectperf.spaces.commit_graph import FurtherGoodCommits, count_candidates
 from bisectperf.spaces.commits import CommitRange
 from bisectperf.spaces.options import OptionRange
+from bisectperf.spaces.rebased import RebasedRange, commit_range
 
 StepVerdict = Literal["old", "new", "skip", "abort"]
 
@@ -68,9 +69,11 @@ def step(state: State, request: RunRequest, listener: Listener | None = None) ->
 
 
 class Bisection(Question):
+    makes_commits = True  # whether it may search the differences between diverged ends
+
     def __init__(self, preparation: Preparation, hidden: HiddenChange | None = None) -> None:
         first = preparation.earlier
-        start, testbed, self.space, marks = _check_request(preparation)
+        start, testbed, self.space, marks = _check_request(preparation, self.makes_commits)
         super().__init__(start, {"": testbed})
         self.ends = self.space.ends
         self.first_records += marks
@@ -80,13 +83,20 @@ class Bisection(Question):
             self.first_records += hidden_change.records_for_new_question(first, guest, self.settings)
         self._hidden = hidden
         self._planner: tuple[Start, Planner] | None = None
+        commits = self.space.commits if isinstance(self.space, OptionRange) else self.space
+        self._rebased = commits if isinstance(commits, RebasedRange) else None
 
     def plan(self, trail: Trail, evidence: Evidence) -> Plan:
+        goal = replace(goal_of(self.settings, trail.start), slots=self.slots)
         if not self._planner or self._planner[0] != trail.start:  # the runs show what a line's result is
-            goal = replace(goal_of(self.settings, trail.start), slots=self.slots)
             self._planner = trail.start, self._new_planner(trail.start, goal)
         spent_s = evidence.spent_s + sum(one.seconds for one in trail.tried.values())
         plan = self._planner[1].plan(self.space.add_hints(replace(evidence, spent_s=spent_s), trail))
+        if self._rebased:
+            if self._rebased.turn_to_differences(plan.summary, trail):
+                self._planner = None
+                return self.plan(trail, evidence)
+            plan = self._rebased.go_on(plan, trail, replace(evidence, spent_s=spent_s), goal)
         plan = replace(plan, summary=distribution_patches.with_advice(plan.summary, trail.start))
         return self._hidden.check(plan, trail, self.testbeds[""]) if self._hidden else plan
 
@@ -115,6 +125,8 @@ class Bisection(Question):
 
 
 class _Step(Bisection):
+    makes_commits = False
+
     def __init__(self, preparation: Preparation) -> None:
         super().__init__(preparation)
         if not isinstance(self.space, CommitRange) or self.start.queues:
@@ -176,7 +188,7 @@ def _has_ends(trail: Trail, ends: given_ends.GivenEnds, settings: Settings) -> b
     return has_options and has_commits and start.packages == ends.packages
 
 
-def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, list[Mark]]:
+def _check_request(preparation: Preparation, makes_commits: bool) -> tuple[Start, Testbed, Space, list[Mark]]:
     """Check the request and all that it needs. An imported log and further good commits become marks."""
     repository = preparation.checked_repository()
     patched_ends.fill_in_bad_end(preparation)
@@ -198,13 +210,16 @@ def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, lis
         preparation.drop_direction_of_other_metric()
         settings = preparation.settings
     preparation.announce_fetching()
-    history = None
-    if old != new:
-        history = read_history(repository, old, new, search.first_parent, search.paths)
-        history = with_suspects(repository, history, search.first_parent, search.suspects)
     testbed = preparation.open_testbed(
         given_ends.settings_for(ends, settings), [*dict.fromkeys([old, new])], trace=old != new
     )
+    own, has_marks = preparation.own_commits if makes_commits else None, bool(log or ends.also_old)
+    commits = (
+        commit_range(testbed, own, preparation.continued, has_marks, preparation.listener)
+        if old != new
+        else None
+    )
+    history = commits.history if commits else None
     testbed.check(ready_built=bool(ends.packages))
     inputs = fingerprint.of_bisection(testbed, ends.packages)
     # Once there are samples, a resume with other inputs is refused when the session is opened.
@@ -240,7 +255,6 @@ def _check_request(preparation: Preparation) -> tuple[Start, Testbed, Space, lis
     resumed = preparation.continued
     marks = log.marks(resumed.ever_marked if resumed else set()) if log else []
     marks += further_goods.marks(start, resumed.start if resumed else None) if further_goods else []
-    commits = CommitRange(history, testbed, preparation.listener) if history else None
     if commits and not (differences.options or ends.packages):
         return start, testbed, commits, marks
     return start, testbed, OptionRange(start, commits), marks
@@ -252,6 +266,7 @@ class DryRun:
     ends: tuple[Commit, Commit]
     also_old: tuple[Commit, ...]
     bases: tuple[str, ...]  # the merge bases, where the old end is no ancestor of the new one
+    is_rebased: bool
     merges: int
     build: list[str]
     guest: list[str]
@@ -278,6 +293,7 @@ def dry_run(request: RunRequest, listener: Listener) -> DryRun:
             ends=(old, new),
             also_old=tuple(also_old),
             bases=tuple(history.bases) if history else (),
+            is_rebased=bool(history and history.own_tip),
             merges=sum(len(parents) > 1 for parents in history.parents) if history else 0,
             build=testbed.describe_build(start.old),
             guest=testbed.guest.describe(),

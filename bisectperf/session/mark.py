@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from bisectperf.model import Mark, Origin, Word
 from bisectperf.report import labels
 from bisectperf.spaces.commit_ends import check_not_moved
 from bisectperf.spaces.commit_info import describe_new_commits
+from bisectperf.spaces.differences import NEW_BASE
 from bisectperf.system.git.repository import OWN_COMMITTER, Repository
 
 _DESCRIBED_AT_MOST = 200
@@ -36,7 +37,10 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
         repository.check()
         ends: dict[str, Word] = {start.old: "old", start.new: "new"}
         commits: list[str] = []
-        own = _own_commits(repository, trail) if state.commits.is_dir() else {}
+        made = {one.id: one for one in trail.commits.values() if one.origin}
+        tips = made.keys() - {parent for one in made.values() for parent in one.parents}
+        tips = set() if repository.is_ancestor(start.old, start.new) else tips
+        own = _own_commits(repository, [start.old, start.new], tips) if state.commits.is_dir() else {}
         resolve = partial(_resolve, repository, own)
         for revision in revisions:
             if ".." in revision and not any(revision == origin.patch for origin in own.values()):
@@ -49,8 +53,11 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
                     f"{revision} is the {ends[commit]} end, so it cannot be marked {word}",
                     "To bisect between other ends, use `run --restart`.",
                 )
-            if not any(repository.is_ancestor(commit, end) for end in ends):
+            if not any(repository.is_ancestor(commit, tip) for tip in (*ends, *tips)):
                 raise UsageError(f"{revision} is not in the history of {start.old_name} or {start.new_name}")
+            has_base = any(origin.patch == NEW_BASE for origin in own.values())
+            if tips and not (has_base or commit in ends or commit in own):
+                raise UsageError(f"{revision} is none of the differences between the two branches")
             commits.append(commit)
         if not commits:
             raise UsageError(
@@ -101,10 +108,10 @@ def _meaning(trail: Trail, word: str) -> Word:
     return words[word]
 
 
-def _own_commits(repository: Repository, trail: Trail) -> dict[str, Origin]:
-    """Those that we have made for this bisection."""
-    ends, committer = (trail.start.old, trail.start.new), f"--committer={OWN_COMMITTER}"
-    listed = repository.git.output("rev-list", "--fixed-strings", committer, "...".join(ends), "--").split()
+def _own_commits(repository: Repository, ends: Sequence[str], tips: Collection[str]) -> dict[str, Origin]:
+    """Those that we have made for this bisection. Between diverged ends, they lead to the `tips`."""
+    walk = (f"--committer={OWN_COMMITTER}", f"^{ends[0]}", *(tips or ends[1:]), "--")
+    listed = repository.git.output("rev-list", "--fixed-strings", *walk).split()
     return {one.id: one.origin for one in repository.describe([*ends, *listed]) if one.origin}
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from bisectperf.journal import Trail
-from bisectperf.model import Commit, CommitOrder, CulpritInfo
+from bisectperf.model import Commit, CommitOrder, CulpritInfo, Origin
 from bisectperf.progress import Progress
 from bisectperf.spaces.commit_graph import FOLLOW_UP
 from bisectperf.system import process
@@ -41,9 +41,9 @@ def _cut_short(patch: bytes) -> str:
 class CommitInfo:
     """If something cannot be gathered, the user is told once, and the report goes without it."""
 
-    def __init__(self, repository: Repository, progress: Progress) -> None:
+    def __init__(self, repository: Repository, tip: str, progress: Progress) -> None:
         self._repository, self._git = repository, repository.git
-        self._progress = progress
+        self._tip, self._progress = tip, progress
         self._failed: set[str] = set()
         self._rev_list: list[list[str]] | None = None
         self._ordered_for: object = None  # what the last order of the commits was computed from
@@ -85,13 +85,14 @@ class CommitInfo:
         self._ordered_for = (bits, tried)
         if self._rev_list is None:
             self._rev_list = self._repository.rev_list(
-                start.old, start.new, "--topo-order", "--reverse", "--parents"
+                start.old, start.new, "--topo-order", "--reverse", "--parents", self._tip
             )
         contained: dict[str, int] = {}  # for each commit, the bits of the culprits that it contains
         for commit, *parents in self._rev_list:
             contained[commit] = bits.get(commit, 0)
             for parent in parents:
                 contained[commit] |= contained.get(parent, 0)
+        contained[start.new] |= contained[self._tip]
         inside = sorted(
             (one for one in contained if one in tried), key=lambda one: contained[one].bit_count()
         )
@@ -113,12 +114,15 @@ class CommitInfo:
             and self._repository.has_file(new_end, _SCRIPT)
         ):
             maintainers = self._attempt("the maintainers", partial(self._maintainers, patch, new_end))
+        own = culprit.origin or Origin(commit=culprit.id)
         return CulpritInfo(
             culprit.id,
             files=tuple(changed[:_FILES_AT_MOST]),
             file_count=len(changed),
-            release=self._release(culprit.id),
-            follow_ups=self._follow_ups(culprit.id, new_end),
+            release=self._release(own.commit) if own.commit and own.change == "added" else "",
+            follow_ups=self._follow_ups(own.commit, new_end)
+            if own.commit and own.change != "dropped"
+            else {},
             maintainers=maintainers or (),
             addresses=self._current_addresses(culprit, new_end),
             diff=_cut_short(patch),

@@ -25,7 +25,7 @@ class CommitRange:
         self._hints = BuildHints(history, testbed, progress)
         self._weights = ProfileWeights(self.ends, self._hints, testbed, progress)
         self._beginnings = RunBeginnings(testbed)
-        self._commit_info = CommitInfo(testbed.repository, progress)
+        self._commit_info = CommitInfo(testbed.repository, history.tip, progress)
         takes_config = testbed.settings.build.makes_kernels or testbed.settings.good.config
         self._defaults = ChangedDefaults() if takes_config else None
         self._undoing: dict[str, list[str]] = {}
@@ -45,7 +45,7 @@ class CommitRange:
             evidence = hints.add_to(evidence, trail)
         not_reverted = {one.reverts[-1] for one in evidence.unusable if one.reverts} - self._undoing.keys()
         self._undoing |= {
-            one: undoing_commits(self._repository, one, self.history.new) for one in not_reverted
+            one: undoing_commits(self._repository, one, self.history.tip) for one in not_reverted
         }
         return replace(evidence, changed_defaults=defaults, undoing=self._undoing)
 

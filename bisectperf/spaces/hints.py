@@ -54,7 +54,7 @@ class BuildHints:
         self._history, self._progress = history, progress
         self._ends = (Subject(history.old), Subject(history.new))
         walk = ["--first-parent"] if testbed.settings.search.first_parent else []
-        self._revisions = [*walk, history.new, f"^{history.old}", "--"]
+        self._revisions = [*walk, history.tip, f"^{history.old}", "--"]
         self._folders: list[Path] = []  # of the builds of the ends, on which the next two rest
         self._inert: frozenset[str] = frozenset()
         self._rebuilds: dict[str, int] = {}

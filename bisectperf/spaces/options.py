@@ -16,19 +16,22 @@ from bisectperf.spaces.hints import config_of
 class OptionRange:
     def __init__(self, start: Start, commits: CommitRange | None) -> None:
         self.ends: Sequence[Subject] = start.given
-        self.history: History | None = commits.history if commits else None
-        self._options, self._commits = start.differences.options, commits
+        self._options, self.commits = start.differences.options, commits
         self._unused: frozenset[str] | None = None
+
+    @property
+    def history(self) -> History | None:
+        return self.commits.history if self.commits else None
 
     def subjects_to_decide(self, summary: Summary, trail: Trail) -> Sequence[Subject]:
         """These include the new commit with the old options, and the mixtures that were skipped last."""
         skipped = [one.subject for one in trail.failures if one.subject.settings and summary.options_left]
-        commits = self._commits.subjects_to_decide(summary, trail) if self._commits else ()
+        commits = self.commits.subjects_to_decide(summary, trail) if self.commits else ()
         return [Subject(trail.start.new), *commits, *reversed(skipped)]
 
     def add_hints(self, evidence: Evidence, trail: Trail) -> Evidence:
-        if self._commits:
-            evidence = self._commits.add_hints(evidence, trail)
+        if self.commits:
+            evidence = self.commits.add_hints(evidence, trail)
         if self._unused is None:
             self._unused = self._find_unused(trail)
         overridden = {build.subject: build.overridden for build in trail.builds if build.overridden}
@@ -48,7 +51,7 @@ class OptionRange:
         return frozenset(f"CONFIG_{name}" for name in running_kernel.unused_options([old, new], modules))
 
     def report_records(self, trail: Trail) -> Sequence[Record]:
-        return self._commits.report_records(trail) if self._commits else ()
+        return self.commits.report_records(trail) if self.commits else ()
 
     def skip_command(self, subject: Subject) -> str:
         if subject in self.ends or subject.image or not (subject.plain or subject.settings):

@@ -146,7 +146,9 @@ def test_what_the_repository_says_of_a_culprit(tmp_path):
         start = Start("", str(tree), ids[0], ids[2], "c0", "c2", 2, "value", "higher")
         summary = Summary("found", culprits=(Culprit(ids[1], 1, around(-0.5)),))
         journal.append(start, *repository.describe(ids), summary)
-        journal.append(*CommitInfo(repository, Progress()).missing_records(journal.trail))
+        journal.append(
+            *CommitInfo(repository, journal.trail.start.new, Progress()).missing_records(journal.trail)
+        )
     background = journal.trail.culprit_info[ids[1]]
     assert (background.files, background.release) == (("slow",), "v4.9-rc2")
     assert background.maintainers == ("Main Tainer <maintainer@example.org>",)

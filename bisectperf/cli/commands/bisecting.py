@@ -92,7 +92,9 @@ def describe_dry_run(dry_run: DryRun) -> str:
     for commit in dry_run.also_old:
         name = start.also_old[commit.id]
         lines.append(text.shorten(f"Also old {commit.id[:12]}  {name}: {blocks.one_line(commit.subject)}"))
-    if dry_run.bases:
+    if dry_run.is_rebased:
+        lines.append("The new end is a rebased version of the old end, so their differences are searched.")
+    elif dry_run.bases:
         bases = labels.listing([base[:12] for base in dry_run.bases])
         lines.append(f"The ends' histories diverge at {bases}, which will be measured too.")
     elif start.old != start.new:

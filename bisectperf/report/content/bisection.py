@@ -18,7 +18,14 @@ from bisectperf.report.blocks import (
     Verbatim,
     one_line,
 )
-from bisectperf.report.content import before_and_after, change_estimate, hunks, option_answer, tried_guests
+from bisectperf.report.content import (
+    before_and_after,
+    change_estimate,
+    hunks,
+    option_answer,
+    rebased,
+    tried_guests,
+)
 from bisectperf.report.content.trail_table import TrailRow, trail_rows, trail_table
 from bisectperf.report.number_format import change_with_interval, count, percent
 from bisectperf.report.redaction import Redactor
@@ -35,7 +42,7 @@ def headline(trail: Trail) -> str:
         if boots := main.slow_boots:
             moves = f"is {_slow_boots(boots)},"
         needs = "".join(f" and {labels.at_new_end(option)}" for option in main.needs)
-        return f"{metric} {moves} with {labels.cite(trail, main.commit)}{needs}{more}"
+        return f"{metric} {moves} {rebased.cause(trail, main.commit)}{needs}{more}"
     if summary.options:
         return option_answer.headline(trail)
     old, new = subject_runs.ends(trail)
@@ -55,6 +62,8 @@ def outcome(trail: Trail) -> Iterator[Block]:
     for index, culprit in enumerate(summary.culprits):
         kind = "patch" if labels.patch_of(trail, culprit.commit) else "commit"
         heading = "Part of the change comes from" if index else f"The first {trail.terms.new} {kind} is"
+        if (change := rebased.change_of(trail, culprit.commit)) != "added":
+            heading = f"{'Part of the' if index else 'The'} change comes from the {change} {kind}"
         name = one_line(labels.users_commit(trail, culprit.commit))
         yield AnswerLine(f"{heading} {name}", labels.title(trail, Subject(culprit.commit)))
         yield from culprit_figures(trail, culprit)
@@ -88,6 +97,7 @@ def transient(trail: Trail) -> Iterator[Block]:
 
 def culprit_figures(trail: Trail, culprit: Culprit) -> Iterator[Block]:
     yield FieldList(tuple(_culprit_fields(trail, culprit)))
+    yield from rebased.blocks(trail, culprit.commit)
     if culprit.interaction:
         yield Paragraph("This is an interaction: the merge's parents are each fine on their own.")
     if (info := trail.culprit_info.get(culprit.commit)) and info.follow_ups:

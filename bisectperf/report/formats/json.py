@@ -246,6 +246,7 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
         **_commit(trail, culprit.commit),
         "patch": origin.patch or None,
         "dropped": origin.change == "dropped",
+        "earlier": origin.earlier or None,
         **_hunks(trail.narrowed.get(culprit.commit)),
         "probability": culprit.probability,
         **_estimate("change", culprit.change),

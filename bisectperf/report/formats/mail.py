@@ -17,6 +17,7 @@ from bisectperf.report.content import (
     option_answer,
     outline,
     profile,
+    rebased,
     reproduce,
     tried_guests,
 )
@@ -143,6 +144,8 @@ def _compose(trail: Trail) -> _Mail:
     if summary.culprits:
         fixes = [one.commit for one in summary.culprits if subject_runs.is_improvement(trail, one)]
         if summary.culprits[0].commit in fixes:
+            if any(labels.origin(trail, commit) for commit in fixes):  # a rebased branch is not upstream
+                return _Mail(headline, list(_culprits(trail)))
             return _backport(trail, fixes)
         return _regression(trail, [one.commit for one in summary.culprits if one.commit not in fixes])
     if summary.options:
@@ -166,14 +169,18 @@ def _compose(trail: Trail) -> _Mail:
 
 
 def _regression(trail: Trail, commits: list[str]) -> _Mail:
-    fixes = "\n".join(f"Fixes: {labels.cite(trail, commit)}" for commit in commits)
+    """A commit that was dropped has introduced nothing, and no fix is for it."""
+    present = [commit for commit in commits if rebased.change_of(trail, commit) != "dropped"]
+    fixes = "\n".join(f"Fixes: {labels.cite(trail, commit)}" for commit in present)
+    ends = f"{trail.start.old[:12]}..{trail.start.new[:12]}"
+    introduced = labels.users_commit(trail, commits[0]) if commits[0] in present else ends
     copies = [*mail_message.involved(trail, commits), mail_message.REGRESSIONS]
     return _Mail(
         f"[REGRESSION] {outline.headline(trail)}",
         list(_culprits(trail)),
         to=list(mail_message.authors(trail, commits)),
         cc=copies,
-        tags=[f"#regzbot introduced: {labels.users_commit(trail, commits[0])}", "A fix can carry:", fixes],
+        tags=[f"#regzbot introduced: {introduced}", *["A fix can carry:", fixes] * bool(present)],
     )
 
 
@@ -232,6 +239,8 @@ def _culprits(trail: Trail) -> Iterator[Block]:
     for index, culprit in enumerate(trail.summary.culprits):
         yield Paragraph("Another part of the change comes from:" if index else _first_sentences(trail))
         kind = "patch" if labels.patch_of(trail, culprit.commit) else "commit"
+        if (change := rebased.change_of(trail, culprit.commit)) != "added":
+            kind = f"the {change} {kind}"
         yield Verbatim((f"{kind} {labels.cite(trail, culprit.commit)}",))
         yield from bisection.culprit_figures(trail, culprit)
         yield from hunks.blocks(trail, culprit.commit, advice=False)

@@ -63,7 +63,9 @@ def make_priors(
     for commit in sorted((commit for commit, side in user.items() if side == "old"), reverse=True):
         if not known_old[commit]:
             known_old |= graph.ancestors(commit)
-    allowed = (np.arange(graph.size) >= graph.outside) & ~known_old
+    outside = np.arange(graph.size) < graph.outside
+    outside[graph.new] = bool(graph.history.own_tip)  # it then has the tree of its parent
+    allowed = ~outside & ~known_old
     if marked_new := {commit: 1 for commit, side in user.items() if side == "new"}:
         known_new = np.array(graph.spread(marked_new), np.bool_)
         for commit in marked_new:
@@ -73,7 +75,7 @@ def make_priors(
     given = graph.history.priors
     prior = np.ones(graph.size) if given is None else np.array(given, np.float64)
     eligibility = np.where(allowed, np.where(prior > 0, BLAMABLE, OFF_PATH), MARKED_OUT)
-    eligibility[: graph.outside] = OUTSIDE
+    eligibility[outside] = OUTSIDE
     prior[eligibility != BLAMABLE] = 1
     bulk = np.where(graph.parent_counts > 1, MERGE_WEIGHT, 1.0) * (eligibility != OUTSIDE)
     prior[graph.parent_counts > 1] *= MERGE_WEIGHT
@@ -88,7 +90,7 @@ def make_priors(
         members = eligibility == kind
         if members.any():
             prior[members] *= share / prior[members].sum()
-    prior[: graph.outside] = 0
+    prior[outside] = 0
     if shares:
         moved, blamable = np.zeros(graph.size), eligibility == BLAMABLE
         moved[[graph.index[commit] for commit in shares]] = list(shares.values())

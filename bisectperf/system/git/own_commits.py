@@ -49,6 +49,7 @@ class OwnCommits:
         folder = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="bisectperf-")))
         git, repository = PrivateGit(folder, bare=True), self.repository
         git.output("init", "--quiet", "--bare", "--template=", f"--object-format={repository.object_format}")
+        git.output("config", "fastimport.unpackLimit", "0")  # unpacking would touch the user's equal objects
         repository.lend_objects(folder)
         return git
 

@@ -7,7 +7,7 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -74,15 +74,19 @@ class PartialClone:
         self.set_up()
         missing = self._missing(selection)
         while missing:  # a tree that was missing names more objects
-            complaint = ""
-            for remote in self.remotes:
-                result = self._store.run(*_FETCH, remote, stdin=["\n".join([*missing, ""]).encode()])
-                if result.ok:
-                    break
-                error_lines.raise_if_hosts_fault(result, "git fetch")
-                complaint = complaint or error_lines.explain(result)
+            self.fetch_objects(missing)
             if missing == (missing := self._missing(selection)):
-                raise TransientError(*self._failure(complaint or "it did not send them"))
+                raise TransientError(*self._failure("it did not send them"))
+
+    def fetch_objects(self, ids: Collection[str]) -> None:
+        complaint = ""
+        for remote in self.remotes:
+            result = self._store.run(*_FETCH, remote, stdin=["\n".join([*ids, ""]).encode()])
+            if result.ok:
+                return
+            error_lines.raise_if_hosts_fault(result, "git fetch")
+            complaint = complaint or error_lines.explain(result)
+        raise TransientError(*self._failure(complaint))
 
     def check_remote(self) -> None:
         self.set_up()
