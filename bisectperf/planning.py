@@ -75,6 +75,8 @@ class Goal:
     slots: int = 1  # how many plans can be carried out at once
     check_layout: bool = True  # whether subjects may be built again with their code placed otherwise
     check_neighbours: bool = True  # whether a verdict on two subjects is checked on those near them
+    benchmarks: int = 1  # how many share the budget for false alarms
+    flat_within_noise: bool = False  # whether a noisy benchmark may count a larger change as none
 
 
 @dataclass(frozen=True)

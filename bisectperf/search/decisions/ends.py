@@ -12,6 +12,7 @@ from bisectperf.planning import Request
 from bisectperf.search.arrays import Flags
 from bisectperf.search.belief.graph import Graph
 from bisectperf.search.decisions.code_layout import Layouts
+from bisectperf.search.decisions.false_alarms import flat_limit
 from bisectperf.search.noise.analysis import Analysis
 from bisectperf.search.noise.observations import NEW, OLD
 
@@ -52,7 +53,7 @@ def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
         exhausted = exhausted or 2 * done >= ENDS_SHARE * analysis.goal.max_builds
     whole = analysis.whole
     doubt = min(whole.below(0), 1 - whole.below(0))
-    leans = doubt < LEANS and abs(whole.value) > analysis.min_change and analysis.goal.threshold is None
+    leans = doubt < LEANS and abs(whole.value) > _matters(analysis) and analysis.goal.threshold is None
     if done >= least or searching:
         smallest = _smallest(analysis)
         if searching:
@@ -64,7 +65,8 @@ def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
         else:
             # A search for a change that is not there is long, so a marginal one gets more runs first.
             marginal = whole.below(smallest / 2) - whole.below(-smallest / 2) > KEEP_DOUBT
-            differ = doubt < START_DOUBT and abs(whole.value) > 0.8 * smallest and (exhausted or not marginal)
+            is_shown = doubt < START_DOUBT / analysis.goal.benchmarks
+            differ = is_shown and abs(whole.value) > 0.8 * smallest and (exhausted or not marginal)
         if differ:
             return EndsVerdict("differ")
         is_small = max(whole.below(-smallest), 1 - whole.below(smallest)) < MISS
@@ -88,7 +90,12 @@ def _smallest(analysis: Analysis) -> float:
     if analysis.over_layouts:
         spread = math.sqrt(analysis.fit.visit_variance(analysis.runs_per_visit))
         return max(analysis.min_change, LAYOUT_SPREADS * spread)
-    return analysis.min_change
+    return _matters(analysis)
+
+
+def _matters(analysis: Analysis) -> float:
+    noise = math.sqrt(analysis.fit.visit_variance(1))
+    return max(analysis.min_change, math.log1p(flat_limit(analysis.goal, noise)))
 
 
 def _has_seen_enough(analysis: Analysis, visits: int) -> bool:

@@ -11,7 +11,8 @@ from dataclasses import dataclass, field, replace
 from scipy import special
 
 from bisectperf.model import Comparison, Estimate, Sample, Subject, Summary
-from bisectperf.planning import Evidence, Plan, Request
+from bisectperf.planning import Evidence, Goal, Plan, Request
+from bisectperf.search.decisions.false_alarms import alpha_of_benchmark, flat_limit
 
 _ALPHA = 0.05
 _PRECISION = 0.25  # of the prior on a difference over its noise; it sets only how soon one is seen
@@ -31,6 +32,8 @@ class ComparePlanner:
     max_seconds: float | None = None
     conditions: Mapping[str, str] = field(default_factory=dict)  # by variant; equal if only the builds differ
     workloads: Mapping[str, str] = field(default_factory=dict)  # by variant; equal for one benchmark
+    goal: Goal | None = None  # in a suite or a gate
+    is_gate: bool = False
 
     def plan(self, evidence: Evidence) -> Plan:
         usable = [subject for subject in self.subjects if subject not in evidence.unusable]
@@ -104,9 +107,11 @@ class ComparePlanner:
         kernels = {sample.kernel for one in (baseline, subject) for sample in own[one]}
         conditions = {self.conditions.get(one.variant, one.variant) for one in (baseline, subject)}
         same = len(kernels) == len(conditions) == 1 and all(kernels)
-        shown = abs(paired.mean) / limit(paired.rounds, _ALPHA / len(self._baselines(own))) > paired.error
+        alpha = alpha_of_benchmark(self.goal) if self.goal else _ALPHA
+        shown = abs(paired.mean) / limit(paired.rounds, alpha / len(self._baselines(own))) > paired.error
         real = shown and abs(change.value) >= self.min_change and not same
-        return Comparison(subject, baseline, change, real, self.min_change, same)
+        least = flat_limit(self.goal, paired.error * math.sqrt(paired.rounds / 2)) if self.goal else 0.0
+        return Comparison(subject, baseline, change, real, max(self.min_change, least), same)
 
 
 @dataclass(frozen=True)
