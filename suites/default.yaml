@@ -5,7 +5,7 @@ benchmarks:
   syscall: {line: micro.c syscall, metric: ops, better: higher}
   context-switch: {line: micro.c context-switch, metric: ops, better: higher}
   futex: {line: micro.c futex, metric: ops, better: higher}
-  hackbench: {line: hackbench --groups 2 --fds 10 --loops 100}
+  hackbench: {line: hackbench --groups 2 --fds 10 --loops 400}
 
   # Processes and threads
   fork: {line: micro.c fork, metric: ops, better: higher}
