@@ -26,7 +26,7 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
         if start.is_comparison:
             raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")
         meaning = _meaning(trail, word)
-        if record := _of_options(trail, meaning, revisions):
+        if record := (_of_kernels if start.kernels else _of_options)(trail, meaning, revisions):
             journal.append(record)
             return record
         repository = Repository(tree or Path(start.tree))
@@ -66,6 +66,21 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
         record = Mark(tuple(dict.fromkeys(commits)), meaning)
         journal.append(*describe_new_commits(repository, record.commits[:_DESCRIBED_AT_MOST], trail), record)
         return record
+
+
+def _of_kernels(trail: Trail, meaning: Word, names: Sequence[str]) -> Mark:
+    """A ready-built kernel goes by its release or by its file."""
+    kernels, marked = trail.start.kernels, []
+    paths = {name: path for path, release in kernels.items() for name in (Path(path).name, release, path)}
+    ends = {end.image: side for end, side in zip(trail.start.given, ("old", "new"), strict=True)}
+    for name in names:
+        if not (path := paths.get(name) or paths.get(str(Path(name).absolute()))):
+            hint = f"They are: {', '.join(kernels.values())}."
+            raise UsageError(f"{name} is none of the ready-built kernels that are searched", hint)
+        if path in ends and meaning not in ("unknown", ends[path]):
+            raise UsageError(f"{name} is the {ends[path]} end, so it cannot be marked {meaning}")
+        marked.append(path)
+    return Mark(tuple(dict.fromkeys(marked)), meaning, kind="kernel")
 
 
 def _of_options(trail: Trail, meaning: Word, names: Sequence[str]) -> Mark | None:

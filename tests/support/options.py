@@ -27,6 +27,7 @@ else
     sh bench | tail -n 1 | awk -v f=$factor '{{ print f * $1 }}'
 fi
 """
+CONTROL = "Package: linux-image\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: none\n"
 SAME_COMMIT = ["--good", "c1", "--bad", "c1"]
 CONFIGS = ["--good-config", "good.config", "--bad-config", "bad.config"]
 
@@ -72,8 +73,7 @@ def write_files(root, contents):
 
 
 def make_deb(path, contents):
-    control = "Package: linux-image\nVersion: 1\nArchitecture: amd64\nMaintainer: none\nDescription: none\n"
-    root = write_files(path.with_suffix(".root"), {"DEBIAN/control": control, **contents})
+    root = write_files(path.with_suffix(".root"), {"DEBIAN/control": CONTROL, **contents})
     subprocess.run(["dpkg-deb", "--root-owner-group", "-b", root, path], check=True, capture_output=True)
     return path
 

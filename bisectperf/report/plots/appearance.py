@@ -76,10 +76,13 @@ class _Bisection:
         self.rows = _oldest_first(trail, _tried(trail))
 
     def overview(self, height_inches: float) -> Plot:
+        start = self._trail.start
         return Plot(
             name="history",
             section="answer",
-            title="Along the history" if self._trail.start.commits else "From the old options to the new",
+            title="Along the history"
+            if start.commits or start.kernels
+            else "From the old options to the new",
             caption="Each row is a kernel, the oldest first. A dot is a run, and a bar is a median.",
             height_inches=height_inches,
         )
@@ -122,6 +125,7 @@ def _oldest_first(trail: Trail, rows: list[TrailRow]) -> list[TrailRow]:
     """Sorts the rows in the order of the history, with the reverts at the end."""
     places: dict[str, float] = {commit: place for place, commit in enumerate(trail.commit_order.commits)}
     places = {trail.start.old: -1, **places, trail.start.new: math.inf}
+    places |= {path: place for place, path in enumerate(trail.start.kernels)}
 
     def place(row: TrailRow) -> tuple[bool, float, int, bool, str]:
         # A commit that is not in the stored order yet is placed by its verdict and its date.
@@ -129,6 +133,6 @@ def _oldest_first(trail: Trail, rows: list[TrailRow]) -> list[TrailRow]:
         date = trail.commits[commit].date if commit in trail.commits else ""
         switched = len(trail.start.differences.switched_in(row.subject.settings))
         last = bool(row.subject.reverts or row.subject.image)
-        return last, places.get(commit, len(places)), switched, row.side == "new", date
+        return last, places.get(commit or row.subject.image, len(places)), switched, row.side == "new", date
 
     return sorted(rows, key=place)
