@@ -29,6 +29,7 @@ class History:
     # For a commit, the later ones whose messages say that they revert or fix it; reverts come first.
     follow_ups: Mapping[str, Sequence[str]] = field(default_factory=dict)
     own_tip: str = ""  # if commits of our own lead to the new end's tree: the last of them
+    folded: int = 0  # how many more of the user's commits those stand for than they are
 
     @property
     def new(self) -> str:

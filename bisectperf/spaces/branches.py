@@ -62,6 +62,10 @@ class Branches:
         new = self._news[self._patches[0]].parents[0] if self._patches else self.new
         return self._repository.merge_bases(self.old, new)[0], new
 
+    @property
+    def base_length(self) -> int:
+        return len(self._news) - len(self._patches)
+
     def only_new_end_has(self, commit: str) -> bool:
         return commit in self._news
 

@@ -100,7 +100,7 @@ def with_suspects(
 
 def count_candidates(history: History, ruled_out: Collection[str] = ()) -> int:
     weighted = list(zip(history.commits, history.priors or [1.0] * len(history.commits), strict=True))
-    return sum(
+    return history.folded + sum(
         prior > 0 and commit not in ruled_out
         for commit, prior in weighted[history.outside : -1 if history.own_tip else None]
     )

@@ -92,13 +92,13 @@ class LineMaker:
         except Conflict:
             return False
 
-    def _apply(self, pairs: Sequence[Pair], backwards: bool) -> dict[Pair, Files]:
+    def _apply(self, pairs: Sequence[Pair], backwards: bool, may_wait: bool = True) -> dict[Pair, Files]:
         """Returns those that apply, each with its files as they are on the side of the new end."""
         files, done = self._after if backwards else self._before, dict[Pair, Files]()
         waiting = set[str]()  # a later patch to these files may need the one that conflicts
         for pair in pairs:
             try:
-                if waiting & pair.paths:
+                if may_wait and waiting & pair.paths:
                     raise Conflict
                 changed = self._swap(files, *((pair.new, pair.old) if backwards else (pair.old, pair.new)))
             except Conflict:
@@ -107,7 +107,9 @@ class LineMaker:
                 done[pair] = {path: files.get(path) for path in changed} if backwards else changed
                 files |= changed
         left = [pair for pair in pairs if pair not in done]
-        return done | self._apply(left, backwards) if done and left else done
+        if left and (done or (backwards and may_wait)):  # in the end, all that applies gets a step of its own
+            done |= self._apply(left, backwards, may_wait=bool(done))
+        return done
 
     def _swap(self, files: Files, outgoing: Sequence[Patch], incoming: Sequence[Patch]) -> Files:
         changed: Files = {}

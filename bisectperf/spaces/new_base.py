@@ -41,15 +41,17 @@ class BaseSearch:
         """`line` is what the differences have shown besides the `move`."""
         old, new = (end.short for end in self._range.ends)
         intro = (
-            f"The move to the new base is the suspect, so the search went on without the patches, with {old} "
-            f"as the old end and {new} as the new end."
+            f"The commits of the new base were searched without the patches, with {old} as the old end "
+            f"and {new} as the new end."
         )
         if not (move and line.change) or evidence.unusable.intersection(self._range.ends):
             return Plan(replace(line, notes=(*line.notes, intro, "Those cannot both be built and measured.")))
         plain = replace(evidence, samples=[run for run in evidence.samples if not run.subject.settings])
         plan = self._search.plan(within(self._range.history, self._range.add_hints(plain, trail), trail))
         base = plan.summary
-        progress = replace(line, phase=base.phase, notes=(*line.notes, intro, *base.notes))
+        has_one_step = len(base.culprits) < 2  # or a verdict may be about a commit that both ends have
+        verdicts = base.verdicts | line.verdicts if has_one_step else line.verdicts
+        progress = replace(line, phase=base.phase, verdicts=verdicts, notes=(*line.notes, intro, *base.notes))
         if base.outcome == "unfinished":
             forecast = replace(progress, builds_left=base.builds_left, seconds_left=base.seconds_left)
             return replace(

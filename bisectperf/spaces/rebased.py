@@ -67,6 +67,10 @@ class RebasedRange(CommitRange):
             parents=[*history.parents, (len(history.commits) - 1,)],
             priors=history.priors and [*history.priors, 0.0],
             own_tip=tip,
+            folded=sum(
+                max(len(one.commits) + one.is_move * self._branches.base_length - 1, 0)
+                for one in self._line.joined.values()
+            ),
         )
 
     def add_hints(self, evidence: Evidence, trail: Trail) -> Evidence:

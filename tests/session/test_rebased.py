@@ -72,6 +72,7 @@ def test_one_run_finds_the_cause(rebase, kind, hook):
     assert culprit["dropped"] == (kind == "dropped")
     assert culprit["earlier"] == (planted.good["Cause"] if kind == "changed" else None)
     assert (culprit["change"], culprit["share"]) == pytest.approx((-0.5, 1), abs=0.05)
+    assert "good..bad: 9 commits" in ended.err or kind == "base"
     if hook:
         return
     mail = " ".join(planted("report", "--format", "email").out.split())
@@ -80,7 +81,7 @@ def test_one_run_finds_the_cause(rebase, kind, hook):
     for text in (said(ended), mail, planted("report", "--format", "html").out):
         assert ("was dropped" in text) == (kind == "dropped")
         assert ("-cost 2" in text and planted.good["Cause"][:12] in text) or kind != "changed"
-    assert "git bisect good" not in planted("report", "--format", "bisect-log").out
+    assert "cannot replay" in planted("log").out
 
 
 @pytest.mark.parametrize("upstream", ["cost 0.5", "cost 0.5\nreviewed();"])

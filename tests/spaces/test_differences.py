@@ -89,6 +89,22 @@ def test_a_conflict_that_was_resolved_otherwise(tree):
     assert compare(tree)[1] == [Origin("", merges[1], "changed", merges[0])]
 
 
+def test_merges_that_are_redone_each_day(tree):
+    """As in linux-next: one branch stays, one grows, and one is rebased. There are several merge bases."""
+    tree.branch("stays", tree.root, SLOW)
+    tree.branch("grows", tree.root, {"Grow": {"a3": "cost 2"}})
+    old = tree.branch("moves", tree.root, {"Keep": {"a5": "cost 3"}, "Lose": {"a7": "lose();"}})
+    for name in ("good", "bad"):
+        tree.branch(name, tree.root, {})
+        for branch in ("stays", "grows", "moves"):
+            tree.merge(branch)
+        if name == "good":
+            new = tree.branch("grows", "grows", {"Cause": {"a9": "cost 0.5"}})
+            tree.branch("moves", "stays", {"Keep": {"a5": "cost 3"}})
+    cause = Origin(commit=new["Cause"])
+    assert compare(tree) == ([Origin(commit=old["Lose"], change="dropped"), cause], [cause])
+
+
 def test_binary_files_modes_odd_names_and_a_file_in_the_place_of_a_folder(tree):
     tree.branch("good", tree.root, SLOW)
     (tree.folder / "x").mkdir()

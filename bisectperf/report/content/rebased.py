@@ -41,5 +41,8 @@ def blocks(trail: Trail, commit: str) -> Iterator[Block]:
             ]
             more = ["(and more)"] * (len(lines) > _DIFF_LINES)
             yield Verbatim((*lines[:_DIFF_LINES], *more), "From the earlier version to the new one:")
-    elif origin.commit:
-        yield Paragraph(f"It is new in {new}, and was measured on top of the patches that both ends have.")
+    if origin.commit:
+        yield Paragraph(
+            f"It was measured on {old} with the differences to {new} made one at a time, so its parent here "
+            "is the step before it."
+        )
