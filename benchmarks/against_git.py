@@ -23,7 +23,7 @@ from bisectperf.builders import elf
 from bisectperf.built_kernel import Kernel
 from bisectperf.demo import import_source
 from bisectperf.journal import State
-from bisectperf.measure.boot import Measurement, RunResult
+from bisectperf.measure.runs import Measurement, RunResult
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request

@@ -25,6 +25,7 @@ class Requirements:
     peer: bool = False  # another address across a NIC of the guest
     port: int = 0  # of TCP, which this host must be able to reach
     cpus: int = 1  # at the least
+    of_suite: bool = False  # then a program that an image lacks fails only the benchmarks that run it
 
     @property
     def all_programs(self) -> tuple[str, ...]:
@@ -45,6 +46,7 @@ class Requirements:
             peer=self.peer or other.peer,
             port=self.port or other.port,
             cpus=max(self.cpus, other.cpus),
+            of_suite=self.of_suite or other.of_suite,
         )
 
 

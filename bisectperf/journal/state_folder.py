@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import errno
 import itertools
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
@@ -61,7 +62,7 @@ class State:
         path.parent.mkdir(exist_ok=True)
         path.write_bytes(diff)
 
-    def new_folder(self, kind: str, subject: Subject) -> Path:
+    def new_folder(self, kind: str, subject: Subject, benchmark: str = "") -> Path:
         """Make a folder for the files of one build or one boot."""
         parent = self.folder / kind
         parent.mkdir(exist_ok=True)
@@ -70,6 +71,12 @@ class State:
         name += "-patched" if subject.patch else ""
         name += f"-layout{subject.layout}" if subject.layout else ""
         name += f"-{self.tag}" if self.tag else ""
+        return self.folder_in(parent, f"{name}-{benchmark}")
+
+    @staticmethod
+    def folder_in(parent: Path, name: str) -> Path:
+        """Make a folder with a number after what is harmless of the name, which may be a user's text."""
+        name = "-".join(re.findall(r"\w+", name, re.ASCII))[:100] or "benchmark"
         folder = next(path for n in itertools.count(1) if not (path := parent / f"{name}-{n}").exists())
         folder.mkdir()
         return folder

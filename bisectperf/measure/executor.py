@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import os
 from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -14,9 +15,9 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
 from bisectperf.journal import Trail
-from bisectperf.measure.boot import Measurement, RunResult
+from bisectperf.measure.runs import BenchmarkRuns, Measurement, RunResult
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import END_PROFILE, Action, Boot, Build, Failure, GuestSetup, Stage, Subject
+from bisectperf.model import END_PROFILE, PROFILE, Action, Boot, Build, Failure, GuestSetup, Stage, Subject
 from bisectperf.planning import Plan, Request
 from bisectperf.progress import Progress
 from bisectperf.system import clock, host
@@ -41,6 +42,11 @@ class Fault:
     def subject(self) -> Subject:
         return self.request.subject
 
+    @property
+    def benchmark(self) -> str:
+        """In a suite, the one that has failed. A failed build or boot holds for all."""
+        return self.request.benchmark if self.stage in ("benchmark", "timeout") else ""
+
     def as_failure(self, action: Action) -> Failure:
         return Failure(
             subject=self.subject,
@@ -54,6 +60,7 @@ class Fault:
             about=self.request.about,
             seconds=self.seconds,
             length_s=self.request.length_s if self.stage in ("benchmark", "timeout") else 0,
+            benchmark=self.benchmark,
         )
 
 
@@ -76,13 +83,19 @@ class ExecutorContext:
     testbeds: Mapping[str, Testbed]  # by variant
     trail: Trail  # only to be read; it grows as the yielded results are recorded
     refresh_trail: Callable[[], object]  # reads the marks that the user has made meanwhile
-    run_timeout_s: Callable[[Settings], float]
+    run_timeout_s: Callable[[Settings], float]  # in a suite, they are those of one benchmark
     progress: Progress
     journal_id: str  # all questions of a journal have the same, so that workers keep their builds
 
     @property
     def first_testbed(self) -> Testbed:
         return next(iter(self.testbeds.values()))
+
+    def settings_for(self, requests: Sequence[Request]) -> list[Settings]:
+        """Those of each variant, for each benchmark that the requests may run."""
+        names = {"", *(request.benchmark for request in requests)}
+        views = (bed.of(name or bed.benchmark_name) for bed in self.testbeds.values() for name in names)
+        return [view.settings for view in views]
 
 
 class Executor(Protocol):
@@ -107,6 +120,16 @@ class Executor(Protocol):
         """Build without the cache, to see whether building still works."""
 
     def close(self) -> None: ...
+
+
+class _Begun:
+    """The request under way, and when its work began."""
+
+    def __init__(self, request: Request) -> None:
+        self.go_on_with(request)
+
+    def go_on_with(self, request: Request) -> None:
+        self.request, self.time = request, clock.now()
 
 
 class RequestRunner:
@@ -145,38 +168,81 @@ class RequestRunner:
     def lock_cpus_for_measuring(self, subject: Subject) -> AbstractContextManager[None]:
         return self._testbeds[subject.variant].lock_cpus(subject, measuring=True)
 
-    def measure(self, request: Request, run_timeout_s: Callable[[Settings], float]) -> Results:
-        """Measure a kernel that was built or adopted. The caller holds the lock on the CPUs."""
-        subject = request.subject
-        testbed, kernel = self._testbeds[subject.variant], self._kernels[subject]
+    def by_boot(self, requests: Sequence[Request]) -> list[list[Request]]:
+        """Neighbours for one subject and different benchmarks share a boot, unless one needs its own."""
+        groups: list[list[Request]] = []
+        for _, neighbours in itertools.groupby(map(self._named, requests), lambda one: one.subject):
+            shared: list[Request] = []
+            for request in neighbours:
+                is_profiled = request.purpose in (PROFILE, END_PROFILE)
+                if not request.benchmark or request.alone or is_profiled or self._of(request).needs_own_boot:
+                    groups.append([request])
+                elif shared and all(one.benchmark != request.benchmark for one in shared):
+                    shared.append(request)
+                else:
+                    groups.append(shared := [request])
+        return groups
+
+    def measure(self, requests: Sequence[Request], run_timeout_s: Callable[[Settings], float]) -> Results:
+        """Measure one group of `by_boot` on a kernel that was built or adopted. The caller has the CPUs."""
+        first = requests[0]
+        subject = first.subject
+        testbed, kernel = self._of(first), self._kernels[subject]
         maybe_overwritten = subject.commit and subject.to_build != self._last_built
         if maybe_overwritten and self._can_build and not testbed.builder.is_self_contained(kernel):
-            kernel, build = self._build(request, reuse=False)
+            kernel, build = self._build(first, reuse=False)
             yield build
-        per_boot = testbed.settings.benchmark.runs_per_boot or request.runs
-        for done in range(0, request.runs, per_boot):
-            with self._attributing_errors(request, kernel):
-                yield from self._choose_guest(kernel)
-                measurement = Measurement(
-                    request=replace(request, runs=min(per_boot, request.runs - done)),
-                    kernel=kernel,
-                    guest_setup=self._guest_setups[subject.variant],
-                    timeout_s=run_timeout_s(testbed.settings),
-                )
-                with consuming(testbed.measurer.measure(measurement)) as results:
+        for request in requests:
+            self._require_usable(request, kernel)
+        with self._attributing_errors(_Begun(first), kernel):
+            yield from self._choose_guest(kernel)
+
+        def turn(request: Request) -> tuple[BenchmarkRuns, Measurement]:
+            own, setup = self._of(request), self._guest_setups[subject.variant]
+            return own.measurer.runs, Measurement(request, kernel, setup, run_timeout_s(own.settings))
+
+        if per_boot := testbed.settings.benchmark.runs_per_boot:
+            boots = [[replace(first, runs=min(per_boot, left))] for left in range(first.runs, 0, -per_boot)]
+        else:
+            boots = [list(requests)]
+        for left in boots:
+            while left:  # a benchmark may leave the guest unfit for the next one
+                begun, turns = _Begun(left[0]), [*map(turn, left)]
+                work = self._of(left[0]).measurer.measure(turns[0][1], turns[1:])
+                with self._attributing_errors(begun, kernel), consuming(work) as results:
                     for result in results:
                         self._require_complete(subject)
-                        yield result
+                        if isinstance(result, Request):
+                            begun.go_on_with(result)
+                        else:
+                            yield result
+                del left[: left.index(begun.request) + 1]
 
     def try_set_up(self, request: Request) -> Results:
         """Boot a kernel that was built, and run nothing but the set-up. That raises what a run would."""
-        subject = request.subject
-        testbed, kernel = self._testbeds[subject.variant], self._kernels[subject]
-        with self.lock_cpus_for_measuring(subject), self._attributing_errors(request, kernel):
+        request, subject = self._named(request), request.subject
+        testbed, kernel = self._of(request), self._kernels[subject]
+        self._require_usable(request, kernel)
+        with self.lock_cpus_for_measuring(subject), self._attributing_errors(_Begun(request), kernel):
             yield from self._choose_guest(kernel)
             folder = testbed.state.new_folder("boots", subject)
-            with testbed.measurer.booted(kernel, self._guest_setups[subject.variant], folder):
+            with testbed.measurer.booted(
+                kernel, self._guest_setups[subject.variant], folder, request.benchmark
+            ):
                 pass
+
+    def _of(self, request: Request) -> Testbed:
+        return self._testbeds[request.subject.variant].of(request.benchmark)
+
+    def _named(self, request: Request) -> Request:
+        """A request that names no benchmark of a whole suite is for the first one that can run."""
+        testbed = self._of(request)
+        return replace(request, benchmark=testbed.benchmark_name) if testbed.settings.is_suite else request
+
+    def _require_usable(self, request: Request, kernel: Kernel) -> None:
+        if cause := self._of(request).unusable.get(request.benchmark):
+            with self._attributing_errors(_Begun(request), kernel):
+                raise CommitError("benchmark", cause)
 
     def _choose_guest(self, kernel: Kernel) -> Results:
         variant = kernel.subject.variant
@@ -186,7 +252,7 @@ class RequestRunner:
 
     def _build(self, request: Request, reuse: bool) -> tuple[Kernel, Build]:
         subject, built_before, self._last_built = request.subject, self._last_built, None
-        with self._attributing_errors(request):
+        with self._attributing_errors(_Begun(request)):
             kernel, build = self._testbeds[subject.variant].build(
                 subject, reuse=reuse, modules=self._modules()
             )
@@ -203,29 +269,33 @@ class RequestRunner:
             raise TransientError(f"files were deleted from {self._kernels[subject].folder}")
 
     @contextlib.contextmanager
-    def _attributing_errors(self, request: Request, kernel: Kernel | None = None) -> Iterator[None]:
-        """Turn the errors of the block into ones that name the subject."""
-        subject, began = request.subject, clock.now()
+    def _attributing_errors(self, begun: _Begun, kernel: Kernel | None = None) -> Iterator[None]:
+        """Turn the errors of the block into ones that name the request which it has begun last."""
+        subject = begun.request.subject
         try:
             try:
                 yield
             except Exception as error:
                 if kernel:
                     self._require_complete(subject)
-                if kernel and request.purpose == END_PROFILE and isinstance(error, HostError | UsageError):
+                if (
+                    kernel
+                    and begun.request.purpose == END_PROFILE
+                    and isinstance(error, HostError | UsageError)
+                ):
                     raise CommitError("benchmark", str(error)) from error  # the search can do without it
                 raise
         except TransientError as error:
             raise TransientSubjectError(f"with {subject.short}, {error}", error.hint, subject) from error
         except CommitError as error:
             fault = Fault(
-                request=request,
+                request=begun.request,
                 stage=error.stage,
                 cause=str(error),
                 log=self._testbeds[subject.variant].state.stored(error.log),
                 kernel=kernel.hash if kernel else "",
                 machine=host.machine_name(),
-                seconds=clock.now() - began,
+                seconds=clock.now() - begun.time,
             )
             raise SubjectFailed(fault) from error
 
@@ -258,10 +328,10 @@ class LocalExecutor:
         if not measured:
             return
         with self._runner.lock_cpus_for_measuring(measured[0].subject):
-            for request in measured:
+            for group in self._runner.by_boot(measured):
                 if self._trail.mark_count != marks:
                     return  # the user has marked a commit, so the plan is out of date
-                yield from self._runner.measure(request, self._run_timeout_s)
+                yield from self._runner.measure(group, self._run_timeout_s)
 
     def rebuild(self, subject: Subject) -> Results:
         _, build = self._runner.build(Request(subject, 0, "control"), reuse=False)

@@ -158,6 +158,10 @@ def _not_on_host(key: str, name: str) -> UsageError:
     return UsageError(f"{key} runs {name}, and there is no such file", "Check the path.")
 
 
+class WouldDestroy(UsageError):
+    pass
+
+
 _DEVICE = re.compile(r"/dev(?!/(shm(/|$)|null$|zero$))(/.*)?")
 
 
@@ -185,7 +189,7 @@ def check_machine(writes: Sequence[str], allowed: Sequence[str], machine: Machin
 
 
 def _refusal(path: str) -> UsageError:
-    return UsageError(
+    return WouldDestroy(
         f"the job would write to {path}, a device of a real machine",
         f"If all data on it may be lost, allow that with `benchmark.may_destroy: [{path}]`.",
     )

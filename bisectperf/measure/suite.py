@@ -139,7 +139,7 @@ def _guest_trial(guest: GuestContext) -> Callable[[Requirements], UsageError | N
 
 def joined(members: Mapping[str, Member]) -> Requirements:
     """What one kernel and one guest need for all. The kernel does not depend on which ones can run here."""
-    needs = Requirements()
+    needs = Requirements(of_suite=len(members) > 1)
     for member in members.values():
         needs |= Requirements(kconfig=member.needs.kconfig) if member.error else member.needs
     _refuse_contradictions((name, member.needs) for name, member in members.items())

@@ -17,7 +17,7 @@ from bisectperf.config import Settings, command_files
 from bisectperf.errors import UsageError
 from bisectperf.guests import GUESTS, GuestContext
 from bisectperf.journal import State
-from bisectperf.measure import option_effects, preflight, suite, wanted_modules
+from bisectperf.measure import option_effects, preflight, shared_boot, suite, wanted_modules
 from bisectperf.measure.boot import Measurer
 from bisectperf.model import ALL_MODULES, Build, GuestSetup, Subject
 from bisectperf.options import kconfig_file, kernel_cmdline, sysctl_files
@@ -103,13 +103,27 @@ class Testbed:
         if name not in self._views:
             view = self._views[name] = copy.copy(self)
             view._member, view.settings = self.members[name], self.members[name].settings
-            vars(view).pop("measurer", None)
+            for cached in ("measurer", "needs_own_boot"):
+                vars(view).pop(cached, None)
         return self._views[name]
 
     @property
     def benchmark(self) -> Benchmark:
         """Of a whole suite, the first one that can run."""
         return self._member.benchmark
+
+    @property
+    def benchmark_name(self) -> str:
+        """That of `benchmark` in its suite."""
+        return self._member.settings.benchmark_name
+
+    @cached_property
+    def needs_own_boot(self) -> bool:
+        """Where nothing is booted, a fresh start costs nothing."""
+        own = self._member
+        return not self.guest.boots or shared_boot.needs_own_boot(
+            own.settings.benchmark, own.benchmark, own.needs
+        )
 
     @cached_property
     def measurer(self) -> Measurer:

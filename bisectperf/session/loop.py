@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from bisectperf.errors import TransientError
 from bisectperf.journal import Journal, Record, Trail
-from bisectperf.measure.boot import RunResult
 from bisectperf.measure.executor import (
     Executor,
     Fault,
@@ -17,6 +16,7 @@ from bisectperf.measure.executor import (
     TransientSubjectError,
     consuming,
 )
+from bisectperf.measure.runs import RunResult
 from bisectperf.measure.wanted_modules import ModulesMissing
 from bisectperf.model import Build, Failure, FailuresWithdrawn, Subject, Summary
 from bisectperf.planning import Plan, Request

@@ -73,12 +73,17 @@ def open_session(preparation: Preparation, question: Question) -> Iterator[Sessi
             testbeds=testbeds,
             trail=journal.trail,
             refresh_trail=journal.refresh,
-            run_timeout_s=partial(run_timeout_s, journal.main, expected_s=expected_run_s(testbeds.values())),
+            run_timeout_s=partial(_run_timeout_s, journal.main, testbeds),
             progress=listener,
             journal_id=journal.questions[0].start.id,
         )
         executor = stack.enter_context(contextlib.closing(_start_executor(context)))
         yield Session(journal, question, executor, listener)
+
+
+def _run_timeout_s(trail: Trail, testbeds: Mapping[str, Testbed], settings: Settings) -> float:
+    name = settings.benchmark_name
+    return run_timeout_s(trail.of(name), settings, expected_run_s(one.of(name) for one in testbeds.values()))
 
 
 def _start_executor(context: ExecutorContext) -> Executor:

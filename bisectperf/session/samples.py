@@ -9,8 +9,8 @@ from bisectperf.bench.base import UNNAMED, WHOLE_RUN
 from bisectperf.bench.quantities import rounded
 from bisectperf.errors import UsageError
 from bisectperf.journal import Trail, assumed_direction
-from bisectperf.measure.boot import RunResult
 from bisectperf.measure.executor import Fault
+from bisectperf.measure.runs import RunResult
 from bisectperf.model import ELAPSED, Outcome, PrintedResult, Sample, Start, Subject
 
 _TIME = PrintedResult(ELAPSED, "lower", "s")

@@ -12,8 +12,8 @@ from bisectperf.config import Settings, command_files
 from bisectperf.config.command_files import NamedFile
 from bisectperf.errors import UsageError
 from bisectperf.journal import Journal, Trail
-from bisectperf.measure.boot import SCRIPT_FACT, RunResult
 from bisectperf.measure.executor import Fault, Result
+from bisectperf.measure.runs import SCRIPT_FACT, RunResult
 from bisectperf.model import Boot, Build
 from bisectperf.system import hashing
 

@@ -7,7 +7,7 @@ import pytest
 from bisectperf import config
 from bisectperf.errors import CommitError, TransientError
 from bisectperf.journal import State
-from bisectperf.measure.boot import Measurement
+from bisectperf.measure.runs import Measurement
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Boot, Subject
 from bisectperf.planning import Request

@@ -13,7 +13,7 @@ import pytest
 from bisectperf import config
 from bisectperf.cli import progress
 from bisectperf.errors import TransientError
-from bisectperf.measure import boot
+from bisectperf.measure import runs as benchmark_runs
 from bisectperf.model import Sample, Subject
 from bisectperf.session.planner_input import run_timeout_s
 from tests.builders.test_kbuild import Toy
@@ -141,7 +141,7 @@ def test_the_limit_of_a_run_comes_from_the_job_and_the_runs_so_far(runs_s, expec
 
 
 def impatient():
-    boot._HANG_WARNING_S, progress._REMINDER_S = 0.02, 0.2
+    benchmark_runs._HANG_WARNING_S, progress._REMINDER_S = 0.02, 0.2
 
 
 def test_a_log_tells_of_a_long_build_and_of_a_run_that_has_gone_silent(project):

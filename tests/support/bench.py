@@ -1,11 +1,15 @@
 """Measures on this host, as a bisection would, with nothing built."""
 
+from dataclasses import replace
+
 from bisectperf import config
 from bisectperf.built_kernel import Kernel
 from bisectperf.guests import GUESTS, GuestContext
 from bisectperf.journal import State
-from bisectperf.measure.boot import Measurement, Measurer
-from bisectperf.measure.suite import benchmark_of
+from bisectperf.kernel_requirements import Requirements
+from bisectperf.measure import suite
+from bisectperf.measure.boot import Measurer
+from bisectperf.measure.runs import Measurement
 from bisectperf.model import Boot, GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
@@ -47,8 +51,9 @@ class Bench(Progress):
             keys["job"] = str(self.write("mine.fio", keys["job"]))
         overrides = {"build.command": "true", "guest.kind": guest, "benchmark": keys}
         settings = config.load(None, overrides, self.folder)
-        self.benchmark = benchmark_of(settings)
-        context = GuestContext(settings.guest, self.folder, self.benchmark.requirements, self.state.private)
+        context = GuestContext(settings.guest, self.folder, Requirements(), self.state.private)
+        self.benchmark = suite.set_up(settings, context, None)[""].benchmark
+        context = replace(context, needs=self.benchmark.requirements)
         return Measurer(settings, self.benchmark, GUESTS[guest](context), self.state, self)
 
     def measure(self, runs=1, length_s=0, timeout_s=60, **keys):

@@ -213,7 +213,8 @@ def set_up(
         if devices.image:
             enter_image(bare, [SCRATCH, *bound], root)
             bare = replace(bare, env=root.env if root else {})
-            _require_programs(bare, needs.all_programs)
+            if not needs.of_suite:
+                _require_programs(bare, needs.all_programs)
             if kernel.module_requests is not None:
                 modprobe_log.start(bare, in_image=True)
         for script, what in file_systems.mounting(needs.file_systems):  # the image, if any, has the programs

@@ -78,6 +78,7 @@ class Admission:
         worker.assignment = Assignment(
             bisection=self._journal_id,
             variants=self._variants,
+            unusable={name: testbed.unusable for name, testbed in self._testbeds.items()},
             ends=self._ends,
             object_format=self._repository.object_format if self._ends else "sha1",
             tree=Path(os.path.normpath(self._repository.path.absolute())) if local else None,

@@ -52,6 +52,7 @@ class Agent(Progress):
         for id, diff in assignment.diffs.items():
             self._state.keep_patch(id, diff)
         self._sent: dict[Path, tuple[int, int]] = {}  # the size and mtime of each file when it was sent
+        self._finished: set[Path] = set()  # the folders of the builds and boots of earlier tasks
         self._testbeds: dict[str, Testbed] = {}
         self._kernel_files: dict[str, list[Path]] = {}  # of each kernel that has arrived, by its hash
         self._git = PrivateGit(
@@ -93,9 +94,12 @@ class Agent(Progress):
         kernels: Mapping[Subject, Kernel],
         archives: Mapping[str, bytes],
         guest_setups: Mapping[str, GuestSetup],
-        timeout_s: float,
+        timeouts_s: Mapping[str, float],
     ) -> None:
-        """`archives` holds, by hash, those of the kernels that this worker has not been sent before."""
+        """`archives` holds, by hash, those of the kernels that this worker has not been sent before.
+
+        `timeouts_s` are by benchmark.
+        """
         for name, packed in archives.items():
             if not all(map(os.path.lexists, self._kernel_files.get(name, ()))):
                 files.remove(self._home / "kernels" / name)
@@ -110,11 +114,11 @@ class Agent(Progress):
             runner.adopt(replace(kernel, folder=folder), self._kernel_files[kernel.hash])
 
         def run_timeout_s(settings: Settings) -> float:
-            return settings.benchmark.timeout or timeout_s
+            return settings.benchmark.timeout or timeouts_s[settings.benchmark_name]
 
         with runner.lock_cpus_for_measuring(requests[0].subject):
-            for request in requests:
-                with consuming(runner.measure(request, run_timeout_s)) as results:
+            for group in runner.by_boot(requests):
+                with consuming(runner.measure(group, run_timeout_s)) as results:
                     for result in results:
                         self.deliver(result)
 
@@ -123,6 +127,11 @@ class Agent(Progress):
 
     def deliver(self, *results: Result) -> None:
         self._send(Delivery(self._new_files(), results))
+
+    def finish_task(self) -> None:
+        """Deliver the logs of a failure, and whatever was written after the last result."""
+        self.deliver()
+        self._finished.update(self._state.folder.glob("b*/*"))
 
     def activity(self, subject: Subject, phase: str, detail: str = "") -> None:
         self._send(Activity(subject, phase, detail))
@@ -151,13 +160,15 @@ class Agent(Progress):
             return self._testbeds
         for name, settings in self._assignment.variants.items():
             here = settings if self._assignment.tree else transfer.relocate(settings, self._inputs)
-            testbed = Testbed(here, self._repository(), self._state, self, ends=self._assignment.ends)
+            ends, unusable = self._assignment.ends, self._assignment.unusable[name]
+            testbed = Testbed(here, self._repository(), self._state, self, ends=ends, unusable=unusable)
             self._testbeds[name] = self._stack.enter_context(contextlib.closing(testbed))
         return self._testbeds
 
     def _new_files(self) -> dict[str, bytes]:
         found = {}
-        for path in self._state.folder.glob("b*/*/**/*"):
+        folders = (folder for folder in self._state.folder.glob("b*/*") if folder not in self._finished)
+        for path in (path for folder in folders for path in folder.rglob("*")):
             status = path.stat()
             if path.is_file() and self._sent.get(path) != (stamp := (status.st_size, status.st_mtime_ns)):
                 found[self._state.stored(path)], self._sent[path] = path.read_bytes(), stamp
@@ -209,6 +220,6 @@ def main() -> None:
                 answer = Answer(error=HostError(str(error)))
             else:
                 answer = _perform(agent, method, arguments)
-                agent.deliver()  # the logs of a failure, and whatever was written after the last result
+                agent.finish_task()
             busy.clear()
             send(answer)

@@ -36,7 +36,8 @@ class ClusterExecutor:
         self._kernels: dict[Subject, Kernel] = {}
         self._needs_plan = False  # something has happened since the last plan
         # The failures that another machine has yet to confirm, with the worker on which each happened.
-        self._unconfirmed: dict[tuple[TaskKind, Subject], Worker] = {}
+        # The name is that of a suite's benchmark, if only that has failed.
+        self._unconfirmed: dict[tuple[TaskKind, Subject, str], Worker] = {}
         with contextlib.ExitStack() as stack:
             dask = stack.enter_context(connection.connect(self._settings))
             self._client = TaskClient(dask, self._pool, context)
@@ -112,7 +113,7 @@ class ClusterExecutor:
     def _candidates(self, kind: TaskKind, subjects: Sequence[Subject]) -> list[Worker]:
         """The workers for a task. A machine on which it has failed is used only if there is no other."""
         able = [one for one in self._pool.admitted if (one.builds if kind == "build" else one.measures)]
-        hosts = {self._unconfirmed[kind, one].host for one in subjects if (kind, one) in self._unconfirmed}
+        hosts = {one.host for key, one in self._unconfirmed.items() if key[0] == kind and key[1] in subjects}
         return [worker for worker in able if worker.host not in hosts] or able
 
     def _reserve(self) -> dict[Batch, Worker]:
@@ -204,7 +205,10 @@ class ClusterExecutor:
         kernels = {subject: self._kernels[subject] for subject in batch.subjects}
         unsent = {kernel.hash for kernel in kernels.values()} - worker.kernels
         archives = {name: (self._kernel_archives / name).read_bytes() for name in unsent}
-        timeout_s = max(self._context.run_timeout_s(testbed.settings) for testbed in self._testbeds.values())
+        timeouts_s: dict[str, float] = {}
+        for settings in self._context.settings_for(batch.requests):
+            name = settings.benchmark_name
+            timeouts_s[name] = max(timeouts_s.get(name, 0), self._context.run_timeout_s(settings))
 
         def done(_: None) -> None:
             worker.kernels |= unsent
@@ -216,7 +220,7 @@ class ClusterExecutor:
             kernels,
             archives,
             self._trail.guests,
-            timeout_s,
+            timeouts_s,
         )
         self._client.send(worker, "measure", done, "measure", *arguments).batch = batch
 
@@ -247,8 +251,10 @@ class ClusterExecutor:
         """Note a success, and hold it against a worker on which the same subject has failed."""
         self._needs_plan, worker.host_failures = True, 0
         worker.last_succeeded.add(task.kind)
-        for subject in task.batch.subjects if task.batch else filter(None, [task.subject]):
-            failed_on = self._unconfirmed.pop((task.kind, subject), None)
+        requests = task.batch.requests if task.batch else ()
+        worked = {(one.subject, name) for one in requests for name in ("", one.benchmark)}
+        for subject, name in worked or ([(task.subject, "")] if task.subject else []):
+            failed_on = self._unconfirmed.pop((task.kind, subject, name), None)
             if failed_on and failed_on.host != worker.host and failed_on in self._pool.admitted:
                 failed_on.false_failures += 1
                 if failed_on.false_failures >= _MAX_FALSE_FAILURES:
@@ -261,8 +267,11 @@ class ClusterExecutor:
         if isinstance(error, SubjectFailed):
             if self._needs_confirmation(worker, task.kind, error.fault):
                 return
-            for batch in [batch for batch in self._batches if error.fault.subject in batch.subjects]:
-                self._drop(batch)
+            fault = error.fault
+            for batch in [*self._batches]:
+                own = (one for one in batch.requests if one.subject == fault.subject)
+                if any(fault.benchmark in ("", one.benchmark) for one in own):
+                    self._drop(batch)
             raise error
         if isinstance(error, ModulesMissing) or (isinstance(error, UsageError) and worker.admitted):
             raise error
@@ -275,7 +284,7 @@ class ClusterExecutor:
 
     def _needs_confirmation(self, worker: Worker, kind: TaskKind, fault: Fault) -> bool:
         """Whether another machine is to try first. A worker is trusted if its last such task worked."""
-        key, trusted = (kind, fault.subject), kind in worker.last_succeeded
+        key, trusted = (kind, fault.subject, fault.benchmark), kind in worker.last_succeeded
         worker.last_succeeded.discard(kind)
         alone = all(other.host == worker.host for other in self._candidates(kind, ()))
         if self._unconfirmed.pop(key, None) or trusted or alone or fault.stage == "patch":

@@ -18,6 +18,7 @@ class Assignment:
 
     bisection: str  # the id of its journal
     variants: Mapping[str, Settings]
+    unusable: Mapping[str, Mapping[str, str]]  # by variant, the benchmarks of a suite that are left out
     ends: tuple[str, ...]
     object_format: str
     tree: Path | None  # for workers on the coordinator's own host, which use its files as they are

@@ -161,17 +161,16 @@ class TaskClient:
             return "it has left the cluster"
         if clock.now() - task.last_heard > self._patience_s:
             return f"it has been silent for {self._patience_s:.0f} s"
-        if (stuck_s := clock.now() - task.last_progress) > self._patience_s + self._phase_limit_s(task):
+        stuck_s = clock.now() - task.last_progress
+        if stuck_s > self._patience_s and stuck_s > self._patience_s + self._phase_limit_s(task):
             activity = task.activity
             where = f"{activity.phase} of {activity.subject.short}" if activity else task.kind
             return f"it has been stuck in the {where} for {stuck_s:.0f} s"
         return ""
 
     def _phase_limit_s(self, task: Task) -> float:
-        return max(
-            phase_limit_s(task.activity, testbed.settings, self._context.run_timeout_s(testbed.settings))
-            for testbed in self._context.testbeds.values()
-        )
+        each = self._context.settings_for(task.batch.requests if task.batch else ())
+        return max(phase_limit_s(task.activity, one, self._context.run_timeout_s(one)) for one in each)
 
     def _receive(self, event: Event) -> Sequence[Result]:
         """Handle an event, and return its results unless they have been received before."""

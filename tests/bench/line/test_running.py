@@ -8,7 +8,7 @@ import pytest
 from bisectperf import config
 from bisectperf.bench.line.settings import LineSettings
 from bisectperf.errors import CommitError, UsageError
-from bisectperf.measure.testbed import benchmark_of
+from bisectperf.measure.suite import benchmark_of
 from bisectperf.system import known_folders
 from tests.support.other_hosts import put_on_path
 
