@@ -199,6 +199,7 @@ def report(
     *,
     better: Better | None = None,
     patch: str = "",
+    culprit: str = "",
     question: int | None = None,
 ) -> bytes:
     """A report in one of the formats of the `report` command. All but a bundle are UTF-8."""
@@ -206,7 +207,8 @@ def report(
         raise UsageError(f"there is no format {format!r}", f"There are: {', '.join(reports.ALL_FORMATS)}.")
     if better not in (None, "higher", "lower"):
         raise UsageError(f"better is {better!r}", "It is 'higher' or 'lower'.")
-    return reports.render(format, _state(state, question).read(reports.suits(format, patch)), better, patch)
+    trail = _state(state, question).read(reports.suits(format, patch))
+    return reports.render(format, trail, better, patch, culprit)
 
 
 def _state(folder: AnyPath, question: int | None = None) -> State:

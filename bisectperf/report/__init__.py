@@ -10,6 +10,8 @@ from pathlib import PurePath
 from bisectperf.errors import UsageError
 from bisectperf.journal import Trail
 from bisectperf.model import Better
+from bisectperf.report import labels
+from bisectperf.report.content import results
 from bisectperf.report.redaction import Redactor
 
 # Each module has `render(trail, redactor)`. It is imported on demand, since some are slow to import.
@@ -20,32 +22,77 @@ FORMATS = {
     "html": "html",
     "json": "json",
     "csv": "csv",
+    "junit": "junit",
     "bundle": "bundle",
 }
 ALL_FORMATS = FORMATS | {"reply": "reply"}  # a reply needs a tested patch, and any journal gives the others
 
 
-def render(name: str, trail: Trail, better: Better | None = None, patch: str = "") -> bytes:
-    """`better` states the direction of the metric for this one report. `patch` leaves out all others."""
-    if patch:
-        tests = {
-            id: one for id, one in trail.patch_tests.items() if one.name in (patch, PurePath(patch).name)
-        }
-        if not tests:
-            names = ", ".join(dict.fromkeys(one.name for one in trail.patch_tests.values()))
-            raise UsageError(
-                f"no patch named {patch} has been tested here", names and f"These have: {names}."
-            )
-        trail = replace(trail, patch_tests=tests)
+def render(
+    name: str, trail: Trail, better: Better | None = None, patch: str = "", culprit: str = ""
+) -> bytes:
+    """`better` states the direction for this one report. `patch` and `culprit` leave out all others."""
     if better:
-        if better != trail.start.better and any(failure.action == "slow" for failure in trail.failures):
-            raise UsageError(
-                f"runs that count as slow were weighed as if {trail.start.better} were better",
-                f"`bisectperf resume --better {better}` weighs them anew, and keeps every sample.",
-            )
-        trail = trail.directed(better)
+        trail = _directed(trail, better)
+    if culprit:
+        trail = results.with_only(trail, _culprit_named(trail, culprit))
     redactor = Redactor(trail)
+    if patch or name == "reply":
+        trail = _with_tests_of(trail, patch)
     return render_redacted(name, redactor.data(trail), redactor)
+
+
+def _directed(trail: Trail, better: Better) -> Trail:
+    if trail.start.benchmarks:
+        assumed = {
+            name: _directed(own, better) for name, own in trail.benchmarks.items() if own.start.assumed
+        }
+        if not assumed:
+            raise UsageError(
+                "the direction of every benchmark in this suite is known", "To change one, add --benchmark."
+            )
+        return replace(trail, benchmarks=trail.benchmarks | assumed)
+    if better != trail.start.better and any(failure.action == "slow" for failure in trail.failures):
+        raise UsageError(
+            f"runs that count as slow were weighed as if {trail.start.better} were better",
+            f"`bisectperf resume --better {better}` weighs them anew, and keeps every sample.",
+        )
+    return trail.directed(better)
+
+
+def _culprit_named(trail: Trail, name: str) -> str:
+    """By the start of its id, or by the name of its patch. A report does not ask the repository."""
+    names = {one.commit: labels.users_commit(trail, one.commit) for one in trail.summary.culprits}
+    wanted = name.strip()
+    found = [
+        commit
+        for commit, own in names.items()
+        if wanted == PurePath(own).name or own.lower().startswith(wanted.lower())
+    ]
+    if len(found) != 1 or not wanted:
+        known = ", ".join(labels.commit_name(trail, commit) for commit in names)
+        raise UsageError(
+            f"{name} names {'several culprits' if found else 'no culprit'} of this question",
+            f"Its culprits are: {known}." if known else "None has been found so far.",
+        )
+    return found[0]
+
+
+def _with_tests_of(trail: Trail, patch: str) -> Trail:
+    """In a suite, this is the trail of the benchmark with which the patch was tested."""
+    having = []
+    for own in results.trails(trail):
+        tests = own.patch_tests.items()
+        if kept := {id: one for id, one in tests if not patch or one.name in (patch, PurePath(patch).name)}:
+            having.append(replace(own, patch_tests=kept))
+    if having[1:]:
+        names = ", ".join(own.start.benchmark for own in having)
+        raise UsageError("patches were tested with several benchmarks", f"Give --benchmark one of: {names}.")
+    if patch and not having:
+        tested = (one.name for own in results.trails(trail) for one in own.patch_tests.values())
+        names = ", ".join(dict.fromkeys(tested))
+        raise UsageError(f"no patch named {patch} has been tested here", names and f"These have: {names}.")
+    return having[0] if having else trail
 
 
 def render_redacted(name: str, trail: Trail, redactor: Redactor) -> bytes:
@@ -57,4 +104,6 @@ def render_redacted(name: str, trail: Trail, redactor: Redactor) -> bytes:
 
 def suits(name: str, patch: str) -> Callable[[Trail], bool]:
     """Tells whether a question of the folder has what such a report is about."""
-    return lambda trail: bool(trail.patch_tests) or not (patch or name == "reply")
+    return lambda trail: (
+        any(own.patch_tests for own in results.trails(trail)) or not (patch or name == "reply")
+    )

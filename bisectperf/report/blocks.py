@@ -61,7 +61,15 @@ class Verbatim:
     caption: str = ""
 
 
-Block = AnswerLine | Paragraph | FieldList | Table | Verbatim
+@dataclass(frozen=True)
+class Folded:
+    """A page shows the blocks on a click. A terminal and a mail have only the summary."""
+
+    summary: str
+    blocks: tuple[Block, ...]
+
+
+Block = AnswerLine | Paragraph | FieldList | Table | Verbatim | Folded
 
 
 @dataclass(frozen=True)

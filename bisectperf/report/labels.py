@@ -6,12 +6,15 @@ import posixpath
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 from bisectperf.journal import Trail, assumed_direction
 from bisectperf.model import TRY, Better, Option, Origin, Setting, Start, Subject
 from bisectperf.options import kconfig_file, sysctl_files
 from bisectperf.report.blocks import one_line
 from bisectperf.report.number_format import count, duration
+
+Way = Literal["worse", "better", "higher", "lower"]
 
 FAILURE_VERBS = {
     "patch": "cannot be patched",
@@ -25,9 +28,9 @@ _SHORT_ID = re.compile(r"(?<![\w/-])[0-9a-f]{12}(?![\w/-])")
 _COLUMN_WIDTH = 20
 
 
-def listing(names: Sequence[str]) -> str:
+def listing(names: Sequence[str], word: str = "and") -> str:
     """Gives "a, b and c"."""
-    return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
+    return f" {word} ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
 
 def short_listing(names: Sequence[str]) -> str:
@@ -41,6 +44,8 @@ def is_release(name: str) -> bool:
 def metric(trail: Trail) -> str:
     """Names the deciding metric for a reader who has not seen the set-up yet, as in "fio read.iops"."""
     start = trail.start
+    if start.benchmark:
+        return f"{'the result' if start.metric == _UNNAMED_METRIC else start.metric} of {start.benchmark}"
     if start.unit:  # a tool declares a unit for each of its metrics, and a user's command declares none
         tool = start.tool or trail.invocations[-1].settings.get("benchmark", {}).get("kind", "")
         return f"{tool} {start.metric}".strip()
@@ -55,6 +60,13 @@ def direction(start: Start) -> str:
 def better(start: Start) -> Better:
     """An assumed direction is guessed again, because earlier releases assumed `higher` even for a time."""
     return assumed_direction.guess(start.metric) if start.assumed else start.better
+
+
+def way(start: Start, rises: bool) -> Way:
+    """A change is never called worse or better while the direction is only assumed."""
+    if start.assumed:
+        return "higher" if rises else "lower"
+    return "better" if rises == (start.better == "higher") else "worse"
 
 
 def origin(trail: Trail, commit: str) -> Origin | None:
@@ -85,6 +97,12 @@ def without_own_ids(trail: Trail, text: str) -> str:
     """For the sentences of planners and builders, which know only ids. The names of files stay."""
     own = {commit[:12]: commit for commit, known in trail.commits.items() if known.origin}
     return _SHORT_ID.sub(lambda id: commit_name(trail, own.get(id[0], id[0])), text)
+
+
+def notes(trail: Trail, advice: bool) -> list[str]:
+    """Those of the planner. Advice is meant for the user, so a mail to others leaves it out."""
+    whole = (without_own_ids(trail, note) for note in trail.summary.notes)
+    return [note if advice else note.partition("\n")[0] for note in whole]
 
 
 def title(trail: Trail, subject: Subject) -> str:
@@ -193,6 +211,12 @@ def work_left(trail: Trail) -> str:
     if start.is_comparison:
         done = f"{count(len(trail.samples), 'run')} of {count(len(start.subjects), 'subject')} so far"
         return f"{done}, about {time_left} left" if time_left else done
+    if start.benchmarks:
+        going = sum(own.summary.outcome == "unfinished" for own in trail.benchmarks.values())
+        steps = f", about {count(summary.builds_left, 'step')}" * bool(summary.builds_left)
+        return f"{going:,} of {count(len(start.benchmarks), 'benchmark')} left{steps}, {time_left}".rstrip(
+            ", "
+        )
     if summary.phase == TRY:
         return "the ends show no change so far; looking at other metrics and guests"
     if summary.improved is None:

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import fnmatch
+import functools
 import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -26,6 +28,7 @@ _SET_BY_EVERY_SHELL = re.compile(r"^(?:export |declare -x )?(PATH|HOME|PWD|SHLVL
 _SHORT_OR_A_WORD = re.compile(r".{0,5}|(?=.*[aeiouy])[A-Za-z][a-z]{1,13}|[A-Z]{1,14}", re.DOTALL)
 _SCRIPT_LIMIT, _KNOWN_AT_MOST, _LONGEST_KNOWN = 64 << 10, 200, 1000
 _BETWEEN_ARGUMENTS = "\x1f"
+_NAMED_BENCHMARK = re.compile(r"\.benchmark(s\.[^.]+| .*)", re.DOTALL)  # in a key, or in the name of a fact
 
 
 class Redactor:
@@ -39,6 +42,8 @@ class Redactor:
         self._site_keys = list(all_keys.with_role(Role.SITE_LOCAL))
         self._commits = set(trail.commits)
         self._redacted: dict[str, str] = {}
+        self._copies: dict[tuple[int, str], tuple[Any, Any]] = {}  # each after its original, by id and key
+        self._command_line = functools.cache(lambda words: tuple(self._arguments(words)))
         invocations = [(one.settings, one.overrides, one.command) for one in trail.invocations]
         settings = list(flattened([invocations, [test.overrides for test in trail.patch_tests.values()]]))
         texts = (
@@ -47,11 +52,11 @@ class Redactor:
         scripts = [text for text in texts if len(text) <= _SCRIPT_LIMIT and "\0" not in text]
         self._variables = credentials.secret_variables([*dict.fromkeys(one for _, one in settings), *scripts])
         self._known = self._known_secrets(trail, settings, scripts)
-        # Two variants stay two, even if they differ only in what is withheld.
-        taken: list[str] = []
-        for name in dict.fromkeys(one.variant for start in trail.starts for one in start.subjects):
-            taken.append(public := self.text(self._assignment(name)))
-            self._redacted[name] = f"{public}-{taken.count(public)}" if public in taken[:-1] else public
+        # Two variants or benchmarks stay two, even if they differ only in what is withheld.
+        taken, variants = Counter[str](), (one.variant for start in trail.starts for one in start.subjects)
+        for name in dict.fromkeys([*variants, *_lines_by_name(trail)]):
+            taken[public := self.text(self._assignment(name))] += 1
+            self._redacted[name] = f"{public}-{taken[public]}" if taken[public] > 1 else public
 
     def _known_secrets(
         self, trail: Trail, settings: list[tuple[str, str]], scripts: list[str]
@@ -63,9 +68,10 @@ class Redactor:
                 host = re.fullmatch(r"(?:\w+://)?(?:[^@\s]+@)?([\w.-]+)(?:[:/]\d+)?", value)
                 found.append(host[1] if host else value)
         found += [secret for script in scripts for secret in self._secrets_in(script)]
-        public = {
-            name for one in trail.starts for name in (one.metric, one.old_name, one.new_name, *one.units)
-        }
+        lines = _lines_by_name(trail)
+        found += [name for name, line in lines.items() if _tells_of(name, line, found)]
+        starts = [*trail.starts, *(own.start for own in trail.benchmarks.values())]
+        public = {name for one in starts for name in (one.metric, one.old_name, one.new_name, *one.units)}
         values = [
             value
             for value in dict.fromkeys(found)
@@ -73,7 +79,7 @@ class Redactor:
         ]
         patterns = (
             rf"(?<![\w.]){value}(?!\.?\w)" if value.isdigit() else re.escape(value)
-            for value in sorted(values[:_KNOWN_AT_MOST], key=len, reverse=True)
+            for value in sorted(values[: _KNOWN_AT_MOST * (len(lines) or 1)], key=len, reverse=True)
         )
         return re.compile("|".join(patterns)) if values else None
 
@@ -91,6 +97,7 @@ class Redactor:
     def data(self, value: T) -> T:
         """Returns a copy of records or settings in which every string is redacted."""
         copy: T = self._copy(value, "")
+        self._copies.clear()
         return copy
 
     def _copy(self, value: Any, key: str) -> Any:
@@ -104,8 +111,13 @@ class Redactor:
             return self._redacted[value]
         if isinstance(value, float | int):
             return value
+        if (id(value), key) not in self._copies:  # the benchmarks of a suite share most of their records
+            self._copies[id(value), key] = value, self._copy_parts(value, key)
+        return self._copies[id(value), key][1]
+
+    def _copy_parts(self, value: Any, key: str) -> Any:
         if isinstance(value, dict):
-            return {self._copy(name, ""): self._copy(inner, f"{key}.{name}") for name, inner in value.items()}
+            return {self._copy(name, ""): self._copy(one, _inner(key, name)) for name, one in value.items()}
         if isinstance(value, Setting):
             return value._replace(text=self._copy(value.text, ""))
         if isinstance(value, list | tuple | set):
@@ -113,16 +125,16 @@ class Redactor:
                 return type(value)(self.text(_BETWEEN_ARGUMENTS.join(value)).split(_BETWEEN_ARGUMENTS))
             return type(value)(self._copy(inner, key) for inner in value)
         if isinstance(value, Invocation):
-            value = dataclasses.replace(value, command=tuple(self._command_line(value.command)))
+            value = dataclasses.replace(value, command=self._command_line(value.command))
         # The git history and a patch's mail come from others, and a report must quote them exactly.
         if dataclasses.is_dataclass(value) and not isinstance(value, type | Commit | CulpritInfo | PatchMail):
-            fields = (field.name for field in dataclasses.fields(value))
+            keys = {one.name: ".benchmarks" * (one.name == "benchmarks") for one in dataclasses.fields(value)}
             return dataclasses.replace(
-                value, **{name: self._copy(getattr(value, name), "") for name in fields}
+                value, **{name: self._copy(getattr(value, name), key) for name, key in keys.items()}
             )
         return value
 
-    def _command_line(self, words: Iterable[str]) -> Iterator[str]:
+    def _arguments(self, words: Iterable[str]) -> Iterator[str]:
         for before, word in itertools.pairwise(["", *words]):
             flag, value = word.split("=", 1) if re.match(r"--[\w-]+=", word) else (before, word)
             if flag == "--notify":
@@ -155,11 +167,29 @@ class Redactor:
         return [text[start:end] for start, end in self._find(text)]
 
 
+def _inner(key: str, name: Any) -> str:
+    """A benchmark's name is left out, since it must not decide what counts as a secret."""
+    if key.endswith(".benchmarks"):
+        return key.removesuffix("s")
+    return _NAMED_BENCHMARK.sub(".benchmark", f"{key}.{name}")
+
+
+def _lines_by_name(trail: Trail) -> dict[str, str]:
+    """Of all benchmarks of the suite, also if the trail is that of only one."""
+    facts = (pair for one in trail.invocations for pair in one.facts.items())
+    return {key.partition(" ")[2]: line for key, line in facts if key.startswith("benchmark ")}
+
+
+def _tells_of(name: str, line: str, secrets: list[str]) -> bool:
+    """A name that was made from a line has its words without their punctuation, and may end within one."""
+    return any(word in secret for secret in secrets if secret in line for word in re.findall(r"\w{4,}", name))
+
+
 def flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
     """Each string after its dotted key. A variant may be named KEY=VALUE."""
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from flattened(inner, f"{key}.{name}")
+            yield from flattened(inner, _inner(key, name))
     elif isinstance(value, list | tuple):
         for inner in value:
             yield from flattened(inner, key)

@@ -68,6 +68,8 @@ def main_subjects(trail: Trail) -> list[SubjectRuns]:
     """A report is about all subjects of a comparison, or the main culprit and its parent, or the two ends."""
     if trail.start.is_comparison:
         return [runs_of(trail, subject) for subject in trail.start.subjects]
+    if trail.start.benchmarks:
+        return ends(trail)
     if trail.summary.kernels:
         return on_one_machine([runs_of(trail, subject) for subject in trail.summary.kernels[0].subjects])
     if trail.summary.culprits:

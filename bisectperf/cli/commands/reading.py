@@ -11,7 +11,14 @@ import click
 
 from bisectperf import report as reports
 from bisectperf.cli import options
-from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
+from bisectperf.cli.context import (
+    CommandContext,
+    debug_option,
+    pass_context,
+    question_option,
+    say,
+    state_option,
+)
 from bisectperf.cli.options import absolute
 from bisectperf.errors import BisectperfError
 from bisectperf.journal import Trail, is_bisection
@@ -98,13 +105,19 @@ def log(context: CommandContext, /) -> None:
 @click.option(
     "--patch", metavar="NAME", default="", help="The patch to reply to.  [default: the last tested]"
 )
+@click.option(
+    "--culprit",
+    metavar="COMMIT",
+    default="",
+    help="Leave out the other culprits.  [a suite's mail: the first]",
+)
 @options.better_option
 @state_option
 @question_option
 @debug_option
 @pass_context
 def report(
-    context: CommandContext, /, name: str, output: str | None, patch: str, better: Better | None
+    context: CommandContext, /, name: str, output: str | None, patch: str, culprit: str, better: Better | None
 ) -> None:
     """Write the bug report. Nothing is ever sent.
 
@@ -118,7 +131,11 @@ def report(
     to_file = output and output != "-"
     if name == "bundle" and not to_file and sys.stdout.isatty():
         raise click.UsageError("a bundle is a tar.gz, so name a file for it with -o")
-    document = reports.render(name, context.state.read(reports.suits(name, patch)), better, patch)
+    trail = context.state.read(reports.suits(name, patch))
+    document = reports.render(name, trail, better, patch, culprit)
+    names = [labels.commit_name(trail, one.commit) for one in trail.summary.culprits]
+    if name == "email" and trail.start.benchmarks and names[1:] and not culprit:
+        say(f"This mail is about {names[0]}. --culprit writes one about {labels.listing(names[1:], 'or')}.")
     if output and to_file:
         absolute(output).write_bytes(document)
     else:

@@ -59,13 +59,8 @@ def headline(trail: Trail) -> str:
 
 def outcome(trail: Trail) -> Iterator[Block]:
     summary = trail.summary
-    for index, culprit in enumerate(summary.culprits):
-        kind = "patch" if labels.patch_of(trail, culprit.commit) else "commit"
-        heading = "Part of the change comes from" if index else f"The first {trail.terms.new} {kind} is"
-        if (change := rebased.change_of(trail, culprit.commit)) != "added":
-            heading = f"{'Part of the' if index else 'The'} change comes from the {change} {kind}"
-        name = one_line(labels.users_commit(trail, culprit.commit))
-        yield AnswerLine(f"{heading} {name}", labels.title(trail, Subject(culprit.commit)))
+    for culprit in summary.culprits:
+        yield answer_line(trail, culprit)
         yield from culprit_figures(trail, culprit)
         yield from hunks.blocks(trail, culprit.commit)
     yield from option_answer.found(trail)
@@ -79,6 +74,16 @@ def outcome(trail: Trail) -> Iterator[Block]:
     yield from tried_guests.blocks(trail)
     yield from transient(trail)
     yield from results_of_ends(trail)
+
+
+def answer_line(trail: Trail, culprit: Culprit) -> AnswerLine:
+    index = trail.summary.culprits.index(culprit)
+    kind = "patch" if labels.patch_of(trail, culprit.commit) else "commit"
+    heading = "Part of the change comes from" if index else f"The first {trail.terms.new} {kind} is"
+    if (change := rebased.change_of(trail, culprit.commit)) != "added":
+        heading = f"{'Part of the' if index else 'The'} change comes from the {change} {kind}"
+    name = one_line(labels.users_commit(trail, culprit.commit))
+    return AnswerLine(f"{heading} {name}", labels.title(trail, Subject(culprit.commit)))
 
 
 def _slow_boots(boots: SlowBoots) -> str:
@@ -96,7 +101,11 @@ def transient(trail: Trail) -> Iterator[Block]:
 
 
 def culprit_figures(trail: Trail, culprit: Culprit) -> Iterator[Block]:
-    yield FieldList(tuple(_culprit_fields(trail, culprit)))
+    yield FieldList(tuple(culprit_fields(trail, culprit)))
+    yield from about_commit(trail, culprit)
+
+
+def about_commit(trail: Trail, culprit: Culprit) -> Iterator[Block]:
     yield from rebased.blocks(trail, culprit.commit)
     if culprit.interaction:
         yield Paragraph("This is an interaction: the merge's parents are each fine on their own.")
@@ -105,7 +114,7 @@ def culprit_figures(trail: Trail, culprit: Culprit) -> Iterator[Block]:
         yield Verbatim(later, "Later commits say that they fix or revert it:")
 
 
-def _culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]:
+def culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]:
     metric, change = trail.start.metric, change_with_interval(culprit.change)
     explains_all = change_estimate.one_culprit_explains_all(trail)
     if labels.patch_of(trail, culprit.commit) and (author := trail.commits[culprit.commit].author) != " <>":

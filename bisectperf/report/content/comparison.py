@@ -75,12 +75,11 @@ def _row(trail: Trail, entry: ComparedSubject, reasons: bool) -> TableRow:
 def _verdict_cell(trail: Trail, comparison: Comparison) -> str:
     if comparison.same_binary:
         return "same binary"
-    if not comparison.real:
-        return f"no, under {_threshold(comparison.within)}" if comparison.within else "undecided"
-    way = "higher" if comparison.change.value > 0 else "lower"
-    if trail.start.assumed:
-        return f"yes, {way}"
-    return "yes, better" if way == trail.start.better else "yes, worse"
+    if comparison.real:
+        return f"yes, {labels.way(trail.start, comparison.change.value > 0)}"
+    if comparison.is_layout:
+        return "no, layout"
+    return f"no, under {_threshold(comparison.within)}" if comparison.within else "undecided"
 
 
 def explanations(trail: Trail) -> Iterator[Block]:
@@ -103,6 +102,11 @@ def _explanation(entry: ComparedSubject) -> str:
         return "undecided, since the runs give no interval for a ratio" if entry.verdict else ""
     if comparison.same_binary:
         return "the same binary as the baseline, under the same settings, so any difference is noise"
+    if comparison.is_layout:
+        return "the builds differ, but not once their code is placed otherwise in memory"
+    if comparison.real and comparison.layouts:
+        layouts = number_format.count(comparison.layouts, "other code layout")
+        return f"the change holds in rebuilds with {layouts}"
     if comparison.within:
         return f"no difference larger than {_threshold(comparison.within)}"
     least = f" of {_threshold(comparison.min_change)}" if comparison.min_change else ""
@@ -115,6 +119,12 @@ def _threshold(fraction: float) -> str:
 
 def until_decided(trail: Trail) -> bool:
     return bool(trail.invocations[-1].settings.get("compare", {}).get("until_decided"))
+
+
+def is_gate(trail: Trail) -> bool:
+    return trail.start.is_comparison and bool(
+        trail.invocations[-1].settings.get("compare", {}).get("fail_if_worse")
+    )
 
 
 def advice(trail: Trail) -> Iterator[Block]:

@@ -92,7 +92,7 @@ _TAINT_LETTERS = "PFSRMBUDAWCIOELKXTNJ"  # in the order of their bits
 
 def facts(trail: Trail) -> dict[str, str]:
     invocation, main_subjects = trail.invocations[-1], subject_runs.main_subjects(trail)
-    found = dict(invocation.facts)
+    found = {name: fact for name, fact in invocation.facts.items() if not name.startswith("benchmark ")}
     found |= _merged({variant: guest.facts for variant, guest in trail.guests.items()})
     in_guest = _merged({runs.label: runs.boots[-1].facts for runs in main_subjects if runs.boots})
     for name, value in in_guest.items():

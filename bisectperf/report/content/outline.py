@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from bisectperf.journal import Trail
+from bisectperf.profile_records import Profile
 from bisectperf.report import labels
-from bisectperf.report.blocks import Block, FieldList, Paragraph, ReportSection, Table, Verbatim
+from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, ReportSection, Table, Verbatim
 from bisectperf.report.content import (
     bisection,
     comparison,
@@ -16,13 +17,15 @@ from bisectperf.report.content import (
     patch_tests,
     profile,
     reproduce,
+    results,
+    suite,
     tried_guests,
 )
 from bisectperf.report.redaction import Redactor
 
 
 class Content(Protocol):
-    """The parts of a report in which a bisection and a comparison differ. Each has a module with these."""
+    """The parts of a report in which a bisection, a comparison and a suite differ. Each has such a module."""
 
     def headline(self, trail: Trail) -> str:
         """States the outcome in one line, for a title or the subject of a mail."""
@@ -38,6 +41,8 @@ class Content(Protocol):
 
 
 def content_of(trail: Trail) -> Content:
+    if trail.start.benchmarks:
+        return suite
     return comparison if trail.start.is_comparison else bisection
 
 
@@ -48,28 +53,39 @@ def headline(trail: Trail) -> str:
 def outcome(trail: Trail) -> Iterator[Block]:
     if trail.summary.outcome == "unfinished":
         yield Paragraph(f"Unfinished: {labels.work_left(trail)}.")
+    if comparison.is_gate(trail) and not trail.start.benchmarks:
+        yield AnswerLine(f"{suite.verdict(trail, results.of(trail))}.")
     yield from content_of(trail).outcome(trail)
 
 
 def remarks(trail: Trail, advice: bool = True) -> Iterator[Block]:
     """Gives the notes and caveats. Advice is meant for the user, so a mail to others leaves it out."""
-    notes = (labels.without_own_ids(trail, note) for note in trail.summary.notes)
-    yield from (Paragraph(note if advice else note.partition("\n")[0]) for note in notes)
-    yield from (Paragraph(caveat, caveat=True) for caveat in environment.caveats(trail))
-    if advice and trail.start.assumed:
+    if trail.start.benchmarks:
+        yield from suite.remarks(trail, advice)
+    else:
+        yield from map(Paragraph, labels.notes(trail, advice))
+        yield from (Paragraph(caveat, caveat=True) for caveat in environment.caveats(trail))
+    if advice and any(own.start.assumed for own in results.trails(trail)):
         yield Paragraph(
             "To state the direction, give `--better higher` or `--better lower` to `bisectperf report` for "
             "one report, or to `bisectperf resume` for all later ones. No run is repeated."
         )
     if advice:
-        yield from comparison.advice(trail)
+        yield from dict.fromkeys(block for own in results.trails(trail) for block in comparison.advice(own))
         yield from tried_guests.advice(trail)
 
 
 def sections(trail: Trail, redactor: Redactor) -> list[ReportSection]:
     top = ReportSection("answer", "", (*outcome(trail), *remarks(trail)))
-    follow_ups = [*patch_tests.sections(trail, redactor), *profile.sections(trail)]
-    return [top, *follow_ups, *sections_after_answer(trail, redactor, brief=False)]
+    tests = [section for own in results.trails(trail) for section in patch_tests.sections(own, redactor)]
+    profiled = (profile.section(own, one, key) for key, (own, one) in profiles(trail).items())
+    return [top, *tests, *profiled, *sections_after_answer(trail, redactor, brief=False)]
+
+
+def profiles(trail: Trail) -> dict[str, tuple[Trail, Profile]]:
+    """Each with the trail of its benchmark, by the key of its section. A benchmark's latest comes first."""
+    found = ((own, one) for own in results.trails(trail) for one in reversed(own.profiles.values()))
+    return {f"profile-{number}" if number > 1 else "profile": pair for number, pair in enumerate(found, 1)}
 
 
 def sections_after_answer(trail: Trail, redactor: Redactor, brief: bool) -> list[ReportSection]:

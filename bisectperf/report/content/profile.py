@@ -20,12 +20,6 @@ _LOST_TO_MENTION = 0.01
 _EVENTS = {"cycles": "the CPUs' cycle counters", "cpu-clock": "a timer"}
 
 
-def by_key(trail: Trail) -> dict[str, Profile]:
-    """By the key of its section. The latest comes first."""
-    profiles = reversed(trail.profiles.values())
-    return {f"profile-{number}" if number > 1 else "profile": one for number, one in enumerate(profiles, 1)}
-
-
 def names(trail: Trail, profile: Profile) -> list[str]:
     main = subject_runs.main_subjects(trail)
     if [runs.subject for runs in main] == [profile.old, profile.new]:
@@ -44,15 +38,12 @@ def largest(profile: Profile) -> list[Share]:
     return _by_size((*profile.functions, *profile.waits))
 
 
-def sections(trail: Trail) -> list[ReportSection]:
-    return [section(trail, profile, key) for key, profile in by_key(trail).items()]
-
-
 def section(trail: Trail, profile: Profile, key: str = "") -> ReportSection:
     old, new = names(trail, profile)
     if _columns(trail, profile) != [old, new]:
         old, new = f"{old} (old)", f"{new} (new)"
-    return ReportSection(key, f"Profile of {new} against {old}", tuple(_blocks(trail, profile)))
+    where = f", in {trail.start.benchmark}" * bool(trail.start.benchmark)
+    return ReportSection(key, f"Profile of {new} against {old}{where}", tuple(_blocks(trail, profile)))
 
 
 def in_brief(trail: Trail) -> Iterator[Block]:

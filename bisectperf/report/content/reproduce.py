@@ -15,7 +15,7 @@ from bisectperf.journal import State, Trail
 from bisectperf.model import TriedGuest
 from bisectperf.report import labels, published_inputs, stored_files, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, Verbatim
-from bisectperf.report.content.comparison import until_decided
+from bisectperf.report.content.comparison import is_gate, until_decided
 from bisectperf.report.redaction import Redactor
 
 _LEAST_RUNS, _MOST_RUNS = 5, 20
@@ -27,7 +27,7 @@ def config(trail: Trail, redactor: Redactor) -> str | None:
     if (text := stored_files.text(trail, trail.inputs.config if trail.inputs else "")) is None:
         return None
     try:
-        settings = redactor.data(_portable(yaml.safe_load(text)))
+        settings = redactor.data(_with_benchmarks_of(trail, _portable(yaml.safe_load(text)), redactor))
     except yaml.YAMLError:
         return None
     return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
@@ -53,6 +53,21 @@ def _portable(data: Any) -> Any:
     return portable
 
 
+def _with_benchmarks_of(trail: Trail, data: Any, redactor: Redactor) -> Any:
+    """Of a suite's benchmarks, only those of this trail stay, each with the metric that has decided."""
+    if not (isinstance(data, dict) and isinstance(stored := data.get("benchmarks"), dict)):
+        return data
+    kept = {}
+    for name, keys in stored.items():
+        if own := _benchmarks(trail).get(redactor.data(name)):
+            kept[name] = keys | _restated(own)
+    return data | {"benchmarks": kept}
+
+
+def _benchmarks(trail: Trail) -> dict[str, Trail]:
+    return trail.benchmarks or {trail.start.benchmark: trail}
+
+
 def comparison(trail: Trail) -> list[str]:
     """The arguments with which `compare` repeats what the report is about."""
     compared = subject_runs.main_subjects(trail)
@@ -60,12 +75,13 @@ def comparison(trail: Trail) -> list[str]:
         _revision(trail, group.subject.commit) or f"./{posixpath.basename(group.subject.image)}"
         for group in compared
     )
-    if trail.start.is_comparison:
+    if trail.start.is_comparison or trail.start.benchmarks:
         runs = trail.invocations[-1].settings.get("compare", {}).get("runs", _LEAST_RUNS)
     else:
         runs = min(max(min(len(group.samples) for group in compared), _LEAST_RUNS), _MOST_RUNS)
     decided = ["--until-decided"] if trail.start.is_comparison and until_decided(trail) else []
     patches = [word for name in patch_files(trail) for word in ("--patch", name)]
+    decided += ["--fail-if-worse"] * is_gate(trail)
     return [*kernels, *patches, "--runs", str(runs), *decided, *_changed_keys(trail)]
 
 
@@ -87,23 +103,27 @@ def queue_files(trail: Trail) -> Iterator[tuple[str, Path]]:
 
 def _changed_keys(trail: Trail) -> list[str]:
     """The stored config has the guest that bisectperf has chosen, but a reader should not have to look."""
-    first, last = trail.invocations[0], trail.invocations[-1]
-    chosen = trail.start.shown_with.items()
+    last, chosen = trail.invocations[-1], trail.start.shown_with.items()
     keys = {key: one for key, one in chosen if last.overrides.get(key) == one and key != "build.config"}
     words = [word for text in TriedGuest(keys).assignments for word in ("--set", text)]
-    is_other = last.metric != first.metric or trail.start.first_metric
-    words += ["--metric", trail.start.metric] * bool(is_other)
-    words += ["--set", "benchmark.better="] * bool(trail.start.assumed and first.better)
-    return [*words, *_direction(trail)]
+    if not (trail.start.benchmarks or trail.start.benchmark):  # a flag would hold for all benchmarks
+        for key, value in _restated(trail).items():
+            words += [f"--{key}", value] if value else ["--set", f"benchmark.{key}="]
+    return words
 
 
-def _direction(trail: Trail) -> list[str]:
-    """The stored config is that of the first invocation, and the direction may have been stated since."""
-    start = trail.start
-    first = next(one for one in trail.starts if one.id == start.id)
+def _restated(trail: Trail) -> dict[str, str | None]:
+    """The stored config is that of the first invocation, and these keys may have been settled since."""
+    start, first, keys = trail.start, trail.invocations[0], dict[str, str | None]()
+    if trail.invocations[-1].metric != first.metric or start.first_metric:
+        keys["metric"] = start.metric
+    opening = next(one for one in trail.starts if one.id == start.id)
     said = {invocation.better for invocation in trail.invocations}
-    known = (first.better, first.assumed) == (start.better, False) and len(said) == 1
-    return [] if start.assumed or known else ["--better", start.better]
+    if start.assumed and first.better:
+        keys["better"] = None
+    elif not start.assumed and ((opening.better, opening.assumed) != (start.better, False) or len(said) > 1):
+        keys["better"] = start.better
+    return keys
 
 
 def commands(trail: Trail) -> list[str]:
@@ -144,9 +164,12 @@ def _revision(trail: Trail, commit: str) -> str:
 
 def in_brief(trail: Trail, redactor: Redactor) -> Iterator[Block]:
     """The benchmark and one command, for the top of a mail."""
-    has_files, benchmark = config(trail, redactor) is not None, benchmark_lines(trail)
+    has_files = config(trail, redactor) is not None
+    benchmark = () if trail.start.benchmarks else benchmark_lines(trail)
     command = commands(trail)[0] if has_files else shlex.join(trail.invocations[0].command)
-    caption = "The benchmark, and the command" if benchmark else "The command"
+    caption = (
+        f"The benchmark{'s' * (len(trail.benchmarks) > 1)}, and the command" if benchmark else "The command"
+    )
     if command:
         yield Verbatim(
             (*benchmark, command), f"{caption} that repeats it{' with the files below' * has_files}:"
@@ -155,8 +178,10 @@ def in_brief(trail: Trail, redactor: Redactor) -> Iterator[Block]:
 
 def benchmark_lines(trail: Trail) -> tuple[str, ...]:
     """They are never wrapped, so that they can be pasted. A long script is left to the config."""
-    lines = trail.invocations[-1].facts.get("benchmark", "").splitlines()
-    return (*lines[:3], *["[...]"] * (len(lines) > 3))
+    scripts = (
+        own.invocations[-1].facts.get("benchmark", "").splitlines() for own in _benchmarks(trail).values()
+    )
+    return tuple(line for lines in scripts for line in (*lines[:3], *["[...]"] * (len(lines) > 3)))
 
 
 def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Block]:

@@ -6,12 +6,13 @@ from bisectperf.journal import Trail
 from bisectperf.model import Subject
 from bisectperf.report import labels
 from bisectperf.report.blocks import one_line
+from bisectperf.report.content import results
 from bisectperf.report.content.trail_table import TrailRow, trail_rows
 
 
 def has_verdicts_on_commits(trail: Trail) -> bool:
     """Not in a comparison, nor where the change may lie wholly in options or in a distribution's patches."""
-    start, summary = trail.start, trail.summary
+    start, summary = trail.start, results.leading(trail).summary
     if start.is_comparison or start.old == start.new or (start.packages and summary.improved is None):
         return False
     if any(commit.origin for commit in trail.commits.values()):  # the user's git does not know those
@@ -20,6 +21,9 @@ def has_verdicts_on_commits(trail: Trail) -> bool:
 
 
 def render(trail: Trail) -> str:
+    """git follows one change, so of a suite this is the log of one benchmark."""
+    if trail.start.benchmarks and (name := results.leading(trail).start.benchmark):
+        return f"# These are the verdicts of the benchmark {one_line(name)}.\n{render(trail.of(name))}"
     start, terms, summary = trail.start, trail.terms, trail.summary
     culprit = summary.culprits[0].commit if summary.culprits else ""
     if not (start.is_comparison or has_verdicts_on_commits(trail)):

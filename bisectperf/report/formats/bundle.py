@@ -9,13 +9,14 @@ import shlex
 import stat
 import tarfile
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bisectperf import report
 from bisectperf.journal import Trail
 from bisectperf.profiles import folded
 from bisectperf.report import labels, number_format, published_inputs, redaction, stored_files, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
-from bisectperf.report.content import hunks, outline, profile, reproduce
+from bisectperf.report.content import hunks, outline, profile, reproduce, results
 from bisectperf.report.formats import bisect_log, html
 from bisectperf.report.formats.text import TextLayout
 from bisectperf.report.plots import axes_and_export, drawing
@@ -43,6 +44,7 @@ exec bisectperf {command} -c "$here"/{config} --state "$here/state" --tree "$tre
 """
 _CONTENTS = {
     "report.html": "the report with its plots; report.txt, .md, .eml and .json say the same",
+    "mails/": "a mail for each culprit of the suite",
     "samples.csv": "a row for each run",
     "bisect.log": "for `git bisect replay`",
     "hunks/": "for each culprit that was narrowed, a patch that undoes the hunks which bring its change",
@@ -60,6 +62,13 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     bundle.add_reports()
     bundle.add_inputs()
     main_subjects = subject_runs.main_subjects(trail)
+    for commit, (first, *_) in results.by_culprit(trail).items() if trail.start.benchmarks else ():
+        name = labels.commit_name(trail, commit)
+        mail = report.render_redacted("email", results.with_only(trail, commit), redactor)
+        bundle.files[f"mails/{_as_file_name(name)}.eml"] = mail
+        main_subjects += [
+            replace(one, label=f"{one.label} {name}") for one in subject_runs.main_subjects(first.trail)
+        ]
     bundle.add_configs_and_dmesg(main_subjects)
     bundle.add_profiles()
     bundle.add_hunks()
@@ -124,8 +133,10 @@ class _Bundle:
                     self.files[f"{folder}/dmesg.txt"] = self._redactor.text(text).encode()
 
     def add_profiles(self) -> None:
-        for number, one in enumerate(self._trail.profiles.values(), 1):
-            folder = f"profiles/{number}-{_as_file_name('-'.join(profile.names(self._trail, one)))}"
+        made = ((own, one) for own in results.trails(self._trail) for one in own.profiles.values())
+        for number, (own, one) in enumerate(made, 1):
+            names = filter(None, (*profile.names(own, one), own.start.benchmark))
+            folder = f"profiles/{number}-{_as_file_name('-'.join(names))}"
             for kind, (old, new) in stored_files.stacks_of_both_sides(self._trail, one).items():
                 texts = {"old": folded.text(old), "new": folded.text(new)}
                 for name, text in (texts | {"diff": folded.differential_text(old, new)}).items():
@@ -133,12 +144,12 @@ class _Bundle:
                         self.files[f"{folder}/{kind}-{name}.folded"] = self._redactor.text(text).encode()
 
     def add_hunks(self) -> None:
-        for culprit in self._trail.summary.culprits:
-            if patch := hunks.undo_patch(
-                self._trail, culprit.commit
-            ):  # redacting could keep it from applying
-                name = _as_file_name(labels.commit_name(self._trail, culprit.commit))
-                self.files[f"hunks/undo-{name.removesuffix('.patch')}.patch"] = patch
+        for commit, effects in results.by_culprit(self._trail).items():
+            for own in (effect.trail for effect in effects):
+                name = labels.commit_name(own, commit).removesuffix(".patch")
+                name = _as_file_name("-".join(filter(None, (name, own.start.benchmark))))
+                if patch := hunks.undo_patch(own, commit):  # redacting could keep it from applying
+                    self.files[f"hunks/undo-{name}.patch"] = patch
 
     def add_raw_outputs(self, main_subjects: list[SubjectRuns]) -> None:
         """The outputs of the main subjects come first, in case there is no room for all."""

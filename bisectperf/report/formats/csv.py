@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import csv
 import io
+from operator import itemgetter
 from typing import Any
 
 from bisectperf.journal import Trail
 from bisectperf.model import Sample
 from bisectperf.report import blocks, labels
-from bisectperf.report.content import comparison
+from bisectperf.report.content import comparison, results
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.redaction import Redactor
 
@@ -33,11 +34,11 @@ COLUMNS = (
 )
 
 
-def render(trail: Trail, redactor: Redactor) -> str:
+def _rows(trail: Trail) -> list[dict[str, Any]]:
     standing = {record.order for record in trail.standing if isinstance(record, Sample)}
     verdicts = {row.subject: row.verdict(trail) for row in trail_rows(trail)}
     compared = {entry.row.subject: entry.verdict for entry in comparison.compared_subjects(trail)}
-    rows = [
+    return [
         {
             **vars(sample),
             **vars(sample.subject),
@@ -47,6 +48,7 @@ def render(trail: Trail, redactor: Redactor) -> str:
             "mixture": sample.subject.id if sample.subject.settings else "",
             "options": labels.title(trail, sample.subject) if sample.subject.settings else "",
             "patch": trail.start.names.get(sample.subject.patch, "") if sample.subject.patch else "",
+            "metric": trail.start.metric,
             "verdict": verdicts.get(sample.subject, ""),
             "comparison": compared.get(sample.subject),
             "withdrawn": int(sample.order not in standing),
@@ -55,7 +57,11 @@ def render(trail: Trail, redactor: Redactor) -> str:
         }
         for sample in trail.samples
     ]
-    columns = [*COLUMNS]
+
+
+def render(trail: Trail, redactor: Redactor) -> str:
+    rows = sorted((row for own in results.trails(trail) for row in _rows(own)), key=itemgetter("order"))
+    columns = [*COLUMNS, *["benchmark", "metric"] * bool(trail.start.benchmarks or trail.start.benchmark)]
     for prefix in ("metrics.", "counters."):
         columns += dict.fromkeys(name for row in rows for name in row if name.startswith(prefix))
     if trail.start.is_comparison:

@@ -19,7 +19,7 @@ from bisectperf.profiles import changes
 from bisectperf.profiles.folded import Stack, Stacks
 from bisectperf.report import blocks, labels, stored_files
 from bisectperf.report.blocks import ReportSection, Verbatim
-from bisectperf.report.content import outline
+from bisectperf.report.content import outline, results
 from bisectperf.report.content import profile as content
 from bisectperf.report.plots import axes_and_export, drawing
 from bisectperf.report.plots.axes_and_export import Plot
@@ -43,7 +43,7 @@ def as_allowed_source(script: str) -> str:
 
 def flame_graph_data(trail: Trail, redactor: Redactor) -> dict[str, dict[str, Any]]:
     """What flame_graph.js draws, by the key of the section that it belongs to."""
-    graphs = {key: _graph(trail, profile, redactor) for key, profile in content.by_key(trail).items()}
+    graphs = {key: _graph(own, profile, redactor) for key, (own, profile) in outline.profiles(trail).items()}
     return {key: graph for key, graph in graphs.items() if graph["trees"]}
 
 
@@ -130,6 +130,6 @@ def _diffs(trail: Trail) -> list[ReportSection]:
 
 def _badge(trail: Trail) -> str:
     summary = trail.summary
-    if summary.outcome == "found" and not trail.start.assumed:
-        return "improvement" if summary.improved else "regression"
+    if summary.outcome == "found" and not (first := results.leading(trail)).start.assumed:
+        return "improvement" if first.summary.improved else "regression"
     return "comparison" if summary.outcome == "compared" else summary.outcome.replace("-", " ")

@@ -13,13 +13,13 @@ from bisectperf.journal import Trail
 from bisectperf.model import (
     Boot,
     Build,
-    Culprit,
     CulpritInfo,
     Estimate,
     Option,
     OptionCulprit,
     Origin,
     Sample,
+    Start,
     Subject,
     TriedGuest,
 )
@@ -33,16 +33,21 @@ from bisectperf.report.content import (
     outline,
     patch_tests,
     reproduce,
+    results,
+    suite,
     system_differences,
     tried_guests,
 )
 from bisectperf.report.content import profile as profile_content
+from bisectperf.report.content.results import Result
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.redaction import Redactor
 
 FORMAT = 1
 
-_OF_OTHER_RUNS = ("length_s", "recording", "cpu_stacks", "sleep_stacks", "rate", "has_symbols", "benchmark")
+_OF_OTHER_RUNS = ("length_s", "recording", "cpu_stacks", "sleep_stacks", "rate", "has_symbols")
+# These have a value only for one benchmark.
+_NULL_IN_A_SUITE = ("metric", "candidates", "transient", "trail", "tried", "moved", "first_metric")
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
@@ -64,6 +69,9 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
     start, summary = trail.start, trail.summary
     found = redactor.data(system_differences.find(trail, subject_runs.main_subjects(trail)))
     standing = {record.order for record in trail.standing if isinstance(record, Sample)}
+    owns = results.trails(trail)
+    profiles = [_profile(own, one) for own in owns for one in own.profiles.values()]
+    samples = sorted((sample for own in owns for sample in own.samples), key=lambda sample: sample.order)
     whole = {
         "format": FORMAT,
         "outcome": summary.outcome,
@@ -74,16 +82,12 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
             "new": {**_commit(trail, start.new), "name": start.new_name},
         },
         "also_old": [{**_commit(trail, commit), "name": start.also_old[commit]} for commit in trail.also_old],
-        "metric": {
-            "name": start.metric,
-            "unit": start.unit,
-            "better": labels.better(start),
-            "assumed": bool(start.assumed),
-        },
+        "metric": _metric(start),
         **_estimate("change", summary.change),
         "noise": summary.noise,
         "detectable": summary.detectable,
-        "culprits": [_culprit(trail, culprit) for culprit in summary.culprits],
+        "culprits": [_culprit(effects) for effects in results.by_culprit(trail).values()],
+        "benchmarks": [_benchmark(own, start.benchmarks.get(own.start.benchmark)) for own in owns],
         "options": [_option_culprit(one) for one in summary.options],
         "options_left": () if summary.outcome == "found" else summary.options_left,
         "differing_options": [_option(option) for option in start.differences.options],
@@ -98,16 +102,15 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
             {**_commit(trail, one.commit), "undone_by": one.undone_by, **_estimate("change", one.change)}
             for one in summary.transient
         ],
-        "candidates": [
-            {**_commit(trail, candidate.commit), "probability": candidate.probability}
-            for candidate in (() if summary.outcome == "found" else summary.candidates)
+        "candidates": _candidates(trail),
+        "subjects": None if start.benchmarks else _subjects(trail),
+        "profile": profiles[-1] if profiles else None,
+        "profiles": profiles,
+        "patch_tests": [
+            _patch_test(own, test, redactor) for own in owns for test in own.patch_tests.values()
         ],
-        "subjects": _subjects(trail),
-        "profile": next((_profile(trail, one) for one in reversed(trail.profiles.values())), None),
-        "profiles": [_profile(trail, one) for one in trail.profiles.values()],
-        "patch_tests": [_patch_test(trail, test, redactor) for test in trail.patch_tests.values()],
-        "notes": [labels.without_own_ids(trail, note).replace("\n", " ") for note in summary.notes],
-        "caveats": environment.caveats(trail),
+        "notes": _notes(trail),
+        "caveats": suite.shared(owns, environment.caveats),
         "environment": environment.facts(trail),
         "differences": [asdict(difference) for difference in found.differences],
         "repeat": reproduce.commands(trail),
@@ -128,11 +131,10 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         ],
         "builds": [_record_fields(build) for build in trail.builds],
         "boots": [_record_fields(boot) for boot in trail.boots],
-        "samples": [
-            {**_record_fields(sample), "withdrawn": sample.order not in standing} for sample in trail.samples
-        ],
+        "samples": [{**_record_fields(one), "withdrawn": one.order not in standing} for one in samples],
         "short_runs": [{**_record_fields(run), "length_s": run.length_s} for run in trail.short_samples],
     }
+    whole |= dict.fromkeys(_NULL_IN_A_SUITE if start.benchmarks else ())
     own = {one.id: labels.users_commit(trail, one.id) for one in trail.commits.values() if one.origin}
     return {key: _renamed(value, own) for key, value in whole.items()} if own else whole
 
@@ -143,6 +145,42 @@ def _renamed(value: Any, names: dict[str, str]) -> Any:
     if isinstance(value, list | tuple):
         return [_renamed(inner, names) for inner in value]
     return names.get(value, value) if isinstance(value, str) else value
+
+
+def _metric(start: Start) -> dict[str, Any]:
+    better = labels.better(start)
+    return {"name": start.metric, "unit": start.unit, "better": better, "assumed": bool(start.assumed)}
+
+
+def _notes(trail: Trail) -> list[str]:
+    return [note.replace("\n", " ") for note in labels.notes(trail, advice=True)]
+
+
+def _candidates(trail: Trail) -> list[dict[str, Any]]:
+    left = () if trail.summary.outcome == "found" else trail.summary.candidates
+    return [{**_commit(trail, one.commit), "probability": one.probability} for one in left]
+
+
+def _benchmark(trail: Trail, line: str | None) -> dict[str, Any]:
+    summary, found = trail.summary, results.of(trail)
+    first, failed = found[0], next((one for one in found if one.state == "failed"), None)
+    return {
+        "name": first.name,
+        "line": line or trail.invocations[-1].facts.get("benchmark", ""),
+        "outcome": "failed" if failed else summary.outcome,
+        "state": first.state,
+        "way": first.way or None,
+        **_estimate("change", first.change),
+        "culprits": [one.commit for one in summary.culprits],
+        "options": [one.option.name for one in summary.options],
+        "metric": _metric(trail.start),
+        "noise": summary.noise,
+        "detectable": summary.detectable,
+        "candidates": _candidates(trail),
+        "subjects": _subjects(trail),
+        "cause": failed.cause if failed else None,
+        "notes": _notes(trail),
+    }
 
 
 def _tried(guest: TriedGuest) -> dict[str, Any]:
@@ -160,6 +198,7 @@ def _moved(guest: TriedGuest) -> list[dict[str, Any]]:
 
 
 def _subjects(trail: Trail) -> list[dict[str, Any]]:
+    states = {one.revision: one.state for one in results.of(trail)}
     return [
         {
             **_commit(trail, entry.row.subject.commit),
@@ -174,6 +213,9 @@ def _subjects(trail: Trail) -> list[dict[str, Any]]:
             **_estimate("change", entry.comparison.change if entry.comparison else None),
             "real": entry.comparison.real if entry.comparison else None,
             "verdict": entry.verdict,
+            "state": states.get(entry.name),
+            "layouts": entry.comparison.layouts if entry.comparison else None,
+            "is_layout": entry.comparison.is_layout if entry.comparison else None,
             "within": entry.comparison.within if entry.comparison else None,
             "same_binary": entry.comparison.same_binary if entry.comparison else None,
             "cause": entry.row.failure.cause if entry.row.failure else None,
@@ -192,6 +234,7 @@ def _profile(trail: Trail, profile: Profile) -> dict[str, Any]:
             side: {"name": name, "commit": subject.commit, "image": subject.image, "runs": len(runs)}
             for side, name, subject, runs in sides
         },
+        "benchmark": trail.start.benchmark,
         "functions": [
             {"name": one.name, "old": one.old, "new": one.new, "touched": one.touched}
             for one in profile.functions
@@ -210,6 +253,7 @@ def _patch_test(trail: Trail, test: PatchTest, redactor: Redactor) -> dict[str, 
     sides = zip(("good", "unpatched", "patched"), patch_tests.runs_of(trail, test), strict=True)
     return {
         "name": test.name,
+        "benchmark": trail.start.benchmark,
         "verdict": test.verdict or "undecided",
         "finished": bool(test.verdict),
         **_estimate("recovered", Estimate(0.0, 0.0, 0.0) if test.same_binary else test.recovered),
@@ -238,7 +282,9 @@ def _estimate(name: str, estimate: Estimate | None) -> dict[str, Any]:
     }
 
 
-def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
+def _culprit(effects: list[Result]) -> dict[str, Any]:
+    """Its figures are those of the first benchmark."""
+    trail, culprit = effects[0].trail, effects[0].culprit
     info = trail.culprit_info.get(culprit.commit, CulpritInfo(culprit.commit))
     changes = metric_table.changes(trail, *subject_runs.parent_and_culprit(trail, culprit))
     origin = labels.origin(trail, culprit.commit) or Origin()
@@ -262,6 +308,16 @@ def _culprit(trail: Trail, culprit: Culprit) -> dict[str, Any]:
         "moved": [
             {"name": one.name, "before": one.medians[0], "after": one.medians[1], "change": one.change}
             for one in (changes.every if changes else ())
+        ],
+        "benchmarks": [
+            {
+                "name": one.name,
+                "way": one.way,
+                "probability": one.culprit.probability,
+                **_estimate("change", one.change),
+                **_hunks(one.trail.narrowed.get(culprit.commit)),
+            }
+            for one in effects
         ],
         "author": trail.commits[culprit.commit].author,
         "release": info.release or None,

@@ -19,6 +19,8 @@ from bisectperf.report.content import (
     profile,
     rebased,
     reproduce,
+    results,
+    suite,
     tried_guests,
 )
 from bisectperf.report.content.trail_table import trail_rows
@@ -112,13 +114,12 @@ class _Mail:
 
 
 def render(trail: Trail, redactor: Redactor) -> bytes:
-    mail, has_log = _compose(trail), bisect_log.has_verdicts_on_commits(trail)
-    opening = [
-        Paragraph("Hi,"),
-        *mail.opening,
-        *profile.in_brief(trail),
-        *reproduce.in_brief(trail, redactor),
-    ]
+    if trail.start.benchmarks:
+        mail, trail, has_log = _of_suite(trail)
+    else:
+        mail, has_log = _compose(trail, outline.headline(trail)), bisect_log.has_verdicts_on_commits(trail)
+        mail.opening.extend(profile.in_brief(trail))
+    opening = [Paragraph("Hi,"), *mail.opening, *reproduce.in_brief(trail, redactor)]
     opening += bisection.results_of_ends(trail) if trail.summary.culprits else ()
     to, cc = mail_message.allowed(trail, mail.to, mail.cc)
     top = [as_text([*opening, *outline.remarks(trail, advice=False)]), *mail.tags]
@@ -132,8 +133,25 @@ def render(trail: Trail, redactor: Redactor) -> bytes:
     return message(mail.subject, to, cc, parts)
 
 
-def _compose(trail: Trail) -> _Mail:
-    summary, headline = trail.summary, outline.headline(trail)
+def _of_suite(trail: Trail) -> tuple[_Mail, Trail, bool]:
+    """The mail, the trail that its details are about, and whether a bisect log follows.
+
+    It is about the first culprit, as that of the benchmark which suffers most from it, and lists the others.
+    """
+    first, effects = results.leading(trail), next(iter(results.by_culprit(trail).values()), None)
+    if not effects:
+        whole = _Mail(outline.headline(trail), list(outline.outcome(trail)))
+        is_plain = trail.start.is_comparison or first is trail
+        mail = whole if is_plain else replace(_compose(first, whole.subject), opening=whole.opening)
+        return mail, trail, False
+    mail = _compose(first, suite.of_culprit(effects))
+    mail.opening.extend([*profile.in_brief(first), *suite.for_mail(trail, effects)])
+    is_main = trail.of(effects[0].name).summary.culprits[0] in first.summary.culprits  # the log leads to that
+    return mail, first, is_main and bisect_log.has_verdicts_on_commits(first)
+
+
+def _compose(trail: Trail, headline: str) -> _Mail:
+    summary = trail.summary
     if trail.start.assumed:  # whom to write to, and what to ask of them, depends on the direction
         return _Mail(headline, list(_culprits(trail) if summary.culprits else outline.outcome(trail)))
     if patches := [one.commit for one in summary.culprits if labels.patch_of(trail, one.commit)]:
@@ -147,7 +165,9 @@ def _compose(trail: Trail) -> _Mail:
             if any(labels.origin(trail, commit) for commit in fixes):  # a rebased branch is not upstream
                 return _Mail(headline, list(_culprits(trail)))
             return _backport(trail, fixes)
-        return _regression(trail, [one.commit for one in summary.culprits if one.commit not in fixes])
+        return _regression(
+            trail, headline, [one.commit for one in summary.culprits if one.commit not in fixes]
+        )
     if summary.options:
         found = (
             f"On {labels.cite(trail, trail.start.new)}, I bisected the options in which two kernels differ."
@@ -168,7 +188,7 @@ def _compose(trail: Trail) -> _Mail:
     )
 
 
-def _regression(trail: Trail, commits: list[str]) -> _Mail:
+def _regression(trail: Trail, headline: str, commits: list[str]) -> _Mail:
     """A commit that was dropped has introduced nothing, and no fix is for it."""
     present = [commit for commit in commits if rebased.change_of(trail, commit) != "dropped"]
     fixes = "\n".join(f"Fixes: {labels.cite(trail, commit)}" for commit in present)
@@ -176,7 +196,7 @@ def _regression(trail: Trail, commits: list[str]) -> _Mail:
     introduced = labels.users_commit(trail, commits[0]) if commits[0] in present else ends
     copies = [*mail_message.involved(trail, commits), mail_message.REGRESSIONS]
     return _Mail(
-        f"[REGRESSION] {outline.headline(trail)}",
+        f"[REGRESSION] {headline}",
         list(_culprits(trail)),
         to=list(mail_message.authors(trail, commits)),
         cc=copies,

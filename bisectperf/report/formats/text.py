@@ -8,7 +8,16 @@ from dataclasses import dataclass
 
 from bisectperf.journal import Trail
 from bisectperf.report import blocks, labels, subject_runs
-from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, ReportSection, Table, Verbatim
+from bisectperf.report.blocks import (
+    AnswerLine,
+    Block,
+    FieldList,
+    Folded,
+    Paragraph,
+    ReportSection,
+    Table,
+    Verbatim,
+)
 from bisectperf.report.content import hunks as hunk_content
 from bisectperf.report.content import outline as answers
 from bisectperf.report.content import patch_tests, profile, system_differences
@@ -22,6 +31,7 @@ _GAP = "  "
 class TextLayout:
     width: int
     cut_verbatim: bool = False  # whether commands and quotations are cut to the width too
+    unfolds: bool = False
 
     def sections(self, sections: Iterable[ReportSection]) -> str:
         return "\n\n".join(self._section(section) for section in sections if section.blocks)
@@ -53,6 +63,9 @@ class TextLayout:
                     yield from self._wrap(value, first, " " * min(len(first), self.width // 3))
             case Table():
                 yield from self._table(block)
+            case Folded():
+                yield from self._wrap(block.summary + (":" if self.unfolds else "."))
+                yield from ("", self.blocks(block.blocks)) * self.unfolds
             case Verbatim():
                 yield from self._wrap(block.caption)
                 yield from (self._quote(line, _INDENT) for line in block.lines)
@@ -100,15 +113,13 @@ _DIFFERENCES_AT_MOST = 4
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
-    from bisectperf.report.content import outline  # it is slow to import, and `status` does not need it
-
-    return TextLayout(WIDTH).sections(outline.sections(trail, redactor)) + "\n"
+    return TextLayout(WIDTH, unfolds=True).sections(answers.sections(trail, redactor)) + "\n"
 
 
 def answer(trail: Trail) -> str:
     """Returns the outcome with its figures and caveats, which is short enough for the end of a run."""
     blocks = list(answers.outcome(trail))
-    if trail.start.is_comparison:
+    if trail.start.is_comparison and not trail.start.benchmarks:
         kinds = (system_differences.DMESG, system_differences.MOUNTS)
         found = system_differences.find(trail, subject_runs.main_subjects(trail), kinds)
         blocks += system_differences.blocks(found, _DIFFERENCES_AT_MOST)

@@ -13,8 +13,9 @@ from matplotlib.ticker import MaxNLocator
 from bisectperf.journal import Trail
 from bisectperf.model import Subject
 from bisectperf.report import labels, number_format, stored_files, subject_runs
+from bisectperf.report.content import results
 from bisectperf.report.content.metric_table import PERCENTILE
-from bisectperf.report.plots import axes_and_export
+from bisectperf.report.plots import axes_and_export, suite
 from bisectperf.report.plots.appearance import Appearance, appearance_of
 from bisectperf.report.plots.axes_and_export import AMBER, BAND, BLUE, GREEN, GREY, INK, PINK, RED, SKY, Plot
 from bisectperf.report.subject_runs import SubjectRuns
@@ -77,6 +78,9 @@ _PERCENT_TICKS = (1, 10, 50, 90, 99, 99.9, 99.99, 99.999)
 
 def draw(trail: Trail) -> Iterator[Plot]:
     """Call this inside `canvas.style`, and save the plots there too."""
+    if trail.start.benchmarks:
+        yield from _of_suite(trail)
+        return
     appearance = appearance_of(trail)
     if not any(row.values for row in appearance.rows):
         return
@@ -90,6 +94,17 @@ def draw(trail: Trail) -> Iterator[Plot]:
     yield from _percentiles(trail, kernels, appearance)
     if trail.start.commits and len({count for _, count in commits_left(trail)}) > 1:
         yield _narrowing(trail)
+
+
+def _of_suite(trail: Trail) -> Iterator[Plot]:
+    if any(one.change for one in results.of(trail)):
+        yield suite.draw(results.of(trail))
+    for number, (first, *_) in enumerate(results.by_culprit(trail).values(), 1):
+        if first.trail.samples:
+            plot = _overview(first.trail, appearance_of(first.trail))
+            plot.name, plot.section = f"history-{number}", f"culprit-{number}"
+            plot.title += f", in {first.name}"
+            yield plot
 
 
 def _overview(trail: Trail, appearance: Appearance) -> Plot:
