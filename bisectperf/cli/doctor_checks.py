@@ -14,6 +14,7 @@ import psutil
 from bisectperf.config import Settings
 from bisectperf.errors import BisectperfError
 from bisectperf.journal import State
+from bisectperf.measure.suite import OTHERS_WILL_RUN
 from bisectperf.measure.testbed import Testbed
 from bisectperf.progress import Progress
 from bisectperf.system import host, known_folders, sandbox
@@ -42,6 +43,9 @@ def _examine_testbed(settings: Settings) -> Iterator[Finding]:
         def benchmark() -> str:
             settings.cluster.check_installed()
             testbeds.append(Testbed(settings, repository, State(Path(folder)), Progress()))
+            if settings.is_suite:
+                count = len(settings.benchmarks)
+                return f"benchmarks: {count - len(testbeds[0].unusable)} of {count} can run"
             testbeds[0].benchmark.fingerprint()
             return f"benchmark: {testbeds[0].benchmark.title}"
 
@@ -49,7 +53,9 @@ def _examine_testbed(settings: Settings) -> Iterator[Finding]:
             return
         with contextlib.closing(testbeds[0]) as testbed:
             for problem in testbed.problems():
-                yield Finding("warning" if problem.unless else "problem", str(problem), problem.error.hint)
+                is_certain = problem.unless in ("", OTHERS_WILL_RUN)
+                text = str(problem.error if is_certain else problem)
+                yield Finding("problem" if is_certain else "warning", text, problem.error.hint)
             builds = yield from _attempt(lambda: _build(testbed, repository))
             boots = yield from _attempt(
                 lambda: f"guest: {'; '.join([settings.guest.kind, *_versions(testbed)])}"

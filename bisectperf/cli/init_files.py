@@ -12,6 +12,7 @@ from typing import Any
 import yaml
 
 from bisectperf import config
+from bisectperf.bench.line import pasted_line
 from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config.all_keys import json_schema
 from bisectperf.errors import UsageError
@@ -20,7 +21,7 @@ from bisectperf.system import known_folders
 SCHEMA_FILE = "bisectperf.schema.json"
 _MODELINE = f"# yaml-language-server: $schema={SCHEMA_FILE}\n"
 _HEAD = "# Paths start from this file. `bisectperf doctor` checks it.\n"
-_PATHS = ("tree", "benchmark.job")  # flags give these as absolute paths
+_PATHS = ("tree", "benchmark.job", "suite")  # flags give these as absolute paths
 
 
 def examples() -> list[str]:
@@ -41,7 +42,11 @@ def write(target: Path, example: str, overrides: Mapping[str, Any]) -> list[Path
         key: _relative_if_inside(value, target.parent) if key in _PATHS else value
         for key, value in overrides.items()
     }
-    texts = _from_example(example, keys, target) if example else {target: _HEAD + _from_flags(keys, settings)}
+    if example:
+        texts = _from_example(example, keys, target)
+    else:
+        lines = _take_lines(keys, settings)
+        texts = {target: _HEAD + _from_flags(keys, settings) + lines}
     texts[target] = _MODELINE + texts[target]
     texts[target.with_name(SCHEMA_FILE)] = json.dumps(json_schema(), indent=1) + "\n"
     for path, text in texts.items():
@@ -57,6 +62,17 @@ def write(target: Path, example: str, overrides: Mapping[str, Any]) -> list[Path
 
 def _relative_if_inside(path: str, folder: Path) -> str:
     return os.path.relpath(path, folder) if Path(path).is_relative_to(folder) else path
+
+
+def _take_lines(keys: dict[str, Any], settings: config.Settings) -> str:
+    """Takes the lines of a suite out of the keys, and returns them with their names as YAML."""
+    if not isinstance(keys.get("benchmark.line"), list):
+        return ""
+    del keys["benchmark.kind"]
+    given = {*map(pasted_line.read, keys.pop("benchmark.line"))}
+    each = settings.benchmarks or {settings.benchmark.tool_name: settings.benchmark}
+    lines = {name: line for name, one in each.items() if (line := getattr(one, "line", "")) in given}
+    return yaml.safe_dump({"benchmarks": lines}, sort_keys=False, width=1 << 20) if lines else ""
 
 
 def _from_example(name: str, keys: Mapping[str, Any], target: Path) -> dict[Path, str]:

@@ -15,7 +15,7 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config import kinds, yaml_reader
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
-from bisectperf.system import credentials, hashing, known_folders, text_files
+from bisectperf.system import credentials, hashing, known_folders, shell, text_files
 from bisectperf.system.script_programs import call_of
 
 DEFAULT = "default"
@@ -53,9 +53,15 @@ def expanded(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         entries = _of_the_default_suite(file_of(suite, folder))
     elif suite:
         lines += _lines_in(file_of(suite, folder))
+    named = {name: {"line": keys} if isinstance(keys, str) else keys for name, keys in named.items()}
+    # One that does not say what to run only gives more keys to the benchmark of that name.
+    entries |= {
+        name: keys
+        for name, keys in named.items()
+        if not isinstance(keys, dict) or kinds.named_kind(BenchmarkSettings, keys)
+    }
     entries |= {name: {"line": line} for name, line in _names_of(lines, taken=entries).items()}
-    for name, keys in named.items():
-        entries[name] = _with(entries.get(name, {}), {"line": keys} if isinstance(keys, str) else keys)
+    entries |= {name: _with(entries.get(name, {}), keys) for name, keys in named.items()}
     _check_count(len(entries), "the suite")
     whole = {name: _with_common_keys(name, keys, common, len(entries) > 1) for name, keys in entries.items()}
     first = next(iter(whole.values()), common)
@@ -113,8 +119,10 @@ def _names_of(lines: Iterable[str], taken: Iterable[str]) -> dict[str, str]:
 
 
 def _program_of(line: str) -> str:
-    known = recognise.tool_line(line)
-    return _slug((known.call if known else call_of(recognise.without_display(line)[-1])).name) or "line"
+    """Earlier commands prepare for it, and later ones in its pipe pick the result."""
+    known, last = recognise.tool_line(line), shell.joined_by(shell.parse(line), shell.PIPES)[-1]
+    calls = [known.call] if known else map(call_of, shell.walk(last))
+    return next(filter(None, (_slug(call.name) for call in calls)), "line")
 
 
 def _public_words(line: str) -> list[str]:

@@ -3,20 +3,24 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.bench import BENCHMARKS, Benchmark, BenchmarkContext, Metric, variables
 from bisectperf.bench.base import UNNAMED
 from bisectperf.config import Settings
-from bisectperf.errors import UsageError
+from bisectperf.errors import MissingPrograms, UsageError
 from bisectperf.guests import GUESTS, GuestContext
 from bisectperf.guests.images import select_image
 from bisectperf.guests.vm import file_systems
 from bisectperf.kernel_requirements import Requirements
 from bisectperf.measure import preflight, wanted_modules
 from bisectperf.progress import Progress
+from bisectperf.system import package_names
 from bisectperf.system.arch import ARCHES, of_this_host
+
+OTHERS_WILL_RUN = "the other benchmarks can run"
+_MOST_NAMED = 20
 
 
 def benchmark_of(settings: Settings, progress: Progress | None = None) -> Benchmark:
@@ -71,7 +75,8 @@ def set_up(settings: Settings, guest: GuestContext, unusable: Mapping[str, str] 
         return members
     try_guest = _guest_trial(guest)
     members = {name: member if member.error else _checked(member, guest) for name, member in members.items()}
-    if try_guest(joined(members)):  # then one trial for each tells whose needs are not met
+    # A guest that fails without any benchmark says so itself. Otherwise a trial for each tells the cause.
+    if try_guest(joined(members)) and not try_guest(Requirements()):
         members = {
             name: replace(one, error=one.error or try_guest(one.needs)) for name, one in members.items()
         }
@@ -104,7 +109,7 @@ def _member(settings: Settings, context: BenchmarkContext) -> Member:
         try:
             preflight.check_names(benchmark.writes, own.may_destroy, not guest.boots)
         except UsageError as error:
-            raise about(settings.benchmark_name, error) from None
+            raise _about([settings.benchmark_name], error) from None
     return member
 
 
@@ -160,6 +165,31 @@ def _refuse_contradictions(needs: Iterable[tuple[str, Requirements]]) -> None:
                 )
 
 
-def about(name: str, error: UsageError) -> UsageError:
-    """The error with the name of its benchmark, in a suite."""
-    return UsageError(f"benchmark {name}: {error}", error.hint) if name else error
+def problems(members: Mapping[str, Member]) -> Iterator[preflight.Problem]:
+    """Each cause once, and all missing programs with one command that installs them."""
+    unless = "" if all(one.error for one in members.values()) else OTHERS_WILL_RUN
+    by_cause: dict[str, tuple[UsageError, list[str]]] = {}
+    for name, member in members.items():
+        if member.error:
+            by_cause.setdefault(str(member.error), (member.error, []))[1].append(name)
+        else:
+            yield from (replace(one, error=_about([name], one.error)) for one in member.doubts)
+    lacks, programs = list[str](), list[str]()
+    for error, names in by_cause.values():
+        if isinstance(error, MissingPrograms):
+            lacks.append(f"{', '.join(error.names)} for {_listed(names)}")
+            programs += error.names
+        else:
+            yield preflight.Problem(_about(names, error), unless)
+    if lacks:
+        error = UsageError(f"not installed: {'; '.join(lacks)}", package_names.install_hint(programs))
+        yield preflight.Problem(error, unless)
+
+
+def _listed(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED} more" * (len(names) > _MOST_NAMED)
+    return f"benchmark{'s' * (len(names) > 1)} {', '.join(names[:_MOST_NAMED])}{more}"
+
+
+def _about(names: Sequence[str], error: UsageError) -> UsageError:
+    return UsageError(f"{_listed(names)}: {error}", error.hint) if any(names) else error

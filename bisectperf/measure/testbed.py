@@ -73,7 +73,7 @@ class Testbed:
         )
         self.members = suite.set_up(settings, context, unusable)  # all of the suite, by name
         self.unusable = {name: str(one.error) for name, one in self.members.items() if one.error}
-        needs = suite.joined(self.members) | context.needs
+        self.needs = needs = suite.joined(self.members) | context.needs
         self._guest_context = replace(context, needs=needs)
         self.guest = GUESTS[settings.guest.kind](self._guest_context)
         build_context = BuildContext(
@@ -182,13 +182,10 @@ class Testbed:
             yield from preflight.of_the_build(self.settings, self.repository)
         if not self.settings.benchmarks:
             yield from preflight.of_the_benchmark(self.settings, self.benchmark, self._guest_context)
-            return
-        names = list(self.members) if self.settings.is_suite else [self.settings.benchmark_name]
-        unless = "the others will run" if set(names) - self.unusable.keys() else ""
-        for name in names:
-            error, doubts = self.members[name].error, self.members[name].doubts
-            for problem in [preflight.Problem(error, unless)] if error else doubts:
-                yield replace(problem, error=suite.about(name, problem.error))
+        else:
+            yield from suite.problems(
+                self.members if self.settings.is_suite else {self.benchmark_name: self._member}
+            )
 
     def check(self, built: bool = True, *, ready_built: bool = False) -> None:
         """Raise the first problem that is certain, and warn of those that are not."""
@@ -200,7 +197,8 @@ class Testbed:
         for problem in self.problems(built):
             if not problem.unless:
                 raise problem.error
-            self._progress.note(f"Warning: {problem}.")
+            hint = problem.error.hint if problem.unless == suite.OTHERS_WILL_RUN else ""
+            self._progress.note(f"Warning: {problem}.\n{hint}".rstrip())
 
     def lock_cpus(self, subject: Subject, *, measuring: bool) -> AbstractContextManager[None]:
         """Keep any bisection on this host from building while another one measures."""

@@ -302,6 +302,17 @@ def dry_run(request: RunRequest, listener: Listener) -> DryRun:
 
 
 def _benchmark_commands(testbed: Testbed) -> list[str]:
+    if testbed.settings.is_suite:
+        lines = []
+        for name in testbed.settings.benchmarks:
+            own, cause = testbed.of(name), testbed.unusable.get(name)
+            apart = ", in a boot of its own" * (testbed.guest.boots and own.needs_own_boot)
+            lines += (
+                [f"## {name} cannot run: {cause}"]
+                if cause
+                else [f"## {name}{apart}", *_benchmark_commands(own)]
+            )
+        return lines
     settings = testbed.settings.benchmark
     scripts_by_time = {
         "once a boot": settings.setup,

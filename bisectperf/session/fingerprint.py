@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 from collections.abc import Collection, Mapping
@@ -12,6 +13,7 @@ from typing import Any
 from bisectperf.builders import prebuilt
 from bisectperf.config import Settings, command_files, input_files
 from bisectperf.config_fields.section import Role, Section
+from bisectperf.errors import UsageError
 from bisectperf.journal import Trail
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Side, Subject
@@ -89,16 +91,21 @@ def _shared(testbed: Testbed, built: bool) -> dict[str, str]:
     fingerprint = _keys(settings, {"arch", "build", "guest"})  # the others affect no sample
     if built:
         fingerprint |= _inherited(settings, "build") | testbed.builder.fingerprint()
-    return fingerprint | _options_of_ends(testbed) | testbed.guest.fingerprint()
+    guest, needs = testbed.guest.fingerprint(), testbed.needs
+    if settings.benchmarks:  # a program that was missing may be installed, if the guest is otherwise the same
+        guest = {f"program {name}" if name in needs.programs else name: one for name, one in guest.items()}
+        parts = (sorted(needs.packages), needs.peer, sorted(needs.file_systems.items()))
+        guest["set of the guest's packages, NICs and file systems"] = hashing.digest(*map(repr, parts))
+    return fingerprint | _options_of_ends(testbed) | guest
 
 
 def _of_benchmark(testbed: Testbed) -> dict[str, str]:
     settings, metric = testbed.settings, testbed.benchmark.metric
     fingerprint = _keys(settings, {"benchmark"}) | {"metric": f"{metric.name} ({metric.better} is better)"}
-    can_run = settings.benchmark_name not in testbed.unusable
-    return (
-        fingerprint | _inherited(settings, "benchmark") | (testbed.benchmark.fingerprint() if can_run else {})
-    )
+    fingerprint |= _inherited(settings, "benchmark")
+    with contextlib.suppress(*[UsageError] * (settings.benchmark_name in testbed.unusable)):
+        fingerprint |= testbed.benchmark.fingerprint()
+    return fingerprint
 
 
 def _keys(settings: Settings, sections: set[str]) -> dict[str, str]:

@@ -44,6 +44,8 @@ def shell(request: RunRequest, command: str, start: Start | None, listener: List
         testbed.guest.fingerprint()  # a missing program shows now, and not after the build
         with testbed.lock_cpus(subject, measuring=False):
             machine = _boot(stack, testbed, subject, listener)
+        if settings.is_suite:
+            listener.note(f"Of the suite, the benchmark {testbed.benchmark_name} is set up.")
         if not command:
             listener.note(f"One run is: {testbed.benchmark.describe()}")
         return machine.interact(command or _SHELL, machine.scratch)

@@ -42,7 +42,7 @@ def test_names_are_the_programs_with_what_tells_them_apart_in_any_order(load):
         "hackbench": "hackbench -g 8",
         "stress-ng-pthread": "stress-ng --pthread 4 -t 10",
         "stress-ng-futex": "stress-ng --futex 4 -t 10",
-        "dd": "dd if=/dev/zero of=/dev/null count=9 | tail -1",
+        "dd": "dd if=/dev/zero of=/dev/null count=9 2>&1 | awk 'END { print $NF }'",
     }
     assert lines_of(load(*expected.values())) == lines_of(load(*reversed(expected.values()))) == expected
     assert len(load("echo 1 2", "echo 2 1", "echo '1' 2").benchmarks) == 3
@@ -126,3 +126,19 @@ def test_the_journal_and_the_bundle_repeat_the_suite_without_its_file(load, tmp_
         "hackbench": {"kind": "line", "line": "hackbench"},
         "sh": {"kind": "line", "line": "sh own.sh", "better": "lower", "files": ["own.sh"]},
     }
+
+
+def test_a_line_of_the_file_is_kept_beside_a_benchmark_of_its_name(load, tmp_path):
+    (tmp_path / "lines").write_text("hackbench -p\nseq 1\n")
+    settings = load(text="suite: lines\nbenchmarks: {hackbench: hackbench -g 8, seq: {warmup: 2}}")
+    assert sorted(lines_of(settings).values()) == ["hackbench -g 8", "hackbench -p", "seq 1"]
+    assert settings.benchmarks["seq"].warmup == 2
+
+
+def test_the_bundle_repeats_the_default_suite_with_its_programs(load, tmp_path):
+    settings = load(suite="default")
+    Copier(tmp_path / "inputs").keep_all({"": settings})
+    again = config.load(tmp_path / "inputs/bisectperf.yaml")
+    assert lines_of(again) == lines_of(settings)
+    sources = {path for one in again.measured for path in one.files}
+    assert sources and all(path.parent == tmp_path / "inputs" and path.is_file() for path in sources)

@@ -1,6 +1,7 @@
 """One kernel and one guest for several benchmarks, here on this host."""
 
 import contextlib
+import shutil
 
 import pytest
 
@@ -15,6 +16,7 @@ from bisectperf.model import PROFILE, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
 from bisectperf.session import fingerprint
+from bisectperf.system import process
 from bisectperf.system.git.repository import Repository
 
 ONE, OTHER = Subject("", image="one"), Subject("", image="other")
@@ -56,7 +58,7 @@ def test_a_benchmark_that_cannot_run_stops_no_other(bed):
     testbed.check()
     assert "benchmark.line of benchmark gone" in fingerprint.gather(testbed)
     for hopeless in (bed(lines, only="gone"), bed({"gone": "no-such-program", "b": "no-other-program"})):
-        with pytest.raises(UsageError, match=r"benchmark gone: .*no-such-program"):
+        with pytest.raises(UsageError, match="no-such-program for benchmark gone"):
             hopeless.check()
 
 
@@ -82,6 +84,19 @@ def test_a_change_of_the_fingerprint_names_its_benchmark(bed):
         "the benchmark c is gone",
         "the benchmark d is new",
     ]
+
+
+def test_installing_a_missing_program_changes_nothing_for_the_others(bed, tmp_path, monkeypatch):
+    (tmp_path / "bin").mkdir()
+    for name in ("sh", "git", "cc", "ld"):
+        (tmp_path / "bin" / name).symlink_to(shutil.which(name))
+    lines = {"a": {"command": "echo 1"}, "b": {"kind": "sysbench", "args": "cpu"}}
+    with monkeypatch.context() as patch:
+        patch.setattr(process, "search_path", lambda: str(tmp_path / "bin"))
+        without = bed(lines)
+        before = fingerprint.gather(without)
+    assert (list(without.unusable), bed(lines).unusable) == (["b"], {})
+    assert fingerprint.differences(before, fingerprint.gather(bed(lines))) == {}
 
 
 def samples_of(testbed, *names, timeout_s=lambda settings: 60):
