@@ -108,7 +108,7 @@ def notes(trail: Trail, advice: bool) -> list[str]:
 def title(trail: Trail, subject: Subject) -> str:
     """Returns the first line of the commit's message, or says what is reverted or switched."""
     if subject.image:
-        return "as it was given"
+        return "" if trail.start.kernels else "as it was given"
     if subject.hunks:
         return changes(subject).strip()
     if subject.patch:
@@ -130,6 +130,8 @@ def name(trail: Trail, subject: Subject) -> str:
     start = trail.start
     if subject.patch:
         return f"{name(trail, replace(subject, patch=''))} + {_patch_name(trail, subject)}"
+    if start.kernels and subject.image:
+        return one_line(start.kernels.get(subject.image) or posixpath.basename(subject.image))
     if not start.is_comparison and (start.packages or start.differences.options or subject.settings):
         return one_line(_name_amid_options(trail, subject)) + changes(subject)
     names = start.names or {start.old: start.old_name, start.new: start.new_name}
@@ -172,6 +174,8 @@ def _id(trail: Trail, subject: Subject) -> str:
 
 
 def what_differs(start: Start) -> str:
+    if start.kernels:
+        return count(len(start.kernels), "ready-built kernel")
     if start.queues and start.unpatched.old == start.unpatched.new and not start.differences.options:
         return count(start.commits, "patch")
     return _commits_and_options(start.commits, len(start.differences.options))
@@ -193,7 +197,7 @@ def changes(subject: Subject) -> str:
 
 def revision_range(trail: Trail) -> str:
     start = trail.start
-    if start.old == start.new and not start.packages:
+    if start.old == start.new and not (start.packages or start.kernels):
         return one_line(start.new_name[:12] if start.new_name == start.new else start.new_name)
     return "..".join(name(trail, end) for end in start.ready_built or start.given)
 
@@ -228,6 +232,7 @@ def work_left(trail: Trail) -> str:
     ):
         return "checking the options that were found"
     left = _commits_and_options(summary.commits_left, len(summary.options_left))
+    left = count(summary.commits_left, "kernel") if start.kernels else left
     steps_left = f"{left} left, about {count(summary.builds_left, 'step')}"
     return f"{steps_left}, {time_left}" if time_left else steps_left
 

@@ -22,6 +22,7 @@ from bisectperf.report.content import (
     before_and_after,
     change_estimate,
     hunks,
+    kernel_answer,
     option_answer,
     rebased,
     tried_guests,
@@ -45,6 +46,8 @@ def headline(trail: Trail) -> str:
         return f"{metric} {moves} {rebased.cause(trail, main.commit)}{needs}{more}"
     if summary.options:
         return option_answer.headline(trail)
+    if summary.kernels:
+        return kernel_answer.headline(trail)
     old, new = subject_runs.ends(trail)
     between = f"between {labels.listing([old.label, new.label])}"
     unfinished = " (unfinished)" if summary.outcome == "unfinished" else ""
@@ -64,13 +67,16 @@ def outcome(trail: Trail) -> Iterator[Block]:
         yield from culprit_figures(trail, culprit)
         yield from hunks.blocks(trail, culprit.commit)
     yield from option_answer.found(trail)
+    yield from kernel_answer.found(trail)
     if summary.outcome == "no-difference":
         limit = f" A change of {percent(summary.detectable)} would have shown." if summary.detectable else ""
         yield AnswerLine(f"The ends do not differ.{limit}")
-    elif summary.outcome == "inconclusive":
+    elif summary.outcome == "inconclusive" and not summary.kernels:
         yield AnswerLine("Inconclusive. These commits remain:" if summary.candidates else "Inconclusive.")
         yield from _candidates(trail)
         yield from option_answer.remaining(trail)
+        yield from kernel_answer.remaining(trail)
+    yield from kernel_answer.first_stage(trail)
     yield from tried_guests.blocks(trail)
     yield from transient(trail)
     yield from results_of_ends(trail)
@@ -156,7 +162,7 @@ def results_of_ends(trail: Trail) -> Iterator[Block]:
     old, new = (_result_of_end(trail, row) for row in rows)
     sentences = [f"The metric {start.metric} ({labels.direction(start)}) is {old} and {new}."]
     if summary.change and not change_estimate.one_culprit_explains_all(trail):
-        which = "whole change" if summary.culprits or summary.options else "change"
+        which = "whole change" if summary.culprits or summary.options or summary.kernels else "change"
         sentences.append(f"The {which} between them is {change_with_interval(summary.change)}.")
     if summary.noise is not None:
         sentences.append(f"Runs vary by {percent(summary.noise)}.")
@@ -192,9 +198,12 @@ def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSe
         yield ReportSection("other" if index else "sides", title, blocks)
     yield from option_answer.evidence(trail, redactor, brief)
     if not (trail.summary.culprits or trail.summary.options):
-        old, new = subject_runs.ends(trail)
+        old, new = subject_runs.main_subjects(trail)
         blocks = tuple(before_and_after.of_pair(trail, old, new, redactor, brief))
         yield ReportSection("sides", f"{old.label} and {new.label} side by side", blocks)
+    yield ReportSection(
+        "changelog", "Changelog", tuple(kernel_answer.changelog_blocks(trail, 3 if brief else 40))
+    )
     yield ReportSection("trail", "Trail", tuple(_trail(trail, brief)))
 
 

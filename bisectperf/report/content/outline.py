@@ -14,6 +14,7 @@ from bisectperf.report.content import (
     bisection,
     comparison,
     environment,
+    kernel_answer,
     patch_tests,
     profile,
     reproduce,
@@ -73,6 +74,7 @@ def remarks(trail: Trail, advice: bool = True) -> Iterator[Block]:
     if advice:
         yield from dict.fromkeys(block for own in results.trails(trail) for block in comparison.advice(own))
         yield from tried_guests.advice(trail)
+        yield from kernel_answer.advice(trail)
 
 
 def sections(trail: Trail, redactor: Redactor) -> list[ReportSection]:
@@ -92,9 +94,21 @@ def sections_after_answer(trail: Trail, redactor: Redactor, brief: bool) -> list
     """A mail sets `brief`, which shortens the lists and leaves out the names of local files."""
     return [
         *content_of(trail).evidence(trail, redactor, brief),
+        *([] if brief else _of_first_stage(trail, redactor)),
         ReportSection("setup", "Set-up", tuple(_setup(trail, brief))),
         ReportSection("repeat", "To repeat", tuple(reproduce.blocks(trail, redactor, brief))),
     ]
+
+
+def _of_first_stage(trail: Trail, redactor: Redactor) -> list[ReportSection]:
+    if not (stage := kernel_answer.stage_of(trail)) or stage is trail:
+        return []
+    notes = map(Paragraph, labels.notes(stage, advice=False))
+    top = ReportSection("answer", "The ready-built kernels", (*bisection.outcome(stage), *notes))
+    profiled = (profile.section(stage, one, key) for key, (_, one) in profiles(stage).items())
+    own = [top, *profiled, *bisection.evidence(stage, redactor, brief=False)]
+    titles = {"trail": "Trail of the ready-built kernels"}
+    return [ReportSection(f"kernels-{one.key}", titles.get(one.key, one.title), one.blocks) for one in own]
 
 
 def _setup(trail: Trail, brief: bool) -> Iterator[Block]:

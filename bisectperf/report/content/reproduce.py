@@ -145,6 +145,9 @@ def bisection(trail: Trail) -> list[str]:
     """The arguments with which `run` repeats the search."""
     start, flags = trail.start.unpatched, {"old": "--good-patches", "new": "--patches"}
     queues = [word for side, queue in trail.start.queues.items() for word in (flags[side], queue.folder)]
+    if start.kernels:
+        ends = [f"./{posixpath.basename(end.image)}" for end in start.given[:: -1 if start.swapped else 1]]
+        return ["--good", ends[0], "--bad", ends[1], *_changed_keys(trail)]
     goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
     bad = (
         []

@@ -29,6 +29,7 @@ from bisectperf.report import labels, subject_runs
 from bisectperf.report.content import (
     comparison,
     environment,
+    kernel_answer,
     metric_table,
     outline,
     patch_tests,
@@ -96,6 +97,7 @@ def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
         "shown_with": start.shown_with,
         "first_metric": start.first_metric or None,
         "moved": _moved(trail.tried.get("", TriedGuest())),
+        **_kernels(trail, redactor),
         "packages": start.packages,
         **_estimate("package_change", summary.package_change),
         "transient": [
@@ -180,6 +182,29 @@ def _benchmark(trail: Trail, line: str | None) -> dict[str, Any]:
         "subjects": _subjects(trail),
         "cause": failed.cause if failed else None,
         "notes": _notes(trail),
+    }
+
+
+def _kernels(trail: Trail, redactor: Redactor) -> dict[str, Any]:
+    stage = kernel_answer.stage_of(trail)
+    steps = stage.summary.kernels if stage else ()
+    return {
+        "kernels": kernel_answer.last_good_and_first_bad(stage, steps[0]) if stage else None,
+        "kernel_steps": [
+            {
+                **kernel_answer.last_good_and_first_bad(stage, step),
+                **_estimate("change", step.change),
+                "probability": step.probability,
+                "share": step.share,
+                "skipped": [stage.start.kernels[path] for path in step.skipped],
+            }
+            for step in steps
+            if stage
+        ],
+        "changelog": kernel_answer.changelog(stage) if stage else [],
+        "first_stage": document(stage, redactor) | {"changelog": []}
+        if stage and stage is not trail
+        else None,
     }
 
 

@@ -14,6 +14,7 @@ from bisectperf.report.content import (
     bisection,
     change_estimate,
     hunks,
+    kernel_answer,
     option_answer,
     outline,
     profile,
@@ -43,7 +44,7 @@ def shorter_and_shorter(sections: Sequence[ReportSection], has_log: bool) -> Ite
         (["trail"] if has_log else [], _nothing),
         (["setup"], _as_one_paragraph),
         (_TABLES, _with_few_rows),
-        (["trail", "other"], _nothing),
+        (["trail", "other", "changelog"], _nothing),
         (_TABLES, _only_figures_and_differences),
         (["repeat"], _without_config),
         ([*_TABLES, "setup"], _with_short_quotes),
@@ -265,6 +266,7 @@ def _culprits(trail: Trail) -> Iterator[Block]:
         yield from bisection.culprit_figures(trail, culprit)
         yield from hunks.blocks(trail, culprit.commit, advice=False)
     yield from option_answer.found(trail)
+    yield from kernel_answer.first_stage(trail)
     yield from tried_guests.blocks(trail)
     yield from bisection.transient(trail)
 

@@ -19,8 +19,8 @@ from bisectperf.report.blocks import (
     Verbatim,
 )
 from bisectperf.report.content import hunks as hunk_content
+from bisectperf.report.content import kernel_answer, patch_tests, profile, system_differences
 from bisectperf.report.content import outline as answers
-from bisectperf.report.content import patch_tests, profile, system_differences
 from bisectperf.report.redaction import Redactor
 
 _INDENT = "  "
@@ -119,11 +119,13 @@ def render(trail: Trail, redactor: Redactor) -> str:
 def answer(trail: Trail) -> str:
     """Returns the outcome with its figures and caveats, which is short enough for the end of a run."""
     blocks = list(answers.outcome(trail))
-    if trail.start.is_comparison and not trail.start.benchmarks:
-        kinds = (system_differences.DMESG, system_differences.MOUNTS)
+    if (trail.start.is_comparison and not trail.start.benchmarks) or trail.summary.kernels:
+        of_subjects = (system_differences.DMESG, system_differences.MOUNTS)
+        kinds = of_subjects if trail.start.is_comparison else (system_differences.CONFIG,)
         found = system_differences.find(trail, subject_runs.main_subjects(trail), kinds)
         blocks += system_differences.blocks(found, _DIFFERENCES_AT_MOST)
-    return _TERMINAL.blocks([*blocks, *profile.in_brief(trail), *answers.remarks(trail)])
+    blocks += [*profile.in_brief(trail), *kernel_answer.changelog_blocks(trail, _DIFFERENCES_AT_MOST)]
+    return _TERMINAL.blocks([*blocks, *answers.remarks(trail)])
 
 
 def last_profiles(trail: Trail) -> str:
