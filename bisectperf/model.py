@@ -118,7 +118,7 @@ class Queue:
 
     base: str
     base_name: str
-    folder: str  # holds a copy of them; it lies beside our own commits
+    folder: str = ""  # holds a copy of them, if there are any; it lies beside our own commits
 
 
 @dataclass(frozen=True)

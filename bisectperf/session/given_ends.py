@@ -88,13 +88,11 @@ def _with_queues(preparation: Preparation, ends: GivenEnds, revisions: dict[str,
             preparation, End(revisions.get(name, end.name), end.commit), own.patches, preparation.listener
         )
         made.append((End(end.name, patched.commit) if name in revisions else patched, queue))
-    (old, _), (new, _) = made
+    (old, old_queue), (new, new_queue) = made
     if old.commit != new.commit and preparation.repository.is_ancestor(new.commit, old.commit):
-        made.reverse()  # the good end has more patches
-        packages = {_SIDES[side == "old"]: path for side, path in ends.packages.items()}
-        ends = replace(ends, swapped=not ends.swapped, packages=packages)
-    queues = {side: queue for side, (_, queue) in zip(_SIDES, made, strict=True) if queue}
-    return replace(ends, old=made[0][0], new=made[1][0], queues=queues)
+        new, new_queue = patched_ends.branched_off(preparation, new, new_queue)
+    queues = {side: queue for side, queue in zip(_SIDES, (old_queue, new_queue), strict=True) if queue}
+    return replace(ends, old=old, new=new, queues=queues)
 
 
 def _revision_of(preparation: Preparation, kernel: Path) -> str:

@@ -8,10 +8,11 @@ from dataclasses import replace
 from bisectperf.builders import releases
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
-from bisectperf.model import Queue
+from bisectperf.model import Origin, Queue
 from bisectperf.progress import Progress
 from bisectperf.session.preparation import Preparation
 from bisectperf.spaces.commit_ends import End
+from bisectperf.system.git.own_commits import Step
 
 
 def fill_in_bad_end(preparation: Preparation) -> None:
@@ -44,3 +45,11 @@ def with_queues(
     queue = Queue(base.commit, base.name, f"queue-{tip[:12]}")
     queues.save(patches, own.new_files / queue.folder)
     return End(" + ".join([base_name, *map(queues.name_of, paths)]), tip), queue
+
+
+def branched_off(preparation: Preparation, end: End, queue: Queue | None) -> tuple[End, Queue]:
+    """The same source in one more commit. The further patches of the other end then count as dropped."""
+    (last,) = preparation.repository.describe([end.commit])
+    step = Step(replace(last.origin or Origin(), patch=end.name), last.subject)
+    (commit,) = preparation.own_commits.add_line(end.commit, [step])
+    return End(end.name, commit), queue or Queue(end.commit, end.name)

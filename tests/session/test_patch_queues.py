@@ -124,6 +124,7 @@ def test_a_queue_goes_on_top_of_another(queued):
     assert trail.start.commits == 3 and named(queued) == ["rt/p0.patch"]
     ends = ("--good", "c2", "--good-patches", "patches", "--bad", "c2")
     assert queued("run", *ends).status == 0 and named(queued) == [SLOW]
+    assert re.search(r"--bad \w+ --good-patches queue-\w+$", queued.report()["repeat"][0])
 
 
 def test_what_cannot_be_used_is_named_before_the_first_build(queued):
@@ -239,3 +240,18 @@ def test_patches_that_do_not_explain_the_change_are_not_blamed(queued, fits):
     assert ended.status == 4 and named(queued) == []
     assert ("lies in the distribution's compiler" in " ".join(ended.out.split())) == fits
     assert ("a.patch does not apply" in " ".join(ended.err.partition("Bisecting")[0].split())) != fits
+
+
+def test_one_run_finds_the_realtime_patch_that_a_package_has_dropped(queued):
+    with_debians_packages(queued, "rt-amd64")
+    for version, names in (("6.1.7-1", ["r.patch", "fast.patch"]), ("6.1.8-1", ["r.patch"])):
+        debian = source_package(queued.folder / "debs", version, ["a.patch"], packed=False)
+        quilt(debian / "patches-rt", names, slow="fast.patch", factor=2)
+    assert queued.run().status == 0 and named(queued) == ["fast.patch"]
+    assert queued.report()["culprits"][0]["dropped"]
+
+
+def test_the_last_patches_may_be_those_that_were_dropped(queued):
+    quilt(queued.folder / "more", ["fast.patch", "z.patch"], slow="fast.patch", factor=2)
+    assert queued.run("--good-patches", "patches", "--good-patches", "more").status == 0
+    assert [(one["patch"], one["dropped"]) for one in queued.report()["culprits"]] == [("fast.patch", True)]

@@ -92,10 +92,16 @@ def patch_files(trail: Trail) -> list[str]:
     return [f"patches/{id}.diff" for id in dict.fromkeys(ids)]
 
 
+def _queues(trail: Trail) -> dict[str, str]:
+    """The folder of each queue, by the flag that names it."""
+    flags = {"old": "--good-patches", "new": "--patches"}
+    return {flags[side]: queue.folder for side, queue in trail.start.queues.items() if queue.folder}
+
+
 def queue_files(trail: Trail) -> Iterator[tuple[str, Path]]:
     """The copies of the queues on the ends, each with the name that it has beside the bundle's config."""
     kept = State(trail.folder or Path()).commits
-    for file in (file for queue in trail.start.queues.values() for file in (kept / queue.folder).rglob("*")):
+    for file in (file for folder in _queues(trail).values() for file in (kept / folder).rglob("*")):
         name = os.path.relpath(file, kept)
         if not name.startswith("..") and (path := stored_files.path(trail, f"{kept.name}/{name}")):
             yield name, path
@@ -143,17 +149,12 @@ def can_compare(trail: Trail) -> bool:
 
 def bisection(trail: Trail) -> list[str]:
     """The arguments with which `run` repeats the search."""
-    start, flags = trail.start.unpatched, {"old": "--good-patches", "new": "--patches"}
-    queues = [word for side, queue in trail.start.queues.items() for word in (flags[side], queue.folder)]
+    start, queues = trail.start.unpatched, [word for pair in _queues(trail).items() for word in pair]
     if start.kernels:
         ends = [f"./{posixpath.basename(end.image)}" for end in start.given[:: -1 if start.swapped else 1]]
         return ["--good", ends[0], "--bad", ends[1], *_changed_keys(trail)]
     goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
-    bad = (
-        []
-        if start.new == start.old and "new" in trail.start.queues
-        else ["--bad", _revision(trail, start.new)]
-    )
+    bad = [] if start.new == start.old and "--patches" in queues else ["--bad", _revision(trail, start.new)]
     return [*goods, *bad, *queues, *_changed_keys(trail)]
 
 
@@ -207,7 +208,7 @@ def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Bl
         yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(config_folder)}:")
     withheld = published_inputs.withheld(trail)
     bundled = [name for name in (inputs.config, *inputs.files) if name not in withheld]
-    bundled += [f"{queue.folder}/" for queue in trail.start.queues.values()]
+    bundled += [f"{folder}/" for folder in _queues(trail).values()]
     if rest := [name.removeprefix(config_folder) for name in bundled if name not in quoted]:
         yield Paragraph(f"In the report's bundle, and not shown here: {labels.listing(rest)}.")
     if lacking := (*inputs.left_out, *withheld):
