@@ -107,6 +107,7 @@ def compare(
     better: Better | None = None,
     pattern: str = "",
     until_decided: bool = False,
+    fail_if_worse: bool = False,
     bench: str | Sequence[str] = "",
     suite: AnyPath = "",
     on_host: bool = False,
@@ -118,10 +119,12 @@ def compare(
         raise UsageError("a comparison needs a list of revisions")
     if patch:
         settings = {**(settings or {}), "compare.patches": as_patch_names(patch)}
-    if trust:
-        settings = {**(settings or {}), "patch.trust": True}
-    if until_decided:
-        settings = {**(settings or {}), "compare.until_decided": True}
+    flags = {
+        "patch.trust": trust,
+        "compare.until_decided": until_decided,
+        "compare.fail_if_worse": fail_if_worse,
+    }
+    settings = {**(settings or {}), **{key: True for key, is_set in flags.items() if is_set}}
     request = replace(
         _request(config, settings, restart, better, pattern, bench, on_host, suite),
         revisions=tuple(revisions),
@@ -137,6 +140,7 @@ def explain(
     settings: Mapping[str, Any] | None = None,
     state: AnyPath = DEFAULT_FOLDER,
     question: int | None = None,
+    benchmark: str = "",
     restart: bool = False,
     listener: Listener | None = None,
     bench: str = "",
@@ -147,7 +151,9 @@ def explain(
     settings = {**(settings or {}), **({"explain.runs": runs} if runs else {})}
     request = _request(config, settings, restart, None, "", bench, on_host)
     return run_profiles(
-        _state(state, question), replace(request, revisions=tuple(filter(None, (old, new)))), listener
+        _state(state, question, benchmark),
+        replace(request, revisions=tuple(filter(None, (old, new)))),
+        listener,
     )
 
 
@@ -155,6 +161,7 @@ def narrow(
     culprit: str = "",
     *,
     question: int | None = None,
+    benchmark: str = "",
     settings: Mapping[str, Any] | None = None,
     state: AnyPath = DEFAULT_FOLDER,
     restart: bool = False,
@@ -162,7 +169,7 @@ def narrow(
 ) -> Trail:
     """Find the hunks of this culprit or of all, or resume. They are in `Trail.narrowed`, by commit."""
     request = replace(_request(None, settings, restart, None, "", ""), revisions=(culprit,) * bool(culprit))
-    return run_narrowing(_state(state, question), request, listener)
+    return run_narrowing(_state(state, question, benchmark), request, listener)
 
 
 def test_patch(
@@ -170,6 +177,7 @@ def test_patch(
     *,
     on: str = "",
     question: int | None = None,
+    benchmark: str = "",
     settings: Mapping[str, Any] | None = None,
     state: AnyPath = DEFAULT_FOLDER,
     restart: bool = False,
@@ -182,15 +190,15 @@ def test_patch(
     if trust:
         settings = {**(settings or {}), "patch.trust": True}
     request = replace(_request(None, settings, restart, None, "", ""), patch=fspath(patch), on=on)
-    return try_patch(_state(state, question), request, listener)
+    return try_patch(_state(state, question, benchmark), request, listener)
 
 
 test_patch.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it in a module that imports it
 
 
-def read(state: AnyPath = DEFAULT_FOLDER, *, question: int | None = None) -> Trail:
+def read(state: AnyPath = DEFAULT_FOLDER, *, question: int | None = None, benchmark: str = "") -> Trail:
     """The folder's latest question or the one of that number, also while a run is writing to it."""
-    return _state(state, question).read()
+    return _state(state, question, benchmark).read()
 
 
 def report(
@@ -201,18 +209,19 @@ def report(
     patch: str = "",
     culprit: str = "",
     question: int | None = None,
+    benchmark: str = "",
 ) -> bytes:
     """A report in one of the formats of the `report` command. All but a bundle are UTF-8."""
     if format not in reports.ALL_FORMATS:
         raise UsageError(f"there is no format {format!r}", f"There are: {', '.join(reports.ALL_FORMATS)}.")
     if better not in (None, "higher", "lower"):
         raise UsageError(f"better is {better!r}", "It is 'higher' or 'lower'.")
-    trail = _state(state, question).read(reports.suits(format, patch))
+    trail = _state(state, question, benchmark).read(reports.suits(format, patch))
     return reports.render(format, trail, better, patch, culprit)
 
 
-def _state(folder: AnyPath, question: int | None = None) -> State:
-    return State(Path(folder).expanduser().absolute(), question=question)
+def _state(folder: AnyPath, question: int | None = None, benchmark: str = "") -> State:
+    return State(Path(folder).expanduser().absolute(), question=question, benchmark=benchmark)
 
 
 def _request(

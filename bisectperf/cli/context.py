@@ -19,6 +19,7 @@ from bisectperf.report.blocks import printable
 from bisectperf.report.formats.text import WIDTH
 
 EXIT_CODES = {"found": 0, "compared": 0, "no-difference": 3, "inconclusive": 4}
+WORSE_CODE = 5
 PATCH_CODES = {"fixed": 0, "no-effect": 3, "worse": 3, "partly": 4, "undecided": 4}
 
 # These are what `git bisect run` expects of `step`.
@@ -80,6 +81,11 @@ def _set_question(ctx: click.Context, _: click.Parameter, number: int | None) ->
     context.state = replace(context.state, question=number)
 
 
+def _set_benchmark(ctx: click.Context, _: click.Parameter, name: str) -> None:
+    context = ctx.ensure_object(CommandContext)
+    context.state = replace(context.state, benchmark=name)
+
+
 def _set_debug(ctx: click.Context, _: click.Parameter, debug: bool) -> None:
     ctx.ensure_object(CommandContext).debug |= debug
 
@@ -91,6 +97,15 @@ state_option = click.option(
     expose_value=False,
     callback=_set_state,
     help=f"The folder that keeps the results.  [default: {DEFAULT_FOLDER}]",
+)
+
+benchmark_option = click.option(
+    "--benchmark",
+    metavar="NAME",
+    default="",
+    expose_value=False,
+    callback=_set_benchmark,
+    help="Which benchmark of the folder's suite.",
 )
 
 question_option = click.option(

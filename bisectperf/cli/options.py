@@ -278,6 +278,7 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         ("runs", "compare.runs"),
         ("profile_runs", "explain.runs"),
         ("until_decided", "compare.until_decided"),
+        ("fail_if_worse", "compare.fail_if_worse"),
         ("notify", "notify"),
         ("trust", "patch.trust"),
     ):

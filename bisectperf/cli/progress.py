@@ -39,6 +39,13 @@ from bisectperf.report.formats import text
 from bisectperf.session import failures
 from bisectperf.session.request import Listener
 
+_ACTIONS = {
+    "retry": "trying again",
+    "skip": "skipped",
+    "slow": "counted as slow",
+    "stop": "it gets no more runs",
+}
+
 
 class Messages(Listener):
     def __init__(self, context: CommandContext) -> None:
@@ -65,7 +72,9 @@ class Messages(Listener):
         else:
             question = f"{'Resuming' if resumed else 'Bisecting'} {labels.revision_range(trail)}: "
             question += labels.what_differs(start)
-        if start.may_be_timed and not trail.samples:
+        if start.benchmarks:
+            self.note(f"{question}, with {len(start.benchmarks)} benchmarks.")
+        elif start.may_be_timed and not trail.samples:
             self.note(f"{question}, by the result that the line prints, or else by its time.")
         else:
             self.note(f"{question}, by {start.metric} ({labels.direction(trail.start)}).")
@@ -82,7 +91,17 @@ class Messages(Listener):
         self._context.trail = self.trail = trail
 
     def recorded(self, record: Record, trail: Trail) -> None:
+        name = getattr(record, "benchmark", "") if trail.benchmarks else ""
+        trail, about = trail.of(name), f"{blocks.one_line(name)}: " * bool(name)
         match record:
+            case Start() if name:
+                if trail.samples:
+                    self.note(f"{about}{_reason(record, trail)}{record.metric} decides.")
+            case Summary() if name:
+                for finding in _findings(record, trail):
+                    self._once(about + finding, key=about + finding.partition(":")[0])
+            case Summary() if trail.benchmarks:
+                pass
             case GuestSetup() if record.caveats:
                 self._once(" ".join(record.caveats))
             case Start():
@@ -121,11 +140,11 @@ class Messages(Listener):
                     )
             case Sample() if record.qemu_load and (caveat := environment.qemu_caveat(trail)):
                 self._once(f"Warning: {caveat} {environment.QEMU_ADVICE}", key=environment.QEMU_ADVICE)
-            case Failure() if record.action != "stop":
-                then = {"retry": "trying again", "skip": "skipped", "slow": "counted as slow"}[record.action]
+            case Failure() if record.action != "stop" or name:
+                then = _ACTIONS[record.action]
                 detail = failures.cause_and_log(record, self._context.state.folder)
                 self.print(
-                    f"{labels.short(trail, record.subject)}{labels.changes(record.subject)} "
+                    f"{about}{labels.short(trail, record.subject)}{labels.changes(record.subject)} "
                     f"{labels.FAILURE_VERBS[record.stage]}; {then}:{detail}"
                 )
             case TriedGuest():
@@ -166,6 +185,19 @@ class Messages(Listener):
         if (key or sentence) not in self._said:
             self._said.add(key or sentence)
             self.note(sentence)
+
+
+def _findings(summary: Summary, trail: Trail) -> Iterator[str]:
+    """Of one benchmark in a suite. Each is told once, by the words before its colon."""
+    if summary.improved is not None and summary.change:
+        yield f"the ends differ: {number_format.change(summary.change.value)}."
+    for culprit in summary.culprits:
+        name = labels.commit_name(trail, culprit.commit)
+        yield f"confirmed {name}: {number_format.change(culprit.change.value)}."
+    if summary.outcome == "no-difference":
+        yield "the ends do not differ."
+    for one in summary.comparisons if summary.outcome == "compared" else ():
+        yield f"{labels.name(trail, one.subject)} is {one.verdict}: {number_format.change(one.change.value)}."
 
 
 def _reason(start: Start, trail: Trail) -> str:
@@ -229,7 +261,7 @@ class LogLines(Messages):
             self.print(text.shorten(f"{self._short(subject)} {doing}: {labels.title(self.trail, subject)}"))
 
     def recorded(self, record: Record, trail: Trail) -> None:
-        if isinstance(record, Summary):
+        if isinstance(record, Summary) and not trail.benchmarks:
             for row in trail_rows(trail):
                 verdict = row.verdict(trail)
                 if row.runs and self._verdicts.get(row.subject) != verdict:
@@ -285,7 +317,8 @@ class LiveScreen(Messages):
 
     def recorded(self, record: Record, trail: Trail) -> None:
         super().recorded(record, trail)
-        if self._is_searching:
+        is_of_one = trail.benchmarks and not (isinstance(record, Summary) and not record.benchmark)
+        if self._is_searching and not is_of_one:  # the table of a suite takes too long for every sample
             self._update(trail)
 
     def _update(self, trail: Trail) -> None:

@@ -8,11 +8,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import click
 
-from bisectperf.cli.context import EXIT_CODES, PATCH_CODES, CommandContext, say
+from bisectperf.cli.context import EXIT_CODES, PATCH_CODES, WORSE_CODE, CommandContext, say
 from bisectperf.errors import BisectperfError
 from bisectperf.journal import State, Trail
 from bisectperf.report import labels
-from bisectperf.report.content import comparison
+from bisectperf.report.content import comparison, results
 from bisectperf.report.formats import text
 from bisectperf.session.request import Listener, RunRequest
 from bisectperf.system import error_lines, process
@@ -74,7 +74,7 @@ def run_bisection(context: CommandContext, request: RunRequest) -> int:
 def narrowing_code(trail: Trail, names: Sequence[str] = ()) -> int:
     from bisectperf.session.narrow import culprits_named
 
-    narrowed = (trail.narrowed.get(culprit.commit) for culprit in culprits_named(trail, names))
+    narrowed = (trail.of_culprit(one.commit).narrowed.get(one.commit) for one in culprits_named(trail, names))
     return EXIT_CODES["found" if all(one and one.hunks for one in narrowed) else "inconclusive"]
 
 
@@ -82,9 +82,14 @@ def run_comparison(context: CommandContext, request: RunRequest) -> int:
     from bisectperf.session.compare import compare
 
     trail = carry_out(compare, context, request)
+    if trail.invocations[-1].settings["compare"]["fail_if_worse"]:
+        states = {one.state for one in results.of(trail)}
+        is_clear = states.isdisjoint({"failed", "undecided"})
+        return WORSE_CODE if "worse" in states else EXIT_CODES["compared" if is_clear else "inconclusive"]
     if any(failure.action == "skip" for failure in trail.failures):
         return 1
-    undecided = any(entry.verdict == "undecided" for entry in comparison.compared_subjects(trail))
+    entries = (entry for own in results.trails(trail) for entry in comparison.compared_subjects(own))
+    undecided = any(entry.verdict == "undecided" for entry in entries)
     return EXIT_CODES["inconclusive" if undecided and comparison.until_decided(trail) else "compared"]
 
 

@@ -135,6 +135,9 @@ class CompareSettings(Section):
     """How often to run each subject. If you raise it, the runs so far are kept."""
     until_decided: bool = False
     """Whether to add rounds until every subject is decided."""
+    fail_if_worse: bool = False
+    """Whether to decide every subject, to check small differences under other layouts, and to exit with 5 if
+    one is worse."""
     patches: Many[str] = ()
     """Each revision is measured as it is, and with each of these patches alone."""
 

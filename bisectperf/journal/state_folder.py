@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import difflib
 import errno
 import itertools
 import re
@@ -28,6 +29,7 @@ class State:
     folder: Path
     tag: str = ""  # goes into the names of new folders, if several processes make them for one journal
     question: int | None = None  # the number of the one that the user means, if that is not the latest
+    benchmark: str = ""  # the name of the one that the user means, if the question has a suite
 
     @property
     def journal_file(self) -> Path:
@@ -48,7 +50,8 @@ class State:
         """What a command line needs to find this folder from here."""
         is_default = self.folder == Path.cwd() / DEFAULT_FOLDER
         state = "" if is_default else f" --state {shlex.quote(str(self.folder))}"
-        return f"{state} --question {self.question}" if self.question else state
+        state += f" --question {self.question}" if self.question else ""
+        return f"{state} --benchmark {shlex.quote(self.benchmark)}" if self.benchmark else state
 
     def stored(self, path: Path | None) -> str:
         """A file's name as the journal holds it."""
@@ -97,7 +100,8 @@ class State:
 
     def _choose(self, journal: Journal, suits: Callable[[Trail], bool]) -> Trail:
         if self.question is None:
-            return next(filter(suits, journal.latest_first), journal.trail)
+            fitting = (one for one in journal.latest_first if suits(one) or suits(one.of(self.benchmark)))
+            return next(fitting, journal.trail)
         if not 1 <= self.question <= len(journal.questions):
             raise UsageError(
                 f"{self.folder} has no question {self.question}", "`bisectperf status` lists them."
@@ -106,7 +110,14 @@ class State:
 
     def read(self, suits: Callable[[Trail], bool] = bool) -> Trail:
         with self.open(suits) as journal:
-            return journal.trail
+            return self.benchmark_in(journal.trail)
+
+    def benchmark_in(self, trail: Trail) -> Trail:
+        if self.benchmark and self.benchmark not in trail.benchmarks:
+            names = difflib.get_close_matches(self.benchmark, trail.benchmarks, 10, 0)
+            hint = f"It has {', '.join(names)}." if names else "It has no suite, so leave --benchmark out."
+            raise UsageError(f"{self.folder} has no benchmark named {self.benchmark!r}", hint)
+        return trail.of(self.benchmark)
 
     def running_pid(self) -> int | None:
         holder = lock.holder(self.folder / "lock")

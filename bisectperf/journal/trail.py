@@ -79,6 +79,7 @@ class Trail:
     summary: Summary = field(default_factory=Summary)  # the last one, unless something has outdated it
     standing: list[Build | Sample | Failure | Mark] = field(default_factory=list)  # not withdrawn; in order
     mark_count: int = 0
+    changes: int = 0  # how many of its records can change a plan
     ever_marked: set[str] = field(default_factory=set)
     inputs: Inputs | None = None
     commit_order: CommitOrder = field(default_factory=CommitOrder)
@@ -193,6 +194,19 @@ class Trail:
         """The trail of that benchmark of the suite. Outside a suite, this is the trail itself."""
         return self.benchmarks.get(benchmark, self)
 
+    def of_culprit(self, commit: str) -> Trail:
+        """That of the benchmark whose figures a suite gives for the commit, or else the trail itself."""
+        culprit = next((one for one in self.summary.culprits if one.commit == commit), None)
+        return next((own for own in self.benchmarks.values() if culprit in own.summary.culprits), self)
+
+    @property
+    def stopped_by(self) -> Failure | None:
+        """For a benchmark of a suite: its failure on an end, after which it gets no more runs."""
+        stops = (one for one in self.failures if one.benchmark and one.action == "stop")
+        return next(
+            (one for one in stops if one.subject in (*self.start.given, *self.start.ready_built)), None
+        )
+
     def add(self, record: Record) -> None:
         name = getattr(record, "benchmark", "")
         if name and self.starts and name in self.start.benchmarks:
@@ -200,6 +214,7 @@ class Trail:
                 self.benchmarks[name] = Trail(
                     commits=self.commits, folder=self.folder, id=f"{self.id}/{name}"
                 )
+                self.benchmarks[name].standing += [one for one in self.standing if isinstance(one, Mark)]
             self.benchmarks[name].add(record)
             if isinstance(record, Start | Summary):
                 return
@@ -211,6 +226,7 @@ class Trail:
         self._add(record)
 
     def _add(self, record: Record) -> None:
+        self.changes += not isinstance(record, Boot | Summary | ReportRecord)
         match record:
             case Start():
                 if self.starts and record.id != self.start.id:  # the set-up changed before the first sample

@@ -15,12 +15,19 @@ from bisectperf.journal import Record, State, Trail, is_bisection
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Commit, Failure, Mark, Start, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Planner
-from bisectperf.session import distribution_patches, fingerprint, given_ends, hidden_change, patched_ends
+from bisectperf.session import (
+    distribution_patches,
+    fingerprint,
+    given_ends,
+    hidden_change,
+    patched_ends,
+    suite,
+)
 from bisectperf.session.explain import explain_if_worthwhile
 from bisectperf.session.hidden_change import HiddenChange
 from bisectperf.session.narrow import narrow_if_worthwhile
 from bisectperf.session.open import answer_under_other_defaults, ask, asks_the_same, open_session
-from bisectperf.session.planner_input import evidence_of, goal_of
+from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.question import Question
 from bisectperf.session.request import Listener, RunRequest
@@ -40,7 +47,7 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
     hidden, asked = HiddenChange(listener), (state, request)
     while True:
         with prepare(*asked, listener) as preparation:
-            question = Bisection(preparation, hidden)
+            question = suite.as_asked(Bisection(preparation, hidden))
             if answered := answer_under_other_defaults(preparation, question):
                 return answered
             trail = ask(preparation, question)
@@ -81,15 +88,18 @@ class Bisection(Question):
             distribution_patches.usable_queues(preparation, start)  # to warn before the first build
         if first and (guest := preparation.request.shown_by) and not preparation.continued:
             self.first_records += hidden_change.records_for_new_question(first, guest, self.settings)
-        self._hidden = hidden
-        self._planner: tuple[Start, Planner] | None = None
+        self._hidden = None if self.settings.is_suite else hidden
+        if self.settings.is_suite and preparation.request.from_log:
+            raise UsageError("the verdicts of a bisect log are about one benchmark, and this is a suite")
+        self._planner: tuple[tuple[Start, int], Planner] | None = None
         commits = self.space.commits if isinstance(self.space, OptionRange) else self.space
         self._rebased = commits if isinstance(commits, RebasedRange) else None
 
     def plan(self, trail: Trail, evidence: Evidence) -> Plan:
-        goal = replace(goal_of(self.settings, trail.start), slots=self.slots)
-        if not self._planner or self._planner[0] != trail.start:  # the runs show what a line's result is
-            self._planner = trail.start, self._new_planner(trail.start, goal)
+        # The runs show what a line's result is, and whether the search must turn to other commits.
+        goal, key = self.goal(trail), (trail.start, id(self.space.history))
+        if not self._planner or self._planner[0] != key:
+            self._planner = key, self._new_planner(trail.start, goal)
         spent_s = evidence.spent_s + sum(one.seconds for one in trail.tried.values())
         plan = self._planner[1].plan(self.space.add_hints(replace(evidence, spent_s=spent_s), trail))
         if self._rebased:
@@ -133,6 +143,10 @@ class _Step(Bisection):
             raise UsageError(
                 "`git bisect` knows only commits, and these ends have other options, patches or packages",
                 "Use `bisectperf run`.",
+            )
+        if self.settings.is_suite:
+            raise UsageError(
+                "`git bisect` has one verdict for each commit, and this is a suite", "Use `bisectperf run`."
             )
         self.commit = self.space.checked_out()
 

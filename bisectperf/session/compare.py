@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from bisectperf.builders import prebuilt, releases
@@ -14,7 +15,7 @@ from bisectperf.measure.testbed import Testbed
 from bisectperf.model import FailuresWithdrawn, Start, Subject
 from bisectperf.patch_input import series
 from bisectperf.planning import Evidence, Plan
-from bisectperf.session import fingerprint
+from bisectperf.session import fingerprint, suite
 from bisectperf.session.open import ask, asks_the_same
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.question import Question
@@ -72,7 +73,8 @@ class Comparing(Question):
         start, testbeds, diffs = _check_request(preparation, self.kind)
         super().__init__(start, testbeds)
         self.diffs = diffs
-        self._conditions = {name: fingerprint.conditions(one) for name, one in testbeds.items()}
+        if self.settings.compare.fail_if_worse and len(start.subjects) < 2:
+            raise UsageError("--fail-if-worse needs a baseline and at least one kernel to set against it")
         # No other subject can stand in for one that has failed, so each invocation tries it again.
         preparation.choose(lambda trail: asks_the_same(trail.start, start))
         if preparation.continued and (failures := preparation.continued.failures):
@@ -83,18 +85,29 @@ class Comparing(Question):
     @classmethod
     def answer(cls, state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
         with prepare(state, request, listener) as preparation:
-            return ask(preparation, cls(preparation))
+            return ask(preparation, suite.as_asked(cls(preparation)))
+
+    @cached_property
+    def _conditions(self) -> dict[str, str]:
+        """They tell only variants apart, and take time to gather."""
+        many = len(self.testbeds) > 1
+        return {name: fingerprint.conditions(one) if many else "" for name, one in self.testbeds.items()}
 
     def plan(self, trail: Trail, evidence: Evidence) -> Plan:
         from bisectperf.search.planners.compare import ComparePlanner  # scipy is slow to import
 
-        settings = self.settings
+        settings, is_gate = self.settings, self.settings.compare.fail_if_worse
+        is_counted = "runs" in settings.compare.model_fields_set
         return ComparePlanner(
             trail.start.subjects,
             settings.compare.runs,
             settings.search.min_change,
             trail.start.seed,
-            until_decided=settings.compare.until_decided,
+            until_decided=settings.compare.until_decided
+            or is_gate
+            or bool(settings.benchmarks and not is_counted),
+            goal=self.goal(trail, is_gate) if is_gate or settings.benchmarks else None,
+            is_gate=is_gate,
             max_runs=settings.search.max_runs,
             max_seconds=settings.search.max_time,
             conditions=self._conditions,

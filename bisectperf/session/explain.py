@@ -20,6 +20,7 @@ from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.profile_records import Profile
 from bisectperf.profiles import changes, kernel_options
 from bisectperf.report import labels, number_format, stored_files, subject_runs
+from bisectperf.session import suite
 from bisectperf.session.compare import compare, subject_named
 from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
@@ -55,12 +56,18 @@ def explain(state: State, request: RunRequest, listener: Listener | None = None)
             raise HostError(
                 "a kernel has failed, so there is nothing to profile", "`bisectperf report` says why."
             )
-    with prepare(state, RunRequest(overrides=request.overrides), listener) as preparation:
+    with prepare(
+        suite.one_benchmark(state), RunRequest(overrides=request.overrides), listener
+    ) as preparation:
         return ask(preparation, _Profiling(preparation, names))
 
 
 def explain_if_worthwhile(state: State, trail: Trail, settings: Settings, listener: Listener) -> Trail:
     """Profile what a bisection has found. Whatever goes wrong here, its answer stands."""
+    if trail.benchmarks:
+        for own in [trail.of_culprit(one.commit) for one in trail.summary.culprits]:
+            explain_if_worthwhile(replace(state, benchmark=own.start.benchmark), own, settings, listener)
+        return state.read(lambda one: one.id == trail.id)
     when = settings.explain.after_run
     is_found = trail.summary.outcome == "found" or trail.summary.kernels
     if not is_found or when == "never" or (when == "auto" and not settings.guest.boots):

@@ -28,21 +28,21 @@ class FollowUp(Question):
         self.repository, self._is_other_guest = preparation.repository, is_other_guest
         start = self.parent.start
         testbeds = _open_testbeds(preparation, self.parent)
-        if start.is_comparison:
-            kernels = {start.names[one.commit or one.image]: one for one in start.given}
-            inputs = fingerprint.of_comparison(testbeds, kernels)
-        else:
-            inputs = fingerprint.of_bisection(testbeds[""], start.packages, start.kernels)
+        super().__init__(start, testbeds)
+        inputs = self.fingerprint()
         # Of the host's tools or our defaults. With any, the earlier samples do not count here.
         self.changes = ["the guest"]
         if not is_other_guest:
             self.changes = _allowed_changes(preparation, self.parent, inputs, testbeds)
         if (renamed := with_todays_names(preparation, start, start)) != start:
-            with preparation.state.open(lambda trail: trail.id == self.parent.id) as journal:
+            with preparation.state.open(
+                lambda trail: trail.id == self.parent.id.partition("/")[0]
+            ) as journal:
                 journal.append(renamed)
             self.parent.add(renamed)
-        own = replace(renamed, inputs=inputs, follows=self.parent.id, may_be_timed=False, other_results=())
-        super().__init__(own, testbeds)
+        self.start = replace(
+            renamed, inputs=inputs, follows=self.parent.id, may_be_timed=False, other_results=()
+        )
         self.follows = self.parent
 
     def begin(self, kind: str, subjects: Sequence[Subject], earlier: Trail | None, id: str = "") -> None:

@@ -20,10 +20,11 @@ from bisectperf.planning import Plan
 from bisectperf.report.content import tried_guests
 from bisectperf.session import other_guests
 from bisectperf.session.open import ask, asks_the_same
+from bisectperf.session.other_metrics import look_at, names_metric
 from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.request import Listener, RunRequest
-from bisectperf.session.try_guest import OUT_OF_TIME, Trying, id_of, look_at, names_metric
+from bisectperf.session.try_guest import OUT_OF_TIME, Trying, id_of
 
 # Ruling out a small change can take hundreds of runs. So once these have shown no sign of one, a guest is
 # tried as soon as the runs so far have cost as much as it would.

@@ -58,13 +58,15 @@ class Session:
                 marks = self._journal.refresh().mark_count
                 evidence = planner_input.evidence_of(self.trail, self._question.settings)
                 plan = self._question.plan(self.trail, replace(evidence, pending=self._executor.pending))
-                summary = plan.summary
+                summary, each = plan.summary, plan.of_benchmarks or [plan.summary]
                 if summary.outcome == "inconclusive" and (
-                    self._check_host(after_skips=1) or self._rebuild_skipped(summary)
+                    self._check_host(after_skips=1) or any(map(self._rebuild_skipped, each))
                 ):
                     continue
-                if other := samples.with_other_result(self.trail, summary.outcome):
-                    self._record(other)
+                if others := [
+                    *filter(None, (self._question.with_other_metric(one, self.trail) for one in each))
+                ]:
+                    self._record(*others)
                     continue
                 self._record_plan(plan)
                 if self.trail.mark_count != marks:
@@ -90,11 +92,12 @@ class Session:
 
     def _record_plan(self, plan: Plan) -> None:
         """Record what is new in it, with all that the display and the reports need to show that."""
-        culprits = [culprit.commit for culprit in plan.summary.culprits]
-        self._describe([*culprits, *(candidate.commit for candidate in plan.summary.candidates)])
+        summaries = [plan.summary, *plan.of_benchmarks]
+        culprits = [culprit.commit for one in summaries for culprit in one.culprits]
+        self._describe([*culprits, *(candidate.commit for one in summaries for candidate in one.candidates)])
         parents = [parent for culprit in culprits for parent in self.trail.commits[culprit].parents]
         subjects = [*(request.subject for request in plan.requests), *plan.ahead]
-        undone = [commit for one in plan.summary.transient for commit in (one.commit, one.undone_by)]
+        undone = [id for own in summaries for one in own.transient for id in (one.commit, one.undone_by)]
         self._describe([*parents, *undone, *(subject.commit for subject in subjects)])
         if records := self._question.records_of(plan, self.trail):
             self._record(*records)
@@ -110,12 +113,13 @@ class Session:
 
     def _record_run(self, result: RunResult) -> None:
         self._host_failures = 0
-        if start := samples.after_first_run(result, self.trail):
+        trail, main = (one.of(result.request.benchmark) for one in (self.trail, self.main))
+        if start := samples.after_first_run(result, trail):
             self._record(start)
-        if fault := samples.missing_number(result, self.trail):
+        if fault := samples.missing_number(result, trail):
             self._handle_fault(fault)
             return
-        self._record(samples.next_sample(result, self.trail, self._journal.main.samples))
+        self._record(samples.next_sample(result, trail, main.samples))
 
     def _is_recorded(self, build: Build) -> bool:
         builds = (record for record in self.trail.standing if isinstance(record, Build))
@@ -141,8 +145,8 @@ class Session:
         self._host_failures = 0
 
     def _handle_fault(self, fault: Fault) -> None:
-        question = self._question
-        action = failures.decide(self.trail, question.ends, fault, question.settings.faults)
+        question, trail = self._question, self.trail.of(fault.request.benchmark)
+        action = failures.decide(trail, question.ends, fault, question.settings.faults)
         self._handle_failure(fault.as_failure(action))
 
     def _handle_host_failure(self, error: TransientError) -> None:
@@ -159,43 +163,53 @@ class Session:
     def _handle_failure(self, failure: Failure) -> None:
         if failure.action != "stop":
             self._record(failure)
-            if failure.action == "skip" and not failures.is_only_a_hint(failure):
+            if failure.action == "skip" and not (failures.is_only_a_hint(failure) or failure.benchmark):
                 self._skips.append(failure)
             return
         if failure.subject not in self._question.ends:
             self._record(failure)
             command = self._question.skip_command(failure.subject)
             raise failures.stopped_by_setting(failure, self._state_folder, command)
-        skips = failures.unconfirmed_skips(self.trail, building=failure.stage == "build")
+        trail = self.trail.of(failure.benchmark)
+        skips = failures.unconfirmed_skips(trail, building=failure.stage == "build")
         if skips:
             self._record(
                 failure, FailuresWithdrawn(tuple(skip.subject for skip in skips), "an end failed too")
             )
         else:
             self._record(failure)
-        raise self._question.end_failed(failure, self._state_folder, len(skips))
+        if not failure.benchmark:  # in a suite, the other benchmarks go on
+            raise self._question.end_failed(failure, self._state_folder, len(skips))
 
     def _check_host(self, after_skips: int) -> bool:
         """After that many skips in a row, try an end again. Return whether that was needed."""
+        names = {one.benchmark for one in self.trail.failures if one.action == "skip"}
+        return any(self._check_host_for(self.trail.of(name), after_skips) for name in sorted(names))
+
+    def _check_host_for(self, trail: Trail, after_skips: int) -> bool:
         ends, needed = self._question.ends, False
         if not ends:
             return False
-        measured = [sample.subject for sample in self.trail.samples if sample.subject in ends]
-        end = measured[-1] if measured else ends[0]
+        measured = [sample for sample in trail.samples if sample.subject in ends]
+        end, name = (measured[-1].subject, measured[-1].benchmark) if measured else (ends[0], "")
         for building in (True, False) if measured else (True,):
-            while len(failures.unconfirmed_skips(self.trail, building=building)) >= after_skips:
+            while len(failures.unconfirmed_skips(trail, building=building)) >= after_skips:
+                if not building and trail.of(name).stopped_by:
+                    break
                 needed, failures_before = True, len(self.trail.failures)
                 self._listener.note(f"Trying {end.short} again, to see whether this host is at fault.")
                 if building:
                     self._execute(self._executor.rebuild(end))
                 else:
-                    self._execute(self._executor.carry_out([Request(end, 1, "control")]))
+                    self._execute(self._executor.carry_out([Request(end, 1, "control", benchmark=name)]))
                 if any(failure.action == "slow" for failure in self.trail.failures[failures_before:]):
                     return False  # that says nothing about the host, and neither would another try
         return needed
 
     def _rebuild_skipped(self, summary: Summary) -> bool:
         """A build can fail by accident, so one that stands in the way of the answer gets another try."""
+        if summary.outcome != "inconclusive":
+            return False
         self._describe(candidate.commit for candidate in summary.candidates)
         needed = self._question.subjects_to_decide(summary, self.trail)
         subject = failures.next_to_rebuild(self.trail, needed, self._rebuilt)

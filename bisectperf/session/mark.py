@@ -25,6 +25,11 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
         trail, start = journal.trail, journal.trail.start
         if start.is_comparison:
             raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")
+        if start.benchmarks and word not in ("skip", "unknown"):
+            raise UsageError(
+                f"in a suite, a commit can be {word} for one benchmark and not for another",
+                "Only `skip` and `unknown` hold for all of them.",
+            )
         meaning = _meaning(trail, word)
         if record := (_of_kernels if start.kernels else _of_options)(trail, meaning, revisions):
             journal.append(record)

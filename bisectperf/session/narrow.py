@@ -42,11 +42,13 @@ def narrow(state: State, request: RunRequest, listener: Listener | None = None) 
             f"`bisectperf status{state.flag}` says how far the bisection is.",
         )
     for culprit in culprits_named(trail, request.revisions):
-        earlier = None if request.restart else trail.narrowed.get(culprit.commit)
+        own = trail.of_culprit(culprit.commit)
+        earlier = None if request.restart else own.narrowed.get(culprit.commit)
         overrides = {**(earlier.overrides if earlier else {}), **request.overrides}
-        with prepare(state, RunRequest(overrides=overrides), listener, _has_culprits) as preparation:
-            trail = ask(preparation, _Narrowing(preparation, culprit, replace(request, overrides=overrides)))
-    return trail
+        where = replace(state, benchmark=own.start.benchmark)
+        with prepare(where, RunRequest(overrides=overrides), listener, _has_culprits) as preparation:
+            ask(preparation, _Narrowing(preparation, culprit, replace(request, overrides=overrides)))
+    return state.read(_has_culprits)
 
 
 def culprits_named(trail: Trail, names: Sequence[str]) -> Sequence[Culprit]:
@@ -76,8 +78,10 @@ def narrow_if_worthwhile(
     """After a bisection, whose answer stands whatever goes wrong here. What was interrupted goes on."""
     when, later = settings.narrow.after_run, f"`bisectperf narrow{state.flag}`"
     may_go_on = when != "never" or (request.resumes and "narrow.after_run" not in request.overrides)
-    for culprit in trail.summary.culprits if trail.summary.outcome == "found" else ():
-        earlier, info = trail.narrowed.get(culprit.commit), trail.culprit_info.get(culprit.commit)
+    for culprit in trail.summary.culprits:
+        if (mine := trail.of_culprit(culprit.commit)).summary.outcome != "found":
+            continue
+        earlier, info = mine.narrowed.get(culprit.commit), trail.culprit_info.get(culprit.commit)
         is_small = info and info.file_count <= _LARGE and info.diff.count("\n@@ -") <= _LARGE
         is_unasked = when == "auto" and culprit.parents and not (earlier or is_small)
         is_interrupted = earlier and earlier.summary.outcome == "unfinished" and may_go_on
@@ -87,7 +91,7 @@ def narrow_if_worthwhile(
         own = RunRequest(overrides=earlier.overrides if earlier else {})
         allowed_s = max(_SHARE_OF_TIME * evidence_of(trail, settings).spent_s, _ALWAYS_WORTH_S)
         try:
-            with prepare(state, own, listener) as preparation:
+            with prepare(replace(state, benchmark=mine.start.benchmark), own, listener) as preparation:
                 question = _Narrowing(
                     preparation, culprit, own, _OVERRUN * allowed_s if is_unasked else limit_s
                 )
@@ -96,7 +100,8 @@ def narrow_if_worthwhile(
                         f"Its hunks would take about {duration(cost_s)}, so they are left to {later}."
                     )
                 else:
-                    trail = ask(preparation, question)
+                    ask(preparation, question)
+                    trail = state.read()
         except Exception as error:
             listener.note(
                 f"The hunks were not searched, but the answer stands: {error}. {later} tries again."

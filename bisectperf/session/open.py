@@ -229,4 +229,6 @@ def _write_first_records(
     named = [*(subject.commit for subject in start.given), *start.also_old, *marked]
     commits = describe_new_commits(repository, named, question.follows or trail)
     new_start = [] if trail.starts[-1:] == [start] else [start]
-    journal.append(*new_start, invocation, *commits, *question.first_records)
+    journal.append(
+        *new_start, *question.records_at_opening(trail), invocation, *commits, *question.first_records
+    )

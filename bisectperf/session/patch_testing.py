@@ -15,6 +15,7 @@ from bisectperf.patch_input import series
 from bisectperf.patch_records import PatchTest
 from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.report import labels
+from bisectperf.session import suite
 from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
 from bisectperf.session.preparation import Preparation, prepare
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 
 def try_patch(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
     """The same patch on the same base goes on where it stopped. Without a patch, the last test does."""
+    state = suite.one_benchmark(state, is_bisection)
     resumed = None if request.patch else state.read().last_patch_test
     overrides = {**(resumed.overrides if resumed else {}), **request.overrides}
     with prepare(state, RunRequest(overrides=overrides), listener, is_bisection) as preparation:

@@ -59,6 +59,9 @@ class Preparation:
 
         self._states_direction = request.resumes and "benchmark.better" in request.overrides
         source = self.earlier if request.resumes else request.narrows  # of the settings and the tree
+        if source and state.benchmark:  # the settings are those of the whole suite
+            question = source.id.partition("/")[0]
+            source = replace(state, benchmark="").read(lambda trail: trail.id == question)
         self._resumed = source.invocations[-1] if source else None
         self.request = request.with_config_of(self._resumed) if self._resumed else request
         if self._gone_file:
@@ -135,8 +138,6 @@ class Preparation:
 
     def new_start(self, testbeds: Sequence[Testbed], old: End, new: End, **fields: Any) -> Start:
         """Fill in the fields of a Start that bisections and comparisons share."""
-        stating = min(testbeds, key=_direction_is_assumed)  # one variant may state the direction for all
-        metric, assumed = stating.benchmark.metric, _direction_is_assumed(stating)
         return Start(
             id=uuid.uuid4().hex,
             tree=os.path.normpath(self.repository.path),
@@ -144,15 +145,9 @@ class Preparation:
             new=new.commit,
             old_name=old.name,
             new_name=new.name,
-            metric=metric.name,
-            better=assumed_direction.guess(metric.name) if assumed else metric.better,
-            assumed=assumed,
-            unit=metric.unit,
-            tool=stating.settings.benchmark.tool_name,
-            may_be_timed=any(testbed.benchmark.metric.may_be_timed for testbed in testbeds),
-            units={one.name: one.unit for testbed in testbeds for one in testbed.benchmark.metrics()},
             files=watched_files.digests(testbed.settings for testbed in testbeds),
             seed=int(hashing.digest(old.commit, new.commit)[:8], 16),
+            **metric_fields(testbeds),
             **fields,
         )
 
@@ -167,6 +162,12 @@ class Preparation:
         return next((path for path in paths if path and not path.exists()), None)
 
     def _load_settings(self, overrides: Mapping[str, Any]) -> config.Settings:
+        settings, name = self._load_all_settings(overrides), self.state.benchmark
+        if name and name not in settings.benchmarks:
+            raise UsageError(f"the suite no longer has the benchmark {name}", "Undo that change.")
+        return settings.of(name)
+
+    def _load_all_settings(self, overrides: Mapping[str, Any]) -> config.Settings:
         """A resume reads the config file again, so that a raised budget or time-out takes effect."""
         if not self._resumed:
             return config.load(self.request.config_file, overrides)
@@ -179,6 +180,21 @@ class Preparation:
                 }
             return config.restore(stored, overrides)
         return config.load(self.request.config_file, overrides, Path(self._resumed.settings["folder"]))
+
+
+def metric_fields(testbeds: Sequence[Testbed]) -> dict[str, Any]:
+    """Those of a Start that follow from the benchmark."""
+    stating = min(testbeds, key=_direction_is_assumed)  # one variant may state the direction for all
+    metric, assumed = stating.benchmark.metric, _direction_is_assumed(stating)
+    return {
+        "metric": metric.name,
+        "better": assumed_direction.guess(metric.name) if assumed else metric.better,
+        "assumed": assumed,
+        "unit": metric.unit,
+        "tool": stating.settings.benchmark.tool_name,
+        "may_be_timed": any(testbed.benchmark.metric.may_be_timed for testbed in testbeds),
+        "units": {one.name: one.unit for testbed in testbeds for one in testbed.benchmark.metrics()},
+    }
 
 
 def _direction_is_assumed(testbed: Testbed) -> bool:

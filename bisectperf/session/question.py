@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import Self
 
 from bisectperf.config import Settings
 from bisectperf.errors import HostError
 from bisectperf.journal import Record, Trail
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Failure, Start, Subject, Summary
-from bisectperf.planning import Evidence, Plan
-from bisectperf.session import failures
+from bisectperf.planning import Evidence, Goal, Plan
+from bisectperf.session import failures, fingerprint, samples
+from bisectperf.session.planner_input import goal_of
 
 
 class Question:
@@ -31,9 +35,41 @@ class Question:
     def settings(self) -> Settings:
         return next(iter(self.testbeds.values())).settings
 
+    def of(self, benchmark: str) -> Self:
+        """The same question about one benchmark of its suite."""
+        part = copy.copy(self)
+        part.testbeds = {variant: testbed.of(benchmark) for variant, testbed in self.testbeds.items()}
+        return part
+
+    def fingerprint(self) -> dict[str, str]:
+        """That of its testbeds, with the ready-built kernels of its start."""
+        start = self.start
+        if not start.is_comparison:
+            return fingerprint.of_bisection(self.testbeds[""], start.packages, start.kernels)
+        kernels = {start.names[one.commit or one.image]: one for one in start.given}
+        return fingerprint.of_comparison(self.testbeds, kernels)
+
+    def goal(self, trail: Trail, is_gate: bool = False) -> Goal:
+        from bisectperf.search.decisions.false_alarms import goal_in_suite
+
+        goal, count = (
+            replace(goal_of(self.settings, trail.start), slots=self.slots),
+            len(self.settings.benchmarks),
+        )
+        is_stated = "min_change" in self.settings.search.model_fields_set
+        return goal_in_suite(goal, count or 1, is_stated) if count or is_gate else goal
+
+    def records_at_opening(self, trail: Trail) -> Sequence[Record]:
+        """They follow the start, and precede the invocation."""
+        return ()
+
     def plan(self, trail: Trail, evidence: Evidence) -> Plan:
         """What to measure next, or else a summary with an outcome. It depends on its arguments alone."""
         raise NotImplementedError
+
+    def with_other_metric(self, summary: Summary, trail: Trail) -> Start | None:
+        """The start, if another metric is to decide from now on."""
+        return samples.with_other_result(trail, summary.outcome)
 
     def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
         """What the journal is to say about the plan."""

@@ -28,7 +28,7 @@ def after_first_run(result: RunResult, trail: Trail) -> Start | None:
         return None
     if start.may_be_timed and not any(one.tool for one in results):  # a tool may run for a set time
         results.append(_TIME)
-    chosen = _decided_by(start, results[0], results[1:])
+    chosen = decided_by(start, results[0], results[1:])
     chosen = chosen if start.assumed else replace(chosen, better=start.better, assumed=False)
     return chosen if chosen != start else None
 
@@ -51,7 +51,7 @@ def with_other_result(trail: Trail, outcome: Outcome) -> Start | None:
         found += [one for one in others if len({run.metrics[one.name] for run in samples}) > 1]
     elif start.is_comparison and not _overlap(start.metric, samples, start.given):
         return None
-    return _decided_by(start, found[0], [one for one in others if one != found[0]]) if found else None
+    return decided_by(start, found[0], [one for one in others if one != found[0]]) if found else None
 
 
 def as_it_began(start: Start, earlier: Start) -> Start:
@@ -84,10 +84,10 @@ def with_named_metric(start: Start, earlier: Trail, is_from_command: bool) -> St
     for past in earlier.starts:
         if not past.assumed:
             known[past.metric] = PrintedResult(past.metric, past.better, past.unit, past.tool)
-    return _decided_by(start, known[start.metric], ()) if start.assumed and start.metric in known else start
+    return decided_by(start, known[start.metric], ()) if start.assumed and start.metric in known else start
 
 
-def _decided_by(start: Start, result: PrintedResult, others: Sequence[PrintedResult]) -> Start:
+def decided_by(start: Start, result: PrintedResult, others: Sequence[PrintedResult]) -> Start:
     return replace(
         start,
         metric=result.name,

@@ -7,59 +7,25 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from bisectperf.config import Settings
 from bisectperf.errors import UsageError
-from bisectperf.journal import Record, Trail, assumed_direction
+from bisectperf.journal import Record, Trail
 from bisectperf.measure.suite import benchmark_of
-from bisectperf.measure.testbed import Testbed
-from bisectperf.model import TRY, Better, Subject, Summary, TriedGuest
+from bisectperf.model import TRY, Subject, Summary, TriedGuest
 from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.report import labels
 from bisectperf.session.follow_up import FollowUp
+from bisectperf.session.other_metrics import look_at, names_metric
 from bisectperf.session.preparation import Preparation
 from bisectperf.system import hashing
 
 if TYPE_CHECKING:
-    from bisectperf.search.planners.any_metric import AnyMetric
+    pass
 
 OUT_OF_TIME = "the time is used up"
 
 
-def names_metric(settings: Settings) -> bool:
-    own = settings.benchmark
-    return bool(own.metric or own.metric_command or getattr(own, "pattern", ""))
-
-
 def id_of(parent: Trail, guest: TriedGuest) -> str:
     return hashing.digest(parent.start.id, guest.name)[:12]
-
-
-def look_at(trail: Trail, testbed: Testbed) -> AnyMetric:
-    """A number that a line merely prints may be a version or an address, so it never takes over."""
-    from bisectperf.search.planners.any_metric import LARGE_CHANGE, LEAST_CHANGE, AnyMetric
-
-    start = trail.start
-    has_run = {sample.subject for sample in trail.samples}.issuperset(start.ready_built)
-    old, new = (has_run and start.ready_built) or start.given
-    metrics: dict[str, Better] = {start.metric: start.better}
-    printed = {one.name: one.better or assumed_direction.guess(one.name) for one in start.other_results}
-    known = printed | {one.name: one.better for one in testbed.benchmark.reported}
-    if trail.samples and not testbed.settings.benchmark.metric_command:  # which would take such a name
-        for name, value in trail.samples[0].metrics.items():
-            if not value or names_metric(testbed.settings):  # a count of errors often begins at zero
-                known.setdefault(name, assumed_direction.guess(name) if value else "lower")
-    if testbed.settings.benchmark.keys_on_host:  # the CPU times are then those of the load
-        known = {name: better for name, better in known.items() if name not in ("time.user", "time.sys")}
-    for name, better in known.items():
-        if all(name in sample.metrics for sample in trail.samples):
-            metrics.setdefault(name, better)
-    look = AnyMetric((old, new), metrics)
-    # What code layout does to these two builds, it does in every guest.
-    as_built = look.changes(trail.samples).get(start.metric)
-    layout = 2 * abs(as_built.estimate().value) if as_built and as_built.chance < 0.01 else 0.0
-    has_misled = start.first_metric or any(one.is_bisected for one in trail.tried.values())
-    least = LARGE_CHANGE if has_misled else min(max(LEAST_CHANGE, layout), LARGE_CHANGE)
-    return replace(look, least=max(least, testbed.settings.search.min_change))
 
 
 class Trying(FollowUp):

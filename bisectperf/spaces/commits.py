@@ -23,8 +23,8 @@ class CommitRange:
         self.ends: Sequence[Subject] = (Subject(history.old), Subject(history.new))
         self._repository = testbed.repository
         self._hints = BuildHints(history, testbed, progress)
-        self._weights = ProfileWeights(self.ends, self._hints, testbed, progress)
-        self._beginnings = RunBeginnings(testbed)
+        self._testbed, self._progress = testbed, progress
+        self._of_benchmarks: dict[str, tuple[ProfileWeights, RunBeginnings]] = {}
         self._commit_info = CommitInfo(testbed.repository, history.tip, progress)
         takes_config = testbed.settings.build.makes_kernels or testbed.settings.good.config
         self._defaults = ChangedDefaults() if takes_config else None
@@ -41,7 +41,11 @@ class CommitRange:
 
     def add_hints(self, evidence: Evidence, trail: Trail) -> Evidence:
         defaults = self._defaults.of_suspects(trail) if self._defaults else {}
-        for hints in (self._hints, self._weights, self._beginnings):
+        if (name := trail.start.benchmark) not in self._of_benchmarks:
+            testbed = self._testbed.of(name)
+            weights = ProfileWeights(self.ends, self._hints, testbed, self._progress)
+            self._of_benchmarks[name] = weights, RunBeginnings(testbed)
+        for hints in (self._hints, *self._of_benchmarks[name]):
             evidence = hints.add_to(evidence, trail)
         not_reverted = {one.reverts[-1] for one in evidence.unusable if one.reverts} - self._undoing.keys()
         self._undoing |= {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
 
@@ -56,6 +56,7 @@ class BuildHints:
         walk = ["--first-parent"] if testbed.settings.search.first_parent else []
         self._revisions = [*walk, history.tip, f"^{history.old}", "--"]
         self._folders: list[Path] = []  # of the builds of the ends, on which the next two rest
+        self._object_sources_in = cache(object_sources_in)
         self._inert: frozenset[str] = frozenset()
         self._rebuilds: dict[str, int] = {}
 
@@ -73,7 +74,7 @@ class BuildHints:
         return replace(evidence, inert=self._inert, cached=self._cached, rebuilds=self._rebuilds)
 
     def object_sources(self, end: Subject) -> ObjectSources | None:
-        return object_sources_in(self._folders[end != self._ends[0]]) if self._folders else None
+        return self._object_sources_in(self._folders[end != self._ends[0]]) if self._folders else None
 
     def ordinary_commits(self) -> Iterator[tuple[str, list[str]]]:
         """Each with the files that it changes. Merges are left out, unless the search treats them as one."""

@@ -9,7 +9,14 @@ from typing import Any
 import click
 
 from bisectperf.cli import options
-from bisectperf.cli.context import CommandContext, debug_option, pass_context, question_option, state_option
+from bisectperf.cli.context import (
+    CommandContext,
+    benchmark_option,
+    debug_option,
+    pass_context,
+    question_option,
+    state_option,
+)
 from bisectperf.cli.options import run_request
 from bisectperf.cli.run_session import carry_out, narrowing_code, run_comparison, run_patch_test
 from bisectperf.errors import CommitError, HostError
@@ -30,6 +37,11 @@ from bisectperf.report.formats import text
     type=click.Path(readable=False),
     multiple=True,
     help="Also measure each REV with this mail, diff or commit applied.",
+)
+@click.option(
+    "--fail-if-worse",
+    is_flag=True,
+    help="Exit with 5 if something is worse, and with 4 if something has failed or is undecided.",
 )
 @options.trust_option
 @options.compare_options
@@ -64,6 +76,7 @@ def compare(context: CommandContext, /, **flags: Any) -> int:
 @click.option("--restart", is_flag=True, help="With OLD and NEW, set the folder's journal aside first.")
 @state_option
 @question_option
+@benchmark_option
 @debug_option
 @pass_context
 def explain(context: CommandContext, /, **flags: Any) -> None:
@@ -97,6 +110,7 @@ def explain(context: CommandContext, /, **flags: Any) -> None:
 @options.set_option
 @state_option
 @question_option
+@benchmark_option
 @debug_option
 @pass_context
 def narrow(context: CommandContext, /, **flags: Any) -> int:
@@ -130,6 +144,7 @@ def narrow(context: CommandContext, /, **flags: Any) -> int:
 @options.set_option
 @state_option
 @question_option
+@benchmark_option
 @debug_option
 @pass_context
 def test_patch(context: CommandContext, /, patch: str, on: str, **flags: Any) -> int:

@@ -13,6 +13,7 @@ from bisectperf import report as reports
 from bisectperf.cli import options
 from bisectperf.cli.context import (
     CommandContext,
+    benchmark_option,
     debug_option,
     pass_context,
     question_option,
@@ -31,6 +32,7 @@ from bisectperf.system import text_files
 @click.command(cls=options.StrictCommand)
 @state_option
 @question_option
+@benchmark_option
 @debug_option
 @pass_context
 def status(context: CommandContext, /) -> None:
@@ -43,6 +45,7 @@ def status(context: CommandContext, /) -> None:
     with context.state.open() as journal:
         trail, questions = journal.trail, journal.questions
         pid = context.state.running_pid() if trail is journal.latest_first[0] else None
+    shown, trail = trail, context.state.benchmark_in(trail)
     start, has_open_test = trail.start, bool(trail.last_patch_test and not trail.last_patch_test.verdict)
     unfinished = has_open_test or trail.summary.outcome == "unfinished"
     if pid is not None:
@@ -60,7 +63,7 @@ def status(context: CommandContext, /) -> None:
     if has_open_test:
         parts.append("The test of a patch has no verdict yet.")
     if questions[1:]:
-        parts.append(_listing(questions, trail))
+        parts.append(_listing(questions, shown))
     click.echo(blocks.printable("\n\n".join(parts)))
 
 
@@ -80,6 +83,7 @@ def _listing(questions: Sequence[Trail], shown: Trail) -> str:
 @click.command(cls=options.StrictCommand)
 @state_option
 @question_option
+@benchmark_option
 @debug_option
 @pass_context
 def log(context: CommandContext, /) -> None:
@@ -114,6 +118,7 @@ def log(context: CommandContext, /) -> None:
 @options.better_option
 @state_option
 @question_option
+@benchmark_option
 @debug_option
 @pass_context
 def report(

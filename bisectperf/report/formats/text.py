@@ -136,11 +136,12 @@ def last_profiles(trail: Trail) -> str:
 
 
 def hunks(trail: Trail) -> str:
-    narrowed = [one.commit for one in trail.summary.culprits if one.commit in trail.narrowed]
+    trails = {one.commit: trail.of_culprit(one.commit) for one in trail.summary.culprits}
     return _TERMINAL.blocks(
         block
-        for commit in narrowed
-        for block in (AnswerLine(labels.cite(trail, commit)), *hunk_content.blocks(trail, commit))
+        for commit, own in trails.items()
+        if commit in own.narrowed
+        for block in (AnswerLine(labels.cite(own, commit)), *hunk_content.blocks(own, commit))
     )
 
 

@@ -61,7 +61,7 @@ class AnyMetric:
         for name in expected.keys() & changes.keys() - shown:
             estimate = changes[name].estimate()
             is_open |= max(-estimate.low, estimate.high) > expected[name]
-        worse = {name for name in shown if not self._has_improved(name, changes[name])}
+        worse = {name for name in shown if not self.has_improved(name, changes[name])}
         if is_open and rounds < _MOST_ROUNDS and worse.isdisjoint(may_decide):
             return None
         if shown or rounds >= _MOST_ROUNDS:
@@ -74,7 +74,7 @@ class AnyMetric:
         """A metric that has become worse decides before one that has improved."""
         first = next(iter(self.metrics))
         moved = {name: changes[name].estimate() for name in self.metrics if name in shown}
-        improved = {name: self._has_improved(name, changes[name]) for name in moved if name in may_decide}
+        improved = {name: self.has_improved(name, changes[name]) for name in moved if name in may_decide}
         shows = min(improved, key=improved.__getitem__, default="")
         return TriedGuest(
             change=changes[first].estimate() if first in changes else None,
@@ -84,7 +84,7 @@ class AnyMetric:
             looked_at=tuple(self.metrics),
         )
 
-    def _has_improved(self, name: str, change: PairedChange) -> bool:
+    def has_improved(self, name: str, change: PairedChange) -> bool:
         return (change.mean > 0) == (self.metrics[name] == "higher")
 
     def next_round(self, samples: Sequence[Sample], seed: int) -> list[Request]:

@@ -1,0 +1,113 @@
+"""Many benchmarks in one `run` or `compare`."""
+
+from functools import partial
+
+import pytest
+
+from bisectperf import api
+from tests.session.test_resume import die_at_write
+from tests.support.suites import SuiteProject
+
+TWO_CULPRITS = {5: {"read": 0.5, "write": 2}, 12: {"fork": 0.6, "read": 0.6}}
+FOUND = {"read": ("found", 5, 12), "write": ("found", 5), "fork": ("found", 12), "idle": ("no-difference",)}
+
+
+def test_all_that_has_moved_is_bisected_with_one_set_of_builds(tmp_path):
+    project = SuiteProject(tmp_path, TWO_CULPRITS)
+    ended = project.run()
+    assert ended.status == 0, ended.err
+    assert project.outcomes() == FOUND
+    assert sorted(project.blamed()) == sorted([project.ids[5], project.ids[12]])
+    assert len(project.counted("builds")) <= 13
+    assert "idle: the ends do not differ." in ended.err and "fork: confirmed" in ended.err
+    runs = project.counted("runs")
+    assert project.run().out == ended.out and project.counted("runs") == runs
+    own = project.report("--benchmark", "write")
+    assert [one["commit"] for one in own["culprits"]] == [project.ids[5]] and own["terms"]["new"] == "fixed"
+    assert "It has read" in project("report", "--benchmark", "raed").err
+    assert "one benchmark and not for another" in project("mark", "bad", "c3").err
+
+
+def test_nothing_has_moved(tmp_path):
+    project = SuiteProject(tmp_path, {})
+    assert project.run().status == 3
+    assert set(project.outcomes().values()) == {("no-difference",)}
+
+
+def test_a_benchmark_that_fails_does_not_stop_the_others(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"read": 0.5, "fork": 0.5}}, fails={"write": [16], "fork": [8, 4]})
+    project.configure(benchmarks={"absent": "no-such-program --fast"})
+    ended = project.run()
+    assert ended.status == 4 and "write has crashed" in ended.out and "no-such-program" in ended.out
+    outcomes = project.outcomes()
+    assert outcomes["read"] == ("found", 5) and outcomes["idle"] == ("no-difference",)
+    assert outcomes["write"] == outcomes["absent"] == ("failed",)
+    assert outcomes["fork"] == ("inconclusive",)  # it cannot tell the culprit from its parent
+    tries = project.counted("runs").count("write")
+    assert project("resume").status == 4 and project.counted("runs").count("write") > tries
+
+
+@pytest.mark.parametrize(("kind", "skip"), [("start", 0), ("sample", 30), ("build", 4)])
+def test_it_resumes_after_a_kill(tmp_path, kind, skip):
+    project = SuiteProject(tmp_path, TWO_CULPRITS)
+    assert project.run(hook=partial(die_at_write, kind, "after", skip)).status == -9
+    assert project("status").status == 0
+    kept = api.read(tmp_path / ".bisectperf").samples
+    assert project("resume").status == 0 and project.outcomes() == FOUND
+    assert api.read(tmp_path / ".bisectperf").samples[: len(kept)] == kept
+
+
+def test_an_edited_suite_is_refused(tmp_path):
+    project = SuiteProject(tmp_path, {})
+    assert project.run("--set", "search.max_runs=4").status == 4
+    project.configure(benchmarks={"idle": {"kind": "command", "command": "echo 1"}})
+    ended = project("resume")
+    assert ended.status == 2 and "idle" in ended.err
+
+
+def test_hunks_and_patches_are_about_one_benchmark(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"read": 0.5, "write": 0.7}})
+    assert project.run().status == 0
+    ended = project("narrow")
+    assert ended.status == 0 and "speed/read-5" in ended.out and "speed/write-5" not in ended.out
+    assert "speed/write-5" in project("narrow", "--benchmark", "write").out
+    fix = project.write("fix.diff", "--- a/speed/write-5\n+++ b/speed/write-5\n@@ -1 +1 @@\n-0.7\n+1\n")
+    assert "These have moved: read, write." in project("test-patch", fix, "--trust").err
+    assert project("test-patch", fix, "--trust", "--benchmark", "write").status == 0
+    assert project("test-patch", fix, "--trust", "--benchmark", "read").status == 3
+    assert project.outcomes()["write"] == ("found", 5)
+
+
+def test_another_metric_takes_over_before_a_benchmark_counts_as_flat(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"latency": 3}}, names=["idle"])
+    line = 'echo "throughput: $("$PWD/level" idle) ops/s"; echo "latency: $("$PWD/level" latency) ms"'
+    project.configure(benchmark={"better": None}, benchmarks={"server": line})
+    assert project.run().status == 0
+    assert project.outcomes()["server"] == ("found", 5)
+
+
+@pytest.mark.parametrize(
+    ("moves", "fails", "status"),
+    [
+        ({}, {}, 0),
+        ({5: {"write": 2}}, {}, 0),
+        ({5: {"write": 2, "fork": 0.9}}, {}, 5),
+        ({}, {"read": [16]}, 4),
+        ({5: {"fork": 0.5}}, {"read": [16]}, 5),
+    ],
+)
+def test_the_gate(tmp_path, moves, fails, status):
+    project = SuiteProject(tmp_path, moves, fails=fails)
+    ended = project("compare", "c0", "c16", "--fail-if-worse")
+    assert ended.status == status, ended.err + ended.out
+    assert project("resume").status == status
+    assert project("report", "--format", "junit").out.count("<failure") == (status == 5)
+
+
+def test_the_gate_with_one_benchmark(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"fork": 0.8}}, names=["fork"])
+    assert project("compare", "c0", "c16", "--fail-if-worse").status == 5
+    assert project("compare", "c16", "c0", "--fail-if-worse").status == 0
+    assert "needs a baseline" in project("compare", "c0", "--fail-if-worse").err
+    project.configure(benchmark={"better": None})
+    assert project("compare", "c0", "c15", "--fail-if-worse").status == 4
