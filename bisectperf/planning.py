@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -126,6 +126,8 @@ class Evidence:
     rebuilds: Mapping[str, int] = field(default_factory=dict)  # for a commit that outdates many objects
     # Shares of the prior probability that go to these commits. The rest is spread over all as it was.
     weights: Mapping[str, float] = field(default_factory=dict)
+    suspects: Sequence[str] = ()  # commits that other benchmarks of a suite have put to the checks
+    large_steps: Sequence[str] = ()  # commits at which such checks show more than code layout can do
     can_profile: frozenset[Subject] = frozenset()  # the ends whose profiles would bring such weights
     short_runs: Sequence[Sample] = ()
     short_failures: Sequence[Subject] = ()  # a short run has failed for each, which may be due to the length
@@ -153,6 +155,8 @@ class Plan:
     ahead: Sequence[Subject] = ()  # worth building while a machine is idle, likeliest first
     useless: Sequence[Request] = ()  # those of the pending ones that can teach nothing any more
     of_benchmarks: Sequence[Summary] = ()  # in a suite, the summary of each
+    # While it searches among commits: how much a probe of a subject would teach, to compare with other plans.
+    teaches: Callable[[Subject], float] | None = field(default=None, compare=False)
     pauses: bool = False  # the loop ends without an outcome, because another question has to come first
 
 

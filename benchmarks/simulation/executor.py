@@ -117,6 +117,9 @@ class SimulatedExecutor:
                     self.unusable.add(subject)
                     return
                 self.built[subject] = self.world.kernel(subject)
+        yield from self._run_all(requests, machine)
+
+    def _run_all(self, requests: Sequence[Request], machine: Machine) -> Iterator[float]:
         for request in requests:
             yield from self._run(request, machine)
 

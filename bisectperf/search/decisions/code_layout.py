@@ -49,6 +49,17 @@ def proof_of_build(kept: float) -> float:
     return math.log(2 * (ACCIDENTS + (1 - 2 * ACCIDENTS) * kept))
 
 
+def rebuilds(after: Subject, before: Subject) -> list[Subject]:
+    """The two sides of a step in turn. Layout 1 comes last, as a revert has it.
+
+    They get different layouts, since one that is bad for one side may for that reason suit the other.
+    """
+    return [
+        replace(own, layout=1 + (1 + turn + turn // MOST_CHECK_LAYOUTS) % MOST_CHECK_LAYOUTS)
+        for turn, own in enumerate([after, before] * MOST_CHECK_LAYOUTS)
+    ]
+
+
 @dataclass(frozen=True)
 class Layouts:
     analysis: Analysis
@@ -116,9 +127,8 @@ class Layouts:
     ) -> LayoutCheck:
         """Rebuilds the two sides of a step in turn, until it is clear whether they keep their levels.
 
-        They get different layouts, since one that is bad for one side may for that reason suit the other.
-        Layout 1 comes last, as a revert has it. `proof` is what that revert has shown. A search that may
-        put several suspects to this check gives their number as `tries`, which raises the bar for each.
+        `proof` is what a revert has shown. A search that may put several suspects to this check gives their
+        number as `tries`, which raises the bar for each.
         """
         analysis, pair = self.analysis, (after, before)
         if not self.are_possible:
@@ -126,9 +136,8 @@ class Layouts:
         step = analysis.difference(after, before).value
         wanted = (PROOF_IF_SMALL if abs(step) < SMALL else PROOF_IF_LARGE) + math.log(tries)
         jobs, held, misleading, failed = [], set(), [], 0
-        for turn in range(2 * MOST_CHECK_LAYOUTS):
+        for turn, rebuilt in enumerate(rebuilds(after, before)):
             own, towards_other = pair[turn % 2], step if turn % 2 else -step
-            rebuilt = replace(own, layout=1 + (1 + turn + turn // MOST_CHECK_LAYOUTS) % MOST_CHECK_LAYOUTS)
             if not analysis.usable(rebuilt):
                 failed += 1
             elif (kept := self._kept(rebuilt, towards_other)) is None:

@@ -137,7 +137,10 @@ def detectable(analysis: Analysis) -> float:
     """The smallest change that the runs of the ends rule out."""
     seen, fit = analysis.measured
     whole = fit.difference(NEW, OLD)
-    return abs(seen.scale.relative(abs(whole.value) + whole.margin(1 - 2 * MISS), seen.medians[OLD]))
+    reach = abs(whole.value) + whole.margin(1 - 2 * MISS)
+    if analysis.goal.flat_within_noise and analysis.goal.threshold is None:
+        reach = max(reach, _matters(analysis))  # the runs have ended at a moment when they looked good
+    return abs(seen.scale.relative(reach, seen.medians[OLD]))
 
 
 def describe_ends(analysis: Analysis, differ: bool) -> Summary:
@@ -199,6 +202,7 @@ def place(analysis: Analysis, subject: Subject, purpose: str) -> tuple[Side | No
     return None, analysis.rounds(trio, math.ceil(done / 6), purpose, subject.commit)
 
 
+FLAT_LAYOUTS = 2  # further builds of ends that seem equal, unless one of those moves
 NEIGHBOUR_ROUNDS = 4
 MOST_NEIGHBOUR_ROUNDS = 40
 NEIGHBOUR_DOUBT = 1e-4
@@ -215,7 +219,8 @@ def compare_other_builds(graph: Graph, analysis: Analysis, inert: Flags) -> Ends
         return EndsVerdict("equal")
     if not layouts.are_possible:
         return _compare_neighbours(graph, analysis, inert)
-    requests = layouts.test_ends(2) if analysis.evidence.spent_builds < analysis.goal.max_builds else []
+    has_builds_left = analysis.evidence.spent_builds < analysis.goal.max_builds
+    requests = layouts.test_ends(FLAT_LAYOUTS) if has_builds_left else []
     return EndsVerdict("open", tuple(requests)) if requests else EndsVerdict("equal")
 
 

@@ -7,6 +7,7 @@ among the draws that this work will not tell apart counts.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -203,3 +204,13 @@ def _ways_to_run(analysis: Analysis) -> tuple[Ints, Floats, Flags]:
     fewest = np.ceil(RUN_COUNTS / (analysis.costs.runs_per_boot or RUN_COUNTS[-1]))
     runs, boots = np.concatenate([RUN_COUNTS, split]), np.concatenate([fewest, np.ceil(split / each)])
     return runs, boots, np.arange(len(runs)) >= len(RUN_COUNTS)
+
+
+def taught_by(belief: Belief, open_steps: Flags, subject: Subject) -> float:
+    """How evenly the subject splits the open steps' commits, times the nats that one visit can bring."""
+    chance = belief.chance * open_steps[belief.commit_groups.label]
+    if not (total := float(chance.sum())) or not belief.graph.knows(subject):
+        return 0.0
+    inside = min(float(chance @ belief.graph.contents(subject)) / total, 1.0)
+    clarity = math.log1p(belief.analysis.whole.value**2 / belief.analysis.fit.visit_variance(1)) / 2
+    return min(total, 1.0) * float(entr(inside) + entr(1 - inside)) * clarity

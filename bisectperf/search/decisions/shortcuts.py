@@ -114,6 +114,7 @@ def profile_requests(
 
 
 CLEARING_SHARE = 0.25  # of the whole change; a commit that is nearer to its parent needs no more looking at
+SUSPECTS_SHARE = 0.5  # of the prior probability, for the suspects of other benchmarks
 
 Runs = defaultdict[Subject, list[Sample]]
 
@@ -124,8 +125,12 @@ def standing_weights(graph: Graph, evidence: Evidence) -> Mapping[str, float]:
     A weight would blame a commit in place of a parent that does not build. And once a commit measures like
     its parent, a weight would only keep up a doubt about that parent (`builds`).
     """
-    if not evidence.weights:
-        return evidence.weights
+    weights = evidence.weights
+    if suspects := [commit for commit in evidence.suspects if commit in graph.index]:
+        weights = {commit: (1 - SUSPECTS_SHARE) * weight for commit, weight in weights.items()}
+        weights |= {commit: weights.get(commit, 0.0) + SUSPECTS_SHARE / len(suspects) for commit in suspects}
+    if not weights:
+        return weights
     runs, failed = by_subject(evidence.samples), {one.commit for one in evidence.unusable if one.plain}
     measured = {subject.commit for subject in runs}
 
@@ -136,7 +141,7 @@ def standing_weights(graph: Graph, evidence: Evidence) -> Mapping[str, float]:
             return False
         return commit not in measured or not is_cleared(graph, commit, runs)
 
-    return {commit: weight for commit, weight in evidence.weights.items() if stands(commit)}
+    return {commit: weight for commit, weight in weights.items() if stands(commit)}
 
 
 def have_missed(evidence: Evidence) -> bool:

@@ -13,6 +13,7 @@ Of the commits that pass, `sort_out` tells those whose step holds at the new end
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -28,6 +29,9 @@ from bisectperf.search.noise.observations import NEW, OLD
 
 MOST_FOLLOW_UPS = 3
 MOST_DESCENDANTS = 7
+# Few commits move the code to a worse place, so one that has a real effect on another benchmark is far more
+# likely to have one on this too. It leaves four builds that must keep their levels, of nine.
+KNOWN_PROOF = math.log(20)
 
 
 class SuspectCommit(Suspect):
@@ -197,7 +201,9 @@ class SuspectCommit(Suspect):
         """A revert with another layout that takes the step back saves one of the builds (`plain`)."""
         moved = replace(self.reverted, layout=1)
         counts = self.revert.state == "passed" and moved in self.analysis.seen.subjects
-        return proof_of_build(self.reverted == moved) if counts and self._layouts.are_proven else 0.0
+        proof = proof_of_build(self.reverted == moved) if counts and self._layouts.are_proven else 0.0
+        is_known = self.may_be_layout and self.id in self.analysis.evidence.large_steps
+        return proof + KNOWN_PROOF * is_known
 
     def _check_follow_ups(self) -> Check:
         """If one of them measures like the suspect's parent, its own parent is needed too."""

@@ -179,6 +179,7 @@ class ShortProbes:
             [replace(request, length_s=length.length_s) for request in requests],
             plan.ahead,
             useless if requests or len(useless) < len(pending) else (),
+            teaches=plan.teaches,
         )
 
     def weights(self, evidence: Evidence, length: RunLength) -> Mapping[str, float]:

@@ -151,7 +151,7 @@ class CommitOrOption:
             return [replace(one, subject=replace(one.subject, settings=settings)) for one in requests]
 
         ahead = [replace(subject, settings=settings) for subject in plan.ahead]
-        return Plan(plan.summary, real(plan.requests), ahead, real(plan.useless))
+        return replace(plan, requests=real(plan.requests), ahead=ahead, useless=real(plan.useless))
 
     def _plan_commits(self, evidence: Evidence, goal: Goal) -> Plan:
         plan = self._search_commits(evidence, goal, ())

@@ -7,11 +7,14 @@ import random
 import statistics
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from scipy import special
 
 from bisectperf.model import Comparison, Estimate, Sample, Subject, Summary
 from bisectperf.planning import Evidence, Goal, Plan, Request
+from bisectperf.search.decisions import gate
+from bisectperf.search.decisions.ends import LEAST_VISITS, MISS
 from bisectperf.search.decisions.false_alarms import alpha_of_benchmark, flat_limit
 
 _ALPHA = 0.05
@@ -37,7 +40,8 @@ class ComparePlanner:
 
     def plan(self, evidence: Evidence) -> Plan:
         usable = [subject for subject in self.subjects if subject not in evidence.unusable]
-        own = {subject: [s for s in evidence.samples if s.subject == subject] for subject in usable}
+        rounds = [sample for sample in evidence.samples if sample.purpose not in gate.PURPOSES]
+        own = {subject: [sample for sample in rounds if sample.subject == subject] for subject in usable}
         repeated = self.until_decided or any(sample.purpose == _FURTHER for sample in evidence.samples)
         comparisons = self._compare(own, repeated)
 
@@ -48,11 +52,11 @@ class ComparePlanner:
         wanted = max([self.runs, *counts]) if self.until_decided else self.runs
         done = min(counts, default=wanted)
         if done >= wanted:
-            if not (self.until_decided and _undecided(own, comparisons, len(self._baselines(own)))):
-                return Plan(Summary("compared", "done", comparisons=comparisons))
+            if not (self.until_decided and self._is_undecided(own, comparisons)):
+                return self._conclude(comparisons, evidence)
             wanted += per_boot - done % per_boot
             if spent := self._spent(evidence, (wanted - done) * len(usable)):
-                return Plan(Summary("compared", "done", comparisons=comparisons, notes=(spent,)))
+                return self._conclude(comparisons, evidence, spent)
 
         behind = [subject for subject in usable if len(own[subject]) == done]
         random.Random(f"{self.seed}/{done}").shuffle(behind)
@@ -68,6 +72,29 @@ class ComparePlanner:
         if evidence.pending:  # a round belongs on one machine, and the next depends on how it ends
             return Plan(summary)
         return Plan(summary, [Request(one, runs, _FURTHER if further else "compare") for one in behind])
+
+    def _is_undecided(self, own: Mapping[Subject, list[Sample]], comparisons: Sequence[Comparison]) -> bool:
+        """All subjects go on together, so that each value has one of the baseline from the same round."""
+        if any(one.verdict == "undecided" for one in comparisons):
+            return True
+        rounds = min((len(by_boot(runs)) for runs in own.values()), default=0)
+        if self.goal and any(one.within and not one.same_binary for one in comparisons):
+            return rounds < LEAST_VISITS
+        return len(comparisons) < len(self._baselines(own)) and rounds < _PATIENCE
+
+    def _conclude(self, comparisons: Sequence[Comparison], evidence: Evidence, spent: str = "") -> Plan:
+        """The rounds are over. In a gate, what has become worse is then put to the checks."""
+        checks = [gate.Checked(one) for one in comparisons]
+        if self.is_gate and (goal := self.goal):
+            limit = partial(limit_at_any_time, alpha=alpha_of_benchmark(goal) / max(len(comparisons), 1))
+            for place, one in enumerate(comparisons):
+                if one.real and (one.change.value < 0) == (goal.better == "higher"):
+                    checks[place] = gate.check_worse(one, evidence, goal, limit)
+        summary = Summary(comparisons=tuple(one.comparison for one in checks))
+        if requests := next((one.requests for one in checks if one.requests), ()):
+            return Plan(replace(summary, phase=requests[0].purpose), () if evidence.pending else requests)
+        notes = dict.fromkeys(filter(None, (spent, *(one.note for one in checks))))
+        return Plan(replace(summary, outcome="compared", phase="done", notes=tuple(notes)))
 
     def _spent(self, evidence: Evidence, runs: int) -> str:
         """A note on the budget that leaves no room for a round of so many runs."""
@@ -103,15 +130,19 @@ class ComparePlanner:
         limit = limit_at_any_time if repeated else _limit
         if not paired or paired.is_from_zero or math.isinf(limit(paired.rounds, _ALPHA)):
             return None
-        change = paired.estimate(limit(paired.rounds, _ALPHA))
+        reach, least = limit(paired.rounds, _ALPHA), self.min_change
+        if self.goal and paired.rounds >= LEAST_VISITS:
+            # Only a difference that is called real needs a bound that holds at any time.
+            reach = min(reach, _limit(paired.rounds, MISS))
+            least = flat_limit(self.goal, paired.error * math.sqrt(paired.rounds / 2))
+        change = paired.estimate(reach)
         kernels = {sample.kernel for one in (baseline, subject) for sample in own[one]}
         conditions = {self.conditions.get(one.variant, one.variant) for one in (baseline, subject)}
         same = len(kernels) == len(conditions) == 1 and all(kernels)
         alpha = alpha_of_benchmark(self.goal) if self.goal else _ALPHA
         shown = abs(paired.mean) / limit(paired.rounds, alpha / len(self._baselines(own))) > paired.error
         real = shown and abs(change.value) >= self.min_change and not same
-        least = flat_limit(self.goal, paired.error * math.sqrt(paired.rounds / 2)) if self.goal else 0.0
-        return Comparison(subject, baseline, change, real, max(self.min_change, least), same)
+        return Comparison(subject, baseline, change, real, least, same)
 
 
 @dataclass(frozen=True)
@@ -165,13 +196,6 @@ def limit_at_any_time(rounds: int, alpha: float) -> float:
     weight = _PRECISION / (rounds + _PRECISION)
     root: float = (alpha**2 * weight) ** (1 / rounds)
     return math.sqrt((rounds - 1) * (1 - root) / (root - weight)) if root > weight else math.inf
-
-
-def _undecided(own: Mapping[Subject, list[Sample]], comparisons: Sequence[Comparison], wanted: int) -> bool:
-    """All subjects go on together, so that each value has one of the baseline from the same round."""
-    if any(one.verdict == "undecided" for one in comparisons):
-        return True
-    return len(comparisons) < wanted and min(len(by_boot(runs)) for runs in own.values()) < _PATIENCE
 
 
 def by_boot(samples: Sequence[Sample], metric: str = "") -> list[float]:

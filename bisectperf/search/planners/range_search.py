@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,6 +25,7 @@ from bisectperf.search.decisions.code_layout import SMALL, Layouts
 from bisectperf.search.decisions.decide import Decision, chance_of_one_step, decide
 from bisectperf.search.decisions.ends import compare_ends, compare_other_builds, describe_ends, place
 from bisectperf.search.decisions.parallel import WorkerPlan, first_probe, next_worker_plan, share
+from bisectperf.search.decisions.probe_ranking import taught_by
 from bisectperf.search.decisions.shortcuts import standing_weights
 from bisectperf.search.decisions.summary import (
     DROP_PATHS,
@@ -40,6 +42,7 @@ from bisectperf.search.planners.views import WithoutCommit
 
 MOST_INNER_BUILDS = 30
 MOST_REFUTED = 3
+USUAL_LAYOUT = 0.06  # a difference that layout often makes in some benchmark of a suite
 
 
 class LayoutMatters(Exception):
@@ -79,6 +82,8 @@ class RangeSearch:
             notes = summary.notes + ends.notes + look.notes
             outcome: Outcome = ends.outcome if look.state == "equal" else "inconclusive"
             return Plan(replace(summary, outcome=outcome, phase="done", notes=notes))
+        if not searching and (requests := _rebuild_ends(analysis)):
+            return self._before_search(analysis, replace(summary, phase="layout"), requests)
         return self._check_bases(analysis, summary) or self._search(analysis, summary)
 
     def _priors_for(self, evidence: Evidence) -> Priors:
@@ -189,7 +194,8 @@ class RangeSearch:
         if granted or (analysis.pending and not answered):
             remains = granted or len(work.useless) < len(analysis.evidence.pending)
             summary = summarise(ends, belief, decision, over=False)
-            return Plan(summary, granted, work.ahead, work.useless if remains else ())
+            teaches = partial(taught_by, belief, decision.open_steps)
+            return Plan(summary, granted, work.ahead, work.useless if remains else (), teaches=teaches)
         summary = summarise(ends, belief, decision, over=True)
         return Plan(replace(summary, notes=(*summary.notes, spent)) if spent else summary)
 
@@ -263,6 +269,16 @@ class RangeSearch:
             if not asked.issuperset(subjects):
                 return WorkerPlan(share(analysis, analysis.rounds(subjects, 2, "reland", graph.ids[commit])))
         return None
+
+
+def _rebuild_ends(analysis: Analysis) -> Sequence[Request]:
+    """Among many benchmarks, some differ a little by layout alone. The same few builds show that for all."""
+    if analysis.goal.benchmarks == 1 or abs(analysis.whole.value) > USUAL_LAYOUT:
+        return ()
+    check = Layouts(analysis).check(analysis.new, analysis.old, "")
+    if check.misleading:
+        raise LayoutMatters
+    return check.jobs[0] if check.jobs else ()
 
 
 def _search_elsewhere(belief: Belief, decision: Decision) -> tuple[Belief, Decision]:

@@ -63,7 +63,8 @@ class OverLayouts:
 
     @staticmethod
     def is_in_use(real: Evidence) -> bool:
-        return _last_layout(real) > MOST_CHECK_LAYOUTS
+        """Its own runs say so. In a suite, the builds may be those of another benchmark."""
+        return any(one.layout > MOST_CHECK_LAYOUTS for one in _own_subjects(real))
 
     def evidence(self, real: Evidence) -> Evidence:
         working = {_usual(subject) for subject in real.built}
@@ -81,11 +82,17 @@ class OverLayouts:
         )
 
     def real(self, requests: Sequence[Request], real: Evidence) -> list[Request]:
-        single = (request for request in requests for _ in range(request.runs))
-        return [
-            replace(one, subject=replace(one.subject, layout=number), runs=_runs_per_build(real))
-            for number, one in enumerate(single, max(_last_layout(real), MOST_CHECK_LAYOUTS) + 1)
-        ]
+        """Builds that were made for another benchmark come first."""
+        taken = {*real.unusable, *_own_subjects(real)}
+        spare = [one for one in real.built if one.layout > MOST_CHECK_LAYOUTS and one not in taken]
+        last = max([MOST_CHECK_LAYOUTS, *(one.layout for one in (*real.built, *taken))])
+        numbers, found = itertools.count(last + 1), []
+        for request in (one for one in requests for _ in range(one.runs)):
+            subject = next((one for one in spare if _usual(one) == request.subject), None)
+            spare = [one for one in spare if one != subject]
+            subject = subject or replace(request.subject, layout=next(numbers))
+            found.append(replace(request, subject=subject, runs=_runs_per_build(real)))
+        return found
 
 
 def _runs_per_build(real: Evidence) -> int:
@@ -96,9 +103,8 @@ def _usual(subject: Subject) -> Subject:
     return replace(subject, layout=0)
 
 
-def _last_layout(real: Evidence) -> int:
-    subjects = (*real.built, *real.unusable, *(request.subject for request in real.pending))
-    return max((subject.layout for subject in subjects), default=0)
+def _own_subjects(real: Evidence) -> set[Subject]:
+    return {*(run.subject for run in real.samples), *(request.subject for request in real.pending)}
 
 
 def _first_visits(samples: Sequence[Sample]) -> list[Sample]:
