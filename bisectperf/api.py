@@ -66,6 +66,7 @@ def bisect(
     good_patches: AnyPath | Sequence[AnyPath] = (),
     trust: bool = False,
     explain: bool | None = None,
+    between: AnyPath | Sequence[AnyPath] = (),
     narrow: bool | None = None,
 ) -> Trail:
     """Bisect, or resume. `settings` are by dotted config key, and win over the config file."""
@@ -84,6 +85,9 @@ def bisect(
         key: line for key, line in (("good.cmdline", good_cmdline), ("bad.cmdline", bad_cmdline)) if line
     }
     settings = {**(settings or {}), **ends, **({"patch.trust": True} if trust else {})}
+    if between:
+        places = [between] if isinstance(between, str | PathLike) else between
+        settings["search.between"] = [str(Path(path).expanduser().absolute()) for path in places]
     queues = {"good.patches": good_patches, "bad.patches": patches}
     settings |= {key: as_patch_names(names) for key, names in queues.items() if names}
     for step, is_wanted in (("explain", explain), ("narrow", narrow)):

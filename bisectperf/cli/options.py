@@ -291,6 +291,8 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
     for step in ("explain", "narrow"):
         if flags.get(step) is not None:
             found[f"{step}.after_run"] = "always" if flags[step] else "never"
+    if flags.get("between"):
+        found["search.between"] = [str(absolute(path)) for path in flags["between"]]
     if flags.get("workers") is not None:
         found["cluster.workers"] = flags["workers"]
     for text in flags.get("assignments", ()):

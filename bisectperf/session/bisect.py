@@ -21,6 +21,7 @@ from bisectperf.session import (
     given_ends,
     hidden_change,
     patched_ends,
+    ready_built,
     suite,
 )
 from bisectperf.session.explain import explain_if_worthwhile
@@ -36,6 +37,7 @@ from bisectperf.spaces.bisect_log import check_terms, import_log
 from bisectperf.spaces.commit_ends import moved_names
 from bisectperf.spaces.commit_graph import FurtherGoodCommits, count_candidates
 from bisectperf.spaces.commits import CommitRange
+from bisectperf.spaces.kernels import KernelRange
 from bisectperf.spaces.options import OptionRange
 from bisectperf.spaces.rebased import RebasedRange, commit_range
 
@@ -55,6 +57,8 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
         if not further:
             state = state if asked[0] is state else replace(state, question=None)
             trail = explain_if_worthwhile(state, trail, question.settings, listener)
+            if narrower := ready_built.next_request(trail, question.settings, listener):
+                return bisect(replace(state, question=None), narrower, listener)
             return narrow_if_worthwhile(state, trail, request, question.settings, listener)
         asked = further
 
@@ -81,7 +85,9 @@ class Bisection(Question):
     def __init__(self, preparation: Preparation, hidden: HiddenChange | None = None) -> None:
         first = preparation.earlier
         start, testbed, self.space, marks = _check_request(preparation, self.makes_commits)
-        super().__init__(start, {"": testbed})
+        super().__init__(
+            replace(start, narrows=ready_built.narrows(preparation, first, start)), {"": testbed}
+        )
         self.ends = self.space.ends
         self.first_records += marks
         if not preparation.continued:
@@ -111,8 +117,10 @@ class Bisection(Question):
         return self._hidden.check(plan, trail, self.testbeds[""]) if self._hidden else plan
 
     def _new_planner(self, start: Start, goal: Goal) -> Planner:
-        from bisectperf.search import CommitOrOption  # after the checks, since scipy is slow to import
+        from bisectperf.search import CommitOrOption, KernelSearch  # after the checks, as scipy is slow
 
+        if start.kernels:
+            return KernelSearch(start.kernels, goal, "max_culprits" in self.settings.search.model_fields_set)
         return CommitOrOption(start, self.space.history, goal)
 
     def report_records(self, trail: Trail) -> Sequence[Record]:
@@ -176,7 +184,7 @@ def _choose_earlier(preparation: Preparation) -> None:
     def has_commits(trail: Trail) -> bool:
         return is_bisection(trail) and commits == {trail.start.unpatched.old, trail.start.unpatched.new}
 
-    preparation.choose(has_names, has_commits, is_bisection)
+    preparation.choose(has_names, has_commits, lambda trail: is_bisection(trail) and not trail.start.kernels)
 
 
 def _start_anew_if_moved(preparation: Preparation) -> None:
@@ -204,6 +212,10 @@ def _has_ends(trail: Trail, ends: given_ends.GivenEnds, settings: Settings) -> b
 
 def _check_request(preparation: Preparation, makes_commits: bool) -> tuple[Start, Testbed, Space, list[Mark]]:
     """Check the request and all that it needs. An imported log and further good commits become marks."""
+    if ready_built.is_asked(preparation):
+        start, testbed = ready_built.check_request(preparation)
+        preparation.choose(lambda trail: asks_the_same(trail.start, start))
+        return start, testbed, KernelRange(start, preparation.listener), []
     repository = preparation.checked_repository()
     patched_ends.fill_in_bad_end(preparation)
     _choose_earlier(preparation)
@@ -277,7 +289,7 @@ def _check_request(preparation: Preparation, makes_commits: bool) -> tuple[Start
 @dataclass(frozen=True)
 class DryRun:
     start: Start
-    ends: tuple[Commit, Commit]
+    ends: tuple[Commit, ...]  # none among ready-built kernels
     also_old: tuple[Commit, ...]
     bases: tuple[str, ...]  # the merge bases, where the old end is no ancestor of the new one
     is_rebased: bool
@@ -288,7 +300,10 @@ class DryRun:
 
     @property
     def steps(self) -> int:
-        return math.ceil(math.log2(max(1, self.start.commits, len(self.start.differences.options))))
+        start = self.start
+        return math.ceil(
+            math.log2(max(1, start.commits, len(start.differences.options), len(start.kernels) - 1))
+        )
 
 
 def dry_run(request: RunRequest, listener: Listener) -> DryRun:
@@ -299,17 +314,17 @@ def dry_run(request: RunRequest, listener: Listener) -> DryRun:
     ):
         question = Bisection(preparation)
         start, history, testbed = question.start, question.space.history, question.testbeds[""]
-        commits = [start.old, start.new, *start.also_old]
+        commits = [*filter(None, (start.old, start.new, *start.also_old))]
         described = {one.id: one for one in preparation.repository.describe(commits)}
-        old, new, *also_old = map(described.__getitem__, commits)
+        named = tuple(map(described.__getitem__, commits))
         return DryRun(
             start=start,
-            ends=(old, new),
-            also_old=tuple(also_old),
+            ends=named[:2],
+            also_old=named[2:],
             bases=tuple(history.bases) if history else (),
             is_rebased=bool(history and history.own_tip),
             merges=sum(len(parents) > 1 for parents in history.parents) if history else 0,
-            build=testbed.describe_build(start.old),
+            build=testbed.describe_build(start.old) if commits else [],
             guest=testbed.guest.describe(),
             benchmark=_benchmark_commands(testbed),
         )

@@ -51,6 +51,13 @@ class _PathsAfterDashes(options.StrictCommand):
     metavar="FILE",
     help="Continue from the output of `git bisect log`, with its ends and terms.",
 )
+@click.option(
+    "--between",
+    type=click.Path(readable=False),
+    metavar="PATH",
+    multiple=True,
+    help="First bisect these ready-built kernels, or those in this folder. It may be repeated.",
+)
 @click.option("--first-parent", is_flag=True, help="Follow only the first parent of each merge.")
 @click.option("--restart", is_flag=True, help="Start over. The old journal is kept.")
 @click.option("--dry-run", is_flag=True, help="Show what would be done, and build nothing.")
@@ -80,7 +87,16 @@ def run(context: CommandContext, /, **flags: Any) -> int:
     return run_bisection(context, run_request(flags))
 
 
-def describe_dry_run(dry_run: DryRun) -> str:
+def _describe_kernels(dry_run: DryRun) -> list[str]:
+    names = dry_run.start.kernels.values()
+    steps = number_format.count(dry_run.steps, "step")
+    return [
+        f"These {len(names)} kernels are bisected as they are, in about {steps}:",
+        *(f"  {one}" for one in names),
+    ]
+
+
+def _describe_range(dry_run: DryRun) -> list[str]:
     start = dry_run.start
     lines = [
         text.shorten(f"{side} end  {id}{name}: {blocks.one_line(commit.subject)}")
@@ -107,6 +123,14 @@ def describe_dry_run(dry_run: DryRun) -> str:
         *(text.shorten(f"  {labels.at_new_end(one)}") for one in start.differences.options),
         f"Expect about {number_format.count(dry_run.steps, 'step')}, "
         "besides the ends, confirmation and revert.",
+    ]
+    return lines
+
+
+def describe_dry_run(dry_run: DryRun) -> str:
+    start = dry_run.start
+    lines = [
+        *(_describe_kernels if start.kernels else _describe_range)(dry_run),
         "The result that the first run prints decides, and time.elapsed if it prints none."
         if start.may_be_timed
         else f"{start.metric} decides, and {labels.direction(start)}.",
@@ -118,7 +142,8 @@ def describe_dry_run(dry_run: DryRun) -> str:
         ("Guest", dry_run.guest),
         ("Benchmark", dry_run.benchmark),
     ):
-        lines += ["", f"{heading}:", *(f"  {line}" for command in commands for line in fold(command))]
+        if commands or heading != "Build":
+            lines += ["", f"{heading}:", *(f"  {line}" for command in commands for line in fold(command))]
     return blocks.printable("\n".join(lines))
 
 
@@ -225,7 +250,7 @@ def mark(context: CommandContext, /, word: str, revisions: tuple[str, ...], tree
     """Overrule the measurements.
 
     WORD is one of the two terms, `skip`, or `unknown` to withdraw all that is known. REV is a commit, a
-    range of commits, the name of an option, or the id of a mixture of options.
+    range of commits, the name of an option, the id of a mixture of options, or a ready-built kernel.
 
     \b
     Example:
