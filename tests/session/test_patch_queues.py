@@ -255,3 +255,21 @@ def test_the_last_patches_may_be_those_that_were_dropped(queued):
     quilt(queued.folder / "more", ["fast.patch", "z.patch"], slow="fast.patch", factor=2)
     assert queued.run("--good-patches", "patches", "--good-patches", "more").status == 0
     assert [(one["patch"], one["dropped"]) for one in queued.report()["culprits"]] == [("fast.patch", True)]
+
+
+def test_one_run_goes_from_many_packages_to_a_hunk_of_a_patch_and_resumes_there(queued):
+    with_debians_packages(queued)
+    (sources := queued.folder / "sources").mkdir()
+    first = options.kernel_deb(sources, "6.1.0-0-amd64", "6.1.7", "CONFIG_A=y\n")
+    source_package(sources, "6.1.7-1", ["a.patch"])
+    slow = source_package(sources, "6.1.8-1", ["a.patch", SLOW, "b.patch"], packed=False) / "patches" / SLOW
+    slow.write_text(slow.read_text() + adding("harmless", 1))
+    queued.ends = ["--good", first, "--bad", queued.ends[3], "--between", "debs", "--between", sources]
+    assert queued.run("--narrow", hook=partial(die_at_write, "culprit-info", "before", 1)).status == -9
+    assert api.read(queued.folder / ".bisectperf").start.queues
+    ended = queued("resume")
+    assert ended.status == 0, ended.err
+    report = queued.report()
+    assert [*report["kernels"].values()][:2] == ["6.1.0-1-amd64", "6.1.0-2-amd64"] and named(queued) == [SLOW]
+    assert [one["file"] for one in report["culprits"][0]["hunks"]] == ["speed/fixes-slow.patch"]
+    assert queued.run("--narrow").status == 0 and len(queued.report()["samples"]) == len(report["samples"])
