@@ -39,7 +39,11 @@ def render(
     redactor = Redactor(trail)
     if patch or name == "reply":
         trail = _with_tests_of(trail, patch)
-    return render_redacted(name, redactor.data(trail), redactor)
+    # All benchmarks have the same builds and boots. As one list, those are redacted only once.
+    shared = {
+        name: replace(own, builds=trail.builds, boots=trail.boots) for name, own in trail.benchmarks.items()
+    }
+    return render_redacted(name, redactor.data(replace(trail, benchmarks=shared)), redactor)
 
 
 def _directed(trail: Trail, better: Better) -> Trail:

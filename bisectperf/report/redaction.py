@@ -54,7 +54,7 @@ class Redactor:
         self._known = self._known_secrets(trail, settings, scripts)
         # Two variants or benchmarks stay two, even if they differ only in what is withheld.
         taken, variants = Counter[str](), (one.variant for start in trail.starts for one in start.subjects)
-        for name in dict.fromkeys([*variants, *_lines_by_name(trail)]):
+        for name in dict.fromkeys([*variants, *_benchmarks(trail)]):
             taken[public := self.text(self._assignment(name))] += 1
             self._redacted[name] = f"{public}-{taken[public]}" if taken[public] > 1 else public
 
@@ -68,8 +68,8 @@ class Redactor:
                 host = re.fullmatch(r"(?:\w+://)?(?:[^@\s]+@)?([\w.-]+)(?:[:/]\d+)?", value)
                 found.append(host[1] if host else value)
         found += [secret for script in scripts for secret in self._secrets_in(script)]
-        lines = _lines_by_name(trail)
-        found += [name for name, line in lines.items() if _tells_of(name, line, found)]
+        benchmarks = _benchmarks(trail)
+        found += [name for name, keys in benchmarks.items() if _tells_of(name, keys, found)]
         starts = [*trail.starts, *(own.start for own in trail.benchmarks.values())]
         public = {name for one in starts for name in (one.metric, one.old_name, one.new_name, *one.units)}
         values = [
@@ -79,7 +79,7 @@ class Redactor:
         ]
         patterns = (
             rf"(?<![\w.]){value}(?!\.?\w)" if value.isdigit() else re.escape(value)
-            for value in sorted(values[: _KNOWN_AT_MOST * (len(lines) or 1)], key=len, reverse=True)
+            for value in sorted(values[: _KNOWN_AT_MOST * (len(benchmarks) or 1)], key=len, reverse=True)
         )
         return re.compile("|".join(patterns)) if values else None
 
@@ -174,15 +174,17 @@ def _inner(key: str, name: Any) -> str:
     return _NAMED_BENCHMARK.sub(".benchmark", f"{key}.{name}")
 
 
-def _lines_by_name(trail: Trail) -> dict[str, str]:
-    """Of all benchmarks of the suite, also if the trail is that of only one."""
-    facts = (pair for one in trail.invocations for pair in one.facts.items())
-    return {key.partition(" ")[2]: line for key, line in facts if key.startswith("benchmark ")}
+def _benchmarks(trail: Trail) -> dict[str, Any]:
+    """The settings of all in the suite, also if the trail is that of only one."""
+    return {
+        name: keys for one in trail.invocations for name, keys in one.settings.get("benchmarks", {}).items()
+    }
 
 
-def _tells_of(name: str, line: str, secrets: list[str]) -> bool:
+def _tells_of(name: str, keys: Any, secrets: list[str]) -> bool:
     """A name that was made from a line has its words without their punctuation, and may end within one."""
-    return any(word in secret for secret in secrets if secret in line for word in re.findall(r"\w{4,}", name))
+    line, words = str(keys.get("line", "")), set(re.findall(r"\w{4,}", name))
+    return any(word in secret for secret in secrets if secret in line for word in words)
 
 
 def flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:

@@ -31,6 +31,7 @@ from bisectperf.report.content import (
     profile,
     reproduce,
     results,
+    tried_guests,
 )
 from bisectperf.report.content.results import Result
 from bisectperf.report.number_format import count, percent
@@ -206,7 +207,9 @@ def remarks(trail: Trail, advice: bool) -> Iterator[Block]:
     """The notes and caveats of the benchmarks. Each is given once, with the names of those that have it."""
 
     def notes(own: Trail) -> list[str]:
-        return [] if own.start.benchmark in failed else labels.notes(own, advice)
+        blocks = (*tried_guests.blocks(own), *bisection.transient(own))
+        others = [block.text for block in blocks if isinstance(block, Paragraph)]
+        return [] if own.start.benchmark in failed else [*others, *labels.notes(own, advice)]
 
     found = results.of(trail)
     owns = list({one.name: one.trail for one in found}.values())

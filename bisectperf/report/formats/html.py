@@ -96,6 +96,7 @@ def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
     place = next(index for index, section in enumerate(sections) if section.key in ("trail", "setup"))
     sections.insert(place, ReportSection("curves", "Inside a run", ()))
     sections[place:place] = _diffs(trail)
+    sections.insert(0, ReportSection("suite", "", ()))  # for its plot
     graphs = flame_graph_data(trail, redactor)
     scripts = flame_graph_scripts() if graphs else []
     environment = jinja2.Environment(

@@ -22,9 +22,10 @@ _FARTHEST = 1000  # an interval is cut off at this factor
 
 def draw(found: Sequence[Result]) -> Plot:
     is_named = [len(found) <= _NAMED_AT_MOST or not one.is_quiet for one in found]
-    places = list(itertools.accumulate(1 if named else 0.1 for named in [True, *is_named[:-1]]))
+    places = list(itertools.accumulate(1 if named else 0.04 for named in [True, *is_named[:-1]]))
     caption = "Each row is a benchmark, with its change and the 95% interval. What has moved comes first."
-    plot = Plot("suite", "answer", "The whole suite", caption, height_inches=1.15 + 0.22 * places[-1])
+    caption += " The rows without a name show no change." * (not all(is_named))
+    plot = Plot("suite", "suite", "The whole suite", caption, height_inches=1.15 + 0.22 * places[-1])
     axes, entries, ratios = plot.axes, dict[str, Artist](), [1.0]
     has_revisions = len({one.revision for one in found}) > 1
     names = [f"{one.name} on {one.revision}" if has_revisions else one.name for one in found]
