@@ -59,7 +59,7 @@ class Subject:
 
     @property
     def short(self) -> str:
-        return self.id[:12] or self.image
+        return self.id[:12] or self.image.rpartition("/")[2]
 
     @property
     def to_build(self) -> Subject:

@@ -106,7 +106,7 @@ class SearchSettings(Section):
     """Whether commits may be probed with short runs."""
     other_guests: bool = True
     """Whether ends that do not differ are tried in other guests."""
-    between: Many[FilePath] = ()
+    between: Annotated[Many[FilePath], Role.SITE_LOCAL] = ()
     """Ready-built kernels between the ends, or folders of them, which are bisected before any build."""
     first_parent: bool = False
     """Whether to follow only the first parent of each merge."""

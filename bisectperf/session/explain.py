@@ -81,7 +81,7 @@ def explain_if_worthwhile(state: State, trail: Trail, settings: Settings, listen
             question = _Profiling(preparation)
             allowed_s = max(_SHARE_OF_TIME * evidence_of(trail, settings).spent_s, _ALWAYS_WORTH_S)
             if trail.start.kernels:  # a profile is much of what can be said of two packages
-                allowed_s = max(allowed_s, question.cost_s(_LEAST_RUNS))
+                allowed_s = question.cost_s(question.runs)
             while (
                 when == "auto" and question.runs >= _LEAST_RUNS and question.cost_s(question.runs) > allowed_s
             ):

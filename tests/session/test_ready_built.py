@@ -11,6 +11,7 @@ from bisectperf import api, report
 from bisectperf.builders import changelog, kernel_series
 from bisectperf.builders.prebuilt import Facts
 from bisectperf.options import kconfig_file
+from tests.session.test_hidden_change import pretend
 from tests.support import options, program
 from tests.support.repos import git
 
@@ -95,6 +96,7 @@ def test_run_finds_the_first_bad_package_among_other_files(project):
     for name in ("text", "markdown", "email", "html", "csv"):
         assert RELEASES[6].encode() in api.report(name, project.folder / ".bisectperf")
     assert project("report", "--format", "bundle", "-o", "out").status == 0
+    assert found["repeat"][1].endswith("--between .") and "TREE" not in found["repeat"][1]
     assert "nothing to replay" in project("log").out and "14 ready-built kernels" in project("status").out
     assert "cannot be patched" in project("test-patch", "noise").err
     assert project("resume").status == 0 and len(project.report()["samples"]) == len(found["samples"])
@@ -199,6 +201,27 @@ def test_with_a_tree_it_goes_on_to_the_commit_and_each_stage_resumes_after_a_kil
     assert project("report", "--format", "bundle", "-o", "out").status == 0
     project.assert_found(project(*run))
     assert project.report()["samples"] == found["samples"]
+
+
+def test_a_change_that_only_another_guest_shows_is_followed_into_the_source(project):
+    project = project()
+    run = with_series(project, {10: "0.50"}, tree=True)
+    options.with_options(project, bench=f'{BENCH}\n[ "$MIB" -lt 300 ] || factor=1')
+    project.configure(guest={"kind": "qemu"}, search={"min_change": "5%", "check_layout": False})
+    git(project.tree, "tag", "v6.1", "c0")
+    git(project.tree, "tag", "v6.2-rc3", "main")
+    project.assert_found(project(*run, hook=pretend))
+    found = project.report()
+    assert found["kernels"] == pair(10) and found["first_stage"]["shown_with"] == {"guest.memory": "256M"}
+    runs = project.counted("runs")
+    assert project(*run, hook=pretend).status == 0 and project.counted("runs") == runs
+
+
+@pytest.mark.cluster
+def test_workers_bisect_packages(project):
+    project = project()
+    assert project(*with_series(project, {6: "0.50"}), "--workers", "2").status == 0
+    assert project.report()["kernels"] == pair(6)
 
 
 def test_a_tree_without_the_tags_is_named_first_and_can_be_mended(project):

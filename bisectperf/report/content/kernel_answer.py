@@ -11,12 +11,12 @@ from bisectperf.model import KernelStep
 from bisectperf.options import kconfig_file
 from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, Verbatim
-from bisectperf.report.content import change_estimate, system_differences
+from bisectperf.report.content import change_estimate, profile, system_differences
 from bisectperf.report.number_format import change_with_interval, count, percent
 
 _STABLE_TREE = "https://git.kernel.org/pub/scm/linux/kernel/git/stable/linux.git"
 _OTHER_ARCHITECTURE = re.compile(r"\[(?![^\]]*(x86|amd64))(arm|i386|mips|powerpc|ppc|riscv|s390|loong|sparc)")
-_NAMES_AT_MOST = 10  # of the functions, and of the options, that the changelog is searched for
+_NAMES_AT_MOST = 10  # of each kind that the changelog is searched for
 
 
 def stage_of(trail: Trail) -> Trail | None:
@@ -101,29 +101,27 @@ def changelog(trail: Trail) -> list[str]:
     step = next(iter(trail.summary.kernels), None)
     if not (step and (info := trail.culprit_info.get(step.name)) and info.changelog):
         return []
-    wanted, words = _pointed_at(trail, step), {item: _words(item) for item in info.changelog}
+    clues, words = _clues(trail, step), {item: _words(item) for item in info.changelog}
     counts = Counter(word for own in words.values() for word in own)
 
-    def rank(item: str) -> tuple[bool, float]:
+    def rank(item: str) -> list[float]:
         """A whole name counts most, and a word of a name the more the rarer it is."""
-        score = sum((1 + 9 * ("_" in word)) / counts[word] for word in words[item] & wanted)
-        return bool(_OTHER_ARCHITECTURE.match(item)), -score
+        scores = (sum((1 + 9 * ("_" in word)) / counts[word] for word in words[item] & own) for own in clues)
+        return [bool(_OTHER_ARCHITECTURE.match(item)), *(-score for score in scores)]
 
     return sorted(info.changelog, key=rank)
 
 
-def _pointed_at(trail: Trail, step: KernelStep) -> set[str]:
-    profile = trail.profiles.get(step.subjects)
-    shares = (
-        sorted((*profile.functions, *profile.waits), key=lambda one: -abs(one.new - one.old))
-        if profile
-        else []
-    )
-    names = [share.name for share in shares[:_NAMES_AT_MOST]]
+def _clues(trail: Trail, step: KernelStep) -> list[set[str]]:
+    """The words of what has moved in the profile, and then those of the options that differ."""
+    moved, options = list[str](), list[str]()
+    if own := trail.profiles.get(step.subjects):
+        moved += [share.name for share in profile.largest(own)[:_NAMES_AT_MOST]]
+        moved += [counter.name.partition(".")[2] for counter in own.counters[:_NAMES_AT_MOST]]
     pair = subject_runs.main_subjects(trail)
     for one in system_differences.find(trail, pair, [system_differences.CONFIG]).differences:
-        names += kconfig_file.parse("\n".join(one.lines[: len(one.lines) - one.unused][:_NAMES_AT_MOST]))
-    return _words(" ".join(names))
+        options += kconfig_file.parse("\n".join(one.lines[: len(one.lines) - one.unused][:_NAMES_AT_MOST]))
+    return [_words(" ".join(names)) for names in (moved, options)]
 
 
 def _words(text: str) -> set[str]:
@@ -138,3 +136,5 @@ def changelog_blocks(trail: Trail, most: int) -> Iterator[Block]:
         order = " Those with words from the profile or the config difference come first." * bool(more)
         caption = f"The changelog of {after} has {count(len(items), 'item')} more than that of {before}."
         yield Verbatim((*items[:most], *more), caption + order)
+        if before.split(".")[:2] != after.split(".")[:2]:
+            yield Paragraph("It may leave out most of what the new release of Linux itself has changed.")

@@ -137,7 +137,8 @@ def commands(trail: Trail) -> list[str]:
     start = trail.start
     calls = [("compare", comparison(trail))] * can_compare(trail)
     calls += [] if start.is_comparison else [("run", bisection(trail))]
-    return [f'bisectperf {command} --tree "$TREE" {shlex.join(arguments)}' for command, arguments in calls]
+    tree = "" if start.kernels else ' --tree "$TREE"'
+    return [f"bisectperf {command}{tree} {shlex.join(arguments)}" for command, arguments in calls]
 
 
 def can_compare(trail: Trail) -> bool:
@@ -152,7 +153,7 @@ def bisection(trail: Trail) -> list[str]:
     start, queues = trail.start.unpatched, [word for pair in _queues(trail).items() for word in pair]
     if start.kernels:
         ends = [f"./{posixpath.basename(end.image)}" for end in start.given[:: -1 if start.swapped else 1]]
-        return ["--good", ends[0], "--bad", ends[1], *_changed_keys(trail)]
+        return ["--good", ends[0], "--bad", ends[1], "--between", ".", *_changed_keys(trail)]
     goods = [word for one in (start.old, *trail.also_old) for word in ("--good", _revision(trail, one))]
     bad = [] if start.new == start.old and "--patches" in queues else ["--bad", _revision(trail, start.new)]
     return [*goods, *bad, *queues, *_changed_keys(trail)]
@@ -200,10 +201,9 @@ def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Bl
     quoted |= {job: redactor.text(found) for job in inputs.jobs if (found := stored_files.text(trail, job))}
     quoted = {name: text for name, text in quoted.items() if text.count("\n") <= _QUOTED_LINES_AT_MOST}
     purpose = "the first compares, and the second bisects" if commands(trail)[1:] else "this measures again"
+    source = "the kernels in this folder" if trail.start.kernels else "the repository in $TREE"
     if not brief:
-        yield Verbatim(
-            tuple(commands(trail)), f"With the files below, and the repository in $TREE, {purpose}:"
-        )
+        yield Verbatim(tuple(commands(trail)), f"With the files below, and {source}, {purpose}:")
     for name, text in quoted.items():
         yield Verbatim(tuple(text.strip("\n").split("\n")), f"{name.removeprefix(config_folder)}:")
     withheld = published_inputs.withheld(trail)
