@@ -18,7 +18,7 @@ Found = dict[Path, Facts]
 # These are told by their names, since some take gigabytes to unpack.
 _NO_IMAGE = re.compile(
     r"^\.|[-_](dbg|dbgsym|debuginfo|headers|devel|modules|tools|kbuild|source|docs?|firmware)[-_]|\.src\.rpm$"
-    r"|^(?!.*(linux|kernel)).+[-_]\d.*[-_.](amd64|x86_64|all|any|noarch)\."
+    r"|^(?!.*(linux|kernel|image))[a-z].*(_.+_\w+\.deb|\.(x86_64|noarch)\.rpm|-(x86_64|any)\.pkg\.tar)"
 )
 _IMAGE_NAME = re.compile(r"(vmlinuz|bzImage)(?!.*\.(sig|asc|hmac|sha\d+|txt|efi)$)")
 _VERSION = re.compile(r"(\d+)\.(\d+)(?:\.(\d+))?(.*)")
@@ -35,14 +35,16 @@ def read(given: Sequence[Path], progress: Progress) -> Found:
     for place in given:
         is_folder, before = place.is_dir(), len(found) + len(problems)
         paths = sorted(filter(_may_be_kernel, place.iterdir())) if is_folder else [place]
-        if (packages := sum(path.suffix in (".deb", ".rpm", ".zst") for path in paths)) > 3:
+        if (packages := sum(bool(prebuilt.SUFFIX.search(path.name)) for path in paths)) > 3:
             progress.note(f"Checking {packages} packages in {place}.")
         for path in paths:
             try:
                 found[path] = prebuilt.facts_of(path)
             except UsageError as error:
-                is_other_file = is_folder and isinstance(error, NoKernel) and not _IMAGE_NAME.match(path.name)
-                problems += [] if is_other_file else [str(error)]
+                is_damaged = prebuilt.SUFFIX.search(path.name) and not isinstance(error, NoKernel)
+                problems += (
+                    [str(error)] if is_damaged or _IMAGE_NAME.match(path.name) or not is_folder else []
+                )
         if len(found) + len(problems) == before and not found.keys() & set(paths):
             problems.append(f"{place} holds no kernel image or package")
     if problems:
@@ -54,8 +56,7 @@ def read(given: Sequence[Path], progress: Progress) -> Found:
 
 
 def _may_be_kernel(path: Path) -> bool:
-    is_unfinished = path.suffix in (".part", ".crdownload")
-    return path.is_file() and not (is_unfinished or _NO_IMAGE.search(path.name))
+    return path.is_file() and not _NO_IMAGE.search(path.name)
 
 
 def order(facts: Facts) -> tuple[tuple[float, ...], ...]:

@@ -25,7 +25,7 @@ from bisectperf.system.arch import X86_64, Arch
 _DEB, _RPM = b"!<arch>\n", b"\xed\xab\xee\xdb"
 _COMMANDS = {_DEB: "dpkg-deb -x {} {}", _RPM: "bsdtar -xf {} -C {}"}
 _TAR = "tar --no-same-owner -xf {} -C {}"
-_SUFFIX = re.compile(r"\.(deb|rpm|pkg\.tar(\.\w+)?)$")
+SUFFIX = re.compile(r"\.(deb|rpm|pkg\.tar(\.\w+)?)$")
 # A file's name, as the kernel that it belongs to and the part of it that it holds. Ubuntu adds +1 to the
 # version of an image that it has signed again.
 _DEB_NAME = re.compile(
@@ -54,7 +54,7 @@ class Facts(NamedTuple):
 
 
 def is_package(path: Path) -> bool:
-    return bool(_SUFFIX.search(path.name)) or _start_of(path).startswith((_DEB, _RPM))
+    return bool(SUFFIX.search(path.name)) or _start_of(path).startswith((_DEB, _RPM))
 
 
 def _start_of(path: Path) -> bytes:

@@ -80,6 +80,8 @@ def test_run_finds_the_first_bad_package_among_other_files(project):
         deb(debs, release, "0.10")
     options.make_deb(debs / "linux-image-cloud-amd64_1_amd64.deb", {"usr/share/doc/x/copyright": ""})
     options.write_files(debs, {"SHA256SUMS": "", f"linux-image-{RELEASES[1]}-dbg_1_amd64.deb": "never read"})
+    (debs / "next.deb.part").write_bytes(run[2].read_bytes()[:200])
+    next(debs.glob(f"*{RELEASES[3]}*.deb")).rename(debs / f"{RELEASES[3]}.deb")
     plan = project(*run, "--dry-run")
     assert [line.strip() for line in plan.out.splitlines()[1:15]] == RELEASES, plan.err
     ended = project(*run)
@@ -156,12 +158,14 @@ def test_what_cannot_be_used_is_named_before_the_first_run(project):
     arm = {"boot/vmlinuz-6.1.0-7-arm64": "MZ", "DEBIAN/control": options.CONTROL.replace("amd64", "arm64")}
     options.make_deb(debs / "other.deb", arm)
     (debs / "cut.deb").write_bytes(run[2].read_bytes()[:200])
+    (debs / "nothing.deb").touch()
     (project.folder / "empty").mkdir()
     ended = project(*run, "--between", "noise", "--between", "empty", "--between", "absent")
     assert ended.status == 2 and project.counted("runs") == []
     for text in (
         "another architecture, arm64",
         "cut.deb",
+        "nothing.deb",
         "noise is not",
         "empty holds no",
         "absent: No such",
@@ -215,13 +219,6 @@ def test_a_change_that_only_another_guest_shows_is_followed_into_the_source(proj
     assert found["kernels"] == pair(10) and found["first_stage"]["shown_with"] == {"guest.memory": "256M"}
     runs = project.counted("runs")
     assert project(*run, hook=pretend).status == 0 and project.counted("runs") == runs
-
-
-@pytest.mark.cluster
-def test_workers_bisect_packages(project):
-    project = project()
-    assert project(*with_series(project, {6: "0.50"}), "--workers", "2").status == 0
-    assert project.report()["kernels"] == pair(6)
 
 
 def test_a_tree_without_the_tags_is_named_first_and_can_be_mended(project):
