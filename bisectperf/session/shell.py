@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 from dataclasses import replace
 
+from bisectperf.errors import UsageError
 from bisectperf.guests import remote_cleanup
 from bisectperf.guests.base import CLEANUP_FOLDER
 from bisectperf.journal import Trail
@@ -22,7 +23,9 @@ from bisectperf.system.machine import Machine
 _SHELL = "command -v bash > /dev/null && exec bash; exec sh"
 
 
-def shell(request: RunRequest, command: str, start: Start | None, listener: Listener) -> int:
+def shell(
+    request: RunRequest, command: str, start: Start | None, listener: Listener, benchmark: str = ""
+) -> int:
     """Run a command, or else a shell, in the guest of the request's one revision, and return its status.
 
     With the start of a bisection, the kernel gets the same config, options and repairs as it does there.
@@ -40,12 +43,16 @@ def shell(request: RunRequest, command: str, start: Start | None, listener: List
             settings = given_ends.settings_for(start, settings)
         if ends:
             preparation.announce_fetching()
-        testbed = preparation.open_testbed(settings, ends, trace=False)
+        if benchmark and benchmark not in settings.benchmarks:
+            raise UsageError(f"there is no suite with a benchmark named {benchmark!r}")
+        testbed = preparation.open_testbed(settings, ends, trace=False).of(benchmark)
         testbed.guest.fingerprint()  # a missing program shows now, and not after the build
         with testbed.lock_cpus(subject, measuring=False):
             machine = _boot(stack, testbed, subject, listener)
-        if settings.is_suite:
-            listener.note(f"Of the suite, the benchmark {testbed.benchmark_name} is set up.")
+        if testbed.settings.is_suite:
+            listener.note(
+                f"Of the suite, the benchmark {testbed.benchmark_name} is set up. --benchmark names another."
+            )
         if not command:
             listener.note(f"One run is: {testbed.benchmark.describe()}")
         return machine.interact(command or _SHELL, machine.scratch)

@@ -31,3 +31,5 @@ def test_a_dry_run_and_a_shell_say_which_benchmark_is_which(project):
     assert "## no-such-tool cannot run: not installed" in ended.out and "## seq\n" in ended.out
     ended = made("shell", *lines, "c2", "--", "exit 7")
     assert ended.status == 7 and "the benchmark seq is set up" in ended.err
+    made.configure(benchmarks={name: {"env": {"NAME": name}} for name in ("first", "second")})
+    assert made("shell", "--benchmark", "second", "c2", "--", "echo $NAME").out == "second\n"

@@ -25,6 +25,7 @@ from tests.support.cluster import Cluster, make_certificates
 from tests.support.options import CONFIGS, SAME_COMMIT, found_options, with_options
 from tests.support.program import bisectperf, is_alive, wait_until
 from tests.support.repos import line
+from tests.support.suites import SuiteProject
 
 pytestmark = pytest.mark.cluster
 
@@ -78,6 +79,23 @@ def test_a_local_cluster_never_builds_while_it_measures(project, tmp_path):
         assert busy["run"] == 0 or busy == {"build": 0, "run": 1}
         most_builds = max(most_builds, busy["build"])
     assert most_builds > 1
+
+
+def test_a_suite_goes_on_without_the_benchmarks_that_fail(tmp_path, cluster):
+    made = SuiteProject(tmp_path / "suite", {5: {"read": 0.5, "fork": 2}}, fails={"write": [16]})
+    made.configure(benchmarks={"absent": "no-such-program"})
+    for name in ("one", "two"):
+        cluster.add(name)
+    join(made, cluster)
+    ended = made.run()
+    assert ended.status == 4 and " is lost" not in ended.err, ended.err
+    failed = dict.fromkeys(("write", "absent"), ("failed",))
+    assert made.outcomes() == {
+        "read": ("found", 5),
+        "fork": ("found", 5),
+        "idle": ("no-difference",),
+        **failed,
+    }
 
 
 def test_over_tls_with_roles_and_without_shared_files(project, tmp_path):

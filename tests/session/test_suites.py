@@ -65,6 +65,23 @@ def test_an_edited_suite_is_refused(tmp_path):
     assert ended.status == 2 and "idle" in ended.err
 
 
+def test_a_file_of_lines_may_be_gone_but_not_edited(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"read": 0.5}})
+    lines = project.write("lines.txt", "./level read\n./level idle\n")
+    flags = ("--suite", "lines.txt", "--better", "higher", "--set", "benchmark.timeout=70")
+    assert project.run(*flags, "--set", "search.max_runs=4").status == 4
+    lines.write_text("./level read\n./level fork\n")
+    ended = project("resume")
+    assert ended.status == 2 and "the benchmark level-fork is new" in ended.err
+    lines.unlink()
+    ended = project("resume", "--set", "search.max_runs=8", "--set", "benchmark.timeout=80")
+    assert ended.status == 4 and "lines.txt is gone" in ended.err
+    assert project("resume", "--set", "search.max_runs=900").status == 0
+    assert project.outcomes() == {"level-read": ("found", 5), "level-idle": ("no-difference",)}
+    stored = api.read(tmp_path / ".bisectperf").invocations[-1].settings["benchmarks"]
+    assert [keys["timeout"] for keys in stored.values()] == [80, 80]
+
+
 def test_hunks_and_patches_are_about_one_benchmark(tmp_path):
     project = SuiteProject(tmp_path, {5: {"read": 0.5, "write": 0.7}})
     assert project.run().status == 0

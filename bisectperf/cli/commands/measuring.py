@@ -169,6 +169,7 @@ def test_patch(context: CommandContext, /, patch: str, on: str, **flags: Any) ->
 @options.config_options
 @state_option
 @question_option
+@benchmark_option
 @debug_option
 @pass_context
 def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
@@ -189,13 +190,13 @@ def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
     request = replace(run_request(flags), revisions=(revision,))
     start = None
     if context.state.journal_file.exists() and not flags["config"]:
-        trail = context.state.read()
+        trail = replace(context.state, benchmark="").read()
         request = request.with_config_of(trail.invocations[-1])
         if not flags["tree"]:
             start = trail.start
             request = replace(request, overrides={"tree": start.tree, **request.overrides})
     try:
-        return open_shell(request, command, start, PhaseLines(context))
+        return open_shell(request, command, start, PhaseLines(context), context.state.benchmark)
     except CommitError as error:
         log = f"The whole log: {error.log}" if error.log else ""
         raise HostError(
