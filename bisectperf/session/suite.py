@@ -110,7 +110,7 @@ class Suite(Question):
         ]
         summary = plan.summary
         if ended:  # what a benchmark has confirmed before it failed stands
-            whole = summarise_suite([*plan.of_benchmarks, *ended])
+            whole = summarise_suite([*plan.of_benchmarks, *ended], evidence.costs.build_s)
             summary = replace(summary, outcome=whole.outcome, culprits=whole.culprits)
         retried = {(one.benchmark, one.subject) for one in trail.failures if one.action == "retry"}
 
