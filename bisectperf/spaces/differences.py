@@ -6,6 +6,7 @@ then still lies between the two becomes one commit for each group of differences
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import os
 from collections import Counter
@@ -55,13 +56,17 @@ class LineMaker:
         self, pairs: Sequence[Pair], merges_in: Callable[[Collection[str]], list[Pair]], has_move: bool
     ) -> DifferenceLine:
         """With `has_move`, one commit stands for the whole new base, and follows the dropped patches."""
-        touched = {path for pair in pairs if not pair.has_same_lines for path in pair.paths}
+        touched = {path for pair in pairs if not pair.is_identical for path in pair.paths}
         at_ends = (files.get(path) for files in (self._before, self._after) for path in touched)
         fetch_entries(self._repository, self._git, at_ends)
+        pairs = sorted((part for pair in pairs for part in self._parted(pair)), key=lambda one: bool(one.new))
         alike = [pair for pair in pairs if pair.has_same_lines and not pair.is_identical]
-        left = [pair for pair in pairs if not (pair.has_same_lines or self._is_on_both(pair))]
-        first = self._apply([pair for pair in left if not (has_move and pair.new)], backwards=False)
-        left = [pair for pair in left if pair not in first]
+        left = [pair for pair in pairs if not pair.has_same_lines]
+        on_both = {*filter(self._is_on_both, left)}
+        # The old end seems to have a revert too, since it lacks what that reverts. So it keeps its turn.
+        forwards = [pair for pair in left if (not has_move if pair.new else pair not in on_both)]
+        first = self._apply(forwards, backwards=False)
+        left = [pair for pair in left if pair not in first and pair not in on_both]
         # The old version of a patch may not build on the new base, so added ones are taken back first.
         last = self._apply(sorted(left, key=lambda pair: not pair.old)[::-1], backwards=True)
         left = [pair for pair in left if pair not in last]
@@ -80,6 +85,20 @@ class LineMaker:
     def _listing(self, commit: str) -> Files:
         rows = (row.split("\t", 1) for row in self._git.output("ls-tree", "-rz", commit).split("\0")[:-1])
         return {path: (fields[:6], fields.rpartition(" ")[2]) for fields, path in rows}
+
+    def _parted(self, pair: Pair) -> list[Pair]:
+        """A patch that still applies to the new end was dropped, though another has its lines elsewhere."""
+        if not pair.new or pair.is_identical:
+            return [pair]
+        subjects, dropped = {patch.subject for patch in pair.new}, []
+        for patch in (patch for patch in pair.old if patch.subject not in subjects):
+            with contextlib.suppress(Conflict):
+                dropped += [patch] * (self._swap(self._after, (), [patch]).keys() == patch.files.keys())
+        if not dropped:
+            return [pair]
+        kept = [patch for patch in pair.old if patch not in dropped]
+        rest = [Pair(kept, pair.new)] if kept else [Pair([], [patch]) for patch in pair.new]
+        return [*(Pair([patch], []) for patch in reversed(dropped)), *rest]
 
     def _is_on_both(self, pair: Pair) -> bool:
         """The end that seems to lack a patch may have it from another commit, even one that both share."""

@@ -129,3 +129,17 @@ def test_no_innocent_commit_of_a_random_rebase_changes_the_speed(tree, seed):
     cause = random_rebase(tree, random.Random(seed))
     (step,) = compare(tree)[1]
     assert step == cause or cause.commit in step
+
+
+def test_a_dropped_patch_is_no_version_of_a_commit_that_has_its_line_elsewhere(tree):
+    good = tree.branch("good", tree.root, SLOW | {"Speed up": {"b1": "cost 2"}})
+    bad = tree.branch("bad", tree.root, SLOW | {"Other": {"b8": "one();\ntwo();\ncost 2\ncost 0.5"}})
+    dropped = Origin(commit=good["Speed up"], change="dropped")
+    assert compare(tree) == ([dropped, Origin(commit=bad["Other"])], [dropped])
+
+
+def test_a_commit_that_was_reverted_is_undone_at_its_revert(tree):
+    tree.branch("good", tree.root, SLOW)
+    base = {"Try": {"b1": "cost 0.5"}, "Revert the try": {"b1": ""}, "Cause": {"c1": "cost 0.5"}}
+    bad = tree.branch("bad", tree.root, base | SLOW)
+    assert compare(tree)[0] == [Origin(commit=bad[subject]) for subject in base]
