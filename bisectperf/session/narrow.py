@@ -6,7 +6,7 @@ import math
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
 from bisectperf.config import Settings
@@ -117,6 +117,7 @@ class _Narrowing(FollowUp):
         before, after = (runs.subject for runs in subject_runs.parent_and_culprit(self.parent, culprit))
         self._culprit, self._space = culprit, CulpritHunks(self.repository, before, after)
         hunks, diff = self._space.hunks, self._space.id
+        self._hunk = cache(partial(self._space.as_in, labels.origin(self.parent, culprit.commit)))
         if not hunks:
             raise UsageError(f"{after.short} changes no file, so it has no hunks")
         subjects = (before, after, replace(after, patch=diff))
@@ -174,14 +175,12 @@ class _Narrowing(FollowUp):
         return replace(plan, summary=replace(plan.summary, notes=tuple(notes)))
 
     def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
-        summary, space = plan.summary, self._space
-        narrowed = replace(self._narrowed, summary=summary)
-        if found := summary.hunks:
+        narrowed = replace(self._narrowed, summary=plan.summary)
+        if found := plan.summary.hunks:
             named = sorted(place for group in found.groups for place in self._causes_in(group))
-            undone = found.undone.undone if found.undone else ()
+            undone = (found.undone.undone or range(narrowed.count)) if found.undone else ()
             others = sorted({*undone, *(place for group in found.groups for place in group)} - {*named})
-            hunks = ([space.hunks[place] for place in places] for places in (named, others))
-            narrowed = replace(narrowed, hunks=tuple(next(hunks)), others=tuple(next(hunks)))
+            narrowed = replace(narrowed, hunks=(*map(self._hunk, named),), others=(*map(self._hunk, others),))
         is_new, self._recorded = narrowed != self._recorded, narrowed
         return [narrowed] * is_new
 

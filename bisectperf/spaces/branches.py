@@ -66,6 +66,10 @@ class Branches:
     def base_length(self) -> int:
         return len(self._news) - len(self._patches)
 
+    def has(self, commit: str) -> bool:
+        """The patches of an end's queue are commits of our own too."""
+        return commit in self._olds or commit in self._news
+
     def only_new_end_has(self, commit: str) -> bool:
         return commit in self._news
 

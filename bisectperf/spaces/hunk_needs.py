@@ -63,7 +63,7 @@ class Change:
     def only_declares(self) -> bool:
         """Whether it has nothing but prototypes and includes, which take no time."""
         lines = " ".join(line for line in (*self.removed, *self.added) if not line.startswith("#include"))
-        return self.path.endswith(".h") and not self.function and not re.search(r"[{}=#]|;\S|[^)];", lines)
+        return self.path.endswith(".h") and not self.function and not re.search(r"[{}=#\\]|;\S|[^)];", lines)
 
     def is_seen_by(self, other: Change, line: str) -> bool:
         """Whether the other hunk can use what this line of ours declares."""

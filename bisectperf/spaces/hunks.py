@@ -12,7 +12,7 @@ from bisectperf.builders.patches import LIMIT_BYTES
 from bisectperf.errors import UsageError
 from bisectperf.hunk_records import Hunk
 from bisectperf.journal import Trail
-from bisectperf.model import Sample, Subject
+from bisectperf.model import Origin, Sample, Subject
 from bisectperf.planning import Evidence, HunkSet
 from bisectperf.spaces import changed_functions, hints
 from bisectperf.spaces.hunk_needs import Change, HunkNames, code_of
@@ -26,9 +26,11 @@ MOST_HUNKS = 20_000
 _LINES_AT_MOST = 200
 _UNBUILT_WEIGHT = 1e-5
 _LOG_TAIL_BYTES = 1 << 20
-_AT_THE_MARGIN = re.compile(r"(?!\w+:|__(acquires|releases|must_hold))[A-Za-z_]")
+_AT_THE_MARGIN = re.compile(r"(?!\w+:|__(acquires|releases|must_hold))[A-Za-z_]|#\s*define")
 # git then puts the head of a function after a hunk's line numbers, or else a line that is outside of any.
-_HEADINGS = [f"diff.{driver}.xfuncname=^[A-Za-z_].*[(;{{].*$|^[}}].*" for driver in ("default", "cpp")]
+_HEADING = "^[A-Za-z_].*[(;{].*$|^[}].*|^# *define.*"
+_HEADINGS = [f"diff.{driver}.xfuncname={_HEADING}" for driver in ("default", "cpp")]
+_DIFF_TREE = ("diff-tree", "--patch", "--full-index", "--no-renames", "--no-ext-diff", "--no-textconv")
 
 
 class CulpritHunks:
@@ -38,8 +40,7 @@ class CulpritHunks:
         self._repository, self._parent, self._commit = repository, parent, commit
         for one in (parent, commit):
             repository.fetch_files(one.commit)
-        options = ("--patch", "--binary", "--no-renames", "--no-ext-diff", "--no-textconv")
-        command = (*(word for one in _HEADINGS for word in ("-c", one)), "diff-tree", *options)
+        command = (*(word for one in _HEADINGS for word in ("-c", one)), *_DIFF_TREE, "--binary")
         undo = repository.git.output(*command, commit.commit, parent.commit)
         self.undo = os.fsencode(f"{undo}\n")  # the diff that undoes all of them
         self.id = hashing.digest(self.undo.decode("latin-1"))[:16]
@@ -55,6 +56,16 @@ class CulpritHunks:
         self._functions = [functions for _, _, functions in read]
         self._names = HunkNames(self.changes)
         self._in_errors: dict[Subject, list[frozenset[int]]] = {}
+
+    def as_in(self, origin: Origin | None, place: int) -> Hunk:
+        """In a commit of our own, the line may have another number than in the user's that it stands for."""
+        hunk, repository = self.hunks[place], self._repository
+        if not (origin and hunk.lines and repository.find(origin.commit)):
+            return hunk
+        repository.fetch_files(origin.commit, [hunk.file])
+        selection = (self._commit.commit, origin.commit, "--", f":(top,literal){hunk.file}")
+        diff = repository.git.run(*_DIFF_TREE, "--unified=0", *selection).stdout
+        return replace(hunk, line=hunks.line_after(diff, hunk.line or 1, is_gap=origin.change == "dropped"))
 
     def as_set(self, bisection: Trail) -> HunkSet:
         """It uses what the builds and the profiles of the bisection have shown."""
@@ -128,7 +139,7 @@ def _read(part: DiffHunk) -> tuple[Hunk, Change, set[str]]:
     function = min(sorted(names, reverse=True), key=len, default="")  # a system call has several
     is_whole_file = bool(re.search(rb"^(new|deleted) file mode", part.header, re.MULTILINE))
     return (
-        Hunk(path, min(line, part.start + part.length - 1) if part.length else 0, function, _shown(lines)),
+        Hunk(path, min(line, part.start + max(part.length - 1, 0)), function, _shown(lines)),
         Change(path, function, removed, added, is_whole_file),
         {name for _, code, _, own in changed if code for name in own},
     )

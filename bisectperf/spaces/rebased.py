@@ -34,7 +34,7 @@ def commit_range(
     if not (branches and branches.can_be_compared):
         return CommitRange(_history(testbed, old, new), testbed, progress)
     trail = earlier if earlier and (earlier.start.old, earlier.start.new) == (old, new) else Trail()
-    has_turned = any(commit.origin for commit in trail.commits.values())
+    has_turned = any(one.origin and not branches.has(one.id) for one in trail.commits.values())
     known = {*(run.subject.commit for run in trail.samples), *trail.marks} - {"", old, new}
     is_rebased = has_turned or (not (has_marks or known) and branches.is_rebased())
     return RebasedRange(branches, None if is_rebased else _history(testbed, old, new), testbed, progress)

@@ -147,6 +147,27 @@ def test_hunks_that_never_build_apart_are_named_together(planted):
     assert ended.status == 0 and "do not build or run apart" in ended.out
 
 
+def test_functions_that_git_puts_into_one_hunk_are_told_apart(planted):
+    def tops(first, second):
+        function = "static int {}(void)\n{{\n\treturn {};\n}}\n\n".format
+        return {0: function("one", first) + function("two", second)}
+
+    calls = {"work_1_0": "cost += one() + two();"}
+    project = planted(sources(calls, tops("0 * 1", 100)), sources(calls, tops(0, 0)))
+    assert git(project.tree, "show", project.culprit).count("\n@@ ") == 1
+    assert project.run("--narrow").status == 0
+    assert project.report()["culprits"][0]["hunks"] == [{"file": "part0.h", "line": 8, "function": "two"}]
+    git(project.tree, "apply", stdin=undo_patch(project))
+    assert git(project.tree, "diff", "--numstat") == "1\t1\tpart0.h"
+
+
+@pytest.mark.parametrize("between", ["", GAP])
+def test_a_macro_after_a_prototype_is_in_no_function(planted, between):
+    top, call = f"int other(int one,\n\tint two);\n{between}#define PRICE ", {"work_1_0": "cost += PRICE;"}
+    project = planted(sources(call, {0: f"{top}100\n"}), sources(call, {0: f"{top}0\n"}))
+    assert project.run("--narrow").status == 0 and functions(project) == [None]
+
+
 def test_a_merge_whose_parents_are_fine(planted):
     one, other = {"work_0_4": "flag = 1;"}, {"work_3_1": "cost += 100 * flag;"}
     trees = [sources(), sources(one, tidy=True), sources(other), sources(one | other, tidy=True)]

@@ -8,6 +8,7 @@ import pytest
 
 from bisectperf.spaces import branches
 from tests.session.test_partial_clone import make_partial
+from tests.session.test_patch_queues import quilt
 from tests.support.rebases import Tree, random_rebase
 from tests.support.repos import git, line, snapshot
 
@@ -161,6 +162,24 @@ def test_a_journal_that_has_begun_with_real_commits_goes_on_with_them(rebase):
     assert planted.run("--set", "search.max_builds=4", hook=as_before).status == 4
     planted.assert_found(planted("resume", "--set", "search.max_builds=100"))
     assert set(planted.counted("builds")) <= {planted.git.root, *planted.good.values(), *planted.bad.values()}
+
+
+def test_a_queue_on_the_new_end_does_not_turn_a_resume_to_the_differences(rebase):
+    planted = rebase(PATCHES, BASE | CAUSE, {})
+    planted.assert_found(planted.run("--patches", quilt(planted.folder / "queue", ["one.patch"])))
+    runs = planted.counted("runs")
+    planted.assert_found(planted("resume"))
+    assert planted.counted("runs") == runs
+
+
+@pytest.mark.parametrize("cost", ["cost 0.5", "cost 2"], ids=["added", "dropped"])
+def test_a_hunk_has_its_line_in_the_commit_that_is_named(rebase, cost):
+    later, cause = {"Later": {"d0": "one();\ntwo();"}}, {"Cause": {"d5": cost, "e3": "other();"}}
+    old, new = (later, cause | later) if cost == "cost 0.5" else (cause | later, later)
+    planted = rebase(old, {}, new)
+    planted.assert_found(planted.run("--narrow"))
+    (hunk,) = planted.report()["culprits"][0]["hunks"]
+    assert git(planted.tree, "show", f"{planted.culprit}:src/d").split("\n")[hunk["line"] - 1] == cost
 
 
 @pytest.mark.parametrize("kind", ["blob:none", "tree:0"])

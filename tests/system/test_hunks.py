@@ -1,5 +1,6 @@
 """Some hunks of a diff, as real git applies them."""
 
+import itertools
 import os
 import random
 import subprocess
@@ -52,3 +53,18 @@ def test_odd_files_are_hunks_too(tmp_path):
     for place, name in enumerate(names):
         apply(tmp_path, hunks.select(diff, [place]))
         assert ((tmp_path / name).read_bytes() if (tmp_path / name).exists() else None) == after.get(name)
+
+
+def test_a_hunk_is_split_where_a_function_ends(tmp_path):
+    def text(changed):
+        bodies = [b"\tnew;\n" * number if number in changed else b"\told;\n" for number in range(4)]
+        last = b"int added;\n" * (4 in changed)
+        return b"\n".join(b"f%d()\n{\n%s}\n" % one for one in enumerate(bodies)) + last
+
+    diff = diff_of(tmp_path, {"f": text(())}, {"f": text(range(5))})
+    assert (diff.count(b"\n@@ "), len(hunks.split(diff))) == (1, 5)
+    for places in (*itertools.combinations(range(5), 2), range(5)):
+        (tmp_path / "f").write_bytes(text(()))
+        git(tmp_path, "add", "f")
+        apply(tmp_path, hunks.select(diff, places))
+        assert (tmp_path / "f").read_bytes() == text(places)
