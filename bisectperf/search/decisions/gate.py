@@ -11,13 +11,12 @@ from bisectperf.model import Comparison, Subject
 from bisectperf.planning import Evidence, Goal, Request
 from bisectperf.search.decisions.budget import afford
 from bisectperf.search.decisions.checks import Suspect
-from bisectperf.search.decisions.code_layout import rebuilds
+from bisectperf.search.decisions.code_layout import MOST_VISITS, rebuilds
 from bisectperf.search.noise.analysis import Analysis
 
 PURPOSES = ("confirm", "layout")
 LEAST_PAIRS = 4  # of rebuilt kernels, before their average may clear a difference
-VISITS = 2  # to each of those
-MOST_VISITS = 6
+LEAST_VISITS = 2  # to each of those
 _UNCONFIRMED = "A difference for the worse did not show again in boots of its own, so it is undecided."
 _UNCLEAR = "Builds differ so much with the layout of their code that a small difference is undecided."
 
@@ -36,9 +35,10 @@ def check_worse(found: Comparison, evidence: Evidence, goal: Goal, limit: Callab
     analysis = Analysis(ends, replace(goal, threshold=None), evidence, samples, built={})
     if not analysis.has_ends:
         return Checked(found)
-    # Only the size that the rounds have shown is put to the test, so that later runs cannot shrink it.
-    is_ratio = analysis.seen.scale.unit is None and found.change.value > -1
-    size = math.log1p(found.change.value) if is_ratio else analysis.whole.value
+    size = analysis.whole.value
+    if analysis.seen.scale.unit is None:  # runs that show nothing must not shrink what they are to confirm
+        shown = math.log(max(1 + found.change.value, 1e-9))
+        size = shown * max(size / shown, 0.5)
     moves_code = not any(end.image for end in ends) and not analysis.same_kernel(*ends)
     suspect = Suspect(analysis, found.subject.id, found.subject, [found.baseline], size, moves_code)
     suspect.tries = goal.benchmarks
@@ -60,22 +60,30 @@ def check_worse(found: Comparison, evidence: Evidence, goal: Goal, limit: Callab
 def _average(analysis: Analysis, found: Comparison, limit: Callable[[int], float]) -> Checked | None:
     """Layout moves these builds. That clears the difference only if it is also gone in their average."""
     step = analysis.difference(found.subject, found.baseline).value
-    least = max(abs(step) / 2, math.log1p(found.min_change or 0))
-    builds, gaps = rebuilds(found.subject, found.baseline), []
+    least = max(abs(step) / 2, analysis.min_change)
+    builds, gaps, noise = rebuilds(found.subject, found.baseline), [], []
     pairs = [pair for pair in zip(builds[::2], builds[1::2], strict=True) if all(map(analysis.usable, pair))]
     for after, before in pairs:
-        if not (_is_measured(analysis, after) and _is_measured(analysis, before)):
-            requests = analysis.rounds_unbuilt_first([after, before], 1, "layout", found.subject.id)
+        if rounds := _rounds_wanted(analysis, after, before, least / 2):
+            requests = analysis.rounds_unbuilt_first([after, before], rounds, "layout", found.subject.id)
             return Checked(found, requests)
-        gaps.append(math.copysign(1, step) * analysis.difference(after, before).value)
-        if len(gaps) >= LEAST_PAIRS:
-            mean, error = statistics.fmean(gaps), statistics.stdev(gaps) / math.sqrt(len(gaps))
-            if mean + error * (len(gaps) < len(pairs)) < least:
-                return Checked(replace(found, real=False, is_layout=True))
-            if mean / limit(len(gaps)) > error:
-                return Checked(replace(found, layouts=len(gaps)))
+        gap = analysis.difference(after, before)
+        gaps.append(math.copysign(1, step) * gap.value)
+        noise.append(gap.error**2)
+        if len(gaps) < LEAST_PAIRS:
+            continue
+        mean, spread = statistics.fmean(gaps), statistics.stdev(gaps)
+        error = spread / math.sqrt(len(gaps))
+        usual = math.sqrt(max(spread**2 - statistics.fmean(noise), 0))  # what layout does to a pair
+        if mean + 2 * error < least or (len(gaps) == len(pairs) and mean < max(least, usual)):
+            return Checked(replace(found, real=False, is_layout=True))
+        if mean / limit(len(gaps)) > error:
+            return Checked(replace(found, layouts=len(gaps)))
     return None
 
 
-def _is_measured(analysis: Analysis, build: Subject) -> bool:
-    return analysis.seen.count(build) >= VISITS or analysis.visits[build] >= MOST_VISITS
+def _rounds_wanted(analysis: Analysis, after: Subject, before: Subject, error: float) -> int:
+    """Until their gap has at most this error, so that noise does not pass for layout."""
+    done = min(analysis.visits[after], analysis.visits[before])
+    is_known = done >= LEAST_VISITS and analysis.difference(after, before).error <= error
+    return 0 if is_known or done >= MOST_VISITS else max(LEAST_VISITS, done // 2)

@@ -18,6 +18,7 @@ from bisectperf.search.decisions.ends import LEAST_VISITS, MISS
 from bisectperf.search.decisions.false_alarms import alpha_of_benchmark, flat_limit
 
 _ALPHA = 0.05
+_LEANS = 0.15  # the chance of a sign test, under which more rounds are worth their time
 _PRECISION = 0.25  # of the prior on a difference over its noise; it sets only how soon one is seen
 _PATIENCE = 10  # rounds, after which more will not help a subject that has no ratio to the baseline
 _FURTHER = "decide"  # the purpose of runs that were made because of what the earlier ones showed
@@ -86,7 +87,8 @@ class ComparePlanner:
         """The rounds are over. In a gate, what has become worse is then put to the checks."""
         checks = [gate.Checked(one) for one in comparisons]
         if self.is_gate and (goal := self.goal):
-            limit = partial(limit_at_any_time, alpha=alpha_of_benchmark(goal) / max(len(comparisons), 1))
+            # By chance, the usual builds and then the others both go the worse way once in four times.
+            limit = partial(limit_at_any_time, alpha=4 * alpha_of_benchmark(goal) / max(len(comparisons), 1))
             for place, one in enumerate(comparisons):
                 if one.real and (one.change.value < 0) == (goal.better == "higher"):
                     checks[place] = gate.check_worse(one, evidence, goal, limit)
@@ -134,7 +136,8 @@ class ComparePlanner:
         if self.goal and paired.rounds >= LEAST_VISITS:
             # Only a difference that is called real needs a bound that holds at any time.
             reach = min(reach, _limit(paired.rounds, MISS))
-            least = flat_limit(self.goal, paired.error * math.sqrt(paired.rounds / 2))
+            if not paired.mostly_exceeds(flat_limit(self.goal, paired.usual_noise / 2)):
+                least = flat_limit(self.goal, paired.error * math.sqrt(paired.rounds / 2))
         change = paired.estimate(reach)
         kernels = {sample.kernel for one in (baseline, subject) for sample in own[one]}
         conditions = {self.conditions.get(one.variant, one.variant) for one in (baseline, subject)}
@@ -154,6 +157,18 @@ class PairedChange:
     rounds: int
     is_logarithm: bool
     is_from_zero: bool  # the baseline is zero, so the change is a fraction of the other side
+    differences: Sequence[float]
+
+    @property
+    def usual_noise(self) -> float:
+        """The spread from run to run, if far runs are left out."""
+        middle = statistics.median(self.differences)
+        return statistics.median(abs(one - middle) for one in self.differences) / 0.954
+
+    def mostly_exceeds(self, size: float) -> bool:
+        """By a sign test. A few far runs make the noise look large, and could hide a plain shift."""
+        most = max(sum(sign * one > size for one in self.differences) for sign in (1, -1))
+        return bool(special.bdtr(self.rounds - most, self.rounds, 0.5) < _LEANS)
 
     def estimate(self, limit: float = 0.0) -> Estimate:
         """Its interval reaches that many standard errors, or by default holds 95%."""
@@ -179,7 +194,9 @@ def paired_change(baseline: Sequence[float], other: Sequence[float]) -> PairedCh
         scale = scales[0] or scales[1] or 1
         differences = [max(-_LARGEST, min((value - base) / scale, _LARGEST)) for base, value in pairs]
     error = statistics.stdev(differences) / math.sqrt(len(pairs))
-    return PairedChange(statistics.fmean(differences), error, len(pairs), is_logarithm, not scales[0])
+    return PairedChange(
+        statistics.fmean(differences), error, len(pairs), is_logarithm, not scales[0], differences
+    )
 
 
 def _limit(rounds: int, alpha: float) -> float:
