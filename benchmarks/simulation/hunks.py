@@ -43,6 +43,7 @@ SCENARIOS = {
     "silent": Scenario(
         "as one, with dependencies within files that nothing names", seen=0, errors=0, near=True
     ),
+    "blind": Scenario("as one, with dependencies across files that nothing names", seen=0, errors=0),
     "profiled": Scenario("as one, and the profile points at it and at two others", profile="right"),
     "misled": Scenario("as one, and the profile points at three others", profile="wrong"),
     "subtle": Scenario("3% slower in 1.5% of noise", factor=0.97, host=hosts.steady(0.015)),

@@ -15,6 +15,12 @@ def test_it_finds_exactly_the_causes(name):
         assert HunkSearch(world.hunks, Goal(seed=seed)).plan(executor.evidence()).summary == summary
 
 
+def test_needs_across_files_that_no_error_names():
+    for seed in (1000, 1001):
+        world, _, summary = search(SCENARIOS["blind"], 100, seed)
+        assert verdict(world, summary) == "right"
+
+
 def test_a_profile_saves_builds():
     builds = {name: search(SCENARIOS[name], 500, 1000)[1].built for name in ("one", "profiled")}
     assert len(builds["profiled"]) <= 7 < len(builds["one"])

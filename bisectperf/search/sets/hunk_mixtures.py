@@ -6,6 +6,7 @@ What the hunks need of each other is only believed. It decides what is tried fir
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +18,7 @@ from bisectperf.search.sets.mixtures import Mixture, Mixtures, Switched
 _COSTLY_WEIGHT = 0.2  # a probe among these takes most of a build, so the others are ruled out first
 _CUTS = 2  # that are tried for each order
 _FORCED_TRIES = 6  # to part hunks that are believed to go together; this is every way to part three
+_UNEXPLAINED = 3  # failures that teach nothing; after these, only a few hunks are switched at a time
 _MOST_TOGETHER = 30  # more hunks than these are no answer
 
 
@@ -44,6 +46,38 @@ def _both_ways(needs: Sequence[Need]) -> tuple[_Needs, _Needs]:
     return _Needs(needs), _Needs(Need(needed, users) for users, needed in needs)
 
 
+class _SmallSteps:
+    """Among many needs that nothing shows, no half builds. A mixture near one that has built may."""
+
+    def __init__(self, every: Switched, measured: Sequence[Switched], failed: Sequence[Switched]) -> None:
+        working = [*dict.fromkeys([frozenset[int](), every, *measured])]
+        self._blame = defaultdict[tuple[int, bool], float](float)  # by a hunk and whether it was applied
+        lost = []
+        for one in failed:
+            moved = min((one ^ other for other in working), key=len)
+            lost.append(len(moved))
+            for place in moved:
+                self._blame[place, place in one] += 1 / len(moved)
+        steps = (min(len(one ^ other) for other in working[:turn]) for turn, one in enumerate(working[2:], 2))
+        won = sum(steps) + len(every) / 16
+        # If one in `size` hunks breaks the build when it is switched, a step of that size gains most.
+        self._size = max(
+            range(1, len(every) // 2 + 2),
+            key=lambda size: (
+                sum(math.log(-math.expm1(-count / size)) for count in lost if count) - won / size
+            ),
+        )
+
+    def between(self, low: Switched, order: Sequence[int]) -> Iterator[Switched]:
+        size, steps = min(self._size, len(order) // 2), []
+        for is_applied in (False, True):
+            blame = {place: self._blame[place, is_applied] for place in reversed(order)}
+            moved = sorted(blame, key=blame.__getitem__)[:size]
+            switched = low.union(moved) if is_applied else low.union(order).difference(moved)
+            steps.append((sum(map(blame.__getitem__, moved)), is_applied, switched))
+        return (switched for *_, switched in sorted(steps))
+
+
 class HunkMixtures(Mixtures):
     noun = "hunk"
 
@@ -56,6 +90,7 @@ class HunkMixtures(Mixtures):
         self._order = [(place not in costly, one, place) for place, one in enumerate(hunks.weights)]
         self._measured: list[Switched] = []
         self._failed: list[Switched] = []
+        self._steps: _SmallSteps | None = None
         self._beliefs = [_both_ways(hunks.needs)]  # all of them, and then those that the failures bear out
 
     def _subject_of(self, switched: Switched) -> Subject:
@@ -82,6 +117,8 @@ class HunkMixtures(Mixtures):
             for named in groups
         ]
         self._beliefs = [_both_ways([*self._hunks.needs, *learnt]), _both_ways(learnt)]
+        is_blind = sum(not groups for groups in evidence.hunks_in_errors.values()) >= _UNEXPLAINED
+        self._steps = _SmallSteps(self.all.switched, self._measured, self._failed) if is_blind else None
 
     def in_order(self, places: Switched) -> list[int]:
         return sorted(places, key=self._order.__getitem__)
@@ -90,15 +127,15 @@ class HunkMixtures(Mixtures):
         """One that was measured keeps its turn, although later failures change what is believed."""
         yield from (self.of(one) for one in self._measured if low < one < high)
         order, believed = self.in_order(high - low), self._beliefs[0]
+        tries = _FORCED_TRIES + len(order) // 4 - sum(low < one < high for one in self._failed)
+        if self._steps and tries > 0:
+            yield from map(self.of, self._steps.between(low, order))
         yield from map(self.of, self._cuts(low, order, *believed))
         forced = itertools.chain(
             self._cuts(low, order, *self._beliefs[-1]),
             (one for place in reversed(order) for one in (high - {place}, low | {place})),
         )
-        for switched in forced:
-            if sum(low < one < high for one in self._failed) >= _FORCED_TRIES + len(order) // 4:
-                return
-            yield self.of(switched)
+        yield from map(self.of, forced if tries > 0 else ())
 
     def _cuts(self, low: Switched, order: Sequence[int], needed: _Needs, users: _Needs) -> Iterator[Switched]:
         """Undoes hunks with those that need them, or else applies hunks with those that they need."""
