@@ -23,6 +23,7 @@ from bisectperf.session.explain import explain as run_profiles
 from bisectperf.session.narrow import narrow as run_narrowing
 from bisectperf.session.patch_testing import try_patch
 from bisectperf.session.request import Listener, RunRequest, as_patch_names
+from bisectperf.session.watch import watching
 
 __all__ = [
     "BisectperfError",
@@ -37,6 +38,7 @@ __all__ = [
     "read",
     "report",
     "test_patch",
+    "watch",
 ]
 
 AnyPath = str | PathLike[str]
@@ -198,6 +200,26 @@ def test_patch(
 
 
 test_patch.__test__ = False  # type: ignore[attr-defined]  # or pytest would run it in a module that imports it
+
+
+def watch(
+    branch: str,
+    *,
+    config: AnyPath | None = None,
+    settings: Mapping[str, Any] | None = None,
+    state: AnyPath = DEFAULT_FOLDER,
+    listener: Listener | None = None,
+    better: Better | None = None,
+    pattern: str = "",
+    bench: str | Sequence[str] = "",
+    suite: AnyPath = "",
+    fetch: bool = False,
+) -> Trail:
+    """Make one pass over a branch. Its alerts so far are in `Trail.history.alerts`."""
+    settings = {**(settings or {}), **({"watch.fetch": True} if fetch else {})}
+    request = replace(_request(config, settings, False, better, pattern, bench, suite=suite), bad=branch)
+    with watching(_state(state), request, listener) as journal:
+        return journal.trail
 
 
 def read(state: AnyPath = DEFAULT_FOLDER, *, question: int | None = None, benchmark: str = "") -> Trail:

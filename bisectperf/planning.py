@@ -77,6 +77,7 @@ class Goal:
     check_layout: bool = True  # whether subjects may be built again with their code placed otherwise
     check_neighbours: bool = True  # whether a verdict on two subjects is checked on those near them
     benchmarks: int = 1  # how many share the budget for false alarms
+    max_flat: float = 0.1  # however noisy a benchmark is, a change of this size has to be ruled out
     flat_within_noise: bool = False  # whether a noisy benchmark may count a larger change as none
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -91,7 +92,7 @@ class BuildCache:
                     found.add(stored["tree"])
         return found
 
-    def surplus(self, limit_bytes: int) -> list[Path]:
+    def surplus(self, limit_bytes: int, most: float = math.inf) -> list[Path]:
         """The entries beyond the limit: those that have gone unused for longest."""
         entries = []
         for entry in self._folder.glob("*"):
@@ -99,14 +100,14 @@ class BuildCache:
                 used = (entry / _RECORD).stat().st_mtime if (entry / _RECORD).exists() else 0
                 entries.append((used, entry, files.size_of(entry)))
         surplus, total = [], 0
-        for _, entry, size in sorted(entries, reverse=True):
+        for number, (_, entry, size) in enumerate(sorted(entries, reverse=True), 1):
             total += size
-            if total > limit_bytes:
+            if total > limit_bytes or number > most:
                 surplus.append(entry)
         return surplus
 
-    def trim(self, limit_bytes: int) -> None:
-        for entry in self.surplus(limit_bytes):
+    def trim(self, limit_bytes: int, most: float = math.inf) -> None:
+        for entry in self.surplus(limit_bytes, most):
             remove_unused(entry)
 
     def close(self) -> None:

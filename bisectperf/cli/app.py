@@ -18,6 +18,7 @@ from bisectperf.cli.commands.bisecting import mark, resume, run, step
 from bisectperf.cli.commands.measuring import compare, explain, narrow, shell, test_patch
 from bisectperf.cli.commands.reading import log, parse, report, status
 from bisectperf.cli.commands.setting_up import clean, demo, doctor, init
+from bisectperf.cli.commands.watching import watch
 from bisectperf.cli.context import STEP_ABORT, CommandContext, debug_option, say, state_option
 from bisectperf.errors import BisectperfError, Interrupted
 from bisectperf.journal.store import StateDeleted
@@ -41,6 +42,7 @@ for _command in (
     run,
     resume,
     compare,
+    watch,
     explain,
     narrow,
     test_patch,

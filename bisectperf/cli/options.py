@@ -279,6 +279,8 @@ def overrides(flags: dict[str, Any]) -> dict[str, Any]:
         ("profile_runs", "explain.runs"),
         ("until_decided", "compare.until_decided"),
         ("fail_if_worse", "compare.fail_if_worse"),
+        ("fetch", "watch.fetch"),
+        ("every", "watch.every"),
         ("notify", "notify"),
         ("trust", "patch.trust"),
     ):

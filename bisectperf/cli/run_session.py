@@ -47,19 +47,27 @@ def _notify(context: CommandContext, failure: str, answer: Callable[[Trail], str
             labels.users_commit(trail, one.commit) for one in trail.summary.culprits
         ),
         "BISECTPERF_OPTIONS": " ".join(one.option.name for one in trail.summary.options),
-        "BISECTPERF_STATE": os.fspath(context.state.folder),
     }
+    run_notify_command(context, settings["notify"], variables, failure or answer(trail))
+
+
+def run_notify_command(context: CommandContext, command: str, variables: dict[str, str], told: str) -> bool:
+    """Returns whether it has worked."""
     try:
         result = process.run(
-            ["sh", "-c", settings["notify"]],
-            env=process.user_environment() | variables,
-            stdin=f"{failure or answer(trail)}\n".encode(errors="replace"),
+            ["sh", "-c", command],
+            env=process.user_environment()
+            | variables
+            | {"BISECTPERF_STATE": os.fspath(context.state.folder)},
+            stdin=f"{told}\n".encode(errors="replace"),
             timeout_s=_NOTIFY_TIMEOUT_S,
         )
         if not result.ok:
             say(f"The notify command failed: {error_lines.explain(result)}")
     except (BisectperfError, OSError) as error:
         say(f"The notify command failed: {error}")
+        return False
+    return result.ok
 
 
 def run_bisection(context: CommandContext, request: RunRequest) -> int:

@@ -86,6 +86,9 @@ class SearchSettings(Section):
     """The probability that a commit must reach before it is blamed."""
     min_change: Fraction = 0.01
     """The smallest change that matters to you."""
+    max_flat: Fraction = 0.1
+    """In a suite, unless `min_change` is set, a benchmark counts as flat once a change as large as its noise
+    is ruled out. A change of this size is ruled out in any case. For `watch` the default is 4%."""
     threshold: float | None = None
     """A value of the metric that separates the old from the new behaviour, if you know one."""
     max_culprits: int = Field(default=3, ge=1, le=20)
@@ -165,6 +168,13 @@ class NarrowSettings(Section):
     """Whether a bisection searches its culprit's hunks. `auto` does if there are many and that is cheap."""
 
 
+class WatchSettings(Section):
+    fetch: bool = False
+    """Whether each pass runs `git fetch` for the branch, which writes to your repository."""
+    every: Seconds | None = None
+    """If it is set, `watch` keeps going, and begins a pass this often."""
+
+
 class TermSettings(Section):
     old: str = ""
     """The word for the old behaviour. By default it is `good`, or `broken` if the new end is better."""
@@ -208,6 +218,9 @@ class Settings(Section):
     suite: str = ""
     """A file with one line for each further benchmark, or `default` for the suite that comes along."""
     benchmark_name: Annotated[str, Role.NOT_A_KEY] = Field(default="", exclude=True)  # see `of`
+    only_benchmark: Annotated[str, Role.NOT_A_KEY] = Field(
+        default="", exclude=True
+    )  # its name, if it has one
     benchmark: SerializeAsAny[BenchmarkSettings] = Field(default={}, validate_default=True)
     search: SearchSettings = SearchSettings()
     faults: FaultSettings = FaultSettings()
@@ -215,6 +228,7 @@ class Settings(Section):
     explain: ExplainSettings = ExplainSettings()
     narrow: NarrowSettings = NarrowSettings()
     patch: PatchSettings = PatchSettings()
+    watch: WatchSettings = WatchSettings()
     cluster: ClusterSettings = ClusterSettings()
     notify: Annotated[str, Role.SITE_LOCAL] = ""
     """A shell command to run when the work has ended or failed."""

@@ -65,7 +65,13 @@ def expanded(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     _check_count(len(entries), "the suite")
     whole = {name: _with_common_keys(name, keys, common, len(entries) > 1) for name, keys in entries.items()}
     first = next(iter(whole.values()), common)
-    return {**data, "benchmark": first, "benchmarks": whole if len(whole) > 1 else {}}
+    if len(whole) > 1:
+        return {**data, "benchmark": first, "benchmarks": whole}
+    return {**data, "benchmark": first, "benchmarks": {}, "only_benchmark": next(iter(whole), "")}
+
+
+def name_of_line(line: str) -> str:
+    return next(iter(_names_of([line], ())))
 
 
 def _lines_in(path: Path) -> list[str]:

@@ -2,6 +2,6 @@
 
 from bisectperf.journal.state_folder import State
 from bisectperf.journal.store import FORMAT, Journal
-from bisectperf.journal.trail import Record, Terms, Trail, is_bisection
+from bisectperf.journal.trail import Record, Terms, Trail, is_bisection, is_watched
 
-__all__ = ["FORMAT", "Journal", "Record", "State", "Terms", "Trail", "is_bisection"]
+__all__ = ["FORMAT", "Journal", "Record", "State", "Terms", "Trail", "is_bisection", "is_watched"]

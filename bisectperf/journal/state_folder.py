@@ -21,7 +21,11 @@ from bisectperf.system import files, known_folders, lock, process
 
 DEFAULT_FOLDER = ".bisectperf"
 _IGNORE_ALL = "*\n"
-_STORED = ("builds", "boots", "inputs", "patches")
+_STORED = ("builds", "boots", "inputs", "patches", "passes")
+
+
+class FolderInUse(UsageError):
+    """Another process has locked it."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,7 @@ class State:
     tag: str = ""  # goes into the names of new folders, if several processes make them for one journal
     question: int | None = None  # the number of the one that the user means, if that is not the latest
     benchmark: str = ""  # the name of the one that the user means, if the question has a suite
+    shared: Path | None = None  # a `private` that several state folders use in turn
 
     @property
     def journal_file(self) -> Path:
@@ -38,7 +43,7 @@ class State:
     @property
     def private(self) -> Path:
         """Checkouts and other work that can be done again."""
-        return self.folder / "private"
+        return self.shared or self.folder / "private"
 
     @property
     def commits(self) -> Path:
@@ -132,7 +137,7 @@ class State:
                 # We wait a little, since `status` takes the lock for an instant to see who has it.
                 stack.enter_context(lock.hold(self.folder / "lock", patience_s=0.5))
             except lock.Busy as busy:
-                raise UsageError(
+                raise FolderInUse(
                     f"process {busy.holder.pid} is already running the bisection in {self.folder}",
                     f"`bisectperf status{self.flag}` shows it. For another bisection, use --state.",
                 ) from busy
@@ -176,7 +181,7 @@ class State:
                 path.rename(target / path.name)
         if self.commits.is_dir():  # `resume --restart` still needs them here
             shutil.copytree(self.commits, State(target).commits)
-        files.remove(self.private)
+        files.remove(self.folder / "private")
         return target
 
 

@@ -13,7 +13,7 @@ from typing import Self
 
 import msgspec
 
-from bisectperf import hunk_records, model, patch_records, profile_records
+from bisectperf import hunk_records, model, patch_records, profile_records, watch_records
 from bisectperf.errors import HostError, Interrupted, UsageError
 from bisectperf.journal import migration
 from bisectperf.journal.trail import AnswerRecord, Record, Trail
@@ -39,6 +39,10 @@ KINDS: dict[str, type[Record]] = {
     "profile": profile_records.Profile,
     "tried-guest": model.TriedGuest,
     "patch-test": patch_records.PatchTest,
+    "check": watch_records.Check,
+    "watched-metric": watch_records.Metric,
+    "accepted": watch_records.Accepted,
+    "announced": watch_records.Announced,
     "narrowed": hunk_records.Narrowed,
 }
 _NAMES = {kind: name for name, kind in KINDS.items()}

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from bisectperf.hunk_records import Narrowed
+from bisectperf.journal.history import History
 from bisectperf.model import (
     ALL_MODULES,
     END_PROFILE,
@@ -34,6 +35,7 @@ from bisectperf.model import (
 )
 from bisectperf.patch_records import PatchTest
 from bisectperf.profile_records import Profile
+from bisectperf.watch_records import WatchRecord
 
 _MOST_NEEDLESS_BUILDS = 5  # for requests that no module has answered
 
@@ -54,6 +56,7 @@ Record = (
     | ReportRecord
     | ModuleRequests
     | AnswerRecord
+    | WatchRecord
 )
 
 
@@ -97,6 +100,7 @@ class Trail:
     short_runs: list[Sample | Failure] = field(default_factory=list)  # not withdrawn
     # In a suite, each benchmark is a question with a trail, which has all records that are not another's.
     benchmarks: dict[str, Trail] = field(default_factory=dict)
+    history: History = field(default_factory=History)  # of a watched branch
     id: str = ""  # of the question in its journal; that of the first is empty
     first_stage: Trail | None = None  # the search among ready-built kernels that `start.narrows` names
 
@@ -243,7 +247,7 @@ class Trail:
             case GuestSetup():
                 self.guests[record.variant] = record
             case Commit():
-                self.commits[record.id] = record
+                self.commits[record.id] = self.history.commits[record.id] = record
             case Inputs():
                 self.inputs = record
             case CommitOrder():
@@ -285,6 +289,8 @@ class Trail:
                 self.summary = record
                 self.summaries.append(record)
                 self.runs_at_summary.append(len(self.samples))
+            case _:
+                self.history.add(record)
 
     def _decide_by(self, start: Start) -> None:
         """Each sample holds all that its run has measured, so another metric can take over."""
@@ -349,4 +355,8 @@ def _for_benchmark(invocation: Invocation, start: Start) -> Invocation:
 
 
 def is_bisection(trail: Trail) -> bool:
-    return not trail.start.is_comparison
+    return trail.start.kind == "run" and not trail.start.is_comparison
+
+
+def is_watched(trail: Trail) -> bool:
+    return trail.start.kind == "watch"

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import PurePath
 
 from bisectperf.errors import UsageError
-from bisectperf.journal import Trail
+from bisectperf.journal import Trail, is_watched
 from bisectperf.model import Better
 from bisectperf.report import labels
-from bisectperf.report.content import results
+from bisectperf.report.content import results, watched
 from bisectperf.report.redaction import Redactor
 
 # Each module has `render(trail, redactor)`. It is imported on demand, since some are slow to import.
@@ -32,6 +32,15 @@ def render(
     name: str, trail: Trail, better: Better | None = None, patch: str = "", culprit: str = ""
 ) -> bytes:
     """`better` states the direction for this one report. `patch` and `culprit` leave out all others."""
+    if is_watched(trail):
+        if not (culprit or name in ("email", "bundle")):
+            from bisectperf.report.formats import history
+
+            return history.render(name, Redactor(trail).data(trail)).encode(errors="replace")
+        change = watched.change_named(trail, culprit)
+        if not (own := watched.bisection_of(trail, change)):
+            raise UsageError(f"{change.check.folder} is gone from {trail.folder}, and it held that report")
+        trail, culprit = own, change.commit
     if better:
         trail = _directed(trail, better)
     if culprit:

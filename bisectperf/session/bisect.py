@@ -49,10 +49,12 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
     hidden, asked = HiddenChange(listener), (state, request)
     while True:
         with prepare(*asked, listener) as preparation:
-            question = suite.as_asked(Bisection(preparation, hidden))
+            question = suite.as_asked(Bisection(preparation, hidden), preparation)
             if answered := answer_under_other_defaults(preparation, question):
                 return answered
             trail = ask(preparation, question)
+        if request.pause_if and request.pause_if(trail):
+            return trail
         further = hidden.go_on(state, trail, request) or distribution_patches.go_on(state, trail, listener)
         if not further:
             state = state if asked[0] is state else replace(state, question=None)

@@ -85,7 +85,7 @@ class Comparing(Question):
     @classmethod
     def answer(cls, state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
         with prepare(state, request, listener) as preparation:
-            return ask(preparation, suite.as_asked(cls(preparation)))
+            return ask(preparation, suite.as_asked(cls(preparation), preparation))
 
     @cached_property
     def _conditions(self) -> dict[str, str]:

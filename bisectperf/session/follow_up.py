@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from bisectperf.errors import HostError, UsageError
-from bisectperf.journal import Trail
+from bisectperf.journal import Trail, is_watched
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import ALL_MODULES, Failure, FailuresWithdrawn, ModuleRequests, Subject
 from bisectperf.report import labels
@@ -27,6 +27,14 @@ class FollowUp(Question):
         self.parent, self.listener = preparation.earlier, preparation.listener
         self.repository, self._is_other_guest = preparation.repository, is_other_guest
         start = self.parent.start
+        if is_watched(self.parent):
+            folders = [one.check.folder for one in self.parent.history.alerts[-1:]]
+            hint = "".join(
+                f"For the latest alert, add --state {preparation.state.folder / one}." for one in folders
+            )
+            raise UsageError(
+                "this folder watches a branch, and each of its bisections has its own folder", hint
+            )
         testbeds = _open_testbeds(preparation, self.parent)
         super().__init__(start, testbeds)
         inputs = self.fingerprint()

@@ -101,7 +101,7 @@ class HiddenChange:
         """
         step, start = self._step, trail.start
         keys = {key: value for key, value in request.overrides.items() if not key.startswith("benchmark.")}
-        resume = RunRequest(command=request.command, overrides=keys)
+        resume = RunRequest(command=request.command, overrides=keys, pause_if=request.pause_if)
         if not step:
             is_misled = trail.summary.outcome == "no-difference" and start.shown_with
             first = _having(state, trail, {}) if is_misled else None

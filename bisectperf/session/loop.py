@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from bisectperf.errors import TransientError
@@ -30,12 +30,20 @@ from bisectperf.spaces.commit_info import describe_new_commits
 class Session:
     """An open journal with its loop. Nothing else writes results to the journal."""
 
-    def __init__(self, journal: Journal, question: Question, executor: Executor, listener: Listener) -> None:
+    def __init__(
+        self,
+        journal: Journal,
+        question: Question,
+        executor: Executor,
+        listener: Listener,
+        pause_if: Callable[[Trail], bool] | None = None,
+    ) -> None:
         self._journal = journal
         self._state_folder = journal.path.parent
         self._question = question
         self._executor = executor
         self._listener = listener
+        self._pause_if = pause_if
         self._repository = next(iter(question.testbeds.values())).repository
         self._watched = WatchedFiles(journal, (testbed.settings for testbed in question.testbeds.values()))
         self._skips: list[Failure] = []  # in this invocation
@@ -71,7 +79,11 @@ class Session:
                 self._record_plan(plan)
                 if self.trail.mark_count != marks:
                     continue  # the user has marked a commit while the planner was working
-                if summary.outcome != "unfinished" or plan.pauses:
+                if (
+                    summary.outcome != "unfinished"
+                    or plan.pauses
+                    or (self._pause_if and self._pause_if(self.trail))
+                ):
                     return summary
                 assert plan.requests or self._executor.pending, "a planner must ask, wait or conclude"
                 self._execute(self._executor.advance(plan))

@@ -8,13 +8,15 @@ from functools import partial
 from pathlib import Path
 
 from bisectperf.errors import UsageError
-from bisectperf.journal import State, Trail, is_bisection
+from bisectperf.journal import State, Trail, is_bisection, is_watched
 from bisectperf.model import Mark, Origin, Word
 from bisectperf.report import labels
+from bisectperf.report.content import watched
 from bisectperf.spaces.commit_ends import check_not_moved
 from bisectperf.spaces.commit_info import describe_new_commits
 from bisectperf.spaces.differences import NEW_BASE
 from bisectperf.system.git.repository import OWN_COMMITTER, Repository
+from bisectperf.watch_records import Accepted
 
 _DESCRIBED_AT_MOST = 200
 
@@ -23,6 +25,8 @@ def mark(state: State, word: str, revisions: Sequence[str], tree: Path | None = 
     """This also works during a run, which reads the mark at its next step."""
     with state.open(is_bisection) as journal:
         trail, start = journal.trail, journal.trail.start
+        if is_watched(trail):
+            raise UsageError(f"{state.folder} watches a branch, so the only mark is `accepted`")
         if start.is_comparison:
             raise UsageError(f"{state.folder} holds a comparison, which has no verdicts to overrule")
         if start.benchmarks and word not in ("skip", "unknown"):
@@ -86,6 +90,19 @@ def _of_kernels(trail: Trail, meaning: Word, names: Sequence[str]) -> Mark:
             raise UsageError(f"{name} is the {ends[path]} end, so it cannot be marked {meaning}")
         marked.append(path)
     return Mark(tuple(dict.fromkeys(marked)), meaning, kind="kernel")
+
+
+def accept(state: State, names: Sequence[str], tree: Path | None = None) -> Accepted:
+    """Each name is the commit of an alert, or its range."""
+    with state.open(is_watched) as journal:
+        if not is_watched(trail := journal.trail):
+            raise UsageError(f"{state.folder} watches no branch, so it has no alerts to accept")
+        repository = Repository(tree or Path(trail.start.tree))
+        alerts = [watched.change_named(trail, repository.find(name) or name) for name in names]
+        if not all(one.number for one in alerts):
+            raise UsageError("an improvement is no alert, so it cannot be accepted")
+        journal.append(record := Accepted(tuple(one.number for one in alerts)))
+        return record
 
 
 def _of_options(trail: Trail, meaning: Word, names: Sequence[str]) -> Mark | None:

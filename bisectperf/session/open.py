@@ -54,7 +54,7 @@ def open_session(preparation: Preparation, question: Question) -> Iterator[Sessi
         for id, diff in question.diffs.items():
             state.keep_patch(id, diff)
         journal = stack.enter_context(Journal(state.journal_file))
-        if earlier.start.id != question.start.id if earlier else not journal.questions:
+        if not state.shared and (earlier.start.id != question.start.id if earlier else not journal.questions):
             files.remove(state.private)
         journal.select(earlier.id if earlier else question.start.id if journal.questions else "")
         _write_first_records(journal, question, invocation, preparation.repository)
@@ -78,7 +78,7 @@ def open_session(preparation: Preparation, question: Question) -> Iterator[Sessi
             journal_id=journal.questions[0].start.id,
         )
         executor = stack.enter_context(contextlib.closing(_start_executor(context)))
-        yield Session(journal, question, executor, listener)
+        yield Session(journal, question, executor, listener, preparation.request.pause_if)
 
 
 def _run_timeout_s(trail: Trail, testbeds: Mapping[str, Testbed], settings: Settings) -> float:

@@ -23,6 +23,7 @@ def goal_of(settings: Settings, start: Start) -> Goal:
         better=start.better,
         confidence=search.confidence,
         min_change=search.min_change,
+        max_flat=search.max_flat,
         threshold=search.threshold,
         max_culprits=search.max_culprits,
         max_builds=search.max_builds,

@@ -56,8 +56,10 @@ class Question:
             replace(goal_of(self.settings, trail.start), slots=self.slots),
             len(self.settings.benchmarks),
         )
-        is_stated = "min_change" in self.settings.search.model_fields_set
-        return goal_in_suite(goal, count or 1, is_stated) if count or is_gate else goal
+        stated = self.settings.search.model_fields_set
+        if count or is_gate or "max_flat" in stated:
+            return goal_in_suite(goal, count or 1, "min_change" in stated)
+        return goal
 
     def records_at_opening(self, trail: Trail) -> Sequence[Record]:
         """They follow the start, and precede the invocation."""

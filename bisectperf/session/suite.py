@@ -13,7 +13,7 @@ from bisectperf.model import Failure, FailuresWithdrawn, Start, Subject, Summary
 from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.session.other_metrics import with_metric_that_moved
 from bisectperf.session.planner_input import evidence_of
-from bisectperf.session.preparation import metric_fields
+from bisectperf.session.preparation import Preparation, metric_fields
 from bisectperf.session.question import Question
 
 if TYPE_CHECKING:
@@ -35,21 +35,28 @@ class _Benchmark:
         return self.question.plan(self.trail, evidence)
 
 
-def as_asked(question: Question) -> Question:
-    return Suite(question) if question.settings.is_suite else question
+def as_asked(question: Question, preparation: Preparation) -> Question:
+    if not question.settings.is_suite:
+        return question
+    request, earlier = preparation.request, preparation.earlier
+    names = request.benchmarks or (earlier.start.benchmarks if earlier and request.resumes else ())
+    return Suite(question, [name for name in question.settings.benchmarks if name in names or not names])
 
 
 class Suite(Question):
     """`whole` is the question as it would be for a single benchmark."""
 
-    def __init__(self, whole: Question) -> None:
-        names = [*whole.settings.benchmarks]
-        if any([*one.settings.benchmarks] != names for one in whole.testbeds.values()):
+    def __init__(self, whole: Question, names: Sequence[str]) -> None:
+        if any(
+            one.settings.benchmarks.keys() != whole.settings.benchmarks.keys()
+            for one in whole.testbeds.values()
+        ):
             raise UsageError("the variants have different benchmarks, so they cannot be compared")
         testbed = next(iter(whole.testbeds.values()))
         lines = {
             name: getattr(own, "line", "") or getattr(own, "command", "") or testbed.of(name).benchmark.title
             for name, own in whole.settings.benchmarks.items()
+            if name in names
         }
         super().__init__(replace(whole.start, benchmarks=lines), whole.testbeds)
         self.ends, self.diffs, self.first_records = whole.ends, whole.diffs, whole.first_records
@@ -86,6 +93,7 @@ class Suite(Question):
             Failure(subject, "benchmark", "stop" if self.ends else "skip", cause, benchmark=name)
             for subject in subjects
             for name, cause in self.testbeds[subject.variant].unusable.items()
+            if name in self._parts
         ]
         return [*self._starts(trail), *withdrawn, *unusable]
 

@@ -64,6 +64,10 @@ def hung(planted, hook="before-run", counter="runs", count=9):
 
 
 OTHERS = {
+    "accepted",
+    "announced",
+    "check",
+    "watched-metric",
     "boot",
     "failures-withdrawn",
     "mark",

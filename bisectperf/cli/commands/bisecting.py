@@ -251,13 +251,19 @@ def mark(context: CommandContext, /, word: str, revisions: tuple[str, ...], tree
 
     WORD is one of the two terms, `skip`, or `unknown` to withdraw all that is known. REV is a commit, a
     range of commits, the name of an option, the id of a mixture of options, or a ready-built kernel.
+    For a watched branch, WORD is `accepted`, and REV is the commit or the range of an alert.
 
     \b
     Example:
       bisectperf mark skip 4d44ec5ab751..6cf4cc8f8b3b
     """
+    from bisectperf.session.mark import accept
     from bisectperf.session.mark import mark as add_mark
 
+    if word == "accepted":
+        accepted = accept(context.state, revisions, absolute(tree) if tree else None)
+        say(f"Accepted {number_format.count(len(accepted.alerts), 'alert')}.")
+        return
     marked = add_mark(context.state, word, revisions, absolute(tree) if tree else None)
     stopped = context.state.running_pid() is None
     then = (

@@ -22,9 +22,10 @@ from bisectperf.cli.context import (
 )
 from bisectperf.cli.options import absolute
 from bisectperf.errors import BisectperfError
-from bisectperf.journal import Trail, is_bisection
+from bisectperf.journal import Trail, is_bisection, is_watched
 from bisectperf.model import Better
 from bisectperf.report import blocks, labels, number_format
+from bisectperf.report.content import watched
 from bisectperf.report.formats import bisect_log, text
 from bisectperf.system import text_files
 
@@ -52,7 +53,9 @@ def status(context: CommandContext, /) -> None:
         where = f"running as process {pid}"
     else:
         where = f"stopped; `bisectperf resume{context.state.flag}` continues it" if unfinished else "finished"
-    if start.is_comparison:  # its answer is the table
+    if is_watched(trail):
+        parts = [text.answer(trail), *[f"A pass is {where}."] * (pid is not None)]
+    elif start.is_comparison:  # its answer is the table
         parts = [
             f"Comparing {number_format.count(len(start.subjects), 'subject')}: {where}",
             text.answer(trail),
@@ -73,6 +76,9 @@ def _listing(questions: Sequence[Trail], shown: Trail) -> str:
         start = trail.start
         names = (labels.name(trail, subject) for subject in start.subjects)
         what = labels.short_listing([*names]) if start.is_comparison else labels.revision_range(trail)
+        if is_watched(trail):
+            lines.append(f"{'*' if trail is shown else ' '} {number}  watch {watched.headline(trail)}")
+            continue
         what += f" with {start.chosen_guest}" * bool(start.shown_with)
         lines.append(
             f"{'*' if trail is shown else ' '} {number}  {start.kind} {what}: {trail.summary.outcome}"

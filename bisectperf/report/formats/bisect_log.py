@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from bisectperf.journal import Trail
+from bisectperf.journal import Trail, is_watched
 from bisectperf.model import Subject
 from bisectperf.report import labels
 from bisectperf.report.blocks import one_line
@@ -22,6 +22,8 @@ def has_verdicts_on_commits(trail: Trail) -> bool:
 
 def render(trail: Trail) -> str:
     """git follows one change, so of a suite this is the log of one benchmark."""
+    if is_watched(trail):
+        return "# A watched branch has no verdicts. The mail about an alert has those of its bisection.\n"
     if trail.start.benchmarks and (name := results.leading(trail).start.benchmark):
         return f"# These are the verdicts of the benchmark {one_line(name)}.\n{render(trail.of(name))}"
     start, terms, summary = trail.start, trail.terms, trail.summary

@@ -52,7 +52,11 @@ _NULL_IN_A_SUITE = ("metric", "candidates", "transient", "trail", "tried", "move
 
 
 def render(trail: Trail, redactor: Redactor) -> str:
-    return json.dumps(_as_strict_json(document(trail, redactor)), indent=2) + "\n"
+    return as_text(document(trail, redactor))
+
+
+def as_text(document: dict[str, Any]) -> str:
+    return json.dumps(_as_strict_json(document), indent=2) + "\n"
 
 
 def _as_strict_json(value: Any) -> Any:

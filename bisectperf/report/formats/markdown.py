@@ -29,6 +29,10 @@ _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]+(?: |$)))")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
+def of_sections(sections: list[ReportSection]) -> str:
+    return "\n\n".join(_Writer(_LINKED).sections(sections)) + "\n"
+
+
 def render(trail: Trail, redactor: Redactor) -> str:
     sections = outline.sections(trail, redactor)
     if comparison.is_gate(trail) or (trail.start.is_comparison and trail.start.benchmarks):

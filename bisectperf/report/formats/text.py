@@ -6,7 +6,7 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from bisectperf.journal import Trail
+from bisectperf.journal import Trail, is_watched
 from bisectperf.report import blocks, labels, subject_runs
 from bisectperf.report.blocks import (
     AnswerLine,
@@ -19,7 +19,7 @@ from bisectperf.report.blocks import (
     Verbatim,
 )
 from bisectperf.report.content import hunks as hunk_content
-from bisectperf.report.content import kernel_answer, patch_tests, profile, system_differences
+from bisectperf.report.content import kernel_answer, patch_tests, profile, system_differences, watched
 from bisectperf.report.content import outline as answers
 from bisectperf.report.redaction import Redactor
 
@@ -118,6 +118,8 @@ def render(trail: Trail, redactor: Redactor) -> str:
 
 def answer(trail: Trail) -> str:
     """Returns the outcome with its figures and caveats, which is short enough for the end of a run."""
+    if is_watched(trail):
+        return lay_out(watched.answer(trail))
     blocks = list(answers.outcome(trail))
     if (trail.start.is_comparison and not trail.start.benchmarks) or trail.summary.kernels:
         of_subjects = (system_differences.DMESG, system_differences.MOUNTS)
@@ -126,6 +128,10 @@ def answer(trail: Trail) -> str:
         blocks += system_differences.blocks(found, _DIFFERENCES_AT_MOST)
     blocks += [*profile.in_brief(trail), *kernel_answer.changelog_blocks(trail, _DIFFERENCES_AT_MOST)]
     return _TERMINAL.blocks([*blocks, *answers.remarks(trail)])
+
+
+def lay_out(blocks: Iterable[Block]) -> str:
+    return _TERMINAL.blocks(blocks)
 
 
 def last_profiles(trail: Trail) -> str:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from bisectperf.planning import Goal
 
 OTHER_METRICS = 1 / 3  # of the budget for false alarms
-MOST_FLAT = 0.1  # however noisy a benchmark is, a change of this size has to be ruled out
 
 
 def goal_in_suite(goal: Goal, count: int, is_min_change_stated: bool) -> Goal:
@@ -27,4 +26,4 @@ def alpha_of_other_metrics(goal: Goal) -> float:
 
 def flat_limit(goal: Goal, noise: float) -> float:
     """The smallest change that has to be ruled out, given the spread from run to run."""
-    return max(goal.min_change, min(noise, MOST_FLAT) * goal.flat_within_noise)
+    return max(goal.min_change, min(noise, goal.max_flat) * goal.flat_within_noise)
