@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,6 +17,7 @@ from bisectperf.journal import Record, State, Trail, is_bisection
 from bisectperf.model import Culprit, FoundHunks, Summary
 from bisectperf.planning import Evidence, HunkSet, Plan
 from bisectperf.report import labels, subject_runs
+from bisectperf.report.content.hunks import place_of
 from bisectperf.report.number_format import count, duration
 from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
@@ -169,10 +171,15 @@ class _Narrowing(FollowUp):
             return Plan(Summary("found", "done", hunks=only))
         plan = self._search.plan(self._space.add_hints(evidence, trail))
         notes = [note.replace(" and resume ", " and give `narrow` again ") for note in plan.summary.notes]
+        notes = [re.sub(r"\bhunk (\d+)", self._place_of, note) for note in notes]
         if plan.summary.outcome != "unfinished" and evidence.spent_s >= (self._narrowed.limit_s or math.inf):
             notes = [note for note in notes if "search.max_time" not in note]
             notes.append("It was not asked for, and has stopped because it took longer than expected.")
         return replace(plan, summary=replace(plan.summary, notes=tuple(notes)))
+
+    def _place_of(self, number: re.Match[str]) -> str:
+        """The planner knows a hunk only by its number."""
+        return f"the hunk at {place_of(replace(self._hunk(int(number[1]) - 1), function=''))}"
 
     def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
         narrowed = replace(self._narrowed, summary=plan.summary)

@@ -30,7 +30,7 @@ _AT_THE_MARGIN = re.compile(r"(?!\w+:|__(acquires|releases|must_hold))[A-Za-z_]|
 # git then puts the head of a function after a hunk's line numbers, or else a line that is outside of any.
 _HEADING = "^[A-Za-z_].*[(;{].*$|^[}].*|^# *define.*"
 _HEADINGS = [f"diff.{driver}.xfuncname={_HEADING}" for driver in ("default", "cpp")]
-_DIFF_TREE = ("diff-tree", "--patch", "--full-index", "--no-renames", "--no-ext-diff", "--no-textconv")
+_DIFF_TREE = ("diff-tree", "--patch", "--full-index", "--no-ext-diff", "--no-textconv")
 
 
 class CulpritHunks:
@@ -40,7 +40,7 @@ class CulpritHunks:
         self._repository, self._parent, self._commit = repository, parent, commit
         for one in (parent, commit):
             repository.fetch_files(one.commit)
-        command = (*(word for one in _HEADINGS for word in ("-c", one)), *_DIFF_TREE, "--binary")
+        command = (*(word for one in _HEADINGS for word in ("-c", one)), *_DIFF_TREE, "--binary", "-M")
         undo = repository.git.output(*command, commit.commit, parent.commit)
         self.undo = os.fsencode(f"{undo}\n")  # the diff that undoes all of them
         self.id = hashing.digest(self.undo.decode("latin-1"))[:16]
@@ -60,7 +60,7 @@ class CulpritHunks:
     def as_in(self, origin: Origin | None, place: int) -> Hunk:
         """In a commit of our own, the line may have another number than in the user's that it stands for."""
         hunk, repository = self.hunks[place], self._repository
-        if not (origin and hunk.lines and repository.find(origin.commit)):
+        if not (origin and (hunk.line or origin.change == "dropped") and repository.find(origin.commit)):
             return hunk
         repository.fetch_files(origin.commit, [hunk.file])
         selection = (self._commit.commit, origin.commit, "--", f":(top,literal){hunk.file}")
@@ -123,6 +123,12 @@ class CulpritHunks:
 def _read(part: DiffHunk) -> tuple[Hunk, Change, set[str]]:
     """The part undoes a hunk of the culprit. This also gives the functions that the hunk changes."""
     path = os.fsdecode(part.path)
+    if earlier := os.fsdecode(part.renamed_to):
+        return (
+            Hunk(path, 0, "", (f"(renamed from {earlier})",)),
+            Change(path, "", [earlier], [path], True),
+            set(),
+        )
     names = changed_functions.names_in(part.heading.decode(errors="replace").strip())
     number, lines = part.start, _turned_round(part.body.decode(errors="replace"))
     changed: list[tuple[str, str, int, set[str]]] = []
@@ -138,10 +144,12 @@ def _read(part: DiffHunk) -> tuple[Hunk, Change, set[str]]:
     _, _, line, names = min(changed, key=lambda one: (not one[1], one[0] != "+"), default=("", "", 0, names))
     function = min(sorted(names, reverse=True), key=len, default="")  # a system call has several
     is_whole_file = bool(re.search(rb"^(new|deleted) file mode", part.header, re.MULTILINE))
+    functions = {name for _, code, _, own in changed if code for name in own}
+    shown = "" if is_whole_file and functions != names else function
     return (
-        Hunk(path, min(line, part.start + max(part.length - 1, 0)), function, _shown(lines)),
+        Hunk(path, min(line, part.start + max(part.length - 1, 0)), shown, _shown(lines)),
         Change(path, function, removed, added, is_whole_file),
-        {name for _, code, _, own in changed if code for name in own},
+        functions,
     )
 
 

@@ -168,6 +168,18 @@ def test_a_macro_after_a_prototype_is_in_no_function(planted, between):
     assert project.run("--narrow").status == 0 and functions(project) == [None]
 
 
+def test_the_cause_in_a_file_that_was_renamed(planted):
+    after = sources({"work_2_3": "cost += 100;"})
+    after |= {"moved.h": after.pop("part2.h"), "all.c": after["all.c"].replace("part2.h", "moved.h")}
+    project = planted(after)
+    assert project.run("--narrow").status == 0
+    assert project.report()["culprits"][0]["hunks"] == [
+        {"file": "moved.h", "line": 82, "function": "work_2_3"}
+    ]
+    git(project.tree, "apply", stdin=undo_patch(project))
+    assert git(project.tree, "diff", "--numstat") == "1\t1\tmoved.h"
+
+
 def test_a_merge_whose_parents_are_fine(planted):
     one, other = {"work_0_4": "flag = 1;"}, {"work_3_1": "cost += 100 * flag;"}
     trees = [sources(), sources(one, tidy=True), sources(other), sources(one | other, tidy=True)]

@@ -5,11 +5,13 @@ import os
 import random
 import subprocess
 
+import pytest
+
 from bisectperf.system.git import hunks
 from tests.support.repos import git
 
 
-def diff_of(folder, before, after):
+def diff_of(folder, before, after, renames="--no-renames"):
     """The folder is left with the files of `before`. A content of None is a file that is not there."""
     git(folder, "init", "-q")
     trees = []
@@ -19,9 +21,7 @@ def diff_of(folder, before, after):
             (folder / name).write_bytes(data)
         git(folder, "add", ".")
         trees.insert(0, git(folder, "write-tree"))
-    return subprocess.check_output(
-        ["git", "-C", folder, "diff-tree", "-p", "--binary", "--no-renames", *trees]
-    )
+    return subprocess.check_output(["git", "-C", folder, "diff-tree", "-p", "--binary", renames, *trees])
 
 
 def apply(folder, diff):
@@ -68,3 +68,16 @@ def test_a_hunk_is_split_where_a_function_ends(tmp_path):
         git(tmp_path, "add", "f")
         apply(tmp_path, hunks.select(diff, places))
         assert (tmp_path / "f").read_bytes() == text(places)
+
+
+@pytest.mark.parametrize("name", ["a b", 'ä "b"'])
+def test_a_rename_and_the_changes_in_that_file_apply_apart(tmp_path, name):
+    same = b"same\n" * 30
+    diff = diff_of(tmp_path, {name: same + b"old\n"}, {"moved": same + b"new\n"}, "-M")
+    parts = [(os.fsdecode(one.path), one.renamed_to) for one in hunks.split(diff)]
+    assert parts == [(name, b"moved"), (name, b"")]
+    git(tmp_path, "commit", "-qm", "Before")
+    for places, path, end in (([0], "moved", b"old"), ([1], name, b"new"), ([0, 1], "moved", b"new")):
+        git(tmp_path, "reset", "-q", "--hard")
+        apply(tmp_path, hunks.select(diff, places))
+        assert {one.name: one.read_bytes() for one in tmp_path.glob("[!.]*")} == {path: same + end + b"\n"}

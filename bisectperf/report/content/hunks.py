@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from bisectperf.hunk_records import Hunk, Narrowed
 from bisectperf.journal import Trail
@@ -68,7 +69,7 @@ def _fields(narrowed: Narrowed) -> Iterator[tuple[str, str]]:
     if found.revert:
         yield "undone", f"takes back {_part(found.revert)}"
     if narrowed.others:
-        others = labels.short_listing([f"{hunk.file}:{hunk.line}" for hunk in narrowed.others])
+        others = labels.short_listing([place_of(replace(hunk, function="")) for hunk in narrowed.others])
         yield "with it", f"{others} had to be undone too, for the kernel to build"
     if found.alone:
         yield "on the parent", f"brings {_part(found.alone)}"

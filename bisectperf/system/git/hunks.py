@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 
 _FILE = re.compile(rb"^(?=diff --git )", re.MULTILINE)
 _HUNK = re.compile(rb"^@@ -(\d+)(?:,(\d+))? \+\d+(?:,(\d+))? @@(.*)\n", re.MULTILINE)
+_RENAME = re.compile(rb'^rename from ("?)(.*)\nrename to (.*)', re.MULTILINE)
 _CHANGED = re.compile(rb"^[-+]", re.MULTILINE)
 _BLOCK_END = re.compile(rb"^ }.*\n", re.MULTILINE)  # a line of context
 
 
 @dataclass(frozen=True)
 class DiffHunk:
-    """A change without lines, as that of a binary file, is one hunk that consists of its header."""
+    """A rename, or a change without lines as in a binary file, is one hunk that consists of its header."""
 
     header: bytes  # of its file
     start: int = 0  # this and the next are of the file before the diff
@@ -26,10 +27,13 @@ class DiffHunk:
 
     @property
     def path(self) -> bytes:
-        """The diff must have no renames, so that the first line has the same name twice."""
-        names = self.header.partition(b"\n")[0].removeprefix(b"diff --git ")
-        name = names[: len(names) // 2]
-        return (name[1:-1].decode("unicode_escape").encode("latin-1") if name[:1] == b'"' else name)[2:]
+        """Before the diff."""
+        names = _without_rename(self.header).partition(b"\n")[0].removeprefix(b"diff --git ")
+        return _unquoted(names[: len(names) // 2])[2:]
+
+    @property
+    def renamed_to(self) -> bytes:
+        return _unquoted(rename[3]) if (rename := _RENAME.search(self.header)) else b""
 
     def by_function(self) -> Iterator[DiffHunk]:
         """git joins the changes at the end of one function and at the start of the next."""
@@ -45,15 +49,28 @@ class DiffHunk:
         yield rest
 
 
+def _unquoted(name: bytes) -> bytes:
+    return name[1:-1].decode("unicode_escape").encode("latin-1") if name[:1] == b'"' else name
+
+
+def _without_rename(header: bytes) -> bytes:
+    if not (rename := _RENAME.search(header)):
+        return header
+    names = tuple(rename[1] + side + rename[2] for side in (b"a/", b"b/"))
+    return b"diff --git %s %s\n--- %s\t\n+++ %s\t\n" % (names * 2)
+
+
 def split(diff: bytes) -> list[DiffHunk]:
     hunks = []
     for of_file in _FILE.split(diff)[1:]:
         header, *parts = _HUNK.split(of_file)
         rows = zip(*[iter(parts)] * 5, strict=True)
+        in_place = _without_rename(header)
+        hunks += [DiffHunk(header)] * (in_place != header or not parts)
         hunks += [
-            DiffHunk(header, int(start), int(length or 1), int(new_length or 1), heading, body)
+            DiffHunk(in_place, int(start), int(length or 1), int(new_length or 1), heading, body)
             for start, length, new_length, heading, body in rows
-        ] or [DiffHunk(header)]
+        ]
     return [part for hunk in hunks for part in hunk.by_function()]
 
 
@@ -71,8 +88,10 @@ def line_after(diff: bytes, line: int, *, is_gap: bool) -> int:
 def select(diff: bytes, places: Iterable[int]) -> bytes:
     """The line numbers are worked out anew, or git could take another place that has the same context."""
     hunks, parts = split(diff), []
-    for header, own in itertools.groupby((hunks[place] for place in sorted(places)), lambda one: one.header):
-        parts.append(header)
+    chosen = (hunks[place] for place in sorted(places))
+    for _, group in itertools.groupby(chosen, lambda one: _without_rename(one.header)):
+        own = [*group]
+        parts.append(own[0].header)
         shift = 0
         for one in (one for one in own if one.body):
             # A side without lines has the number of the line before it.
