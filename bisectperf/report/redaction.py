@@ -45,7 +45,8 @@ class Redactor:
         self._copies: dict[tuple[int, str], tuple[Any, Any]] = {}  # each after its original, by id and key
         self._command_line = functools.cache(lambda words: tuple(self._arguments(words)))
         invocations = [(one.settings, one.overrides, one.command) for one in trail.invocations]
-        settings = list(flattened([invocations, [test.overrides for test in trail.patch_tests.values()]]))
+        tests = (test for own in (trail, *trail.benchmarks.values()) for test in own.patch_tests.values())
+        settings = list(flattened([invocations, [test.overrides for test in tests]]))
         texts = (
             stored_files.text(trail, name) or "" for name in (trail.inputs.files if trail.inputs else ())
         )

@@ -25,7 +25,7 @@ from bisectperf.report.plots import axes_and_export, drawing
 from bisectperf.report.redaction import Redactor
 from tests.report.test_foreign_text import CONTROLS, MARKUP
 from tests.report.test_html import load
-from tests.support.journals import Story
+from tests.support.journals import Story, around
 from tests.support.suite_journals import IDS, NEW, OLD, SuiteStory
 
 NAMES = ["pipe", "hackbench", "fork", "mmap", "fsync", "tcp", "odd", "noisy", "late"]
@@ -166,6 +166,29 @@ def test_a_culprit_has_the_profiles_and_hunks_of_its_benchmarks(story):
     assert document["culprits"][0]["benchmarks"][2]["hunks"][0]["file"] == "mm/mmap.c"
 
 
+def test_an_option_is_given_once_with_the_benchmarks_that_it_moves(tmp_path):
+    story, option = (
+        SuiteStory(tmp_path, "abc").bisected("a"),
+        model.Option("cmdline", "pti", "off", "on", (), ()),
+    )
+    found = model.OptionCulprit(option, 0.99, around(-0.2), OLD, NEW)
+    for name in "bc":
+        story.add(
+            model.Summary("found", improved=False, change=found.change, options=(found,), benchmark=name)
+        )
+    story.add(model.Summary("found", options=(found,)))
+    for document in map(story, ("text", "email")):
+        assert document.count("worse: pti") == 2 and "Options have moved b and c." in document
+        assert document.count("The change comes from the boot option pti") == 1
+    assert [one["options"] for one in json.loads(story("json"))["benchmarks"]] == [[], ["pti"], ["pti"]]
+
+
+def test_a_lone_revision_has_its_medians(tmp_path):
+    story = SuiteStory(tmp_path, "ab", (OLD,)).compared("a").failed("b", "no disk", OLD).conclude("compared")
+    answer = text.answer(story.trail)
+    assert re.search(r"^  a +(99|100)\.\d+ +4$", answer, re.MULTILINE) and "no disk" in answer
+
+
 def test_json_and_csv(story, gate):
     document = json.loads(story("json"))
     assert [one["commit"] for one in document["culprits"]] == [IDS[3], IDS[6], IDS[2], IDS[5]]
@@ -302,6 +325,15 @@ def test_300_benchmarks_stay_readable(tmp_path):
     with axes_and_export.style():
         plot = next(drawing.draw(story.trail))
     assert len(plot.axes.lines) == 301 and len(plot.axes.get_yticks()) == 10 and plot.height_inches < 7
+
+
+def test_the_comment_on_300_benchmarks_is_not_too_long_to_post(tmp_path):
+    lines = {f"stress-ng-{number}": f"stress-ng {'--flag ' * 20}{number}" for number in range(300)}
+    story = SuiteStory(tmp_path, lines, (OLD, NEW))
+    for name in lines:
+        story.compared(name, 0)
+    comment = story.conclude("compared")("markdown")
+    assert comment.count("same, under 5.0%") == 300 and len(comment) < 30_000
 
 
 def test_redacting_takes_no_more_steps_for_each_of_300_benchmarks(tmp_path, monkeypatch):

@@ -40,6 +40,20 @@ def test_each_culprit_has_a_mail_and_the_bundle_repeats_the_suite(tmp_path):
         assert set(yaml.safe_load(bundle_of(own)["inputs/bisectperf.yaml"])["benchmarks"]) == names
 
 
+def test_no_benchmark_gives_a_secret_away(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"read": 0.5}}, names=["idle"])
+    project.write("pw.txt", "in4FileOnly\n")
+    project.write("client.sh", 'DB_PASSWORD=in5criptOnly\necho "$DB_PASSWORD $API_TOKEN" >&2\n./level read\n')
+    second = {"kind": "command", "command": "sh client.sh < pw.txt", "env": {"API_TOKEN": "in3nvOnly"}}
+    project.configure(benchmarks={"second": second})
+    assert project("compare", "c0", "c16", "--runs", "3").status == 0
+    trail = api.read(tmp_path / ".bisectperf")
+    for own in (trail, *trail.benchmarks.values()):
+        files = bundle_of(own)
+        assert b"DB_PASSWORD=WITHHELD" in files["inputs/client.sh"]
+        assert [name for name, data in files.items() if re.search(rb"in\d\w+Only", data)] == []
+
+
 class Comments(http.server.BaseHTTPRequestHandler):
     def do_POST(self):
         form = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())

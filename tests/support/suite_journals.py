@@ -8,13 +8,13 @@ import yaml
 from bisectperf import model, report
 from bisectperf.journal import Trail
 from bisectperf.model import Estimate, Subject
-from tests.support.journals import MESSAGE, around, commit_id
+from tests.support.journals import MESSAGE, Story, around, commit_id
 
 IDS = [commit_id(number) for number in range(8)]
 OLD, NEW = Subject(IDS[0]), Subject(IDS[-1])
 
 
-class SuiteStory:
+class SuiteStory(Story):
     """Has the commits 0 to 7 in a line. Higher is better, except for the benchmarks among `times`."""
 
     def __init__(self, folder, lines, subjects=(), assumed=(), times=(), env=None, gate=False):
@@ -44,16 +44,6 @@ class SuiteStory:
             self.add(model.Build(Subject(commit), commit, 60, release="6.7.0"))
             self.add(model.Boot(commit, Subject(commit), commit, "one", 3))
         self.add(model.CommitOrder(tuple(IDS)))
-
-    def add(self, record):
-        self.records.append(record)
-        self.trail.add(record)
-
-    def write(self, name, text):
-        path = self.trail.folder / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(text.encode(errors="surrogateescape"))
-        return name
 
     def _measure(self, name, number, level, **more):
         for _ in range(4):

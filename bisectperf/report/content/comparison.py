@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
@@ -164,10 +164,16 @@ def outcome(trail: Trail) -> Iterator[Block]:
 
 
 def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSection]:
-    yield ReportSection("sides", "Side by side", tuple(_side_by_side(trail, redactor, brief)))
+    yield side_by_side(trail, metric_tables(trail, brief), redactor, brief)
 
 
-def _side_by_side(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[Block]:
+def side_by_side(trail: Trail, tables: Iterable[Block], redactor: Redactor, brief: bool) -> ReportSection:
+    measured = [runs for runs in subject_runs.main_subjects(trail) if runs.samples]
+    differences = system_differences.redacted_blocks(trail, measured, redactor, brief)
+    return ReportSection("sides", "Side by side", (*tables, *differences))
+
+
+def metric_tables(trail: Trail, brief: bool) -> Iterator[Block]:
     yield from grid(trail)
     measured = [runs for runs in subject_runs.main_subjects(trail) if runs.samples]
     short_tables = brief or len(measured) > 2
@@ -180,7 +186,6 @@ def _side_by_side(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[Blo
     shown = [changes for changes in against_baseline if changes and (changes.metrics or changes.counters)]
     yield from (metric_table.table(trail, changes, short_tables) for changes in shown)
     yield from metric_table.footnote(trail, shown, short_tables, in_json=False)
-    yield from system_differences.redacted_blocks(trail, measured, redactor, brief)
 
 
 def status_table(trail: Trail) -> Table:

@@ -27,6 +27,8 @@ _METRICS_AT_MOST = 3
 
 def sections(trail: Trail, redactor: Redactor) -> list[ReportSection]:
     blocks = [block for test in trail.patch_tests.values() for block in answer(trail, test, redactor)]
+    if name := trail.start.benchmark:
+        return [ReportSection("other", f"Patches that were tested with {name}", tuple(blocks))]
     return [ReportSection("patches", "Patches that were tested", tuple(blocks))]
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from bisectperf.journal import Trail
@@ -84,6 +84,10 @@ def _against(trail: Trail, found: Sequence[Result]) -> str:
 
 def outcome(trail: Trail) -> Iterator[Block]:
     found = results.of(trail)
+    if not trail.start.given[1:]:  # a lone revision has nothing to differ from
+        yield from _medians(found)
+        yield from overview(trail, [one for one in found if one.failure], folds=False)
+        return
     if trail.start.is_comparison:
         yield AnswerLine(f"{verdict(trail, found)}.")
     else:
@@ -212,7 +216,7 @@ def remarks(trail: Trail, advice: bool) -> Iterator[Block]:
         return [] if own.start.benchmark in failed else [*others, *labels.notes(own, advice)]
 
     found = results.of(trail)
-    owns = list({one.name: one.trail for one in found}.values())
+    owns = _trails(found)
     failed = {one.name for one in found if one.failure and not one.revision}  # their note is in the table
     yield from map(Paragraph, [*labels.notes(trail, advice), *_at_most(shared(owns, notes))])
     yield from (Paragraph(one, caveat=True) for one in _at_most(shared(owns, environment.caveats)))
@@ -240,12 +244,19 @@ def evidence(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[ReportSe
         yield ReportSection(f"culprit-{number}", title, tuple(_of_culprit(effects, redactor, brief)))
     found = results.of(trail)
     if trail.start.is_comparison:
-        moved = {one.name: one.trail for one in found if one.way}
-        for name, own in list(moved.items())[:_DETAILS_AT_MOST]:
-            for section in comparison.evidence(own, redactor, brief):
-                yield replace(section, key="other", title=f"{section.title} in {name}")
-    if not brief:
+        yield comparison.side_by_side(trail, _metric_tables(found), redactor, brief)
+    if not brief and trail.start.given[1:]:
         yield ReportSection("benchmarks", "The benchmarks", tuple(_medians(found)))
+
+
+def _metric_tables(found: Sequence[Result]) -> Iterator[Block]:
+    for own in _trails(one for one in found if one.way)[:_DETAILS_AT_MOST]:
+        if tables := list(comparison.metric_tables(own, brief=True)):
+            yield from (Paragraph(f"In {own.start.benchmark}:"), *tables)
+
+
+def _trails(found: Iterable[Result]) -> list[Trail]:
+    return list({one.name: one.trail for one in found}.values())
 
 
 def _of_culprit(effects: list[Result], redactor: Redactor, brief: bool) -> Iterator[Block]:
@@ -272,7 +283,7 @@ def _medians(found: Sequence[Result]) -> Iterator[Block]:
         notes = (f"{start.metric} ({labels.direction(start)}) of:", *reproduce.benchmark_lines(own))
         return TableRow((start.benchmark, *medians, str(len(own.samples))), notes)
 
-    if owns := list({one.name: one.trail for one in found}.values()):
+    if owns := _trails(found):
         names = [labels.name(owns[0], subject) for subject in owns[0].start.given]
         yield Paragraph("Each has its medians, the number of all its runs, its metric and its line.")
         yield Table(("", *names, "runs"), "l" + "r" * (len(names) + 1), tuple(map(rows, owns)))

@@ -26,6 +26,7 @@ _LINKED = r"@|://|www\.|#\d|:[a-z_]+:"
 _LINKED_IN_A_COMMENT = rf"{_LINKED}|(?i:gh-)\d|[!%&][\w\"]"  # with GitLab's merge requests, milestones, epics
 _MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])")
 _OPENS_A_BLOCK = re.compile(r"^(\d+(?=[.)](?: |$))|(?=[-+=]+(?: |$)))")
+_LONGEST_DETAIL = 8000  # GitHub refuses a comment of more than 65,536 characters
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
 
 
@@ -46,7 +47,11 @@ def render(trail: Trail, redactor: Redactor) -> str:
 def _comment(trail: Trail, details: list[ReportSection]) -> list[str]:
     """For a merge request. It shows the verdict and the rows that matter, and folds the rest away."""
     writer, found = _Writer(_LINKED_IN_A_COMMENT), results.of(trail)
-    rest = writer.sections([ReportSection("", "", tuple(outline.remarks(trail))), *details])
+    texts = ("\n\n".join(writer.sections([section])) for section in details)
+    rest = [
+        *writer.blocks(outline.remarks(trail)),
+        *(one for one in texts if 0 < len(one) <= _LONGEST_DETAIL),
+    ]
     return [
         f"### {writer.escaped(suite.verdict(trail, found))}",
         *writer.blocks(suite.overview(trail, found, folds=True)),
