@@ -70,7 +70,8 @@ class Redactor:
                 found.append(host[1] if host else value)
         found += [secret for script in scripts for secret in self._secrets_in(script)]
         benchmarks = _benchmarks(trail)
-        found += [name for name, keys in benchmarks.items() if _tells_of(name, keys, found)]
+        telling = [name for name, keys in benchmarks.items() if _tells_of(name, keys, found)]
+        found += [*telling, *("-".join(re.findall(r"\w+", name, re.ASCII)) for name in telling)]  # as folders
         starts = [*trail.starts, *(own.start for own in trail.benchmarks.values())]
         public = {name for one in starts for name in (one.metric, one.old_name, one.new_name, *one.units)}
         values = [

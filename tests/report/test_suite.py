@@ -286,7 +286,7 @@ def test_a_comment_shows_only_what_matters(gate):
 def test_secrets_are_withheld_for_every_benchmark(tmp_path):
     lines = {
         "redis-k7Qzw-Xv92p": "redis-benchmark -a 'k7Qzw!Xv92p'",
-        "redis-m3Rty-Bn55": "redis-benchmark -a 'm3Rty!Bn55q'",
+        "redis-m3Rty.Bn55": "redis-benchmark -a 'm3Rty.Bn55q'",
         "options": "./run options",
         "gen-token": "./run tokens",
         "env": "mysql -p$P",
@@ -294,10 +294,11 @@ def test_secrets_are_withheld_for_every_benchmark(tmp_path):
     env = {"options": {"DB_PASSWORD": "zz9Plural"}, "env": {"P": "alpha7Centauri"}}
     env |= {f"b{number}": {"API_TOKEN": f"t0ken-{number}-x"} for number in range(210)}
     story = SuiteStory(tmp_path, lines | {name: "./run" for name in env if name not in lines}, env=env)
-    secrets = ["k7Qzw!Xv92p", "m3Rty!Bn55q", *(value for own in env.values() for value in own.values())]
+    secrets = ["k7Qzw!Xv92p", "m3Rty.Bn55q", *(value for own in env.values() for value in own.values())]
     output = story.write("boots/output.txt", " ".join(secrets))
     for name in lines:
         story.bisected(name, {3: -0.2}, output=output)
+    story.add(replace(story.trail.boots[0], id="0123456789ab-redis-m3Rty-Bn55-2"))
     story.failed("b0", " ".join(secrets[:6])).conclude("inconclusive", 3)
     for trail in (story.trail, story.trail.of("redis-k7Qzw-Xv92p")):
         files = bundle_of(trail) | {"junit": report.render("junit", trail)}
