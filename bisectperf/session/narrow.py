@@ -37,7 +37,7 @@ _OVERRUN = 2  # if it was not asked for, it stops at this multiple of that time
 
 def narrow(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
     """Narrows the culprits that the request names, or else all. What was measured before is kept."""
-    trail = state.read(_has_culprits)
+    trail = state.read(_has_culprits if request.revisions else is_bisection)
     if not trail.summary.culprits:
         raise UsageError(
             f"no commit has been found in {state.folder}, so there is none to narrow",

@@ -220,3 +220,5 @@ def test_it_needs_a_culprit(planted):
     runs = project.counted("runs")
     (narrowed,) = api.narrow(state=project.folder / ".bisectperf").narrowed.values()
     assert [hunk.function for hunk in narrowed.hunks] == ["work_2_3"] and project.counted("runs") == runs
+    assert project("run", "--good", "c1", "--bad", "c3", "--set", "search.max_runs=2").status == 4
+    assert "no commit has been found" in project("narrow").err  # and not that of the earlier bisection
