@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 import random
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -70,6 +71,7 @@ class SuiteExecutor(SimulatedExecutor):
     """Its own `world` is the common one."""
 
     worlds: Mapping[str, World] = field(default_factory=dict)
+    _counts: Counter[str] = field(default_factory=Counter)  # of runs, by benchmark
 
     def measure_all(self, planner: Planner) -> Plan:
         """Gives the last plan."""
@@ -91,12 +93,20 @@ class SuiteExecutor(SimulatedExecutor):
             for _ in range(request.runs):
                 yield self.costs.run_s / machine.speed
                 value = next(values) * self.world.boot_offset(boot) * machine.speed
-                where = (self.built[subject], str(boot), machine.name, len(self.samples))
-                self.samples.append(
-                    Sample(
-                        subject, *where, request.purpose, value, request.about, benchmark=request.benchmark
-                    )
+                self._counts[request.benchmark] += 1
+                sample = Sample(
+                    subject,
+                    self.built[subject],
+                    boot=str(boot),
+                    machine=machine.name,
+                    order=self._counts[request.benchmark],
+                    purpose=request.purpose,
+                    value=value,
+                    about=request.about,
+                    time=len(self.samples) / 1000,  # it only says which came first
+                    benchmark=request.benchmark,
                 )
+                self.samples.append(sample)
 
 
 def _may_share(one: Request, other: Request) -> bool:

@@ -86,9 +86,10 @@ class ComparePlanner:
     def _conclude(self, comparisons: Sequence[Comparison], evidence: Evidence, spent: str = "") -> Plan:
         """The rounds are over. In a gate, what has become worse is then put to the checks."""
         checks = [gate.Checked(one) for one in comparisons]
-        if self.is_gate and (goal := self.goal):
+        if self.is_gate and self.goal and comparisons:
+            goal = replace(self.goal, benchmarks=self.goal.benchmarks * len(comparisons))
             # By chance, the usual builds and then the others both go the worse way once in four times.
-            limit = partial(limit_at_any_time, alpha=4 * alpha_of_benchmark(goal) / max(len(comparisons), 1))
+            limit = partial(limit_at_any_time, alpha=4 * alpha_of_benchmark(goal))
             for place, one in enumerate(comparisons):
                 if one.real and (one.change.value < 0) == (goal.better == "higher"):
                     checks[place] = gate.check_worse(one, evidence, goal, limit)

@@ -20,6 +20,9 @@ __all__ = ["SuitePlanner", "alpha_of_other_metrics", "goal_in_suite"]
 TURN = 0.25  # of a budget; a benchmark that has used so much more than another waits for that one
 _PROBING = ("search", "scout")
 
+Moment = tuple[float, int]
+_NEVER: Moment = (math.inf, 0)
+
 
 class SuitePlanner:
     """What it keeps between calls only saves time."""
@@ -70,7 +73,8 @@ class SuitePlanner:
         needs = {name: shared.unbuilt(name, plan.requests) for name, plan in plans.items() if plan.requests}
         needs = {name: unbuilt for name, unbuilt in needs.items() if unbuilt.isdisjoint(shared.under_way)}
         turns = {name: shared.turn(name) for name in needs}
-        first = [name for name in needs if turns[name] == min(turns.values())]
+        lowest = min(turns.values(), default=0)
+        first = [name for name in needs if turns[name] == lowest]
         building = [name for name in first if needs[name]]
         # What a search can still learn from the kernels that are there may change which one it wants next.
         if any(plans[name].teaches and not needs[name] for name in first):
@@ -80,6 +84,7 @@ class SuitePlanner:
             """The builds of a check are needed in any case, and may bring the others a suspect."""
             last = plans[name].requests[-1]
             is_probe = last.purpose in _PROBING
+            # Ends that may differ only by layout take many builds, which must not hold up a search.
             may_wait = not plans[name].teaches and any(one.layout > FLAT_LAYOUTS for one in needs[name])
             taught = (plan.teaches(last.subject) for plan in plans.values() if plan.teaches and is_probe)
             return not may_wait, not is_probe, sum(taught)
@@ -102,39 +107,36 @@ class _SharedWork:
             self.pending[request.benchmark].append(_as_asked(request))
         self._probes = {one.subject: _as_asked(one) for one in pending if one.purpose in _PROBING}
         spent_s = max((one.spent_s for one in evidence.values()), default=0.0)
-        self._spent_s = min(spent_s, goal.max_seconds or 0.0) * (spent_s >= (goal.max_seconds or 0.0))
-        self._first_runs: dict[str, int] = {}  # by kernel
+        limit_s = goal.max_seconds or math.inf
+        self._spent_s = limit_s if spent_s >= limit_s else 0.0  # time that passes changes no plan until then
+        self._first_runs: dict[str, Moment] = {}  # by kernel
         checks: dict[tuple[str, str], list[Sample]] = defaultdict(list)  # by suspect and benchmark
         for name, own in evidence.items():
             for run in own.samples:
-                self._first_runs[run.kernel] = min(self._first_runs.get(run.kernel, run.order), run.order)
+                self._first_runs[run.kernel] = min(self._first_runs.get(run.kernel, _NEVER), _moment(run))
                 if run.purpose == "confirm":
                     checks[run.about, name].append(run)
-        self._suspects: dict[str, tuple[int, str]] = {}  # the first run that checked each, and its benchmark
-        self._large: dict[str, float] = {}  # from which run on each has shown a large step
-        for (commit, name), runs in sorted(checks.items(), key=lambda item: item[1][0].order):
-            self._suspects.setdefault(commit, (runs[0].order, name))
-            self._large[commit] = min(self._large.get(commit, math.inf), _shows_large_step(runs))
+        self._suspects: dict[str, tuple[Moment, str]] = {}  # when each was first checked, and by whom
+        self._large: dict[str, Moment] = {}  # since when each has shown a large step
+        for (commit, name), runs in sorted(checks.items(), key=lambda item: _moment(item[1][0])):
+            self._suspects.setdefault(commit, (_moment(runs[0]), name))
+            self._large[commit] = min(self._large.get(commit, _NEVER), _large_step_since(runs))
 
     def at_last_run(self, name: str) -> Evidence:
-        given = self._evidence[name]
-        last = given.samples[-1].order if given.samples else -1
-        built = {
-            one: kernel
-            for one, kernel in given.built.items()
-            if self._first_runs.get(kernel, math.inf) <= last
-        }
+        given, first = self._evidence[name], self._first_runs
+        last = max(map(_moment, given.samples), default=(-math.inf, 0))
+        built = {one: kernel for one, kernel in given.built.items() if first.get(kernel, _NEVER) <= last}
         spent = max(given.spent_builds - len(given.built) + len(built), 0)
         return replace(self._own(name, last), built=built, spent_builds=spent, spent_s=0.0)
 
     def now(self, name: str) -> Evidence:
         """A probe that is being built for another benchmark will be free for this one too."""
-        own = self._own(name, math.inf)
+        own = self._own(name, _NEVER)
         known = {*own.built, *(request.subject for request in own.pending)}
         coming = [request for subject, request in self._probes.items() if subject not in known]
         return replace(own, pending=[*own.pending, *coming], spent_s=self._spent_s)
 
-    def _own(self, name: str, until: float) -> Evidence:
+    def _own(self, name: str, until: Moment) -> Evidence:
         """A suspect does not count for the benchmark that has brought it up, as it rests on the same runs."""
         given = self._evidence[name]
         # A boot is shared by all benchmarks at first, and by few in the end.
@@ -143,9 +145,9 @@ class _SharedWork:
             given,
             pending=self.pending[name],
             suspects=sorted(
-                one for one, (order, by) in self._suspects.items() if by != name and order <= until
+                one for one, (since, by) in self._suspects.items() if by != name and since < until
             ),
-            large_steps=sorted(one for one, order in self._large.items() if order < until),
+            large_steps=sorted(one for one, since in self._large.items() if since < until),
             costs=replace(given.costs, build_s=_rounded(given.costs.build_s), boot_s=_rounded(boot_s)),
         )
 
@@ -155,17 +157,22 @@ class _SharedWork:
     def turn(self, name: str) -> int:
         """It rises with what the benchmark has used, so that a search that goes astray comes last."""
         goal, samples = self._goal, self._evidence[name].samples
-        own_builds = sum(self._first_runs[run.kernel] == run.order for run in samples)
+        own_builds = sum(self._first_runs[run.kernel] == _moment(run) for run in samples)
         return int(max(own_builds / goal.max_builds, len(samples) / goal.max_runs) / TURN)
 
 
-def _shows_large_step(runs: Sequence[Sample]) -> float:
-    """The order of the run by which two pairs have shown more than layout can do, or else infinity."""
+def _moment(run: Sample) -> Moment:
+    """Each benchmark numbers its own runs, so only the time compares them with those of the others."""
+    return run.time, run.order
+
+
+def _large_step_since(runs: Sequence[Sample]) -> Moment:
+    """When the first two pairs had shown more than layout can do."""
     sides = [own[:2] for own in by_subject(runs).values()]
     if len(sides) != 2 or min(map(len, sides)) < 2:
-        return math.inf
+        return _NEVER
     gaps = [log_gap([one], [other]) for one in sides[0] for other in sides[1]]
-    return max(own[1].order for own in sides) if min(gaps) > SMALL or max(gaps) < -SMALL else math.inf
+    return max(_moment(own[1]) for own in sides) if min(gaps) > SMALL or max(gaps) < -SMALL else _NEVER
 
 
 def _rounded(seconds: float) -> float:
