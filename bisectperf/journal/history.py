@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bisectperf.model import Commit
@@ -84,6 +84,16 @@ class History:
             case Announced():
                 self.announced.update(record.alerts)
                 self.notified.update(record.alerts if record.is_notified else ())
+
+    def of(self, name: str) -> History:
+        """What a report about one benchmark shows."""
+        checks = {
+            number: replace(one, results={name: one.results[name]} if name in one.results else {})
+            for number, one in self.checks.items()
+        }
+        changes = [one for one in self.changes if name in one.worse or name in one.better]
+        alerts = [one for one in self.alerts if name in one.worse or name in one.better]
+        return replace(self, checks=checks, changes=changes, alerts=alerts)
 
     # What to compare next
 

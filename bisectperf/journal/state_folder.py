@@ -10,12 +10,12 @@ import re
 import shlex
 import shutil
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.errors import UsageError
 from bisectperf.journal.store import Journal
-from bisectperf.journal.trail import Trail
+from bisectperf.journal.trail import Trail, is_watched
 from bisectperf.model import Subject
 from bisectperf.system import files, known_folders, lock, process
 
@@ -118,11 +118,21 @@ class State:
             return self.benchmark_in(journal.trail)
 
     def benchmark_in(self, trail: Trail) -> Trail:
-        if self.benchmark and self.benchmark not in trail.benchmarks:
-            names = difflib.get_close_matches(self.benchmark, trail.benchmarks, 10, 0)
+        if not (name := self.benchmark):
+            return trail
+        known = {
+            *trail.benchmarks,
+            *(one for check in trail.history.checks.values() for one in check.results),
+        }
+        if name not in known:
+            names = difflib.get_close_matches(name, known, 10, 0)
             hint = f"It has {', '.join(names)}." if names else "It has no suite, so leave --benchmark out."
-            raise UsageError(f"{self.folder} has no benchmark named {self.benchmark!r}", hint)
-        return trail.of(self.benchmark)
+            raise UsageError(f"{self.folder} has no benchmark named {name!r}", hint)
+        if is_watched(trail):
+            return replace(
+                trail, starts=[replace(trail.start, benchmark=name)], history=trail.history.of(name)
+            )
+        return trail.of(name)
 
     def running_pid(self) -> int | None:
         holder = lock.holder(self.folder / "lock")

@@ -33,14 +33,12 @@ def render(
 ) -> bytes:
     """`better` states the direction for this one report. `patch` and `culprit` leave out all others."""
     if is_watched(trail):
-        if not (culprit or name in ("email", "bundle")):
-            from bisectperf.report.formats import history
+        from bisectperf.report.formats import history
 
-            return history.render(name, Redactor(trail).data(trail)).encode(errors="replace")
+        if name == "email" or not (culprit or name == "bundle"):
+            return history.render(name, trail, culprit)
         change = watched.change_named(trail, culprit)
-        if not (own := watched.bisection_of(trail, change)):
-            raise UsageError(f"{change.check.folder} is gone from {trail.folder}, and it held that report")
-        trail, culprit = own, change.commit
+        trail, culprit = watched.bisection_of(trail, change).of(trail.start.benchmark), change.commit
     if better:
         trail = _directed(trail, better)
     if culprit:

@@ -11,6 +11,7 @@ from bisectperf.journal import State, Trail
 from bisectperf.journal.history import History
 from bisectperf.model import Estimate, Failure, Subject
 from bisectperf.report import labels, number_format, subject_runs
+from bisectperf.report.redaction import Redactor
 from bisectperf.system import hashing
 from bisectperf.watch_records import Check, Metric, Result, Step
 
@@ -44,6 +45,9 @@ def has_lost_old_end(state: State) -> bool:
 def read(check: Check, trail: Trail, cause: str, is_late: bool) -> Check:
     """`cause` says why the run has stopped, if it has. `is_late` says that its time was used up."""
     results = {name: _result(check, trail.of(name), cause, is_late) for name in check.results}
+    if any(one.cause for one in results.values()):  # only this trail knows the secrets in the user's scripts
+        public = Redactor(trail).text
+        results = {name: replace(one, cause=public(one.cause)) for name, one in results.items()}
     shared = {key: value for key, value in trail.start.inputs.items() if "benchmark" not in key}
     runs = len(trail.samples) + len(trail.short_samples)
     return replace(check, results=results, runs=runs, conditions=hashing.digest(repr(shared))[:12])

@@ -167,6 +167,10 @@ def test_many_small_steps_are_one_gradual_change(tmp_path):
     (alert,) = json.loads(api.report("json", tmp_path / ".bisectperf"))["alerts"]
     assert alert["commit"] is None and alert["range"][0] == branch.ids[1] and alert["state"] == "open"
     assert history.alerts[0].worse["read"] < -0.04
+    mail = branch("report", "--format", "email").out
+    assert "[REGRESSION] read gradually falls by" in mail and "Fixes:" not in mail
+    assert "#regzbot introduced: {:.12}..{:.12}".format(*alert["range"]) in mail
+    assert "<summary>The report" in branch("report", "--format", "html").out
     assert branch("mark", "accepted", "..".join(alert["range"])).status == 0
 
 

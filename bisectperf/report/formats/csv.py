@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+from collections.abc import Iterable, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -72,10 +73,13 @@ def render(trail: Trail, redactor: Redactor) -> str:
         columns += ["mixture", "options"]
     if any(sample.subject.patch for sample in trail.samples):
         columns.append("patch")
+    return table(columns, ([row.get(name) for name in columns] for row in rows))
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, columns))
-    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    writer.writerows(map(_cell, row) for row in (columns, *rows))
     return text.getvalue()
 
 

@@ -99,24 +99,29 @@ def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
     sections.insert(0, ReportSection("suite", "", ()))  # for its plot
     graphs = flame_graph_data(trail, redactor)
     scripts = flame_graph_scripts() if graphs else []
+    return fill(
+        "page.html",
+        headline=outline.headline(trail),
+        badge=_badge(trail),
+        sections=sections,
+        plots=[(plot, Markup(plot.svg())) for plot in drawn],
+        graphs={key: htmlsafe_json_dumps(graph, separators=(",", ":")) for key, graph in graphs.items()},
+        scripts=[Markup(script) for script in scripts],
+        script_sources=Markup(" ".join(map(as_allowed_source, scripts))),
+    )
+
+
+def fill(template: str, **values: Any) -> str:
+    """Each value is escaped, unless it is `Markup`."""
     environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
         finalize=lambda value: value if isinstance(value, Markup) else blocks.one_line(str(value)),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    template = environment.from_string((resources.files(__package__) / "page.html").read_text("utf-8"))
-    return template.render(
-        headline=outline.headline(trail),
-        badge=_badge(trail),
-        sections=sections,
-        plots=[(plot, Markup(plot.svg())) for plot in drawn],
-        kind=lambda block: type(block).__name__,
-        graphs={key: htmlsafe_json_dumps(graph, separators=(",", ":")) for key, graph in graphs.items()},
-        scripts=[Markup(script) for script in scripts],
-        script_sources=Markup(" ".join(map(as_allowed_source, scripts)) or "'none'"),
-    )
+    return environment.get_template(template).render(kind=lambda block: type(block).__name__, **values)
 
 
 def _diffs(trail: Trail) -> list[ReportSection]:

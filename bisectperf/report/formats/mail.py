@@ -114,13 +114,13 @@ class _Mail:
     tags: list[str] = field(default_factory=list)  # paragraphs for git and regzbot, which are not escaped
 
 
-def render(trail: Trail, redactor: Redactor) -> bytes:
+def render(trail: Trail, redactor: Redactor, more: Sequence[Block] = ()) -> bytes:
     if trail.start.benchmarks:
         mail, trail, has_log = _of_suite(trail)
     else:
         mail, has_log = _compose(trail, outline.headline(trail)), bisect_log.has_verdicts_on_commits(trail)
         mail.opening.extend(profile.in_brief(trail))
-    opening = [Paragraph("Hi,"), *mail.opening, *reproduce.in_brief(trail, redactor)]
+    opening = [Paragraph("Hi,"), *mail.opening, *more, *reproduce.in_brief(trail, redactor)]
     opening += bisection.results_of_ends(trail) if trail.summary.culprits else ()
     to, cc = mail_message.allowed(trail, mail.to, mail.cc)
     top = [as_text([*opening, *outline.remarks(trail, advice=False)]), *mail.tags]
