@@ -14,7 +14,6 @@ from bisectperf.system import host, process
 # An item of a list with its further lines. The heading of an RPM's entry is a star at the margin.
 _ITEM = re.compile(r"^(?:-| +[-*+]) (.*(?:\n +(?![-*+] |-- )\S.*)*)", re.MULTILINE)
 _NO_CHANGE = re.compile(r"New upstream|Sign kernel from|Bump ABI")
-_ITEMS_AT_MOST = 20_000
 
 
 def between(old: Path, new: Path) -> tuple[str, ...]:
@@ -23,7 +22,7 @@ def between(old: Path, new: Path) -> tuple[str, ...]:
     for item in reversed(_items(new) if known else []):
         known[item] -= 1
         added += [item] if known[item] < 0 else []
-    return tuple(added[::-1][:_ITEMS_AT_MOST])
+    return tuple(reversed(added))
 
 
 def _items(kernel: Path) -> list[str]:

@@ -37,7 +37,8 @@ def test_run_finds_the_first_of_debians_kernels_that_aligns_anonymous_mappings(t
     report = json.loads(bisectperf("report", "--format", "json", cwd=tmp_path).out)
     assert ended.status == 0 and report["kernels"] == {"last_good": older[-1], "first_bad": newer[0]}
     assert len({boot["image"] for boot in report["boots"]}) <= 7
-    assert report["profile"]["functions"] and report["changelog"]
+    assert "vmstat.thp_fault_alloc" in [one["name"] for one in report["profile"]["counters"]]
+    assert report["changelog"]
     configs = [one["lines"] for one in report["differences"] if one["kind"] == "config options"]
     assert any("CONFIG_LRU_GEN_ENABLED=y" in lines[:10] for lines in configs)
     assert not any("RETPOLINE" in line for lines in configs for line in lines)

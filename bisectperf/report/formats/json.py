@@ -205,7 +205,7 @@ def _kernels(trail: Trail, redactor: Redactor) -> dict[str, Any]:
             for step in steps
             if stage
         ],
-        "changelog": kernel_answer.changelog(stage) if stage else [],
+        "changelog": kernel_answer.changelog(stage)[:1000] if stage else [],
         "first_stage": document(stage, redactor) | {"changelog": []}
         if stage and stage is not trail
         else None,
