@@ -77,10 +77,9 @@ class Comparing(Question):
             raise UsageError("--fail-if-worse needs a baseline and at least one kernel to set against it")
         # No other subject can stand in for one that has failed, so each invocation tries it again.
         preparation.choose(lambda trail: asks_the_same(trail.start, start))
-        if preparation.continued and (failures := preparation.continued.failures):
-            self.first_records.append(
-                FailuresWithdrawn(tuple(one.subject for one in failures), "tried again")
-            )
+        failures = preparation.continued.failures if preparation.continued else ()
+        if failed := tuple(one.subject for one in failures if one.action != "retry"):
+            self.first_records.append(FailuresWithdrawn(failed, "tried again"))
 
     @classmethod
     def answer(cls, state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
@@ -111,7 +110,10 @@ class Comparing(Question):
             max_runs=settings.search.max_runs,
             max_seconds=settings.search.max_time,
             conditions=self._conditions,
-            workloads={name: fingerprint.workload(one) for name, one in self.testbeds.items()},
+            # In a gate, what a variant gains must not make up for what a kernel loses.
+            workloads={
+                name: name if is_gate else fingerprint.workload(one) for name, one in self.testbeds.items()
+            },
         ).plan(evidence)
 
 
@@ -174,10 +176,13 @@ def _check_patches(testbeds: Mapping[str, Testbed], commits: Mapping[str, str]) 
 
 
 def _kernels(preparation: Preparation) -> dict[str, Subject]:
-    """The kernels by the user's names for them. On a resume, a name keeps the commit that it had."""
+    """The kernels by the user's names for them. On a resume, a name keeps the commit that it had.
+
+    A gate that is given again is about today's commits, even if it never finished with yesterday's.
+    """
     request, earlier = preparation.request, preparation.earlier
-    pinned = _named(earlier.start) if earlier else {}
-    if earlier and (request.resumes or not preparation.has_answer):
+    pinned, is_gate = _named(earlier.start) if earlier else {}, preparation.settings.compare.fail_if_worse
+    if earlier and (request.resumes or not (preparation.has_answer or is_gate)):
         for commit in filter(None, (one.commit for one in pinned.values())):
             preparation.checked_repository().resolve(commit)
         return pinned

@@ -131,7 +131,8 @@ class Session:
         if fault := samples.missing_number(result, trail):
             self._handle_fault(fault)
             return
-        self._record(samples.next_sample(result, trail, main.samples))
+        sample = samples.next_sample(result, trail, main.samples)
+        self._record(replace(sample, order=len(self.trail.samples)))  # a suite numbers all its runs together
 
     def _is_recorded(self, build: Build) -> bool:
         builds = (record for record in self.trail.standing if isinstance(record, Build))

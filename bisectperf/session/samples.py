@@ -29,7 +29,9 @@ def after_first_run(result: RunResult, trail: Trail) -> Start | None:
     if start.may_be_timed and not any(one.tool for one in results):  # a tool may run for a set time
         results.append(_TIME)
     chosen = decided_by(start, results[0], results[1:])
-    chosen = chosen if start.assumed else replace(chosen, better=start.better, assumed=False)
+    # In a suite, `--better` is said of all lines at once, and cannot mean a time or a known tool's result.
+    if not (start.assumed or (start.benchmark and (results[0].tool or results[0] == _TIME))):
+        chosen = replace(chosen, better=start.better, assumed=False)
     return chosen if chosen != start else None
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Record, State, Trail
-from bisectperf.model import Failure, FailuresWithdrawn, Start, Subject, Summary
+from bisectperf.model import ELAPSED, IN_THE_DISTRIBUTION, Failure, FailuresWithdrawn, Start, Subject, Summary
 from bisectperf.planning import Evidence, Plan, Request
 from bisectperf.session.other_metrics import with_metric_that_moved
 from bisectperf.session.planner_input import evidence_of
@@ -74,9 +74,7 @@ class Suite(Question):
             own = replace(self.start, benchmarks={}, benchmark=name, inputs=part.fingerprint(), **fields)
             if earlier:
                 settled = {key: getattr(earlier, key) for key in (*_SETTLED, "first_metric", "inputs")}
-                if not (own.assumed or earlier.first_metric) and (
-                    own.metric == earlier.metric or not own.unit
-                ):
+                if _states_direction(own, trail.benchmarks[name]):
                     settled |= {"better": own.better, "assumed": False}
                 own = replace(own, **settled)
             starts += [own] * (own != earlier)
@@ -119,7 +117,9 @@ class Suite(Question):
         summary = plan.summary
         if ended:  # what a benchmark has confirmed before it failed stands
             whole = summarise_suite([*plan.of_benchmarks, *ended], evidence.costs.build_s)
-            summary = replace(summary, outcome=whole.outcome, culprits=whole.culprits)
+            summary = replace(summary, outcome=whole.outcome, culprits=whole.culprits, options=whole.options)
+        if summary.phase == "done" and any(one.phase == IN_THE_DISTRIBUTION for one in plan.of_benchmarks):
+            summary = replace(summary, phase=IN_THE_DISTRIBUTION)
         retried = {(one.benchmark, one.subject) for one in trail.failures if one.action == "retry"}
 
         def apart(request: Request) -> Request:
@@ -170,6 +170,16 @@ class Suite(Question):
 
     def end_failed(self, failure: Failure, folder: Path, withdrawn: int) -> HostError:
         return self._whole.end_failed(failure, folder, withdrawn)
+
+
+def _states_direction(asked: Start, trail: Trail) -> bool:
+    """Whether today's direction holds for the metric that the benchmark's runs have settled on."""
+    settled, said = trail.start, trail.invocations[-1].better
+    if asked.assumed or asked.metric == settled.metric:
+        return not asked.assumed
+    if asked.unit or asked.better == said or settled.metric == ELAPSED:
+        return False
+    return settled.assumed or (settled.better == said and not settled.first_metric)
 
 
 def one_benchmark(state: State, suits: Callable[[Trail], bool] = bool) -> State:

@@ -5,7 +5,9 @@ from functools import partial
 import pytest
 
 from bisectperf import api
+from tests.session import test_patch_queues as queues
 from tests.session.test_resume import die_at_write
+from tests.support.repos import git, line
 from tests.support.suites import SuiteProject
 
 TWO_CULPRITS = {5: {"read": 0.5, "write": 2}, 12: {"fork": 0.6, "read": 0.6}}
@@ -97,8 +99,8 @@ def test_hunks_and_patches_are_about_one_benchmark(tmp_path):
 
 def test_another_metric_takes_over_before_a_benchmark_counts_as_flat(tmp_path):
     project = SuiteProject(tmp_path, {5: {"latency": 3}}, names=["idle"])
-    line = 'echo "throughput: $("$PWD/level" idle) ops/s"; echo "latency: $("$PWD/level" latency) ms"'
-    project.configure(benchmark={"better": None}, benchmarks={"server": line})
+    both = 'echo "throughput: $("$PWD/level" idle) ops/s"; echo "latency: $("$PWD/level" latency) ms"'
+    project.configure(benchmark={"better": None}, benchmarks={"server": both})
     assert project.run().status == 0
     assert project.outcomes()["server"] == ("found", 5)
 
@@ -128,3 +130,73 @@ def test_the_gate_with_one_benchmark(tmp_path):
     assert "needs a baseline" in project("compare", "c0", "--fail-if-worse").err
     project.configure(benchmark={"better": None})
     assert project("compare", "c0", "c15", "--fail-if-worse").status == 4
+
+
+def test_the_gate_judges_each_variant_by_itself(tmp_path):
+    project = SuiteProject(tmp_path, {1: {"read": 4}, 5: {"read": 0.7}}, names=[])
+    project.configure(benchmarks={"level": {"kind": "command", "command": '"$PWD/level" $WORK'}})
+    project.configure(variants={name: {"benchmark": {"env": {"WORK": name}}} for name in ("idle", "read")})
+    ended = project("compare", "c1", "c16", "--each", "idle", "--each", "read", "--fail-if-worse")
+    assert ended.status == 5 and "under the same variant" in ended.out, ended.out + ended.err
+
+
+@pytest.mark.parametrize(
+    ("fault", "action"), [("sleep 60", "faults.timeout=slow"), ("exit 1", "faults.benchmark=skip")]
+)
+def test_the_gate_does_not_clear_a_kernel_that_loses_runs(tmp_path, fault, action):
+    project = SuiteProject(tmp_path, {}, names=["idle"])
+    script = f"""
+    if [ $BISECTPERF_COMMIT = {project.ids[16]} ]; then
+        echo >> tries
+        case $(wc -l < tries) in {"2" if "slow" in action else "2 | 5"}) {fault} ;; esac
+    fi
+    ./level idle"""
+    project.configure(benchmarks={"idle": {"kind": "command", "command": script, "timeout": 5}})
+    ended = project("compare", "c0", "c16", "--fail-if-worse", "--set", action)
+    assert ended.status == 4 and "that timed out or failed" in ended.out, ended.out + ended.err
+    assert "<error" in project("report", "--format", "junit").out
+    assert project("resume").status == (0 if "slow" in action else 4)  # only a slow run is made again
+
+
+def test_a_gate_that_was_killed_does_not_answer_for_a_newer_commit(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"fork": 0.5}}, names=["fork"])
+    gate = ("compare", "c0", "series", "--fail-if-worse")
+    git(project.tree, "branch", "series", "c3")
+    assert project(*gate, hook=partial(die_at_write, "sample", "after", 2)).status == -9
+    git(project.tree, "branch", "--force", "series", "c16")
+    assert project(*gate).status == 5
+
+
+def test_a_time_is_better_when_lower_whatever_is_said_of_all_lines(tmp_path):
+    project = SuiteProject(tmp_path, {}, names=[])
+    project.configure(benchmark={"better": None}, benchmarks={"timed": "sleep 0", "level": "./level idle"})
+
+    def directions(*args):
+        assert project(*args).status == 0
+        trail = api.read(tmp_path / ".bisectperf")
+        assert [one.order for one in trail.samples] == list(range(len(trail.samples)))
+        return [trail.of(name).start.better for name in ("timed", "level")]
+
+    assert directions("compare", "c0", "c16", "--runs", "2", "--better", "higher") == ["lower", "higher"]
+    assert directions("resume") == ["lower", "higher"]
+    assert directions("resume", "--better", "lower") == ["lower", "lower"]
+    assert directions("resume", "--better", "higher") == ["lower", "higher"]
+
+
+def test_the_gate_names_only_the_revisions_that_are_worse(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"read": 0.5}, 9: {"read": 4}}, names=["read", "idle"])
+    gate = ("compare", "c0", "c6", "c16", "--fail-if-worse")
+    ended = project(*gate, "--runs", "2", "--set", "search.max_runs=6")
+    assert ended.status == 4 and ended.out.count("The budget") == 1 and "--until-decided" not in ended.out
+    ended = project(*gate)
+    assert ended.status == 5 and ended.out.startswith("A regression in c6 against c0")
+
+
+def test_packages_lead_to_debians_patch(project):
+    project = project(parents=line(2), culprit=None)
+    queues.with_debians_packages(project)
+    queues.source_package(project.folder, "6.1.7-1", ["a.patch"])
+    queues.source_package(project.folder, "6.1.8-1", ["a.patch", queues.SLOW, "b.patch"])
+    project.configure(benchmarks={name: {**project.config["benchmark"]} for name in ("one", "other")})
+    ended = project.run()
+    assert ended.status == 0 and queues.named(project) == [queues.SLOW], ended.out + ended.err

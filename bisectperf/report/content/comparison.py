@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
-from bisectperf.model import Comparison, Verdict
+from bisectperf.model import Comparison, Failure, Subject, Verdict
 from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import Block, Paragraph, ReportSection, Table, TableRow
 from bisectperf.report.content import metric_table, system_differences
@@ -20,6 +20,7 @@ class ComparedSubject:
     row: TrailRow
     is_baseline: bool
     comparison: Comparison | None
+    lost: list[Failure]  # its runs that hung or crashed, if they are more than an accident
 
     @property
     def verdict(self) -> Verdict | None:
@@ -40,10 +41,20 @@ def compared_subjects(trail: Trail) -> list[ComparedSubject]:
             name=labels.name(trail, row.subject),
             row=row,
             is_baseline=row.subject in baselines,
-            comparison=comparisons.get(row.subject),
+            comparison=(found := comparisons.get(row.subject)),
+            lost=_lost_runs(trail, row.subject, found.baseline) if found else [],
         )
         for row in rows
     ]
+
+
+def _lost_runs(trail: Trail, subject: Subject, baseline: Subject) -> list[Failure]:
+    """One that has worked on the next try is an accident, unless the user counts it as slow."""
+    own, usual = (
+        [one for one in trail.failures if one.subject == side and one.stage != "build"]
+        for side in (subject, baseline)
+    )
+    return own if len(own) > len(usual) + all(one.action == "retry" for one in own) else []
 
 
 def table(trail: Trail, reasons: bool) -> Table:
@@ -86,8 +97,10 @@ def explanations(trail: Trail) -> Iterator[Block]:
     """Spells out the table's verdict on each subject that shows no difference."""
     if len({one.baseline for one in trail.summary.comparisons}) > 1:
         yield Paragraph(
-            "The variants run different commands, so each kernel is judged against the baseline that runs "
-            "the same one."
+            "Each kernel is judged against the first one under the same variant."
+            if is_gate(trail)
+            else "The variants run different commands, so each kernel is judged against the baseline that "
+            "runs the same one."
         )
     groups: dict[str, list[str]] = {}
     for entry in compared_subjects(trail):
@@ -100,6 +113,8 @@ def _explanation(entry: ComparedSubject) -> str:
     comparison = entry.comparison
     if not comparison:
         return "undecided, since the runs give no interval for a ratio" if entry.verdict else ""
+    if entry.lost:
+        return f"the ratio leaves out {number_format.count(len(entry.lost), 'run')} that timed out or failed"
     if comparison.same_binary:
         return "the same binary as the baseline, under the same settings, so any difference is noise"
     if comparison.is_layout:
@@ -128,7 +143,7 @@ def is_gate(trail: Trail) -> bool:
 
 
 def advice(trail: Trail) -> Iterator[Block]:
-    ended = trail.summary.outcome == "compared" and not until_decided(trail)
+    ended = trail.summary.outcome == "compared" and not (until_decided(trail) or is_gate(trail))
     if ended and any(entry.verdict == "undecided" for entry in compared_subjects(trail)):
         yield Paragraph("`bisectperf resume --until-decided` adds runs until every verdict is clear.")
 

@@ -89,7 +89,8 @@ def _bisected(trail: Trail) -> Iterator[Result]:
 def _compared(trail: Trail) -> Iterator[Result]:
     first, *others = comparison.compared_subjects(trail)
     for entry in others or [first]:
-        found, failure = entry.comparison, entry.row.failure or first.row.failure
+        found = entry.comparison
+        failure = entry.row.failure or first.row.failure or next(iter(entry.lost), None)
         if entry.is_baseline and others and not failure:
             continue
         result = Result(trail, "undecided", found.change if found else None, "", failure, entry.name, found)

@@ -66,7 +66,8 @@ def verdict(trail: Trail, found: Sequence[Result]) -> str:
     states = {one.state for one in found}
     is_clear = states and states <= {"same", "better"}
     word = "A regression in" if "worse" in states else "No regression in" if is_clear else "No verdict on"
-    return f"{word} {_against(trail, found)}: {tally(found)}"
+    worse = [one for one in found if one.state == "worse"]
+    return f"{word} {_against(trail, worse or found)}: {tally(found)}"
 
 
 def tally(found: Sequence[Result]) -> str:
@@ -213,12 +214,13 @@ def remarks(trail: Trail, advice: bool) -> Iterator[Block]:
     def notes(own: Trail) -> list[str]:
         blocks = (*tried_guests.blocks(own), *bisection.transient(own))
         others = [block.text for block in blocks if isinstance(block, Paragraph)]
-        return [] if own.start.benchmark in failed else [*others, *labels.notes(own, advice)]
+        others += [note for note in labels.notes(own, advice) if note not in of_suite]
+        return [] if own.start.benchmark in failed else others
 
-    found = results.of(trail)
+    found, of_suite = results.of(trail), labels.notes(trail, advice)
     owns = _trails(found)
     failed = {one.name for one in found if one.failure and not one.revision}  # their note is in the table
-    yield from map(Paragraph, [*labels.notes(trail, advice), *_at_most(shared(owns, notes))])
+    yield from map(Paragraph, [*of_suite, *_at_most(shared(owns, notes))])
     yield from (Paragraph(one, caveat=True) for one in _at_most(shared(owns, environment.caveats)))
 
 
