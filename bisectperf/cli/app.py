@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 import io
 import os
 import signal
@@ -64,7 +63,6 @@ for _command in (
 
 def main(mask: Iterable[int]) -> None:
     """`mask` is the signal mask to go back to, once the handlers are in place."""
-    gc.set_threshold(100_000)  # with the default, half the time of reading a long journal goes to this
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 import os
 import sqlite3
@@ -144,9 +145,10 @@ class Journal:
             stored = self._db.execute(query, (self._last_number,)).fetchall()
         with self._explaining_errors():
             try:
-                rows = [migration.Row(question, kind, json.loads(data)) for _, question, kind, data in stored]
-                earlier = migration.migrate([(row.kind, row.data) for row in rows if row.question is None])
-                for question, kind, data in (*earlier, *(row for row in rows if row.question is not None)):
+                earlier = [(kind, json.loads(data)) for _, question, kind, data in stored if question is None]
+                # These are decoded one by one, or the garbage collector would go over all of them many times.
+                rows = ((id, kind, json.loads(data)) for _, id, kind, data in stored if id is not None)
+                for question, kind, data in itertools.chain(migration.migrate(earlier), rows):
                     self._add(self._trail_of(question), msgspec.convert(data, KINDS[kind]))
             except (KeyError, ValueError, TypeError, msgspec.ValidationError) as error:
                 raise sqlite3.DatabaseError(f"a record cannot be read: {error}") from error

@@ -80,10 +80,14 @@ def _reports(trail: Trail) -> Iterator[Block]:
         except BisectperfError:
             yield Paragraph("Its report is no longer in the state folder.")
         else:
-            yield Folded("The report", (*watched.context(change, own), *_report(own, redactor)))
+            yield Folded("The report", (*watched.context(change, own), *_report(own, redactor, change)))
 
 
-def _report(own: Trail, redactor: Redactor) -> Iterator[Block]:
+def _report(own: Trail, redactor: Redactor, change: Change) -> Iterator[Block]:
+    """Only an open alert has the set-up and the files to repeat it, which are slow to write."""
+    details = (
+        outline.sections_after_answer if change.number and change.state == "open" else bisection.evidence
+    )
     yield from bisection.outcome(own) if own.summary.culprits else bisection.results_of_ends(own)
     yield from outline.remarks(own, advice=False)
     profiles = (
@@ -92,7 +96,7 @@ def _report(own: Trail, redactor: Redactor) -> Iterator[Block]:
         for one in each.profiles.values()
         if any(one.new.commit == culprit.commit for culprit in each.summary.culprits)
     )
-    for section in (*profiles, *outline.sections_after_answer(own, redactor, brief=True)):
+    for section in (*profiles, *details(own, redactor, brief=True)):
         yield from (AnswerLine(section.title), *section.blocks) if section.blocks else ()
 
 
