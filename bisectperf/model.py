@@ -402,6 +402,7 @@ class FailuresWithdrawn:
 
     subjects: tuple[Subject, ...]
     reason: str
+    benchmark: str = ""  # in a suite, only the failures of this one
 
 
 @dataclass(frozen=True)

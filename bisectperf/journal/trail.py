@@ -281,7 +281,7 @@ class Trail:
             case Failure():
                 self.standing.append(record)
             case FailuresWithdrawn():
-                self._withdraw(Failure, lambda subject: subject in record.subjects)
+                self._withdraw(Failure, lambda subject: subject in record.subjects, record.benchmark)
                 self._reopen()
             case Mark():
                 self._mark(record)
@@ -332,9 +332,13 @@ class Trail:
         verdicts = {commit: side for commit, side in self.summary.verdicts.items() if commit not in commits}
         self.summary = replace(self.summary, verdicts=verdicts)
 
-    def _withdraw(self, kind: type[Sample] | type[Failure], matches: Callable[[Subject], bool]) -> None:
+    def _withdraw(
+        self, kind: type[Sample] | type[Failure], matches: Callable[[Subject], bool], benchmark: str = ""
+    ) -> None:
         self.standing = [
-            kept for kept in self.standing if not (isinstance(kept, kind) and matches(kept.subject))
+            kept
+            for kept in self.standing
+            if not (isinstance(kept, kind) and benchmark in ("", kept.benchmark) and matches(kept.subject))
         ]
 
     def _reopen(self) -> None:

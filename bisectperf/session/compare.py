@@ -12,10 +12,10 @@ from bisectperf.builders.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import FailuresWithdrawn, Start, Subject
+from bisectperf.model import Start, Subject
 from bisectperf.patch_input import series
 from bisectperf.planning import Evidence, Plan
-from bisectperf.session import fingerprint, suite
+from bisectperf.session import failures, fingerprint, suite
 from bisectperf.session.open import ask, asks_the_same
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.question import Question
@@ -77,9 +77,8 @@ class Comparing(Question):
             raise UsageError("--fail-if-worse needs a baseline and at least one kernel to set against it")
         # No other subject can stand in for one that has failed, so each invocation tries it again.
         preparation.choose(lambda trail: asks_the_same(trail.start, start))
-        failures = preparation.continued.failures if preparation.continued else ()
-        if failed := tuple(one.subject for one in failures if one.action != "retry"):
-            self.first_records.append(FailuresWithdrawn(failed, "tried again"))
+        if trail := preparation.continued:
+            self.first_records += failures.tried_again(one for one in trail.failures if one.action != "retry")
 
     @classmethod
     def answer(cls, state: State, request: RunRequest, listener: Listener | None = None) -> Trail:

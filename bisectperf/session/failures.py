@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,19 @@ from bisectperf.config.settings import FaultSettings
 from bisectperf.errors import HostError
 from bisectperf.journal import Trail
 from bisectperf.measure.executor import Fault
-from bisectperf.model import END_PROFILE, PATCH, PROFILE, TRY, Action, Build, Failure, Sample, Start, Subject
+from bisectperf.model import (
+    END_PROFILE,
+    PATCH,
+    PROFILE,
+    TRY,
+    Action,
+    Build,
+    Failure,
+    FailuresWithdrawn,
+    Sample,
+    Start,
+    Subject,
+)
 from bisectperf.report.labels import FAILURE_VERBS
 from bisectperf.system import error_lines
 
@@ -64,6 +76,11 @@ def _has_tries_left(trail: Trail, fault: Fault, is_end: bool) -> bool:
     measured_end = is_end and any(isinstance(old, Sample) for old in own)
     retries = (_TRIES_FOR_A_MEASURED_END if measured_end and fault.stage != "build" else TRIES) - 1
     return sum(isinstance(old, Failure) and old.action == "retry" for old in own[-retries:]) < retries
+
+
+def tried_again(failed: Iterable[Failure]) -> list[FailuresWithdrawn]:
+    """In a suite, what another benchmark has met on the same subject still counts."""
+    return [*dict.fromkeys(FailuresWithdrawn((one.subject,), "tried again", one.benchmark) for one in failed)]
 
 
 def unconfirmed_skips(trail: Trail, *, building: bool) -> list[Failure]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Trail, is_watched
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import ALL_MODULES, Failure, FailuresWithdrawn, ModuleRequests, Subject
+from bisectperf.model import ALL_MODULES, Failure, ModuleRequests, Subject
 from bisectperf.report import labels
 from bisectperf.session import failures, fingerprint, given_ends
 from bisectperf.session.compare import open_testbeds
@@ -58,8 +58,8 @@ class FollowUp(Question):
         id = earlier.id if earlier else id or uuid.uuid4().hex[:12]
         self.start = replace(self.start, id=id, kind=kind, subjects=tuple(subjects))
         if earlier:
-            failed = tuple(one.subject for one in earlier.failures if one.action in ("skip", "stop"))
-            self.first_records += [FailuresWithdrawn(failed, "tried again")] if failed else []
+            failed = (one for one in earlier.failures if one.action in ("skip", "stop"))
+            self.first_records += failures.tried_again(failed)
             return
         self.first_records += [] if self.changes else self.parent.guests.values()
         self.first_records += filter(None, [self.parent.inputs])

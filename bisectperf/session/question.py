@@ -71,6 +71,10 @@ class Question:
 
     def with_other_metric(self, summary: Summary, trail: Trail) -> Start | None:
         """The start, if another metric is to decide from now on."""
+        real = (one.change.value for one in summary.comparisons if one.real)
+        is_worse = any((change < 0) == (trail.start.better == "higher") for change in real)
+        if is_worse and self.settings.compare.fail_if_worse:
+            return None  # a plainer gain in another result must not clear it
         return samples.with_other_result(trail, summary.outcome)
 
     def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:

@@ -11,6 +11,7 @@ from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Record, State, Trail
 from bisectperf.model import ELAPSED, IN_THE_DISTRIBUTION, Failure, FailuresWithdrawn, Start, Subject, Summary
 from bisectperf.planning import Evidence, Plan, Request
+from bisectperf.session import failures
 from bisectperf.session.other_metrics import with_metric_that_moved
 from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.preparation import Preparation, metric_fields
@@ -39,7 +40,10 @@ def as_asked(question: Question, preparation: Preparation) -> Question:
     if not question.settings.is_suite:
         return question
     request, earlier = preparation.request, preparation.earlier
-    names = request.benchmarks or (earlier.start.benchmarks if earlier and request.resumes else ())
+    names = request.benchmarks
+    if earlier and request.resumes and not names:
+        asked, known = earlier.start.benchmarks, earlier.invocations[-1].settings.get("benchmarks", ())
+        names = tuple(asked) if len(asked) < len(known) else ()  # else one that was added since joins them
     return Suite(question, [name for name in question.settings.benchmarks if name in names or not names])
 
 
@@ -82,9 +86,9 @@ class Suite(Question):
 
     def records_at_opening(self, trail: Trail) -> Sequence[Record]:
         """A benchmark that has failed gets another try, unless this host plainly cannot run it."""
-        stopped = tuple({one.subject for one in trail.failures if one.benchmark and one.action == "stop"})
+        stops = (one for one in trail.failures if one.benchmark and one.action == "stop")
         withdrawn = [one for one in self.first_records if isinstance(one, FailuresWithdrawn)]
-        withdrawn += [FailuresWithdrawn(stopped, "tried again")] * bool(stopped)
+        withdrawn += failures.tried_again(stops)
         self.first_records = [one for one in self.first_records if one not in withdrawn]
         subjects = self.start.subjects or self.start.given[:1]
         unusable = [

@@ -65,6 +65,8 @@ def test_an_edited_suite_is_refused(tmp_path):
     project.configure(benchmarks={"idle": {"kind": "command", "command": "echo 1"}})
     ended = project("resume")
     assert ended.status == 2 and "idle" in ended.err
+    project.configure(benchmarks={"added": "./level idle"})
+    assert project("resume", "--restart").status == 4 and "added" in project.outcomes()
 
 
 def test_a_file_of_lines_may_be_gone_but_not_edited(tmp_path):
@@ -200,3 +202,24 @@ def test_packages_lead_to_debians_patch(project):
     project.configure(benchmarks={name: {**project.config["benchmark"]} for name in ("one", "other")})
     ended = project.run()
     assert ended.status == 0 and queues.named(project) == [queues.SLOW], ended.out + ended.err
+
+
+def test_a_gain_in_another_result_does_not_clear_a_loss(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"read": 0.7, "latency": 0.2}}, names=[])
+    # The host drifts by more than the loss, so only the rounds show that.
+    drifting = "$(./level read | awk -v n=$(wc -l < runs) '{ print $1 * (1 + n / 30) }')"
+    both = f'echo "throughput: {drifting} ops/s"; echo "latency: $(./level latency) ms"'
+    project.configure(benchmark={"better": None}, benchmarks={"server": both})
+    ended = project("compare", "c0", "c16", "--fail-if-worse", "--runs", "12")
+    assert ended.status == 5, ended.out + ended.err
+
+
+def test_a_benchmark_is_tried_again_without_the_slow_runs_of_another(tmp_path):
+    project = SuiteProject(tmp_path, {}, names=[], commits=1, fails={"read": [0]})
+    project.configure(benchmarks={"absent": "no-such-program"})
+    project.configure(benchmarks={"hang": {"kind": "command", "command": "./level read || sleep 60"}})
+    project.configure(benchmark={"timeout": 3}, faults={"timeout": "slow"}, search={"max_runs": 2})
+    assert project.run().status == 4
+    slow = api.read(tmp_path / ".bisectperf").of("hang").failures
+    assert slow and project("resume").status == 4
+    assert api.read(tmp_path / ".bisectperf").of("hang").failures == slow
