@@ -145,13 +145,17 @@ def _lone_values(values: Floats, residuals: Floats, harmless: float) -> Floats:
 
 
 def _has_second_mode(values: Floats, groups: Ints, visits: Ints, limit: float, spread: float) -> bool:
-    """Whether the far runs are all equally far. A commit can change how often that is (`slow-chance`)."""
+    """Whether the far runs are all equally far. A commit can change how often that is (`slow-chance`).
+
+    A group has them on one side. Heavy tails lie on both, and most of them are about equally far too.
+    """
     counts = np.bincount(groups)
     typical = values[np.lexsort((values, groups))][np.cumsum(counts) - (counts + 1) // 2]
-    distances = np.abs(values - typical[groups])
-    far = distances > 1.5 * limit
+    distances = values - typical[groups]
+    far = np.abs(distances) > 1.5 * limit
     if len(np.unique(visits[far])) < 2:
         return False
+    distances *= np.where(np.bincount(groups, np.sign(distances) * far) < 0, -1, 1)[groups]
     alike = np.abs(distances[far] - distances[far, None]) < FAR * spread
     return bool(alike.mean(axis=1).max() >= MODE_SHARE)
 
