@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -81,3 +82,13 @@ class Announced:
 
 
 WatchRecord = Check | Metric | Accepted | Announced
+
+
+def log_of(change: float) -> float:
+    """On this scale, changes add up."""
+    return math.log(max(1 + change, 1e-9))
+
+
+def margin_of(change: Estimate) -> float:
+    """Half of its interval, on that scale."""
+    return (log_of(change.high) - log_of(change.low)) / 2

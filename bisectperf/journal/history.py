@@ -9,7 +9,17 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from bisectperf.model import Commit
-from bisectperf.watch_records import Accepted, Announced, Check, Metric, Result, Step, WatchRecord
+from bisectperf.watch_records import (
+    Accepted,
+    Announced,
+    Check,
+    Metric,
+    Result,
+    Step,
+    WatchRecord,
+    log_of,
+    margin_of,
+)
 
 REFERENCE_PASSES = 5  # after so many, a benchmark is set against its older reference again
 _DRIFT = 0.04  # or sooner, once its nightly changes add up to this and stand out from their noise
@@ -29,6 +39,7 @@ class Change:
     worse: dict[str, float] = field(default_factory=dict)  # this and the next: the change by benchmark
     better: dict[str, float] = field(default_factory=dict)
     number: int = 0  # among the alerts, from 1
+    turn: int = 0  # the number of the check that has brought its commits; only later ones can fix it
     is_accepted: bool = False
     fixed_by: str | None = None
     left: dict[str, float] = field(default_factory=dict)  # of each loss, as a difference of logarithms
@@ -49,6 +60,7 @@ class _Position:
     base: str  # the last tip at which it is accounted for
     reference: str  # it has had no confirmed change since this one
     since: int = 0  # how many tips it has seen since it was last set against the reference
+    cleared: str = ""  # the last tip that was flat against the reference
     drift: float = 0.0  # this and the next: from the reference to the base, by the checks since
     variance: float = 0.0
     owed: tuple[str, str] | None = None  # a reference that a step has ended, with the tip before the step
@@ -65,6 +77,7 @@ class History:
     announced: set[int] = field(default_factory=set)
     notified: set[int] = field(default_factory=set)
     _positions: dict[str, _Position] = field(default_factory=dict)
+    _turns: dict[str, int] = field(default_factory=dict)  # for each tip, the latest check that brought it
     _settled: set[tuple[int, str]] = field(default_factory=set)  # of a check that was unfinished
 
     @property
@@ -124,6 +137,8 @@ class History:
 
     def _add_check(self, check: Check) -> None:
         steps: list[tuple[str, Step]] = []
+        if check.kind != "reference":
+            self._turns[check.new] = check.number
         for name, result in check.results.items():
             if result.outcome != "unfinished" and (check.number, name) not in self._settled:
                 self._settled.update([(check.number, name)] * check.is_unfinished)
@@ -137,12 +152,12 @@ class History:
         own, has_worked = self._positions.get(name), result.outcome in _WORKED
         if not own and not (check.old or has_worked):
             return
-        if not own or (check.kind == "first" and has_worked):
-            first = check.old or check.new
-            own = self._positions[name] = _Position(first, own.reference if own else first)
-        change = result.change
-        size = _log(change.value) if change else 0.0
-        variance = ((_log(change.high) - _log(change.low)) / 4) ** 2 if change else 0.0
+        first = check.old or check.new
+        own = own or self._positions.setdefault(name, _Position(first, first))
+        if check.kind != "reference" and has_worked and own.base != first:
+            own.since = REFERENCE_PASSES  # commits were passed over, which the reference may make up for
+        if result.outcome == "flat" and check.old == own.reference:
+            own.cleared = check.new
         if check.kind == "reference":
             if own.owed == (check.old, check.new):
                 own.owed = None
@@ -151,19 +166,28 @@ class History:
             else:
                 own.since, own.drift, own.variance = 0, 0.0, 0.0
         elif result.outcome == "moved":
-            owed = (own.reference, own.base) if own.reference != own.base else own.owed
+            owed = (own.reference, own.base) if own.base not in (own.reference, own.cleared) else own.owed
             self._positions[name] = _Position(check.new, check.new, owed=owed)
-        elif result.outcome == "flat":
-            own.base, own.since = check.new, own.since + 1
-            own.drift, own.variance = own.drift + size, own.variance + variance
+        elif has_worked:
+            own.base, own.since, own.is_broken = check.new, own.since + 1, False
+            if change := result.change:
+                own.drift += log_of(change.value)
+                own.variance += (margin_of(change) / 2) ** 2
         else:
             own.is_broken |= result.outcome == "old-failed"
 
     # Alerts
 
+    def _turn(self, check: Check) -> int:
+        return self._turns.get(check.new, check.number)
+
     def _knows(self, name: str, step: Step) -> bool:
-        """A range that was searched before brings its commits again, perhaps rebased."""
+        """A range that was searched before brings its commits again, perhaps rebased.
+
+        A patch that was dropped or reverted may come back under its old subject, and then it is new.
+        """
         same = (one for one in self.changes if self._is_same_patch(one.commit, step.commit))
+        same = (one for one in same if one.commit == step.commit or not one.fixed_by)
         return any(name in (one.worse if step.is_worse else one.better) for one in same)
 
     def _is_same_patch(self, one: str, other: str) -> bool:
@@ -176,23 +200,26 @@ class History:
         for name, step in steps:
             change = self._change_for(check, name, step)
             figures = change.worse if step.is_worse else change.better
+            if step.commit and name in figures:
+                continue  # the branch had lost this commit for a while, and nothing showed that
             figures[name] = (1 + figures.get(name, 0.0)) * (1 + step.change) - 1
             if not step.is_worse:
-                gains.setdefault(id(change), (change, {}))[1][name] = abs(_log(step.change))
+                gains.setdefault(id(change), (change, {}))[1][name] = abs(log_of(step.change))
                 continue
-            change.left[name] = change.left.get(name, 0.0) + abs(_log(step.change))
+            change.left[name] = change.left.get(name, 0.0) + abs(log_of(step.change))
             if not change.number:
                 self.alerts.append(change)
-                change.number = len(self.alerts)
+                change.number, change.turn = len(self.alerts), self._turn(check)
         for change, sizes in gains.values():
-            self._take_back(change, sizes)
+            self._take_back(check, change, sizes)
 
     def _change_for(self, check: Check, name: str, step: Step) -> Change:
         """A benchmark that goes on getting slower extends its alert, and does not raise another."""
         is_gradual = check.kind == "reference" and step.is_worse
         for one in reversed(self.changes):
             if step.commit:
-                if (one.commit, one.dropped, one.fixed_by) == (step.commit, step.dropped, None):
+                is_same = (one.commit, one.dropped, one.fixed_by) == (step.commit, step.dropped, None)
+                if is_same and name not in one.better:
                     return one
             elif not one.commit and one.check.number == check.number and one.range == step.range:
                 return one
@@ -202,7 +229,7 @@ class History:
         self.changes.append(Change(check, step.commit, step.range, step.dropped, step.files))
         return self.changes[-1]
 
-    def _take_back(self, fix: Change, sizes: dict[str, float]) -> None:
+    def _take_back(self, check: Check, fix: Change, sizes: dict[str, float]) -> None:
         """A gain goes first to the alert that its commit names, and else to the one that it fits best."""
         message = self.commits[fix.commit].message.lower() if fix.commit in self.commits else ""
 
@@ -216,24 +243,40 @@ class History:
             misfit = sum(abs(sizes.get(name, 0.0) - left) for name, left in alert.left.items())
             return not is_named(alert), {*fix.files}.isdisjoint(alert.files), misfit, -alert.number
 
-        earlier = (one for one in self.alerts if one is not fix and not one.fixed_by)
-        for alert in sorted((one for one in earlier if one.left.keys() & sizes.keys()), key=rank):
+        def is_earlier(alert: Change) -> bool:
+            return alert.turn < self._turn(check) or is_named(alert)
+
+        whole = dict(sizes)  # a small part of it that is left over is noise, and fixes nothing
+        unfixed = (one for one in self.alerts if one is not fix and not one.fixed_by)
+        for alert in sorted(
+            (one for one in unfixed if one.left.keys() & sizes and is_earlier(one)), key=rank
+        ):
             for name in alert.left.keys() & sizes.keys():
-                if sizes[name] > _LEFT_OF_A_FIXED_CHANGE * alert.left[name] or is_named(alert):
+                least = _LEFT_OF_A_FIXED_CHANGE * max(alert.left[name], whole[name] - sizes[name])
+                if sizes[name] > least or is_named(alert):
                     gain = min(sizes[name], alert.left[name])
                     alert.left[name] -= gain
                     sizes[name] -= gain
-            if all(
-                alert.left[name] <= _LEFT_OF_A_FIXED_CHANGE * abs(_log(one))
-                for name, one in alert.worse.items()
+            made_up = [name for name in alert.worse if _is_made_up(alert, name)]
+            if made_up and all(
+                name in made_up or _may_be_made_up(alert, name, check) for name in alert.worse
             ):
-                alert.fixed_by = fix.commit if fix.commit and not fix.dropped else fix.check.new
+                alert.fixed_by = fix.commit if fix.commit and not fix.dropped else check.new
+
+
+def _is_made_up(alert: Change, name: str, gain: float = 0.0) -> bool:
+    return alert.left[name] - gain <= _LEFT_OF_A_FIXED_CHANGE * abs(log_of(alert.worse[name]))
+
+
+def _may_be_made_up(alert: Change, name: str, check: Check) -> bool:
+    """A benchmark can count as flat though a small loss of it is gone. It must not keep the alert open."""
+    result = check.results.get(name)
+    if not (result and result.outcome == "flat" and result.change):
+        return False
+    gain = -log_of(result.change.value) * math.copysign(1, alert.worse[name])
+    return gain > margin_of(result.change) / 2 and _is_made_up(alert, name, gain + margin_of(result.change))
 
 
 def _is_due(own: _Position) -> bool:
     has_drifted = own.since > 1 and abs(own.drift) > max(_DRIFT, 3 * math.sqrt(own.variance))
     return own.since >= REFERENCE_PASSES or has_drifted
-
-
-def _log(change: float) -> float:
-    return math.log(max(1 + change, 1e-9))

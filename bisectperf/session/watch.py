@@ -6,8 +6,10 @@ import contextlib
 import os
 import time
 import uuid
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -116,7 +118,7 @@ class _Pass:
             self._listener.note(f"{self._request.bad} has not moved since the last pass.")
         while check:
             done = self._carry_out(replace(check, in_pass=self._number, time=time.time()))
-            if done.is_unfinished:
+            if done.is_unfinished and not (check is last and _is_stuck(check, done)):
                 break
             tried.update(history.keys_of(check))
             check = history.next_check(self._tip, self._names, tried)
@@ -144,7 +146,7 @@ class _Pass:
         return done
 
     def _old_ends(self, check: Check) -> Iterator[str]:
-        """The last one for a tip is empty, which has the tip measured alone."""
+        """For a tip, then the first later commit that works, and then none: it is measured alone."""
         find, old = self._repository.find, check.old
         if old and not find(old) and check.kind == "tip":
             earlier = (one for one in reversed(self._history.checks.values()) if one.new == old)
@@ -155,10 +157,15 @@ class _Pass:
             yield old
         if old and check.kind == "tip":
             later = [commit for (commit,) in self._repository.rev_list(old, check.new, "--first-parent")]
-            while len(later) > 1:
-                later = later[: len(later) // 2 + 1]
-                yield later.pop()
+            later = later[:0:-1]  # the oldest first, and not the tip
+            yield from later[bisect_left(later, True, key=partial(self._works, check)) :][:1]
             yield ""
+
+    def _works(self, check: Check, commit: str) -> bool:
+        state = State(self._state.folder / f"{check.folder}-try", shared=self._state.private)
+        files.remove(state.folder)
+        results = self._measure(state, replace(check, kind="first", old="", new=commit)).results
+        return any(one.outcome != "failed" for one in results.values())
 
     def _record(self, check: Check) -> None:
         steps = [step for result in check.results.values() for step in result.steps]
@@ -245,6 +252,12 @@ class _Pass:
         for path in self._state.private.glob("changed-*"):
             path.unlink()
         BuildCache(self._state.private / "artifacts").trim(_ARTIFACTS_BYTES, _KEPT_ARTIFACTS)
+
+
+def _is_stuck(before: Check, after: Check) -> bool:
+    """An error has kept it from getting any further, which may be due to a tip that is no longer there."""
+    causes = {one.cause for one in after.results.values()}
+    return after.runs == before.runs and watch_results.TIME_IS_UP not in causes
 
 
 def _raw_files(folder: Path) -> Sequence[Path]:

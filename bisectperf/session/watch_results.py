@@ -15,6 +15,7 @@ from bisectperf.report.redaction import Redactor
 from bisectperf.system import hashing
 from bisectperf.watch_records import Check, Metric, Result, Step
 
+TIME_IS_UP = "the time is used up"
 _FILES_AT_MOST = 20
 
 
@@ -69,7 +70,7 @@ def _result(check: Check, trail: Trail, cause: str, is_late: bool) -> Result:
         text = f"{labels.name(trail, stop.subject)} {labels.FAILURE_VERBS[stop.stage]}: {stop.cause}"
         return Result("failed" if stop.subject.commit == check.new else "old-failed", value, cause=text)
     if summary.outcome == "unfinished" or (is_late and summary.outcome == "inconclusive"):
-        return Result("unfinished", value, cause=cause.partition("\n")[0] or "the time is used up")
+        return Result("unfinished", value, cause=cause.partition("\n")[0] or TIME_IS_UP)
     if start.is_comparison:
         return Result("measured" if values else "unfinished", value)
     result = result_of(summary, start.better, check, value)

@@ -3,37 +3,43 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 
-from bisectperf.model import Better, Summary
-from bisectperf.watch_records import Check, Result, Step
+from bisectperf.model import Better, Estimate, Summary
+from bisectperf.watch_records import Check, Result, Step, log_of, margin_of
 
 MAX_FLAT = 0.04  # each pass rules this out, so that it misses few steps of 5%
-LEAST_GRADUAL = 0.04  # a smaller change against the reference is left to grow
+LEAST_GRADUAL = 0.04  # a smaller change that no commit is named for is left to grow
 _EXPLAINS = 0.5  # of a change against the reference; commits that bring less are a few of its many steps
 
 
 def result_of(summary: Summary, better: Better, check: Check, value: float | None = None) -> Result:
     """The summary is that of a bisection which has ended."""
+    whole, culprits, is_tip = summary.change, summary.culprits, check.kind == "tip"
     if summary.outcome == "no-difference":
-        return Result("flat", value, summary.change)
-    steps = tuple(_steps(summary, better, check))
-    return Result("moved" if steps else "undecided", value, summary.change, steps)
-
-
-def _steps(summary: Summary, better: Better, check: Check) -> Iterator[Step]:
-    def is_worse(change: float) -> bool:
-        return (change > 0) != (better == "higher")
-
-    whole, found = summary.change, sum(math.log1p(max(one.change.value, -0.999)) for one in summary.culprits)
+        return Result("flat", value, whole)
     if summary.improved is None or not whole:
-        return
-    is_explained = found / (math.log1p(max(whole.value, -0.999)) or 1.0) >= _EXPLAINS
-    if is_explained or check.kind == "tip":
-        yield from (
-            Step(one.change.value, is_worse(one.change.value), one.commit) for one in summary.culprits
-        )
-    if not is_explained and (whole.low > 0 or whole.high < 0):
-        rest = (1 + whole.value) / math.exp(found * (check.kind == "tip")) - 1
-        within = summary.range_left if check.kind == "tip" and summary.range_left else (check.old, check.new)
-        yield Step(rest, is_worse(rest), range=within)
+        return Result("undecided", value, whole)
+
+    def step(change: float, commit: str = "", within: tuple[str, ...] = ()) -> Step:
+        return Step(change, (change > 0) != (better == "higher"), commit, within)
+
+    if (
+        not is_tip
+        and sum(log_of(one.change.value) for one in culprits) / (log_of(whole.value) or 1.0) < _EXPLAINS
+    ):
+        culprits = tuple(one for one in culprits if abs(one.change.value) >= LEAST_GRADUAL)
+    steps = [step(one.change.value, one.commit) for one in culprits]
+    rest, margin = _rest(whole, [one.change for one in culprits])
+    # A search against the reference has begun only because the whole is large enough.
+    is_large = abs(rest) >= math.log1p(LEAST_GRADUAL) or not (is_tip or culprits)
+    if is_large and abs(rest) > margin:
+        within = summary.range_left if is_tip and summary.range_left else (check.old, check.new)
+        steps.append(step(math.expm1(rest), within=within))
+    return Result("moved" if steps else "undecided" if is_large else "flat", value, whole, tuple(steps))
+
+
+def _rest(whole: Estimate, parts: Sequence[Estimate]) -> tuple[float, float]:
+    """What the parts leave of the whole, and how far chance can take that, as differences of logarithms."""
+    rest = log_of(whole.value) - sum(log_of(one.value) for one in parts)
+    return rest, (2 if parts else 1) * math.hypot(*map(margin_of, (whole, *parts)))

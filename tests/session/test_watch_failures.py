@@ -1,0 +1,61 @@
+"""`watch` loses no alert to kernels that stop working, or to passes that cannot go on."""
+
+from functools import partial
+
+import pytest
+
+from tests.session.test_resume import die_at_write
+from tests.session.test_watch import Branch
+from tests.support.repos import git
+
+
+@pytest.fixture
+def branch(tmp_path):
+    return Branch(tmp_path, ["read"])
+
+
+def test_the_first_commit_that_builds_stands_in_for_the_last_tip(branch):
+    branch.watch(0)
+    _, _, slow = branch.commit(), branch.commit(read_mended=1), branch.commit(read_a=0.5)
+    for _ in range(6):
+        branch.commit()
+    branch.write("before-build", "[ -e speed/read-mended ] || touch broken")
+    assert "stands in" in branch.watch(5).err
+    assert branch.alerts() == [(slow, "open", None, "read")]
+
+
+def test_a_comparison_that_cannot_go_on_gives_way_to_the_next_tip(branch):
+    branch.configure(faults={"build": "stop"})
+    branch.watch(0)
+    first = git(branch.tree, "rev-parse", "HEAD")
+    (branch.tree / "broken").touch()
+    branch.commit(), branch.commit(read_a=0.5, remove=["broken"]), branch.watch(4)
+    git(branch.tree, "reset", "-q", "--hard", first)
+    _, slow = branch.commit(), branch.commit(read_a=0.5)
+    branch.watch(5)
+    assert branch.alerts() == [(slow, "open", None, "read")]
+
+
+def test_a_merge_with_a_regression_and_another_that_is_fixed_at_once(branch):
+    branch.watch(0)
+    git(branch.tree, "checkout", "-qb", "topic")
+    slow, _ = branch.commit(read_a=0.8), branch.commit()
+    git(branch.tree, "checkout", "-q", "main")
+    branch.commit(read_b=0.5), branch.commit(), branch.commit(remove=["speed/read-b"])
+    git(branch.tree, "merge", "-q", "--no-edit", "topic")
+    branch.watch(5)
+    assert branch.alerts() == [(slow, "open", None, "read")]
+
+
+def test_a_pass_is_killed_at_each_kind_of_write(branch):
+    def kill(*writes):
+        for write in writes:
+            branch.watch(-9, hook=partial(die_at_write, *write))
+
+    kill(("start", "inside", 0), ("check", "after", 0), ("watched-metric", "after", 0))
+    branch.watch(0)
+    slow, _ = branch.commit(read_a=0.5), branch.commit()
+    kill(("check", "inside", 0), ("start", "after", 0), ("build", "before", 1), ("summary", "after", 3))
+    kill(("check", "before", 1), ("check", "after", 1))
+    branch.watch(5), branch.watch(0)
+    assert branch.alerts() == [(slow, "open", None, "read")] and branch.notices() == 1
