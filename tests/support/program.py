@@ -27,6 +27,13 @@ _CONTEXT.set_forkserver_preload(
 )
 
 
+class Printed(str):
+    """A phrase is in it wherever its lines are wrapped, since that depends on the lengths of paths."""
+
+    def __contains__(self, phrase):
+        return super().__contains__(phrase) or phrase in " ".join(self.split())
+
+
 @dataclass
 class Ended:
     status: int
@@ -74,7 +81,7 @@ class Running:
                 for path in (Path(folder, "out"), Path(folder, "err"))
             )
         assert "Traceback" not in err and "internal error" not in err, err
-        return Ended(self.process.exitcode, out, err)
+        return Ended(self.process.exitcode, Printed(out), Printed(err))
 
 
 def bisectperf(*args, cwd, hook=None, timeout_s=120):
