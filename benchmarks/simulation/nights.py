@@ -126,7 +126,7 @@ class Branch:
         local = replace(check, old=name(dag.old), new=name(dag.new))
         results = {one.benchmark: result_of(one, "higher", local) for one in plan.of_benchmarks}
         results = {key: replace(one, steps=tuple(map(on_branch, one.steps))) for key, one in results.items()}
-        costs = Counter(runs=len(lab.samples), boots=lab.boots, builds=lab.builds)
+        costs = Counter(runs=len(lab.samples), boots=lab.boots)
         return replace(check, results=results), costs
 
     def watch(self) -> tuple[History, dict[int, Counter[str]]]:
@@ -195,7 +195,7 @@ def figures(branch: Branch, history: History, costs: dict[int, Counter[str]]) ->
         "passes with an undecided benchmark": len(undecided),
         **{
             f"{key} of a quiet night ({label})": round(average([own[key] for own in quiet] or [0]))
-            for key in ("runs", "boots", "builds")
+            for key in ("runs", "boots")
             for label, average in (("median", median), ("mean", fmean))
         },
     }
