@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import argparse
 import math
 import random
 from collections.abc import Iterator, Sequence
@@ -11,7 +10,7 @@ from statistics import mean
 from typing import Literal
 
 from benchmarks.simulation import hosts
-from benchmarks.simulation.options import Executor
+from benchmarks.simulation.options import Executor, read_arguments
 from bisectperf.model import Subject, Summary
 from bisectperf.planning import Evidence, Goal, HunkSet, Need, Request
 from bisectperf.search.planners.set_search import HunkSearch
@@ -135,19 +134,8 @@ def verdict(world: World, summary: Summary) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.simulation.hunks",
-        description=__doc__,
-        epilog="scenarios:\n" + "\n".join(f"  {name:12} {case.about}" for name, case in SCENARIOS.items()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
-    parser.add_argument("scenarios", nargs="*", help="names from the list below; by default, all")
-    parser.add_argument("--hunks", type=int, default=500)
-    parser.add_argument("--trials", type=int, default=200, help="for each scenario")
-    parser.add_argument("--seed", type=int, default=0, help="of the first trial")
-    given = parser.parse_args(arguments)
-    if unknown := set(given.scenarios) - SCENARIOS.keys():
-        parser.error(f"no such scenario: {', '.join(unknown)}")
+    about = {name: case.about for name, case in SCENARIOS.items()}
+    given = read_arguments(arguments, "hunks", about, hunks=500)
     print("| Scenario | % right | % wrong | Builds | Of them failed | Runs |\n|---" + "|--:" * 5 + "|")
     for kind in given.scenarios or SCENARIOS:
         trials = [search(SCENARIOS[kind], given.hunks, given.seed + n) for n in range(given.trials)]

@@ -6,7 +6,7 @@ import argparse
 import math
 import random
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import mean
 from typing import Literal
@@ -165,21 +165,29 @@ def verdict(world: World, summary: Summary) -> str:
     return "right" if blamed == causes else "unsure"
 
 
-def main(arguments: Sequence[str] | None = None) -> None:
+def read_arguments(
+    arguments: Sequence[str] | None, module: str, about: Mapping[str, str], **numbers: int
+) -> argparse.Namespace:
+    """`about` describes each scenario. `numbers` are further flags, with their defaults."""
     parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.simulation.options",
-        description=__doc__,
-        epilog="scenarios:\n" + "\n".join(f"  {name:12} {case.about}" for name, case in SCENARIOS.items()),
+        prog=f"python -m benchmarks.simulation.{module}",
+        epilog="scenarios:\n" + "\n".join(f"  {name:12} {text}" for name, text in about.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("scenarios", nargs="*", help="names from the list below; by default, all")
-    parser.add_argument("--options", type=int, default=500)
     parser.add_argument("--trials", type=int, default=200, help="for each scenario")
     parser.add_argument("--seed", type=int, default=0, help="of the first trial")
-    parser.add_argument("--workers", type=int, default=1, help="each one is faster than the one before")
+    for flag, default in numbers.items():
+        parser.add_argument(f"--{flag}", type=int, default=default, help=f"how many; by default {default}")
     given = parser.parse_args(arguments)
-    if unknown := set(given.scenarios) - SCENARIOS.keys():
+    if unknown := set(given.scenarios) - about.keys():
         parser.error(f"no such scenario: {', '.join(unknown)}")
+    return given
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    about = {name: case.about for name, case in SCENARIOS.items()}
+    given = read_arguments(arguments, "options", about, options=500, workers=1)
     print("| Scenario | % right | % wrong | Builds | Runs |\n|---" + "|--:" * 4 + "|")
     for kind in given.scenarios or SCENARIOS:
         verdicts, builds, runs = [], [], []

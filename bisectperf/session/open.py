@@ -24,6 +24,7 @@ from bisectperf.session.loop import Session
 from bisectperf.session.planner_input import expected_run_s, run_timeout_s
 from bisectperf.session.preparation import Preparation
 from bisectperf.session.question import Question
+from bisectperf.session.request import RunRequest
 from bisectperf.spaces.commit_ends import moved_names
 from bisectperf.spaces.commit_info import describe_new_commits
 from bisectperf.system import files, host
@@ -41,7 +42,9 @@ def ask(preparation: Preparation, question: Question) -> Trail:
 def open_session(preparation: Preparation, question: Question) -> Iterator[Session]:
     state, listener, testbeds = preparation.state, preparation.listener, question.testbeds
     earlier = None if question.follows else _reconcile(preparation, question)
-    invocation = _new_invocation(preparation, next(iter(testbeds.values())))
+    invocation = new_invocation(
+        preparation.request, preparation.settings, _facts_of(next(iter(testbeds.values())))
+    )
 
     with contextlib.ExitStack() as stack:
         if not preparation.holds_lock:
@@ -193,9 +196,7 @@ def answer_under_other_defaults(preparation: Preparation, question: Question) ->
     return earlier if changes.defaults and changes.all == changes.defaults else None
 
 
-def _new_invocation(preparation: Preparation, testbed: Testbed) -> Invocation:
-    request, settings = preparation.request, preparation.settings
-    titles = {f"benchmark {name}": one.benchmark.title for name, one in testbed.members.items() if name}
+def new_invocation(request: RunRequest, settings: Settings, facts: dict[str, str]) -> Invocation:
     return Invocation(
         time=time.time(),
         version=__version__,
@@ -206,16 +207,19 @@ def _new_invocation(preparation: Preparation, testbed: Testbed) -> Invocation:
         settings=settings.model_dump(mode="json"),
         term_old=settings.terms.old,
         term_new=settings.terms.new,
-        facts={
-            "host": host.describe(),
-            **(testbed.builder.facts() if testbed.ends else {}),  # ready-built images need no builder
-            **testbed.guest.fingerprint(),
-            "benchmark": f"a suite of {len(titles)}"
-            if testbed.settings.is_suite
-            else testbed.benchmark.title,
-            **titles,
-        },
+        facts=facts,
     )
+
+
+def _facts_of(testbed: Testbed) -> dict[str, str]:
+    titles = {f"benchmark {name}": one.benchmark.title for name, one in testbed.members.items() if name}
+    return {
+        "host": host.describe(),
+        **(testbed.builder.facts() if testbed.ends else {}),  # ready-built images need no builder
+        **testbed.guest.fingerprint(),
+        "benchmark": f"a suite of {len(titles)}" if testbed.settings.is_suite else testbed.benchmark.title,
+        **titles,
+    }
 
 
 def _write_first_records(

@@ -13,21 +13,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bisectperf import __version__, config
+from bisectperf import config
 from bisectperf.builders.cache import BuildCache
 from bisectperf.errors import HostError, UsageError
 from bisectperf.guests import remote_cleanup
 from bisectperf.guests.base import CLEANUP_FOLDER
 from bisectperf.journal import Journal, State, Trail
-from bisectperf.model import Invocation, Start
+from bisectperf.model import Start
 from bisectperf.report.content import watched
 from bisectperf.session import watch_results
 from bisectperf.session.bisect import bisect
 from bisectperf.session.compare import compare
+from bisectperf.session.open import new_invocation
 from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces.commit_info import describe_new_commits
-from bisectperf.system import clock, error_lines, files, host, process
+from bisectperf.system import clock, error_lines, files, process
 from bisectperf.system.git.repository import Repository
 from bisectperf.watch_records import Check, Result
 
@@ -95,15 +96,7 @@ class _Pass:
         is_latest = own and own[0] is journal.latest_first[0]
         journal.select(own[0].id if own else id if journal.questions else "")
         start = Start(id, tree, self._tip, self._tip, branch, branch, 0, "", "higher", kind="watch")
-        invocation = Invocation(
-            time=time.time(),
-            version=__version__,
-            machine=host.machine_name(),
-            command=request.command,
-            config_file=str(request.config_file.absolute()) if request.config_file else "",
-            overrides=dict(request.overrides),
-            settings=self._settings.model_dump(mode="json"),
-        )
+        invocation = new_invocation(request, self._settings, facts={})
         if not is_latest or own[0].invocations[-1].settings != invocation.settings:
             journal.append(*([] if own else [start]), invocation)
 
