@@ -190,7 +190,8 @@ class Messages(Listener):
 def _findings(summary: Summary, trail: Trail) -> Iterator[str]:
     """Of one benchmark in a suite. Each is told once, by the words before its colon."""
     if summary.improved is not None and summary.change:
-        yield f"the ends differ: {number_format.change(summary.change.value)}."
+        way = labels.way(trail.start, summary.change.value > 0)
+        yield f"the new end is {way}: {number_format.change(summary.change.value)}."
     for culprit in summary.culprits:
         name = labels.commit_name(trail, culprit.commit)
         yield f"confirmed {name}: {number_format.change(culprit.change.value)}."

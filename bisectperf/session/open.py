@@ -217,7 +217,7 @@ def _facts_of(testbed: Testbed) -> dict[str, str]:
         "host": host.describe(),
         **(testbed.builder.facts() if testbed.ends else {}),  # ready-built images need no builder
         **testbed.guest.fingerprint(),
-        "benchmark": f"a suite of {len(titles)}" if testbed.settings.is_suite else testbed.benchmark.title,
+        "benchmark": f"{len(titles)} benchmarks" if testbed.settings.is_suite else testbed.benchmark.title,
         **titles,
     }
 

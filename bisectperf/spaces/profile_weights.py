@@ -73,8 +73,9 @@ class ProfileWeights:
         code = ProfiledCode(self._testbed.repository, slow_end.commit, objects, fast, slow)
         weights = code.weigh(dict(self._hints.ordinary_commits()))
         if grown := sorted(code.grown, key=lambda name: -code.grown[name])[:3]:
+            about = f"{trail.start.benchmark}: " * bool(trail.start.benchmark)
             self._progress.note(
-                f"The slower end spends more of its time in {', '.join(grown)}. "
+                f"{about}The slower end spends more of its time in {', '.join(grown)}. "
                 "Commits that change such code are tried first."
             )
         return weights

@@ -28,7 +28,7 @@ def render(trail: Trail) -> str:
         return f"# These are the verdicts of the benchmark {one_line(name)}.\n{render(trail.of(name))}"
     start, terms, summary = trail.start, trail.terms, trail.summary
     culprit = summary.culprits[0].commit if summary.culprits else ""
-    if not (start.is_comparison or has_verdicts_on_commits(trail)):
+    if not ((start.is_comparison and start.old and start.new) or has_verdicts_on_commits(trail)):
         if any(commit.origin for commit in trail.commits.values()):
             return "# The search has made commits of its own, so `git bisect` cannot replay it.\n"
         return "# No commits have been bisected, so there is nothing to replay.\n"
