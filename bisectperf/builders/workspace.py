@@ -144,17 +144,18 @@ class Checkout:
         self._overlays = [*self.repository.git.overlays]
 
     def _revert(self, commit: str) -> None:
-        is_merge = len(self.repository.describe([commit])[0].parents) > 1
-        options = ["--mainline=1"] if is_merge else []
+        (known,) = self.repository.describe([commit])
+        name = known.origin.name if known.origin else commit[:12]
+        options = ["--mainline=1"] if known.parents[1:] else []
         self.repository.fetch_diff(commit)
         result = self.git.run("revert", "--no-commit", *options, commit)
         self.git.run("revert", "--quit")
         if not result.ok:
             error_lines.raise_if_hosts_fault(result, "git revert")
             self.git.output("reset", "--quiet", "--hard")
-            raise CommitError("patch", f"{commit[:12]} does not revert cleanly")
+            raise CommitError("patch", f"{name} does not revert cleanly")
         if self.git.run("diff", "--cached", "--quiet").ok:
-            raise CommitError("patch", f"reverting {commit[:12]} changes nothing")
+            raise CommitError("patch", f"reverting {name} changes nothing")
 
 
 class Workspace:
