@@ -162,7 +162,7 @@ class _SharedWork:
 
 
 def _moment(run: Sample) -> Moment:
-    """Each benchmark numbers its own runs, so only the time compares them with those of the others."""
+    """It orders the runs of all benchmarks together."""
     return run.time, run.order
 
 
