@@ -219,6 +219,7 @@ class LogLines(Messages):
         self._verdicts: dict[Subject, str] = {}
         self._doing: dict[str, tuple[str, str, float]] = {}  # by worker: the phase, its detail, and its start
         self._printed = time.monotonic()
+        self._outlook = ""  # of a suite, whose steps are too many to list
 
     def print(self, line: str) -> None:
         self._printed = time.monotonic()
@@ -237,7 +238,8 @@ class LogLines(Messages):
                     _REMINDER_S, (now - max(one[2] for one in doing)) / 5
                 ):
                     for phase, detail, since in doing:
-                        self.print(f"{phase} {detail}".strip() + f", {number_format.duration(now - since)}")
+                        elapsed = number_format.duration(now - since)
+                        self.print(f"{phase} {detail}".strip() + f", {elapsed}{self._outlook}")
 
         threading.Thread(target=remind, daemon=True).start()
         try:
@@ -262,13 +264,15 @@ class LogLines(Messages):
             self.print(text.shorten(f"{self._short(subject)} {doing}: {labels.title(self.trail, subject)}"))
 
     def recorded(self, record: Record, trail: Trail) -> None:
+        if isinstance(record, Summary) and trail.benchmarks and not record.benchmark:
+            self._outlook = f"; {labels.work_left(trail)}" * (record.outcome == "unfinished")
         if isinstance(record, Summary) and not trail.benchmarks:
             for row in trail_rows(trail):
                 verdict = row.verdict(trail)
                 if row.runs and self._verdicts.get(row.subject) != verdict:
                     self._verdicts[row.subject] = verdict
                     name = labels.short(trail, row.subject) + labels.changes(row.subject)
-                    name = "the revert  " if row.subject.reverts else name
+                    name = labels.title(trail, row.subject) if row.subject.reverts else name
                     name = labels.name(trail, row.subject) if trail.start.is_comparison else name
                     runs = number_format.count(row.runs, "run")
                     left = (

@@ -135,14 +135,18 @@ def build_warnings(trail: Trail) -> list[str]:
     return list(dict.fromkeys(warning for build in trail.builds for warning in build.warnings))
 
 
+def large_noise(trail: Trail) -> str:
+    noise = trail.summary.noise or 0
+    return number_format.percent(noise, 0) if noise > _NOISY_FROM else ""
+
+
 def caveats(trail: Trail) -> list[str]:
     # A guest's caveats are written to be read as one paragraph.
     found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
     found += [qemu_caveat(trail), host_load_caveat(trail), *config_caveats(trail)]
     if trail.start.differences.set_alike and trail.summary.outcome != "found":
         found.append(labels.set_alike(trail.start.differences.set_alike))
-    if (noise := trail.summary.noise) and noise > _NOISY_FROM:
-        spread = number_format.percent(noise, 0)
+    if spread := large_noise(trail):
         found.append(f"The host or the benchmark is noisy: the intervals allow for {spread} between runs.")
     if trail.start.assumed:
         found.append(

@@ -137,8 +137,12 @@ def commands(trail: Trail) -> list[str]:
     start = trail.start
     calls = [("compare", comparison(trail))] * can_compare(trail)
     calls += [] if start.is_comparison else [("run", bisection(trail))]
-    tree = "" if start.kernels else ' --tree "$TREE"'
+    tree = ' --tree "$TREE"' * _needs_tree(trail)
     return [f"bisectperf {command}{tree} {shlex.join(arguments)}" for command, arguments in calls]
+
+
+def _needs_tree(trail: Trail) -> bool:
+    return any(subject.commit for subject in trail.start.given)
 
 
 def can_compare(trail: Trail) -> bool:
@@ -201,7 +205,7 @@ def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Bl
     quoted |= {job: redactor.text(found) for job in inputs.jobs if (found := stored_files.text(trail, job))}
     quoted = {name: text for name, text in quoted.items() if text.count("\n") <= _QUOTED_LINES_AT_MOST}
     purpose = "the first compares, and the second bisects" if commands(trail)[1:] else "this measures again"
-    source = "the kernels in this folder" if trail.start.kernels else "the repository in $TREE"
+    source = "the repository in $TREE" if _needs_tree(trail) else "the kernels in this folder"
     if not brief:
         yield Verbatim(tuple(commands(trail)), f"With the files below, and {source}, {purpose}:")
     for name, text in quoted.items():

@@ -95,6 +95,8 @@ def outcome(trail: Trail) -> Iterator[Block]:
         old, new = (labels.name(trail, end) for end in trail.start.given)
         yield Paragraph(f"From {old} to {new}, the benchmarks come out as {tally(found)}:")
     yield from overview(trail, found, folds=len(found) > _ROWS_AT_MOST)
+    if any(one.state == "undecided" and one.comparison and not one.way for one in found):
+        yield Paragraph("Where a result is undecided, the runs neither show a difference nor rule one out.")
     for effects in results.by_culprit(trail).values():
         first = effects[0]
         yield bisection.answer_line(trail.of(first.name), first.culprit)
@@ -221,7 +223,18 @@ def remarks(trail: Trail, advice: bool) -> Iterator[Block]:
     owns = _trails(found)
     failed = {one.name for one in found if one.failure and not one.revision}  # their note is in the table
     yield from map(Paragraph, [*of_suite, *_at_most(shared(owns, notes))])
-    yield from (Paragraph(one, caveat=True) for one in _at_most(shared(owns, environment.caveats)))
+    caveats = shared(
+        owns, lambda own: environment.caveats(replace(own, summary=replace(own.summary, noise=0)))
+    )
+    if noisy := [
+        f"{spread} for {own.start.benchmark}" for own in owns if (spread := environment.large_noise(own))
+    ]:
+        more = [f"over 10% for {len(noisy) - _REMARKS_AT_MOST:,} more"] * bool(noisy[_REMARKS_AT_MOST:])
+        spreads = labels.listing([*noisy[:_REMARKS_AT_MOST], *more])
+        caveats.append(
+            f"The host or some benchmarks are noisy. Between runs, the intervals allow for {spreads}."
+        )
+    yield from (Paragraph(one, caveat=True) for one in _at_most(caveats))
 
 
 def shared(trails: Sequence[Trail], sentences_of: Callable[[Trail], list[str]]) -> list[str]:
