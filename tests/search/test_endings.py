@@ -30,6 +30,16 @@ def test_no_difference_says_what_it_could_have_seen() -> None:
     assert summary.detectable and 0.003 < summary.detectable < 0.012
 
 
+@pytest.mark.parametrize(("outlier", "runs"), [(1.003, range(12, 20)), (1.3, range(30, 40))])
+def test_only_an_outlier_that_matters_delays_no_difference(outlier: float, runs: range) -> None:
+    executor = lab_for(line(50), {}, noise=0.0001)
+    executor.world.noise = itertools.chain(
+        itertools.islice(executor.world.noise, 15), [outlier], executor.world.noise
+    )
+    assert search(executor).outcome == "no-difference"
+    assert sum(run.subject == subject(0) for run in executor.samples) in runs
+
+
 def test_noise_that_hides_small_changes_is_named() -> None:
     executor = lab_for(line(50), {}, noise=0.3)
     summary = search(executor)

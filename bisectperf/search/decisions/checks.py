@@ -135,7 +135,7 @@ class Suspect:
     def _pair_limit(self) -> float:
         analysis = self.analysis
         more_follow = self._wants_layouts
-        if analysis.seen.outliers:
+        if analysis.seen.worst_outlier:
             return PAIR_LIMIT if more_follow else PAIR_LIMIT_AMID_OUTLIERS
         if abs(self.size) > HUGE and self._runs_are_spared():
             return PROOF

@@ -41,7 +41,9 @@ class EndsVerdict:
 def compare_ends(analysis: Analysis, searching: bool) -> EndsVerdict:
     pair = (analysis.old, analysis.new)
     if not analysis.has_ends:  # nor are the costs known
-        return EndsVerdict("open", tuple(analysis.rounds(pair, 2, "ends")))
+        first, second = (analysis.rounds(pair, 1, "ends") for _ in range(2))
+        first.sort(key=lambda request: request.subject == analysis.new)  # reverts start from its objects
+        return EndsVerdict("open", (*first, *second))
     if analysis.same_kernel(*pair):
         note = "Both ends build the very same kernel, so no commit between them changes it with this config."
         return EndsVerdict("equal", notes=(note,))
@@ -102,7 +104,8 @@ def _has_seen_enough(analysis: Analysis, visits: int) -> bool:
     """Runs that agree show a quiet host only as far as something rare has had its chance to happen."""
     if analysis.goal.threshold is not None or analysis.over_layouts:
         return visits >= 3 + 3 * analysis.over_layouts
-    return visits >= (LEAST_VISITS_IF_ODD if analysis.seen.outliers or _all_equal(analysis) else LEAST_VISITS)
+    is_odd = analysis.seen.worst_outlier > analysis.min_change or _all_equal(analysis)
+    return visits >= (LEAST_VISITS_IF_ODD if is_odd else LEAST_VISITS)
 
 
 def _all_equal(analysis: Analysis) -> bool:

@@ -81,7 +81,7 @@ class Analysis:
 
     def few_runs_suffice(self, size: float) -> bool:
         """Whether runs are expensive, none has been an outlier, and one shows a change of this size."""
-        if self.costs.run_s <= EXPENSIVE * self.costs.build_s or self.seen.outliers:
+        if self.costs.run_s <= EXPENSIVE * self.costs.build_s or self.seen.worst_outlier:
             return False
         return size**2 > PLAIN**2 * self.fit.visit_variance(1)
 

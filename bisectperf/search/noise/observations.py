@@ -199,7 +199,7 @@ class Observations:
     rounding: float  # noise that the values cannot show
     warm_up: float  # how much the first run of a boot differs from the later ones; it is taken off
     timeouts: int
-    outliers: int  # runs that have all but lost their weight
+    worst_outlier: float  # how far off it is, of the runs that have all but lost their weight; or 0
 
     def count(self, subject: Subject) -> int:
         """How many visits to the subject's kernel count."""
@@ -264,7 +264,7 @@ def observe(
         within_squares=float(weights @ (values - value[visit]) ** 2),
         freedom=float(kept.sum() - period[-1] - 1),
         rounding=_rounding(values[kept], group[kept]) if threshold is None else VERDICT_NOISE,
-        outliers=int(np.sum(weights < 0.1)),
+        worst_outlier=float(np.abs(values - medians(values, group)[group])[weights < 0.1].max(initial=0)),
         warm_up=warm_up,
         timeouts=int(np.isinf(raw).sum()),
     )
