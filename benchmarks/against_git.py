@@ -1,6 +1,6 @@
-"""Times bisectperf against a fair `git bisect` script, on a made-up history over Debian's kernel source.
+"""Times bisectperf against an expert's `git bisect` script, on a made-up history with real costs.
 
-Both start from the same first build and an otherwise cold cache. They use the same make, guest and job.
+Both start with empty caches and build both ends. They use the same make, config, guest and job.
 """
 
 from __future__ import annotations
@@ -8,15 +8,15 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import random
 import shlex
 import shutil
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
-from benchmarks import made_up_history as history
+from benchmarks import made_up_history
 from benchmarks.made_up_history import git
 from bisectperf import config
 from bisectperf.builders import elf
@@ -28,54 +28,34 @@ from bisectperf.measure.testbed import Testbed
 from bisectperf.model import GuestSetup, Subject
 from bisectperf.planning import Request
 from bisectperf.progress import Progress
-from bisectperf.system import files, known_folders, process
+from bisectperf.system import files, process
 from bisectperf.system.git.repository import Repository
 
-BUILT = ["block/blk-timeout.c", "fs/filesystems.c", "mm/mmzone.c", "lib/ctype.c", "kernel/range.c"]
-HEADERS = ["include/linux/blk-mq.h", "include/linux/jbd2.h", "include/linux/virtio_config.h"]
-UNBUILT = ["drivers/scsi/sd.c", "fs/xfs/xfs_log.c", "sound/core/pcm.c", "net/ipv6/udp.c"]
-SLOW_FILE = "block/blk-core.c"
+JOB = "[job]\nfilename=/dev/nullb0\ndirect=1\nrw=randread\nsize=1g\nruntime=10\ntime_based=1\n"
+CONFIG = "tree: linux.git\nguest: {accelerator: tcg}\nbenchmark: {job: job.fio}\n"
 RUNS = 5
 
 
-def make_history(tree: Path, commits: int, seed: int) -> str:
-    """One commit in eight touches built code, and one in eight of those a header. Returns the culprit."""
-    rng = random.Random(seed)
-    texts = {path: git(tree, "show", f"source:{path}") for path in (*BUILT, *HEADERS, *UNBUILT, SLOW_FILE)}
-    built = rng.sample(range(1, commits + 1), commits // 8)
-    changes = []
-    for number in range(1, commits + 1):
-        if number == built[0]:
-            path = SLOW_FILE
-            texts[path] = history.with_statement(texts[path], "submit_bio", history.SLOWDOWN)
-        elif number in built[1 : 1 + len(built) // 8]:
-            path = rng.choice(HEADERS)
-            texts[path] += f"#define MARKER_{number} {number}\n"
-        else:
-            path = rng.choice(BUILT if number in built else UNBUILT)
-            texts[path] += f"int marker_{number} = 1;\n"
-        changes.append((path, texts[path]))
-    return history.write_commits(tree, changes)[built[0] - 1]
-
-
 class Script:
-    """At each step: incremental make, one boot, and the median of five runs against the ends' midpoint."""
+    """At each step: incremental make with ccache, one boot, and the median of five runs against the ends'."""
 
     def __init__(self, folder: Path, testbed: Testbed, first: Kernel, guest_setup: GuestSetup) -> None:
-        self._folder, self._testbed, self._first, self._guest_setup = folder, testbed, first, guest_setup
+        self._folder, self._testbed, self._guest_setup = folder, testbed, guest_setup
         self._checkout = folder / "source"
-        (checkout,) = known_folders.cache_folder("work").glob("*/source")
-        subprocess.run(["cp", "-a", checkout, known_folders.cache_folder("ccache"), folder], check=True)
-        git(self._checkout, "update-index", "-q", "--refresh")
-        command = shlex.split(testbed.builder.describe(first.subject.commit)[-1])[:-1]
-        self._make = [word.replace("SOURCE", str(self._checkout)) for word in command]
-        self._build()  # in another folder, make builds objtool and so every object again; that is not timed
+        git(folder, "clone", "-q", "--shared", "--no-checkout", str(testbed.repository.path), "source")
+        (self._checkout / ".objects").mkdir()
+        shutil.copyfile(first.config, self._checkout / ".objects/.config")
+        command = shlex.split(testbed.builder.describe(first.subject.commit)[-1])
+        self._make = [
+            word.replace("SOURCE", str(self._checkout)) for word in command[: command.index("bzImage")]
+        ]
 
-    def bisect(self, new: str) -> str:
-        ends = [self._measure(self._first)]
-        git(self._checkout, "checkout", "-q", new)
-        ends.append(self._measure(self._build()))
-        output = git(self._checkout, "bisect", "start", new, self._first.subject.commit)
+    def bisect(self) -> str:
+        ends = []
+        for end in ("old", "new"):
+            git(self._checkout, "checkout", "-q", end)
+            ends.append(self._measure(self._build()))
+        output = git(self._checkout, "bisect", "start", "new", "old")
         while "is the first" not in output:
             slow = self._measure(self._build()) < statistics.fmean(ends)
             output = git(self._checkout, "bisect", "bad" if slow else "good")
@@ -86,7 +66,7 @@ class Script:
         env = process.clean_environment()  # ccache tells locales apart
         env |= {"CCACHE_DIR": str(self._folder / "ccache"), "CCACHE_CONFIGPATH": "/dev/null"}
         for target in ("olddefconfig", "bzImage"):
-            subprocess.run([*self._make, target], env=env, stdout=subprocess.DEVNULL, check=True)
+            subprocess.run([*self._make, target], env=env, capture_output=True, check=True)
         shutil.copy(objects / "arch/x86/boot/bzImage", artifacts)
         return Kernel(Subject("script"), artifacts, "", build_id=elf.build_id(objects / "vmlinux"))
 
@@ -96,58 +76,50 @@ class Script:
         return statistics.median(result.value for result in results if isinstance(result, RunResult))
 
 
-def run_bisectperf(folder: Path, label: str, culprit: str) -> float:
-    began = time.monotonic()
-    trail = history.bisect(folder, label)
-    seconds = time.monotonic() - began
+def run_bisectperf(folder: Path, culprit: str) -> float:
+    argv = [sys.executable, "-m", "bisectperf", "run", "--good", "old", "--bad", "new", "--no-explain"]
+    env, began = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}, time.monotonic()
+    subprocess.run(argv, cwd=folder, env=env, stdout=sys.stderr, check=True)
+    seconds, trail = time.monotonic() - began, State(folder / ".bisectperf").read()
+    large = [build for build in trail.builds if 2 * build.objects > trail.builds[0].objects]
     parts = {
-        f"{sum(not build.cached for build in trail.builds)} builds": trail.builds,
-        f"{len(trail.boots)} boots": trail.boots,
-        f"{len(trail.samples)} whole runs": trail.samples,
-        f"{len(trail.short_samples)} short runs": trail.short_samples,
-        f"{len(trail.end_profiles)} profiles": trail.end_profiles.values(),
+        "builds of most objects": large,
+        "other builds": [build for build in trail.builds if build not in large],
+        "boots": trail.boots,
+        "runs": [*trail.samples, *trail.short_samples, *trail.end_profiles.values()],
     }
-    spent = {name: sum(record.seconds for record in records) for name, records in parts.items()}
-    spent["its own"] = seconds - sum(spent.values())
+    spent = {f"{len(own)} {name}": sum(one.seconds for one in own) for name, own in parts.items()}
+    spent["the rest"] = seconds - sum(spent.values())
     right = [one.commit for one in trail.summary.culprits] == [culprit]
     shares = ", ".join(f"{name} {part / seconds:.1%}" for name, part in spent.items())
-    print(f"bisectperf, {label}: {seconds:.0f} s, {'right' if right else 'WRONG'}; {shares}", flush=True)
+    print(f"bisectperf: {seconds:.0f} s, {'right' if right else 'WRONG'}; {shares}", flush=True)
     return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.against_git", description=__doc__)
-    parser.add_argument("folder", type=Path, help="a new one to work in; it needs 8 GiB")
+    parser.add_argument("folder", type=Path, help="a new one to work in; it needs 10 GiB")
     parser.add_argument("--commits", type=int, default=1024)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--repeat", action="store_true", help="then bisect once more, with the warm cache")
+    parser.add_argument("--seed", type=int, default=0, help="it chooses the slow function, too")
+    parser.add_argument("--hidden", action="store_true", help="the profiles do not point at the culprit")
     options = parser.parse_args()
     folder, tree = options.folder.absolute(), options.folder.absolute() / "linux.git"
-    if (folder / "first").exists():
-        parser.error(f"{folder} has been used, so its cache is not cold")
-    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
+    if (folder / "cache").exists():
+        parser.error(f"{folder} has been used, so its cache is not empty")
     import_source.import_source(import_source.find(None), tree, print)
-    culprit = make_history(tree, options.commits, options.seed)
+    (folder / "job.fio").write_text(JOB)
+    (folder / "bisectperf.yaml").write_text(CONFIG)
     repository, own = Repository(tree), files.make_empty_folder(folder / "script")
-    old, new = repository.resolve("source"), repository.resolve("new")
-    settings = config.load(history.write_config(folder))
-    testbed = Testbed(settings, repository, State(own), Progress(), ends=[old, new])
-    with contextlib.closing(testbed):
-        first = testbed.build(Subject(old))[0]
+    source, settings = repository.resolve("source"), config.load(folder / "bisectperf.yaml")
+    with contextlib.closing(Testbed(settings, repository, State(own), Progress(), ends=[source])) as testbed:
+        first = testbed.build(Subject(source))[0]  # in the usual cache; it shows which files are built
+        culprit = made_up_history.write(tree, first, options.commits, options.seed, options.hidden)
         script = Script(own, testbed, first, testbed.choose(first))
-        testbed.builder.close()
-        ours = run_bisectperf(folder, "first", culprit)
+        ours = run_bisectperf(folder, culprit)
         began = time.monotonic()
-        right = script.bisect(new) == culprit
+        right = script.bisect() == culprit
         theirs = time.monotonic() - began
-    print(
-        f"the script: {theirs:.0f} s, {'right' if right else 'WRONG'}\nratio: {ours / theirs:.2f}", flush=True
-    )
-    began = time.monotonic()
-    history.bisectperf(folder, "first", "explain")
-    print(f"explain, afterwards: {(time.monotonic() - began) / theirs:.2f} of the script's time", flush=True)
-    if options.repeat:
-        run_bisectperf(folder, "again", culprit)
+    print(f"the script: {theirs:.0f} s, {'right' if right else 'WRONG'}\nratio: {ours / theirs:.2f}")
 
 
 if __name__ == "__main__":
