@@ -121,10 +121,13 @@ class Evidence:
     costs: Costs = Costs()
     spent_builds: int = 0
     spent_s: float = 0.0
+    other_runs: int = 0  # whole runs that count for the budget, and are not among the samples
     # Commits that change no file which the builds of the ends read. Very likely, yet not surely, innocent.
     inert: frozenset[str] = frozenset()
     cached: frozenset[str] = frozenset()  # commits that cost nothing to build
     rebuilds: Mapping[str, int] = field(default_factory=dict)  # for a commit that outdates many objects
+    revertible: Sequence[str] = ()  # commits that revert cheaply on the new end, one after another
+    shown_by_reverts: Sequence[str] = ()  # those of them whose turn has taken a step back
     # Shares of the prior probability that go to these commits. The rest is spread over all as it was.
     weights: Mapping[str, float] = field(default_factory=dict)
     suspects: Sequence[str] = ()  # commits that other benchmarks of a suite have put to the checks

@@ -6,8 +6,10 @@ import argparse
 from collections.abc import Sequence
 from statistics import mean
 
+from benchmarks.real_history import OBJECTS
 from benchmarks.simulation.graphs import Dag, kernel_like, line
 from benchmarks.simulation.scenarios import CLEAN, HARD, SCENARIOS, SHORTCUTS
+from benchmarks.simulation.shortcuts import PLACES
 from benchmarks.simulation.speed import report_speed
 from benchmarks.simulation.trials import Trial, try_cluster, try_git, try_search
 
@@ -40,12 +42,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--unequal", type=float, default=1.0, metavar="F", help="every second worker is F times as fast"
     )
     parser.add_argument("--build-cost", type=float, metavar="RUNS", help="in place of each scenario's own")
-    parser.add_argument("--plain", action="store_true", help="keep short runs and rebuilds from the search")
+    parser.add_argument("--plain", action="store_true", help="keep short runs, rebuilds and reverts from it")
+    parser.add_argument("--real", action="store_true", help="with the headers and the costs of real history")
+    parser.add_argument("--place", choices=PLACES, help="where the ends' profiles have the culprit")
     parser.add_argument("--speed", action="store_true", help="time the decisions instead")
     options = parser.parse_args(arguments)
     options.scenarios = [name for word in options.scenarios for name in GROUPS.get(word, [word])]
-    if options.workers and options.plain:
-        parser.error("--plain does not go with --workers")
+    if options.workers and (options.plain or options.real or options.place):
+        parser.error("--plain, --real and --place do not go with --workers")
     if options.build_cost is not None and (options.workers or not options.build_cost > 0):
         parser.error("--build-cost must be positive, and does not go with --workers")
     if unknown := [name for name in options.scenarios if name not in SCENARIOS]:
@@ -78,19 +82,19 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def report_accuracy(scenarios: list[str], cases: Cases, options: argparse.Namespace) -> list[Trial]:
-    git_runs, build_cost = options.git_runs, options.build_cost
-    git = f"`git:{git_runs}`"
-    print(f"| Scenario | % right | % wrong | Builds | Runs | Cost | {git} % right | % wrong | Runs | Cost |")
-    print("|---" + "|--:" * 9 + "|")
+    git_runs, build_cost, is_real = options.git_runs, options.build_cost, options.real
+    work = "Runs | Cost" + " | Objects, in full builds" * is_real
+    print(f"| Scenario | % right | % wrong | Builds | {work} | `git:{git_runs}` % right | % wrong | {work} |")
+    print("|---" + "|--:" * (9 + 2 * is_real) + "|")
     everything: list[Trial] = []
     for name in scenarios:
-        ours = [try_search(name, dag, seed, build_cost, is_told=not options.plain) for dag, seed in cases]
-        gits = [try_git(name, dag, seed, git_runs, build_cost) for dag, seed in cases]
-        builds = mean(trial.builds for trial in ours)
-        print(
-            f"| {name} | {rates(ours)} | {builds:.1f} | {_work(ours)} | {rates(gits)} | {_work(gits)} |",
-            flush=True,
-        )
+        ours = [
+            try_search(name, *case, build_cost, options.place, not options.plain, is_real) for case in cases
+        ]
+        gits = [try_git(name, *case, git_runs, build_cost, is_real) for case in cases]
+        builds = f"{mean(trial.builds for trial in ours):.1f}"
+        cells = (name, rates(ours), builds, _work(ours, is_real), rates(gits), _work(gits, is_real))
+        print(f"| {' | '.join(cells)} |", flush=True)
         everything += ours
     return everything
 
@@ -118,8 +122,9 @@ def rates(trials: list[Trial]) -> str:
     return " | ".join(f"{100 * mean(t.verdict == word for t in trials):.1f}" for word in ("right", "wrong"))
 
 
-def _work(trials: list[Trial]) -> str:
-    return f"{mean(trial.runs for trial in trials):.1f} | {mean(trial.cost for trial in trials):.0f}"
+def _work(trials: list[Trial], is_real: bool = False) -> str:
+    objects = f" | {mean(trial.objects for trial in trials) / OBJECTS:.2f}" * is_real
+    return f"{mean(trial.runs for trial in trials):.1f} | {mean(trial.cost for trial in trials):.0f}{objects}"
 
 
 if __name__ == "__main__":

@@ -34,12 +34,14 @@ class SimulatedExecutor:
     unusable: set[Subject] = field(default_factory=set)
     builds: int = 0
     boots: int = 0
+    objects: int = 0  # that were compiled
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
-    is_told: bool = True  # of the short runs and the rebuilds that the world has
+    is_told: bool = True  # of the short runs, the rebuilds and the reverts that the world has
     short_runs: list[Sample] = field(default_factory=list)
     short_failures: list[Subject] = field(default_factory=list)
     profiled: set[Subject] = field(default_factory=set)
-    _compiling_s: list[float] = field(default_factory=list)  # of each build, beyond `costs.build_s`
+    # Of each build: its time beyond `costs.build_s`, and whether it has several reverts.
+    _compiling_s: list[tuple[float, bool]] = field(default_factory=list)
     _other_runs_s: float = 0.0
 
     def __post_init__(self) -> None:
@@ -49,7 +51,7 @@ class SimulatedExecutor:
     def spent_s(self) -> float:
         costs = self.costs
         usual_s = self.builds * costs.build_s + self.boots * costs.boot_s + len(self.samples) * costs.run_s
-        return usual_s + sum(self._compiling_s) + self._other_runs_s
+        return usual_s + sum(seconds for seconds, _ in self._compiling_s) + self._other_runs_s
 
     def known_inert(self) -> frozenset[str]:
         dag = self.world.dag
@@ -65,7 +67,8 @@ class SimulatedExecutor:
 
     def evidence(self, pending: Sequence[Request] = ()) -> Evidence:
         unprofiled = self._unprofiled_ends()
-        costs = replace(self.costs, build_s=self.costs.build_s + median(self._compiling_s[1:] or [0.0]))
+        usual_s = [seconds for seconds, has_reverts in self._compiling_s[1:] if not has_reverts]
+        costs = replace(self.costs, build_s=self.costs.build_s + median(usual_s or [0.0]))
         return Evidence(
             samples=tuple(self.samples),
             built=dict(self.built),
@@ -78,6 +81,7 @@ class SimulatedExecutor:
             inert=self.known_inert(),
             cached=self.cached,
             rebuilds=self.shortcuts.rebuilds,
+            revertible=self.shortcuts.revertible if self.is_told and not unprofiled else (),
             weights={} if unprofiled else self.shortcuts.weights or {},
             can_profile=unprofiled,
             short_runs=tuple(self.short_runs),
@@ -105,15 +109,15 @@ class SimulatedExecutor:
         """All builds, then all runs. Yields the seconds that each step takes, before it takes effect."""
         for subject in (request.subject for request in requests):
             if subject not in self.built:
-                applies = self.world.applies(subject)
+                is_in_turn = [*subject.reverts] == self.shortcuts.revertible[: len(subject.reverts)]
+                applies = is_in_turn or self.world.applies(subject)
                 if applies and not (subject.plain and subject.commit in self.cached):
-                    objects = (
-                        self.shortcuts.objects(self.world, subject, self.built) if self.costs.object_s else 0
-                    )
-                    yield (self.costs.build_s + objects * self.costs.object_s) / machine.speed
-                    self._compiling_s.append(objects * self.costs.object_s)
-                    self.builds += 1
-                if not (applies and self.world.builds(subject)):
+                    compiled, cached = self.shortcuts.compile(self.world, subject)
+                    compiling_s = (compiled + cached) * self.costs.object_s
+                    yield (self.costs.build_s + compiling_s) / machine.speed
+                    self._compiling_s.append((compiling_s, bool(subject.reverts[1:])))
+                    self.builds, self.objects = self.builds + 1, self.objects + compiled
+                if not (applies and self.world.builds(subject) and self.shortcuts.builds(subject)):
                     self.unusable.add(subject)
                     return
                 self.built[subject] = self.world.kernel(subject)

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
+from typing import Literal
 
+from benchmarks import real_history
 from benchmarks.simulation import hosts
 from bisectperf.model import Better
 from bisectperf.planning import Costs
@@ -48,7 +50,8 @@ class Scenario:
     gradual: bool = False  # the right answer is that no single commit is to blame
     early: tuple[float, ...] = ()  # the factors that short runs show, if they are others
     early_elsewhere: bool = False  # short runs show them at other commits
-    headers: float = 0.0  # share of the commits that outdate 3% to all of the objects
+    is_real: bool = False  # what builds cost, and what reverts do, is as in real history
+    reverts_show: Literal["culprit", "nothing", "another"] = "culprit"  # whose revert takes the change back
 
 
 EMULATED = Costs(build_s=20, boot_s=5, run_s=3)
@@ -230,12 +233,25 @@ SHORTCUTS = {
     "accidents": replace(
         _TENFOLD, about="half the speed, and so is every tenth build", factors=(0.5,), slow_builds=0.1
     ),
-    "headers": Scenario(
-        "half the speed, and one commit in 50 rebuilds much of the kernel, which takes 40 times a link",
-        (0.5,),
-        QUIET,
-        costs=Costs(build_s=15, boot_s=4, run_s=10, link_s=15, object_s=0.6),
-        headers=0.02,
+}
+
+
+def with_real_costs(case: Scenario) -> Scenario:
+    """A full build of the default config takes 20 times as long as a link, and a run takes at least 10 s."""
+    costs = replace(
+        case.costs, build_s=15, link_s=15, object_s=0.25, boot_s=5, run_s=max(case.costs.run_s, 10)
+    )
+    reverts_apply = case.reverts_apply if case.relanded else real_history.REVERTS_ALONE
+    live = min(case.live, 1 - real_history.UNBUILT)
+    return replace(case, is_real=True, costs=costs, live=live, reverts_apply=reverts_apply)
+
+
+_HEADERS = with_real_costs(Scenario("half the speed, with the headers of real history", (0.5,), QUIET))
+SHORTCUTS |= {
+    "headers": _HEADERS,
+    "kept": replace(_HEADERS, about="as headers, but no revert helps", reverts_show="nothing"),
+    "hidden": replace(
+        _HEADERS, about="as headers, but another commit's revert helps", reverts_show="another"
     ),
 }
 SCENARIOS = CLEAN | HARD | SHORTCUTS

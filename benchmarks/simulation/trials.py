@@ -12,7 +12,7 @@ from benchmarks.simulation.baseline import git_bisect
 from benchmarks.simulation.cluster import Cluster
 from benchmarks.simulation.executor import Machine, SimulatedExecutor
 from benchmarks.simulation.graphs import Dag, number
-from benchmarks.simulation.scenarios import SCENARIOS, Scenario
+from benchmarks.simulation.scenarios import SCENARIOS, Scenario, with_real_costs
 from benchmarks.simulation.shortcuts import draw_shortcuts
 from benchmarks.simulation.worlds import World, draw_world
 from bisectperf.model import Summary
@@ -32,6 +32,7 @@ class Trial:
     overlooked: bool  # the answer was "no difference", although there is one
     builds: int
     kernels: int  # different ones that were measured
+    objects: int  # that were compiled, where builds have real costs
     runs: int
     cost: float  # the time from start to end, in runs
     cpu_s: float
@@ -44,9 +45,10 @@ def try_search(
     build_cost: float | None = None,
     profile: str | None = None,
     is_told: bool = True,
+    is_real: bool = False,
 ) -> Trial:
     """`build_cost` is in runs, and replaces the scenario's own. `profile` is one of shortcuts.PLACES."""
-    executor = replace(_executor(scenario, dag, seed, build_cost, profile), is_told=is_told)
+    executor = replace(_executor(scenario, dag, seed, build_cost, profile, is_real), is_told=is_told)
     case = SCENARIOS[scenario]
     start = time.process_time()
     summary = executor.finish(Search(executor.world.history, Goal(better=case.better, seed=seed)))
@@ -66,21 +68,27 @@ def try_cluster(scenario: str, dag: Dag, seed: int, speeds: Sequence[float]) -> 
     return replace(_score_summary(executor, case, summary, start), cost=cluster.clock_s / case.costs.run_s)
 
 
-def try_git(scenario: str, dag: Dag, seed: int, runs: int, build_cost: float | None = None) -> Trial:
-    executor = _executor(scenario, dag, seed, build_cost)
+def try_git(
+    scenario: str, dag: Dag, seed: int, runs: int, build_cost: float | None = None, is_real: bool = False
+) -> Trial:
+    executor = _executor(scenario, dag, seed, build_cost, None, is_real)
     start = time.process_time()
     blamed = git_bisect(executor, runs, random.Random(seed))
     return _score(executor, {} if blamed is None else {blamed: 1.0}, blamed is not None, start)
 
 
 def _executor(
-    scenario: str, dag: Dag, seed: int, build_cost: float | None, profile: str | None = None
+    scenario: str,
+    dag: Dag,
+    seed: int,
+    build_cost: float | None,
+    profile: str | None = None,
+    is_real: bool = False,
 ) -> SimulatedExecutor:
-    costs = SCENARIOS[scenario].costs
-    if build_cost is not None:
-        costs = replace(costs, build_s=build_cost * costs.run_s)
-    world = draw_world(scenario, dag, seed)
-    return SimulatedExecutor(world, costs, shortcuts=draw_shortcuts(SCENARIOS[scenario], world, profile))
+    case = with_real_costs(SCENARIOS[scenario]) if is_real else SCENARIOS[scenario]
+    costs = replace(case.costs, build_s=build_cost * case.costs.run_s) if build_cost else case.costs
+    world = draw_world(scenario, dag, seed, case)
+    return SimulatedExecutor(world, costs, shortcuts=draw_shortcuts(case, world, profile))
 
 
 def _score_summary(executor: SimulatedExecutor, case: Scenario, summary: Summary, start: float) -> Trial:
@@ -108,6 +116,7 @@ def _score(executor: SimulatedExecutor, blamed: dict[int, float], answered: bool
             {run.kernel for run in executor.samples}
             | {executor.built[run.subject] for run in executor.short_runs}
         ),
+        objects=executor.objects,
         runs=len(executor.samples),
         cost=executor.spent_s / executor.costs.run_s,
         cpu_s=time.process_time() - start,

@@ -39,6 +39,7 @@ class World:
     warm_up: float = 1.0
     events: float = 0.0
     has_layouts: bool = False  # whether the build heeds a subject's layout
+    helpful_reverts: list[int] | None = None  # if it is set, these take the culprits back, and no others do
 
     def __post_init__(self) -> None:
         self._affected = {
@@ -64,9 +65,14 @@ class World:
         layout = f" with layout {subject.layout}" if subject.layout and self.has_layouts else ""
         if not self.inert and not self.idle:
             return " without ".join((subject.commit, *subject.reverts)) + layout
-        contents = self.dag.ancestors(number(subject.commit))
-        contents[[*self.inert, *self.idle, *self._reverted(subject)]] = False
+        contents = self.contents(subject)
+        contents[[*self.inert, *self.idle]] = False
         return hashlib.sha256(contents.tobytes()).hexdigest() + layout
+
+    def contents(self, subject: Subject) -> NDArray[np.bool_]:
+        flags = self.dag.ancestors(number(subject.commit))
+        flags[[*self._reverted(subject)]] = False
+        return flags
 
     def level(self, subject: Subject) -> float:
         """In a fast boot, without noise."""
@@ -100,27 +106,24 @@ class World:
 
     def _held(self, subject: Subject) -> set[int]:
         """Those of the subject's commits that do anything to the metric."""
-        commit = number(subject.commit)
-        return {one for one, affected in self._affected.items() if affected[commit]} - self._reverted(subject)
+        commit, gone = number(subject.commit), self._reverted(subject)
+        if self.helpful_reverts is not None:
+            gone = gone - self.effects.keys() if gone.isdisjoint(self.helpful_reverts) else {*self.effects}
+        return {one for one, affected in self._affected.items() if affected[commit]} - gone
 
     def _reverted(self, subject: Subject) -> set[int]:
         """A merge takes with it all that its first parent lacks."""
-        dag = self.dag
-        return {
-            gone
-            for commit in map(number, subject.reverts)
-            for gone in np.flatnonzero(
-                dag.ancestors(commit) & ~dag.ancestors(dag.parents[commit][0])
-            ).tolist()
-            if gone >= dag.outside
-        }
+        dag, gone = self.dag, {*map(number, subject.reverts)}
+        for merge in [commit for commit in gone if dag.parents[commit][1:]]:
+            gone.update(np.flatnonzero(dag.ancestors(merge) & ~dag.ancestors(dag.parents[merge][0])).tolist())
+        return {commit for commit in gone if commit >= dag.outside}
 
     def _random(self, *key: object) -> random.Random:
         return random.Random(f"{self.seed}/{key}")
 
 
-def draw_world(kind: str, dag: Dag, seed: int) -> World:
-    scenario, rng = SCENARIOS[kind], random.Random(f"world/{kind}/{seed}")
+def draw_world(kind: str, dag: Dag, seed: int, variant: Scenario | None = None) -> World:
+    scenario, rng = variant or SCENARIOS[kind], random.Random(f"world/{kind}/{seed}")
     others = None
     while others is None:
         culprits = _draw_culprits(scenario, dag, rng)

@@ -6,10 +6,12 @@ import contextlib
 import json
 import math
 import shutil
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
-from bisectperf.built_kernel import Kernel
+from bisectperf.built_kernel import OBJECT_SOURCES, Kernel
 from bisectperf.model import Subject
 from bisectperf.system import files, hashing, lock
 
@@ -59,8 +61,10 @@ class BuildCache:
         _discard(entry)  # it is damaged
         return None
 
-    def store(self, key: str, kernel: Kernel, log: Path, *, setup_hash: str = "", tree: str = "") -> Kernel:
-        """Takes over a draft whose `artifacts/` is the kernel's folder. The keywords are for `trees`."""
+    def store(
+        self, key: str, kernel: Kernel, log: Path, *, setup_hash: str = "", tree: str = "", seconds: float = 0
+    ) -> Kernel:
+        """Takes over a draft whose `artifacts/` is the kernel's folder. The keywords are for looking up."""
         draft, entry = kernel.folder.parent, self._folder / key
         stored = {
             "hash": kernel.hash,
@@ -72,6 +76,7 @@ class BuildCache:
             "contents": hashing.digest_folder(kernel.folder),
             _SETUP_HASH: setup_hash,
             "tree": tree,
+            "seconds": seconds,
         }
         (draft / _RECORD).write_text(json.dumps(stored))
         shutil.copyfile(log, draft / "build.log")
@@ -85,12 +90,18 @@ class BuildCache:
 
     def trees(self, setup_hash: str) -> set[str]:
         """The git trees that were built with this config, toolchain and set of patches."""
-        found = set()
+        return {stored["tree"] for _, stored in self._entries(setup_hash)}
+
+    def slowest(self, setup_hash: str) -> tuple[float, Path] | None:
+        """The seconds of the slowest such build of an end, and the file that says what its objects read."""
+        timed = ((stored.get("seconds"), one / OBJECT_SOURCES) for one, stored in self._entries(setup_hash))
+        return max(((seconds, path) for seconds, path in timed if seconds and path.exists()), default=None)
+
+    def _entries(self, setup_hash: str) -> Iterator[tuple[Path, dict[str, Any]]]:
         for path in self._folder.glob(f"*/{_RECORD}"):
             with contextlib.suppress(OSError, ValueError, KeyError):
                 if (stored := json.loads(path.read_text()))[_SETUP_HASH] == setup_hash:
-                    found.add(stored["tree"])
-        return found
+                    yield path.parent, stored
 
     def surplus(self, limit_bytes: int, most: float = math.inf) -> list[Path]:
         """The entries beyond the limit: those that have gone unused for longest."""

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import tempfile
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.builders.workspace import Checkout
 from bisectperf.config_fields.units import resolve_path
 from bisectperf.errors import UsageError
+from bisectperf.model import Subject
 from bisectperf.system import error_lines, hashing, text_files
 from bisectperf.system.git.command import PrivateGit
 from bisectperf.system.git.repository import Repository
 
 LIMIT_BYTES = 16 << 20
 ALREADY_THERE = "the commit has that change already"
+_DIFF = ("diff-tree", "--patch", "--binary", "--full-index", "--diff-merges=first-parent")
 
 
 @dataclass(frozen=True)
@@ -37,16 +40,29 @@ class Patch:
 
 
 def commit_patch(repository: Repository, commit: str) -> Patch:
-    diff = (
-        "diff-tree",
-        "--patch",
-        "--binary",
-        "--full-index",
-        "--no-commit-id",
-        "--diff-merges=first-parent",
-    )
     repository.fetch_diff(commit)
-    return Patch(commit[:12], repository.git.run(*diff, commit).stdout, commit)
+    return Patch(commit[:12], repository.git.run(*_DIFF, "--no-commit-id", commit).stdout, commit)
+
+
+def undoing(repository: Repository, commits: Sequence[str]) -> dict[str, bytes]:
+    """For each commit, the diff that takes it back."""
+    diffs = dict.fromkeys(commits, b"")
+    for commit in commits:
+        repository.fetch_diff(commit)
+    for some in (commits[start : start + 500] for start in range(0, len(commits), 500)):
+        listed = repository.git.run(*_DIFF, "-R", "--stdin", stdin=[f"{one}\n".encode() for one in some])
+        parts = re.split(rb"(?m)^([0-9a-f]{40,64})\n", listed.stdout)[1:]
+        diffs |= {commit.decode(): diff for commit, diff in zip(parts[::2], parts[1::2], strict=True)}
+    return diffs
+
+
+def with_reverts_made(checkout: Checkout, subject: Subject) -> Subject:
+    """`git revert` would take minutes for hundreds of commits, and would touch all their files each time."""
+    if subject.reverts[1:]:
+        with patched_tree(checkout, subject.commit) as tree:
+            if tree.apply(Patch("reverts", b"".join(undoing(checkout.repository, subject.reverts).values()))):
+                return replace(subject, commit=tree.result(), reverts=())
+    return subject
 
 
 def read_patch(name: str, folder: Path, repository: Repository) -> Patch:

@@ -80,9 +80,8 @@ def run_bisection(context: CommandContext, request: RunRequest) -> int:
 
 
 def narrowing_code(trail: Trail, names: Sequence[str] = ()) -> int:
-    from bisectperf.session.narrow import culprits_named
-
-    narrowed = (trail.of_culprit(one.commit).narrowed.get(one.commit) for one in culprits_named(trail, names))
+    commits = [one.commit for one in results.culprits_named(trail, names)]
+    narrowed = (trail.of_culprit(commit).narrowed.get(commit) for commit in commits)
     return EXIT_CODES["found" if all(one and one.hunks for one in narrowed) else "inconclusive"]
 
 

@@ -161,7 +161,7 @@ class Journal:
             main.follow_ups[trail.id], trail.commits = trail, main.commits
         elif isinstance(record, model.Start):
             trail.first_stage = next((one for one in self.questions if one.start.id == record.narrows), None)
-        asked = main.id.partition("/")[0]
+        asked = main.question_id
         if isinstance(record, model.Start | model.Invocation) and self._asked[-1:] != [asked]:
             self._asked.append(asked)
         (main if isinstance(record, AnswerRecord) else trail).add(record)

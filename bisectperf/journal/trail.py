@@ -109,6 +109,11 @@ class Trail:
         return self.starts[-1]
 
     @property
+    def question_id(self) -> str:
+        """For a benchmark, that of its suite."""
+        return self.id.partition("/")[0]
+
+    @property
     def guest(self) -> GuestSetup | None:
         return next(iter(self.guests.values()), None)
 

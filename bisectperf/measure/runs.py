@@ -141,9 +141,8 @@ class BenchmarkRuns:
         """`preparing_s` is added to the time of the first run."""
         request = measurement.request
         for number in range(1, request.runs + 1):
-            self._progress.activity(
-                request.subject, "run", f"{request.benchmark} {number} of {request.runs}".lstrip()
-            )
+            which = f"{number} of {request.runs}" * (request.runs > 1 or not request.benchmark)
+            self._progress.activity(request.subject, "run", f"{request.benchmark} {which}".strip())
             with _failing_alone(request):
                 result = self._counted_run(prepared, measurement, folder / f"run-{number}.txt")
             yield replace(result, seconds=result.seconds + (preparing_s if number == 1 else 0))
@@ -181,7 +180,8 @@ class BenchmarkRuns:
         with contextlib.ExitStack() as stack:
             with _failing_alone(request):
                 if settings.setup or request.benchmark:
-                    self._progress.activity(kernel.subject, "boot", f"setting up {request.benchmark}".strip())
+                    what = f"setting up {request.benchmark}".strip()
+                    self._progress.activity(kernel.subject, "boot", f"({what})")
                 machine = self._with_files_and_variables(boot.machine, kernel.subject)
                 hooks = Hooks(machine, folder / "steps.txt", self._is_this_host)
                 stack.enter_context(hooks.ending_daemons())
@@ -244,7 +244,7 @@ class BenchmarkRuns:
 
         def tear_down(timeout_s: float) -> None:
             if cleanup or self._settings.teardown or self._guest.boots:
-                self._progress.activity(subject, "boot", "ending")
+                self._progress.activity(subject, "boot", "(ending)")
             for command in (*cleanup, *self._settings.teardown):
                 try:
                     hooks.run("teardown", [command], timeout_s)

@@ -10,7 +10,6 @@ from pathlib import PurePath
 from bisectperf.errors import UsageError
 from bisectperf.journal import Trail, is_watched
 from bisectperf.model import Better
-from bisectperf.report import labels
 from bisectperf.report.content import results, watched
 from bisectperf.report.redaction import Redactor
 
@@ -42,7 +41,7 @@ def render(
     if better:
         trail = _directed(trail, better)
     if culprit:
-        trail = results.with_only(trail, _culprit_named(trail, culprit))
+        trail = results.with_only(trail, results.culprits_named(trail, [culprit])[0].commit)
     redactor = Redactor(trail)
     if patch or name == "reply":
         trail = _with_tests_of(trail, patch)
@@ -69,24 +68,6 @@ def _directed(trail: Trail, better: Better) -> Trail:
             f"`bisectperf resume --better {better}` weighs them anew, and keeps every sample.",
         )
     return trail.directed(better)
-
-
-def _culprit_named(trail: Trail, name: str) -> str:
-    """By the start of its id, or by the name of its patch. A report does not ask the repository."""
-    names = {one.commit: labels.users_commit(trail, one.commit) for one in trail.summary.culprits}
-    wanted = name.strip()
-    found = [
-        commit
-        for commit, own in names.items()
-        if wanted == PurePath(own).name or own.lower().startswith(wanted.lower())
-    ]
-    if len(found) != 1 or not wanted:
-        known = ", ".join(labels.commit_name(trail, commit) for commit in names)
-        raise UsageError(
-            f"{name} names {'several culprits' if found else 'no culprit'} of this question",
-            f"Its culprits are: {known}." if known else "None has been found so far.",
-        )
-    return found[0]
 
 
 def _with_tests_of(trail: Trail, patch: str) -> Trail:

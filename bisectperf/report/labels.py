@@ -119,6 +119,8 @@ def title(trail: Trail, subject: Subject) -> str:
         return options if is_mixture else f"{title(trail, replace(subject, settings=()))} ({options})"
     if trail.start.old == trail.start.new and trail.start.differences.options:
         return "the old options"
+    if subject.reverts[2:]:
+        return f"with {count(len(subject.reverts), 'commit')} reverted"
     if subject.reverts:
         return f"with {' and '.join(commit_name(trail, commit) for commit in subject.reverts)} reverted"
     commit = trail.commits.get(subject.commit)
@@ -190,9 +192,8 @@ def _commits_and_options(commits: int, options: int) -> str:
 def changes(subject: Subject) -> str:
     """Says what was done to the commit, in words that follow its name."""
     undone = f" with {count(len(subject.undone), 'hunk')} undone" * bool(subject.hunks)
-    return (
-        " with the revert" * bool(subject.reverts) + undone + " under another layout" * bool(subject.layout)
-    )
+    reverts = f" with {len(subject.reverts):,} reverts" if subject.reverts[1:] else " with the revert"
+    return reverts * bool(subject.reverts) + undone + " under another layout" * bool(subject.layout)
 
 
 def revision_range(trail: Trail) -> str:

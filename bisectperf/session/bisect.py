@@ -24,6 +24,7 @@ from bisectperf.session import (
     ready_built,
     suite,
 )
+from bisectperf.session.estimate import TimeEstimate, estimate
 from bisectperf.session.explain import explain_if_worthwhile
 from bisectperf.session.hidden_change import HiddenChange
 from bisectperf.session.narrow import narrow_if_worthwhile
@@ -112,7 +113,6 @@ class Bisection(Question):
         plan = self._planner[1].plan(self.space.add_hints(replace(evidence, spent_s=spent_s), trail))
         if self._rebased:
             if self._rebased.turn_to_differences(plan.summary, trail):
-                self._planner = None
                 return self.plan(trail, evidence)
             plan = self._rebased.go_on(plan, trail, replace(evidence, spent_s=spent_s), goal)
         plan = replace(plan, summary=distribution_patches.with_advice(plan.summary, trail.start))
@@ -299,13 +299,8 @@ class DryRun:
     build: list[str]
     guest: list[str]
     benchmark: list[str]
-
-    @property
-    def steps(self) -> int:
-        start = self.start
-        return math.ceil(
-            math.log2(max(1, start.commits, len(start.differences.options), len(start.kernels) - 1))
-        )
+    steps: int
+    time: TimeEstimate | None  # only for the commits of a kernel
 
 
 def dry_run(request: RunRequest, listener: Listener) -> DryRun:
@@ -319,7 +314,13 @@ def dry_run(request: RunRequest, listener: Listener) -> DryRun:
         commits = [*filter(None, (start.old, start.new, *start.also_old))]
         described = {one.id: one for one in preparation.repository.describe(commits)}
         named = tuple(map(described.__getitem__, commits))
+        steps = math.ceil(
+            math.log2(max(1, start.commits, len(start.differences.options), len(start.kernels) - 1))
+        )
+        space = question.space if testbed.settings.build.makes_kernels else None
         return DryRun(
+            steps=steps,
+            time=estimate(testbed, space.hints, steps) if isinstance(space, CommitRange) else None,
             start=start,
             ends=named[:2],
             also_old=named[2:],

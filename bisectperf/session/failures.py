@@ -16,6 +16,7 @@ from bisectperf.model import (
     END_PROFILE,
     PATCH,
     PROFILE,
+    REVERTS,
     TRY,
     Action,
     Build,
@@ -110,7 +111,8 @@ def next_to_rebuild(trail: Trail, needed: Sequence[Subject], rebuilt: set[Subjec
 
 def only_ends_work(trail: Trail, ends: Sequence[Subject], skips: Sequence[Failure]) -> bool:
     """Whether many subjects have failed in the same way, and nothing but the ends has been measured."""
-    if not ends or any(sample.subject not in ends for sample in (*trail.samples, *trail.short_samples)):
+    measured = {run.subject for run in (*trail.samples, *trail.short_samples) if run.purpose != REVERTS}
+    if not ends or measured.difference(ends):
         return False
     counts = Counter(error_lines.signature(skip.cause) for skip in skips if not skip.subject.hunks)
     return max(counts.values(), default=0) >= SKIPS_BEFORE_STOP

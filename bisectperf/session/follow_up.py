@@ -43,9 +43,7 @@ class FollowUp(Question):
         if not is_other_guest:
             self.changes = _allowed_changes(preparation, self.parent, inputs, testbeds)
         if (renamed := with_todays_names(preparation, start, start)) != start:
-            with preparation.state.open(
-                lambda trail: trail.id == self.parent.id.partition("/")[0]
-            ) as journal:
+            with preparation.state.open(lambda trail: trail.id == self.parent.question_id) as journal:
                 journal.append(renamed)
             self.parent.add(renamed)
         self.start = replace(

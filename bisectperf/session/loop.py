@@ -18,7 +18,7 @@ from bisectperf.measure.executor import (
 )
 from bisectperf.measure.runs import RunResult
 from bisectperf.measure.wanted_modules import ModulesMissing
-from bisectperf.model import Build, Failure, FailuresWithdrawn, Subject, Summary
+from bisectperf.model import REVERTS, Build, Failure, FailuresWithdrawn, Subject, Summary
 from bisectperf.planning import Plan, Request
 from bisectperf.session import failures, planner_input, samples
 from bisectperf.session.question import Question
@@ -110,7 +110,7 @@ class Session:
         parents = [parent for culprit in culprits for parent in self.trail.commits[culprit].parents]
         subjects = [*(request.subject for request in plan.requests), *plan.ahead]
         undone = [id for own in summaries for one in own.transient for id in (one.commit, one.undone_by)]
-        self._describe([*parents, *undone, *(subject.commit for subject in subjects)])
+        self._describe([*parents, *undone, *(id for one in subjects for id in (one.commit, *one.reverts))])
         if records := self._question.records_of(plan, self.trail):
             self._record(*records)
         if records := self._question.report_records(self.trail):
@@ -131,8 +131,8 @@ class Session:
         if fault := samples.missing_number(result, trail):
             self._handle_fault(fault)
             return
-        sample = samples.next_sample(result, trail, main.samples)
-        self._record(replace(sample, order=len(self.trail.samples)))  # a suite numbers all its runs together
+        order = len(self.trail.samples)  # a suite numbers all its runs together
+        self._record(samples.next_sample(result, trail, main.samples, order))
 
     def _is_recorded(self, build: Build) -> bool:
         builds = (record for record in self.trail.standing if isinstance(record, Build))
@@ -176,7 +176,8 @@ class Session:
     def _handle_failure(self, failure: Failure) -> None:
         if failure.action != "stop":
             self._record(failure)
-            if failure.action == "skip" and not (failures.is_only_a_hint(failure) or failure.benchmark):
+            is_apart = failures.is_only_a_hint(failure) or failure.benchmark or failure.purpose == REVERTS
+            if failure.action == "skip" and not is_apart:
                 self._skips.append(failure)
             return
         if failure.subject not in self._question.ends:

@@ -18,6 +18,7 @@ from bisectperf.model import Culprit, FoundHunks, Summary
 from bisectperf.planning import Evidence, HunkSet, Plan
 from bisectperf.report import labels, subject_runs
 from bisectperf.report.content.hunks import place_of
+from bisectperf.report.content.results import culprits_named
 from bisectperf.report.number_format import count, duration
 from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
@@ -51,23 +52,6 @@ def narrow(state: State, request: RunRequest, listener: Listener | None = None) 
         with prepare(where, RunRequest(overrides=overrides), listener, _has_culprits) as preparation:
             ask(preparation, _Narrowing(preparation, culprit, replace(request, overrides=overrides)))
     return state.read(_has_culprits)
-
-
-def culprits_named(trail: Trail, names: Sequence[str]) -> Sequence[Culprit]:
-    """By the names that the report gives them. Without names, these are all."""
-    culprits, found = trail.summary.culprits, []
-    known = {one.commit: labels.commit_name(trail, one.commit) for one in culprits}
-    for name in names:
-        own = [
-            one
-            for one in culprits
-            if name == known[one.commit] or labels.users_commit(trail, one.commit).startswith(name.lower())
-        ]
-        if len(own) != 1:
-            hint = f"It has {labels.listing([*known.values()])}."
-            raise UsageError(f"{name!r} does not name a culprit of this folder", hint)
-        found += own
-    return found or culprits
 
 
 def _has_culprits(trail: Trail) -> bool:

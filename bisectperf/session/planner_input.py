@@ -77,7 +77,7 @@ def _costs(trail: Trail, settings: Settings) -> Costs:
     slow = [failure.seconds for failure in trail.failures if failure.action == "slow"]
     runs = [sample.seconds for sample in trail.samples] + slow
     run_s = max(statistics.fmean(runs), 1e-3) if runs else 1.0
-    builds = [build.seconds for build in trail.builds if not build.cached]
+    builds = [build.seconds for build in trail.builds if not (build.cached or build.subject.reverts[1:])]
     if settings.search.build_cost is not None:
         build_s = settings.search.build_cost * run_s
     else:  # the first build starts from nothing, and the others do not

@@ -60,7 +60,7 @@ class Preparation:
         self._states_direction = request.resumes and "benchmark.better" in request.overrides
         source = self.earlier if request.resumes else request.narrows  # of the settings and the tree
         if source and state.benchmark:  # the settings are those of the whole suite
-            question = source.id.partition("/")[0]
+            question = source.question_id
             source = replace(state, benchmark="").read(lambda trail: trail.id == question)
         self._resumed = source.invocations[-1] if source else None
         self.request = request.with_config_of(self._resumed) if self._resumed else request

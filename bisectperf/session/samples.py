@@ -139,7 +139,7 @@ def missing_number(result: RunResult, trail: Trail) -> Fault | None:
     )
 
 
-def next_sample(result: RunResult, trail: Trail, earlier: Sequence[Sample]) -> Sample:
+def next_sample(result: RunResult, trail: Trail, earlier: Sequence[Sample], order: int) -> Sample:
     """Where `benchmark.pattern` leaves the unit open, 1.1 GB/s after an earlier 800 MB/s becomes 1100."""
     if earlier and WHOLE_RUN + ELAPSED not in earlier[0].metrics:  # they timed all of the line
         whole = (name for name in result.metrics if name.startswith(f"{WHOLE_RUN}time."))
@@ -150,4 +150,4 @@ def next_sample(result: RunResult, trail: Trail, earlier: Sequence[Sample]) -> S
     if unit != 1:
         value = rounded(result.value / unit)
         result = replace(result, value=value, metrics=result.metrics | {trail.start.metric: value})
-    return result.as_sample(order=len(trail.samples), unit=unit)
+    return result.as_sample(order, unit)

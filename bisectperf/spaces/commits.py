@@ -15,6 +15,7 @@ from bisectperf.spaces.commit_graph import undoing_commits
 from bisectperf.spaces.commit_info import CommitInfo
 from bisectperf.spaces.hints import BuildHints, ChangedDefaults, RunBeginnings
 from bisectperf.spaces.profile_weights import ProfileWeights
+from bisectperf.spaces.reverts import Reverts
 
 
 class CommitRange:
@@ -22,7 +23,8 @@ class CommitRange:
         self.history = history
         self.ends: Sequence[Subject] = (Subject(history.old), Subject(history.new))
         self._repository = testbed.repository
-        self._hints = BuildHints(history, testbed, progress)
+        self.hints = BuildHints(history, testbed, progress)
+        self._reverts = Reverts(history, self.hints, testbed)
         self._testbed, self._progress = testbed, progress
         self._of_benchmarks: dict[str, tuple[ProfileWeights, RunBeginnings]] = {}
         self._commit_info = CommitInfo(testbed.repository, history.tip, progress)
@@ -43,14 +45,14 @@ class CommitRange:
         defaults = self._defaults.of_suspects(trail) if self._defaults else {}
         if (name := trail.start.benchmark) not in self._of_benchmarks:
             testbed = self._testbed.of(name)
-            weights = ProfileWeights(self.ends, self._hints, testbed, self._progress)
+            weights = ProfileWeights(self.ends, self.hints, testbed, self._progress)
             self._of_benchmarks[name] = weights, RunBeginnings(testbed)
-        for hints in (self._hints, *self._of_benchmarks[name]):
+        for hints in (self.hints, *self._of_benchmarks[name], self._reverts):
             evidence = hints.add_to(evidence, trail)
-        not_reverted = {one.reverts[-1] for one in evidence.unusable if one.reverts} - self._undoing.keys()
-        self._undoing |= {
-            one: undoing_commits(self._repository, one, self.history.tip) for one in not_reverted
-        }
+        for commit in {
+            one.reverts[-1] for one in evidence.unusable if len(one.reverts) in (1, 2)
+        } - self._undoing.keys():
+            self._undoing[commit] = undoing_commits(self._repository, commit, self.history.tip)
         return replace(evidence, changed_defaults=defaults, undoing=self._undoing)
 
     def report_records(self, trail: Trail) -> Sequence[Record]:

@@ -128,7 +128,7 @@ class HunkNames:
         of any file.
         """
         errors = "\n".join(filter(_ERROR.search, log.splitlines()))
-        quoted = {_stem(name) for name in _QUOTED.findall(errors)} or {*_NAME.findall(errors)}
+        quoted = quoted_in(errors) or {*_NAME.findall(errors)}
         named = (self._with_name.get(name, ()) for name in sorted(quoted))
         for groups in (
             [group for group in named if len(group) <= _MOST_WITH_A_NAME],
@@ -138,6 +138,10 @@ class HunkNames:
             if parted := [frozenset(one) for one in groups if 0 < len(undone.intersection(one)) < len(one)]:
                 return parted
         return []
+
+
+def quoted_in(errors: str) -> set[str]:
+    return {_stem(name) for name in _QUOTED.findall(errors)}
 
 
 def _stem(path: str) -> str:

@@ -292,3 +292,38 @@ def test_ccache_never_hides_a_change_in_an_included_binary(tmp_path, monkeypatch
         tmp_path, *({"before-link": f"sleep 1; {wrap}", "piggy.S": piggy, "payload": byte} for byte in "AB")
     )
     assert (toy.speed(1), toy.speed(2)) == (65, 66)
+
+
+def test_ccache_preprocesses_only_what_embeds_a_file(tmp_path):
+    # As in kbuild, a second make runs in the folder of the objects.
+    rules = """
+embeds.o: ../payload
+%.o: ../%.c ../number.h FORCE
+\tCCACHE_STATSLOG=$*.log $(CC) -Wp,-MMD,$*.d -c $< -o $@
+FORCE:
+"""
+    files = {
+        "before-link": "sleep 1; make -C $1 -f ../rules speed.o embeds.o",
+        "rules": rules,
+        "embeds.c": 'asm(".globl byte\\nbyte: .incbin \\"../payload\\"");',
+        "speed.c": '#include "number.h"\nextern char byte;\nint speed(void) { return NUMBER + byte; }',
+        "Makefile": toy_kernel.MAKEFILE.replace("bzImage: $(OBJECTS)", "bzImage: $(O)/main.o"),
+    }
+    versions = [(100, "A"), (200, "A"), (100, "B")]
+    toy = Toy(
+        tmp_path, *(files | {"number.h": f"#define NUMBER {n}", "payload": byte} for n, byte in versions)
+    )
+    assert [toy.speed(number) for number in (1, 2, 3)] == [165, 265, 166]
+    (log,) = known_folders.cache_folder("work").glob("*/source/.objects/speed.log")
+    assert "direct_cache_hit" in log.read_text() and "preprocessed_cache" not in log.read_text()
+
+
+def test_a_slow_compressor_gives_way_to_gzip_unless_the_user_asks_for_it(tmp_path):
+    choices = {
+        "Kconfig": "config KERNEL_GZIP default n\nconfig KERNEL_XZ default n\nconfig CONSOLE default n"
+    }
+    toy = Toy(tmp_path, choices, base="CONFIG_KERNEL_XZ=y\n")
+    assert (toy.options(1)["KERNEL_GZIP"], toy.options(1)["KERNEL_XZ"]) == ("y", "n")
+    assert not any("KERNEL_XZ" in warning for warning in toy.build(1).warnings)
+    toy.builder = toy.another_builder(options={"KERNEL_XZ": "y"})
+    assert toy.options(1)["KERNEL_XZ"] == "y"

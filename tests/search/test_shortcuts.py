@@ -113,6 +113,43 @@ def test_a_new_planner_decides_as_the_one_that_has_seen_all(scenario):
     assert plan.summary.outcome == "found"
 
 
+def test_reverts_on_the_new_end_save_most_full_builds():
+    with_reverts, without = (
+        [try_search("headers", DAG, seed, profile="file", is_told=is_told) for seed in range(8)]
+        for is_told in (True, False)
+    )
+    assert {trial.verdict for trial in with_reverts} == {"right"}
+    assert mean(trial.objects for trial in with_reverts) < 0.85 * mean(trial.objects for trial in without)
+
+
+@pytest.mark.parametrize("scenario", ["kept", "hidden"])
+def test_reverts_that_mislead_blame_no_innocent_commit(scenario):
+    assert {try_search(scenario, DAG, seed).verdict for seed in range(4)} == {"right"}
+
+
+def test_the_search_goes_on_if_the_runs_of_an_end_are_withdrawn_after_the_reverts():
+    lab, planner = lab_of("headers", "file"), Search(DAG.history, Goal())
+    while not any(run.purpose in ("search", "confirm") for run in lab.samples):
+        all(map(lab.measure, planner.plan(lab.evidence()).requests))
+    assert any(run.purpose == "reverts" for run in lab.samples)
+    lab.samples = [run for run in lab.samples if run.subject != Subject(DAG.history.old)]
+    assert blamed(lab.finish(planner)) == [*lab.world.effects]
+
+
+@pytest.mark.parametrize(("factor", "purposes"), [(0.5, {"witness"}), (0.1, set())])
+def test_a_huge_change_whose_revert_does_not_apply_needs_no_further_builds(factor, purposes):
+    lab = lab_for(line(64), {20: factor}, reverts_apply=0, has_layouts=True)
+    assert blamed(search(lab)) == [20]
+    assert {run.purpose for run in lab.samples} & {"witness", "layout"} == purposes
+
+
+def test_other_layouts_stand_in_for_descendants_that_would_compile_much():
+    lab = lab_for(line(64), {20: 0.5}, reverts_apply=0, has_layouts=True)
+    lab.shortcuts = Shortcuts(outdated={name(21): range(900)})
+    assert blamed(search(lab)) == [20]
+    assert {run.purpose for run in lab.samples} & {"witness", "layout"} == {"layout"}
+
+
 def length_for(folder, old, new):
     """Each end has two whole runs, whose IOPS are given for every 20 s."""
     samples = []
@@ -148,7 +185,7 @@ def test_a_probe_spares_a_rebuild_where_a_neighbour_teaches_nearly_as_much():
     def first_probe(header):
         lab = lab_for(line(200), {150: 0.5})
         lab.costs = Costs(build_s=15, link_s=15, object_s=0.6)
-        lab.shortcuts = Shortcuts(rebuilds={name(header): 900, name(199): 900})
+        lab.shortcuts = Shortcuts(outdated={name(header): range(900), name(199): range(900)})
         lab.measure(
             replace(
                 Search(lab.world.history, Goal()).plan(lab.evidence()).requests[0], subject=Subject(name(200))

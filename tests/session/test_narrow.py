@@ -216,7 +216,7 @@ def test_it_needs_a_culprit(planted):
     ended = project("narrow")
     assert ended.status == 2 and "no commit has been found" in ended.err
     project.assert_found(project("resume", "--set", "search.max_runs=200"))
-    assert "does not name a culprit" in project("narrow", project.ids[1]).err
+    assert "names no culprit" in project("narrow", project.ids[1]).err
     runs = project.counted("runs")
     (narrowed,) = api.narrow(state=project.folder / ".bisectperf").narrowed.values()
     assert [hunk.function for hunk in narrowed.hunks] == ["work_2_3"] and project.counted("runs") == runs

@@ -28,7 +28,7 @@ def test_one_unit_for_a_journal(tmp_path, outputs, values, from_an_earlier_relea
     if from_an_earlier_release:
         trail.add(replace(bench.samples[0], unit=0.0, value=values[0], metrics={"value": values[0]}))
     for result in bench.results:
-        trail.add(next_sample(result, trail, trail.samples))
+        trail.add(next_sample(result, trail, trail.samples, len(trail.samples)))
     assert [(one.value, one.metrics) for one in trail.samples[-2:]] == [
         (one, {"value": one}) for one in values
     ]

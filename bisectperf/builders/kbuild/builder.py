@@ -23,7 +23,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, HostError, UsageError
 from bisectperf.model import OptionDifferences, Subject
 from bisectperf.options import kconfig_file
-from bisectperf.system import files, hashing, host, known_folders
+from bisectperf.system import clock, files, hashing, host, known_folders
 from bisectperf.system.clock import Deadline
 from bisectperf.system.git.repository import Repository
 from bisectperf.system.sandbox import HINT, Sandbox
@@ -73,7 +73,8 @@ class KernelBuilder:
         self._ends, self._trace, self._range_wide = ends, trace, self._range_repairs(ends)
 
     def fingerprint(self) -> dict[str, str]:
-        fingerprint = {"kernel config": hashing.digest(self._layers.target, self._layers.text())}
+        given = replace(self._layers, compresses_as_given=True)  # that changes no result
+        fingerprint = {"kernel config": hashing.digest(given.target, given.text())}
         fingerprint |= self._toolchain.identity
         if self._range_wide:
             fingerprint["repairs of every commit"] = "; ".join(
@@ -214,6 +215,7 @@ class KernelBuilder:
             f"{repair!r} {[fix.digest for fix in self._repairs.fixes(repair)]}" for repair in needed
         ]
         selection = [] if module_requests is None else ["modules", *module_requests]
+        selection += ["gzip"] * bool(self._layers.slow_compression)
         changes = (*subject.changes, *["sandbox"] * in_sandbox)
         key = hashing.digest(tree, *changes, setup_hash, *repair_ids, *selection)[:32]
         traced = self._trace and subject.commit in self._ends and not subject.changes
@@ -221,13 +223,14 @@ class KernelBuilder:
         if kernel and (kernel.object_sources_file.exists() or not traced):
             return kernel
         self._toolchain.check_unchanged()
-        workspace = self._prepare_workspace()
+        workspace, began = self._prepare_workspace(), clock.now()
         with workspace.building(), contextlib.ExitStack() as stack:
             context.progress.activity(subject, "checkout")
             whose = subject.patch or (self._ends[-1] if context.is_strangers(subject.commit) else "")
             sandbox = stack.enter_context(self._sandbox(workspace, whose)) if in_sandbox else None
             commit, applied = self._patch_and_repair(workspace.checkout, subject.commit)
-            workspace.checkout.switch(replace(subject, commit=commit), context.patch_of(subject))
+            source = patches.with_reverts_made(workspace.checkout, replace(subject, commit=commit))
+            workspace.checkout.switch(source, context.patch_of(subject))
             if subject.layout:
                 add_padding(workspace.checkout.folder, context.arch, subject.layout)
             make = self._make(workspace.checkout.folder, workspace.objects, log, applied)
@@ -236,7 +239,7 @@ class KernelBuilder:
             compilation = Compilation(
                 subject=subject,
                 workspace=workspace,
-                make=replace(make, sandbox=sandbox),
+                make=replace(make, sandbox=sandbox, depend_mode=not subject.settings),
                 layers=layers,
                 progress=context.progress,
                 external=external.ExternalBuild(self._external, workspace.folder / "external"),
@@ -251,8 +254,8 @@ class KernelBuilder:
             kernel = compilation.collect(applied, traced)
             self._latest_modules = [*(compilation.modules or ())]
             workspace.check_not_emptied()
-            plain_tree = "" if changes else tree
-            kernel = self._cache.store(key, kernel, log, setup_hash=setup_hash, tree=plain_tree)
+            plain, seconds = "" if changes else tree, clock.now() - began
+            kernel = self._cache.store(key, kernel, log, setup_hash=setup_hash, tree=plain, seconds=seconds)
         self._cache.trim(self._settings.cache_size)
         return kernel
 

@@ -39,6 +39,8 @@ _WHERE_PRESENT = {
     "SYSTEM_BLACKLIST_HASH_LIST": '""',
     "IMA_APPRAISE_MODSIG": "n",  # it makes a new random key for each build
 }
+# These ways to compress the image take a quarter of each link, where gzip takes a few seconds.
+_SLOW = ("KERNEL_XZ", "KERNEL_ZSTD", "KERNEL_LZMA", "KERNEL_BZIP2")
 _PREEMPTION_MODELS = {  # in this order, since a real-time kernel has one of the next two as well
     "PREEMPT_RT": "real-time",
     "PREEMPT_LAZY": "lazy",
@@ -78,6 +80,11 @@ class ConfigLayers:
     forced: Options  # what the guest and the benchmark need
     repaired: Options = field(default_factory=dict)
     switched: Options = field(default_factory=dict)  # by a mixture; an empty value takes the line out
+    compresses_as_given: bool = False
+
+    @property
+    def slow_compression(self) -> str:
+        return next((name for name in _SLOW if self.base.get(name) == "y"), "")
 
     def options(self, made: Options | None = None) -> Options:
         base = made or self.base
@@ -87,6 +94,8 @@ class ConfigLayers:
         plain |= {
             name: value for name, value in _WHERE_PRESENT.items() if base.get(name, "n") not in ("n", value)
         }
+        if self.slow_compression and not self.compresses_as_given:
+            plain |= {self.slow_compression: "n", "KERNEL_GZIP": "y"}
         options: dict[str, str] = {}
         users = (base, plain, _ALWAYS, self.shipped, self.wanted)
         for layer in (*users, self.switched, self.forced, self.repaired):

@@ -87,7 +87,7 @@ class Toolchain:
             variables[name] = " ".join(
                 [*filter(None, [self._programs.get(name, self._variables.get(name))]), *words]
             )
-        if self._ccache:
+        if self.has_ccache:
             variables["CC"] = f"ccache {variables.get('CC', self._programs['CC'])}"
         return [f"{name}={value}" for name, value in variables.items()]
 
@@ -118,13 +118,15 @@ class Toolchain:
             return {
                 name: mine[name] for name in mine if name.startswith(wanted)
             } | process.clean_environment()
-        # The user's settings may allow sloppy matches. Even depend mode is unsafe: it overlooks .incbin, and
-        # so wraps an earlier kernel in a new bzImage.
-        ccache = {"CCACHE_DIR": str(known_folders.cache_folder("ccache")), "CCACHE_CONFIGPATH": "/dev/null"}
-        return process.clean_environment() | (ccache if self._ccache else {})
+        ccache = {
+            "CCACHE_DIR": str(known_folders.cache_folder("ccache")),
+            "CCACHE_CONFIGPATH": "/dev/null",  # the user's settings may allow sloppy matches
+            "DEPEND_MODE_CONF": str(Path(__file__).with_name("depend_mode.conf")),
+        }
+        return process.clean_environment() | (ccache if self.has_ccache else {})
 
     @cached_property
-    def _ccache(self) -> bool:
+    def has_ccache(self) -> bool:
         wanted = self._settings.ccache and not self.prefix and "ccache" not in self._programs["CC"]
         return wanted and host.find_program("ccache") is not None
 
@@ -179,6 +181,13 @@ _VARIABLES = (
     "KBUILD_BUILD_HOST=bisectperf",
     "KBUILD_BUILD_VERSION=1",
 )
+# On a miss, ccache's preprocessing adds 30% to the time, which its depend mode saves. That mode overlooks
+# .incbin, and would wrap an earlier kernel in a new bzImage. So make chooses it for each object, and only if
+# all its prerequisites are the kernel's own C files, headers and options.
+_DEPEND_MODE = (
+    "CCACHE_CONFIGPATH="
+    "$(if $(filter-out ../%.c %.h include/config/% %/objtool FORCE,$^),/dev/null,$(DEPEND_MODE_CONF))"
+)
 _ANSWERS = b"\n" * 100_000  # `yes ''`: the default for every question
 _MISSING = re.compile(
     r"^.*: ([\w.+-]+): (?:command not found|not found)$"
@@ -205,6 +214,7 @@ class Make:
     log: Path
     deadline: Deadline
     sandbox: Sandbox | None = None  # for a tree with a stranger's patch
+    depend_mode: bool = False  # ccache then finds no object of a build with another config
 
     @property
     def release(self) -> str:
@@ -220,7 +230,8 @@ class Make:
 
     def __call__(self, *targets: str, watch: Watch = None, output: Path | None = None) -> str:
         """Returns what it has printed. `output` is a folder that it writes to besides the objects."""
-        return self.run(self.argv(*targets), watch=watch, output=output)
+        mode = [_DEPEND_MODE] * (self.depend_mode and self.toolchain.has_ccache and not self.sandbox)
+        return self.run(self.argv(*mode, *targets), watch=watch, output=output)
 
     def run(self, argv: process.Argv, *, watch: Watch = None, output: Path | None = None) -> str:
         """Runs a step of the build."""

@@ -17,6 +17,7 @@ from bisectperf.cli.context import (
     question_option,
     say,
     state_option,
+    wrap,
 )
 from bisectperf.cli.options import absolute, run_request
 from bisectperf.cli.run_session import run_bisection, run_comparison, run_patch_test
@@ -25,6 +26,7 @@ from bisectperf.report.formats import text
 
 if TYPE_CHECKING:
     from bisectperf.session.bisect import DryRun
+    from bisectperf.session.estimate import TimeEstimate
 
 
 class _PathsAfterDashes(options.StrictCommand):
@@ -124,7 +126,32 @@ def _describe_range(dry_run: DryRun) -> list[str]:
         f"Expect about {number_format.count(dry_run.steps, 'step')}, "
         "besides the ends, confirmation and revert.",
     ]
-    return lines
+    return lines + ([wrap(_describe_time(dry_run.time))] if dry_run.time else [])
+
+
+def _describe_time(time: TimeEstimate) -> str:
+    least, most, full = map(number_format.duration, (time.least_s, time.most_s, time.full_build_s))
+    span = (
+        least if least == most else f"{least} if the profiles point at the culprit, and up to {most} if not"
+    )
+    runs = f", plus some {time.uncounted_runs} runs of the benchmark" * bool(time.uncounted_runs)
+    wide = f"{number_format.count(time.wide_commits, 'commit')} with a header that most objects include"
+    basis = (
+        f"The range has {wide}, and a full build takes about {full} here."
+        if time.is_from_builds
+        else f"No such kernel has been built here yet, so that assumes {wide}, and {full} for a full build."
+    )
+    told = f"A plain change should take about {span}{runs}. {basis}"
+    if time.limit_s is None:
+        return told
+    fits = (
+        "fits"
+        if time.most_s <= time.limit_s
+        else "may not fit"
+        if time.least_s <= time.limit_s
+        else "exceeds"
+    )
+    return f"{told} That {fits} search.max_time, which is {number_format.duration(time.limit_s)}."
 
 
 def describe_dry_run(dry_run: DryRun) -> str:

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from pathlib import PurePath
 from typing import Literal
 
+from bisectperf.errors import UsageError
 from bisectperf.journal import Trail
 from bisectperf.model import Comparison, Culprit, Estimate, Failure
 from bisectperf.report import labels
@@ -116,6 +118,21 @@ def by_culprit(trail: Trail) -> dict[str, list[Result]]:
                 Result(with_only(own, culprit.commit), "found", culprit.change, way)
             )
     return {commit: sorted(own, key=_rank) for commit, own in effects.items() if own}
+
+
+def culprits_named(trail: Trail, names: Sequence[str]) -> Sequence[Culprit]:
+    """By the start of an id, or by the name of a patch. Without names, these are all."""
+    known, found = [(one, labels.users_commit(trail, one.commit)) for one in trail.summary.culprits], []
+    for name in map(str.strip, names):
+        own = [one for one, id in known if name == PurePath(id).name or id.lower().startswith(name.lower())]
+        if len(own) != 1 or not name:
+            listed = labels.listing([labels.commit_name(trail, one.commit) for one, _ in known])
+            raise UsageError(
+                f"{name!r} names {'several culprits' if own[1:] else 'no culprit'} of this question",
+                f"It has {listed}." if known else "None has been found so far.",
+            )
+        found += own
+    return found or trail.summary.culprits
 
 
 def with_only(trail: Trail, commit: str) -> Trail:

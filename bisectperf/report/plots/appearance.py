@@ -94,7 +94,7 @@ class _Bisection:
 
     def marker(self, row: TrailRow) -> Marker:
         if row.subject.reverts:
-            return Marker("with the revert", GREEN, "s")
+            return Marker("with reverts", GREEN, "s")
         if row.subject.layout:
             return Marker("other layouts", GREY, "x")
         if row.side == "old":

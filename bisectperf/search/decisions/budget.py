@@ -59,7 +59,8 @@ def _builds(analysis: Analysis) -> int:
 
 
 def _runs(analysis: Analysis) -> int:
-    return len(analysis.evidence.samples) + sum(request.runs for request in analysis.evidence.pending)
+    evidence = analysis.evidence
+    return len(evidence.samples) + evidence.other_runs + sum(request.runs for request in evidence.pending)
 
 
 def _spent(budget: str, key: str) -> str:

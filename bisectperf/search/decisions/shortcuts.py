@@ -13,6 +13,8 @@ from bisectperf.planning import BEGINNING, RUN_LENGTHS_S, Evidence, Request
 from bisectperf.search.belief.causes import NO_ACCIDENT
 from bisectperf.search.belief.graph import Graph
 
+BETWEEN_ENDS = ("search", "confirm")  # the purposes with which the search of the range begins
+TRUST = 0.95  # the share of the prior probability that goes where short runs or reverts point
 LEAST_PART = 0.75  # of the whole change, that a short run must show; nor may it show more than the inverse
 MOST_SPREAD = 0.2  # of that change, between the short runs of one end on one machine
 LONGEST = 0.4  # of a whole run's time

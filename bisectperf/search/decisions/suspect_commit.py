@@ -3,7 +3,8 @@
 1. It is checked against each of its parents.
 2. It is reverted on the new end.
 3. Where neither the revert nor other layouts back it up, its descendants are measured. They tell a change in
-   the source from an accident of one binary (`accidents`).
+   the source from an accident of one binary (`accidents`). Other layouts do that where they cost less, and
+   no accident is as large as a huge change.
 4. A large change that the revert does not back up gets other layouts too, if some builds are off by accident.
 5. The later commits that say that they revert or fix it, or that take its diff back, are measured
    (`reverted`).
@@ -29,6 +30,7 @@ from bisectperf.search.noise.observations import NEW, OLD
 
 MOST_FOLLOW_UPS = 3
 MOST_DESCENDANTS = 7
+MANY_OBJECTS = 300  # they take as long as the links of a check under other layouts
 # Few commits move the code to a worse place, so one that has a real effect on another benchmark is far more
 # likely to have one on this too. It leaves four builds that must keep their levels, of nine.
 KNOWN_PROOF = math.log(20)
@@ -71,10 +73,14 @@ class SuspectCommit(Suspect):
         # A large step whose revert does nothing is first taken for one that was undone (see `sort_out`).
         # Its descendants prove nothing then, and nor do those of a step that may be undone again soon.
         is_backed = any(run.about == self.id and run.purpose in BACKING for run in self.analysis.seen.visits)
+        is_backed = is_backed or self.id in self.analysis.evidence.shown_by_reverts
         is_exempt = (self.revert_does_nothing or is_backed) and abs(self.size) > SMALL
-        is_rebuilt = self.layouts_passed or self.analysis.over_layouts
-        if self.revert.state == "failed" and not is_rebuilt and not is_exempt:
-            yield self._check_descendants()
+        is_exempt = is_exempt or abs(self.size) > HUGE or self.analysis.over_layouts
+        if self.revert.state == "failed" and not is_exempt:
+            if self._descendants_compile_much():
+                yield self._check_layouts()  # which compiles nothing
+            if not self.layouts_passed:
+                yield self._check_descendants()
         if self._may_be_large_accident():
             yield self._check_layouts()
 
@@ -139,7 +145,7 @@ class SuspectCommit(Suspect):
             return
         if self._wants_layouts:
             yield from self._rebuilt.jobs
-        elif self.revert.state == "failed":
+        elif self.revert.state == "failed" and abs(self.size) <= HUGE:
             checks = (check for check, telling in self._descendant_checks() if telling)
             yield from (check.requests for check in islice(checks, 2) if check.state == "open")
 
@@ -253,6 +259,12 @@ class SuspectCommit(Suspect):
         near = self.graph.near_descendants(self.suspect, self.belief.commit_groups.priors.inert)
         usable = (commit for commit in near if self.analysis.usable(self.graph.subject(commit)))
         return (commit for rank, commit in enumerate(usable) if rank.bit_count() <= 1)
+
+    def _descendants_compile_much(self) -> bool:
+        graph, rebuilds = self.graph, self.analysis.evidence.rebuilds
+        wide = [graph.index[commit] for commit, count in rebuilds.items() if count > MANY_OBJECTS]
+        own = graph.ancestors(self.suspect)[wide]
+        return any((graph.ancestors(one)[wide] != own).any() for one in islice(self._descendants(), 2))
 
     def _builds_one_of(self, commit: int, kernels: set[str | None]) -> bool:
         """Whether its kernel is among these. It need not be built if it lies between two with one of them."""

@@ -1,4 +1,4 @@
-"""The search among commits. Profiles and short runs may show it where to look, and whole runs decide.
+"""The search among commits. Profiles, reverts and short runs show where to look, and whole runs decide.
 
 It searches the commits as they are built, or else averaged over code layouts.
 """
@@ -13,10 +13,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from bisectperf.model import END_PROFILE, Sample, Side, Subject, Summary
+from bisectperf.model import END_PROFILE, REVERTS, Sample, Side, Subject, Summary
 from bisectperf.planning import BEGINNING, Evidence, Goal, History, Plan
 from bisectperf.search.belief.graph import Graph
 from bisectperf.search.decisions.shortcuts import (
+    BETWEEN_ENDS,
+    TRUST,
     RunLength,
     by_subject,
     choose_length,
@@ -26,9 +28,10 @@ from bisectperf.search.decisions.shortcuts import (
     profile_requests,
 )
 from bisectperf.search.planners.range_search import LayoutMatters, RangeSearch
+from bisectperf.search.planners.reverts import RevertProbes, length_of_reverts
 from bisectperf.search.planners.views import OverLayouts
 
-_BETWEEN_ENDS = ("search", "confirm")  # the purposes with which the search of the range begins
+_HINTS = (END_PROFILE, REVERTS)
 
 
 class Search:
@@ -41,16 +44,18 @@ class Search:
         self._averaged = RangeSearch(graph, replace(goal, check_layout=False), over_layouts=True)
         self._view = OverLayouts(graph)
         self._short = ShortProbes(graph, goal)
+        self._reverts = RevertProbes(graph, goal)
 
-    def plan(self, evidence: Evidence) -> Plan:
-        pending = [one for one in evidence.pending if one.purpose != END_PROFILE and not one.length_s]
+    def plan(self, given: Evidence) -> Plan:
+        evidence = self._reverts.for_real_commits(given)
+        pending = [one for one in evidence.pending if one.purpose not in _HINTS and not one.length_s]
         whole, is_busy = replace(evidence, pending=pending), len(pending) < len(evidence.pending)
         purposes = {run.purpose for run in evidence.samples} | {request.purpose for request in pending}
         has_shortcuts = evidence.can_profile or evidence.short_runs or evidence.costs.length_s
-        if has_shortcuts and purposes.isdisjoint(_BETWEEN_ENDS):
+        if (has_shortcuts or evidence.revertible) and purposes.isdisjoint(BETWEEN_ENDS):
             plan = self._plan_whole_runs(whole)
-            has_begun = any(request.purpose in _BETWEEN_ENDS for request in plan.requests)
-            if has_begun and (early := self._plan_shortcuts(evidence, plan.summary, is_busy)):
+            has_begun = any(request.purpose in BETWEEN_ENDS for request in plan.requests)
+            if has_begun and (early := self._plan_shortcuts(given, evidence, plan.summary, is_busy)):
                 return early
             if is_busy and plan.summary.outcome == "unfinished":
                 return Plan(plan.summary)
@@ -61,16 +66,24 @@ class Search:
         plan = self._plan_whole_runs(replace(whole, weights=self._short.weights(evidence, length)))
         return replace(plan, summary=self._short.with_verdicts(plan.summary, evidence, length))
 
-    def _plan_shortcuts(self, evidence: Evidence, summary: Summary, is_busy: bool) -> Plan | None:
-        """First the length of a run is settled, then the ends are profiled, and then short runs probe.
+    def _plan_shortcuts(
+        self, given: Evidence, evidence: Evidence, summary: Summary, is_busy: bool
+    ) -> Plan | None:
+        """The length of a run is settled, the ends are profiled, reverts are tried, and short runs probe.
 
-        `is_busy` says that some of this work is pending. Each stage waits for the one before it.
+        Only `given` has the runs of those reverts. `is_busy` says that some of this work is pending. Each
+        stage waits for the one before it.
         """
         ends, slots = (Subject(self._history.old), Subject(self._history.new)), self._goal.slots
         if length := self._short.length_in_use(evidence):
             return self._short.plan(evidence, length, summary)
-        length = choose_length(evidence, ends, math.log2(summary.commits_left + 1), slots)
-        requests = length.requests or profile_requests(evidence, ends, summary.commits_left, length, slots)
+        probes = math.log2(summary.commits_left + 1)
+        length = length_of_reverts(given) or choose_length(evidence, ends, probes, slots)
+        requests = (
+            length.requests
+            or profile_requests(evidence, ends, summary.commits_left, length, slots)
+            or self._reverts.requests(given, length)
+        )
         if requests:
             return None if is_busy else Plan(replace(summary, phase=requests[0].purpose), requests)
         return self._short.plan(evidence, length, summary) if length.length_s else None
@@ -119,7 +132,6 @@ class Search:
         )
 
 
-TRUST = 0.95  # the share of the prior probability that goes to its suspects
 BETWEEN = 0.15  # of the whole change: a level that far from both ends means that there are several steps
 MOST_FAILURES = 3  # whole runs must then show whether the fault is the length's, the commits' or the host's
 RUNS_A_HALVING = 8  # short runs; a search that takes more is not getting anywhere with them

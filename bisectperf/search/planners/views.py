@@ -41,7 +41,8 @@ class WithoutCommit:
         )
 
     def count_builds(self, real: Evidence) -> int:
-        return sum(subject.reverts[:1] == (self._id,) for subject in (*real.built, *real.unusable))
+        tried = (one.reverts for one in (*real.built, *real.unusable))
+        return sum(reverts[:1] == (self._id,) and len(reverts) <= 2 for reverts in tried)
 
     def _seen(self, subject: Subject) -> Subject | None:
         if subject.reverts[:1] == (self._id,):
