@@ -68,9 +68,7 @@ class BuildHints:
             if self._inert != known:
                 total = len(self._history.commits) - self._history.outside
                 live = total - len(self._inert)
-                self._progress.note(
-                    f"Of {total:,} commits, {live:,} change a file that goes into this kernel."
-                )
+                self._progress.note(f"Commits that change a file of this kernel: {live:,} of {total:,}.")
         return replace(evidence, inert=self._inert, cached=self._cached, rebuilds=self._rebuilds)
 
     def object_sources(self, end: Subject) -> ObjectSources | None:

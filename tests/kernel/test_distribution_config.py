@@ -56,7 +56,7 @@ def test_only_the_modules_that_the_guest_loads_are_built(tmp_path, monkeypatch):
     )
     print(ended.err, ended.out)
     assert ended.status == 0 and f"first bad commit is {ids[43]}" in ended.out
-    assert "Of 64 commits, 10 change a file" in ended.err
+    assert "a file of this kernel: 10 of 64." in ended.err
 
     trail = State(tmp_path / ".bisectperf").read()
     assert not trail.failures and {"rtnl-link-dummy", "dm-zero", "crc7"} <= trail.wanted_modules()

@@ -39,7 +39,7 @@ def test_of_1024_commits_with_32_in_the_kernel_few_kernels_are_measured_and_a_re
     toy = Toy(tmp_path, *map(files_at, range(1, 1025)))
     ended, trail = bisect(toy)
     assert [culprit.commit for culprit in trail.summary.culprits] == [toy.ids[21 * 32]]
-    assert "Of 1,024 commits, 33 change a file" in ended.err  # the first adds marker.c
+    assert "a file of this kernel: 33 of 1,024." in ended.err  # the first adds marker.c
     assert trail.summary.culprits[0].revert and len({sample.kernel for sample in trail.samples}) <= 11
     toy.compiled()
     _, again = bisect(toy, "--restart")
