@@ -73,7 +73,7 @@ class Messages(Listener):
             question = f"{'Resuming' if resumed else 'Bisecting'} {labels.revision_range(trail)}: "
             question += labels.what_differs(start)
         if start.benchmarks:
-            self.note(f"{question}, with {len(start.benchmarks)} benchmarks.")
+            self.note(f"{question}, with {number_format.count(len(start.benchmarks), 'benchmark')}.")
         elif start.may_be_timed and not trail.samples:
             self.note(f"{question}, by the result that the line prints, or else by its time.")
         else:

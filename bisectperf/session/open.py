@@ -18,6 +18,7 @@ from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Invocation, Mark, Start
 from bisectperf.progress import Progress
 from bisectperf.report import labels
+from bisectperf.report.number_format import count
 from bisectperf.session import fingerprint, samples
 from bisectperf.session.input_copies import Copier
 from bisectperf.session.loop import Session
@@ -213,11 +214,12 @@ def new_invocation(request: RunRequest, settings: Settings, facts: dict[str, str
 
 def _facts_of(testbed: Testbed) -> dict[str, str]:
     titles = {f"benchmark {name}": one.benchmark.title for name, one in testbed.members.items() if name}
+    suite = count(len(titles), "benchmark")
     return {
         "host": host.describe(),
         **(testbed.builder.facts() if testbed.ends else {}),  # ready-built images need no builder
         **testbed.guest.fingerprint(),
-        "benchmark": f"{len(titles)} benchmarks" if testbed.settings.is_suite else testbed.benchmark.title,
+        "benchmark": suite if testbed.settings.is_suite else testbed.benchmark.title,
         **titles,
     }
 
