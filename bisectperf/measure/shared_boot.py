@@ -46,21 +46,26 @@ done
 echo "$files"
 """
 # Reading vm/stat_refresh is work, and vm/drop_caches of an old kernel tells what was last written to it.
+# Under emulation each program takes a tenth of a second to start, so the shell itself lists the folders.
 _SETTINGS = """
-cat /proc/mounts /proc/swaps; cut -d ' ' -f 1 /proc/modules; ls /sys/class/net
-cd /proc/sys && grep -s ^ kernel/tainted kernel/sched_* kernel/numa_* kernel/randomize_va_space \\
-    net/core/*mem* net/core/busy* net/ipv4/tcp_[!f]* vm/[!sd]* vm/dirty* vm/sw*
-cd /sys && grep -s ^ kernel/mm/transparent_hugepage/[ed]* kernel/mm/ksm/run block/*/queue/scheduler \\
-    block/*/queue/read_ahead_kb devices/system/cpu/online
+while read -r module _; do echo "$module"; done < /proc/modules; echo /sys/class/net/*
+cd /proc/sys && grep -as ^ /proc/mounts /proc/swaps kernel/tainted kernel/sched_* kernel/numa_* \\
+    kernel/randomize_va_space net/core/*mem* net/core/busy* net/ipv4/tcp_[!f]* vm/[!sd]* vm/dirty* vm/sw* \\
+    /sys/kernel/mm/transparent_hugepage/[ed]* /sys/kernel/mm/ksm/run /sys/block/*/queue/scheduler \\
+    /sys/block/*/queue/read_ahead_kb /sys/devices/system/cpu/online
+list() { for folder; do echo "$folder"/* "$folder"/.*; done; }
 """
 # On a real machine, others change these too.
 _OF_A_VIRTUAL_MACHINE = """
-ls -A /tmp /var/tmp /root /dev/shm /dev/mqueue /dev/hugepages /sys/fs/cgroup; cat /proc/sysvipc/*
+list /tmp /var/tmp /root /dev/shm /dev/mqueue /dev/hugepages /sys/fs/cgroup; cat /proc/sysvipc/*
 for process in /proc/[0-9]*; do
     case ${process#/proc/} in $$ | $PPID) ;; *) [ ! -e "$process/exe" ] || echo "$process" ;; esac
 done
 """
-_EACH_FILE = 'for file in "$folder"/* "$folder"/.[!.]* "$folder"/..?*; do {}; done'
+_EACH_FILE = """for file in "$folder"/* "$folder"/.[!.]* "$folder"/..?*; do
+    [ -e "$file" ] || [ -L "$file" ] || continue
+    {}
+done"""
 
 
 class FreshState:
@@ -70,9 +75,9 @@ class FreshState:
         self._machine, self._owner = machine, uuid.uuid4().hex
         self._describe = _SETTINGS + _OF_A_VIRTUAL_MACHINE * is_virtual
         if machine.home != machine.scratch:
-            self._describe += f"ls -A {shlex.quote(machine.home)}"
+            self._describe += f"list {shlex.quote(machine.home)}"
         self._state = self._output(self._describe)
-        self._files = self._output(self._for_each_file('[ ! -e "$file" ] || echo "$file"'))
+        self._files = self._output(self._for_each_file('echo "$file"'))
 
     def marking(self) -> Machine:
         """The machine on which the benchmarks are to run."""

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+import shlex
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,13 +34,14 @@ class Collected:
 class Collector(Protocol):
     """Gathers one kind of information during one boot. A subclass overrides the methods that it needs.
 
-    It runs nothing itself. The commands of all collectors go to the machine in one round trip, and each
-    collector is given the `outputs` of its own. The output of a command that fails is empty.
+    It runs nothing itself. All collectors share one round trip to the machine, and each is given its own
+    `outputs`: the texts of its files, and then those of its commands. Whatever fails is empty.
 
     A collector raises CommitError if the kernel has failed, and TransientError if a run must not count.
     """
 
-    commands: Sequence[str]
+    files: Sequence[str] = ()
+    commands: Sequence[str] = ()
 
     def wrap(self, script: str) -> str:
         """Return the script of a run, with whatever must happen right before or after it."""
@@ -79,10 +82,17 @@ class CollectorGroup:
         return collected
 
     def _run_commands(self) -> Iterator[tuple[Collector, list[str]]]:
+        paths = dict.fromkeys(path for collector in self._collectors for path in collector.files)
         commands = [command for collector in self._collectors for command in collector.commands]
-        if not commands:
+        if not (paths or commands):
             return
+        # Under emulation each program takes a tenth of a second to start, so one reads all files.
+        commands.insert(0, shlex.join(["grep", "-a", "^", *paths, "/dev/null"]) if paths else ":")
         script = "".join(f"{command} 2> /dev/null; echo '{_DIVIDER}'; " for command in commands)
         outputs = iter(self._machine.check(script, "reading the kernel's state").text.split(f"{_DIVIDER}\n"))
+        lines = next(outputs)
         for collector in self._collectors:
-            yield collector, [next(outputs, "") for _ in collector.commands]
+            texts = [
+                "".join(re.findall(rf"(?m)^{re.escape(path)}:(.*\n)", lines)) for path in collector.files
+            ]
+            yield collector, [*texts, *(next(outputs, "") for _ in collector.commands)]

@@ -12,7 +12,8 @@ from bisectperf.measure.collectors.base import Collected, Collector, PathFor
 from bisectperf.model import QemuLoad
 from bisectperf.system import clock
 
-READ = "cat /proc/vmstat /proc/diskstats"
+_FILES = ("/proc/vmstat", "/proc/diskstats")
+_READ_COUNTERS = f"cat {' '.join(_FILES)}"
 _DISK_COLUMNS = (
     *("reads", "reads_merged", "sectors_read", "read_ms"),
     *("writes", "writes_merged", "sectors_written", "write_ms"),
@@ -24,15 +25,14 @@ _DISK_COLUMNS = (
 class CounterCollector(Collector):
     def __init__(self, folder: str) -> None:
         """The values from before a run are kept in `folder`, on the machine."""
-        self._saved = shlex.quote(f"{folder}/counters")
-        self.commands = (READ, f"cat {self._saved}")
+        self.files = (*_FILES, f"{folder}/counters")
 
     def wrap(self, script: str) -> str:
-        return f"{READ} > {self._saved} 2> /dev/null; {script}"
+        return f"{_READ_COUNTERS} > {shlex.quote(self.files[-1])} 2> /dev/null; {script}"
 
     def after_run(self, outputs: Sequence[str], path_for: PathFor) -> Collected:
-        after, before = map(parse, outputs)
-        return Collected(fields={"counters": growth(before, after)})
+        *after, before = outputs
+        return Collected(fields={"counters": growth(parse(before), parse("".join(after)))})
 
 
 def growth(before: Mapping[str, int], after: Mapping[str, int]) -> dict[str, float]:
@@ -52,7 +52,7 @@ def parse(text: str) -> dict[str, int]:
     return counters
 
 
-_READ = f"{{ {READ}; grep '' /proc/interrupts /proc/schedstat /proc/stat; }} 2> /dev/null"
+_READ = f"{{ {_READ_COUNTERS}; grep '' /proc/interrupts /proc/schedstat /proc/stat; }} 2> /dev/null"
 _SCHEDSTAT_COLUMNS = (
     *("yields", "", "schedules", "went_idle", "wakeups", "local_wakeups"),
     *("running_ns", "waiting_for_cpu_ns", "timeslices"),
@@ -68,11 +68,10 @@ class DetailedCounterCollector(Collector):
     """It reads them before and after within the script, so that the recorder's own work is not counted."""
 
     def __init__(self, folder: str) -> None:
-        self._files = [shlex.quote(f"{folder}/counters-{when}") for when in ("before", "after")]
-        self.commands = [f"cat {name}" for name in self._files]
+        self.files = [f"{folder}/counters-{when}" for when in ("before", "after")]
 
     def wrap(self, script: str) -> str:
-        before, after = self._files
+        before, after = map(shlex.quote, self.files)
         return f"{_READ} > {before}; (\n{script}\n); status=$?; {_READ} > {after}; exit $status"
 
     def after_run(self, outputs: Sequence[str], path_for: PathFor) -> Collected:
@@ -101,8 +100,6 @@ _WHOLE_PROCESS = 0  # in place of a thread's id; it includes the threads that ha
 
 
 class QemuLoadCollector(Collector):
-    commands = ()
-
     def __init__(self, vcpu_threads: Sequence[int]) -> None:
         self._vcpus = set(vcpu_threads)
         self._began = 0.0

@@ -17,7 +17,8 @@ _OOPS = re.compile(
 
 
 class DmesgCollector(Collector):
-    commands = ("cat /proc/sys/kernel/tainted", "dmesg")
+    files = ("/proc/sys/kernel/tainted",)
+    commands = ("dmesg",)
 
     def __init__(self) -> None:
         self._last_buffer = ""
@@ -61,7 +62,7 @@ def _new_lines(old: str, new: str) -> str:
 
 
 class ClockSourceCollector(Collector):
-    commands = ("cat /sys/devices/system/clocksource/clocksource0/current_clocksource", "cat /proc/cmdline")
+    files = ("/sys/devices/system/clocksource/clocksource0/current_clocksource", "/proc/cmdline")
 
     def __init__(self) -> None:
         self._first_source = ""
@@ -95,7 +96,7 @@ _NOT_STORAGE = re.compile(r"proc|sysfs|dev(pts|tmpfs)|cgroup2?|(debug|trace|secu
 
 
 class MountCollector(Collector):
-    commands = ("cat /proc/mounts",)
+    files = ("/proc/mounts",)
 
     def after_boot(self, outputs: Sequence[str], path_for: PathFor) -> Collected:
         (table,) = outputs
@@ -114,7 +115,7 @@ def _unescape(path: str) -> str:
 
 
 class ModuleCollector(Collector):
-    commands = ("cat /proc/modules",)
+    files = ("/proc/modules",)
 
     def after_run(self, outputs: Sequence[str], path_for: PathFor) -> Collected:
         (table,) = outputs
