@@ -50,6 +50,14 @@ def test_each_benchmark_gets_its_culprit_and_the_suite_has_each_once_with_regres
     assert checked >= set(itertools.product("abcd", ("confirm", "revert")))
 
 
+def test_a_plain_change_is_confirmed_long_before_many_noisy_benchmarks_are_flat():
+    lab = lab_for(noise=0.05, moved={20: 0.1}, **{f"flat{number}": {} for number in range(20)})
+    lab.costs = replace(lab.costs, build_s=10.0)
+    assert blamed(search(lab)[0]) == [20]
+    last = max(place for place, run in enumerate(lab.samples) if run.benchmark == "moved")
+    assert last < len(lab.samples) / 4
+
+
 def test_benchmarks_that_one_commit_moves_need_no_more_builds_than_one():
     one, many = lab_for(a={20: 0.5}), lab_for(a={20: 0.5}, b={20: 2.0}, c={20: 0.3}, d={20: 0.6})
     search(one), search(many)

@@ -18,6 +18,7 @@ from bisectperf.search.decisions.shortcuts import by_subject, log_gap
 __all__ = ["SuitePlanner", "alpha_of_other_metrics", "goal_in_suite"]
 
 TURN = 0.25  # of a budget; a benchmark that has used so much more than another waits for that one
+EARLY_BUILD = 3  # times its cost, since it is chosen without the benchmarks that have yet to show a change
 _PROBING = ("search", "scout")
 
 Moment = tuple[float, int]
@@ -75,9 +76,12 @@ class SuitePlanner:
         turns = {name: shared.turn(name) for name in needs}
         lowest = min(turns.values(), default=0)
         first = [name for name in needs if turns[name] == lowest]
-        building = [name for name in first if needs[name]]
+        undecided = {name: plans[name].requests for name in needs if plans[name].summary.improved is None}
+        if self._goal.slots == 1 and not undecided.keys() >= {*first} and not shared.is_due(undecided):
+            needs = {name: unbuilt for name, unbuilt in needs.items() if name not in undecided}
+        building = [name for name in first if needs.get(name)]
         # What a search can still learn from the kernels that are there may change which one it wants next.
-        if any(plans[name].teaches and not needs[name] for name in first):
+        if any(plans[name].teaches and needs.get(name) == set() for name in first):
             building = []
 
         def worth(name: str) -> tuple[bool, bool, float]:
@@ -153,6 +157,21 @@ class _SharedWork:
 
     def unbuilt(self, name: str, requests: Iterable[Request]) -> set[Subject]:
         return {request.subject for request in requests} - self._evidence[name].built.keys()
+
+    def is_due(self, undecided: Mapping[str, Sequence[Request]]) -> bool:
+        """Whether the searches have had as much time, since the last run of these, as these now ask for.
+
+        Or each probe would wait for further rounds of all benchmarks that have not moved.
+        """
+        evidence = self._evidence
+        last = max((_moment(run) for name in undecided for run in evidence[name].samples), default=_NEVER)
+        spent_s = 0.0
+        for own in evidence.values():
+            for run in (run for run in own.samples if _moment(run) > last):
+                is_new = self._first_runs[run.kernel] == _moment(run)
+                spent_s += own.costs.run_s + own.costs.boot_s + EARLY_BUILD * own.costs.build_s * is_new
+        runs = {name: sum(request.runs for request in requests) for name, requests in undecided.items()}
+        return last == _NEVER or spent_s >= sum(runs[name] * evidence[name].costs.run_s for name in runs)
 
     def turn(self, name: str) -> int:
         """It rises with what the benchmark has used, so that a search that goes astray comes last."""
