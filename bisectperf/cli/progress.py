@@ -22,6 +22,7 @@ from bisectperf.model import (
     ELAPSED,
     END_PROFILE,
     PATCH,
+    Boot,
     Build,
     Failure,
     GuestSetup,
@@ -264,8 +265,9 @@ class LogLines(Messages):
             self.print(text.shorten(f"{self._short(subject)} {doing}: {labels.title(self.trail, subject)}"))
 
     def recorded(self, record: Record, trail: Trail) -> None:
-        if isinstance(record, Summary) and trail.benchmarks and not record.benchmark:
-            self._outlook = f"; {labels.work_left(trail)}" * (record.outcome == "unfinished")
+        is_of_all = isinstance(record, Boot) or (isinstance(record, Summary) and not record.benchmark)
+        if trail.benchmarks and is_of_all:
+            self._outlook = f"; {labels.work_left(trail)}" * (trail.summary.outcome == "unfinished")
         if isinstance(record, Summary) and not trail.benchmarks:
             for row in trail_rows(trail):
                 verdict = row.verdict(trail)

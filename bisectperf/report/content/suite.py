@@ -96,7 +96,10 @@ def outcome(trail: Trail) -> Iterator[Block]:
         yield Paragraph(f"From {old} to {new}, the benchmarks come out as {tally(found)}:")
     yield from overview(trail, found, folds=len(found) > _ROWS_AT_MOST)
     if any(one.state == "undecided" and one.comparison and not one.way for one in found):
-        yield Paragraph("Where a result is undecided, the runs neither show a difference nor rule one out.")
+        yield Paragraph(
+            "Where a result is undecided, the runs neither show a difference nor rule one out. Among many "
+            "benchmarks, some intervals leave out zero by chance, so a verdict takes more than that."
+        )
     for effects in results.by_culprit(trail).values():
         first = effects[0]
         yield bisection.answer_line(trail.of(first.name), first.culprit)
