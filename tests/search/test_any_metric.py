@@ -49,7 +49,7 @@ def test_noise_in_one_of_many_metrics_does_not_ride_along_with_a_real_change():
 
 
 def test_thirty_metrics_in_all_guests_raise_nothing_and_miss_no_large_change():
-    equal = [other_guests.trial("spikes", "none", seed) for seed in range(6)]
-    assert {outcome for outcome, _, _ in equal} == {"no-difference"} and mean(one[1] for one in equal) < 150
+    equal = [other_guests.trial("spikes", "none", seed) for seed in range(12)]
+    assert {outcome for outcome, _, _ in equal} == {"no-difference"} and mean(one[1] for one in equal) < 130
     for change in ("another metric doubles", "-50% in one guest"):
         assert {other_guests.trial("noisy", change, seed)[0] for seed in range(5)} == {"found"}
