@@ -1,6 +1,8 @@
 """Times bisectperf against an expert's `git bisect` script, on a made-up history with real costs.
 
-Both start with empty caches and build both ends. They use the same make, config, guest and job.
+Both start with empty caches and build both ends. They use the same make, config, guest and job. bisectperf
+searches twice: for a culprit that the profiles point at, and for one in the same place that they do not. The
+script takes the same steps for both, so it runs once.
 """
 
 from __future__ import annotations
@@ -32,7 +34,7 @@ from bisectperf.system import files, process
 from bisectperf.system.git.repository import Repository
 
 JOB = "[job]\nfilename=/dev/nullb0\ndirect=1\nrw=randread\nsize=1g\nruntime=10\ntime_based=1\n"
-CONFIG = "tree: linux.git\nguest: {accelerator: tcg}\nbenchmark: {job: job.fio}\n"
+CONFIG = "tree: ../linux.git\nguest: {accelerator: tcg}\nbenchmark: {job: job.fio}\n"
 RUNS = 5
 
 
@@ -76,6 +78,13 @@ class Script:
         return statistics.median(result.value for result in results if isinstance(result, RunResult))
 
 
+def with_config(folder: Path) -> Path:
+    folder.mkdir()
+    (folder / "job.fio").write_text(JOB)
+    (folder / "bisectperf.yaml").write_text(CONFIG)
+    return folder
+
+
 def run_bisectperf(folder: Path, culprit: str) -> float:
     argv = [sys.executable, "-m", "bisectperf", "run", "--good", "old", "--bad", "new", "--no-explain"]
     env, began = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}, time.monotonic()
@@ -92,34 +101,33 @@ def run_bisectperf(folder: Path, culprit: str) -> float:
     spent["the rest"] = seconds - sum(spent.values())
     right = [one.commit for one in trail.summary.culprits] == [culprit]
     shares = ", ".join(f"{name} {part / seconds:.1%}" for name, part in spent.items())
-    print(f"bisectperf: {seconds:.0f} s, {'right' if right else 'WRONG'}; {shares}", flush=True)
+    print(f"{folder.name} culprit: {seconds:.0f} s, {'right' if right else 'WRONG'}; {shares}", flush=True)
     return seconds
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.against_git", description=__doc__)
-    parser.add_argument("folder", type=Path, help="a new one to work in; it needs 10 GiB")
+    parser.add_argument("folder", type=Path, help="a new one to work in; it needs 15 GiB")
     parser.add_argument("--commits", type=int, default=1024)
     parser.add_argument("--seed", type=int, default=0, help="it chooses the slow function, too")
-    parser.add_argument("--hidden", action="store_true", help="the profiles do not point at the culprit")
     options = parser.parse_args()
     folder, tree = options.folder.absolute(), options.folder.absolute() / "linux.git"
-    if (folder / "cache").exists():
-        parser.error(f"{folder} has been used, so its cache is not empty")
+    if (folder / "script").exists():
+        parser.error(f"{folder} has been used, so its caches are not empty")
     import_source.import_source(import_source.find(None), tree, print)
-    (folder / "job.fio").write_text(JOB)
-    (folder / "bisectperf.yaml").write_text(CONFIG)
-    repository, own = Repository(tree), files.make_empty_folder(folder / "script")
-    source, settings = repository.resolve("source"), config.load(folder / "bisectperf.yaml")
+    repository, own = Repository(tree), with_config(folder / "script")
+    source, settings = repository.resolve("source"), config.load(own / "bisectperf.yaml")
     with contextlib.closing(Testbed(settings, repository, State(own), Progress(), ends=[source])) as testbed:
         first = testbed.build(Subject(source))[0]  # in the usual cache; it shows which files are built
-        culprit = made_up_history.write(tree, first, options.commits, options.seed, options.hidden)
-        script = Script(own, testbed, first, testbed.choose(first))
-        ours = run_bisectperf(folder, culprit)
+        script, ours = Script(own, testbed, first, testbed.choose(first)), {}
+        for name in ("profiled", "hidden"):
+            culprit = made_up_history.write(tree, first, options.commits, options.seed, name == "hidden")
+            ours[name] = run_bisectperf(with_config(folder / name), culprit)
         began = time.monotonic()
         right = script.bisect() == culprit
         theirs = time.monotonic() - began
-    print(f"the script: {theirs:.0f} s, {'right' if right else 'WRONG'}\nratio: {ours / theirs:.2f}")
+    print(f"the script: {theirs:.0f} s, {'right' if right else 'WRONG'}")
+    print("ratios:", ", ".join(f"{name} {seconds / theirs:.2f}" for name, seconds in ours.items()))
 
 
 if __name__ == "__main__":
