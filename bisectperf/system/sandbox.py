@@ -164,7 +164,7 @@ def _without_keyrings() -> bytes:
 
 def require() -> None:
     """Raises UsageError if this host cannot make a sandbox."""
-    problem, fix = "bubblewrap is not installed", package_names.install_hint(["bubblewrap"])
+    problem, fix = "bubblewrap is not installed", package_names.install_hint(["bwrap"])
     if host.find_program("bwrap"):
         with tempfile.TemporaryDirectory(prefix="bisectperf-") as area:
             if (result := Sandbox(Path(area)).run(["true"], timeout_s=60)).ok:

@@ -4,8 +4,8 @@ import platform
 
 import pytest
 
-from bisectperf.errors import MissingPrograms
-from bisectperf.system import host, package_names
+from bisectperf.errors import MissingPrograms, UsageError
+from bisectperf.system import host, package_names, sandbox
 
 WANTED = ["dropbear", "dropbearkey", "openssl/evp.h", "llvm-ar", "fio", "/opt/mine"]
 
@@ -43,6 +43,7 @@ def test_a_path_names_no_package():
     [
         ("ab", "Debian", "sudo apt install apache2-utils"),
         ("ab", "Fedora", "`dnf provides '*bin/ab'` finds it"),
+        ("wrk", "Fedora", "`dnf provides '*bin/wrk'` finds it"),
         ("my-tool", "Debian", "`apt-file search bin/my-tool` finds it"),
         ("schbench", "Debian", "build it from its source"),
         ("netserver", "Debian", "build it from its source"),
@@ -51,3 +52,11 @@ def test_a_path_names_no_package():
 def test_no_package_is_guessed(program, family, hint):
     said = package_names.install_hint([program], family)
     assert hint in said and f"install {program}" not in said
+
+
+def test_a_host_without_a_sandbox_is_told_which_package_has_it(monkeypatch):
+    monkeypatch.setattr(platform, "freedesktop_os_release", lambda: {"ID": "debian"})
+    monkeypatch.setattr(host, "find_program", lambda name: None)
+    with pytest.raises(UsageError, match="bubblewrap is not installed") as raised:
+        sandbox.require()
+    assert raised.value.hint.startswith("sudo apt install bubblewrap\n")
