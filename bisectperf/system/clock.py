@@ -71,11 +71,6 @@ class Deadline:
 
     def wait_for(self, poll: Callable[[], T], every_s: float = 0.05) -> T:
         """Calls `poll` until its result is true or the time is up, and returns its last result."""
-        import tenacity
-
-        return tenacity.Retrying(
-            retry=tenacity.retry_if_result(lambda result: not result),
-            stop=lambda _: self.expired,
-            wait=tenacity.wait_fixed(every_s),
-            retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-        )(poll)
+        while not (result := poll()) and not self.expired:
+            time.sleep(every_s)
+        return result

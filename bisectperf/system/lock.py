@@ -133,9 +133,7 @@ def take_cpus(
             # starve a measurement.
             with (locks / f"{cpu}.door").open("a") as queue_file:
                 for file, mode in ((queue_file, fcntl.LOCK_EX), (cpu_file, cpu_mode)):
-                    try:
-                        fcntl.flock(file, mode | fcntl.LOCK_NB)
-                    except BlockingIOError:
+                    if not _try_lock(file.fileno(), mode):
                         if not waited:
                             waiting(_holders(locks, cpu))
                         waited = True

@@ -80,26 +80,11 @@ _ON_DEBIAN = {
     "tbench(_srv)?": "dbench",
     "xfs_io": "xfsprogs",
     "xl": "xen-utils-common",
-    **{
-        re.escape(name): name
-        for name in [
-            "bonnie++",
-            "dbench",
-            "dmsetup",
-            "g++",
-            "iperf",
-            "memcached",
-            "mmdebstrap",
-            "nginx",
-            "python3",
-            "redis-server",
-            "sockperf",
-            "stress",
-            "trace-cmd",
-            "wrk",
-        ]
-    },
 }
+_OWN_NAME_ON_DEBIAN = re.compile(
+    r"bonnie\+\+|dbench|dmsetup|g\+\+|iperf|memcached|mmdebstrap|nginx|python3|redis-server|sockperf|stress"
+    r"|trace-cmd|wrk"
+)
 # Not every release of a distribution has these, and some are in none.
 _FROM_SOURCE = re.compile(r"netperf|netserver|schbench|\w+\d_(processes|threads)")
 
@@ -109,7 +94,10 @@ def package_of(program: str, family: str = "Debian") -> str:
     tables = _PACKAGES | _ON_DEBIAN if family == "Debian" else _PACKAGES
     listed = next((names for pattern, names in tables.items() if re.fullmatch(pattern, program)), "")
     if not listed:
-        return program if _OWN_NAME.fullmatch(program) else ""
+        is_own = _OWN_NAME.fullmatch(program) or (
+            family == "Debian" and _OWN_NAME_ON_DEBIAN.fullmatch(program)
+        )
+        return program if is_own else ""
     names = listed.split()
     return names[list(_INSTALLERS).index(family) % len(names)]
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
@@ -155,6 +155,16 @@ def _nodes(root: Node) -> Iterator[Node]:
         stack += reversed(node.children)
 
 
+def _outermost(nodes: Sequence[Node], is_wanted: Callable[[Node], bool]) -> Iterator[Node]:
+    """The wanted ones among the nodes and below them, in order, but none that lies within another."""
+    stack = [*reversed(nodes)]
+    while stack:
+        if is_wanted(node := stack.pop()):
+            yield node
+        else:
+            stack += reversed(node.children)
+
+
 class _Reader:
     """The grammar gets a copy with one byte for each character, in which what it misreads is respelt."""
 
@@ -235,8 +245,8 @@ class _Reader:
             command.end = word.end
             return rest
         else:
-            is_test = node.type == "test_command"
-            for one in self._operands(node) if is_test else [node]:
+            operands = _outermost(node.children, lambda one: not one.type.endswith("_expression"))
+            for one in operands if node.type == "test_command" else [node]:
                 self._add_word(command, self._word(one))
             command.inner += self._substitutions(node, depth)
             command.end = node.end_byte
@@ -250,14 +260,6 @@ class _Reader:
         first = command.words.pop()
         pieces = (*first.pieces[:-1], first.pieces[-1] + word.pieces[0], *word.pieces[1:])
         command.words.append(Word(self._text[first.start : word.end], first.start, pieces))
-
-    def _operands(self, test: Node) -> Iterator[Node]:
-        stack = [test]
-        while stack:
-            if (node := stack.pop()) == test or node.type.endswith("_expression"):
-                stack += reversed(node.children)
-            else:
-                yield node
 
     def _fill(self, command: Command, node: Node, depth: int) -> None:
         is_arithmetic = node.children[0].type == "(("
@@ -285,24 +287,18 @@ class _Reader:
         command.inner += self.sequence(statements, depth)
 
     def _substitutions(self, node: Node, depth: int) -> list[Command]:
-        found, stack = [], [node]
-        while stack:
-            if (one := stack.pop()).type in _SUBSTITUTIONS:
-                inner = self.sequence(one.children[1:-1], depth + 1)
-                found.append(Command(one.start_byte, one.end_byte, "substitution", inner=inner))
-            else:
-                stack += reversed(one.children)
+        found = []
+        for one in _outermost([node], lambda one: one.type in _SUBSTITUTIONS):
+            inner = self.sequence(one.children[1:-1], depth + 1)
+            found.append(Command(one.start_byte, one.end_byte, "substitution", inner=inner))
         return found
 
     def _word(self, node: Node) -> Word:
         start, end = node.start_byte, min(node.end_byte, len(self._text))
-        expansions, stack = {}, [node]
-        while stack:
-            if (one := stack.pop()).type in _EXPANSIONS:
-                written = self._text[one.start_byte : one.end_byte].lstrip()
-                expansions[one.end_byte - len(written)] = written
-            else:
-                stack += reversed(one.children)
+        expansions = {}
+        for one in _outermost([node], lambda one: one.type in _EXPANSIONS):
+            written = self._text[one.start_byte : one.end_byte].lstrip()
+            expansions[one.end_byte - len(written)] = written
         pieces, plain, place, quote = list[str](), list[str](), start, ""
         while found := _IN_A_WORD.match(self._text, place, end):
             written = expansions.get(place) or found[0]

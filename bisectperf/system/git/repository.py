@@ -118,6 +118,8 @@ class PartialClone:
 _READING = {"GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "GIT_ALLOW_PROTOCOL": "none"}
 # A graft or `git replace` would hide commits, or show others than those that our own checkout builds.
 _READING |= {"GIT_NO_REPLACE_OBJECTS": "1", "GIT_GRAFT_FILE": "/dev/null/none"}
+_LOG = ("log", "--no-walk=unsorted", "--no-show-signature", "--encoding=UTF-8", "-z")
+_LOG_FORMAT = "--format=%H%x00%s%x00%P%x00%an <%ae>%x00%cI%x00%B%x00%cn <%ce>%x00%aI"
 _MESSAGE_LIMIT = 64 << 10
 _PATHS_A_CALL = 500
 # The last line of a commit by this committer holds its Origin.
@@ -288,38 +290,28 @@ class Repository:
         return texts
 
     def describe(self, commits: Sequence[str]) -> list[Commit]:
-        described = []
+        described: list[Commit] = []
         for start in range(0, len(commits), 500):
-            result = self.git.run(
-                "log",
-                "--no-walk=unsorted",
-                "--no-show-signature",
-                "--encoding=UTF-8",
-                "-z",
-                "--format=%H%x00%s%x00%P%x00%an <%ae>%x00%cI%x00%B%x00%cn <%ce>%x00%aI",
-                *commits[start : start + 500],
-                "--",
-            )
+            result = self.git.run(*_LOG, _LOG_FORMAT, *commits[start : start + 500], "--")
             if not result.ok:
                 raise HostError(f"git log failed in {self.path}: {error_lines.explain(result)}")
             fields = result.text.split("\0")[:-1]
-            for index in range(0, len(fields), 8):
-                commit, subject, parents, author, date, message, committer, written = fields[
-                    index : index + 8
-                ]
-                origin = None
-                if committer == OWN_COMMITTER:
-                    message, _, last = message.rstrip().rpartition("\n")
-                    origin, date = Origin(**json.loads(last)), written
-                described.append(
-                    Commit(
-                        id=commit,
-                        subject=subject[:1000],
-                        parents=tuple(parents.split()),
-                        author=author,
-                        date=date,
-                        message=message[:_MESSAGE_LIMIT],
-                        origin=origin,
-                    )
-                )
+            described += [_commit_of(fields[index : index + 8]) for index in range(0, len(fields), 8)]
         return described
+
+
+def _commit_of(fields: Sequence[str]) -> Commit:
+    commit, subject, parents, author, date, message, committer, written = fields
+    origin = None
+    if committer == OWN_COMMITTER:
+        message, _, last = message.rstrip().rpartition("\n")
+        origin, date = Origin(**json.loads(last)), written
+    return Commit(
+        id=commit,
+        subject=subject[:1000],
+        parents=tuple(parents.split()),
+        author=author,
+        date=date,
+        message=message[:_MESSAGE_LIMIT],
+        origin=origin,
+    )
