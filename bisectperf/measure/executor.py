@@ -278,12 +278,8 @@ class RequestRunner:
             except Exception as error:
                 if kernel:
                     self._require_complete(subject)
-                if (
-                    kernel
-                    and begun.request.purpose == END_PROFILE
-                    and isinstance(error, HostError | UsageError)
-                ):
-                    raise CommitError("benchmark", str(error)) from error  # the search can do without it
+                    if begun.request.purpose == END_PROFILE and isinstance(error, HostError | UsageError):
+                        raise CommitError("benchmark", str(error)) from error  # the search can do without it
                 raise
         except TransientError as error:
             raise TransientSubjectError(f"with {subject.short}, {error}", error.hint, subject) from error

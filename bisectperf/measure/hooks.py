@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import shlex
 import textwrap
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,11 +51,7 @@ class Hooks:
                 cause = f"{what} failed: {error_lines.explain(replace(result, stdout=end))}"
                 raise CommitError("benchmark", cause, self.log)
 
-    @contextlib.contextmanager
-    def ending_daemons(self) -> Iterator[None]:
-        """End whatever the hooks have started when the block ends. In a guest, the shutdown does that."""
-        try:
-            yield
-        finally:
-            if self._on_this_host and self._used:
-                process.kill_owned_processes(self._owner, _OWNER_VARIABLE)
+    def end_daemons(self) -> None:
+        """End whatever the hooks have started. In a guest, the shutdown does that."""
+        if self._on_this_host and self._used:
+            process.kill_owned_processes(self._owner, _OWNER_VARIABLE)

@@ -80,9 +80,8 @@ def with_warnings(kernel: Kernel, settings: Settings, ends: Sequence[str]) -> Ke
     for side, end in zip(("good", "bad"), [*ends[:1], *ends[-1:]], strict=False):
         words += _own_words(settings, side) if commit == end or kernel.subject.image else []
     variants = " ".join(settings.compare.each) if len(set(ends)) <= 1 else ""
-    if ignored := [
-        *_ignored(kernel, settings, [word for word in _guests_words(settings) if word in variants])
-    ]:
+    of_variants = [word for word in _guests_words(settings) if word in variants]
+    if ignored := list(_ignored(kernel, settings, of_variants)):
         raise UsageError("; ".join(ignored) + ", so the variants cannot be compared", _ADVICE)
     return replace(kernel, warnings=(*kernel.warnings, *_ignored(kernel, settings, words)))
 

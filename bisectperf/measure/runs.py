@@ -184,7 +184,7 @@ class BenchmarkRuns:
                     self._progress.activity(kernel.subject, "boot", f"({what})")
                 machine = self._with_files_and_variables(boot.machine, kernel.subject)
                 hooks = Hooks(machine, folder / "steps.txt", self._is_this_host)
-                stack.enter_context(hooks.ending_daemons())
+                stack.callback(hooks.end_daemons)
                 cleanup = stack.enter_context(self._tearing_down(hooks, kernel.subject))
                 hooks.run("setup", settings.setup, settings.setup_timeout)
                 self._load_device_modules(machine, kernel)
@@ -325,10 +325,8 @@ class BenchmarkRuns:
     def _run_metric_command(self, machine: Machine, output: Path) -> float:
         checked = failures.checked(self._settings.metric_command, machine.files, is_run=False)
         script = f"exec sh -ec {shlex.quote(checked)}"
-        result, log = (
-            machine.run(script, timeout_s=self._settings.setup_timeout),
-            _beside(output, "metric.txt"),
-        )
+        result = machine.run(script, timeout_s=self._settings.setup_timeout)
+        log = _beside(output, "metric.txt")
         log.write_bytes(result.stdout + result.stderr)
         if not result.ok:
             cause = "it did not end within benchmark.setup_timeout" if result.timed_out else _cause(result)

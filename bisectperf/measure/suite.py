@@ -23,11 +23,11 @@ OTHERS_WILL_RUN = "the other benchmarks can run"
 _MOST_NAMED = 20
 
 
-def benchmark_of(settings: Settings, progress: Progress | None = None) -> Benchmark:
-    return BENCHMARKS[settings.benchmark.kind](settings.benchmark, _context_of(settings, progress))
+def benchmark_of(settings: Settings) -> Benchmark:
+    return BENCHMARKS[settings.benchmark.kind](settings.benchmark, _context_of(settings, Progress()))
 
 
-def _context_of(settings: Settings, progress: Progress | None) -> BenchmarkContext:
+def _context_of(settings: Settings, progress: Progress) -> BenchmarkContext:
     guest, arch = settings.guest, ARCHES[settings.arch]
     return BenchmarkContext(
         settings.folder,
@@ -36,7 +36,7 @@ def _context_of(settings: Settings, progress: Progress | None) -> BenchmarkConte
         is_virtual=guest.is_virtual,
         has_hosts_programs=guest.runs_hosts_copy((), arch),
         has_own_programs=guest.has_own_programs,
-        image=select_image.own_root_of(guest, arch, (progress or Progress()).note),
+        image=select_image.own_root_of(guest, arch, progress.note),
     )
 
 

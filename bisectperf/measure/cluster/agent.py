@@ -14,6 +14,7 @@ import time
 import uuid
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -53,7 +54,6 @@ class Agent(Progress):
             self._state.keep_patch(id, diff)
         self._sent: dict[Path, tuple[int, int]] = {}  # the size and mtime of each file when it was sent
         self._finished: set[Path] = set()  # the folders of the builds and boots of earlier tasks
-        self._testbeds: dict[str, Testbed] = {}
         self._kernel_files: dict[str, list[Path]] = {}  # of each kernel that has arrived, by its hash
         self._git = PrivateGit(
             known_folders.cache_folder("lab") / f"{assignment.object_format}.git", bare=True
@@ -63,7 +63,7 @@ class Agent(Progress):
         """Unpack the input files, check the guest, and return this machine's toolchain for each variant."""
         if inputs and not self._inputs.exists():
             transfer.unpack(inputs, self._inputs)
-        testbeds = self._open_testbeds()
+        testbeds = self._testbeds
         if measures:
             for testbed in testbeds.values():
                 testbed.guest.fingerprint()
@@ -82,9 +82,7 @@ class Agent(Progress):
             self._git.output("index-pack", "--stdin", stdin=[pack])
             with (self._git.folder / "received").open("a") as log:
                 log.write("".join(f"{commit}\n" for commit in commits))
-        kernel, build = RequestRunner(self._open_testbeds(), modules=lambda: modules).build(
-            request, reuse=reuse
-        )
+        kernel, build = RequestRunner(self._testbeds, modules=lambda: modules).build(request, reuse=reuse)
         self.deliver(build)
         return kernel, archive.pack({".": kernel.folder})
 
@@ -105,7 +103,7 @@ class Agent(Progress):
                 files.remove(self._home / "kernels" / name)
             transfer.unpack(packed, self._home / "kernels" / name)
         runner = RequestRunner(
-            self._open_testbeds(), guest_setups=guest_setups, can_build=bool(self._assignment.tree)
+            self._testbeds, guest_setups=guest_setups, can_build=bool(self._assignment.tree)
         )
         for kernel in kernels.values():
             folder = self._home / "kernels" / kernel.hash
@@ -155,15 +153,15 @@ class Agent(Progress):
             files.move_into_place(draft.folder, self._git.folder)
         return Repository(self._git.folder, self._git)
 
-    def _open_testbeds(self) -> dict[str, Testbed]:
-        if self._testbeds:
-            return self._testbeds
+    @cached_property
+    def _testbeds(self) -> dict[str, Testbed]:
+        testbeds = {}
         for name, settings in self._assignment.variants.items():
             here = settings if self._assignment.tree else transfer.relocate(settings, self._inputs)
             ends, unusable = self._assignment.ends, self._assignment.unusable[name]
             testbed = Testbed(here, self._repository(), self._state, self, ends=ends, unusable=unusable)
-            self._testbeds[name] = self._stack.enter_context(contextlib.closing(testbed))
-        return self._testbeds
+            testbeds[name] = self._stack.enter_context(contextlib.closing(testbed))
+        return testbeds
 
     def _new_files(self) -> dict[str, bytes]:
         found = {}

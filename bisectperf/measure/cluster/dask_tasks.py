@@ -58,10 +58,11 @@ class _AgentProcess:
     connection: Connection | None = None
 
     def connect(self, assignment: Assignment) -> Connection:
-        while (
-            self.connection and self.connection.poll() and self._receive()
-        ):  # discard late heartbeats, and notice its end
-            pass
+        try:
+            while self.connection and self.connection.poll():  # discard late heartbeats, and notice its end
+                self.connection.recv()
+        except (EOFError, OSError):
+            self.end()
         if self.connection is None or assignment != self.assignment:
             self.end()
             ours, theirs = socket.socketpair()
@@ -74,14 +75,6 @@ class _AgentProcess:
             self.connection, self.assignment = self.stack.enter_context(Connection(ours.detach())), assignment
             self.connection.send(assignment)
         return self.connection
-
-    def _receive(self) -> bool:
-        assert self.connection is not None
-        try:
-            self.connection.recv()
-        except (EOFError, OSError):
-            self.end()
-        return self.connection is not None
 
     def end(self) -> None:
         self.connection = None

@@ -33,9 +33,8 @@ def phase_limit_s(activity: Activity | None, settings: Settings, run_timeout_s: 
         case "checkout" | "config" | "build":
             return settings.build.timeout
         case "boot":
-            hooks = 2 + max(
-                len(benchmark.setup), len(benchmark.teardown)
-            )  # the 2 are the upload and the tool's set-up
+            # The 2 are the upload and the tool's set-up.
+            hooks = 2 + max(len(benchmark.setup), len(benchmark.teardown))
             return 3 * settings.guest.boot_timeout + hooks * benchmark.setup_timeout
         case "run":
             hooks = len(benchmark.before_run) + bool(benchmark.metric_command) + bool(benchmark.warmup)
@@ -45,10 +44,6 @@ def phase_limit_s(activity: Activity | None, settings: Settings, run_timeout_s: 
 
 _LIST_WORKERS_INTERVAL_S = 1.0
 _SHUTDOWN_S = 30.0
-
-
-class WorkerLost(HostError):
-    pass
 
 
 class EndedTask(NamedTuple):
@@ -213,7 +208,7 @@ def list_workers(dask: Client, seen: set[str]) -> tuple[set[str], list[Worker]]:
 
 
 def _lost(reason: str) -> Reply:
-    return Reply(Answer(error=WorkerLost(reason)), deliveries=())
+    return Reply(Answer(error=HostError(reason)), deliveries=())
 
 
 def _ignore(_: object) -> None:

@@ -74,14 +74,11 @@ class Worker:
         own = "" if len(cpus) == all_cpus else f" (CPU {','.join(map(str, sorted(cpus)))})"
         return guest.host or host + own
 
-    def shares_cpus(self, other: Worker) -> bool:
-        return self.host == other.host and bool(self.cpus & other.cpus)
-
     def disturbs(self, kind: TaskKind, measurer: Worker) -> bool:
         """Whether a task of that kind on this worker would disturb a measurement on the other."""
         if measurer.guest_host:
             return kind in ("measure", "drain") and self.guest_host == measurer.guest_host
-        return self.shares_cpus(measurer)
+        return self.host == measurer.host and bool(self.cpus & measurer.cpus)
 
 
 class WorkerPool:
