@@ -64,7 +64,7 @@ def _validate(document: Document, overrides: Mapping[str, Any], folder: Path) ->
         _check_variants(variants, document)
     for key in Settings.model_fields.keys() - Settings.config_keys().keys():
         if key in data:
-            raise UsageError(f"{document.place((key,))}: unknown key `{key}`", _known_keys((key,)))
+            raise _unknown_key_error(document.place((key,)), (key,))
     try:
         settings = Settings.model_validate(
             {**suite.expanded(data, folder), "folder": folder}, context={"folder": folder}
@@ -151,9 +151,7 @@ def _merge(data: dict[str, Any], changes: dict[str, Any]) -> None:
             if kind not in (None, new["kind"]):
                 data["benchmark"] = kinds.benchmark_keys_for(new["kind"], old, had_other_kind=True)
     if isinstance(named := data.get("benchmarks"), dict):  # so that another key can be added to a line
-        data["benchmarks"] = {
-            name: {"line": one} if isinstance(one, str) else one for name, one in named.items()
-        }
+        data["benchmarks"] = suite.with_lines_as_keys(named)
     _merge_mappings(data, changes)
 
 
@@ -176,8 +174,7 @@ def _check_variants(variants: Mapping[str, Any], document: Document) -> None:
             key = problem["loc"]
             dotted = ".".join(map(str, key))
             as_written = (dotted,) if ("variants", name, dotted) in document.lines else key
-            place = document.place(("variants", name, *as_written))
-            raise UsageError(f"{place}: unknown key `{dotted}`", _known_keys(key))
+            raise _unknown_key_error(document.place(("variants", name, *as_written)), key)
 
 
 def _unknown_key(data: dict[str, Any], model: type[Section]) -> ErrorDetails | None:
@@ -196,7 +193,7 @@ def _explain(problem: ErrorDetails, document: Document, overrides: Mapping[str, 
     )
     place = "command line" if from_flag else document.place(key)
     if problem["type"] == "extra_forbidden":
-        return UsageError(f"{place}: unknown key `{dotted}`", _known_keys(key))
+        return _unknown_key_error(place, key)
     message = {
         "model_type": "expected a section of `key: value` lines",
         "dict_type": "expected a section of `key: value` lines",
@@ -210,12 +207,12 @@ def _explain(problem: ErrorDetails, document: Document, overrides: Mapping[str, 
     return UsageError(f"{place}: {dotted}{given}: {message}" if dotted else f"{place}: {message}")
 
 
-def _known_keys(key: Key) -> str:
+def _unknown_key_error(place: str, key: Key) -> UsageError:
     model = all_keys.model()
     for name in key[:-1]:
         if isinstance(name, str) and name in model.model_fields:
             model = section_in(model.model_fields[name].annotation) or model
-    names = [name for name in model.model_fields if name != "folder"]
-    if near := difflib.get_close_matches(str(key[-1]).lower().replace("-", "_"), names, 1, 0.7):
-        return f"Did you mean `{near[0]}`?"
-    return f"The keys here are: {', '.join(names)}."
+    names = list(model.model_fields)
+    near = difflib.get_close_matches(str(key[-1]).lower().replace("-", "_"), names, 1, 0.7)
+    hint = f"Did you mean `{near[0]}`?" if near else f"The keys here are: {', '.join(names)}."
+    return UsageError(f"{place}: unknown key `{'.'.join(map(str, key))}`", hint)

@@ -53,7 +53,7 @@ def expanded(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
         entries = _of_the_default_suite(file_of(suite, folder))
     elif suite:
         lines += _lines_in(file_of(suite, folder))
-    named = {name: {"line": keys} if isinstance(keys, str) else keys for name, keys in named.items()}
+    named = with_lines_as_keys(named)
     # One that does not say what to run only gives more keys to the benchmark of that name.
     entries |= {
         name: keys
@@ -68,6 +68,11 @@ def expanded(data: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     if len(whole) > 1:
         return {**data, "benchmark": first, "benchmarks": whole}
     return {**data, "benchmark": first, "benchmarks": {}, "only_benchmark": next(iter(whole), "")}
+
+
+def with_lines_as_keys(named: Mapping[str, Any]) -> dict[str, Any]:
+    """A benchmark may be written as its line alone."""
+    return {name: {"line": keys} if isinstance(keys, str) else keys for name, keys in named.items()}
 
 
 def name_of_line(line: str) -> str:
@@ -99,11 +104,10 @@ def _check_count(count: int, what: str) -> None:
 
 def _of_the_default_suite(path: Path) -> dict[str, Any]:
     """Its programs lie beside it."""
-    entries = {}
-    for name, keys in yaml_reader.parse(path.read_text(), str(path)).data["benchmarks"].items():
-        keys = {"line": keys} if isinstance(keys, str) else keys
+    entries = with_lines_as_keys(yaml_reader.parse(path.read_text(), str(path)).data["benchmarks"])
+    for keys in entries.values():
         own = LineSettings.model_validate(keys, context={"folder": path.parent})
-        entries[name] = keys | {"files": [*map(str, own.completed(path.parent, boots=True).files)]}
+        keys["files"] = [*map(str, own.completed(path.parent, boots=True).files)]
     return entries
 
 
