@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
@@ -45,7 +45,13 @@ from bisectperf.spaces.rebased import RebasedRange, commit_range
 StepVerdict = Literal["old", "new", "skip", "abort"]
 
 
-def bisect(state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
+def bisect(
+    state: State,
+    request: RunRequest,
+    listener: Listener | None = None,
+    stop_if: Callable[[Trail], bool] = lambda trail: False,
+) -> Trail:
+    """Once `stop_if` holds, it returns the trail as it is, which may have no outcome."""
     listener = listener or Listener()
     hidden, asked = HiddenChange(listener), (state, request)
     while True:
@@ -53,8 +59,8 @@ def bisect(state: State, request: RunRequest, listener: Listener | None = None) 
             question = suite.as_asked(Bisection(preparation, hidden), preparation)
             if answered := answer_under_other_defaults(preparation, question):
                 return answered
-            trail = ask(preparation, question)
-        if request.pause_if and request.pause_if(trail):
+            trail = ask(preparation, question, lambda trail: hidden.needs_pause or stop_if(trail))
+        if stop_if(trail):
             return trail
         further = hidden.go_on(state, trail, request) or distribution_patches.go_on(state, trail, listener)
         if not further:

@@ -43,11 +43,16 @@ class HiddenChange:
         self._step: TriedGuest | None = None
         self._expected: dict[str, float] = {}
 
+    @property
+    def needs_pause(self) -> bool:
+        """Whether the last `check` has found something to look at first."""
+        return self._step is not None
+
     def check(self, plan: Plan, trail: Trail, testbed: Testbed) -> Plan:
-        """The bisection's plan, or a pause if something has to be looked at first."""
+        """The bisection's plan, or one without requests if it has to pause."""
         summary = plan.summary
         if self._has_step(trail, summary, testbed):
-            return Plan(replace(summary, outcome="unfinished", phase=TRY, notes=()), pauses=True)
+            return Plan(replace(summary, outcome="unfinished", phase=TRY, notes=()))
         causes = {one.cause for one in trail.tried.values() if one.name in self._seen}
         if summary.outcome == "no-difference" and OUT_OF_TIME in causes:
             note = "The ends do not differ so far, but not all was tried.\nRaise search.max_time, and resume."
@@ -101,7 +106,7 @@ class HiddenChange:
         """
         step, start = self._step, trail.start
         keys = {key: value for key, value in request.overrides.items() if not key.startswith("benchmark.")}
-        resume = RunRequest(command=request.command, overrides=keys, pause_if=request.pause_if)
+        resume = RunRequest(command=request.command, overrides=keys)
         if not step:
             is_misled = trail.summary.outcome == "no-difference" and start.shown_with
             first = _having(state, trail, {}) if is_misled else None

@@ -30,20 +30,12 @@ from bisectperf.spaces.commit_info import describe_new_commits
 class Session:
     """An open journal with its loop. Nothing else writes results to the journal."""
 
-    def __init__(
-        self,
-        journal: Journal,
-        question: Question,
-        executor: Executor,
-        listener: Listener,
-        pause_if: Callable[[Trail], bool] | None = None,
-    ) -> None:
+    def __init__(self, journal: Journal, question: Question, executor: Executor, listener: Listener) -> None:
         self._journal = journal
         self._state_folder = journal.path.parent
         self._question = question
         self._executor = executor
         self._listener = listener
-        self._pause_if = pause_if
         self._repository = next(iter(question.testbeds.values())).repository
         self._watched = WatchedFiles(journal, (testbed.settings for testbed in question.testbeds.values()))
         self._skips: list[Failure] = []  # in this invocation
@@ -59,8 +51,8 @@ class Session:
     def main(self) -> Trail:
         return self._journal.main
 
-    def run(self) -> Summary:
-        """Go on until the question's plan has an outcome."""
+    def run(self, pause_if: Callable[[Trail], bool] | None = None) -> Summary:
+        """Go on until the question's plan has an outcome, or until the caller has something to do first."""
         with self._journal.restoring_if_deleted():
             while True:
                 marks = self._journal.refresh().mark_count
@@ -79,11 +71,7 @@ class Session:
                 self._record_plan(plan)
                 if self.trail.mark_count != marks:
                     continue  # the user has marked a commit while the planner was working
-                if (
-                    summary.outcome != "unfinished"
-                    or plan.pauses
-                    or (self._pause_if and self._pause_if(self.trail))
-                ):
+                if summary.outcome != "unfinished" or (pause_if and pause_if(self.trail)):
                     return summary
                 assert plan.requests or self._executor.pending, "a planner must ask, wait or conclude"
                 self._execute(self._executor.advance(plan))

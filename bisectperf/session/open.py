@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -32,10 +32,12 @@ from bisectperf.system import files, host
 from bisectperf.system.git.repository import Repository
 
 
-def ask(preparation: Preparation, question: Question) -> Trail:
+def ask(
+    preparation: Preparation, question: Question, pause_if: Callable[[Trail], bool] | None = None
+) -> Trail:
     """Answer it, and return its trail, or that of the question which it follows."""
     with open_session(preparation, question) as session:
-        session.run()
+        session.run(pause_if)
         return session.main
 
 
@@ -82,7 +84,7 @@ def open_session(preparation: Preparation, question: Question) -> Iterator[Sessi
             journal_id=journal.questions[0].start.id,
         )
         executor = stack.enter_context(contextlib.closing(_start_executor(context)))
-        yield Session(journal, question, executor, listener, preparation.request.pause_if)
+        yield Session(journal, question, executor, listener)
 
 
 def _run_timeout_s(trail: Trail, testbeds: Mapping[str, Testbed], settings: Settings) -> float:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -39,7 +39,6 @@ class RunRequest:
     shown_by: TriedGuest | None = None  # the guest and the metric with which a resume is to go on
     narrows: Trail | None = None  # the search among ready-built kernels that has found these ends
     benchmarks: tuple[str, ...] = ()  # if only some of the suite are asked about
-    pause_if: Callable[[Trail], bool] | None = None  # the loop then ends without an outcome
 
     @property
     def resumes(self) -> bool:

@@ -193,7 +193,7 @@ class _Pass:
         request = replace(request, good=(check.old,), bad=check.new)
         is_resumed = state.journal_file.exists()
         try:
-            trail = bisect(state, replace(request, pause_if=self._doubts_cache), self._listener)
+            trail = bisect(state, request, self._listener, stop_if=self._doubts_cache)
         except UsageError:
             if not is_resumed:
                 raise
