@@ -134,6 +134,20 @@ class Trail:
         return [record for record in self.standing if isinstance(record, Failure)]
 
     @property
+    def standing_samples(self) -> list[Sample]:
+        return [record for record in self.standing if isinstance(record, Sample)]
+
+    @property
+    def standing_marks(self) -> list[Mark]:
+        """In order, each with those of its commits that no later mark names."""
+        return [record for record in self.standing if isinstance(record, Mark) and record.commits]
+
+    @property
+    def spent_s(self) -> float:
+        work = (self.builds, self.boots, self.samples, self.short_samples, self.end_profiles.values())
+        return sum(part.seconds for parts in (*work, self.failures) for part in parts)
+
+    @property
     def short_samples(self) -> list[Sample]:
         return [run for run in self.short_runs if isinstance(run, Sample)]
 
@@ -154,7 +168,7 @@ class Trail:
     @property
     def marks(self) -> dict[str, Mark]:
         """The mark in force for each commit."""
-        return {commit: mark for mark in self.standing if isinstance(mark, Mark) for commit in mark.commits}
+        return {commit: mark for mark in self.standing_marks for commit in mark.commits}
 
     @property
     def mixtures(self) -> dict[str, Subject]:

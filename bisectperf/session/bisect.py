@@ -102,7 +102,7 @@ class Bisection(Question):
         if not preparation.continued:
             distribution_patches.usable_queues(preparation, start)  # to warn before the first build
         if first and (guest := preparation.request.shown_by) and not preparation.continued:
-            self.first_records += hidden_change.records_for_new_question(first, guest, self.settings)
+            self.first_records += hidden_change.records_for_new_question(first, guest)
         self._hidden = None if self.settings.is_suite else hidden
         if self.settings.is_suite and preparation.request.from_log:
             raise UsageError("the verdicts of a bisect log are about one benchmark, and this is a suite")

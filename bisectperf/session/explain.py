@@ -24,7 +24,6 @@ from bisectperf.session import suite
 from bisectperf.session.compare import compare, subject_named
 from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
-from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces import changed_functions
@@ -79,7 +78,7 @@ def explain_if_worthwhile(state: State, trail: Trail, settings: Settings, listen
     try:
         with prepare(state, RunRequest(), listener) as preparation:
             question = _Profiling(preparation)
-            allowed_s = max(_SHARE_OF_TIME * evidence_of(trail, settings).spent_s, _ALWAYS_WORTH_S)
+            allowed_s = max(_SHARE_OF_TIME * trail.spent_s, _ALWAYS_WORTH_S)
             if trail.start.kernels:  # a profile is much of what can be said of two packages
                 allowed_s = question.cost_s(question.runs)
             while (

@@ -9,19 +9,17 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from bisectperf.config import Settings
 from bisectperf.errors import HostError, TransientError, UsageError
 from bisectperf.journal import Record, State, Trail
 from bisectperf.journal.store import StateDeleted
 from bisectperf.measure import wanted_modules
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import TRY, Mark, Sample, Summary, TriedGuest
+from bisectperf.model import TRY, Summary, TriedGuest
 from bisectperf.planning import Plan
 from bisectperf.report.content import tried_guests
 from bisectperf.session import other_guests
 from bisectperf.session.open import ask, asks_the_same
 from bisectperf.session.other_metrics import look_at, names_metric
-from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.request import Listener, RunRequest
 from bisectperf.session.try_guest import OUT_OF_TIME, Trying, id_of
@@ -70,7 +68,7 @@ class HiddenChange:
         from bisectperf.search.planners.any_metric import LARGE_CHANGE
 
         start, settings, look = trail.start, testbed.settings, look_at(trail, testbed)
-        runs = [one for one in trail.standing if isinstance(one, Sample) and one.subject in look.ends]
+        runs = [one for one in trail.standing_samples if one.subject in look.ends]
         is_same = len({run.subject.as_booted(run.kernel) for run in runs}) < 2
         tried = {
             name: replace(one, shows="") if names_metric(settings) and one.shows != start.metric else one
@@ -126,8 +124,7 @@ class HiddenChange:
         with prepare(state, RunRequest(), self._listener) as preparation:
             parent, limit_s = preparation.earlier, preparation.settings.search.max_time
             assert parent
-            own_s = evidence_of(parent, preparation.settings).spent_s
-            left_s = limit_s - own_s if limit_s else _BUDGET_S
+            left_s = limit_s - parent.spent_s if limit_s else _BUDGET_S
             left_s -= sum(one.seconds for one in parent.tried.values() if one.name != step.name)
             try:
                 if left_s <= 0:
@@ -140,7 +137,7 @@ class HiddenChange:
             except (HostError, UsageError) as error:
                 with state.open() as journal:
                     own = journal.trail.follow_ups.get(id_of(parent, step))
-                    spent_s = evidence_of(own, preparation.settings).spent_s if own else 0.0
+                    spent_s = own.spent_s if own else 0.0
                     journal.append(replace(step, cause=str(error), is_put_off=True, seconds=spent_s))
 
 
@@ -178,11 +175,10 @@ def carry_over(preparation: Preparation, earlier: Trail) -> dict[str, Any]:
     return {"shown_with": shown_with, "first_metric": first_metric if is_ours else ""}
 
 
-def records_for_new_question(first: Trail, guest: TriedGuest, settings: Settings) -> list[Record]:
+def records_for_new_question(first: Trail, guest: TriedGuest) -> list[Record]:
     """What the question in another guest takes over from the one in the first."""
-    own, spent_s = first.tried.get("", TriedGuest()), evidence_of(first, settings).spent_s
+    own = first.tried.get("", TriedGuest())
     change = first.summary.package_change or first.summary.change
-    own = TriedGuest(change=change, runs=len(first.samples) + own.runs, seconds=spent_s + own.seconds)
-    marks = (one for one in first.standing if isinstance(one, Mark) and one.commits)
+    own = TriedGuest(change=change, runs=len(first.samples) + own.runs, seconds=first.spent_s + own.seconds)
     modules = first.follow_ups[id_of(first, guest)].module_requests
-    return [own, *tried_guests.guests(first), *marks, *modules]
+    return [own, *tried_guests.guests(first), *first.standing_marks, *modules]

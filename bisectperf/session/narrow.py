@@ -75,7 +75,7 @@ def narrow_if_worthwhile(
             continue
         limit_s = earlier.limit_s if earlier and when != "always" else None
         own = RunRequest(overrides=earlier.overrides if earlier else {})
-        allowed_s = max(_SHARE_OF_TIME * evidence_of(trail, settings).spent_s, _ALWAYS_WORTH_S)
+        allowed_s = max(_SHARE_OF_TIME * trail.spent_s, _ALWAYS_WORTH_S)
         try:
             with prepare(replace(state, benchmark=mine.start.benchmark), own, listener) as preparation:
                 question = _Narrowing(

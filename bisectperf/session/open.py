@@ -184,10 +184,10 @@ def _refuse_changes(state: State, changes: Sequence[str]) -> None:
 
 def _verdicts_of(earlier: Trail) -> list[Mark]:
     """The measured ones count as those of an imported log do, so that the search notices a wrong one."""
-    marks = [mark for mark in earlier.standing if isinstance(mark, Mark) and mark.commits]
     known = {earlier.start.old, earlier.start.new, *earlier.marks}
     verdicts = earlier.summary.verdicts.items()
-    return [*marks, *(Mark((commit,), side, "import") for commit, side in verdicts if commit not in known)]
+    measured = [Mark((commit,), side, "import") for commit, side in verdicts if commit not in known]
+    return [*earlier.standing_marks, *measured]
 
 
 def answer_under_other_defaults(preparation: Preparation, question: Question) -> Trail | None:

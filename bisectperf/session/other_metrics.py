@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from bisectperf.config import Settings
 from bisectperf.journal import Trail, assumed_direction
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import Better, PrintedResult, Sample, Start, Summary
+from bisectperf.model import Better, PrintedResult, Start, Summary
 from bisectperf.session import samples
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ def with_metric_that_moved(trail: Trail, summary: Summary, testbed: Testbed, alp
     start, settings = trail.start, testbed.settings
     if start.first_metric or names_metric(settings) or settings.search.threshold is not None:
         return None
-    look, runs = look_at(trail, testbed), [one for one in trail.standing if isinstance(one, Sample)]
+    look, runs = look_at(trail, testbed), trail.standing_samples
     pairs = [(one.baseline, one.subject) for one in summary.comparisons] or [look.ends]
     chance = alpha / (len(pairs) * len(look.metrics))
     moved: list[tuple[bool, str]] = []

@@ -115,7 +115,7 @@ class _PatchQuestion(FollowUp):
         is_confined = self._test.good.sandboxed and not (
             settings.build.makes_kernels and settings.guest.boots
         )
-        made = [one for one in trail.standing if isinstance(one, Sample) and one.subject in sides]
+        made = [one for one in trail.standing_samples if one.subject in sides]
         made = [] if self.changes or is_confined else made
         good, bad = (
             by_boot([one for one in made if (sides[one.subject] == good_side) == is_good])

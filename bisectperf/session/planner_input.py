@@ -10,7 +10,7 @@ from dataclasses import replace
 from bisectperf.config import Settings
 from bisectperf.journal import Trail
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import Build, Mark, Sample, Start, Subject
+from bisectperf.model import Build, Sample, Start, Subject
 from bisectperf.planning import Costs, Evidence, Goal
 
 _USUAL_BUILD_RUNS = 10  # the cost of a build, in runs, until one has been timed
@@ -41,20 +41,18 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
     skipped |= {subject for id, subject in trail.mixtures.items() if id in skips}
     samples = [_as_booted(run) for run in trail.runs if run.subject not in skipped]
     builds = {one.subject: one for one in trail.standing if isinstance(one, Build)}
-    work = (trail.builds, trail.boots, trail.samples, trail.short_samples, trail.end_profiles.values())
     failures = trail.failures
     tried = {*builds, *(failure.subject for failure in failures if failure.stage == "build")}
-    marks = (mark for mark in trail.standing if isinstance(mark, Mark) and mark.commits)
     return Evidence(
         samples=samples,
         built={
             build.subject: build.subject.as_booted(build.kernel) for build in _whole(builds.values(), trail)
         },
         unusable=frozenset(skipped | {failure.subject for failure in failures if failure.action == "skip"}),
-        marks=[mark for mark in marks if mark.word != "skip" or mark.kind == "option"],
+        marks=[mark for mark in trail.standing_marks if mark.word != "skip" or mark.kind == "option"],
         costs=_costs(trail, settings),
         spent_builds=len({subject.to_build for subject in tried}),
-        spent_s=sum(part.seconds for parts in (*work, failures) for part in parts),
+        spent_s=trail.spent_s,
     )
 
 

@@ -42,7 +42,7 @@ def with_other_result(trail: Trail, outcome: Outcome) -> Start | None:
     """
     if not ((start := trail.start).other_results and start.may_be_timed):
         return None
-    samples = [one for one in trail.standing if isinstance(one, Sample)]
+    samples = trail.standing_samples
     is_constant, is_over = len({one.value for one in samples}) == 1, outcome == "compared"
     is_over |= is_constant and outcome == "no-difference"
     if len({one.subject for one in samples}) < 2 or not (is_constant or is_over):

@@ -25,7 +25,6 @@ from bisectperf.session import watch_results
 from bisectperf.session.bisect import bisect
 from bisectperf.session.compare import compare
 from bisectperf.session.open import new_invocation
-from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces.commit_info import describe_new_commits
 from bisectperf.system import clock, error_lines, files, process
@@ -178,7 +177,7 @@ class _Pass:
         if not (trail := trail or (state.read() if state.journal_file.exists() else None)):
             return _ended(check, Result("failed", cause=cause))
         limit_s = trail.invocations[-1].settings["search"]["max_time"]
-        is_late = limit_s is not None and evidence_of(trail, self._settings).spent_s >= limit_s
+        is_late = limit_s is not None and trail.spent_s >= limit_s
         done = watch_results.read(check, trail, cause, is_late)
         self._journal.append(*watch_results.new_metrics(self._history, done, trail))
         return done
@@ -229,7 +228,7 @@ class _Pass:
         if check.kind == "reference":
             keys["search.min_change"] = max(search.min_change, LEAST_GRADUAL)
         if search.max_time:
-            spent_s = evidence_of(state.read(), settings).spent_s if state.journal_file.exists() else 0.0
+            spent_s = state.read().spent_s if state.journal_file.exists() else 0.0
             keys["search.max_time"] = spent_s + max(search.max_time - (clock.now() - self._began), 0.001)
         return keys
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bisectperf.journal import Record, Trail
-from bisectperf.model import Sample, Start, Subject, Summary
+from bisectperf.model import Start, Subject, Summary
 from bisectperf.options import kconfig_file, running_kernel
 from bisectperf.planning import Evidence, History
 from bisectperf.spaces.commits import CommitRange
@@ -39,7 +39,7 @@ class OptionRange:
 
     def _find_unused(self, trail: Trail) -> frozenset[str] | None:
         """Only the first run of each end counts, so that the order of the options never changes."""
-        runs = [record for record in trail.standing if isinstance(record, Sample)]
+        runs = trail.standing_samples
         first = [next((run for run in runs if run.subject == end), None) for end in self.ends]
         if not all(first):
             return None
