@@ -151,9 +151,8 @@ class State:
                     f"process {busy.holder.pid} is already running the bisection in {self.folder}",
                     f"`bisectperf status{self.flag}` shows it. For another bisection, use --state.",
                 ) from busy
-            stack.enter_context(
-                lock.shared(known_folders.cache_folder(""))
-            )  # keeps `clean` away from the cache
+            # This keeps `clean` away from the cache.
+            stack.enter_context(lock.shared(known_folders.cache_folder("")))
             stack.enter_context(process.killing_owned_processes())
             yield
 
@@ -165,12 +164,11 @@ class State:
             if not (ignore := self.folder / ".gitignore").exists():
                 ignore.write_text(_IGNORE_ALL)
             (self.folder / "lock").touch()
-        except (PermissionError, FileExistsError, NotADirectoryError) as error:
-            raise _unwritable(self.folder, error) from error
         except OSError as error:
-            if error.errno == errno.EROFS:
-                raise _unwritable(self.folder, error) from error
-            raise
+            if error.errno not in (errno.EACCES, errno.EPERM, errno.EEXIST, errno.ENOTDIR, errno.EROFS):
+                raise
+            hint = "Name another folder with --state."
+            raise UsageError(f"cannot keep state in {self.folder}: {error.strerror}", hint) from error
 
     def _is_ours(self) -> bool:
         """Folders such as `private` are removed from it, so it must hold nothing of the user's."""
@@ -209,7 +207,3 @@ def hold_spare(stack: contextlib.ExitStack, stem: Path, tag: str = "") -> State:
     for name in _STORED:
         files.remove(state.folder / name)
     return state
-
-
-def _unwritable(folder: Path, error: OSError) -> UsageError:
-    return UsageError(f"cannot keep state in {folder}: {error.strerror}", "Name another folder with --state.")

@@ -115,14 +115,15 @@ class Bisection(Question):
         goal, key = self.goal(trail), (trail.start, id(self.space.history))
         if not self._planner or self._planner[0] != key:
             self._planner = key, self._new_planner(trail.start, goal)
-        spent_s = evidence.spent_s + sum(one.seconds for one in trail.tried.values())
-        plan = self._planner[1].plan(self.space.add_hints(replace(evidence, spent_s=spent_s), trail))
+        tries_s = sum(one.seconds for one in trail.tried.values())
+        with_tries = replace(evidence, spent_s=evidence.spent_s + tries_s)
+        plan = self._planner[1].plan(self.space.add_hints(with_tries, trail))
         if self._rebased:
             if self._rebased.turn_to_differences(plan.summary, trail):
                 return self.plan(trail, evidence)
-            plan = self._rebased.go_on(plan, trail, replace(evidence, spent_s=spent_s), goal)
+            plan = self._rebased.go_on(plan, trail, with_tries, goal)
         plan = replace(plan, summary=distribution_patches.with_advice(plan.summary, trail.start))
-        return self._hidden.check(plan, trail, self.testbeds[""]) if self._hidden else plan
+        return self._hidden.check(plan, trail, self.testbed) if self._hidden else plan
 
     def _new_planner(self, start: Start, goal: Goal) -> Planner:
         from bisectperf.search import CommitOrOption, KernelSearch  # after the checks, as scipy is slow
@@ -240,7 +241,7 @@ def _check_request(preparation: Preparation, makes_commits: bool) -> tuple[Start
     old, new = ends.old.commit, ends.new.commit
     chosen: dict[str, Any] = {}
     if preparation.earlier and _has_ends(preparation.earlier, ends, settings):
-        chosen = hidden_change.carry_over(preparation, preparation.continued) if preparation.continued else {}
+        chosen = hidden_change.carry_over(preparation)
         preparation.drop_direction_of_other_metric()
         settings = preparation.settings
     preparation.announce_fetching()
@@ -316,7 +317,7 @@ def dry_run(request: RunRequest, listener: Listener) -> DryRun:
         prepare(State(Path(folder)), request, listener) as preparation,
     ):
         question = Bisection(preparation)
-        start, history, testbed = question.start, question.space.history, question.testbeds[""]
+        start, history, testbed = question.start, question.space.history, question.testbed
         commits = [*filter(None, (start.old, start.new, *start.also_old))]
         described = {one.id: one for one in preparation.repository.describe(commits)}
         named = tuple(map(described.__getitem__, commits))

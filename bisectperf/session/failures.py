@@ -109,13 +109,20 @@ def next_to_rebuild(trail: Trail, needed: Sequence[Subject], rebuilt: set[Subjec
     return next((one for one in needed if one in doubtful and one.id not in trail.marks), None)
 
 
-def only_ends_work(trail: Trail, ends: Sequence[Subject], skips: Sequence[Failure]) -> bool:
-    """Whether many subjects have failed in the same way, and nothing but the ends has been measured."""
+def stop_if_only_ends_work(
+    trail: Trail, ends: Sequence[Subject], skips: Sequence[Failure], state_folder: Path
+) -> None:
+    """That is when many subjects have failed in the same way, and nothing but the ends has been measured."""
     measured = {run.subject for run in (*trail.samples, *trail.short_samples) if run.purpose != REVERTS}
     if not ends or measured.difference(ends):
-        return False
+        return
     counts = Counter(error_lines.signature(skip.cause) for skip in skips if not skip.subject.hunks)
-    return max(counts.values(), default=0) >= SKIPS_BEFORE_STOP
+    if max(counts.values(), default=0) >= SKIPS_BEFORE_STOP:
+        raise HostError(
+            f"{len(skips)} commits fail in the same way, and only the ends work:"
+            + cause_and_log(skips[-1], state_folder),
+            "Fix the cause and run `bisectperf mark unknown` on them, or just resume to try other commits.",
+        )
 
 
 def cause_and_log(failure: Failure, state_folder: Path) -> str:
@@ -148,11 +155,3 @@ def end_failed(start: Start, failure: Failure, state_folder: Path, *, withdrawn:
     else:
         hint = "Both ends must work. Fix the cause, or choose another end."
     return HostError(f"{end} {verb}:{cause}", hint)
-
-
-def only_ends_work_error(skips: Sequence[Failure], state_folder: Path) -> HostError:
-    return HostError(
-        f"{len(skips)} commits fail in the same way, and only the ends work:"
-        + cause_and_log(skips[-1], state_folder),
-        "Fix the cause and run `bisectperf mark unknown` on them, or just resume to try other commits.",
-    )

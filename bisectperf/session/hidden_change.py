@@ -160,8 +160,10 @@ def _having(state: State, trail: Trail, shown_with: dict[str, Any]) -> State | N
     return replace(state, question=numbers[-1]) if numbers else None
 
 
-def carry_over(preparation: Preparation, earlier: Trail) -> dict[str, Any]:
+def carry_over(preparation: Preparation) -> dict[str, Any]:
     """Applies the guest and the metric that the question has come to. Returns them as fields of its Start."""
+    if not (earlier := preparation.continued):
+        return {}
     request, settings, start = preparation.request, preparation.settings, earlier.start
     lead = request.shown_by or TriedGuest()
     shown_with, metric = lead.settings or start.shown_with, lead.shows or start.metric

@@ -36,7 +36,7 @@ class Session:
         self._question = question
         self._executor = executor
         self._listener = listener
-        self._repository = next(iter(question.testbeds.values())).repository
+        self._repository = question.testbed.repository
         self._watched = WatchedFiles(journal, (testbed.settings for testbed in question.testbeds.values()))
         self._skips: list[Failure] = []  # in this invocation
         self._rebuilt: set[Subject] = set()  # after a skip, in this invocation
@@ -63,9 +63,8 @@ class Session:
                     self._check_host(after_skips=1) or any(map(self._rebuild_skipped, each))
                 ):
                     continue
-                if others := [
-                    *filter(None, (self._question.with_other_metric(one, self.trail) for one in each))
-                ]:
+                starts = (self._question.with_other_metric(one, self.trail) for one in each)
+                if others := [start for start in starts if start]:
                     self._record(*others)
                     continue
                 self._record_plan(plan)
@@ -76,8 +75,9 @@ class Session:
                 assert plan.requests or self._executor.pending, "a planner must ask, wait or conclude"
                 self._execute(self._executor.advance(plan))
                 self._check_host(after_skips=failures.SKIPS_BEFORE_HOST_CHECK)
-                if failures.only_ends_work(self.trail, self._question.ends, self._skips):
-                    raise failures.only_ends_work_error(self._skips, self._state_folder)
+                failures.stop_if_only_ends_work(
+                    self.trail, self._question.ends, self._skips, self._state_folder
+                )
 
     # Writing the journal
 
@@ -174,12 +174,8 @@ class Session:
             raise failures.stopped_by_setting(failure, self._state_folder, command)
         trail = self.trail.of(failure.benchmark)
         skips = failures.unconfirmed_skips(trail, building=failure.stage == "build")
-        if skips:
-            self._record(
-                failure, FailuresWithdrawn(tuple(skip.subject for skip in skips), "an end failed too")
-            )
-        else:
-            self._record(failure)
+        withdrawn = FailuresWithdrawn(tuple(skip.subject for skip in skips), "an end failed too")
+        self._record(failure, *([withdrawn] if skips else []))
         if not failure.benchmark:  # in a suite, the other benchmarks go on
             raise self._question.end_failed(failure, self._state_folder, len(skips))
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -12,7 +12,7 @@ from operator import attrgetter
 from bisectperf import __version__
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
-from bisectperf.journal import Journal, State, Trail
+from bisectperf.journal import Journal, Trail
 from bisectperf.measure.executor import Executor, ExecutorContext, LocalExecutor
 from bisectperf.measure.testbed import Testbed
 from bisectperf.model import Invocation, Mark, Start
@@ -45,9 +45,7 @@ def ask(
 def open_session(preparation: Preparation, question: Question) -> Iterator[Session]:
     state, listener, testbeds = preparation.state, preparation.listener, question.testbeds
     earlier = None if question.follows else _reconcile(preparation, question)
-    invocation = new_invocation(
-        preparation.request, preparation.settings, _facts_of(next(iter(testbeds.values())))
-    )
+    invocation = new_invocation(preparation.request, preparation.settings, _facts_of(question.testbed))
 
     with contextlib.ExitStack() as stack:
         if not preparation.holds_lock:
@@ -118,7 +116,11 @@ def _reconcile(preparation: Preparation, question: Question) -> Trail | None:
     if not changes.all:
         question.start = _resumed_start(earlier.start, start)
     elif _has_results(earlier):
-        _refuse_changes(preparation.state, [*changes.own, *changes.tools])
+        if refused := "; ".join([*changes.own, *changes.tools]):
+            raise UsageError(
+                f"new samples would not be comparable with those in {preparation.state.folder}: {refused}",
+                "Undo the change to go on, or add --restart to start over. The old journal is kept.",
+            )
         preparation.listener.note(
             f"This release has other defaults than the one that took the samples, for "
             f"{labels.listing(changes.defaults)}. The verdicts so far count as evidence, and their "
@@ -133,11 +135,8 @@ def keep_input_copies(journal: Journal, variants: Mapping[str, Settings], progre
     """Copy the config and the files that it names, unless an earlier invocation has done so."""
     if journal.trail.inputs is not None:
         return
-    name = (
-        f"inputs-{[one.id for one in journal.questions].index(journal.trail.id) + 1}"
-        if journal.trail.id
-        else "inputs"
-    )
+    id, ids = journal.trail.id, [one.id for one in journal.questions]
+    name = f"inputs-{ids.index(id) + 1}" if id else "inputs"
     try:
         inputs = Copier(journal.path.parent / name).keep_all(variants)
     except Exception as error:  # whatever it is, it must not prevent the measurements
@@ -172,14 +171,6 @@ def _resumed_start(earlier: Start, start: Start) -> Start:
     files = start.files if earlier.files is None else earlier.files
     # Another release may declare other units, and that alone must not make this a new Start.
     return replace(start, id=earlier.id, units=earlier.units, tool=earlier.tool, files=files)
-
-
-def _refuse_changes(state: State, changes: Sequence[str]) -> None:
-    if changes:
-        raise UsageError(
-            f"new samples would not be comparable with those in {state.folder}: {'; '.join(changes)}",
-            "Undo the change to go on, or add --restart to start over. The old journal is kept.",
-        )
 
 
 def _verdicts_of(earlier: Trail) -> list[Mark]:

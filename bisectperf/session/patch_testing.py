@@ -49,8 +49,8 @@ class _PatchQuestion(FollowUp):
                 "`bisectperf resume --tree DIR` goes on in their source.",
             )
         super().__init__(preparation)
-        test, testbed = resumed or self._new_test(request), self.testbeds[""]
-        now = (self.start.inputs, testbed.guest.default_choices())
+        test = resumed or self._new_test(request)
+        now = (self.start.inputs, self.testbed.guest.default_choices())
         conditions = hashing.digest(*map(repr, filter(None, now)))
         same = {
             (one.good, one.patched, one.conditions): one
@@ -99,7 +99,7 @@ class _PatchQuestion(FollowUp):
             patches=len(applied.names),
             applied=applied.names if found.patches[1:] else (),
             mail=found.mail,
-            directions={one.name: one.better for one in self.testbeds[""].benchmark.metrics() if one.unit},
+            directions={one.name: one.better for one in self.testbed.benchmark.metrics() if one.unit},
         )
 
     def _new_judge(self) -> PatchJudge:

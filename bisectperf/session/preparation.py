@@ -231,5 +231,9 @@ def _clean_up_remote_machines(state: State, listener: Listener) -> None:
         ids = [start.id for start in journal.questions[0].starts]
     workers = [path for id in {*ids} for path in known_folders.cache_folder("lab").glob(f"{id}/worker-*")]
     for folder in (state.folder, *(one for one in workers if State(one).running_pid() is None)):
-        for name in remote_cleanup.run_pending(folder / CLEANUP_FOLDER):
-            listener.note(f"Removed {name}, which an earlier run had left.")
+        remove_leftovers(folder, listener)
+
+
+def remove_leftovers(state_folder: Path, listener: Listener) -> None:
+    for name in remote_cleanup.run_pending(state_folder / CLEANUP_FOLDER):
+        listener.note(f"Removed {name}, which an earlier run had left.")

@@ -32,8 +32,13 @@ class Question:
         self.slots = 1  # how many plans the executor can carry out at once; the loop sets it
 
     @property
+    def testbed(self) -> Testbed:
+        """That of the first variant, or the only one."""
+        return next(iter(self.testbeds.values()))
+
+    @property
     def settings(self) -> Settings:
-        return next(iter(self.testbeds.values())).settings
+        return self.testbed.settings
 
     def of(self, benchmark: str) -> Self:
         """The same question about one benchmark of its suite."""
@@ -45,18 +50,15 @@ class Question:
         """That of its testbeds, with the ready-built kernels of its start."""
         start = self.start
         if not start.is_comparison:
-            return fingerprint.of_bisection(self.testbeds[""], start.packages, start.kernels)
+            return fingerprint.of_bisection(self.testbed, start.packages, start.kernels)
         kernels = {start.names[one.commit or one.image]: one for one in start.given}
         return fingerprint.of_comparison(self.testbeds, kernels)
 
     def goal(self, trail: Trail, is_gate: bool = False) -> Goal:
         from bisectperf.search.decisions.false_alarms import goal_in_suite
 
-        goal, count = (
-            replace(goal_of(self.settings, trail.start), slots=self.slots),
-            len(self.settings.benchmarks),
-        )
-        stated = self.settings.search.model_fields_set
+        goal = replace(goal_of(self.settings, trail.start), slots=self.slots)
+        count, stated = len(self.settings.benchmarks), self.settings.search.model_fields_set
         if count or is_gate or "max_flat" in stated:
             return goal_in_suite(goal, count or 1, "min_change" in stated)
         return goal

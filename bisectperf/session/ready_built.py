@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any
 
 from bisectperf.builders import kernel_series, prebuilt, releases
 from bisectperf.config import Settings
@@ -72,7 +71,7 @@ def check_request(preparation: Preparation) -> tuple[Start, Testbed]:
         listener.note("Warning: none of the kernels of --between lies between the ends.")
     old, *_, new = kernels
     _choose_earlier(preparation, {old, new})
-    chosen = hidden_change.carry_over(preparation, preparation.continued) if preparation.continued else {}
+    chosen = hidden_change.carry_over(preparation)
     preparation.drop_direction_of_other_metric()
     testbed = preparation.open_testbed(preparation.settings, (), trace=False)
     testbed.check(built=False, ready_built=True)
@@ -85,10 +84,11 @@ def check_request(preparation: Preparation) -> tuple[Start, Testbed]:
                 f"Warning: the search may have to end at two ready-built kernels, since {obstacles}"
             )
     inputs = fingerprint.of_bisection(testbed, {}, kernels)
-    fields: dict[str, Any] = {"commits": 0, "inputs": inputs, "kernels": kernels, "swapped": new == str(good)}
-    return preparation.new_start(
-        [testbed], End(kernels[old], ""), End(kernels[new], ""), **fields, **chosen
-    ), testbed
+    old_end, new_end, swapped = End(kernels[old], ""), End(kernels[new], ""), new == str(good)
+    start = preparation.new_start(
+        [testbed], old_end, new_end, commits=0, inputs=inputs, kernels=kernels, swapped=swapped, **chosen
+    )
+    return start, testbed
 
 
 def _ends(preparation: Preparation, others: kernel_series.Found) -> list[Path]:

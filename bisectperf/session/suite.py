@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from bisectperf.errors import HostError, UsageError
 from bisectperf.journal import Record, State, Trail
 from bisectperf.model import ELAPSED, IN_THE_DISTRIBUTION, Failure, FailuresWithdrawn, Start, Subject, Summary
-from bisectperf.planning import Evidence, Plan, Request
+from bisectperf.planning import Evidence, Plan
 from bisectperf.session import failures
 from bisectperf.session.other_metrics import with_metric_that_moved
 from bisectperf.session.planner_input import evidence_of
@@ -56,7 +56,7 @@ class Suite(Question):
             for one in whole.testbeds.values()
         ):
             raise UsageError("the variants have different benchmarks, so they cannot be compared")
-        testbed = next(iter(whole.testbeds.values()))
+        testbed = whole.testbed
         lines = {
             name: getattr(own, "line", "") or getattr(own, "command", "") or testbed.of(name).benchmark.title
             for name, own in whole.settings.benchmarks.items()
@@ -125,14 +125,11 @@ class Suite(Question):
         if summary.phase == "done" and any(one.phase == IN_THE_DISTRIBUTION for one in plan.of_benchmarks):
             summary = replace(summary, phase=IN_THE_DISTRIBUTION)
         retried = {(one.benchmark, one.subject) for one in trail.failures if one.action == "retry"}
-
-        def apart(request: Request) -> Request:
-            """The fault may have been that of another benchmark in its boot."""
-            return (
-                replace(request, alone=True) if (request.benchmark, request.subject) in retried else request
-            )
-
-        requests = [*map(apart, plan.requests)]
+        # The fault may have been that of another benchmark in its boot.
+        requests = [
+            replace(one, alone=True) if (one.benchmark, one.subject) in retried else one
+            for one in plan.requests
+        ]
         return replace(plan, summary=summary, requests=requests, of_benchmarks=[*plan.of_benchmarks, *ended])
 
     def _benchmark(self, name: str, trail: Trail, spent_s: float) -> _Benchmark:
@@ -154,7 +151,7 @@ class Suite(Question):
             return other
         verdicts = {one.verdict for one in summary.comparisons}
         is_flat = summary.outcome == "no-difference" or (summary.outcome, verdicts) == ("compared", {"same"})
-        testbed = next(iter(self._parts[summary.benchmark].testbeds.values()))
+        testbed = self._parts[summary.benchmark].testbed
         alpha = alpha_of_other_metrics(self.goal(trail))
         return with_metric_that_moved(own, summary, testbed, alpha) if is_flat else None
 

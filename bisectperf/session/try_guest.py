@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from bisectperf.errors import UsageError
 from bisectperf.journal import Record, Trail
@@ -17,9 +16,6 @@ from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.other_metrics import look_at, names_metric
 from bisectperf.session.preparation import Preparation
 from bisectperf.system import hashing
-
-if TYPE_CHECKING:
-    pass
 
 OUT_OF_TIME = "the time is used up"
 
@@ -36,7 +32,7 @@ class Trying(FollowUp):
     ) -> None:
         super().__init__(preparation, is_other_guest=bool(guest.settings))
         self._guest, self._expected, self._left_s = guest, expected, left_s
-        self._look = look = look_at(self.parent, self.testbeds[""])
+        self._look = look = look_at(self.parent, self.testbed)
         if not guest.settings:
             names = (self.start.metric, *expected, *guest.looked_at)
             self._look = replace(

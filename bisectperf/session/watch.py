@@ -7,7 +7,7 @@ import os
 import time
 import uuid
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,8 +16,6 @@ from typing import Any
 from bisectperf import config
 from bisectperf.builders.cache import BuildCache
 from bisectperf.errors import HostError, UsageError
-from bisectperf.guests import remote_cleanup
-from bisectperf.guests.base import CLEANUP_FOLDER
 from bisectperf.journal import Journal, State, Trail
 from bisectperf.model import Start
 from bisectperf.report.content import watched
@@ -25,6 +23,7 @@ from bisectperf.session import watch_results
 from bisectperf.session.bisect import bisect
 from bisectperf.session.compare import compare
 from bisectperf.session.open import new_invocation
+from bisectperf.session.preparation import remove_leftovers
 from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces.commit_info import describe_new_commits
 from bisectperf.system import clock, error_lines, files, process
@@ -101,8 +100,7 @@ class _Pass:
 
     def run(self) -> None:
         history, tried = self._history, set[tuple[str, ...]]()
-        for name in remote_cleanup.run_pending(self._state.folder / CLEANUP_FOLDER):
-            self._listener.note(f"Removed {name}, which an earlier run had left.")
+        remove_leftovers(self._state.folder, self._listener)
         last = history.last
         is_open = last and last.is_unfinished and last.results.keys() <= {*self._names}
         check = last if is_open else history.next_check(self._tip, self._names, tried)
@@ -239,7 +237,7 @@ class _Pass:
         whole = {*found[-_WHOLE_FOLDERS:], *(one.folder for one in checks if one.in_pass == self._number)}
         for folder in (self._state.folder / "passes").glob(f"{self._journal.trail.start.id[:8]}-*"):
             if (name := self._state.stored(folder)) not in whole:
-                for path in _raw_files(folder) if name in found else [folder]:
+                for path in [folder / "boots", folder / "builds"] if name in found else [folder]:
                     files.remove(path)
         for path in self._state.private.glob("changed-*"):
             path.unlink()
@@ -250,10 +248,6 @@ def _is_stuck(before: Check, after: Check) -> bool:
     """An error has kept it from getting any further, which may be due to a tip that is no longer there."""
     causes = {one.cause for one in after.results.values()}
     return after.runs == before.runs and watch_results.TIME_IS_UP not in causes
-
-
-def _raw_files(folder: Path) -> Sequence[Path]:
-    return [folder / "boots", folder / "builds"]
 
 
 def _ended(check: Check, result: Result) -> Check:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -89,17 +89,14 @@ class WatchedFiles:
         measured = {sample.boot for sample in self._journal.trail.samples}
         for earlier in self._journal.trail.boots:
             if earlier.id in measured and earlier.machine == boot.machine:
-                for name in _differing_scripts(earlier.facts, boot.facts):
-                    raise _edited(f"the {name} on the machine")
+                for name, then in earlier.facts.items():
+                    if name.startswith(SCRIPT_FACT) and boot.facts.get(name, then) != then:
+                        raise _edited(f"the {name} on the machine")
 
 
 def _edited(name: str) -> UsageError:
     hint = "Undo the change and resume, or start over with `resume --restart`. The old journal is kept."
     return UsageError(f"{name} has been edited, so new results would not be comparable", hint)
-
-
-def _differing_scripts(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
-    return [name for name in then if name.startswith(SCRIPT_FACT) and now.get(name, then[name]) != then[name]]
 
 
 def _inputs(variants: Iterable[Settings]) -> dict[str, tuple[Path, NamedFile]]:
