@@ -111,9 +111,8 @@ class Journal:
     @contextlib.contextmanager
     def restoring_if_deleted(self) -> Iterator[None]:
         """If `git clean -x` deletes the state folder, write the journal again from the file that is open."""
-        handle = os.open(
-            self.path, os.O_PATH
-        )  # closing any other kind of handle would release SQLite's locks
+        # Closing any other kind of handle would release SQLite's locks.
+        handle = os.open(self.path, os.O_PATH)
         try:
             yield
         except (Exception, Interrupted) as error:

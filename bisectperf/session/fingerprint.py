@@ -159,10 +159,9 @@ def changes(earlier: Trail, now: Mapping[str, str], testbeds: Mapping[str, Testb
             for name in {f"metric{_suffix(variant)}", *(tools - earlier.start.inputs.keys())}:
                 phrases.pop(name, None)  # the line's tool may have become known since
         defaults.add(f"repairs of every commit{_suffix(variant)}")
-        if f"kernel config{_suffix(variant)}" in phrases and _has_its_kernel_config(
-            earlier, testbed.settings
-        ):
-            defaults.add(f"kernel config{_suffix(variant)}")
+        config = f"kernel config{_suffix(variant)}"
+        if config in phrases and _has_its_kernel_config(earlier, testbed.settings):
+            defaults.add(config)
         if setup := earlier.guests.get(variant):
             choices = testbed.guest.default_choices()
             guests += [f"the guest's {name}" for name in choices if setup.choices.get(name) != choices[name]]
@@ -213,9 +212,8 @@ def differences(before: Mapping[str, str], now: Mapping[str, str]) -> dict[str, 
         if name.startswith(("program ", _COMPANIONS, _ENVIRONMENT)) and not (name in before and name in now):
             continue  # they follow from the settings, and releases differ in which of them they look at
         old, new = before.get(name, "the default"), now.get(name, "the default")
-        if name == "metric" or name.startswith(
-            f"metric of {_BENCHMARK}"
-        ):  # which way is better changes no sample
+        if name == "metric" or name.startswith(f"metric of {_BENCHMARK}"):
+            # Which way is better changes no sample.
             old, new = (re.sub(r" \(\w+ is better\)$", "", text) for text in (old, new))
         if old != new:
             is_hash = any(re.fullmatch(r"[0-9a-f]{64}", value) for value in (old, new))

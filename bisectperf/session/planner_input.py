@@ -116,9 +116,7 @@ def run_timeout_s(trail: Trail, settings: Settings, expected_s: float) -> float:
         return round(5 * longest_s + 120)
     if math.isfinite(expected_s):
         return round(max(3 * expected_s, 5 * longest_s) + _FIRST_SLACK_S)
+    if not longest_s:
+        return _FIRST_TIMEOUT_S
     # A fixed amount of work may take very much longer on the end that has not run yet.
-    return round(
-        max(5 * longest_s, min(_FIRST_TIMEOUT_S, 200 * longest_s + _FIRST_SLACK_S))
-        if longest_s
-        else _FIRST_TIMEOUT_S
-    )
+    return round(max(5 * longest_s, min(_FIRST_TIMEOUT_S, 200 * longest_s + _FIRST_SLACK_S)))

@@ -120,9 +120,8 @@ class Preparation:
         first = earlier.starts[0].inputs.get("metric", "").split()[:1]
         default = [one.metric for one in earlier.starts if one.inputs.get("metric", "").split()[:1] == first]
         said_of = [one.metric or default[-1] for one in earlier.invocations if one.better == own.better]
-        said_of += [earlier.start.first_metric] * bool(
-            earlier.start.first_metric and earlier.start.shown_with
-        )
+        if earlier.start.first_metric and earlier.start.shown_with:
+            said_of.append(earlier.start.first_metric)
         if said_of and said_of[0] != own.metric:
             self.override({"benchmark.better": None})
 

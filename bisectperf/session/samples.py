@@ -14,10 +14,8 @@ from bisectperf.measure.runs import RunResult
 from bisectperf.model import ELAPSED, Outcome, PrintedResult, Sample, Start, Subject
 
 _TIME = PrintedResult(ELAPSED, "lower", "s")
-_PLAIN_CHANGE, _FEWEST_RUNS = (
-    0.1,
-    3,
-)  # at each of two subjects, for a metric to take over from one that varies
+_PLAIN_CHANGE = 0.1
+_FEWEST_RUNS = 3  # at each of two subjects, for a metric to take over from one that varies
 _LEAST_SECONDS = 0.02  # by which a time must change for that
 
 

@@ -54,7 +54,7 @@ def resolve_ends(
     *,
     log: ImportedLog | None,
     earlier: Start | None,
-    may_be_same: bool = False,
+    may_be_same: bool,
 ) -> Ends:
     """A missing end comes from the log. Names keep the commits that they had in the earlier journal."""
     pinned: dict[str, str] = {}
@@ -71,9 +71,8 @@ def resolve_ends(
             raise UsageError(f"{flag} is missing", f"A bisection needs both ends. Add {flag} REV.")
         return End(commit[:12], commit)
 
-    goods = [named(name) for name in dict.fromkeys(good_names)] or [
-        from_log("--good", log.old if log else "")
-    ]
+    goods = [named(name) for name in dict.fromkeys(good_names)]
+    goods = goods or [from_log("--good", log.old if log else "")]
     bad = named(bad_name) if bad_name else from_log("--bad", log.new if log else "")
     if {good.commit for good in goods} == {bad.commit}:
         if not may_be_same:

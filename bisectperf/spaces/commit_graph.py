@@ -12,9 +12,8 @@ from bisectperf.planning import History
 from bisectperf.system import error_lines
 from bisectperf.system.git.repository import UNSHALLOW, Repository
 
-FOLLOW_UP = (
-    "(^Fixes: *|This reverts commit )"  # what comes before the id of the commit that is fixed or reverted
-)
+# What comes before the id of the commit that is fixed or reverted.
+FOLLOW_UP = "(^Fixes: *|This reverts commit )"
 _SHORTEST_ID = 7
 _MOST_FILES, _MOST_LATER_COMMITS = 100, 200  # whose diffs are read, to find what undoes one commit
 _NAMED = re.compile(rf"{FOLLOW_UP.lower()}([0-9a-f]{{{_SHORTEST_ID},}})", re.MULTILINE)
@@ -50,9 +49,8 @@ def read_history(
 def _follow_ups(repository: Repository, old: str, new: str, inside: set[str]) -> dict[str, list[str]]:
     """For each commit, the later ones whose messages say that they revert it, or else that they fix it."""
     options = ("--reverse", "--extended-regexp", "--regexp-ignore-case", "--format=%x00%B%x00")
-    parts = repository.git.output("rev-list", *options, f"--grep={FOLLOW_UP}", new, f"^{old}", "--").split(
-        "\0"
-    )
+    listed = repository.git.output("rev-list", *options, f"--grep={FOLLOW_UP}", new, f"^{old}", "--")
+    parts = listed.split("\0")
     by_prefix = {commit[:_SHORTEST_ID]: commit for commit in inside}
     reverts: dict[str, list[str]] = {}
     fixes: dict[str, list[str]] = {}

@@ -148,9 +148,9 @@ class LineMaker:
         names = [str(self._on_disk(one[1])) for one in (ours, base, theirs)]
         if not (merged := self._git.run("merge-file", "--stdout", "--quiet", *names)).ok:
             raise Conflict
-        id = hashlib.new(
-            self._object_format, b"blob %d\0%s" % (len(merged.stdout), merged.stdout)
-        ).hexdigest()
+        # `git hash-object -w` would touch an equal object of the user's.
+        blob = b"blob %d\0%s" % (len(merged.stdout), merged.stdout)
+        id = hashlib.new(self._object_format, blob).hexdigest()
         (self._git.folder / id).write_bytes(merged.stdout)
         self._merged.add(id)
         return theirs[0] if ours[0] == base[0] else ours[0], id
