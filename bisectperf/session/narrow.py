@@ -22,7 +22,7 @@ from bisectperf.report.content.results import culprits_named
 from bisectperf.report.number_format import count, duration
 from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
-from bisectperf.session.planner_input import evidence_of, goal_of
+from bisectperf.session.planner_input import evidence_of, goal_of, small_build_s
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.request import Listener, RunRequest
 from bisectperf.spaces.hunks import CulpritHunks
@@ -144,9 +144,9 @@ class _Narrowing(FollowUp):
         """Most builds compile few files, unlike the first and the one with the hunks on the parent."""
         costs, weights = evidence_of(self.parent, self.settings).costs, self._hunks.weights
         steps = 2 + sum(-one * math.log2(one) for one in weights if one)
-        builds_s = [build.seconds for build in self.parent.builds if not build.cached] or [costs.link_s]
+        builds_s = [build.seconds for build in self.parent.builds if not build.cached] or [0.0]
         runs = max(4, len(subject_runs.runs_of(self.parent, self._culprit.subject).samples))
-        step_s = min(builds_s) + runs * (costs.boot_s + costs.run_s) / 2
+        step_s = small_build_s(self.parent, costs) + runs * (costs.boot_s + costs.run_s) / 2
         return steps * step_s + 2 * statistics.median(builds_s) * bool(self._hunks.costly)
 
     def plan(self, trail: Trail, evidence: Evidence) -> Plan:

@@ -15,6 +15,7 @@ from bisectperf.planning import Costs, Evidence, Goal
 
 _USUAL_BUILD_RUNS = 10  # the cost of a build, in runs, until one has been timed
 _MANY_OBJECTS = 50  # builds that differ by fewer do not show what one costs
+_LEAST_LINK_SHARE = 0.1  # of the time of the fastest build
 
 
 def goal_of(settings: Settings, start: Start) -> Goal:
@@ -92,7 +93,18 @@ def _with_object_costs(costs: Costs, builds: Iterable[Build]) -> Costs:
         return costs
     (least_s, fewest), (most_s, most) = timed[0], timed[-1]
     object_s = (most_s - least_s) / (most - fewest)
-    return replace(costs, link_s=max(least_s - fewest * object_s, least_s / 10), object_s=object_s)
+    return replace(
+        costs, link_s=max(least_s - fewest * object_s, least_s * _LEAST_LINK_SHARE), object_s=object_s
+    )
+
+
+def small_build_s(trail: Trail, costs: Costs) -> float:
+    """How long a build of a few files should take, also if each one so far has compiled many."""
+    timed = [(build.seconds, build.objects) for build in trail.builds if not build.cached]
+    seconds, objects = min(timed, default=(0.0, 0))
+    if objects <= _MANY_OBJECTS:  # a build command counts none
+        return seconds
+    return max(costs.link_s, seconds * _MANY_OBJECTS / objects, seconds * _LEAST_LINK_SHARE)
 
 
 def _median(values: Iterable[float], default: float) -> float:

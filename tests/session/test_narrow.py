@@ -9,6 +9,10 @@ from functools import partial
 import pytest
 
 from bisectperf import api
+from bisectperf.journal import Trail
+from bisectperf.model import Build, Subject
+from bisectperf.planning import Costs
+from bisectperf.session.planner_input import small_build_s
 from tests.session.test_resume import die_at_write
 from tests.support.project import Project
 from tests.support.repos import git, make_repository
@@ -207,6 +211,24 @@ def test_a_budget_ends_it_and_a_higher_one_goes_on(planted):
     assert "hunks" not in project("report", "--format", "email").out
     assert project("narrow", "--set", "search.max_builds=40").status == 0
     assert project.report()["outcome"] == "found" and functions(project) == ["work_2_3"]
+
+
+@pytest.mark.parametrize(
+    ("timed", "link_s", "expected_s"),
+    [
+        ([(600, 1200), (500, 1200)], 0, 50),
+        ([(600, 1200), (400, 700)], 120, 120),
+        ([(600, 1200), (60, 100)], 11, 30),
+        ([(600, 1200), (20, 3)], 18, 20),
+        ([(600, 0), (500, 0)], 0, 500),
+        ([], 0, 0),
+    ],
+    ids=["only full", "known link", "middling", "small", "command", "only cached"],
+)
+def test_a_build_of_some_hunks_is_not_priced_as_a_full_one(timed, link_s, expected_s):
+    builds = [Build(Subject("c"), "kernel", seconds, objects=objects) for seconds, objects in timed]
+    trail = Trail(builds=[*builds, Build(Subject("c"), "kernel", 0.1, cached=True)])
+    assert small_build_s(trail, Costs(link_s=link_s)) == pytest.approx(expected_s)
 
 
 def test_it_needs_a_culprit(planted):
