@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from bisectperf.bench import BadOutput, saved_output
+from bisectperf.bench.tools import databases
 from bisectperf.errors import CommitError, UsageError
 
 OLD_REPORT = (Path(__file__).with_name("outputs") / "written-pgbench-10.txt").read_text()
@@ -84,3 +85,8 @@ def test_the_duration_is_read_as_pgbench_reads_it(bench, args):
 def test_progress_reports_among_other_flags_do_not_widen_the_windows_steps(bench):
     with pytest.raises(UsageError, match="progress reports"):
         bench.configure(kind="pgbench", args="-T 60 -SP20", window=5)
+
+
+@pytest.mark.parametrize("name", ["PGHOST", "PGUSER", "PGDATABASE", "PGPORT"])
+def test_an_empty_variable_leaves_the_database_at_its_default(name):
+    assert databases.for_pgbench(["-S"], {name: ""}) == databases.for_pgbench(["-S"], {})

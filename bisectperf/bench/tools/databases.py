@@ -46,10 +46,10 @@ class Database:
 
 def for_pgbench(arguments: Sequence[str], env: Mapping[str, str]) -> Database:
     options = Options(arguments, [*_PGBENCH_VALUES.split(), *_PGBENCH_LONG.split()])
-    user = options.value("-U", "--username") or env.get("PGUSER", "postgres")
-    name = options.value("", "--dbname") or env.get("PGDATABASE", user)
-    port = options.value("-p", "--port") or env.get("PGPORT", "5432")
-    uses_tcp = (options.value("-h", "--host") or env.get("PGHOST", "/"))[0] != "/"
+    user = options.value("-U", "--username") or env.get("PGUSER") or "postgres"
+    name = options.value("", "--dbname") or env.get("PGDATABASE") or user
+    port = options.value("-p", "--port") or env.get("PGPORT") or "5432"
+    uses_tcp = (options.value("-h", "--host") or env.get("PGHOST") or "/")[0] != "/"
     host = "127.0.0.1" if uses_tcp else "/run/postgresql"
     return Database(
         "postgresql",
