@@ -32,28 +32,24 @@ _LAYOUT_S_PER_GIB = 10.0
 _NUMBERED_AT_MOST = 32  # names that are made from one filename_format
 _SOME_FOLDER = "/folder"  # a guest's scratch folder lies right below the root
 
-Options = Mapping[str, str | None]  # None for one without a value
-
 
 @dataclass(frozen=True)
 class JobSection:
     """A job, with the options that it has from [global]."""
 
     name: str
-    options: tuple[tuple[str, str | None], ...]  # in order, since one option may set or undo others
-    group: int  # fio's groupid
-    stage: int  # how many stonewalls come before it
+    # In order, since one option may set or undo others. None stands for one without a value.
+    options: tuple[tuple[str, str | None], ...]
+    group: int = 0  # fio's groupid
+    stage: int = 0  # how many stonewalls come before it
 
     def get(self, name: str) -> str:
         return dict(self.options).get(name) or ""
 
     def has(self, name: str) -> bool:
-        return _is_on(dict(self.options), name)
+        return dict(self.options).get(name, "0") != "0"
 
-    def paths(self, name: str) -> list[str]:
-        return [_normal(path) for path in self._listed(name)]
-
-    def _listed(self, name: str) -> list[str]:
+    def listed(self, name: str) -> list[str]:
         return [path.replace("\\:", ":") for path in re.split(r"(?<!\\):", self.get(name)) if path]
 
     @property
@@ -83,14 +79,14 @@ class JobSection:
     @property
     def targets(self) -> list[str]:
         """The files that it names."""
-        names = self._listed("filename")
+        names = self.listed("filename")
         if not names:
-            names = [name for pattern in self._listed("filename_format") for name in self._named_by(pattern)]
+            names = [name for pattern in self.listed("filename_format") for name in self._named_by(pattern)]
             names += [self.name] if "/" in self.name else []  # fio takes a job's name for that of a device
         # fio puts the directory before an absolute name too. To be safe, such a name counts both ways.
-        paths = [f"{folder}/{name}" for folder in self._listed("directory") for name in names]
+        paths = [f"{folder}/{name}" for folder in self.listed("directory") for name in names]
         paths += [name for name in names if name.startswith("/") or not self.get("directory")]
-        paths += [*self._listed("opendir"), *self._listed("replay_redirect")]
+        paths += [*self.listed("opendir"), *self.listed("replay_redirect")]
         return [_normal(path.replace("${BISECTPERF_SCRATCH}/..", f"{_SOME_FOLDER}/..")) for path in paths]
 
     def _named_by(self, pattern: str) -> list[str]:
@@ -128,7 +124,8 @@ class JobFile:
         return [section.get(name) for section in self.sections if section.get(name)]
 
     def paths(self, name: str) -> list[str]:
-        return list(dict.fromkeys(path for section in self.sections for path in section.paths(name)))
+        paths = (path for section in self.sections for path in section.listed(name))
+        return list(dict.fromkeys(map(_normal, paths)))
 
     def writes(self) -> tuple[str, ...]:
         writers = [section for section in self.sections if section.directions != ("read",)]
@@ -239,13 +236,12 @@ def read_job(
     jobs = [job for job in jobs if job[0] in text.only or not text.only]
     if not jobs:
         raise UsageError(f"the job file {path} has only [global]", "Add a job: a line such as [test].")
-    sections: list[JobSection] = []
+    sections = [JobSection(name, tuple(options)) for name, options in jobs]
     group = stage = 0
-    for name, options in jobs:
-        waits = bool(sections) and _is_on(dict(options), "stonewall")
-        group += waits or (bool(sections) and _is_on(dict(options), "new_group"))
-        stage += waits
-        sections.append(JobSection(name, tuple(options), group=group, stage=stage))
+    for place, section in enumerate(sections[1:], 1):
+        group += section.has("stonewall") or section.has("new_group")
+        stage += section.has("stonewall")
+        sections[place] = replace(section, group=group, stage=stage)
     if text.read_only and any(re.search("write|trim|rw", section.get("rw")) for section in sections):
         raise UsageError(f"{path}: the job writes, which its --readonly forbids")
     return JobFile(tuple(sections))
@@ -253,10 +249,6 @@ def read_job(
 
 def _normal(path: str) -> str:
     return posixpath.normpath(re.sub("^/+", "/", path))
-
-
-def _is_on(options: Options, name: str) -> bool:
-    return options.get(name, "0") != "0"
 
 
 def _is_fixed(path: str) -> bool:

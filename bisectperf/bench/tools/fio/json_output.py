@@ -10,7 +10,7 @@ from typing import Any
 
 from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
 from bisectperf.bench.tools.fio import job_file, totals
-from bisectperf.bench.tools.fio.totals import IoStats
+from bisectperf.bench.tools.fio.totals import SYNC, IoStats, Latency
 
 # A tool such as jq may have sorted the keys.
 _START = re.compile(r'\{\s*"(fio version|client_stats|disk_util|global options|jobs)"')
@@ -99,36 +99,25 @@ def _stats_of(job: Any) -> Iterator[IoStats]:
         figures = job[direction]
         if not (figures["io_bytes"] or figures["iops"]):
             continue
-        means, percentiles, bins = {}, {}, {}
-        for kind in totals.LATENCIES:
-            # Before fio 2.99, latency is in microseconds and the bins are by index.
-            in_ns = f"{kind}_ns" in figures
-            table, scale = (figures[f"{kind}_ns"], 1.0) if in_ns else (figures[kind], 1e3)
-            means[kind] = table["mean"] * scale
-            listed = table.get("percentile", {}).items()
-            percentiles[kind] = {float(percent): value * scale for percent, value in listed if float(percent)}
-            if in_ns:
-                bins[kind] = {float(value): int(count) for value, count in table.get("bins", {}).items()}
+        latencies = {kind: _latency(figures, kind) for kind in totals.LATENCIES}
         bw = figures["bw_bytes"] if "bw_bytes" in figures else figures["bw"] * 1024.0
         runtime_s = figures["runtime"] / 1000
-        stat = IoStats(
-            job["groupid"],
-            direction,
-            iops=figures["iops"] * 1.0,
-            bw=bw * 1.0,
-            runtime_s=runtime_s,
-            means=means,
-            percentiles=percentiles,
-            bins=bins,
-        )
+        stat = IoStats(job["groupid"], direction, figures["iops"] * 1.0, bw * 1.0, runtime_s, latencies)
         if runtime_s and figures.get("total_ios"):
             must_agree(f"{direction}.iops", stat.iops, figures["total_ios"] / runtime_s, 1)
         if runtime_s and "io_kbytes" in figures and "bw_bytes" in figures:
             must_agree(f"{direction}.bw", stat.bw, figures["io_bytes"] / runtime_s, 1)
         yield stat
     if (table := job.get("sync", {}).get("lat_ns", {})).get("mean"):
-        listed = table.get("percentile", {}).items()
-        percents = {float(percent): value * 1.0 for percent, value in listed if float(percent)}
-        counts = {float(value): int(count) for value, count in table.get("bins", {}).items()}
         syncs = int(table.get("N") or job["sync"].get("total_ios", 0))
-        yield totals.sync_stats(job["groupid"], table["mean"], percentiles=percents, bins=counts, count=syncs)
+        yield IoStats(job["groupid"], SYNC, latencies={"lat": _latency(job["sync"], "lat")}, syncs=syncs)
+
+
+def _latency(figures: Any, kind: str) -> Latency:
+    """Before fio 2.99, latency is in microseconds and the bins are by index."""
+    in_ns = f"{kind}_ns" in figures
+    table, scale = (figures[f"{kind}_ns"], 1.0) if in_ns else (figures[kind], 1e3)
+    mean, listed = table["mean"] * scale, table.get("percentile", {}).items()
+    percentiles = {float(percent): value * scale for percent, value in listed if float(percent)}
+    bins = {float(value): int(count) for value, count in table.get("bins", {}).items()} if in_ns else {}
+    return Latency(mean, percentiles, bins)

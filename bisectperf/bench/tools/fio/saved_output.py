@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from bisectperf.bench.base import BadOutput, must_agree
 from bisectperf.bench.tools.fio import json_output, text_output, time_logs, totals
 from bisectperf.bench.tools.fio.job_file import DIRECTIONS
-from bisectperf.bench.tools.fio.totals import IoStats
+from bisectperf.bench.tools.fio.totals import IoStats, Latency
 
 _TERSE_ROW = re.compile(
     r"^ *(?:2|[345];fio-[^;\n]*);([^;\n]*);(\d{1,9});(-?\d{1,10});(?=\d+;)(.*)", re.MULTILINE
@@ -102,15 +102,11 @@ def _stats_of(row: re.Match[str]) -> Iterator[IoStats]:
         if int(kib) and int(runtime_ms):
             runtime_s = int(runtime_ms) / 1000
             must_agree(f"{direction}.bw", int(rate), int(kib) / runtime_s, 1 + 1 / runtime_s)
-            means = {"slat": float(slat) * 1e3, "clat": float(clat) * 1e3, "lat": float(lat) * 1e3}
             pairs = (field.split("%=") for field in table.split(";")[:-1])
             percentiles = {float(percent): int(value) * 1e3 for percent, value in pairs if float(percent)}
-            yield IoStats(
-                int(row[2]),
-                direction,
-                iops=float(iops),
-                bw=int(rate) * 1024.0,
-                runtime_s=runtime_s,
-                means=means,
-                percentiles={"clat": percentiles},
-            )
+            latencies = {
+                "slat": Latency(float(slat) * 1e3),
+                "clat": Latency(float(clat) * 1e3, percentiles),
+                "lat": Latency(float(lat) * 1e3),
+            }
+            yield IoStats(int(row[2]), direction, float(iops), int(rate) * 1024.0, runtime_s, latencies)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
 from bisectperf.bench.tools.fio import totals
-from bisectperf.bench.tools.fio.totals import SYNC, IoStats
+from bisectperf.bench.tools.fio.totals import SYNC, IoStats, Latency
 from bisectperf.config_fields.units import SECONDS
 
 _N = r"\d{1,20}(?:\.\d+)?"
@@ -46,7 +46,6 @@ class _Figure:
 
 
 def parse(text: str) -> dict[str, float]:
-    totals.refuse_failed_run(text)
     text = " ".join(text.split()) + " "  # mail programs wrap lines
     started = re.findall(r"Starting (\d{1,9}) (?:threads?|process(?:es)?)(?: and (\d{1,9}))?", text)
     if len(started) > 1 and "All clients" not in text:
@@ -121,32 +120,20 @@ def _direction_stats(group: int, direction: str, text: str, count: int | None) -
         must_agree(f"{direction}.iops", iops.value, count / runtime_s, iops.rounding)
         if not line["iops"].isdecimal():  # three digits at best, and the count has them all
             iops = replace(iops, value=count / runtime_s)
-    means, percentiles = _latencies(text)
-    stat = IoStats(
-        group,
-        direction,
-        iops=iops.value,
-        bw=bw.value,
-        runtime_s=runtime_s,
-        means=means,
-        percentiles=percentiles,
-    )
-    return stat, moved
+    return IoStats(group, direction, iops.value, bw.value, runtime_s, _latencies(text)), moved
 
 
 def _syncs(group: int, body: str) -> list[IoStats]:
-    means, percentiles = _latencies(body.partition(" fsync/fdatasync")[2].partition(" cpu :")[0])
-    if not means.get(SYNC):
+    latency = _latencies(body.partition(" fsync/fdatasync")[2].partition(" cpu :")[0]).get(SYNC)
+    if not (latency and latency.mean):
         return []
     count = int(match[1]) if (match := _SYNCS.search(body)) else 0
-    return [
-        totals.sync_stats(group, means[SYNC], percentiles=percentiles.get(SYNC, {}), bins={}, count=count)
-    ]
+    return [IoStats(group, SYNC, latencies={"lat": latency}, syncs=count)]
 
 
-def _latencies(text: str) -> tuple[dict[str, float], dict[str, dict[float, float]]]:
-    """The means and the percentiles, by kind."""
-    means, tables = _MEAN.findall(text), _TABLE.findall(text)
+def _latencies(text: str) -> dict[str, Latency]:
+    lines, tables = _MEAN.findall(text), _TABLE.findall(text)
+    means = {kind: float(value) * _NANOSECONDS[unit] for kind, unit, value in lines}
     percentiles = {
         kind: {
             float(percent): int(value) * _NANOSECONDS[unit]
@@ -154,9 +141,9 @@ def _latencies(text: str) -> tuple[dict[str, float], dict[str, dict[float, float
         }
         for kind, unit, rows, *_ in tables
     }
-    if len({mean[0] for mean in means}) < len(means) or len(percentiles) < len(tables):
+    if len(means) < len(lines) or len(percentiles) < len(tables):
         raise BadOutput("fio's report is garbled: two directions run into each other")
-    return {kind: float(value) * _NANOSECONDS[unit] for kind, unit, value in means}, percentiles
+    return {kind: Latency(means.get(kind, 0.0), percentiles.get(kind, {})) for kind in [*means, *percentiles]}
 
 
 def _figure(text: str, old: bool) -> _Figure:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from bisectperf.bench.base import BadOutput, Metric, Series
 from bisectperf.bench.tools.fio import job_file, totals
 from bisectperf.bench.tools.fio.job_file import DIRECTIONS, JobFile, JobSection
-from bisectperf.bench.tools.fio.totals import IoStats
+from bisectperf.bench.tools.fio.totals import IoStats, Latency
 from bisectperf.errors import UsageError
 
 _HEADER = re.compile(r"^==> (.*) <==\n", re.MULTILINE)
@@ -202,18 +202,12 @@ def _within(
         middles = rows[:, 0] - np.diff(rows[:, 0], prepend=0.0) / 2
         counts = rows[middles > start_s, 3:].sum(axis=0)
         bins.update({_bin_value(index): int(number) for index, number in enumerate(counts) if number})
-    percents = {percent for stat in whole for percent in stat.percentiles.get("clat", {})} if bins else ()
+    percents = {percent for stat in whole for percent in stat.latency("clat").percentiles} if bins else ()
     table = {percent: totals.percentile(bins, percent) for percent in sorted(percents)}
-    return IoStats(
-        log.section.group,
-        log.direction,
-        iops=count / length_s,
-        bw=amount("bw") * 1024 / length_s,
-        runtime_s=length_s,
-        means=means,
-        percentiles={"clat": table},
-        bins={"clat": bins},
-    )
+    latencies = {kind: Latency(mean) for kind, mean in means.items()}
+    latencies["clat"] = Latency(means.get("clat", 0.0), table, bins)
+    bw = amount("bw") * 1024 / length_s
+    return IoStats(log.section.group, log.direction, count / length_s, bw, length_s, latencies)
 
 
 def _bin_value(index: int) -> float:

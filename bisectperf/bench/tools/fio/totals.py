@@ -23,45 +23,38 @@ _FAILURE = re.compile(
 
 
 @dataclass(frozen=True)
+class Latency:
+    """In nanoseconds. What a report does not have is 0 or empty."""
+
+    mean: float = 0.0
+    percentiles: Mapping[float, float] = field(default_factory=dict)
+    bins: Mapping[float, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class IoStats:
-    """The figures of one direction of one job. Latencies are in nanoseconds, by kind."""
+    """The figures of one direction of one job."""
 
     group: int
     direction: str  # `mixed` where fio was told not to tell them apart; or SYNC, with only a `lat`
-    iops: float
-    bw: float
-    runtime_s: float
-    means: Mapping[str, float] = field(default_factory=dict)
-    percentiles: Mapping[str, Mapping[float, float]] = field(default_factory=dict)
-    bins: Mapping[str, Mapping[float, int]] = field(default_factory=dict)
+    iops: float = 0.0
+    bw: float = 0.0
+    runtime_s: float = 0.0
+    latencies: Mapping[str, Latency] = field(default_factory=dict)  # by kind
     syncs: int = 0  # how many, if the report says so
 
     def __post_init__(self) -> None:
-        figures = [self.iops, self.bw, self.runtime_s, *self.means.values()]
-        for table in self.percentiles.values():
-            values = [table[percent] for percent in sorted(table)]
+        figures = [self.iops, self.bw, self.runtime_s]
+        for latency in self.latencies.values():
+            values = [value for _, value in sorted(latency.percentiles.items())]
             if values != sorted(values):
                 raise BadOutput("fio's output is garbled: its percentiles do not rise")
-            figures += values
+            figures += [latency.mean, *values]
         if not all(math.isfinite(figure) and figure >= 0 for figure in figures):
             raise BadOutput("fio's output is garbled: a figure is negative or not finite")
 
-
-def sync_stats(
-    group: int, mean: float, *, percentiles: Mapping[float, float], bins: Mapping[float, int], count: int
-) -> IoStats:
-    """A job's syncs, which have a latency but no rates."""
-    return IoStats(
-        group,
-        SYNC,
-        iops=0,
-        bw=0,
-        runtime_s=0,
-        means={"lat": mean},
-        percentiles={"lat": percentiles},
-        bins={"lat": bins},
-        syncs=count,
-    )
+    def latency(self, kind: str) -> Latency:
+        return self.latencies.get(kind, Latency())
 
 
 def refuse_failed_run(text: str) -> None:
@@ -105,30 +98,28 @@ def _add_up(stats: Sequence[IoStats]) -> dict[str, float]:
         own = [stat for stat in own if stat.iops] or own  # a job may be idle within a window
         weights = [stat.iops * stat.runtime_s or 1.0 for stat in own]
         for kind in LATENCIES:
-            if all(stat.means.get(kind) for stat in own):
-                mean = statistics.fmean([stat.means[kind] for stat in own], weights)
-                found[f"{direction}.{kind}.mean"] = mean
-            for percent, value in _percentiles(own, kind).items():
-                found[f"{direction}.{kind}.p{percent:g}"] = value
-    return found | (_sync_latency(syncs) if syncs else {})
+            found |= _merged(f"{direction}.{kind}", [stat.latency(kind) for stat in own], weights)
+    if syncs:
+        counts = [stat.syncs for stat in syncs] if syncs[1:] else [1]
+        found |= _merged("sync.lat", [stat.latency("lat") for stat in syncs], counts)
+    return found
 
 
-def _sync_latency(stats: Sequence[IoStats]) -> dict[str, float]:
-    found = {}
-    if len(stats) == 1 or all(stat.syncs for stat in stats):
-        weights = [stat.syncs or 1 for stat in stats]
-        found["sync.lat.mean"] = statistics.fmean([stat.means["lat"] for stat in stats], weights)
-    return found | {f"sync.lat.p{percent:g}": value for percent, value in _percentiles(stats, "lat").items()}
+def _merged(name: str, latencies: Sequence[Latency], weights: Sequence[float]) -> dict[str, float]:
+    """The metrics of one kind of latency over several jobs. A weight of 0 is an unknown one."""
+    means = [one.mean for one in latencies]
+    found = {f"{name}.mean": statistics.fmean(means, weights)} if all(means) and all(weights) else {}
+    return found | {f"{name}.p{percent:g}": value for percent, value in _percentiles(latencies).items()}
 
 
-def _percentiles(stats: Sequence[IoStats], kind: str) -> Mapping[float, float]:
+def _percentiles(latencies: Sequence[Latency]) -> Mapping[float, float]:
     """Those of several jobs cannot be averaged, but their histograms can be added."""
-    if len(stats) == 1:
-        return {percent: value for percent, value in stats[0].percentiles.get(kind, {}).items() if value}
-    if not all(stat.bins.get(kind) for stat in stats):
+    if len(latencies) == 1:
+        return {percent: value for percent, value in latencies[0].percentiles.items() if value}
+    if not all(one.bins for one in latencies):
         return {}
     merged: Counter[float] = Counter()
-    for stat in stats:
-        merged.update(stat.bins[kind])
-    percents = sorted({percent for stat in stats for percent in stat.percentiles.get(kind, {})})
+    for one in latencies:
+        merged.update(one.bins)
+    percents = sorted({percent for one in latencies for percent in one.percentiles})
     return {percent: percentile(merged, percent) for percent in percents}
