@@ -216,6 +216,22 @@ def _by_name(name: str) -> Metric:
     return rate(name, {"bw": "B/s", "iops": "IOPS"}.get(last, f"{last}/s"))
 
 
+def sign_of(pattern: str) -> re.Pattern[str]:
+    """A mail may have broken a line at any of its spaces."""
+    return re.compile(pattern.replace(" ", r"\s+"))
+
+
+def refuse(failure: str | re.Pattern[str], text: str, tool: str) -> None:
+    """Raises BadOutput with the words that show a failure, if the output has any."""
+    if found := re.search(failure, text):
+        raise BadOutput(f"{tool} failed: {found[0].strip()[:300]}")
+
+
+def refuse_several(text: str, *printed_once: str) -> None:
+    if any(text.count(words) > 1 for words in printed_once):
+        raise BadOutput(SEVERAL_RUNS)
+
+
 def must_agree(what: str, stated: float, implied: float, slack: float = 0.0) -> None:
     """Reports state most figures in two ways, which shows damage. `slack` allows for their rounding."""
     if not abs(stated - implied) <= 0.005 * max(stated, implied) + slack:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, latency, must_agree
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, latency, must_agree, refuse, refuse_several
 from bisectperf.bench.tools.base import DEFAULT_S, REPORT_FILE, ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.config_fields.units import SECONDS
@@ -27,7 +27,7 @@ _HISTOGRAM = ("-h", "--histogram", "-H", "--histofall")
 _LEAST_NS = 300  # no wake-up is this fast, so a lower minimum is in microseconds
 _FIRST_MINIMUM = 1_000_000  # it stays at this if every latency is higher
 
-_SIGN = re.compile(r'T: *\d+ +\( *\d+\) +P:|# Min Latencies:|"resolution_in_ns"|/dev/cpu_dma_latency set to')
+_FAILURE = re.compile(r'^ *(FATAL: .*|"return_code": *-?[1-9]\d*)', re.MULTILINE)
 _N = r"(\s*\d{1,18})"
 _ROW = re.compile(
     rf"T:{_N}\s+\({_N}\)\s+P:\s*\d+\s+I:\s*\d+\s+C:{_N}\s+Min:{_N}\s+Act:{_N}\s+Avg:{_N}\s+Max:{_N}(?!\S)"
@@ -47,7 +47,9 @@ class _Thread(NamedTuple):
 
 class Cyclictest(ToolBenchmark):
     name = program = "cyclictest"
-    sign = _SIGN
+    sign = re.compile(
+        r'T: *\d+ +\( *\d+\) +P:|# Min Latencies:|"resolution_in_ns"|/dev/cpu_dma_latency set to'
+    )
     version_flag = usage_flag = "--help"  # the first line of its usage has the version
 
     @classmethod
@@ -86,12 +88,8 @@ class Cyclictest(ToolBenchmark):
     def parse(cls, text: str) -> dict[str, float]:
         if "# Break thread:" in text:
             raise BadOutput("cyclictest stopped early, because a latency was above the limit of --breaktrace")
-        if failure := re.search(r'^ *(FATAL: .*|"return_code": *-?[1-9]\d*)', text, re.MULTILINE):
-            raise BadOutput(f"cyclictest failed: {failure[1][:300]}")
-        if any(
-            text.count(once) > 1 for once in ("# Min Latencies", '"num_threads"', "cpu_dma_latency set to")
-        ):
-            raise BadOutput(SEVERAL_RUNS)
+        refuse(_FAILURE, text, "cyclictest")
+        refuse_several(text, "# Min Latencies", '"num_threads"', "cpu_dma_latency set to")
         threads, unit_ns = _from_rows(text)
         threads = threads or _from_histogram(text)
         if '"file_version"' in text or '"num_threads"' in text:

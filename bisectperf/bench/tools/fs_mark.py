@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, rate
+from bisectperf.bench.base import BadOutput, must_agree, rate, refuse, refuse_several
 from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
@@ -13,7 +13,6 @@ from bisectperf.errors import UsageError
 _WITH_VALUE = ("-D", "-d", "-L", "-l", "-N", "-n", "-p", "-r", "-S", "-s", "-t", "-w")
 _FOLDER = "fs_mark.files"  # relative, because version 3.3 refuses a path of 40 bytes or more
 
-_SIGN = re.compile(r"FSUse%\s+Count|Version \S+, \d+ thread\(s\) starting at")
 # The second group holds the lines after the heading that have only numbers.
 _TABLE = re.compile(
     r"FSUse%\s+Count\s+Size\s+Files/sec\s+App\s+Overhead((?:\s+[A-Z]+\s+\(Min/Avg/Max\))*)[^\S\n]*"
@@ -30,7 +29,7 @@ _FAILURE = re.compile(
 
 class FsMark(ToolBenchmark):
     name = program = "fs_mark"
-    sign = _SIGN
+    sign = re.compile(r"FSUse%\s+Count|Version \S+, \d+ thread\(s\) starting at")
 
     @classmethod
     def plan(cls, words: Sequence[str]) -> ToolRun | None:
@@ -52,10 +51,8 @@ class FsMark(ToolBenchmark):
 
     @classmethod
     def parse(cls, text: str) -> dict[str, float]:
-        if failure := _FAILURE.search(text):
-            raise BadOutput(f"fs_mark failed: {failure[0].strip()[:300]}")
-        if text.count("FSUse%") > 1 or text.count("thread(s) starting at") > 1:
-            raise BadOutput(SEVERAL_RUNS)
+        refuse(_FAILURE, text, "fs_mark")
+        refuse_several(text, "FSUse%", "thread(s) starting at")
         table = _TABLE.search(text)
         cells = table[2].split() if table else []
         if not table or not cells:

@@ -15,16 +15,15 @@ _WITH_VALUE = ("-f", "--fds", "-g", "--groups", "-l", "--loops", "-s", "--datasi
 _MODES = {"process": "-P", "thread": "-T"}
 
 _TIME = re.compile(r"^ *Time: +(\d{1,9}\.\d{3})(?=\s*?$| +(?:[<(#]|[-=]+>|sec))", re.MULTILINE | re.ASCII)
-_SIGN = re.compile(
-    rf"Running in (?:process|threaded) mode with \d|Running with \d+\*40 |{_TIME.pattern}", re.MULTILINE
-)
 # A worker that fails does not change the exit status, and the time is printed all the same.
 _FAILURE = re.compile(r"^.*(?:\(error: |Signal \d+ caught|longjmp'ed out|children started\.).*", re.MULTILINE)
 
 
 class Hackbench(ToolBenchmark):
     name = program = "hackbench"
-    sign = _SIGN
+    sign = re.compile(
+        rf"Running in (?:process|threaded) mode with \d|Running with \d+\*40 |{_TIME.pattern}", re.MULTILINE
+    )
     version_flag = "--help"  # the first line of its usage has the version
 
     @classmethod

@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, rate
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, rate, refuse, refuse_several
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import DEFAULT_S, ToolBenchmark, ToolRun
 from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT, Server
@@ -87,8 +87,7 @@ class Iperf3(ToolBenchmark):
 
     @classmethod
     def parse(cls, text: str) -> dict[str, float]:
-        if failure := re.search(r"iperf3: (error|interrupt) - .*", text):
-            raise BadOutput(f"iperf3 failed: {failure[0].removeprefix('iperf3: ').strip()[:300]}")
+        refuse(r"(?<=iperf3: )(error|interrupt) - .*", text, "iperf3")
         text = " ".join(text.split())
         start = _JSON.search(text)
         received, sent = _of_json(text[start.start() :]) if start else _of_text(text)
@@ -129,8 +128,7 @@ def _of_json(text: str) -> tuple[float, float]:
 
 
 def _of_text(text: str) -> tuple[float, float]:
-    if max(text.count("Connecting to host"), text.count("iperf Done")) > 1:
-        raise BadOutput(SEVERAL_RUNS)
+    refuse_several(text, "Connecting to host", "iperf Done")
     text = text.partition("Server output:")[0]
     rows = [row for row in _ROW.finditer(text) if row["side"]]
     summary = text.rpartition("[ ID]")[2]

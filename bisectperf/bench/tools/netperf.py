@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, latency, rate
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, latency, rate, refuse, sign_of
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import DEFAULT_S, ToolBenchmark, ToolRun
 from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT, Server
@@ -48,7 +48,7 @@ _LAYOUTS = (
 class Netperf(ToolBenchmark):
     name = program = "netperf"
     server_line = "netserver( .*)?"
-    sign = re.compile(_SIGN.replace(" ", r"\s+"))
+    sign = sign_of(_SIGN)
     version_flag = "-V"
 
     @classmethod
@@ -73,9 +73,8 @@ class Netperf(ToolBenchmark):
         if not seconds.strip("0"):
             seconds = str(DEFAULT_S)
             dropped, added = [*dropped, "-l"], [*added, "-l", seconds]
-        selection = (
-            ("", *_SELECTORS) if own.has(*_SELECTORS) else ()
-        )  # their values are optional, separate words
+        # Their values are optional, separate words.
+        selection = ("", *_SELECTORS) if own.has(*_SELECTORS) else ()
         own_words = own.without("-H", "-L", "-4", "-6", *selection)
         asked = re.findall(r"\b(MIN|MEAN|MAX|P\d\d)_LATENCY\b", " ".join(words[split:]).upper())
         latencies = [*dict.fromkeys(asked)] if test in _WITH_KEYS else []
@@ -102,8 +101,7 @@ class Netperf(ToolBenchmark):
 
     @classmethod
     def parse(cls, text: str) -> dict[str, float]:
-        if failure := _FAILURE.search(text):
-            raise BadOutput(f"netperf failed: {failure[0].strip()[:300]}")
+        refuse(_FAILURE, text, "netperf")
         text = " ".join(text.split()) + " "
         results = {found.span("value"): found for layout in _LAYOUTS for found in re.finditer(layout, text)}
         if len(results) > 1 or len(re.findall(_BANNER, text)) > 1:

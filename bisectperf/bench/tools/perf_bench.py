@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, duration, must_agree, rate
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, duration, must_agree, rate, sign_of
 from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
@@ -34,7 +34,7 @@ _TOTAL = rf"Total time: {_D3} \[sec\]"
 class PerfBench(ToolBenchmark):
     name = "perf bench"
     program = r"perf(?:_\d+\.\d+)?"
-    sign = re.compile(_SIGN.replace(" ", r"\s+"))
+    sign = sign_of(_SIGN)
     version_flag = "--version"
 
     @classmethod

@@ -18,6 +18,7 @@ from bisectperf.bench.base import (
     latency,
     of_whole_run,
     rate,
+    refuse,
     select_metric,
 )
 from bisectperf.bench.settings import BenchmarkSettings
@@ -29,7 +30,6 @@ from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
 
 _N = r"(\d{1,20}(?:\.\d+)?)"
-_SIGN = re.compile(r"^ *pgbench(:| \()|transaction type:|transactions actually|^ *tps = ", re.MULTILINE)
 _FAILURE = re.compile(
     r"^.*(Run was aborted|[Cc]lient \d+ (script \d+ )?aborted|pgbench: (error|fatal):|FATAL: "
     r"|[Cc]onnection to database .* failed"
@@ -59,7 +59,7 @@ class PgbenchBenchmark(Benchmark):
 
     name = program = "pgbench"
     settings = PgbenchSettings
-    sign = _SIGN
+    sign = re.compile(r"^ *pgbench(:| \()|transaction type:|transactions actually|^ *tps = ", re.MULTILINE)
     # It is not copied from the host, because it needs a server, and Debian's pgbench is a Perl wrapper.
     beyond_default_image = "PostgreSQL"
     _settings: PgbenchSettings
@@ -131,9 +131,7 @@ def _words(args: str, settings: PgbenchSettings, key: str) -> list[str]:
 
 def _read_report(text: str, *, reconnects: bool) -> dict[str, float]:
     """`reconnects` is true for a run with -C, which the report does not show before version 14."""
-    # An aborted run still prints a rate.
-    if failure := _FAILURE.search(_IGNORED_ERROR.sub("", text)):
-        raise BadOutput(f"pgbench failed: {failure[0].strip()[:300]}")
+    refuse(_FAILURE, _IGNORED_ERROR.sub("", text), "pgbench")  # an aborted run still prints a rate
 
     def find(line: str) -> list[str]:
         found = [*re.finditer(f"^ *{line} *$", text, re.MULTILINE | re.ASCII)]

@@ -7,20 +7,11 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bisectperf.bench.base import BadOutput, latency
+from bisectperf.bench.base import BadOutput, latency, refuse, sign_of
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import ToolRun
 from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT
-from bisectperf.bench.tools.reports import (
-    REQUESTS,
-    Figures,
-    N,
-    Report,
-    nanoseconds,
-    of_cases,
-    refuse,
-    sign_of,
-)
+from bisectperf.bench.tools.reports import REQUESTS, Figures, N, Report, nanoseconds, of_cases
 from bisectperf.errors import UsageError
 from bisectperf.system.shell import unquoted
 
@@ -99,13 +90,8 @@ class RedisBenchmark(Report):
         for name, part in zip(parts[1::2], parts[2::2], strict=True):
             if found := re.search(rf"(?<!\S)({N}) requests per second", part):
                 summary = re.search(rf"p99 max ((?:{N} ){{6}})", part)
-                rows.append(
-                    (
-                        name,
-                        found[1],
-                        dict(zip(_LATENCIES, summary[1].split() if summary else (), strict=False)),
-                    )
-                )
+                times = summary[1].split() if summary else []
+                rows.append((name, found[1], dict(zip(_LATENCIES, times, strict=False))))
         test = r"(?:\b([A-Z][A-Z\d_]{1,30})( \([^()]{1,40}\))?)?"
         quiet = rf"{test}: ({N}) requests per second(?:, p50=({N}) msec)?"
         for name, note, requests, median in () if rows else re.findall(quiet, text):

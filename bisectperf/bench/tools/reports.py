@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from bisectperf.bench import quantities
-from bisectperf.bench.base import BadOutput, Metric, duration, latency, rate
+from bisectperf.bench.base import BadOutput, Metric, duration, latency, rate, refuse, sign_of
 from bisectperf.bench.tools.base import ToolBenchmark
 
 Figures = dict[Metric, float]  # the one that decides comes first
@@ -45,10 +45,6 @@ class Report(ToolBenchmark):
         """A mail may have broken the lines, so it gets them joined."""
 
 
-def sign_of(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern.replace(" ", r"\s+"))
-
-
 def _seconds(number: str, word: str) -> float:
     unit = quantities.unit_of(word)
     return quantities.rounded(float(number) * (unit.size if unit else 1))
@@ -56,11 +52,6 @@ def _seconds(number: str, word: str) -> float:
 
 def nanoseconds(number: str, word: str) -> float:
     return quantities.rounded(_seconds(number, word) * 1e9)
-
-
-def refuse(pattern: str, text: str, tool: str) -> None:
-    if found := re.search(pattern, text):
-        raise BadOutput(f"{tool} failed: {found[0].strip()}")
 
 
 def of_cases(cases: Iterable[tuple[str, Figures]]) -> Figures:

@@ -5,22 +5,20 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, latency, rate
+from bisectperf.bench.base import BadOutput, latency, rate, refuse, refuse_several, sign_of
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import ToolRun
 from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT
 from bisectperf.bench.tools.options import Options
-from bisectperf.bench.tools.reports import Figures, N, Report, nanoseconds, refuse, sign_of
+from bisectperf.bench.tools.reports import Figures, N, Report, nanoseconds
 
 _REPLACED = ("-i", "--ip", "--addr", "-p", "--port", "-t", "--time")
 _WITH_VALUE = (*_REPLACED, "-a", "-A", "-b", "-f", "-F", "-m", "-n", "-r")
 _SHARES = ("25", "50", "75", "90", "99", "99.9", "99.99", "99.999")
 _LATENCIES = [latency("latency.mean"), *(latency(f"latency.p{share}") for share in _SHARES)]
 _RATES = [rate("messages", "messages/s"), rate("bw", "B/s")]
-_METRICS = dict.fromkeys(("ping-pong", "pp", "under-load", "ul"), _LATENCIES) | {
-    "throughput": _RATES,
-    "tp": _RATES,
-}
+_METRICS = dict.fromkeys(("ping-pong", "pp", "under-load", "ul"), _LATENCIES)
+_METRICS |= dict.fromkeys(("throughput", "tp"), _RATES)
 _MULTICAST = re.compile(r"2(2[4-9]|3\d)(\.\d+){3}")
 _MOST_SILENCE_S = 1.0
 
@@ -60,8 +58,7 @@ class Sockperf(Report):
         refuse(r"No messages were received from the server|sockperf: ERROR: .{0,100}", text, "sockperf")
         if "interrupted by timer" not in text:  # after the timer, under-load signals its own second thread
             refuse(r"Test end \(interrupted by \w+", text, "sockperf")
-        if text.count("Starting test...") > 1:
-            raise BadOutput(SEVERAL_RUNS)
+        refuse_several(text, "Starting test...")
         _check_answers(text)
         figures: Figures = {}
         if found := re.search(rf"Summary: (?:Latency|Round trip) is ({N}) usec", text):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, rate
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, rate, refuse
 from bisectperf.bench.tools.base import DEFAULT_S, ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 
@@ -35,8 +35,7 @@ class WillItScale(ToolBenchmark):
     @classmethod
     def parse(cls, text: str) -> dict[str, float]:
         # If a worker process fails, the others go on, and the exit status is 0.
-        if failure := re.search(r"^.*Assertion\s[^\n]*\sfailed.*", text, re.MULTILINE):
-            raise BadOutput(f"a task of will-it-scale failed: {failure[0].strip()[:300]}")
+        refuse(r"(?m)^.*Assertion\s[^\n]*\sfailed.*", text, "a task of will-it-scale")
         averages = re.findall(r"(?<!\S)average:(\d{1,20})(?!\S)", text)
         if max(len(averages), len(re.findall(r"\btestcase:\S", text))) + text.count(_CSV_HEADER) > 1:
             raise BadOutput(SEVERAL_RUNS)

@@ -6,11 +6,11 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from bisectperf.bench.base import BadOutput, latency, rate
+from bisectperf.bench.base import BadOutput, latency, rate, refuse, sign_of
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import ToolRun
 from bisectperf.bench.tools.options import Options
-from bisectperf.bench.tools.reports import REQUESTS, TIME, Figures, N, Report, nanoseconds, refuse, sign_of
+from bisectperf.bench.tools.reports import REQUESTS, TIME, Figures, N, Report, nanoseconds
 
 _WITH_VALUE = (
     *("-c", "--connections", "-d", "--duration", "-t", "--threads", "-s", "--script"),

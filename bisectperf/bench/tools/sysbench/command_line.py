@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import difflib
 import re
-import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from bisectperf.bench import variables
 from bisectperf.bench.base import HostsToolRefuses
 from bisectperf.errors import UsageError
-from bisectperf.system import process
+from bisectperf.system import host, process
 from bisectperf.system.machine import STEP_TIMEOUT_S
 from bisectperf.system.process import Result
 
@@ -96,8 +95,11 @@ class Arguments:
             renamed = _RENAMED | (_OLTP_RENAMED if test == "oltp" else _TABLES_RENAMED)
             old = {new: old for old, new in renamed.items()}
             test, options = f"--test={test}", {old.get(name, name): value for name, value in options.items()}
-        words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
-        return ["sysbench", test, *words, command]
+        return ["sysbench", test, *_as_words(options), command]
+
+
+def _as_words(options: Mapping[str, str | None]) -> list[str]:
+    return [f"--{name}" if value is None else f"--{name}={value}" for name, value in options.items()]
 
 
 def read_arguments(words: Sequence[str]) -> Arguments:
@@ -137,7 +139,7 @@ def check(arguments: Arguments, *, may_have_scripts: bool) -> None:
     if verbosity is not None and verbosity < 3:
         raise UsageError(f"with --verbosity={verbosity}, sysbench prints no report", "Leave the option out.")
     test, options = arguments.since_1_0()
-    if not re.fullmatch(r"\w+", test) or not shutil.which("sysbench", path=process.search_path()):
+    if not re.fullmatch(r"\w+", test) or not host.find_program("sysbench"):
         return  # a script of the user's would be run to answer
     general = _ask("--help")
     if "--threads=" not in general.text:  # older than 1.0
@@ -156,8 +158,7 @@ def check(arguments: Arguments, *, may_have_scripts: bool) -> None:
         for name, value in options.items()
         if name != "config-file" and not variables.names_in(value or "")  # only the guest has those
     }
-    words = [f"--{name}" if value is None else f"--{name}={value}" for name, value in asked.items()]
-    result = _ask(test, *words, "help")
+    result = _ask(test, *_as_words(asked), "help")
     if complaint := re.search(r"^[Ii]nvalid (?:option: --([\w-]+)|value .*)", result.all_text, re.MULTILINE):
         known = re.findall(r"^ +--([\w-]+)", (general.text + own.text).replace("_", "-"), re.MULTILINE)
         near = difflib.get_close_matches(complaint[1] or "", known, 1)

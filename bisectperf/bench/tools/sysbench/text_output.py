@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, refuse
 
 FATAL = re.compile(r"\b(FATAL|PANIC): .*", re.MULTILINE)
 _N = r"(\d{1,20}(?:\.\d+)?)"
@@ -28,8 +28,7 @@ def parse(text: str) -> dict[str, float]:
 
 def read(text: str, saved: bool = False) -> tuple[dict[str, float], float]:
     """The metrics, and the seconds that they cover: those since the last checkpoint, if it says."""
-    if fatal := FATAL.search(text):
-        raise BadOutput(f"sysbench failed: {fatal[0].strip()[:300]}")
+    refuse(FATAL, text, "sysbench")
     text = _DEBUG.sub("", text)
     short = bool(_NEW_FILE_RATES.search(text)) and not re.search(r"total number of events: ", text)
     ends = [0, *(match.end() for match in (_SHORT_END if short else _END).finditer(text))]
