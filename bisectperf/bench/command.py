@@ -22,8 +22,7 @@ from bisectperf.bench.settings import BenchmarkSettings
 from bisectperf.config_fields.section import Role
 from bisectperf.config_fields.units import Seconds
 from bisectperf.errors import UsageError
-from bisectperf.system import process
-from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
+from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
 
 
@@ -77,12 +76,10 @@ class CommandBenchmark(Benchmark):
 
     def check(self) -> None:
         for key in ("command", "metric_command"):
-            if not (text := getattr(self._settings, key)):
-                continue
-            result = process.run(["sh", "-n", "-c", "--", text], timeout_s=STEP_TIMEOUT_S)
-            if not result.ok:
+            text = getattr(self._settings, key)
+            if text and (error := failures.syntax_error(text)) is not None:
                 raise HostsToolRefuses(
-                    f"benchmark.{key} is no valid shell command: {result.all_text.strip()[:300]}",
+                    f"benchmark.{key} is no valid shell command: {error}",
                     "It runs in `sh`. Check its quotes, and give what only bash knows to `bash -c`.",
                 )
 

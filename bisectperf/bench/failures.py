@@ -140,9 +140,15 @@ def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str
     return f"{text[: first.start]}{{ bisectperf_jobs=$({{ {own}wait; }} 9>&1 >&8); }} 8>&1{after}{text[end:]}"
 
 
+def syntax_error(text: str, wanted_shell: str = "sh") -> str | None:
+    """What that shell of this host, or else its `sh`, says if it refuses the text."""
+    checker = wanted_shell if host.find_program(wanted_shell) else "sh"
+    result = process.run([checker, "-n", "-c", "--", text], timeout_s=STEP_TIMEOUT_S)
+    return None if result.ok else result.all_text.strip()[:300]
+
+
 def _is_valid(text: str) -> bool:
-    checker = "bash" if host.find_program("bash") else "sh"
-    return process.run([checker, "-n", "-c", "--", text], timeout_s=STEP_TIMEOUT_S).ok
+    return syntax_error(text, "bash") is None
 
 
 def _steps(

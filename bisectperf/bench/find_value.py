@@ -73,7 +73,9 @@ class Pattern:
             if match := max(self._regex.finditer(text), key=re.Match.start, default=None):
                 break
         if not match:
-            return self._missed(text, None) or self._no_match()
+            if missed := self._missed(text, None):
+                return missed
+            raise BadOutput(f"benchmark.pattern {self._source!r} matches nothing in the output")
         if match.start(1) < 0 and any(group and group[0].isdigit() for group in match.groups()):
             raise UsageError(
                 f"benchmark.pattern matches {match[0][:80]!r}, but not with its first group", _WITH_ITS_UNIT
@@ -81,9 +83,6 @@ class Pattern:
         line, start, end = _line_of(match)
         found = self._whole(line, start, end)
         return self._missed(text, (match.end(), line, found)) or self._value(found, start, end, text)
-
-    def _no_match(self) -> Value:
-        raise BadOutput(f"benchmark.pattern {self._source!r} matches nothing in the output")
 
     def _value(self, found: Quantity, start: int, end: int, output: str) -> Value:
         part = next((part for part in found.parts if start < part.end), found.parts[-1])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from bisectperf.bench.base import WHOLE_RUN, BadOutput, duration
 from bisectperf.model import ELAPSED
@@ -15,9 +17,8 @@ from bisectperf.system.shell import PIPES, Command
 
 METRICS = tuple(map(duration, (ELAPSED, "time.user", "time.sys")))
 PROGRAMS = ("date",)  # that of busybox may lack nanoseconds
-_SETUP_ENDS = (
-    "bisectperf: the timed part begins"  # a line of both outputs, before the first command that has `time`
-)
+# A line of both outputs, before the first command that has `time`.
+_SETUP_ENDS = "bisectperf: the timed part begins"
 
 _MARK = "bisectperf's clocks:"
 _FILE = '"${BISECTPERF_FILES%/*}/clocks"'
@@ -39,6 +40,14 @@ true > {file}; {function}
 _CLOCK = re.compile(rb"^(begin|end|start|stop) ([\d.]+) (\S*)$", re.MULTILINE)
 _TIMES = re.compile(rb"(\d+)m ?(\d+[.,]\d+)s +(\d+)m ?(\d+[.,]\d+)s")
 _CLOCK_STEP_S = 0.5
+
+
+class _Clocks(NamedTuple):
+    name: str
+    uptime: str
+    date: str
+    user_s: float
+    sys_s: float
 
 
 def timed(command: str) -> str:
@@ -88,43 +97,35 @@ def read(result: Result) -> tuple[Result, dict[str, float]]:
     if not (mark and clocks[1:] and len(times) == 2 * len(clocks)):
         raise BadOutput("the run's times are missing from its output")
     # `times` prints those of the shell, and then those of its children.
-    figures = [[float(text.replace(b",", b".")) for text in row] for row in times]
-    readings = [
-        (
-            name.decode(),
-            up.decode(),
-            date.decode(errors="replace"),
-            60 * row[0] + row[1],
-            60 * row[2] + row[3],
-        )
-        for (name, up, date), row in zip(clocks, figures[1::2], strict=True)
-    ]
+    readings = []
+    for words, row in zip(clocks, times[1::2], strict=True):
+        name, uptime, date = (word.decode(errors="replace") for word in words)
+        user_min, user_s, sys_min, sys_s = (float(text.replace(b",", b".")) for text in row)
+        readings.append(_Clocks(name, uptime, date, 60 * user_min + user_s, 60 * sys_min + sys_s))
     whole, marked = (_between(readings, *names) for names in (("begin", "end"), ("start", "stop")))
     found = marked | {WHOLE_RUN + name: value for name, value in whole.items()} if marked else whole
     return replace(result, stderr=before), found
 
 
-def _between(
-    readings: Sequence[tuple[str, str, str, float, float]], start: str, stop: str
-) -> dict[str, float]:
+def _between(readings: Sequence[_Clocks], start: str, stop: str) -> dict[str, float]:
     """The sums over all such spans. Where they overlap, the time passes only once."""
-    readings = [reading for reading in readings if reading[0] in (start, stop)]
+    readings = [one for one in readings if one.name in (start, stop)]
     elapsed_s = user_s = sys_s = 0.0
     running = 0
-    for before, (name, up, date, user, system) in zip([*readings[:1], *readings], readings, strict=False):
-        step = 1 if name == start else -1
-        elapsed_s += _elapsed_s(before[1], before[2], up, date) if running else 0
-        running, user_s, sys_s = running + step, user_s - step * user, sys_s - step * system
+    for before, now in itertools.pairwise([*readings[:1], *readings]):
+        step = 1 if now.name == start else -1
+        elapsed_s += _elapsed_s(before, now) if running else 0
+        running, user_s, sys_s = running + step, user_s - step * now.user_s, sys_s - step * now.sys_s
     if running or not readings:
         return {}
     return {one.name: round(value, 6) for one, value in zip(METRICS, (elapsed_s, user_s, sys_s), strict=True)}
 
 
-def _elapsed_s(first_up: str, first_date: str, last_up: str, last_date: str) -> float:
+def _elapsed_s(first: _Clocks, last: _Clocks) -> float:
     """The uptime counts in steps of 10 ms. The date is finer, but somebody may have set it meanwhile."""
-    coarse_s = float(last_up) - float(first_up)
-    if all(re.fullmatch(r"\d+\.\d{9}", date) for date in (first_date, last_date)):
-        fine_s = (int(last_date.replace(".", "")) - int(first_date.replace(".", ""))) / 1e9
+    coarse_s = float(last.uptime) - float(first.uptime)
+    if all(re.fullmatch(r"\d+\.\d{9}", date) for date in (first.date, last.date)):
+        fine_s = (int(last.date.replace(".", "")) - int(first.date.replace(".", ""))) / 1e9
         if abs(fine_s - coarse_s) < _CLOCK_STEP_S and fine_s > 0:
             return fine_s
     return coarse_s

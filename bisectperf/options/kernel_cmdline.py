@@ -54,9 +54,8 @@ def module_parameters(line: str, module: str) -> list[str]:
 
 def _key_of(word: str) -> str:
     name = name_of(word).replace("-", "_")  # the kernel takes the two for the same
-    return (
-        "hugepages" if name == "hugepagesz" else name
-    )  # each `hugepages` counts pages of the size before it
+    # Each `hugepages` counts pages of the size before it.
+    return "hugepages" if name == "hugepagesz" else name
 
 
 def _family_of(key: str) -> str:

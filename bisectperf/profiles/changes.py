@@ -53,7 +53,7 @@ def waiter_in(stack: Stack) -> tuple[str, str] | None:
 
 
 _MICROSECONDS = 1e6
-_SAMPLE_US = 1000
+SAMPLE_US = 1000
 _LEAST_SHARE = 0.01  # of a side's time
 _SHARE_NOISE = 0.1  # this and the next are relative; a few runs that agree better than that do so by chance
 _COUNTER_NOISE = 0.03
@@ -124,7 +124,7 @@ def work_of(old: Sequence[Sample], new: Sequence[Sample]) -> list[list[float]]:
 
 class Sides:
     def __init__(self, old: Sequence[Run], new: Sequence[Run], touched: Collection[str]) -> None:
-        self._sides = (old, new)
+        self._sides, self._runs = (old, new), [*old, *new]
         self._touched = touched
         self._work = work_of([run.record for run in old], [run.record for run in new])
 
@@ -132,7 +132,7 @@ class Sides:
         return self._shares(lambda run: run.functions, lambda run: run.cpu_time)
 
     def waits(self) -> tuple[Share, ...]:
-        pairs = sum((run.waits for runs in self._sides for run in runs), Counter[tuple[str, str]]())
+        pairs = sum((run.waits for run in self._runs), Counter[tuple[str, str]]())
         usual = dict(pair for pair, _ in reversed(pairs.most_common()))
         shares = self._shares(lambda run: run.waiters, lambda run: run.task_time)
         return tuple(replace(share, through=usual[share.name]) for share in shares)
@@ -149,7 +149,7 @@ class Sides:
 
         Where runs do different amounts of work, it has changed only if it has under both readings.
         """
-        names = sorted({name for runs in self._sides for run in runs for name in run.record.counters})
+        names = sorted({name for run in self._runs for name in run.record.counters})
         per_work = {name: self._per_work(name, _events) for name in names}
         large = (side for sides in per_work.values() for side in sides if fmean(side) >= _LEAST_COUNT)
         noise = max(median([stdev(side) / fmean(side) for side in large] or [0.0]), _COUNTER_NOISE)
@@ -164,13 +164,13 @@ class Sides:
     def _shares(
         self, times: Callable[[Run], Counter[str]], whole: Callable[[Run], float]
     ) -> tuple[Share, ...]:
-        samples = min(whole(run) for runs in self._sides for run in runs) / _SAMPLE_US
+        samples = min(whole(run) for run in self._runs) / SAMPLE_US
 
         def least_variance(share: float) -> float:
             return share * (1 - share) / samples + (_SHARE_NOISE * share * (1 - share)) ** 2
 
         found = []
-        for name in {name for runs in self._sides for run in runs for name in times(run)}:
+        for name in {name for run in self._runs for name in times(run)}:
             old, new = ([times(run)[name] / whole(run) for run in runs] for runs in self._sides)
             growth = fmean(new) - fmean(old)
             if abs(growth) < _LEAST_SHARE or not _stands_out(old, new, least_variance):

@@ -10,7 +10,6 @@ from functools import cached_property
 from bisectperf.profiles import changes
 from bisectperf.profiles.folded import Stacks
 
-_SAMPLE_US = 1000
 _LEAST_SHARE = 0.005  # of the slower end's time
 _LEAST_GROWTH = 0.2  # of a function's share
 _CALLER_WEIGHT = 0.25  # for time that a function spends in others
@@ -53,7 +52,7 @@ def grown(fast: EndStacks, slow: EndStacks) -> dict[str, float]:
 
     def growth(before: int, after: int) -> float:
         old, new = before / fast.total, after / slow.total
-        error = math.sqrt(_SAMPLE_US * (old / fast.total + new / slow.total))
+        error = math.sqrt(changes.SAMPLE_US * (old / fast.total + new / slow.total))
         return new - old if new - old > max(_LEAST_SHARE, _LEAST_GROWTH * new, 3 * error) else 0.0
 
     scores = {

@@ -16,9 +16,9 @@ from bisectperf.bench.tools import network
 from bisectperf.bench.tools.kind_line import KindLine
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements
-from bisectperf.system import hashing, host, process, script_programs, shell
+from bisectperf.system import hashing, host, script_programs, shell
 from bisectperf.system.arch import of_this_host
-from bisectperf.system.machine import STEP_TIMEOUT_S, Machine
+from bisectperf.system.machine import Machine
 from bisectperf.system.process import Result
 from bisectperf.system.script_programs import Call, call_of
 
@@ -87,7 +87,7 @@ class LineBenchmark(Wrapper):
         own, settings = self._own, self._settings
         sources = [named_files.beginning_of(path).decode("latin-1") for path in own.paths.values()]
         calls = [call for call in self._calls if call.program not in own.paths]
-        first = self._calls[-1 if self._runs_in_scratch and settings.tool_line else 0]
+        first = self._calls[-1 if settings.tool_line else 0]
         certain = [*first.wrapper_names, *own.interpreters()]
         certain += [needs.name_on_path(first)] if first in calls else []
         named = [name for script in scripts for name in needs.programs_in(script)]
@@ -116,10 +116,8 @@ class LineBenchmark(Wrapper):
                 f"nothing starts a server on port {self.requirements.port} of the guest",
                 "Start it in `benchmark.setup`.",
             )
-        checker = self._shell if host.find_program(self._shell) else "sh"
-        result = process.run([checker, "-n", "-c", "--", self._commands()], timeout_s=STEP_TIMEOUT_S)
-        if not result.ok:
-            raise HostsToolRefuses(f"the line is no valid shell command: {result.all_text.strip()[:300]}")
+        if (error := failures.syntax_error(self._commands(), self._shell)) is not None:
+            raise HostsToolRefuses(f"the line is no valid shell command: {error}")
         self._own.check()
         self._inner.check()
 

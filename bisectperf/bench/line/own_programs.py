@@ -27,7 +27,7 @@ if cmp -s lib/libc.so.6 {libc}; then start='env LD_LIBRARY_PATH="$own/lib"'
 else start='"$own/lib/{loader}" --library-path "$own/lib"'; fi
 """
 _WRAPPER = """
-printf '#!/bin/sh\\nown=${{0%%/*}}/..\\nexec %s "$own"/%s "$@"\\n' {start} {program} > {wrapper}
+printf '#!/bin/sh\\nown=${{0%%/*}}/..\\nexec %s "$own"/%s "$@"\\n' "$start" {program} > {wrapper}
 chmod 755 {wrapper}
 """
 _SUDO = """printf '#!/bin/sh\\nwhile [ "${1#-}" != "$1" ]; do shift; done\\nexec env "$@"\\n' > bin/sudo
@@ -142,15 +142,12 @@ class OwnPrograms:
         programs, boots = self._to_upload(), self._context.boots
         contents = {f"programs/{name}": path for name, path in programs.items()}
         steps = [f'mkdir -p "$BISECTPERF_FILES" {FOLDER}/bin && cd {FOLDER} && tar -xf - || exit']
-        needed = {
-            name: libraries.needed_by([path]) if boots and self._context.arch.native else {}
-            for name, path in programs.items()
-        }
-        for name, places in needed.items():
+        for name, binary in programs.items():
+            places = libraries.needed_by([binary]) if boots and self._context.arch.native else {}
             contents |= {f"lib/{posixpath.basename(place)}": path for place, path in places.items()}
             steps += [_start_command(places)] if places else ["start="]
             program, wrapper = shlex.quote(shlex.quote(f"programs/{name}")), shlex.quote(f"bin/{name}")
-            steps.append(_WRAPPER.format(start='"$start"', program=program, wrapper=wrapper))
+            steps.append(_WRAPPER.format(program=program, wrapper=wrapper))
         if self._context.is_virtual:  # its commands run as root, and scripts often ask for that
             steps.append(_SUDO)
         if contents or self._context.is_virtual:

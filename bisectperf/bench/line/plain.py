@@ -33,9 +33,7 @@ from bisectperf.system.script_programs import call_of
 from bisectperf.system.shell import PIPES
 
 # Whether `timeout` was there to end the program, or has cut it short, shows only in what it has printed.
-_AFTER_TIMEOUT = f"""(
-{{script}}
-) || {{{{ status=$?; [ $status = 124 ] || exit $status; echo {failures.TIMED_OUT} >&2; }}}}"""
+_AFTER_TIMEOUT = f" || {{ status=$?; [ $status = 124 ] || exit $status; echo {failures.TIMED_OUT} >&2; }}"
 
 
 class PlainLine(Benchmark):
@@ -56,8 +54,8 @@ class PlainLine(Benchmark):
         if settings.metric_command or self._name in (one.name for one in timing.METRICS):
             self.metric, self._name = select_metric(settings, "the line", timing.METRICS), ""
         else:
-            self.metric = Metric(self._name, settings.better or "higher")
-            self.metric = replace(self.metric, may_be_timed=not (settings.metric or settings.pattern))
+            may_be_timed = not (settings.metric or settings.pattern)
+            self.metric = Metric(self._name, settings.better or "higher", may_be_timed=may_be_timed)
 
     def _server_for_clients(self) -> NetworkServer | None:
         """The server of the first wrk or the like, unless the user starts it. All must name a safe host."""
@@ -99,7 +97,7 @@ class PlainLine(Benchmark):
     def command(self, machine: Machine) -> str:
         script = failures.checked(self._script, machine.files)
         has_timeout = any("timeout" in call.wrapper_names for call in self._calls)
-        return _AFTER_TIMEOUT.format(script=script) if has_timeout else script
+        return f"(\n{script}\n){_AFTER_TIMEOUT}" if has_timeout else script
 
     def read(self, machine: Machine, result: Result) -> Reading:
         has_timed_out = failures.TIMED_OUT.encode() in result.stderr
