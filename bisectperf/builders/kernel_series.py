@@ -42,9 +42,8 @@ def read(given: Sequence[Path], progress: Progress) -> Found:
                 found[path] = prebuilt.facts_of(path)
             except UsageError as error:
                 is_damaged = prebuilt.SUFFIX.search(path.name) and not isinstance(error, NoKernel)
-                problems += (
-                    [str(error)] if is_damaged or _IMAGE_NAME.match(path.name) or not is_folder else []
-                )
+                if is_damaged or _IMAGE_NAME.match(path.name) or not is_folder:
+                    problems.append(str(error))
         if len(found) + len(problems) == before and not found.keys() & set(paths):
             problems.append(f"{place} holds no kernel image or package")
     if problems:

@@ -21,10 +21,7 @@ from bisectperf.options import kconfig_file
 from bisectperf.system import error_lines, files, hashing, host, known_folders, process, sandbox
 from bisectperf.system.arch import X86_64, Arch
 
-# By the start of the file: the command that unpacks it, with the folder last. The others are Arch's.
-_DEB, _RPM = b"!<arch>\n", b"\xed\xab\xee\xdb"
-_COMMANDS = {_DEB: "dpkg-deb -x {} {}", _RPM: "bsdtar -xf {} -C {}"}
-_TAR = "tar --no-same-owner -xf {} -C {}"
+_DEB, _RPM = b"!<arch>\n", b"\xed\xab\xee\xdb"  # how these files start; the other packages are Arch's
 SUFFIX = re.compile(r"\.(deb|rpm|pkg\.tar(\.\w+)?)$")
 # A file's name, as the kernel that it belongs to and the part of it that it holds. Ubuntu adds +1 to the
 # version of an image that it has signed again.
@@ -57,23 +54,28 @@ def is_package(path: Path) -> bool:
     return bool(SUFFIX.search(path.name)) or _start_of(path).startswith((_DEB, _RPM))
 
 
-def _start_of(path: Path) -> bytes:
+def _start_of(path: Path, size: int = len(_DEB)) -> bytes:
     try:
         with path.open("rb") as file:
-            return file.read(len(_DEB))
+            return file.read(size)
     except OSError as error:
         raise UsageError(
             f"cannot read the kernel image or package {path}: {error.strerror}", "Check the path."
         ) from error
 
 
-def image_in(package: Path) -> Path:
-    """The modules and the config lie around it as they do on a machine where it is installed."""
-    if not (root := _root_of(package)).exists():
-        with _unpacked(package) as draft:
-            _image_under(draft, package)
+def image_of(kernel: Path) -> Path:
+    """A ready-built kernel is an image, or a package that holds one.
+
+    In a package, the modules and the config lie around it as they do on a machine where it is installed.
+    """
+    if not is_package(kernel):
+        return kernel
+    if not (root := _root_of(kernel)).exists():
+        with unpacked_package(kernel) as draft:
+            _image_under(draft, kernel)
             files.move_into_place(draft, root)
-    return _image_under(root, package)
+    return _image_under(root, kernel)
 
 
 def _root_of(package: Path) -> Path:
@@ -89,13 +91,14 @@ def digest_as_given(kernel: Path) -> str:
 
 
 @contextlib.contextmanager
-def _unpacked(package: Path) -> Iterator[Path]:
+def unpacked_package(package: Path) -> Iterator[Path]:
+    """A draft with the files of the package and its companions. It is removed unless the block moves it."""
     parts, parent = [package, *companions(package)], known_folders.cache_folder("packages")
     files.require_space(parent, _GROWTH * sum(map(os.path.getsize, parts)), "a kernel package")
     draft = files.make_empty_folder(parent / f"draft-{os.getpid()}")
     try:
         for part in reversed(parts):  # so that the image is that of the package which the user named
-            unpack(part, draft)
+            _unpack(part, draft)
             sandbox.keep_links_inside(draft)
         yield draft
     finally:
@@ -107,7 +110,7 @@ def facts_of(kernel: Path) -> Facts:
     if not is_package(kernel):
         return _facts_of_image(kernel)
     if not (kept := _root_of(kernel).with_suffix(".json")).exists():
-        with _unpacked(kernel) as root:
+        with unpacked_package(kernel) as root:
             (draft := root / "facts").write_text(json.dumps(_facts_under(root, kernel)))
             files.move_into_place(draft, kept)
     return Facts(*json.loads(kept.read_text()))
@@ -119,15 +122,12 @@ def _facts_under(root: Path, package: Path) -> Facts:
         process.output(["dpkg-deb", "-f", package, "Architecture"], timeout_s=60) if is_deb else package.name
     )
     image = _image_under(root, package)
-    with contextlib.suppress(NoKernel):
-        if not _OTHER_ARCH.search(stated):
-            return _facts_of_image(image)
-    arch = _OTHER_ARCH.search(stated)
-    raise UsageError(
-        f"{package} is for another architecture, {arch[0]}"
-        if arch
-        else f"the image in {package} is no x86 kernel"
-    )
+    if arch := _OTHER_ARCH.search(stated):
+        raise UsageError(f"{package} is for another architecture, {arch[0]}")
+    try:
+        return _facts_of_image(image)
+    except NoKernel as error:
+        raise UsageError(f"the image in {package} is no x86 kernel") from error
 
 
 def _facts_of_image(image: Path) -> Facts:
@@ -153,13 +153,17 @@ def _kernel_and_part(package: Path) -> tuple[tuple[str, ...], str]:
     return (match.group("family", "version", "arch"), match["part"] or "") if match else ((), "")
 
 
-def unpack(package: Path, folder: Path) -> None:
+def _unpack(package: Path, folder: Path) -> None:
     """libarchive-c would read all three formats, but it reports no error if the disk fills up."""
-    start = _start_of(package)
-    command = next((words for magic, words in _COMMANDS.items() if start.startswith(magic)), _TAR).split()
+    start, file = _start_of(package), str(package.absolute())
+    if start == _DEB:
+        command = ["dpkg-deb", "-x", file]
+    elif start.startswith(_RPM):
+        command = ["bsdtar", "-xf", file, "-C"]
+    else:
+        command = ["tar", "--no-same-owner", "-xf", file, "-C"]
     host.require_programs(command[:1])
-    paths = iter([package.absolute(), folder])
-    result = process.run([next(paths) if word == "{}" else word for word in command], timeout_s=1800)
+    result = process.run([*command, folder], timeout_s=1800)
     if not result.ok:
         raise UsageError(f"cannot unpack {package}: {error_lines.explain(result)}", "Is the download whole?")
 
@@ -181,11 +185,6 @@ _MAGIC_AT, _VERSION_POINTER_AT, _POINTER_BASE = 0x202, 0x20E, 0x200
 _UNPACKERS = {".zst": ("zstd", "-dqf", "--rm"), ".xz": ("xz", "-df"), ".gz": ("gzip", "-df")}
 _SUFFIXES = {b"\x28\xb5": ".zst", b"\xfd7": ".xz", b"\x1f\x8b": ".gz"}  # by the start of the data
 _FILES_A_CALL = 500
-
-
-def image_of(kernel: Path) -> Path:
-    """A ready-built kernel is an image, or a package that holds one."""
-    return image_in(kernel) if is_package(kernel) else kernel
 
 
 def digest(kernel: Path) -> str:
@@ -274,13 +273,7 @@ def _vmlinux_of(image: Path) -> bytes:
 
 def read_header(image: Path) -> tuple[str, str]:
     """What `uname -r` and `uname -v` will say."""
-    try:
-        with image.open("rb") as file:
-            setup = file.read(1 << 17)
-    except OSError as error:
-        raise UsageError(
-            f"cannot read the kernel image {image}: {error.strerror}", "Check the path."
-        ) from error
+    setup = _start_of(image, 1 << 17)
     if setup[_MAGIC_AT : _MAGIC_AT + 4] != b"HdrS" or len(setup) < _VERSION_POINTER_AT + 2:
         raise NoKernel(f"{image} is not an x86 kernel image", "Name a vmlinuz, a package or a commit.")
     start = struct.unpack_from("<H", setup, _VERSION_POINTER_AT)[0] + _POINTER_BASE

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bisectperf.builders import prebuilt, releases
-from bisectperf.system import files, hashing, known_folders, process, sandbox
+from bisectperf.system import files, hashing, known_folders, process
 
 _NAME, _VERSION = r"linux(?:-[\d.]+)?", r"\d[\w.+~-]*"
 
@@ -59,7 +59,6 @@ def of(kernel: Path) -> SourcePackage | None:
 def _unpacked(tarball: Path) -> Path:
     root = known_folders.cache_folder("packages") / hashing.digest_file(tarball)[:32]
     if not root.exists():
-        prebuilt.unpack(tarball, draft := files.make_empty_folder(root.with_name(f"draft-{os.getpid()}")))
-        sandbox.keep_links_inside(draft)
-        files.move_into_place(draft, root)
+        with prebuilt.unpacked_package(tarball) as draft:
+            files.move_into_place(draft, root)
     return root
