@@ -17,7 +17,6 @@ from bisectperf.system.arch import X86_64, Arch
 from bisectperf.system.sandbox import Sandbox, no_sandbox
 
 if TYPE_CHECKING:
-    from bisectperf.system.arch import Arch
     from bisectperf.system.git.repository import Repository
     from bisectperf.system.host import Finding
 
@@ -85,18 +84,22 @@ class Builder(Protocol):
 
     def toolchain(self) -> dict[str, str]:
         """The part of the fingerprint that depends on this machine."""
+        return {}
 
     def picked_commits(self, commit: str) -> list[str]:
         """Other commits whose changes a build of this one may take."""
+        return []
 
     def describe(self, commit: str) -> list[str]:
         """The commands that would build it."""
 
     def cached_trees(self) -> set[str]:
         """The git trees that need no build."""
+        return set()
 
     def patches_left_out(self, commit: str) -> dict[str, str]:
         """The entries of `build.patches` that a build of the commit would not get, with the reasons."""
+        return {}
 
     def option_differences(self, commit: str, config: Path | None) -> OptionDifferences:
         """How the new end's kernel config differs from the old end's, on this commit."""

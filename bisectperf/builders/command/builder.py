@@ -12,7 +12,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from bisectperf.builders import elf
-from bisectperf.builders.base import BuildContext
+from bisectperf.builders.base import BuildContext, Builder
 from bisectperf.builders.cache import BuildCache
 from bisectperf.builders.command.settings import CommandBuildSettings
 from bisectperf.builders.workspace import Workspace
@@ -103,7 +103,7 @@ _REBUILD_WARNING = (
 )
 
 
-class CommandBuilder:
+class CommandBuilder(Builder):
     """Nothing tells what else the command reads, so only the questions of one folder share its results."""
 
     def __init__(self, settings: CommandBuildSettings, context: BuildContext) -> None:
@@ -136,20 +136,8 @@ class CommandBuilder:
     def facts(self) -> dict[str, str]:
         return {"build": self._settings.command, **self._tree}
 
-    def toolchain(self) -> dict[str, str]:
-        return {}
-
-    def picked_commits(self, commit: str) -> list[str]:
-        return []
-
     def describe(self, commit: str) -> list[str]:
         return [self._settings.command]
-
-    def cached_trees(self) -> set[str]:
-        return set()
-
-    def patches_left_out(self, commit: str) -> dict[str, str]:
-        return {}
 
     def option_differences(self, commit: str, config: Path | None) -> OptionDifferences:
         if not (config and self._context.config):
@@ -227,14 +215,12 @@ class CommandBuilder:
                 f"{why_not}, and nothing else leaves the sandbox",
                 "Copy all that the benchmark uses into that folder, or read the patch and add --trust.",
             )
-        vmlinux = folder / "vmlinux"
         # Without the files, nothing shows that another layout was heeded, so it counts as the same build.
+        vmlinux, plain = folder / "vmlinux", replace(subject, layout=0)
         return Kernel(
             subject,
             folder,
-            hashing.digest(self._key(replace(subject, layout=0)))
-            if why_not
-            else hashing.digest_folder(folder),
+            hashing.digest(self._key(plain)) if why_not else hashing.digest_folder(folder),
             build_id=elf.build_id(vmlinux) if vmlinux.is_file() else "",
             warnings=(_REBUILD_WARNING.format(why_not),) if why_not else (),
         )

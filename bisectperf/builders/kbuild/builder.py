@@ -280,16 +280,14 @@ class KernelBuilder:
         return workspace
 
     def _make(self, source: Path, objects: Path, log: Path, applied: AppliedRepairs) -> Make:
-        settings = self._settings
-        jobs = settings.jobs or host.cpu_count()
         return Make(
             toolchain=self._toolchain,
             flags=applied.flags,
             source=source,
             objects=objects,
-            jobs=jobs,
+            jobs=self._settings.jobs or host.cpu_count(),
             log=log,
-            deadline=Deadline(settings.timeout),
+            deadline=Deadline(self._settings.timeout),
         )
 
     @cached_property

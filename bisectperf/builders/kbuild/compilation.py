@@ -101,8 +101,8 @@ class Compilation:
     layers: kconfig.ConfigLayers
     progress: Progress
     external: ExternalBuild
-    module_requests: tuple[str, ...] | None = None  # None asks for all modules
-    likely_modules: Collection[str] = ()
+    module_requests: tuple[str, ...] | None  # None asks for all modules
+    likely_modules: Collection[str]
     # Once it has run: each module with its objects, if it has built only some.
     modules: dict[str, set[str]] | None = field(default=None, init=False)
     _compiled: int = field(default=0, init=False)
@@ -187,10 +187,8 @@ class Compilation:
 
         self.progress.activity(self.subject, "config")
         options = self._configure(make)
-        listed, has_modules = (
-            makefiles.read(make.source, make.toolchain.arch, options),
-            options.get("MODULES") == "y",
-        )
+        listed = makefiles.read(make.source, make.toolchain.arch, options)
+        has_modules = options.get("MODULES") == "y"
         if self.external and not has_modules:
             raise CommitError("build", "external modules need CONFIG_MODULES, which it lacks", make.log)
         # With TRIM_UNUSED_KSYMS, the image itself depends on every module.
@@ -209,21 +207,17 @@ class Compilation:
 
     def _configure(self, make: Make) -> Options:
         """Kconfig takes seconds, so it is left out while nothing but code has changed since its last run."""
-        git, config, stamp = (
-            self.workspace.checkout.git,
-            make.objects / ".config",
-            make.objects / _CONFIG_STAMP,
-        )
+        git = self.workspace.checkout.git
+        config, stamp = make.objects / ".config", make.objects / _CONFIG_STAMP
         listing = [git.output("ls-files", "--stage", "--", *paths) for paths in _MAY_AFFECT_CONFIG]
-        inputs = (repr(self.layers), *make.argv(), *listing)
-        if not (
-            stamp.is_file()
-            and config.is_file()
-            and stamp.read_text() == hashing.digest(*inputs, hashing.digest_file(config))
-        ):
+
+        def digest() -> str:
+            return hashing.digest(repr(self.layers), *make.argv(), *listing, hashing.digest_file(config))
+
+        if not (stamp.is_file() and config.is_file() and stamp.read_text() == digest()):
             files.remove(stamp)
             configure(make, self.layers)
-            stamp.write_text(hashing.digest(*inputs, hashing.digest_file(config)))
+            stamp.write_text(digest())
         return kconfig_file.read(config)
 
     def _compile_modules(
@@ -231,34 +225,29 @@ class Compilation:
     ) -> bool:
         """Returns whether that has worked without the other modules."""
         lookup = ModuleLookup(listed.modules, make, self.workspace.checkout.git)
-        build = ModuleBuild(make, lookup, watch)
+        build = ModuleBuild(make, lookup, watch, self.likely_modules)
         try:
-            built = (
-                self._compile_with_external(build, set(requests))
-                if self.external
-                else build.run(requests, self.likely_modules)
-            )
+            built = self._compile_with_external(build, requests) if self.external else build.run(requests)
         except modules.NeedsAllModules as why:
             self.progress.note(f"Building all modules of {self.subject.short}, since {why}.")
             return False
         self.modules = {module: listed.modules[module] for module in built}
         return True
 
-    def _compile_with_external(self, build: ModuleBuild, wanted: set[str]) -> list[str]:
+    def _compile_with_external(self, build: ModuleBuild, requests: Collection[str]) -> list[str]:
         """Returns the kernel's own modules, among them those that the external ones depend on."""
+        wanted = set(requests)
 
         def providing(symbols: list[str]) -> set[str]:
             return set(map(modules.name_of, build.lookup.exporting(symbols))) - wanted if symbols else set()
 
         build.prepare_for_external()
-        built = build.run(wanted, self.likely_modules)
+        built = build.run(wanted)
         while more := self.external.run(build.make, build.watch, providing):
             wanted |= more
-            built = build.run(wanted, self.likely_modules)
+            built = build.run(wanted)
         wanted |= modules.dependencies(self.external.built())
-        return (
-            built if build.lookup.requested(wanted) <= set(built) else build.run(wanted, self.likely_modules)
-        )
+        return built if build.lookup.requested(wanted) <= set(built) else build.run(wanted)
 
     def _install_modules(self, staging: Path, release: str, folder: Path) -> None:
         if self.modules is None:

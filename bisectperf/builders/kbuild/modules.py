@@ -128,6 +128,7 @@ class ModuleBuild:
     make: Make
     lookup: ModuleLookup
     watch: Callable[[bytes], None]
+    likely: Collection[str]  # the modules of the last build; they save rounds of make, and change no result
 
     def prepare_for_external(self) -> None:
         """Makes what `make modules` would leave for them. Modules that are built later add their symbols."""
@@ -137,17 +138,13 @@ class ModuleBuild:
             files.remove(make.objects / ".Module.symvers.cmd")  # or kbuild could take it for its own
             shutil.copyfile(make.objects / "vmlinux.symvers", make.objects / "Module.symvers")
 
-    def run(self, requests: Collection[str], likely: Collection[str]) -> list[str]:
-        """Returns the modules for the requests, with all that they depend on.
-
-        `likely` are the modules of the last build. They save rounds of make, and change no result.
-        """
+    def run(self, requests: Collection[str]) -> list[str]:
+        """Returns the modules for the requests, with all that they depend on."""
         wanted = self.lookup.requested(requests)
-        if guessed := self.lookup.named(map(name_of, likely)) - wanted:
-            try:
+        if guessed := self.lookup.named(map(name_of, self.likely)) - wanted:
+            # The fault may lie in a module that this commit does not need.
+            with contextlib.suppress(MakeFailed, NeedsAllModules):
                 return self._with_dependencies(wanted, guessed)
-            except (MakeFailed, NeedsAllModules):
-                pass  # the fault may lie in a module that this commit does not need
         return self._with_dependencies(wanted, set())
 
     def _with_dependencies(self, wanted: set[str], guessed: set[str]) -> list[str]:
