@@ -56,10 +56,8 @@ class LocalGuest:
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
         area = self._context.private / "local"
-        scratch, own_files = (
-            files.make_empty_folder(area / "scratch"),
-            files.make_empty_folder(area / "files"),
-        )
+        scratch = files.make_empty_folder(area / "scratch")
+        own_files = files.make_empty_folder(area / "files")
         env = variables(str(kernel.folder), str(scratch), {})
         # This host's own sysctls are never touched. The benchmark may boot something with them.
         sysctls = "".join(sysctl_files.lines(kernel.sysctls))

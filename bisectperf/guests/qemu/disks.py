@@ -167,13 +167,10 @@ def flush_times(settings: QemuSettings) -> str:
 
 def for_dry_run(settings: QemuSettings, blanks: BlankDisks) -> list[Disk]:
     scratch = _disk("scratch", _scratch(settings), "SCRATCH")
-    return [
-        Disk("root", "ROOT", "dropped", flush_time_s=scratch.flush_time_s),
-        scratch,
-        *(_disk("blank", _scratch(settings), "BLANK") for _ in blanks.before),
-        *(_disk("named", disk, name.upper()) for name, disk in settings.disks.items()),
-        *(_disk("blank", _scratch(settings), "BLANK") for _ in blanks.after),
-    ]
+    made = [Disk("root", "ROOT", "dropped", flush_time_s=scratch.flush_time_s), scratch]
+    for role, name, disk in blanks.around(settings.disks, _scratch(settings)):
+        made.append(_disk(role, disk, name.upper() or "BLANK"))
+    return made
 
 
 def make(
@@ -194,10 +191,8 @@ def make(
     blank = partial(_blank, stack, automatic)
     scratch = _with_file_system(blank(_scratch(settings)), settings.scratch.file_system)
     made = [_overlay("root", root, scratch), replace(scratch, role="scratch")]
-    made += [blank(_scratch(settings)) for _ in blanks.before]
-    for name, disk in settings.disks.items():
-        made.append(replace(blank(disk, identities.get(_device_key(name), "")), role="named", name=name))
-    made += [blank(_scratch(settings)) for _ in blanks.after]
+    for role, name, disk in blanks.around(settings.disks, _scratch(settings)):
+        made.append(replace(blank(disk, identities.get(_device_key(name), "")), role=role, name=name))
     if image:
         made.append(_overlay("image", image, scratch))
     if kernel.modules.is_dir():

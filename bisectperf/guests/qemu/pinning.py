@@ -41,12 +41,9 @@ def check(pin: Sequence[int]) -> None:
     before = os.sched_getaffinity(0)
     try:
         for cpu in pin:
-            try:
-                os.sched_setaffinity(0, {cpu})
-            except OSError as error:
-                raise UsageError(
-                    f"guest.pin: this host has no CPU {cpu} for us", "See `lscpu -e`."
-                ) from error
+            os.sched_setaffinity(0, {cpu})
+    except OSError as error:
+        raise UsageError(f"guest.pin: this host has no CPU {cpu} for us", "See `lscpu -e`.") from error
     finally:
         os.sched_setaffinity(0, before)
 

@@ -105,7 +105,8 @@ class SshGuest:
         before = self._default_kernel(patient=True)
         cleanup.save(context.cleanup_folder)
         try:
-            self._install(installation, kernel)
+            with archive.packed_file(kernel.folder, "--exclude=./vmlinux", ".") as packed:
+                self._remote.check(installation.install(), "installing the kernel", stdin=packed)
             running = self._start(installation, kernel.cmdline, before, cleanup, folder)
             try:
                 yield self._set_up(installation, kernel)
@@ -154,10 +155,6 @@ class SshGuest:
         if now.is_ours and (now := self._wait_for_boot(now) or now).is_ours:
             raise HostError(f"{self._remote.name} is running the kernel of another bisection", "Restart it.")
         return now
-
-    def _install(self, installation: Installation, kernel: Kernel) -> None:
-        with archive.packed_file(kernel.folder, "--exclude=./vmlinux", ".") as packed:
-            self._remote.check(installation.install(), "installing the kernel", stdin=packed)
 
     def _start(
         self,
@@ -231,7 +228,7 @@ class SshGuest:
         name = self._remote.name
         if not cleanup.power_cycle:
             raise HostError(
-                f"{name} hangs with {self._commit or 'this kernel'}: {cause}",
+                f"{name} hangs with {self._commit}: {cause}",
                 "Reset it. With guest.power_cycle set, bisectperf does that itself and goes on.",
             )
         self._context.progress.note(f"{name} does not answer, so its power is cycled.")

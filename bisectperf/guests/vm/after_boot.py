@@ -161,7 +161,7 @@ class Devices:
     named: Mapping[str, str]  # those of `guest.disks`
     image: str
     modules: str
-    scratch_type: str = "ext4"
+    scratch_type: str
 
 
 def default_choices(settings: VmSettings, needs: Requirements) -> dict[str, str]:
@@ -206,9 +206,8 @@ def set_up(
         env |= start_peer(bare) if needs.peer else {}
         if devices.image:
             mount_image(bare, devices.image)
-        if script := redirect_devices_script(
-            needs, devices
-        ):  # last, since it takes the names of mounted disks
+        # This comes last, since it takes the names of mounted disks.
+        if script := redirect_devices_script(needs, devices):
             bare.check(script, "putting blank disks in the place of the job's")
         if devices.image:
             enter_image(bare, [SCRATCH, *bound], root)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 import string
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from bisectperf.errors import UsageError
 from bisectperf.guests.vm import after_boot
@@ -15,6 +15,9 @@ from bisectperf.kernel_requirements import Requirements
 _DISK = re.compile(r"/dev/(nvme\d+n\d+(p\d+)?|(sd|hd|vd|xvd)[a-z]+\d*|md\d+|disk/by-.+)")
 _FIRST_LETTER = 2  # the root and the scratch disk come before all others
 _MAX_DISKS = len(string.ascii_lowercase) - _FIRST_LETTER - 2  # an image and the modules come last
+
+DiskRole = Literal["root", "scratch", "blank", "named", "image", "modules"]
+_Settings = TypeVar("_Settings")
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,17 @@ class BlankDisks:
     def caveats(self) -> list[str]:
         return [f"In the guest, {device} is a blank virtual disk." for device in self.all]
 
+    def around(
+        self, named: Mapping[str, _Settings], blank: _Settings
+    ) -> Iterator[tuple[DiskRole, str, _Settings]]:
+        """The role, the name and the settings of the disks after the scratch disk, in the guest's order."""
+        for _ in self.before:
+            yield "blank", "", blank
+        for name, disk in named.items():
+            yield "named", name, disk
+        for _ in self.after:
+            yield "blank", "", blank
+
     def placed_on(self, blanks: Sequence[str]) -> dict[str, str]:
         """A blank disk that has one of the names already keeps it, so no link replaces another's target."""
         free = iter(blank for blank in blanks if blank not in self.all)
@@ -54,9 +68,6 @@ def blank_disks_for_job(needs: Requirements, prefix: str, named_disks: int) -> B
             "Name fewer.",
         )
     return BlankDisks(tuple(before), tuple(after))
-
-
-DiskRole = Literal["root", "scratch", "blank", "named", "image", "modules"]
 
 
 @dataclass(frozen=True)

@@ -98,12 +98,8 @@ class VmSettings(GuestSettings):
 
     @model_validator(mode="after")
     def _check_vm(self) -> Self:
-        if (
-            len(
-                given := [key for key in ("programs", "packages", "image", "initramfs") if getattr(self, key)]
-            )
-            > 1
-        ):
+        given = [key for key in ("programs", "packages", "image", "initramfs") if getattr(self, key)]
+        if len(given) > 1:
             raise ValueError(
                 f"`{given[0]}` and `{given[1]}` each say where the guest's programs come from; keep one"
             )

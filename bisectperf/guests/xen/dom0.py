@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import secrets
-import shlex
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from shlex import quote
 
-from bisectperf.guests.images import disk_files
 from bisectperf.guests.xen.settings import XenDiskSettings
 from bisectperf.system import archive
 from bisectperf.system.ssh.openssh import Remote
@@ -143,7 +141,3 @@ class DomainResources:
             path, kind = f"{disk.folder or self.own_folder}/{self.name}-{label}", "file"
             make = f"truncate -s {disk.size} {quote(path)}"
         return path, f"ln -s {quote(path)} {quote(self.own_folder)}/made/{label}.{kind}\n{make}"
-
-    @staticmethod
-    def with_ext4(path: str) -> str:
-        return shlex.join(disk_files.ext4_command(path, None))

@@ -19,7 +19,7 @@ from bisectperf.guests.base import GuestContext
 from bisectperf.guests.images import disk_files, initramfs
 from bisectperf.guests.images.select_image import Userland
 from bisectperf.guests.vm import after_boot, login
-from bisectperf.guests.vm.disks import Disk, blank_disks_for_job, devices_of
+from bisectperf.guests.vm.disks import Disk, DiskRole, blank_disks_for_job, devices_of
 from bisectperf.guests.vm.login import Console
 from bisectperf.guests.xen import dom0
 from bisectperf.guests.xen.settings import XenDiskSettings, XenSettings
@@ -83,9 +83,8 @@ class XenGuest:
     def describe(self) -> list[str]:
         domain = dom0.DomainResources(self._settings.folder)
         paths = [Disk("root", f"{domain.own_folder}/root"), Disk("scratch", f"{domain.own_folder}/scratch")]
-        paths += [Disk("blank", "BLANK") for _ in self._blanks.before]
-        paths += [Disk("named", domain.blank(disk, name)[0]) for name, disk in self._settings.disks.items()]
-        paths += [Disk("blank", "BLANK") for _ in self._blanks.after]
+        named = {name: domain.blank(disk, name)[0] for name, disk in self._settings.disks.items()}
+        paths += [Disk(role, path) for role, _, path in self._blanks.around(named, "BLANK")]
         config = self._config(domain, {"kernel": "KERNEL"}, paths, "KEY")
         remarks = [f"# {caveat}" for caveat in self._blanks.caveats]
         return [f"xl create CONFIG  # on {self._remote.name}, with:", *config.splitlines(), *remarks]
@@ -199,12 +198,9 @@ class XenGuest:
             steps.append(domain.private_bridge())
         if self._context.needs.peer:
             steps.append(domain.bridge_to_peer())
-        config, own_folder = (
-            self._config(domain, images, made, self._key.get_base64(), kernel.cmdline),
-            shlex.quote(domain.own_folder),
-        )
+        config = self._config(domain, images, made, self._key.get_base64(), kernel.cmdline)
         (folder / "xl.cfg").write_text(config)
-        script = "\n".join([domain.make_folders(), f"cat > {own_folder}/config", *steps])
+        script = "\n".join([domain.make_folders(), f"cat > {shlex.quote(domain.own_folder)}/config", *steps])
         self._remote.check(script, "making the guest's disks", stdin=config.encode())
         result = self._remote.run(domain.creation(), timeout_s=_XL_TIMEOUT_S)
         if not result.ok:
@@ -218,25 +214,22 @@ class XenGuest:
         """The disks in the guest's order, and the script that makes them anew for this boot."""
         settings, provide, root = self._settings, self._dom0.provide, self._userland.root
         blank = XenDiskSettings(size=settings.scratch.size)
-        made, steps = [], []
+        made: list[Disk] = []
+        steps: list[str] = []
 
-        def add(disk: Disk, path_and_script: tuple[str, str]) -> None:
-            path, script = path_and_script
-            made.append(Disk(disk.role, path, disk.writes, name=disk.name))
+        def add(role: DiskRole, path: str, script: str, name: str = "") -> None:
+            made.append(Disk(role, path, name=name))
             steps.append(script)
 
-        add(Disk("root", ""), domain.copy(provide(root.name, lambda _: root), "root"))
-        add(Disk("scratch", ""), domain.blank(blank, "scratch"))
-        steps.append(domain.with_ext4(made[-1].file))
-        for number in range(len(self._blanks.before)):
-            add(Disk("blank", ""), domain.blank(blank, f"blank{number}"))
-        for name, disk in settings.disks.items():
-            add(Disk("named", "", name=name), domain.blank(disk, f"disk-{name}"))
-        for number in range(len(self._blanks.before), len(self._blanks.all)):
-            add(Disk("blank", ""), domain.blank(blank, f"blank{number}"))
+        add("root", *domain.copy(provide(root.name, lambda _: root), "root"))
+        add("scratch", *domain.blank(blank, "scratch"))
+        steps.append(shlex.join(disk_files.ext4_command(made[-1].file, None)))
+        for role, name, disk in self._blanks.around(settings.disks, blank):
+            label = f"disk-{name}" if name else f"blank{sum(one.role == 'blank' for one in made)}"
+            add(role, *domain.blank(disk, label), name=name)
         if image := self._userland.image(setup):
             stamp = hashing.digest(str(image), str(image.stat().st_size), str(image.stat().st_mtime_ns))
-            add(Disk("image", ""), domain.copy(provide(f"image-{stamp[:32]}", partial(_raw, image)), "image"))
+            add("image", *domain.copy(provide(f"image-{stamp[:32]}", partial(_raw, image)), "image"))
         if kernel.modules.is_dir():
             modules = provide(f"modules-{kernel.hash[:32]}", partial(_modules_image, kernel))
             made.append(Disk("modules", modules, "refused"))
