@@ -1,6 +1,7 @@
 """What is measured is the build of that commit, wherever the build command has put it."""
 
 import subprocess
+import tempfile
 
 import pytest
 
@@ -50,6 +51,12 @@ def test_links_of_every_kind(tmp_path):
     assert (moved / "hard").read_text() == (moved / "inner").read_text() == "old\n"
     assert (moved / "sh").is_symlink() and not list((moved / "modules/1.2").iterdir())
     assert builder.why_not_self_contained(moved, tmp_path / "checkout") == ""
+
+
+def test_a_build_in_shared_memory_is_not_taken_for_the_systems(tmp_path):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as installed:
+        (tmp_path / "link").symlink_to(installed)
+        assert "is a link to" in builder.why_not_self_contained(tmp_path, tmp_path / "checkout")
 
 
 STAMP = "echo >> ../count; cp ../count"

@@ -29,6 +29,8 @@ from bisectperf.system.process import Result
 
 
 _SYSTEM_FOLDERS = ("bin", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys", "usr")
+# Builds can write to these all the same: /usr/local, /usr/src, /dev/shm, /run/user and /run/media.
+_USERS_FOLDERS = ("local", "src", "shm", "user", "media")
 _SCRIPT_LIMIT_BYTES = 1 << 20
 
 
@@ -87,7 +89,8 @@ def _is_link_of_modules(link: Path) -> bool:
 
 def _is_of_the_system(target: Path, link: Path) -> bool:
     top = target.parts[1:3]
-    return _is_link_of_modules(link) or (bool(top) and top[0] in _SYSTEM_FOLDERS and top[-1] != "local")
+    is_inside = bool(top) and top[0] in _SYSTEM_FOLDERS and top[-1] not in _USERS_FOLDERS
+    return is_inside or _is_link_of_modules(link)
 
 
 def _is_script_naming(path: Path, checkout: Path) -> bool:
