@@ -58,7 +58,7 @@ for _command in (
     report,
     parse,
 ):
-    cli.add_command(_command)
+    cli.add_command(debug_option(_command))
 
 
 def main(mask: Iterable[int]) -> None:

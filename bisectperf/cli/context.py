@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 import sys
 import textwrap
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -53,10 +53,6 @@ def wrap(text: str, indent: str = "") -> str:
     ).replace("\0", " ")
 
 
-def wants_colour() -> bool:
-    return not os.environ.get("NO_COLOR")
-
-
 @dataclass
 class CommandContext:
     """The entry point needs this to word the last message and to choose the exit code."""
@@ -76,14 +72,10 @@ def _set_state(ctx: click.Context, _: click.Parameter, folder: str | None) -> No
         context.state = replace(context.state, folder=absolute(folder))
 
 
-def _set_question(ctx: click.Context, _: click.Parameter, number: int | None) -> None:
+def _select(ctx: click.Context, param: click.Parameter, value: Any) -> None:
+    """The flag has the name of a field of `State`."""
     context = ctx.ensure_object(CommandContext)
-    context.state = replace(context.state, question=number)
-
-
-def _set_benchmark(ctx: click.Context, _: click.Parameter, name: str) -> None:
-    context = ctx.ensure_object(CommandContext)
-    context.state = replace(context.state, benchmark=name)
+    context.state = replace(context.state, **{str(param.name): value})
 
 
 def _set_debug(ctx: click.Context, _: click.Parameter, debug: bool) -> None:
@@ -104,7 +96,7 @@ benchmark_option = click.option(
     metavar="NAME",
     default="",
     expose_value=False,
-    callback=_set_benchmark,
+    callback=_select,
     help="Which benchmark of the folder's suite.",
 )
 
@@ -113,7 +105,7 @@ question_option = click.option(
     metavar="N",
     type=click.IntRange(min=1),
     expose_value=False,
-    callback=_set_question,
+    callback=_select,
     help="Which of the folder's questions, as `status` numbers them.  [default: the latest]",
 )
 

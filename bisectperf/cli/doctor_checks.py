@@ -36,30 +36,24 @@ def examine(settings: Settings) -> Iterator[Finding]:
 
 
 def _examine_testbed(settings: Settings) -> Iterator[Finding]:
-    repository, testbeds = Repository(settings.tree or Path.cwd()), []
+    repository = Repository(settings.tree or Path.cwd())
     yield from _attempt(lambda: _tree(repository))
     with tempfile.TemporaryDirectory(prefix="bisectperf-") as folder:
-
-        def benchmark() -> str:
+        try:
             settings.cluster.check_installed()
-            testbeds.append(Testbed(settings, repository, State(Path(folder)), Progress()))
-            if settings.is_suite:
-                count = len(settings.benchmarks)
-                return f"benchmarks: {count - len(testbeds[0].unusable)} of {count} can run"
-            testbeds[0].benchmark.fingerprint()
-            return f"benchmark: {testbeds[0].benchmark.title}"
-
-        if not (yield from _attempt(benchmark)):
+            testbed = Testbed(settings, repository, State(Path(folder)), Progress())
+            benchmark = _benchmark(settings, testbed)
+        except BisectperfError as error:
+            yield Finding("problem", str(error), error.hint)
             return
-        with contextlib.closing(testbeds[0]) as testbed:
+        with contextlib.closing(testbed):
+            yield Finding("ok", benchmark)
             for problem in testbed.problems():
                 is_certain = problem.unless in ("", OTHERS_WILL_RUN)
                 text = str(problem.error if is_certain else problem)
                 yield Finding("problem" if is_certain else "warning", text, problem.error.hint)
             builds = yield from _attempt(lambda: _build(testbed, repository))
-            boots = yield from _attempt(
-                lambda: f"guest: {'; '.join([settings.guest.kind, *_versions(testbed)])}"
-            )
+            boots = yield from _attempt(lambda: _guest(settings, testbed))
     if builds:
         yield from settings.build.diagnose()
     if boots:
@@ -73,6 +67,14 @@ def _tree(repository: Repository) -> str:
     return f"tree: {repository.path}, a partial clone; what it lacks is fetched from {partial.remotes[0]}"
 
 
+def _benchmark(settings: Settings, testbed: Testbed) -> str:
+    if settings.is_suite:
+        count = len(settings.benchmarks)
+        return f"benchmarks: {count - len(testbed.unusable)} of {count} can run"
+    testbed.benchmark.fingerprint()
+    return f"benchmark: {testbed.benchmark.title}"
+
+
 def _build(testbed: Testbed, repository: Repository) -> str:
     facts, head = testbed.builder.facts(), repository.find("HEAD")
     testbed.builder.cover([head] if head else [])
@@ -80,8 +82,9 @@ def _build(testbed: Testbed, repository: Repository) -> str:
     return f"build: {'; '.join(facts.values())}"
 
 
-def _versions(testbed: Testbed) -> list[str]:
-    return [value for value in testbed.guest.fingerprint().values() if not value.isalnum()]  # not the hashes
+def _guest(settings: Settings, testbed: Testbed) -> str:
+    versions = [one for one in testbed.guest.fingerprint().values() if not one.isalnum()]  # not the hashes
+    return f"guest: {'; '.join([settings.guest.kind, *versions])}"
 
 
 def _attempt(check: Callable[[], str]) -> Generator[Finding, None, bool]:

@@ -115,10 +115,5 @@ def _from_flags(keys: Mapping[str, Any], settings: config.Settings) -> str:
 
 
 def _line(key: str, value: Any) -> str:
-    flow = yaml.safe_dump(
-        [[*value] if isinstance(value, tuple) else value],
-        default_flow_style=True,
-        width=1 << 20,
-        allow_unicode=True,
-    )
+    flow = yaml.safe_dump([value], default_flow_style=True, width=1 << 20, allow_unicode=True)
     return f"{key}: {flow.strip()[1:-1]}"

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 import click
 
@@ -19,17 +18,6 @@ from bisectperf.system import error_lines, process
 
 _NOTIFY_TIMEOUT_S = 600
 _ALWAYS = {"after_run": "always"}
-
-
-@contextlib.contextmanager
-def notifying(context: CommandContext, answer: Callable[[Trail], str] = text.answer) -> Iterator[None]:
-    """Run the user's `notify` command after the block, unless they have interrupted it themselves."""
-    try:
-        yield
-    except Exception as error:
-        _notify(context, f"bisectperf has stopped: {error}", answer)
-        raise
-    _notify(context, "", answer)
 
 
 def _notify(context: CommandContext, failure: str, answer: Callable[[Trail], str]) -> None:
@@ -118,11 +106,16 @@ def carry_out(
     request: RunRequest,
     answer: Callable[[Trail], str] = text.answer,
 ) -> Trail:
+    """The user's `notify` command runs afterwards, unless they have interrupted the work themselves."""
     from bisectperf.cli.progress import display
 
-    with notifying(context, answer):
+    try:
         with display(context) as listener:
             trail = work(context.state, request, listener)
         say("")
         click.echo(answer(trail))
+    except Exception as error:
+        _notify(context, f"bisectperf has stopped: {error}", answer)
+        raise
+    _notify(context, "", answer)
     return trail

@@ -12,7 +12,6 @@ from bisectperf.cli.context import (
     STEP_ABORT,
     STEP_CODES,
     CommandContext,
-    debug_option,
     pass_context,
     question_option,
     say,
@@ -67,7 +66,6 @@ class _PathsAfterDashes(options.StrictCommand):
 @options.invocation_options
 @click.argument("paths", metavar="[-- PATH...]", nargs=-1)
 @state_option
-@debug_option
 @pass_context
 def run(context: CommandContext, /, **flags: Any) -> int:
     """Bisect the commits and options between two ends.
@@ -144,13 +142,10 @@ def _describe_time(time: TimeEstimate) -> str:
     told = f"A plain change should take about {span}{runs}. {basis}"
     if time.limit_s is None:
         return told
-    fits = (
-        "fits"
-        if time.most_s <= time.limit_s
-        else "may not fit"
-        if time.least_s <= time.limit_s
-        else "exceeds"
-    )
+    if time.most_s <= time.limit_s:
+        fits = "fits"
+    else:
+        fits = "may not fit" if time.least_s <= time.limit_s else "exceeds"
     return f"{told} That {fits} search.max_time, which is {number_format.duration(time.limit_s)}."
 
 
@@ -208,7 +203,6 @@ def fold(command: str) -> list[str]:
 )
 @state_option
 @question_option
-@debug_option
 @pass_context
 def resume(context: CommandContext, /, **flags: Any) -> int:
     """Continue the bisection, comparison or test of a patch in this folder.
@@ -237,7 +231,6 @@ def resume(context: CommandContext, /, **flags: Any) -> int:
 @options.config_options
 @click.option("--restart", is_flag=True, help="Start over. Do not use this under `git bisect run`.")
 @state_option
-@debug_option
 @pass_context
 def step(context: CommandContext, /, **flags: Any) -> int:
     """Judge the commit that `git bisect run` has checked out.
@@ -271,7 +264,6 @@ def step(context: CommandContext, /, **flags: Any) -> int:
 @options.tree_option
 @state_option
 @question_option
-@debug_option
 @pass_context
 def mark(context: CommandContext, /, word: str, revisions: tuple[str, ...], tree: str | None) -> None:
     """Overrule the measurements.
@@ -287,15 +279,13 @@ def mark(context: CommandContext, /, word: str, revisions: tuple[str, ...], tree
     from bisectperf.session.mark import accept
     from bisectperf.session.mark import mark as add_mark
 
+    repository = absolute(tree) if tree else None
     if word == "accepted":
-        accepted = accept(context.state, revisions, absolute(tree) if tree else None)
+        accepted = accept(context.state, revisions, repository)
         say(f"Accepted {number_format.count(len(accepted.alerts), 'alert')}.")
         return
-    marked = add_mark(context.state, word, revisions, absolute(tree) if tree else None)
-    stopped = context.state.running_pid() is None
-    then = (
-        f"`bisectperf resume{context.state.flag}` continues from there."
-        if stopped
-        else "The run will take it up."
-    )
+    marked = add_mark(context.state, word, revisions, repository)
+    then = "The run will take it up."
+    if context.state.running_pid() is None:
+        then = f"`bisectperf resume{context.state.flag}` continues from there."
     say(f"Marked {number_format.count(len(marked.commits), marked.kind)} as {word}. {then}")

@@ -12,7 +12,6 @@ from bisectperf.cli import options
 from bisectperf.cli.context import (
     CommandContext,
     benchmark_option,
-    debug_option,
     pass_context,
     question_option,
     state_option,
@@ -20,6 +19,7 @@ from bisectperf.cli.context import (
 from bisectperf.cli.options import run_request
 from bisectperf.cli.run_session import carry_out, narrowing_code, run_comparison, run_patch_test
 from bisectperf.errors import CommitError, HostError
+from bisectperf.report import labels
 from bisectperf.report.formats import text
 
 
@@ -49,7 +49,6 @@ from bisectperf.report.formats import text
 @options.invocation_options
 @click.option("--restart", is_flag=True, help="Start over. The old journal is kept.")
 @state_option
-@debug_option
 @pass_context
 def compare(context: CommandContext, /, **flags: Any) -> int:
     """Measure revisions and variants side by side.
@@ -77,7 +76,6 @@ def compare(context: CommandContext, /, **flags: Any) -> int:
 @state_option
 @question_option
 @benchmark_option
-@debug_option
 @pass_context
 def explain(context: CommandContext, /, **flags: Any) -> None:
     """Profile the culprit against its parent.
@@ -96,9 +94,8 @@ def explain(context: CommandContext, /, **flags: Any) -> None:
         flags["restart"] or "benchmark.kind" in request.overrides or not context.state.journal_file.exists()
     )
     if not (flags["config"] or (flags["revisions"] and starts_anew)):
-        request = replace(
-            request, config_file=None
-        )  # not bisectperf.yaml, but the one that the journal names
+        # Not bisectperf.yaml, but the one that the journal names.
+        request = replace(request, config_file=None)
     context.go_on = "give the same command again"
     carry_out(profile, context, request, text.last_profiles)
 
@@ -111,7 +108,6 @@ def explain(context: CommandContext, /, **flags: Any) -> None:
 @state_option
 @question_option
 @benchmark_option
-@debug_option
 @pass_context
 def narrow(context: CommandContext, /, **flags: Any) -> int:
     """Find the hunks of the culprit that bring its change.
@@ -145,7 +141,6 @@ def narrow(context: CommandContext, /, **flags: Any) -> int:
 @state_option
 @question_option
 @benchmark_option
-@debug_option
 @pass_context
 def test_patch(context: CommandContext, /, patch: str, on: str, **flags: Any) -> int:
     """Test a patch with the benchmark of this folder's bisection.
@@ -170,7 +165,6 @@ def test_patch(context: CommandContext, /, patch: str, on: str, **flags: Any) ->
 @state_option
 @question_option
 @benchmark_option
-@debug_option
 @pass_context
 def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
     """Build and boot REV, and open a shell in the guest.
@@ -183,7 +177,6 @@ def shell(context: CommandContext, /, revision: str, **flags: Any) -> int:
       bisectperf shell v6.1 -- cat /proc/mounts
     """
     from bisectperf.cli.progress import PhaseLines
-    from bisectperf.report import labels
     from bisectperf.session.shell import shell as open_shell
 
     command = " ".join(flags.pop("words"))

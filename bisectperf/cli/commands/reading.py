@@ -14,7 +14,6 @@ from bisectperf.cli import options
 from bisectperf.cli.context import (
     CommandContext,
     benchmark_option,
-    debug_option,
     pass_context,
     question_option,
     say,
@@ -34,7 +33,6 @@ from bisectperf.system import text_files
 @state_option
 @question_option
 @benchmark_option
-@debug_option
 @pass_context
 def status(context: CommandContext, /) -> None:
     """Show where the work stands, and list the folder's questions.
@@ -73,16 +71,14 @@ def status(context: CommandContext, /) -> None:
 def _listing(questions: Sequence[Trail], shown: Trail) -> str:
     lines = ["This folder has several questions, and --question N names one:"]
     for number, trail in enumerate(questions, 1):
-        start = trail.start
-        names = (labels.name(trail, subject) for subject in start.subjects)
-        what = labels.short_listing([*names]) if start.is_comparison else labels.revision_range(trail)
+        start, heading = trail.start, f"{'*' if trail is shown else ' '} {number}  {trail.start.kind}"
         if is_watched(trail):
-            lines.append(f"{'*' if trail is shown else ' '} {number}  watch {watched.headline(trail)}")
+            lines.append(f"{heading} {watched.headline(trail)}")
             continue
+        names = [labels.name(trail, subject) for subject in start.subjects]
+        what = labels.short_listing(names) if start.is_comparison else labels.revision_range(trail)
         what += f" with {start.chosen_guest}" * bool(start.shown_with)
-        lines.append(
-            f"{'*' if trail is shown else ' '} {number}  {start.kind} {what}: {trail.summary.outcome}"
-        )
+        lines.append(f"{heading} {what}: {trail.summary.outcome}")
     return "\n".join(lines)
 
 
@@ -90,7 +86,6 @@ def _listing(questions: Sequence[Trail], shown: Trail) -> str:
 @state_option
 @question_option
 @benchmark_option
-@debug_option
 @pass_context
 def log(context: CommandContext, /) -> None:
     """Print the verdicts in the format of `git bisect log`.
@@ -106,7 +101,7 @@ def log(context: CommandContext, /) -> None:
 @click.option(
     "--format",
     "name",
-    type=click.Choice(list(reports.ALL_FORMATS)),
+    type=click.Choice(reports.ALL_FORMATS),
     default="text",
     show_default=True,
     help="The kind of report.",
@@ -125,7 +120,6 @@ def log(context: CommandContext, /) -> None:
 @state_option
 @question_option
 @benchmark_option
-@debug_option
 @pass_context
 def report(
     context: CommandContext, /, name: str, output: str | None, patch: str, culprit: str, better: Better | None
@@ -139,15 +133,15 @@ def report(
       bisectperf report --format bundle -o report.tar.gz
       bisectperf report --format reply -o reply.eml
     """
-    to_file = output and output != "-"
-    if name == "bundle" and not to_file and sys.stdout.isatty():
+    output = None if output == "-" else output
+    if name == "bundle" and not output and sys.stdout.isatty():
         raise click.UsageError("a bundle is a tar.gz, so name a file for it with -o")
     trail = context.state.read(reports.suits(name, patch))
     document = reports.render(name, trail, better, patch, culprit)
     names = [labels.commit_name(trail, one.commit) for one in trail.summary.culprits]
     if name == "email" and trail.start.benchmarks and names[1:] and not culprit:
         say(f"This mail is about {names[0]}. --culprit writes one about {labels.listing(names[1:], 'or')}.")
-    if output and to_file:
+    if output:
         absolute(output).write_bytes(document)
     else:
         click.echo(document, nl=False)
@@ -158,7 +152,6 @@ _LIMIT_BYTES = 64 << 20
 
 @click.command()
 @click.argument("file")
-@debug_option
 def parse(file: str) -> None:
     """Print the metrics of a saved benchmark output as JSON.
 

@@ -3,22 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 from dataclasses import replace
 from typing import Any
 
 import click
 
 from bisectperf.cli import options
-from bisectperf.cli.context import (
-    EXIT_CODES,
-    CommandContext,
-    debug_option,
-    pass_context,
-    say,
-    state_option,
-    wants_colour,
-    wrap,
-)
+from bisectperf.cli.context import EXIT_CODES, CommandContext, pass_context, say, state_option, wrap
 from bisectperf.cli.options import absolute, config_file, overrides, run_request
 from bisectperf.cli.run_session import carry_out
 from bisectperf.errors import HostError, UsageError
@@ -40,7 +32,6 @@ from bisectperf.report import blocks, labels, number_format
     help="Where to write it.",
 )
 @click.option("--schema", is_flag=True, help="Only print the JSON Schema of the config.")
-@debug_option
 def init(example: str, output: str, schema: bool, **flags: Any) -> None:
     """Write a config file. An existing one is never overwritten.
 
@@ -66,7 +57,6 @@ _COLOURS = {"ok": "green", "warning": "yellow", "problem": "red"}
 
 @click.command(cls=options.StrictCommand)
 @options.config_options
-@debug_option
 def doctor(**flags: Any) -> int:
     """Check that this host has what the config needs.
 
@@ -84,7 +74,9 @@ def doctor(**flags: Any) -> int:
             wrap(line, " " * 9) for line in blocks.printable(f"{finding.text}\n{finding.fix}").splitlines()
         )
         label = f"{finding.level:<9}"
-        click.echo((click.style(label, fg=_COLOURS[finding.level]) if wants_colour() else label) + text[9:])
+        if not os.environ.get("NO_COLOR"):
+            label = click.style(label, fg=_COLOURS[finding.level])
+        click.echo(label + text[9:])
     return int(problems > 0)
 
 
@@ -92,7 +84,6 @@ def doctor(**flags: Any) -> int:
 @click.option("--keep", metavar="SIZE", help="Keep the most recently used kernels, up to this size.")
 @click.option("--dry-run", is_flag=True, help="Only say what it would free.")
 @state_option
-@debug_option
 @pass_context
 def clean(context: CommandContext, /, keep: str | None, dry_run: bool) -> None:
     """Free disk space. Journals and files that are in use are kept.
@@ -126,7 +117,6 @@ def clean(context: CommandContext, /, keep: str | None, dry_run: bool) -> None:
 @click.option("--seed", type=int, default=0, help="Another seed plants the slowdown elsewhere.")
 @click.option("--restart", is_flag=True, help="Start over instead of resuming an earlier demo.")
 @state_option
-@debug_option
 @pass_context
 def demo(context: CommandContext, /, tree: str | None, folder: str, seed: int, restart: bool) -> int:
     """Plant a slowdown in a real kernel, and find it.
@@ -146,19 +136,9 @@ def demo(context: CommandContext, /, tree: str | None, folder: str, seed: int, r
         f"{example.broken} do not compile,\n"
         "and one is a planted slowdown in the block layer. The search is not told where."
     )
-    request = run_request(
-        {"good": (example.old,), "bad": example.new, "config": str(example.config_file), "restart": restart}
-    )
-    command = (
-        "bisectperf",
-        "run",
-        "-c",
-        str(example.config_file),
-        "--good",
-        example.old,
-        "--bad",
-        example.new,
-    )
+    config = str(example.config_file)
+    request = run_request({"good": (example.old,), "bad": example.new, "config": config, "restart": restart})
+    command = ("bisectperf", "run", "-c", config, "--good", example.old, "--bad", example.new)
     summary = carry_out(bisect, context, replace(request, command=command)).summary
     if summary.outcome == "found":
         if [culprit.commit for culprit in summary.culprits] != [example.planted]:

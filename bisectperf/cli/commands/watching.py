@@ -9,15 +9,7 @@ from typing import Any
 import click
 
 from bisectperf.cli import options
-from bisectperf.cli.context import (
-    EXIT_CODES,
-    WORSE_CODE,
-    CommandContext,
-    debug_option,
-    pass_context,
-    say,
-    state_option,
-)
+from bisectperf.cli.context import EXIT_CODES, WORSE_CODE, CommandContext, pass_context, say, state_option
 from bisectperf.cli.run_session import run_notify_command
 from bisectperf.errors import HostError
 from bisectperf.journal import Journal
@@ -36,7 +28,6 @@ from bisectperf.watch_records import Announced
 @options.after_run_options
 @options.invocation_options
 @state_option
-@debug_option
 @pass_context
 def watch(context: CommandContext, /, branch: str, **flags: Any) -> int:
     """Measure the tip of a branch against its last one, and bisect what has moved.
