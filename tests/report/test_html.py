@@ -64,7 +64,7 @@ def test_forty_kernels_stay_readable(tmp_path):
 
 def test_the_history_is_in_the_order_of_the_commits(tmp_path):
     story = Story(tmp_path).bisect(between=[6, 1])
-    order = [story.ids.index(row.subject.commit) for row in appearance.appearance_of(story.trail).rows]
+    order = [story.ids.index(row.subject.commit) for row in appearance.rows(story.trail)]
     assert order == [0, 1, 3, 4, 6, 7, 7]
 
 

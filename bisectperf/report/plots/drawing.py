@@ -15,8 +15,7 @@ from bisectperf.model import Subject
 from bisectperf.report import labels, number_format, stored_files, subject_runs
 from bisectperf.report.content import results
 from bisectperf.report.content.metric_table import PERCENTILE
-from bisectperf.report.plots import axes_and_export, suite
-from bisectperf.report.plots.appearance import Appearance, appearance_of
+from bisectperf.report.plots import appearance, axes_and_export, suite
 from bisectperf.report.plots.axes_and_export import AMBER, BAND, BLUE, GREEN, GREY, INK, PINK, RED, SKY, Plot
 from bisectperf.report.subject_runs import SubjectRuns
 
@@ -77,21 +76,20 @@ _PERCENT_TICKS = (1, 10, 50, 90, 99, 99.9, 99.99, 99.999)
 
 
 def draw(trail: Trail) -> Iterator[Plot]:
-    """Call this inside `canvas.style`, and save the plots there too."""
+    """Call this inside `axes_and_export.style`, and save the plots there too."""
     if trail.start.benchmarks:
         yield from _of_suite(trail)
         return
-    appearance = appearance_of(trail)
-    if not any(row.values for row in appearance.rows):
+    if not (with_runs := [row.subject for row in appearance.rows(trail) if row.values]):
         return
-    yield _overview(trail, appearance)
+    yield _overview(trail)
     measured = [runs for runs in subject_runs.main_subjects(trail) if runs.samples]
     if 2 <= len(measured) <= len(_COLOURS):
         yield _run_by_run(trail, measured)
-    kernels = {row.subject: subject_runs.runs_of(trail, row.subject) for row in appearance.rows if row.values}
+    kernels = {subject: subject_runs.runs_of(trail, subject) for subject in with_runs}
     kernels |= {runs.subject: runs for runs in measured}
-    yield from _over_time(trail, kernels, appearance)
-    yield from _percentiles(trail, kernels, appearance)
+    yield from _over_time(trail, kernels)
+    yield from _percentiles(trail, kernels)
     if trail.start.commits and len({count for _, count in commits_left(trail)}) > 1:
         yield _narrowing(trail)
 
@@ -101,15 +99,21 @@ def _of_suite(trail: Trail) -> Iterator[Plot]:
         yield suite.draw(results.of(trail))
     for number, (first, *_) in enumerate(results.by_culprit(trail).values(), 1):
         if first.trail.samples:
-            plot = _overview(first.trail, appearance_of(first.trail))
+            plot = _overview(first.trail)
             plot.name, plot.section = f"history-{number}", f"culprit-{number}"
             plot.title += f", in {first.name}"
             yield plot
 
 
-def _overview(trail: Trail, appearance: Appearance) -> Plot:
-    start, rows = trail.start, appearance.rows
-    plot = appearance.overview(height_inches=1.15 + 0.24 * len(rows))
+def _overview(trail: Trail) -> Plot:
+    start, rows = trail.start, appearance.rows(trail)
+    if start.is_comparison:
+        name, title, caption = "subjects", "Every run", "Each dot is a run, and each bar is a median."
+    else:
+        name = "history"
+        title = "Along the history" if start.commits or start.kernels else "From the old options to the new"
+        caption = "Each row is a kernel, the oldest first. A dot is a run, and a bar is a median."
+    plot = Plot(name, "answer", title, caption, height_inches=1.15 + 0.24 * len(rows))
     axes, entries = plot.axes, dict[str, Artist]()
     culprits = {culprit.subject: culprit for culprit in trail.summary.culprits}
     for place, row in enumerate(rows):
@@ -120,21 +124,16 @@ def _overview(trail: Trail, appearance: Appearance) -> Plot:
             note = f"{row.verdict(trail)}: {row.result(trail)}" if row.skipped else row.result(trail)
             axes.text(0.01, place, note, transform=axes.get_yaxis_transform(), va="center", color=GREY)
             continue
-        marker = appearance.marker(row)
+        marker, label = appearance.marker(trail, row), appearance.label(trail, row.subject)
         xs = [axes_and_export.drawable(value) for value in row.values]
         # The dots are spread within their row, because equal values would hide each other.
         ys = [place + 0.11 * ((index * 2 + 2) % 5 - 2) for index in range(len(row.values))]
         (dots,) = axes.plot(xs, ys, marker.shape, color=marker.colour, ms=5.5, alpha=0.75, mew=0)
-        plot.add_tooltip(dots, f"{appearance.name(row.subject)}: {row.result(trail)}, n={len(row.values)}")
-        axes.plot(
-            [axes_and_export.drawable(row.median)] * 2,
-            [place - 0.4, place + 0.4],
-            color=INK,
-            lw=1,
-            zorder=1.9,
-        )
+        plot.add_tooltip(dots, f"{label}: {row.result(trail)}, n={len(row.values)}")
+        median = axes_and_export.drawable(row.median)
+        axes.plot([median, median], [place - 0.4, place + 0.4], color=INK, lw=1, zorder=1.9)
         entries.setdefault(marker.legend, dots)
-    names = [axes_and_export.shortened(appearance.name(row.subject), 54) for row in rows]
+    names = [axes_and_export.shortened(appearance.label(trail, row.subject), 54) for row in rows]
     axes.set_yticks(range(len(rows)), names, family="monospace", size=8, ha="left")
     # The names start at one margin, as in a log. A letter of this font is 0.602 of its size wide.
     axes.tick_params("y", length=0, pad=8 + 0.602 * 8 * max(map(len, names)))
@@ -144,7 +143,7 @@ def _overview(trail: Trail, appearance: Appearance) -> Plot:
     values = [value for row in rows for value in row.values]
     axes_and_export.set_up_axis(axes, axes.xaxis, start.metric, start.unit, values, ticks=5)
     axes.set_xlabel(f"{axes.get_xlabel()}; {labels.direction(start)}")
-    if appearance.colours_show_verdicts:
+    if not start.is_comparison:  # only verdicts have colours of their own
         plot.add_legend(dict(sorted(entries.items(), key=lambda entry: entry[0].startswith("the "))))
     return plot
 
@@ -170,24 +169,24 @@ def _run_by_run(trail: Trail, measured: list[SubjectRuns]) -> Plot:
     return plot
 
 
-def _draw_lines(plot: Plot, lines: Mapping[Subject, Curve], appearance: Appearance) -> None:
+def _draw_lines(trail: Trail, plot: Plot, lines: Mapping[Subject, Curve]) -> None:
     """Draws a line for each kernel. A few stand out, and the rest take the colour of their verdict."""
 
     def draw_line(subject: Subject, colour: str, dashes: str, bold: bool) -> Artist:
         xs, ys = zip(*(map(axes_and_export.drawable, point) for point in lines[subject]), strict=True)
         (line,) = plot.axes.plot(xs, ys, color=colour, ls=dashes, marker="." if len(xs) < 3 else "")
         line.set(lw=1.9 if bold else 0.8, alpha=1 if bold else 0.35, zorder=3 if bold else 2)
-        plot.add_tooltip(line, appearance.name(subject))
+        plot.add_tooltip(line, appearance.label(trail, subject))
         return line
 
     entries: dict[str, Artist] = {}
-    highlighted = appearance.highlighted()
-    markers = {row.subject: appearance.marker(row) for row in appearance.rows}
+    highlighted = appearance.highlighted(trail)
+    markers = {row.subject: appearance.marker(trail, row) for row in appearance.rows(trail)}
     similar = {colour: itertools.cycle(colours) for colour, colours in _SIMILAR_COLOURS.items()}
     any_colour = itertools.cycle(_COLOURS)
     for (subject, name), dashes in zip(highlighted.items(), itertools.cycle(_DASHES)):
         if lines.get(subject):
-            marker = markers.get(subject) if appearance.colours_show_verdicts else None
+            marker = None if trail.start.is_comparison else markers.get(subject)
             colours = similar.get(marker.colour, any_colour) if marker else any_colour
             entries[name] = draw_line(subject, next(colours), dashes, bold=True)
     for subject, curve in lines.items():
@@ -198,9 +197,7 @@ def _draw_lines(plot: Plot, lines: Mapping[Subject, Curve], appearance: Appearan
     plot.add_legend(entries)
 
 
-def _over_time(
-    trail: Trail, kernels: Mapping[Subject, SubjectRuns], appearance: Appearance
-) -> Iterator[Plot]:
+def _over_time(trail: Trail, kernels: Mapping[Subject, SubjectRuns]) -> Iterator[Plot]:
     drawn = []
     for series, (name, unit) in _SERIES.items():
         if series == "bw" and "iops" in drawn and not trail.start.metric.endswith("bw"):
@@ -210,7 +207,7 @@ def _over_time(
             continue
         caption = "Each line is a kernel, and shows the run that had its middle result."
         plot = Plot(name=f"{series}-over-time", section="curves", title=f"{name} over time", caption=caption)
-        _draw_lines(plot, lines, appearance)
+        _draw_lines(trail, plot, lines)
         values = [value for curve in lines.values() for _, value in curve]
         axes_and_export.set_up_axis(plot.axes, plot.axes.yaxis, name, unit, values, from_zero=True)
         plot.axes.set(xlabel="time into the run (s)", xlim=(0, None))
@@ -218,9 +215,7 @@ def _over_time(
         yield plot
 
 
-def _percentiles(
-    trail: Trail, kernels: Mapping[Subject, SubjectRuns], appearance: Appearance
-) -> Iterator[Plot]:
+def _percentiles(trail: Trail, kernels: Mapping[Subject, SubjectRuns]) -> Iterator[Plot]:
     def position(percent: float) -> float:
         """On this scale, 90, 99 and 99.9 lie about equally far apart."""
         return math.log10(percent / (100 - percent))
@@ -236,7 +231,7 @@ def _percentiles(
         )
         lines = {subject: own.get((name, unit), []) for subject, own in by_subject.items()}
         placed = {subject: [(position(x), y) for x, y in curve] for subject, curve in lines.items()}
-        _draw_lines(plot, placed, appearance)
+        _draw_lines(trail, plot, placed)
         percents, values = zip(*(point for curve in lines.values() for point in curve), strict=True)
         ticks = [tick for tick in _PERCENT_TICKS if min(percents) <= tick <= max(percents)]
         plot.axes.set_xticks([position(tick) for tick in ticks], [f"{tick:g}" for tick in ticks])
