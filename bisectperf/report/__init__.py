@@ -13,18 +13,8 @@ from bisectperf.model import Better
 from bisectperf.report.content import results, watched
 from bisectperf.report.redaction import Redactor
 
-# Each module has `render(trail, redactor)`. It is imported on demand, since some are slow to import.
-FORMATS = {
-    "text": "text",
-    "markdown": "markdown",
-    "email": "mail",
-    "html": "html",
-    "json": "json",
-    "csv": "csv",
-    "junit": "junit",
-    "bundle": "bundle",
-}
-ALL_FORMATS = FORMATS | {"reply": "reply"}  # a reply needs a tested patch, and any journal gives the others
+FORMATS = ("text", "markdown", "email", "html", "json", "csv", "junit", "bundle")
+ALL_FORMATS = (*FORMATS, "reply")  # a reply needs a tested patch, and any journal gives the others
 
 
 def render(
@@ -89,7 +79,8 @@ def _with_tests_of(trail: Trail, patch: str) -> Trail:
 
 def render_redacted(name: str, trail: Trail, redactor: Redactor) -> bytes:
     """The trail must be redacted already. `redactor` is for the files beside the journal."""
-    module = importlib.import_module(f"{__name__}.formats.{ALL_FORMATS[name]}")
+    # Each module has `render(trail, redactor)`. It is imported on demand, since some are slow to import.
+    module = importlib.import_module(f"{__name__}.formats.{'mail' if name == 'email' else name}")
     document: str | bytes = module.render(trail, redactor)
     return document if isinstance(document, bytes) else document.encode(errors="replace")
 

@@ -37,6 +37,15 @@ def short_listing(names: Sequence[str]) -> str:
     return listing(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} others"
 
 
+def at_most(lines: Sequence[str], most: int, rest: str = "(and {:,} more)") -> tuple[str, ...]:
+    """The first ones, and `rest` in place of any others. It may have a field for their number."""
+    return (*lines[:most], rest.format(len(lines) - most)) if len(lines) > most else tuple(lines)
+
+
+def holds_in_layouts(layouts: int) -> str:
+    return f"the change holds in rebuilds with {count(layouts, 'other code layout')}"
+
+
 def is_release(name: str) -> bool:
     return bool(re.fullmatch(r"v\d+(\.\d+)+(-rc\d+)?", name))
 

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -35,11 +37,20 @@ class SubjectRuns:
     def taint(self) -> int | None:
         """All taint flags that any run had, or None if no run recorded them."""
         known = {sample.taint for sample in self.samples if sample.taint is not None}
-        return sum({1 << bit for taint in known for bit in range(64) if taint >> bit & 1}) if known else None
+        return functools.reduce(operator.or_, known) if known else None
+
+
+def standing_samples(trail: Trail) -> list[Sample]:
+    return [record for record in trail.standing if isinstance(record, Sample)]
+
+
+def boots_of(samples: Sequence[Sample], boots: Sequence[Boot]) -> tuple[Boot, ...]:
+    booted = {sample.boot for sample in samples}
+    return tuple(boot for boot in boots if boot.id in booted)
 
 
 def runs_of(trail: Trail, subject: Subject, label: str = "") -> SubjectRuns:
-    standing = [record for record in trail.standing if isinstance(record, Sample)]
+    standing = standing_samples(trail)
     builds = [build for build in trail.builds if build.subject == subject]
     samples = tuple(sample for sample in standing if sample.subject == subject)
     rebuilt = tuple(
@@ -51,7 +62,6 @@ def runs_of(trail: Trail, subject: Subject, label: str = "") -> SubjectRuns:
         # A bisection does not measure a commit whose binary it has already measured.
         kernel = subject.as_booted(builds[-1].kernel)
         samples = tuple(run for run in standing if kernel and run.subject.as_booted(run.kernel) == kernel)
-    booted = {sample.boot for sample in samples}
     # Variants that differ only in the guest or the benchmark share a build.
     kernels = {sample.kernel for sample in samples}
     builds = builds or [build for build in trail.builds if build.kernel in kernels]
@@ -59,7 +69,7 @@ def runs_of(trail: Trail, subject: Subject, label: str = "") -> SubjectRuns:
         label=label or labels.name(trail, subject),
         subject=subject,
         samples=samples,
-        boots=tuple(boot for boot in trail.boots if boot.id in booted),
+        boots=boots_of(samples, trail.boots),
         build=builds[-1] if builds else None,
     )
 
@@ -121,17 +131,15 @@ def on_one_machine(subjects: Sequence[SubjectRuns]) -> list[SubjectRuns]:
 
 def _only_on(machine: str, runs: SubjectRuns) -> SubjectRuns:
     samples = tuple(sample for sample in runs.samples if sample.machine == machine)
-    booted = {sample.boot for sample in samples}
-    return replace(runs, samples=samples, boots=tuple(boot for boot in runs.boots if boot.id in booted))
+    return replace(runs, samples=samples, boots=boots_of(samples, runs.boots))
 
 
 def machine_factors(trail: Trail) -> dict[str, float]:
     """Returns how much higher each machine measures than the first, by the kernels that both have run."""
     values: dict[str, dict[tuple[str, str], list[float]]] = {}
-    for sample in trail.standing:
-        if isinstance(sample, Sample):
-            kernel = (sample.subject.as_booted(sample.kernel), sample.subject.variant)
-            values.setdefault(sample.machine, {}).setdefault(kernel, []).append(sample.value)
+    for sample in standing_samples(trail):
+        kernel = (sample.subject.as_booted(sample.kernel), sample.subject.variant)
+        values.setdefault(sample.machine, {}).setdefault(kernel, []).append(sample.value)
     medians = [{kernel: number_format.median(own[kernel]) for kernel in own} for own in values.values()]
     factors: dict[str, float] = {}
     for machine, own in list(zip(values, medians, strict=True))[1:]:

@@ -139,7 +139,7 @@ def culprit_fields(trail: Trail, culprit: Culprit) -> Iterator[tuple[str, str]]:
             f"{_slow_boots(boots)} without it; a slow boot measures {number_format.change(boots.change)}",
         )
     if culprit.layouts:
-        yield "layout", f"the change holds in rebuilds with {count(culprit.layouts, 'other code layout')}"
+        yield "layout", labels.holds_in_layouts(culprit.layouts)
     if not change_estimate.has_whole_share(trail, culprit):
         yield "share", f"{percent(culprit.share, 0)} of the whole change"
     if len(culprit.parents) > 1:

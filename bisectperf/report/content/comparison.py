@@ -120,8 +120,7 @@ def _explanation(entry: ComparedSubject) -> str:
     if comparison.is_layout:
         return "the builds differ, but not once their code is placed otherwise in memory"
     if comparison.real and comparison.layouts:
-        layouts = number_format.count(comparison.layouts, "other code layout")
-        return f"the change holds in rebuilds with {layouts}"
+        return labels.holds_in_layouts(comparison.layouts)
     if comparison.within:
         return f"no difference larger than {_threshold(comparison.within)}"
     least = f" of {_threshold(comparison.min_change)}" if comparison.min_change else ""

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import median
 
 from bisectperf.journal import Trail
-from bisectperf.model import Build, QemuLoad, Sample, Subject
+from bisectperf.model import Build, QemuLoad, Subject
 from bisectperf.report import labels, number_format, subject_runs
 
 QEMU_ADVICE = "To measure the kernel alone, use /dev/nullb0, or leave more of the host's CPUs to QEMU."
@@ -62,13 +62,13 @@ def config_caveats(trail: Trail) -> Iterator[str]:
         builds.sort(key=lambda build: [build.subject.commit != end for end in ends])  # they are named first
         if models := _uneven(trail, builds, [build.preemption for build in builds]):
             yield f"The preemption model is not the same in all kernels: it is {models}."
-        uneven = {}
+        uneven = []
         for name in dict.fromkeys(name for build in builds for name in build.changed_options):
             values = [build.changed_options.get(name, "as set") for build in builds]
             if text := _uneven(trail, builds, values):
-                uneven[name] = f"CONFIG_{name} is {text}"
-        if uneven:
-            yield f"Not all kernels have the options that the config sets: {_shortened(uneven)}."
+                uneven.append(f"CONFIG_{name} is {text}")
+        if shown := labels.at_most(uneven, _OPTIONS_AT_MOST, "and {:,} more options differ"):
+            yield f"Not all kernels have the options that the config sets: {'; '.join(shown)}."
 
 
 def _uneven(trail: Trail, builds: Sequence[Build], values: Sequence[str]) -> str:
@@ -78,12 +78,6 @@ def _uneven(trail: Trail, builds: Sequence[Build], values: Sequence[str]) -> str
         having.setdefault(value, {})[labels.name(trail, build.subject)] = None
     parts = [f"{value} in {labels.short_listing(list(names))}" for value, names in having.items()]
     return ", but ".join(parts) if len(parts) > 1 else ""
-
-
-def _shortened(phrases: Mapping[str, str]) -> str:
-    more = len(phrases) - _OPTIONS_AT_MOST
-    text = "; ".join(list(phrases.values())[:_OPTIONS_AT_MOST])
-    return f"{text}; and {more:,} more options differ" if more > 0 else text
 
 
 _NOISY_FROM = 0.1
@@ -128,7 +122,7 @@ def _taint_text(bits: int) -> str:
 
 
 def machines(trail: Trail) -> list[str]:
-    return sorted({record.machine for record in trail.standing if isinstance(record, Sample)})
+    return sorted({sample.machine for sample in subject_runs.standing_samples(trail)})
 
 
 def build_warnings(trail: Trail) -> list[str]:
@@ -140,13 +134,13 @@ def large_noise(trail: Trail) -> str:
     return number_format.percent(noise, 0) if noise > _NOISY_FROM else ""
 
 
-def caveats(trail: Trail) -> list[str]:
+def caveats(trail: Trail, with_noise: bool = True) -> list[str]:
     # A guest's caveats are written to be read as one paragraph.
     found = [" ".join(dict.fromkeys(caveat for guest in trail.guests.values() for caveat in guest.caveats))]
     found += [qemu_caveat(trail), host_load_caveat(trail), *config_caveats(trail)]
     if trail.start.differences.set_alike and trail.summary.outcome != "found":
         found.append(labels.set_alike(trail.start.differences.set_alike))
-    if spread := large_noise(trail):
+    if with_noise and (spread := large_noise(trail)):
         found.append(f"The host or the benchmark is noisy: the intervals allow for {spread} between runs.")
     if trail.start.assumed:
         found.append(

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bisectperf.hunk_records import Hunk, Narrowed
 from bisectperf.journal import Trail
-from bisectperf.model import Estimate
+from bisectperf.model import Estimate, FoundHunks
 from bisectperf.report import labels, number_format, stored_files
 from bisectperf.report.blocks import Block, FieldList, Paragraph, Verbatim
 from bisectperf.report.number_format import count, percent
@@ -53,18 +53,16 @@ def _found(narrowed: Narrowed, whole: str) -> Iterator[Block]:
     for hunk in named[:_SHOWN_AT_MOST]:
         lines = [line[:1] + line[1:].expandtabs() for line in hunk.lines]
         room = _LINES_AT_MOST // len(named[:_SHOWN_AT_MOST])
-        yield Verbatim((*lines[:room], *["(and more)"] * (len(lines) > room)), f"{place_of(hunk)}:")
+        yield Verbatim(labels.at_most(lines, room, "(and more)"), f"{place_of(hunk)}:")
     if more := named[_SHOWN_AT_MOST:]:
         yield Verbatim(tuple(map(place_of, more)), "And these:")
     if narrowed.count > 1:
-        yield FieldList(tuple(_fields(narrowed)))
+        yield FieldList(tuple(_fields(narrowed, found)))
     if len(named) > len(found.groups):
         yield Paragraph("Some of these do not build or run apart, so the cause may lie in only one of them.")
 
 
-def _fields(narrowed: Narrowed) -> Iterator[tuple[str, str]]:
-    found = narrowed.summary.hunks
-    assert found
+def _fields(narrowed: Narrowed, found: FoundHunks) -> Iterator[tuple[str, str]]:
     yield "probability", number_format.probability(found.probability)
     if found.revert:
         yield "undone", f"takes back {_part(found.revert)}"
@@ -74,7 +72,7 @@ def _fields(narrowed: Narrowed) -> Iterator[tuple[str, str]]:
     if found.alone:
         yield "on the parent", f"brings {_part(found.alone)}"
     if found.layouts:
-        yield "layout", f"the change holds in rebuilds with {count(found.layouts, 'other code layout')}"
+        yield "layout", labels.holds_in_layouts(found.layouts)
 
 
 def _part(part: Estimate) -> str:

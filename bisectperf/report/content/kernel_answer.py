@@ -132,9 +132,8 @@ def _words(text: str) -> set[str]:
 def changelog_blocks(trail: Trail, most: int) -> Iterator[Block]:
     if items := changelog(trail):
         before, after = names(trail, trail.summary.kernels[0])
-        more = [f"(and {len(items) - most:,} more)"] if items[most:] else []
-        order = " Those with words from the profile or the config difference come first." * bool(more)
+        order = " Those with words from the profile or the config difference come first." * bool(items[most:])
         caption = f"The changelog of {after} has {count(len(items), 'item')} more than that of {before}."
-        yield Verbatim((*items[:most], *more), caption + order)
+        yield Verbatim(labels.at_most(items, most), caption + order)
         if before.split(".")[:2] != after.split(".")[:2]:
             yield Paragraph("It may leave out most of what the new release of Linux itself has changed.")

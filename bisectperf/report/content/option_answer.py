@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from bisectperf.journal import Trail
-from bisectperf.model import Estimate, Option, OptionCulprit, Setting
+from bisectperf.model import Estimate, Option, OptionCulprit
 from bisectperf.report import labels, number_format, subject_runs
 from bisectperf.report.blocks import AnswerLine, Block, FieldList, Paragraph, ReportSection, Verbatim
 from bisectperf.report.content import before_and_after, change_estimate
@@ -74,7 +74,7 @@ def _fields(trail: Trail, one: OptionCulprit) -> Iterator[tuple[str, str]]:
     if one.needs:
         yield "needs", labels.listing([labels.at_new_end(option) for option in one.needs])
     if one.layouts:
-        yield "layout", f"the change holds in rebuilds with {count(one.layouts, 'other code layout')}"
+        yield "layout", labels.holds_in_layouts(one.layouts)
 
 
 def _part(part: Estimate) -> str:
@@ -105,9 +105,7 @@ def _what_to_set(trail: Trail) -> Iterator[Block]:
     purpose = f"To get the {trail.terms.new if wants_new else trail.terms.old} behaviour"
     for kind, place in _PLACES.items():
         own = [option for option in options if option.kind == kind]
-        settings: list[Setting] = [
-            one for option in own for one in (option.settings if wants_new else option.undo)
-        ]
+        settings = [one for option in own for one in (option.settings if wants_new else option.undo)]
         if lines := [labels.option_line(one) for one in settings if one.text]:
             yield Verbatim(tuple(lines), f"{purpose}, set this {place}:")
         others = [one for option in own for one in (option.undo if wants_new else option.settings)]
@@ -118,10 +116,8 @@ def _what_to_set(trail: Trail) -> Iterator[Block]:
 
 def remaining(trail: Trail) -> Iterator[Block]:
     names = set(trail.summary.options_left)
-    left = [labels.at_new_end(one) for one in trail.start.differences.options if one.name in names]
-    more = [f"(and {len(left) - _LEFT_AT_MOST:,} more)"] if len(left) > _LEFT_AT_MOST else []
-    if left:
-        yield Verbatim((*left[:_LEFT_AT_MOST], *more), "These options remain:")
+    if left := [labels.at_new_end(one) for one in trail.start.differences.options if one.name in names]:
+        yield Verbatim(labels.at_most(left, _LEFT_AT_MOST), "These options remain:")
 
 
 def where_it_lies(trail: Trail) -> Iterator[Block]:

@@ -16,7 +16,7 @@ from bisectperf.report.content import metric_table, system_differences
 from bisectperf.report.content.metric_table import MetricChange
 from bisectperf.report.number_format import percent
 from bisectperf.report.redaction import Redactor
-from bisectperf.report.subject_runs import SubjectRuns
+from bisectperf.report.subject_runs import SubjectRuns, boots_of
 
 _WARNING = re.compile(
     r"WARNING\b|\bBUG\b|\b(UBSAN|K[ACM]?SAN)\b|INFO: (task|rcu|possible|trying)|detected stall|soft lockup"
@@ -100,10 +100,7 @@ def runs_of(trail: Trail, test: PatchTest) -> list[SubjectRuns]:
     own, found = trail.follow_ups[test.id], []
     for name, subject in zip(names, (test.good, test.unpatched, test.patched), strict=True):
         runs = tuple(run for run in own.runs if replace(run.subject, layout=0) == subject)
-        booted = {run.boot for run in runs}
-        found.append(
-            SubjectRuns(name, subject, runs, tuple(one for one in own.boots if one.id in booted), None)
-        )
+        found.append(SubjectRuns(name, subject, runs, boots_of(runs, own.boots), None))
     return found
 
 

@@ -39,8 +39,8 @@ def blocks(trail: Trail, commit: str) -> Iterator[Block]:
             lines = [
                 one for one in info.diff.expandtabs().splitlines() if not one.startswith(("diff ", "index "))
             ]
-            more = ["(and more)"] * (len(lines) > _DIFF_LINES)
-            yield Verbatim((*lines[:_DIFF_LINES], *more), "From the earlier version to the new one:")
+            shown = labels.at_most(lines, _DIFF_LINES, "(and more)")
+            yield Verbatim(shown, "From the earlier version to the new one:")
     if origin.commit:
         yield Paragraph(
             f"It was measured on {old} with the differences to {new} made one at a time, so its parent here "

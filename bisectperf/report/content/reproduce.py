@@ -190,10 +190,10 @@ def benchmark_lines(trail: Trail) -> tuple[str, ...]:
     scripts = (
         own.invocations[-1].facts.get("benchmark", "").splitlines() for own in _benchmarks(trail).values()
     )
-    return tuple(line for lines in scripts for line in (*lines[:3], *["[...]"] * (len(lines) > 3)))
+    return tuple(line for lines in scripts for line in labels.at_most(lines, 3, "[...]"))
 
 
-def blocks(trail: Trail, redactor: Redactor, brief: bool = False) -> Iterator[Block]:
+def blocks(trail: Trail, redactor: Redactor, brief: bool) -> Iterator[Block]:
     """With `brief`, the commands are left to `in_brief`."""
     inputs, text = trail.inputs, config(trail, redactor)
     if not inputs or text is None:

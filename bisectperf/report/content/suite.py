@@ -226,14 +226,9 @@ def remarks(trail: Trail, advice: bool) -> Iterator[Block]:
     owns = _trails(found)
     failed = {one.name for one in found if one.failure and not one.revision}  # their note is in the table
     yield from map(Paragraph, [*of_suite, *_at_most(shared(owns, notes))])
-    caveats = shared(
-        owns, lambda own: environment.caveats(replace(own, summary=replace(own.summary, noise=0)))
-    )
-    if noisy := [
-        f"{spread} for {own.start.benchmark}" for own in owns if (spread := environment.large_noise(own))
-    ]:
-        more = [f"over 10% for {len(noisy) - _REMARKS_AT_MOST:,} more"] * bool(noisy[_REMARKS_AT_MOST:])
-        spreads = labels.listing([*noisy[:_REMARKS_AT_MOST], *more])
+    caveats = shared(owns, lambda own: environment.caveats(own, with_noise=False))
+    noisy = [f"{noise} for {own.start.benchmark}" for own in owns if (noise := environment.large_noise(own))]
+    if spreads := labels.listing(labels.at_most(noisy, _REMARKS_AT_MOST, "over 10% for {:,} more")):
         caveats.append(
             f"The host or some benchmarks are noisy. Between runs, the intervals allow for {spreads}."
         )

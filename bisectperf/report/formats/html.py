@@ -32,22 +32,13 @@ _NARROWEST = 5e-4  # of the whole; leaving out narrower frames keeps the page sm
 Rows = list[tuple[Stack, int, int]]  # each is what is left of a stack, and its old and new time
 
 
-def flame_graph_scripts() -> list[str]:
-    return [(resources.files(__package__) / name).read_text("utf-8") for name in _SCRIPTS]
-
-
-def as_allowed_source(script: str) -> str:
+def _as_allowed_source(script: str) -> str:
     """How a Content-Security-Policy names a script, so that no other one can run."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'"
 
 
-def flame_graph_data(trail: Trail, redactor: Redactor) -> dict[str, dict[str, Any]]:
-    """What flame_graph.js draws, by the key of the section that it belongs to."""
-    graphs = {key: _graph(own, profile, redactor) for key, (own, profile) in outline.profiles(trail).items()}
-    return {key: graph for key, graph in graphs.items() if graph["trees"]}
-
-
 def _graph(trail: Trail, profile: Profile, redactor: Redactor) -> dict[str, Any]:
+    """What flame_graph.js draws."""
     touched = set(profile.touched or ())
 
     def tree(name: str, rows: Rows, least: float) -> dict[str, Any]:
@@ -70,9 +61,8 @@ def _graph(trail: Trail, profile: Profile, redactor: Redactor) -> dict[str, Any]
         "sides": content.names(trail, profile),
         "trees": trees,
         "kind": _KINDS[stored_files.OFF_CPU if top in profile.waits else stored_files.ON_CPU],
-        "side": int(
-            not top or top.new > top.old
-        ),  # on the other one, the largest change may be too narrow to see
+        # On the other side, the largest change may be too narrow to see.
+        "side": int(not top or top.new > top.old),
     }
 
 
@@ -97,8 +87,9 @@ def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
     sections.insert(place, ReportSection("curves", "Inside a run", ()))
     sections[place:place] = _diffs(trail)
     sections.insert(0, ReportSection("suite", "", ()))  # for its plot
-    graphs = flame_graph_data(trail, redactor)
-    scripts = flame_graph_scripts() if graphs else []
+    graphs = {key: _graph(own, profile, redactor) for key, (own, profile) in outline.profiles(trail).items()}
+    graphs = {key: graph for key, graph in graphs.items() if graph["trees"]}
+    scripts = [(resources.files(__package__) / name).read_text("utf-8") for name in _SCRIPTS if graphs]
     return fill(
         "page.html",
         headline=outline.headline(trail),
@@ -107,7 +98,7 @@ def page(trail: Trail, redactor: Redactor, drawn: Sequence[Plot]) -> str:
         plots=[(plot, Markup(plot.svg())) for plot in drawn],
         graphs={key: htmlsafe_json_dumps(graph, separators=(",", ":")) for key, graph in graphs.items()},
         scripts=[Markup(script) for script in scripts],
-        script_sources=Markup(" ".join(map(as_allowed_source, scripts))),
+        script_sources=Markup(" ".join(map(_as_allowed_source, scripts))),
     )
 
 

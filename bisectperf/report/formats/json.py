@@ -73,7 +73,7 @@ def _as_strict_json(value: Any) -> Any:
 def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
     start, summary = trail.start, trail.summary
     found = redactor.data(system_differences.find(trail, subject_runs.main_subjects(trail)))
-    standing = {record.order for record in trail.standing if isinstance(record, Sample)}
+    standing = {sample.order for sample in subject_runs.standing_samples(trail)}
     owns = results.trails(trail)
     profiles = [_profile(own, one) for own in owns for one in own.profiles.values()]
     samples = sorted((sample for own in owns for sample in own.samples), key=lambda sample: sample.order)
@@ -190,10 +190,11 @@ def _benchmark(trail: Trail, line: str | None) -> dict[str, Any]:
 
 
 def _kernels(trail: Trail, redactor: Redactor) -> dict[str, Any]:
-    stage = kernel_answer.stage_of(trail)
-    steps = stage.summary.kernels if stage else ()
+    if not (stage := kernel_answer.stage_of(trail)):
+        return {"kernels": None, "kernel_steps": [], "changelog": [], "first_stage": None}
+    steps = stage.summary.kernels
     return {
-        "kernels": kernel_answer.last_good_and_first_bad(stage, steps[0]) if stage else None,
+        "kernels": kernel_answer.last_good_and_first_bad(stage, steps[0]),
         "kernel_steps": [
             {
                 **kernel_answer.last_good_and_first_bad(stage, step),
@@ -203,12 +204,9 @@ def _kernels(trail: Trail, redactor: Redactor) -> dict[str, Any]:
                 "skipped": [stage.start.kernels[path] for path in step.skipped],
             }
             for step in steps
-            if stage
         ],
-        "changelog": kernel_answer.changelog(stage)[:1000] if stage else [],
-        "first_stage": document(stage, redactor) | {"changelog": []}
-        if stage and stage is not trail
-        else None,
+        "changelog": kernel_answer.changelog(stage)[:1000],
+        "first_stage": None if stage is trail else document(stage, redactor) | {"changelog": []},
     }
 
 

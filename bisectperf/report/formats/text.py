@@ -19,8 +19,14 @@ from bisectperf.report.blocks import (
     Verbatim,
 )
 from bisectperf.report.content import hunks as hunk_content
-from bisectperf.report.content import kernel_answer, patch_tests, profile, system_differences, watched
-from bisectperf.report.content import outline as answers
+from bisectperf.report.content import (
+    kernel_answer,
+    outline,
+    patch_tests,
+    profile,
+    system_differences,
+    watched,
+)
 from bisectperf.report.redaction import Redactor
 
 _INDENT = "  "
@@ -111,27 +117,26 @@ WIDTH = 79
 _TERMINAL = TextLayout(WIDTH, cut_verbatim=True)
 _DIFFERENCES_AT_MOST = 4
 
+lay_out = _TERMINAL.blocks
+shorten = _TERMINAL.shorten
+
 
 def render(trail: Trail, redactor: Redactor) -> str:
-    return TextLayout(WIDTH, unfolds=True).sections(answers.sections(trail, redactor)) + "\n"
+    return TextLayout(WIDTH, unfolds=True).sections(outline.sections(trail, redactor)) + "\n"
 
 
 def answer(trail: Trail) -> str:
     """Returns the outcome with its figures and caveats, which is short enough for the end of a run."""
     if is_watched(trail):
         return lay_out(watched.answer(trail))
-    blocks = list(answers.outcome(trail))
+    blocks = list(outline.outcome(trail))
     if (trail.start.is_comparison and not trail.start.benchmarks) or trail.summary.kernels:
         of_subjects = (system_differences.DMESG, system_differences.MOUNTS)
         kinds = of_subjects if trail.start.is_comparison else (system_differences.CONFIG,)
         found = system_differences.find(trail, subject_runs.main_subjects(trail), kinds)
         blocks += system_differences.blocks(found, _DIFFERENCES_AT_MOST)
     blocks += [*profile.in_brief(trail), *kernel_answer.changelog_blocks(trail, _DIFFERENCES_AT_MOST)]
-    return _TERMINAL.blocks([*blocks, *answers.remarks(trail)])
-
-
-def lay_out(blocks: Iterable[Block]) -> str:
-    return _TERMINAL.blocks(blocks)
+    return lay_out([*blocks, *outline.remarks(trail)])
 
 
 def last_profiles(trail: Trail) -> str:
@@ -143,7 +148,7 @@ def last_profiles(trail: Trail) -> str:
 
 def hunks(trail: Trail) -> str:
     trails = {one.commit: trail.of_culprit(one.commit) for one in trail.summary.culprits}
-    return _TERMINAL.blocks(
+    return lay_out(
         block
         for commit, own in trails.items()
         if commit in own.narrowed
@@ -153,12 +158,8 @@ def hunks(trail: Trail) -> str:
 
 def last_patch_test(trail: Trail) -> str:
     assert trail.last_patch_test
-    return _TERMINAL.blocks(patch_tests.answer(trail, trail.last_patch_test, Redactor(trail)))
+    return lay_out(patch_tests.answer(trail, trail.last_patch_test, Redactor(trail)))
 
 
 def table(trail: Trail) -> str:
-    return _TERMINAL.blocks([answers.content_of(trail).status_table(trail)])
-
-
-def shorten(line: str) -> str:
-    return _TERMINAL.shorten(line)
+    return lay_out([outline.content_of(trail).status_table(trail)])
