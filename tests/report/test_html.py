@@ -7,6 +7,8 @@ import subprocess
 from dataclasses import replace
 from xml.etree import ElementTree
 
+from matplotlib.lines import Line2D
+
 from bisectperf import model
 from bisectperf.report.plots import appearance, axes_and_export, drawing
 from tests.report.test_foreign_text import MARKUP
@@ -66,6 +68,16 @@ def test_the_history_is_in_the_order_of_the_commits(tmp_path):
     story = Story(tmp_path).bisect(between=[6, 1])
     order = [story.ids.index(row.subject.commit) for row in appearance.rows(story.trail)]
     assert order == [0, 1, 3, 4, 6, 7, 7]
+
+
+def test_the_runs_under_other_layouts_can_be_seen(tmp_path):
+    story = Story(tmp_path).bisect()
+    story.measure(4, layout=2)
+    with axes_and_export.style():
+        history = next(drawing.draw(story.trail))
+    dots = [line for line in history.axes.lines if line.get_gid()]
+    assert len(dots) == 6
+    assert all(one.get_marker() in Line2D.filled_markers or one.get_markeredgewidth() for one in dots)
 
 
 def test_a_page_before_the_first_run_and_with_odd_values(tmp_path):

@@ -16,7 +16,7 @@ from bisectperf.report.plots.axes_and_export import BLUE, GREEN, GREY, RED
 class Marker(NamedTuple):
     legend: str
     colour: str
-    shape: str
+    shape: str  # a filled one, because the dots are drawn without an edge
 
 
 def rows(trail: Trail) -> list[TrailRow]:
@@ -39,7 +39,7 @@ def marker(trail: Trail, row: TrailRow) -> Marker:
     if row.subject.reverts:
         return Marker("with reverts", GREEN, "s")
     if row.subject.layout:
-        return Marker("other layouts", GREY, "x")
+        return Marker("other layouts", GREY, "X")
     if row.side == "old":
         return Marker(trail.terms.old, BLUE, "o")
     if row.side == "new":
