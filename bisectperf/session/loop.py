@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from bisectperf.errors import TransientError
-from bisectperf.journal import Journal, Record, Trail
+from bisectperf.journal import Journal, Record, Trail, is_bisection
+from bisectperf.measure import option_effects
 from bisectperf.measure.executor import (
     Executor,
     Fault,
@@ -67,6 +68,8 @@ class Session:
                 if others := [start for start in starts if start]:
                     self._record(*others)
                     continue
+                if summary.outcome == "no-difference" and is_bisection(self.trail):
+                    option_effects.refuse_all_clear(self.trail.builds)
                 self._record_plan(plan)
                 if self.trail.mark_count != marks:
                     continue  # the user has marked a commit while the planner was working

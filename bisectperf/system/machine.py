@@ -78,7 +78,3 @@ class Machine:
             cause = f"no answer in {timeout_s:.0f} s" if result.timed_out else error_lines.explain(result)
             raise CommitError("benchmark", f"{what} failed: {cause}")
         return result
-
-    def put(self, path: str, data: bytes) -> None:
-        # This uses a command, because dropbear has no SFTP.
-        self.check(f"cat > {shlex.quote(path)}", f"writing {path}", stdin=data)

@@ -12,6 +12,8 @@ from pathlib import Path
 import pytest
 
 from bisectperf import api
+from bisectperf.errors import UsageError
+from bisectperf.guests.local import LocalSettings
 from bisectperf.journal import State
 from tests.support.options import CONFIGS, SAME_COMMIT, found_options, with_options
 from tests.support.program import Running
@@ -214,6 +216,15 @@ def test_a_killed_search_resumes_and_heeds_marks(options):
     assert [row["verdict"] for row in project.report()["trail"] if row["mixture"] == mixture] == ["skip"]
     project.write("bad.config", "CONFIG_OTHER=y\n")
     assert "the set of the new end's options has changed" in project("resume").err
+
+
+def test_there_is_no_all_clear_while_the_guest_ignores_a_boot_option(options, monkeypatch):
+    project = options()
+    monkeypatch.chdir(project.folder)
+    monkeypatch.setattr(LocalSettings, "is_virtual", True)
+    with pytest.raises(UsageError, match=r"(?s)the ends measure alike, but.*ignores the boot option nosmt"):
+        api.bisect("c1", "c1", config="bisectperf.yaml", bad_cmdline="nosmt")
+    assert project.report()["outcome"] == "unfinished"
 
 
 def test_every_report_and_the_bundle_repeats_it(options, tmp_path, monkeypatch):
