@@ -90,10 +90,8 @@ class Costs:
     run_s: float = 1.0
     runs_per_boot: int | None = None  # a longer request is split over several boots
     length_s: float = 0.0  # what the benchmark's settings give as a run's length, if a shorter one can be set
-    link_s: float = (
-        0.0  # this and the next, if they are known: a build that compiles nothing, and each object
-    )
-    object_s: float = 0.0
+    link_s: float = 0.0  # of a build that compiles nothing, if that is known
+    object_s: float = 0.0  # for each object, likewise
 
 
 @dataclass(frozen=True)
@@ -161,7 +159,6 @@ class Plan:
     of_benchmarks: Sequence[Summary] = ()  # in a suite, the summary of each
     # While it searches among commits: how much a probe of a subject would teach, to compare with other plans.
     teaches: Callable[[Subject], float] | None = field(default=None, compare=False)
-    pauses: bool = False  # the loop ends without an outcome, because another question has to come first
 
 
 class Planner(Protocol):

@@ -40,17 +40,13 @@ class SubjectRuns:
         return functools.reduce(operator.or_, known) if known else None
 
 
-def standing_samples(trail: Trail) -> list[Sample]:
-    return [record for record in trail.standing if isinstance(record, Sample)]
-
-
 def boots_of(samples: Sequence[Sample], boots: Sequence[Boot]) -> tuple[Boot, ...]:
     booted = {sample.boot for sample in samples}
     return tuple(boot for boot in boots if boot.id in booted)
 
 
 def runs_of(trail: Trail, subject: Subject, label: str = "") -> SubjectRuns:
-    standing = standing_samples(trail)
+    standing = trail.standing_samples
     builds = [build for build in trail.builds if build.subject == subject]
     samples = tuple(sample for sample in standing if sample.subject == subject)
     rebuilt = tuple(
@@ -137,7 +133,7 @@ def _only_on(machine: str, runs: SubjectRuns) -> SubjectRuns:
 def machine_factors(trail: Trail) -> dict[str, float]:
     """Returns how much higher each machine measures than the first, by the kernels that both have run."""
     values: dict[str, dict[tuple[str, str], list[float]]] = {}
-    for sample in standing_samples(trail):
+    for sample in trail.standing_samples:
         kernel = (sample.subject.as_booted(sample.kernel), sample.subject.variant)
         values.setdefault(sample.machine, {}).setdefault(kernel, []).append(sample.value)
     medians = [{kernel: number_format.median(own[kernel]) for kernel in own} for own in values.values()]

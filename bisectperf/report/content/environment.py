@@ -122,7 +122,7 @@ def _taint_text(bits: int) -> str:
 
 
 def machines(trail: Trail) -> list[str]:
-    return sorted({sample.machine for sample in subject_runs.standing_samples(trail)})
+    return sorted({sample.machine for sample in trail.standing_samples})
 
 
 def build_warnings(trail: Trail) -> list[str]:

@@ -9,7 +9,7 @@ from operator import itemgetter
 from typing import Any
 
 from bisectperf.journal import Trail
-from bisectperf.report import blocks, labels, subject_runs
+from bisectperf.report import blocks, labels
 from bisectperf.report.content import comparison, results
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.report.redaction import Redactor
@@ -35,7 +35,7 @@ COLUMNS = (
 
 
 def _rows(trail: Trail) -> list[dict[str, Any]]:
-    standing = {sample.order for sample in subject_runs.standing_samples(trail)}
+    standing = {sample.order for sample in trail.standing_samples}
     verdicts = {row.subject: row.verdict(trail) for row in trail_rows(trail)}
     compared = {entry.row.subject: entry.verdict for entry in comparison.compared_subjects(trail)}
     return [

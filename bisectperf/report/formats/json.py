@@ -73,7 +73,7 @@ def _as_strict_json(value: Any) -> Any:
 def document(trail: Trail, redactor: Redactor) -> dict[str, Any]:
     start, summary = trail.start, trail.summary
     found = redactor.data(system_differences.find(trail, subject_runs.main_subjects(trail)))
-    standing = {sample.order for sample in subject_runs.standing_samples(trail)}
+    standing = {sample.order for sample in trail.standing_samples}
     owns = results.trails(trail)
     profiles = [_profile(own, one) for own in owns for one in own.profiles.values()]
     samples = sorted((sample for own in owns for sample in own.samples), key=lambda sample: sample.order)
