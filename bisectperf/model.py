@@ -35,7 +35,7 @@ FIRST_AVERAGED_LAYOUT = 13  # lower numbers check one suspect; with these, a sea
 END_PROFILE = "end-profile"  # it shows the search which functions an end executes
 PROFILE = "profile"
 PATCH = "patch"
-REVERTS = "reverts"  # of the new end with many commits reverted; it shows the search where to look
+REVERTS = "reverts"  # of a kernel with many commits reverted; it shows the search where to look
 TRY = "try"  # it looks for a change in another metric or guest
 
 IN_THE_DISTRIBUTION = "distribution"  # the last phase, if own builds lack the change between two packages

@@ -124,8 +124,9 @@ class Evidence:
     inert: frozenset[str] = frozenset()
     cached: frozenset[str] = frozenset()  # commits that cost nothing to build
     rebuilds: Mapping[str, int] = field(default_factory=dict)  # for a commit that outdates many objects
-    revertible: Sequence[str] = ()  # commits that revert cheaply on the new end, one after another
-    shown_by_reverts: Sequence[str] = ()  # those of them whose turn has taken a step back
+    # For a commit and some that it contains: those that revert cheaply on it, one after another.
+    revertible: Callable[[str, frozenset[str]], Sequence[str]] | None = field(default=None, compare=False)
+    shown_by_reverts: Sequence[str] = ()  # commits whose turn to be reverted has taken a step back
     # Shares of the prior probability that go to these commits. The rest is spread over all as it was.
     weights: Mapping[str, float] = field(default_factory=dict)
     suspects: Sequence[str] = ()  # commits that other benchmarks of a suite have put to the checks

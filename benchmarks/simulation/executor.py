@@ -67,7 +67,8 @@ class SimulatedExecutor:
 
     def evidence(self, pending: Sequence[Request] = ()) -> Evidence:
         unprofiled = self._unprofiled_ends()
-        usual_s = [seconds for seconds, has_reverts in self._compiling_s[1:] if not has_reverts]
+        has_reverts = self.is_told and self.shortcuts.outdated and not unprofiled
+        usual_s = [seconds for seconds, has_several in self._compiling_s[1:] if not has_several]
         costs = replace(self.costs, build_s=self.costs.build_s + median(usual_s or [0.0]))
         return Evidence(
             samples=tuple(self.samples),
@@ -81,7 +82,7 @@ class SimulatedExecutor:
             inert=self.known_inert(),
             cached=self.cached,
             rebuilds=self.shortcuts.rebuilds,
-            revertible=self.shortcuts.revertible if self.is_told and not unprofiled else (),
+            revertible=self.shortcuts.revertible if has_reverts else None,
             weights={} if unprofiled else self.shortcuts.weights or {},
             can_profile=unprofiled,
             short_runs=tuple(self.short_runs),
@@ -109,8 +110,7 @@ class SimulatedExecutor:
         """All builds, then all runs. Yields the seconds that each step takes, before it takes effect."""
         for subject in (request.subject for request in requests):
             if subject not in self.built:
-                is_in_turn = [*subject.reverts] == self.shortcuts.revertible[: len(subject.reverts)]
-                applies = is_in_turn or self.world.applies(subject)
+                applies = self.shortcuts.orders_of(subject) or self.world.applies(subject)
                 if applies and not (subject.plain and subject.commit in self.cached):
                     compiled, cached = self.shortcuts.compile(self.world, subject)
                     compiling_s = (compiled + cached) * self.costs.object_s

@@ -37,9 +37,10 @@ class Shortcuts:
     weights: dict[str, float] | None = None  # that the ends' profiles bring
     early: World | None = None  # as short runs see it
     outdated: dict[str, Sequence[int]] = field(default_factory=dict)  # the objects, for each commit
-    revertible: list[str] = field(default_factory=list)
+    stuck: set[str] = field(default_factory=set)  # commits that revert on no other
     breaking: dict[str, bool] = field(default_factory=dict)  # reverts, and whether the errors name them
-    _built: set[str] = field(default_factory=set)  # reverts
+    _orders: dict[tuple[str, frozenset[str]], list[str]] = field(default_factory=dict)
+    _built: set[tuple[str, str]] = field(default_factory=set)  # a base, and a revert on it
     _versions: list[NDArray[np.float64]] = field(default_factory=list)  # of the objects, in each build so far
 
     @cached_property
@@ -64,14 +65,28 @@ class Shortcuts:
         compiled = OBJECTS - int(earlier.any(axis=0).sum())
         return compiled, _CACHED_SHARE * (OBJECTS - int(earlier[-1].sum()) - compiled)
 
+    def revertible(self, base: str, candidates: frozenset[str]) -> list[str]:
+        if (base, candidates) not in self._orders:
+            newest_first = reversed(self.outdated.items())
+            shares = {commit: len(own) / OBJECTS for commit, own in newest_first if commit in candidates}
+            wanted = worth_reverting(shares, self.weights or {})
+            self._orders[base, candidates] = [commit for commit in wanted if commit not in self.stuck]
+        return [*self._orders[base, candidates]]
+
+    def orders_of(self, subject: Subject) -> list[list[str]]:
+        """Those that begin with its reverts."""
+        own = (order for (base, _), order in self._orders.items() if base == subject.commit)
+        return [order for order in own if order[: len(subject.reverts)] == [*subject.reverts]]
+
     def builds(self, subject: Subject) -> bool:
         """A revert that the errors name is left out from then on, and else all that have never been built."""
         if not (broken := next((commit for commit in subject.reverts if commit in self.breaking), None)):
-            self._built.update(subject.reverts)
+            self._built.update((subject.commit, commit) for commit in subject.reverts)
             return True
-        blamed = {broken} if self.breaking[broken] else {*subject.reverts} - self._built
-        if [*subject.reverts] == self.revertible[: len(subject.reverts)]:
-            self.revertible = [commit for commit in self.revertible if commit not in blamed]
+        unbuilt = {commit for commit in subject.reverts if (subject.commit, commit) not in self._built}
+        blamed = {broken} if self.breaking[broken] else unbuilt
+        for order in self.orders_of(subject):
+            order[:] = [commit for commit in order if commit not in blamed]
         return False
 
 
@@ -97,9 +112,10 @@ def draw_shortcuts(scenario: Scenario, world: World, profile: str | None) -> Sho
     if scenario.is_real:
         touched = zip(ordinary, real_history.built_commits(rng), strict=False)
         shortcuts.outdated = {name(commit): _objects(*what) for commit, what in touched}
-        _draw_reverts(shortcuts, world, rng)
+        _draw_reverts(shortcuts, rng)
         if scenario.reverts_show != "culprit":
-            others = [number(one) for one in shortcuts.revertible[:20] if number(one) in innocent]
+            first = shortcuts.revertible("", frozenset(shortcuts.outdated))[:20]
+            others = [number(one) for one in first if number(one) in innocent]
             world.helpful_reverts = others[-1:] * (scenario.reverts_show == "another")
     return shortcuts
 
@@ -112,11 +128,10 @@ def _objects(kind: real_history.Kind, which: float) -> Sequence[int]:
     return np.random.default_rng(int(which * 2**32)).permutation(OBJECTS)[: int(share * OBJECTS)].tolist()
 
 
-def _draw_reverts(shortcuts: Shortcuts, world: World, rng: random.Random) -> None:
-    weights, newest_first = shortcuts.weights or {}, reversed(shortcuts.outdated.items())
-    for commit in worth_reverting({commit: len(own) / OBJECTS for commit, own in newest_first}, weights):
-        is_suspect = commit in weights
-        if rng.random() < (_SUSPECTS_REVERT if is_suspect else real_history.REVERTS_IN_TURN):
-            shortcuts.revertible.append(commit)
-            if rng.random() < _BREAKS_BUILD[is_suspect]:
-                shortcuts.breaking[commit] = rng.random() < _ERRORS_NAME_IT
+def _draw_reverts(shortcuts: Shortcuts, rng: random.Random) -> None:
+    for commit in shortcuts.outdated:
+        is_suspect = commit in (shortcuts.weights or {})
+        if rng.random() >= (_SUSPECTS_REVERT if is_suspect else real_history.REVERTS_IN_TURN):
+            shortcuts.stuck.add(commit)
+        elif rng.random() < _BREAKS_BUILD[is_suspect]:
+            shortcuts.breaking[commit] = rng.random() < _ERRORS_NAME_IT

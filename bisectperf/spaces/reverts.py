@@ -1,4 +1,4 @@
-"""Finds the commits that are cheap to revert on the new end, and an order in which they all revert."""
+"""Finds the commits that are cheap to revert on a later one, and an order in which they all revert."""
 
 from __future__ import annotations
 
@@ -6,9 +6,11 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import takewhile
 
 from bisectperf.builders import patches
+from bisectperf.builders.kbuild.used_sources import ObjectSources
 from bisectperf.builders.workspace import Checkout
 from bisectperf.journal import Trail
 from bisectperf.measure.testbed import Testbed
@@ -46,30 +48,36 @@ class Reverts:
         # In a suite, real commits serve all benchmarks at once. A partial clone would fetch each diff.
         self._is_wanted = not (testbed.settings.is_suite or testbed.repository.partial_clone)
         self._diffs: dict[str, bytes] = {}
-        self._latest: tuple[object, Sequence[str]] = (None, ())
+        self._known: dict[tuple[str, frozenset[str]], tuple[object, Sequence[str]]] = {}
 
     def add_to(self, evidence: Evidence, trail: Trail) -> Evidence:
         """It waits for the profiles of the ends, since they decide the order."""
         objects = self._hints.object_sources(Subject(self._history.new))
         if not (self._is_wanted and objects) or evidence.can_profile:
             return evidence
-        failures = [*_failed_builds(trail)]
-        if (key := (evidence.weights, failures)) != self._latest[0]:
-            listed = dict(self._hints.ordinary_commits())
+        return replace(evidence, revertible=partial(self._revertible, objects, evidence, trail))
+
+    def _revertible(
+        self, objects: ObjectSources, evidence: Evidence, trail: Trail, base: str, candidates: frozenset[str]
+    ) -> Sequence[str]:
+        failures = [*_failed_builds(trail, base)]
+        if (key := (evidence.weights, failures)) != self._known.get((base, candidates), (None,))[0]:
+            listed, live = dict(self._hints.ordinary_commits()), candidates - evidence.inert
             paths = {
                 commit: listed[commit]
                 for commit in reversed(self._history.commits)
-                if commit in listed and commit not in evidence.inert and len(listed[commit]) <= _MOST_FILES
+                if commit in listed and commit in live and len(listed[commit]) <= _MOST_FILES
             }
             total = max(len(objects.sources), 1)
             outdated = {commit: objects.reading(own).bit_count() / total for commit, own in paths.items()}
             wanted = worth_reverting(outdated, evidence.weights)
             broken = {one for failure in failures for one in self._named_in(*failure, paths)}
             usable = {one: own for one, own in paths.items() if outdated[one] < WIDE and one not in broken}
-            self._latest = key, self._in_order([one for one in wanted if one in usable], usable)
-        return replace(evidence, revertible=self._latest[1])
+            order = self._in_order(base, [one for one in wanted if one in usable], usable)
+            self._known[base, candidates] = key, order
+        return self._known[base, candidates][1]
 
-    def _in_order(self, wanted: Sequence[str], paths: Mapping[str, Sequence[str]]) -> list[str]:
+    def _in_order(self, base: str, wanted: Sequence[str], paths: Mapping[str, Sequence[str]]) -> list[str]:
         """A commit that does not revert is tried again after the later ones that change its files."""
         if not wanted:
             return []
@@ -78,7 +86,7 @@ class Reverts:
         with Checkout.temporary(self._repository) as checkout:
             # git writes its whole index each time, so that holds only the files that matter.
             touched = {path for own in paths.values() for path in own}
-            listed = checkout.git.output("ls-tree", "-rz", self._history.new).split("\0")
+            listed = checkout.git.output("ls-tree", "-rz", base).split("\0")
             entries = "".join(f"{one}\0" for one in listed if one.partition("\t")[2] in touched)
             checkout.git.output("update-index", "-z", "--index-info", stdin=[os.fsencode(entries)])
             tried: set[str] = set()
@@ -112,11 +120,12 @@ class Reverts:
         return with_name if 0 < len(with_name) <= _MOST_IN_THE_WAY else in_file or [*commits]
 
 
-def _failed_builds(trail: Trail) -> Iterator[tuple[str, list[str]]]:
-    """Each one's errors, with the reverts that no kernel had been built with until then."""
+def _failed_builds(trail: Trail, base: str) -> Iterator[tuple[str, list[str]]]:
+    """Each one's errors, with the reverts that no kernel on this base had been built with until then."""
     built: set[str] = set()
-    for record in trail.standing:
+    records = (record for record in trail.standing if isinstance(record, Build | Failure))
+    for record in (record for record in records if record.subject.commit == base):
         if isinstance(record, Build):
             built.update(record.subject.reverts)
-        elif isinstance(record, Failure) and (record.purpose, record.stage) == (REVERTS, "build"):
+        elif (record.purpose, record.stage) == (REVERTS, "build"):
             yield record.cause, [commit for commit in record.subject.reverts if commit not in built]

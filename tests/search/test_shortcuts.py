@@ -122,6 +122,39 @@ def test_reverts_on_the_new_end_save_most_full_builds():
     assert mean(trial.objects for trial in with_reverts) < 0.85 * mean(trial.objects for trial in without)
 
 
+LONG = kernel_like(4000, seed=0)
+
+
+def lab_of_long_range(seed):
+    """It has too many commits to revert them all on the new end, and the profiles miss the culprit."""
+    world, case = draw_world("headers", LONG, seed), SCENARIOS["headers"]
+    return SimulatedExecutor(world, case.costs, shortcuts=draw_shortcuts(case, world, "unseen"))
+
+
+def has_reverts_on_a_probe(lab):
+    return any(run.purpose == "reverts" and run.subject.commit != LONG.history.new for run in lab.samples)
+
+
+def test_in_a_long_range_reverts_on_a_probe_save_full_builds():
+    labs, without = (
+        [replace(lab_of_long_range(seed), is_told=told) for seed in range(4)] for told in (True, False)
+    )
+    for lab in (*labs, *without):
+        assert blamed(lab.finish(Search(LONG.history, Goal()))) == [*lab.world.effects]
+    assert all(map(has_reverts_on_a_probe, labs))
+    assert mean(lab.objects for lab in labs) < 0.85 * mean(lab.objects for lab in without)
+
+
+@pytest.mark.parametrize("machine", ["lab", "another"])
+def test_reverts_on_a_probe_go_on_in_a_new_process_and_on_another_machine(machine):
+    lab, planner = lab_of_long_range(0), Search(LONG.history, Goal())
+    while not has_reverts_on_a_probe(lab):
+        all(map(lab.measure, planner.plan(lab.evidence()).requests))
+    assert Search(LONG.history, Goal()).plan(lab.evidence()) == planner.plan(lab.evidence())
+    lab.samples = [replace(run, machine=machine) if run.purpose == "ends" else run for run in lab.samples]
+    assert blamed(lab.finish(Search(LONG.history, Goal()))) == [*lab.world.effects]
+
+
 @pytest.mark.parametrize("scenario", ["kept", "hidden"])
 def test_reverts_that_mislead_blame_no_innocent_commit(scenario):
     assert {try_search(scenario, DAG, seed).verdict for seed in range(4)} == {"right"}

@@ -1,10 +1,12 @@
-"""Reverts on the new end, with real git and make, on a toy kernel whose objects all include one header."""
+"""Reverts of many commits, with real git and make, on a toy kernel whose objects all include one header."""
 
 import json
 
 import pytest
 
+from bisectperf import api
 from bisectperf.model import REVERTS
+from bisectperf.spaces import reverts
 from tests.builders.test_kbuild import Toy, speed
 from tests.spaces.test_build_hints import CONFIG, bisect
 from tests.support import toy_kernel
@@ -48,6 +50,18 @@ def test_only_the_ends_and_the_culprit_are_built_in_full(tmp_path):
     assert [*largest] in [row["reverts"] for row in report(tmp_path, "json", json.loads)["trail"]]
     for name in ("markdown", "email", "html", "csv"):
         assert report(tmp_path, name, len)
+
+
+def test_too_many_commits_are_halved_first_and_then_reverted_on_a_probe(tmp_path, monkeypatch):
+    toy = toy_with(tmp_path)
+    (tmp_path / "bisectperf.yaml").write_text(CONFIG)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(reverts, "_MOST_COMMITS", 30)
+    trail = api.bisect(toy.ids[0], toy.ids[-1], config="bisectperf.yaml")
+    assert [one.commit for one in trail.summary.culprits] == [toy.ids[CULPRIT]]
+    (base,) = {run.subject.commit for run in trail.samples if run.purpose == REVERTS}
+    assert base in toy.ids[CULPRIT:-1] and full_builds(trail) <= 5
+    assert all(report(tmp_path, name, len) for name in ("text", "markdown", "email", "html", "csv", "json"))
 
 
 def report(folder, name, read):

@@ -46,16 +46,22 @@ class Search:
         self._short = ShortProbes(graph, goal)
         self._reverts = RevertProbes(graph, goal)
 
-    def plan(self, given: Evidence) -> Plan:
-        evidence = self._reverts.for_real_commits(given)
+    def plan(self, evidence: Evidence) -> Plan:
+        plan = self._plan_real_commits(self._reverts.for_real_commits(evidence), length_of_reverts(evidence))
+        if requests := self._reverts.requests(evidence, plan.requests):
+            summary = replace(plan.summary, phase=requests[0].purpose)
+            return Plan(summary, () if evidence.pending else requests)
+        return plan
+
+    def _plan_real_commits(self, evidence: Evidence, of_reverts: RunLength | None) -> Plan:
         pending = [one for one in evidence.pending if one.purpose not in _HINTS and not one.length_s]
         whole, is_busy = replace(evidence, pending=pending), len(pending) < len(evidence.pending)
         purposes = {run.purpose for run in evidence.samples} | {request.purpose for request in pending}
         has_shortcuts = evidence.can_profile or evidence.short_runs or evidence.costs.length_s
-        if (has_shortcuts or evidence.revertible) and purposes.isdisjoint(BETWEEN_ENDS):
+        if has_shortcuts and purposes.isdisjoint(BETWEEN_ENDS):
             plan = self._plan_whole_runs(whole)
             has_begun = any(request.purpose in BETWEEN_ENDS for request in plan.requests)
-            if has_begun and (early := self._plan_shortcuts(given, evidence, plan.summary, is_busy)):
+            if has_begun and (early := self._plan_shortcuts(evidence, of_reverts, plan.summary, is_busy)):
                 return early
             if is_busy and plan.summary.outcome == "unfinished":
                 return Plan(plan.summary)
@@ -67,23 +73,18 @@ class Search:
         return replace(plan, summary=self._short.with_verdicts(plan.summary, evidence, length))
 
     def _plan_shortcuts(
-        self, given: Evidence, evidence: Evidence, summary: Summary, is_busy: bool
+        self, evidence: Evidence, length: RunLength | None, summary: Summary, is_busy: bool
     ) -> Plan | None:
-        """The length of a run is settled, the ends are profiled, reverts are tried, and short runs probe.
+        """The length of a run is settled unless it is given, the ends are profiled, and short runs probe.
 
-        Only `given` has the runs of those reverts. `is_busy` says that some of this work is pending. Each
-        stage waits for the one before it.
+        `is_busy` says that some of this work is pending. Each stage waits for the one before it.
         """
         ends, slots = (Subject(self._history.old), Subject(self._history.new)), self._goal.slots
-        if length := self._short.length_in_use(evidence):
-            return self._short.plan(evidence, length, summary)
+        if in_use := self._short.length_in_use(evidence):
+            return self._short.plan(evidence, in_use, summary)
         probes = math.log2(summary.commits_left + 1)
-        length = length_of_reverts(given) or choose_length(evidence, ends, probes, slots)
-        requests = (
-            length.requests
-            or profile_requests(evidence, ends, summary.commits_left, length, slots)
-            or self._reverts.requests(given, length)
-        )
+        length = length or choose_length(evidence, ends, probes, slots)
+        requests = length.requests or profile_requests(evidence, ends, summary.commits_left, length, slots)
         if requests:
             return None if is_busy else Plan(replace(summary, phase=requests[0].purpose), requests)
         return self._short.plan(evidence, length, summary) if length.length_s else None

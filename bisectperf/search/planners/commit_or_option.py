@@ -241,7 +241,7 @@ def _of_commits(evidence: Evidence, settings: tuple[Setting, ...], options: Coll
             weights={},
             can_profile=frozenset(),
             short_runs=(),
-            revertible=(),
+            revertible=None,
         )
     samples = (
         replace(run, purpose="switch", about="") if run.about in options else run
