@@ -68,8 +68,8 @@ class Session:
                 if others := [start for start in starts if start]:
                     self._record(*others)
                     continue
-                if summary.outcome == "no-difference" and is_bisection(self.trail):
-                    option_effects.refuse_all_clear(self.trail.builds)
+                if summary.outcome == "no-difference":
+                    self._check_all_clear()
                 self._record_plan(plan)
                 if self.trail.mark_count != marks:
                     continue  # the user has marked a commit while the planner was working
@@ -81,6 +81,11 @@ class Session:
                 failures.stop_if_only_ends_work(
                     self.trail, self._question.ends, self._skips, self._state_folder
                 )
+
+    def _check_all_clear(self) -> None:
+        """A bisection in a guest that we have chosen gives none, but hands back to the first one."""
+        if is_bisection(self.trail) and not self.trail.start.shown_with:
+            option_effects.refuse_all_clear(one for one in self.trail.standing if isinstance(one, Build))
 
     # Writing the journal
 

@@ -155,9 +155,19 @@ def test_reverts_on_a_probe_go_on_in_a_new_process_and_on_another_machine(machin
     assert blamed(lab.finish(Search(LONG.history, Goal()))) == [*lab.world.effects]
 
 
+def test_reverts_on_a_probe_begin_although_each_build_takes_forty_minutes():
+    lab, planner = lab_of_long_range(0), Search(LONG.history, Goal())
+    while (plan := planner.plan(lab.evidence())).requests and not has_reverts_on_a_probe(lab):
+        done = len(lab.samples)
+        all(map(lab.measure, plan.requests))
+        lab.samples[done:] = [replace(run, time=1 + lab.objects * 2.0) for run in lab.samples[done:]]
+    assert has_reverts_on_a_probe(lab)
+
+
 @pytest.mark.parametrize("scenario", ["kept", "hidden"])
 def test_reverts_that_mislead_blame_no_innocent_commit(scenario):
     assert {try_search(scenario, DAG, seed).verdict for seed in range(4)} == {"right"}
+    assert {try_search(scenario, LONG, seed).verdict for seed in range(2)} == {"right"}
 
 
 def test_the_search_goes_on_if_the_runs_of_an_end_are_withdrawn_after_the_reverts():

@@ -21,7 +21,7 @@ from bisectperf.planning import Costs, Evidence, Goal, History, Request
 from bisectperf.search.arrays import Flags, Floats
 from bisectperf.search.belief.graph import Graph
 from bisectperf.search.belief.posterior import Belief, compute_belief
-from bisectperf.search.belief.priors import BLAMABLE, group_commits, make_priors
+from bisectperf.search.belief.priors import BLAMABLE, Priors, group_commits, make_priors, overruled
 from bisectperf.search.decisions.budget import afford, has_spare_budget
 from bisectperf.search.decisions.decide import ANOTHER, WORTHLESS
 from bisectperf.search.decisions.probe_ranking import ProbeRanker
@@ -132,24 +132,28 @@ def _rounds(evidence: Evidence, length_s: int) -> list[_Round]:
     return [*(one for one in earlier if one.has_begun), latest]
 
 
-def _range_left(graph: Graph, runs: Sequence[Sample]) -> tuple[Subject, Flags]:
+def _range_left(graph: Graph, priors: Priors, runs: Sequence[Sample]) -> tuple[Subject, Flags]:
     """The latest probe that has the change, and the commits that the probes leave. A mistake costs little."""
     own, base, inside = by_subject(runs), graph.subject(graph.new), np.ones(graph.size, np.bool_)
-    old = own[graph.subject(graph.old)]
+    old, wrong = own[graph.subject(graph.old)], overruled(graph, priors, runs)
     whole = log_gap(old, own[base])
-    for probe in dict.fromkeys(run.subject for run in runs if run.purpose in BETWEEN_ENDS and whole):
+    probes = dict.fromkeys(run.subject for run in runs if run.purpose == "search" and whole)
+    for probe in (probe for probe in probes if probe.plain and probe not in wrong):
         share = log_gap(old, own[probe]) / whole
-        if probe.plain and graph.knows(probe) and share > 1 - CLEARING_SHARE:
+        if share > 1 - CLEARING_SHARE:
             base, inside = probe, inside & graph.contents(probe)
-        elif probe.plain and graph.knows(probe) and share < CLEARING_SHARE:
+        elif share < CLEARING_SHARE:
             inside &= ~graph.contents(probe)
     return base, inside
 
 
 def _line_of(graph: Graph, goal: Goal, evidence: Evidence, own: _Round) -> _Line | None:
     """Commits that an earlier round has tried stay. The user may have withdrawn the runs of an end."""
-    base, inside = _range_left(graph, own.before)
-    prior = make_priors(graph, evidence.marks, evidence.inert, evidence.weights).prior * inside
+    if any(run.purpose == "confirm" for run in own.before):  # after a suspect, weights may count no longer
+        return None
+    priors = make_priors(graph, evidence.marks, evidence.inert, evidence.weights)
+    base, inside = _range_left(graph, priors, [run for run in own.before if graph.knows(run.subject)])
+    prior = priors.prior * inside
     prior /= max(prior.sum(), 1e-300)
     tried = {commit for run in own.before for commit in run.subject.reverts}
     inside[[graph.index[commit] for commit in tried & graph.index.keys()]] = False
@@ -196,7 +200,12 @@ class _Line:
     def _belief(self) -> Belief:
         evidence, graph, costs = self._evidence, self._graph, self._evidence.costs
         named = {real: name for name, real in self._real.items()}
-        runs = [replace(run, subject=named[run.subject]) for run in self._round.runs if run.subject in named]
+        # Without their times, since hours of other builds may lie between the old end's runs and the rest.
+        runs = [
+            replace(run, subject=named[run.subject], time=0.0)
+            for run in self._round.runs
+            if run.subject in named
+        ]
         failed = {*evidence.unusable, *evidence.short_failures}
         own = Evidence(
             samples=runs,
@@ -258,8 +267,13 @@ class _Line:
         return [Request(subject, 0, "revert") for subject in subjects if subject not in known]
 
     def steps(self) -> list[str]:
-        """The suspects whose revert alone parts two measured kernels, by much of the change."""
+        """The suspects whose revert alone parts two measured kernels, by much of the change.
+
+        There are none on a probe, which may have been chosen because its build is slow by accident.
+        """
         belief, whole = self._belief, self._belief.analysis.whole.value
+        if self.ends[1] not in self._real.values():
+            return []
         return [
             commit
             for commit, step in self._suspects().items()
