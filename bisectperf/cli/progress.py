@@ -274,7 +274,8 @@ class LogLines(Messages):
                 if row.runs and self._verdicts.get(row.subject) != verdict:
                     self._verdicts[row.subject] = verdict
                     name = labels.short(trail, row.subject) + labels.changes(row.subject)
-                    name = labels.title(trail, row.subject) if row.subject.reverts else name
+                    if row.subject.reverts and row.subject.commit == trail.start.new:
+                        name = labels.title(trail, row.subject)
                     name = labels.name(trail, row.subject) if trail.start.is_comparison else name
                     runs = number_format.count(row.runs, "run")
                     left = (
