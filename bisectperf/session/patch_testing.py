@@ -49,7 +49,7 @@ class _PatchQuestion(FollowUp):
                 "`bisectperf resume --tree DIR` goes on in their source.",
             )
         super().__init__(preparation)
-        test = resumed or self._new_test(request)
+        test = resumed or self._new_test(request, preparation.trusts_new_patch)
         now = (self.start.inputs, self.testbed.guest.default_choices())
         conditions = hashing.digest(*map(repr, filter(None, now)))
         same = {
@@ -76,7 +76,7 @@ class _PatchQuestion(FollowUp):
         good = labels.name(self.parent, test.good)
         self.listener.note(f"Testing {test.name} on {test.base}, beside {test.base} itself and {good}.")
 
-    def _new_test(self, request: RunRequest) -> PatchTest:
+    def _new_test(self, request: RunRequest, trust: bool) -> PatchTest:
         start, good_side, repository = self.parent.start, _good_side(self.parent), self.repository
         good, bad = start.given[:: 1 if good_side == "old" else -1]
         base = start.new_name if good_side == "old" else start.old_name
@@ -84,7 +84,7 @@ class _PatchQuestion(FollowUp):
             bad, base = replace(bad, commit=repository.resolve(request.on)), request.on
         base = base[:12] if base == bad.commit else base
         found = series.read(request.patch, Path.cwd(), repository, bad.commit)
-        applied = series.apply(found, repository, bad.commit, base, self.settings.patch.trust)
+        applied = series.apply(found, repository, bad.commit, base, trust)
         good, bad = (replace(one, sandboxed=applied.needs_sandbox) for one in (good, bad))
         for note in applied.notes:
             self.listener.note(note)

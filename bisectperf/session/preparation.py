@@ -58,6 +58,7 @@ class Preparation:
             _clean_up_remote_machines(state, listener)
 
         self._states_direction = request.resumes and "benchmark.better" in request.overrides
+        self._states_trust = "patch.trust" in request.overrides
         source = self.earlier if request.resumes else request.narrows  # of the settings and the tree
         if source and state.benchmark:  # the settings are those of the whole suite
             question = source.question_id
@@ -83,6 +84,16 @@ class Preparation:
     @property
     def has_answer(self) -> bool:
         return bool(self.earlier and self.earlier.summary.outcome in ("found", "no-difference", "compared"))
+
+    @property
+    def trusts_new_patch(self) -> bool:
+        """Only this call's flag and the config file count. An earlier flag was about other patches."""
+        if self._states_trust or not self.settings.patch.trust:
+            return self.settings.patch.trust
+        keys = {key: one for key, one in self.request.overrides.items() if key != "patch.trust"}
+        keys["use"] = [name for name in self.settings.use if not name.startswith("patch.trust=")]
+        # The journal's settings do not tell whether it was the file or a flag.
+        return not self._gone_file and self._load_settings(keys).patch.trust
 
     def start_anew(self) -> None:
         """Leave the earlier question. If the folder has no other, its journal is set aside."""

@@ -167,6 +167,16 @@ def test_a_build_command_and_a_local_benchmark_are_confined(planted, private):
     assert planted("test-patch", "fix.eml", "--trust").status == 0 and (private / "ran").exists()
 
 
+@pytest.mark.parametrize("flag", ["--trust", "--variant=patch.trust=true"])
+def test_the_trust_of_an_earlier_flag_covers_no_later_patch(planted, private, flag):
+    planted.assert_found(planted.run(flag))
+    assert planted("test-patch", "fix.eml").status == 0 and not (private / "ran").exists()
+    (planted.folder / "bisectperf.yaml").unlink()
+    assert planted("test-patch", "fix.eml").status == 0 and not (private / "ran").exists()
+    planted.configure(patch={"trust": True})
+    assert planted("test-patch", "fix.eml").status == 0 and (private / "ran").exists()
+
+
 def test_compare_and_its_resume_are_confined_but_a_commit_is_the_users_own(planted, private):
     assert planted("compare", "c2", "--patch", "fix.eml", "--runs", "1").status == 0
     shutil.rmtree(planted.folder / ".bisectperf/private")
