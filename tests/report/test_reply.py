@@ -5,8 +5,10 @@ import email.policy
 import json
 from dataclasses import replace
 
+import pytest
+
 from bisectperf.journal import Trail
-from bisectperf.model import Subject
+from bisectperf.model import Failure, Subject
 from bisectperf.patch_input import mails
 from bisectperf.patch_records import PatchMail, PatchTest
 from tests.support.journals import Story, around
@@ -46,6 +48,25 @@ def test_a_new_warning_in_one_boot_is_told_and_withholds_the_tag(tmp_path):
 def test_an_old_warning_that_the_patch_has_moved_is_not_new(tmp_path):
     reply = with_fix(tmp_path, says=("", WARNING.format(10, 20), WARNING.format(14, "2c")))("reply")
     assert "WARNING" not in reply and reply.endswith("\nTested-by: Test <test@example.org>\n")
+
+
+@pytest.mark.parametrize(
+    ("of_patched", "is_excused"),
+    [
+        ([("benchmark", "port 81 is in use")], True),
+        ([("benchmark", "port 81 is in use")] * 2, False),
+        ([("benchmark", "the kernel had an oops")], False),
+        ([("boot", "port 80 is in use")], False),
+    ],
+)
+def test_a_failure_of_the_good_kernel_excuses_only_one_like_it(tmp_path, of_patched, is_excused):
+    story = with_fix(tmp_path)
+    test = story.trail.last_patch_test
+    failed = [Failure(test.good, "benchmark", "retry", "port 80 is in use")]
+    failed += [Failure(replace(test.patched, layout=1), stage, "retry", cause) for stage, cause in of_patched]
+    story.add(replace(test, failed_tries=tuple(failed)))
+    reply = story.flowing("reply")
+    assert ("Tested-by" in reply) == ("more often than the good one" not in reply) == is_excused
 
 
 def test_another_metric_is_worse_only_beyond_both_other_kernels(tmp_path):

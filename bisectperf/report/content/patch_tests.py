@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -17,6 +18,7 @@ from bisectperf.report.content.metric_table import MetricChange
 from bisectperf.report.number_format import percent
 from bisectperf.report.redaction import Redactor
 from bisectperf.report.subject_runs import SubjectRuns, boots_of
+from bisectperf.system import error_lines
 
 _WARNING = re.compile(
     r"WARNING\b|\bBUG\b|\b(UBSAN|K[ACM]?SAN)\b|INFO: (task|rcu|possible|trying)|detected stall|soft lockup"
@@ -69,7 +71,7 @@ def evidence(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Bloc
     elif failures := own_failures(test):
         verb, tries = labels.FAILURE_VERBS[failures[0].stage], number_format.count(len(failures), "run")
         cause = tuple(failures[0].cause.split("\n")[:_LINES_AT_MOST])
-        yield Verbatim(cause, f"In {tries}, the patched kernel {verb}, and the good one never does:")
+        yield Verbatim(cause, f"In {tries}, the patched kernel {verb}, more often than the good one:")
     sides = runs_of(trail, test)
     if all(runs.samples for runs in sides):
         header = (f"{trail.start.metric} ({labels.direction(trail.start)})", "median", "runs", "spread")
@@ -125,12 +127,17 @@ def worse_metrics(trail: Trail, test: PatchTest) -> list[MetricChange]:
 
 
 def own_failures(test: PatchTest) -> list[Failure]:
-    """Those of the patched kernel, unless the good one shows that the benchmark fails now and then anyway."""
+    """Those of the patched kernel, unless the good one has failed in the same way at least as often."""
+
+    def way(failure: Failure) -> tuple[str, str]:
+        return failure.stage, error_lines.signature(failure.cause)
+
     patched, good = (
         [one for one in test.failed_tries if replace(one.subject, layout=0) == subject]
         for subject in (test.patched, test.good)
     )
-    return [] if good else patched
+    excess = Counter(map(way, patched)) - Counter(map(way, good))
+    return [one for one in patched if way(one) in excess]
 
 
 def new_warnings(trail: Trail, test: PatchTest) -> list[str]:
