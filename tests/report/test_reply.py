@@ -45,6 +45,16 @@ def test_a_new_warning_in_one_boot_is_told_and_withholds_the_tag(tmp_path):
     assert json.loads(story("json"))["patch_tests"][0]["warnings"] == [WARNING.format(10, 20)]
 
 
+@pytest.mark.parametrize("kind", ["qemu", "local"])
+def test_a_booted_kernel_without_its_dmesg_gets_no_tag(tmp_path, kind):
+    story = with_fix(tmp_path)
+    story.trail.invocations[-1].settings["guest"] = {"kind": kind}
+    for file in [*tmp_path.glob("boots/*/dmesg.txt")]:
+        file.unlink()
+    reply = story.flowing("reply")
+    assert ("Tested-by" in reply) == ("dmesg is missing" not in reply) == (kind == "local")
+
+
 def test_an_old_warning_that_the_patch_has_moved_is_not_new(tmp_path):
     reply = with_fix(tmp_path, says=("", WARNING.format(10, 20), WARNING.format(14, "2c")))("reply")
     assert "WARNING" not in reply and reply.endswith("\nTested-by: Test <test@example.org>\n")

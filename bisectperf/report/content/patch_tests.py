@@ -79,6 +79,11 @@ def evidence(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Bloc
     if worse := worse_metrics(trail, test)[:_METRICS_AT_MOST]:
         figures = [f"{one.name} ({number_format.change(one.change or 0)})" for one in worse]
         yield Paragraph(f"With the patch, {labels.listing(figures)} got worse.")
+    if test.verdict == "fixed" and lacks_dmesg(trail, test):
+        yield Paragraph(
+            "The patched kernel's dmesg is missing, so it may have new warnings, and the patch gets no tag. "
+            "If `dmesg` works in the guest, `test-patch` with --restart collects it again."
+        )
     if warnings := redactor.data(new_warnings(trail, test)):
         yield Verbatim(tuple(warnings[:_LINES_AT_MOST]), "Only with the patch, dmesg has this warning:")
     found = system_differences.find(trail, sides[1:], [system_differences.DMESG]).differences
@@ -138,6 +143,13 @@ def own_failures(test: PatchTest) -> list[Failure]:
     )
     excess = Counter(map(way, patched)) - Counter(map(way, good))
     return [one for one in patched if way(one) in excess]
+
+
+def lacks_dmesg(trail: Trail, test: PatchTest) -> bool:
+    """A local guest has no dmesg, although each of its set-ups counts as a boot."""
+    patched = runs_of(trail, test)[2]
+    is_booted = patched.boots and trail.invocations[-1].settings.get("guest", {}).get("kind") != "local"
+    return bool(is_booted) and not system_differences.dmesg_by_boot(trail, patched)
 
 
 def new_warnings(trail: Trail, test: PatchTest) -> list[str]:

@@ -76,7 +76,9 @@ def _body(trail: Trail, test: PatchTest, redactor: Redactor) -> Iterator[Block]:
 
 def _tag(trail: Trail, test: PatchTest) -> str:
     """Nobody would put their name to a patch that brings a warning, or a crash now and then."""
-    if test.verdict != "fixed" or patch_tests.new_warnings(trail, test) or patch_tests.own_failures(test):
+    if test.verdict != "fixed" or patch_tests.own_failures(test):
+        return ""
+    if patch_tests.lacks_dmesg(trail, test) or patch_tests.new_warnings(trail, test):
         return ""
     tree = Path(trail.start.tree)
     if not (user := repository.identity_of_user(tree if tree.is_dir() else Path.cwd())):
