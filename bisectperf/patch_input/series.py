@@ -144,6 +144,11 @@ def listed_in(listing: Path, git: PrivateGit) -> list[QueuedPatch]:
 
 def _commits_named(name: str, repository: Repository, base: str) -> list[str]:
     first, dots, last = name.partition("..")
+    if edited := repository.uncommitted_files((last or "HEAD") if dots else name):
+        raise UsageError(
+            f"the patch {name} has uncommitted changes, such as in {edited[0]}, and only commits are built",
+            "Commit them to have them measured, or `git stash` them to leave them out.",
+        )
     if dots and (start := repository.find(first)) and (tip := repository.find(last or "HEAD")):
         base = start
     elif not (tip := repository.find(name)):

@@ -20,6 +20,7 @@ from bisectperf.session.follow_up import FollowUp
 from bisectperf.session.open import ask
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.request import Listener, RunRequest
+from bisectperf.spaces.commit_ends import check_committed
 from bisectperf.system import hashing, sandbox
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ class _PatchQuestion(FollowUp):
         good, bad = start.given[:: 1 if good_side == "old" else -1]
         base = start.new_name if good_side == "old" else start.old_name
         if request.on:
+            check_committed(repository, request.on)
             bad, base = replace(bad, commit=repository.resolve(request.on)), request.on
         base = base[:12] if base == bad.commit else base
         found = series.read(request.patch, Path.cwd(), repository, bad.commit)

@@ -292,6 +292,15 @@ def test_commits_ranges_and_branches(tree, whole):
     assert tree.apply("fix", on="fix~2")[0].mail.subject == "fix: part 3"
 
 
+def test_the_checked_out_branch_is_refused_while_it_has_uncommitted_changes(tmp_path):
+    tree = Tree(tmp_path)
+    (tree.path / "a.c").write_text("a better fix")
+    for name in ("fix", "HEAD", "base..fix", "base.."):
+        with pytest.raises(UsageError, match=r"uncommitted changes, such as in a\.c"):
+            tree.apply(name)
+    assert tree.apply("fix~1")[1].diff and tree.apply(f"base..{tree.git('rev-parse', 'fix')}")[1].diff
+
+
 def test_what_the_base_has_already_is_left_out(tree):
     _, applied = tree.apply(b"".join(tree.mails), on="fix~2")
     assert "part 1 already" in applied.notes[0]

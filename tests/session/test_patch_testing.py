@@ -185,6 +185,13 @@ def test_on_another_base(project):
     assert ended.status == 4 and "nothing to take back" in " ".join(ended.out.split())
 
 
+def test_a_base_with_uncommitted_changes_is_refused(project):
+    patch = posted(project, "fix.eml", {"speed/step": None})
+    project.write("tree/speed/base", "10")
+    ended = project("test-patch", patch, "--on", "HEAD")
+    assert ended.status == 2 and "uncommitted changes in speed/base" in " ".join(ended.err.split())
+
+
 def test_an_interrupted_test_resumes_without_its_file(project):
     patch, before = posted(project, "fix.eml", {"speed/step": None}), len(project.counted("runs"))
     project.write("before-run", f'[ "$(wc -l < runs)" -ne {before + 5} ] || {{ touch waiting; sleep 600; }}')
