@@ -28,6 +28,8 @@ _SET_BY_EVERY_SHELL = re.compile(r"^(?:export |declare -x )?(PATH|HOME|PWD|SHLVL
 _SHORT_OR_A_WORD = re.compile(r".{0,5}|(?=.*[aeiouy])[A-Za-z][a-z]{1,13}|[A-Z]{1,14}", re.DOTALL)
 _SCRIPT_LIMIT, _KNOWN_AT_MOST, _LONGEST_KNOWN = 64 << 10, 200, 1000
 _BETWEEN_ARGUMENTS = "\x1f"
+_SITE_FLAGS = ("--notify", "--between", "--patches", "--bad-patches", "--good-patches")  # they set its keys
+_VARIANT_KEYS = (".use", ".compare.each")  # their values may be KEY=VALUE
 _NAMED_BENCHMARK = re.compile(r"\.benchmark(s\.[^.]+| .*)", re.DOTALL)  # in a key, or in the name of a fact
 
 
@@ -139,16 +141,20 @@ class Redactor:
     def _arguments(self, words: Iterable[str]) -> Iterator[str]:
         for before, word in itertools.pairwise(["", *words]):
             flag, value = word.split("=", 1) if re.match(r"--[\w-]+=", word) else (before, word)
-            if flag == "--notify":
+            if flag in _SITE_FLAGS:
                 yield word.removesuffix(value) + WITHHELD
-            elif flag in ("--set", "--each", "--use"):
+            elif flag in ("--set", "--each", "--variant"):
                 yield word.removesuffix(value) + self._assignment(value)
             else:
                 yield word
 
     def _assignment(self, text: str) -> str:
         key, equals, value = text.partition("=")
-        is_private = self._is_of_the_site(key) or self._is_secret(f".{key}", value)
+        inner = re.findall(r"([\w.-]+)=([^,\]]*)", value) if f".{key}" in _VARIANT_KEYS else []
+        is_private = any(
+            self._is_of_the_site(name) or self._is_secret(f".{name}", own)
+            for name, own in [(key, value), *inner]
+        )
         return f"{key}={WITHHELD}" if equals and is_private else text
 
     def _is_of_the_site(self, key: str) -> bool:
@@ -199,7 +205,7 @@ def flattened(value: Any, key: str = "") -> Iterator[tuple[str, str]]:
             yield from flattened(inner, key)
     elif isinstance(value, str):
         name, equals, rest = value.partition("=")
-        yield (f".{name}", rest) if equals and key in (".use", ".compare.each") else (key, value)
+        yield (f".{name}", rest) if equals and key in _VARIANT_KEYS else (key, value)
 
 
 def _withhold_if_environment(match: re.Match[str]) -> str:

@@ -185,6 +185,26 @@ def test_nothing_of_the_site_is_in_any_format(tmp_path):
     assert not any(word in everything for word in (b"private", b"example.net"))
 
 
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--variant guest.host=labbox",
+        "--variant=guest.host=labbox",
+        "--each guest.host=labbox",
+        "--set use=guest.host=labbox",
+        "--set compare.each=[guest.cpus=2,guest.host=labbox]",
+        "--between /labbox/debs",
+        "--patches /labbox/a --bad-patches /labbox/b --good-patches=/labbox/c",
+    ],
+)
+def test_no_flag_tells_of_the_site(tmp_path, flags):
+    story = Story(tmp_path)
+    command = ("bisectperf", "run", *flags.split(), "--variant", "guest.cpus=4")
+    story.trail.invocations[0] = replace(story.trail.invocations[0], command=command)
+    text = story.bisect(runs=1)("text")
+    assert "labbox" not in text and "WITHHELD" in text and "guest.cpus=4" in text
+
+
 def test_from_a_real_run(project, monkeypatch):
     benchmark = {"command": ": redis-benchmark -a letmein; sh login.sh; sh bench"}
     planted = project(parents=line(2), culprit=1, config={"benchmark": benchmark})
