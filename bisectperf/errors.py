@@ -23,6 +23,10 @@ class UsageError(BisectperfError):
     exit_code = 2
 
 
+class SetupChanged(UsageError):
+    """New samples would not be comparable with those in the journal."""
+
+
 class MissingPrograms(UsageError):
     def __init__(self, names: list[str], hint: str = "") -> None:
         super().__init__(names, hint)  # type: ignore[arg-type]  # so that it can be pickled

@@ -11,7 +11,7 @@ from operator import attrgetter
 
 from bisectperf import __version__
 from bisectperf.config import Settings
-from bisectperf.errors import UsageError
+from bisectperf.errors import SetupChanged
 from bisectperf.journal import Journal, Trail
 from bisectperf.measure.executor import Executor, ExecutorContext, LocalExecutor
 from bisectperf.measure.testbed import Testbed
@@ -99,7 +99,7 @@ def _start_executor(context: ExecutorContext) -> Executor:
 
 
 def _reconcile(preparation: Preparation, question: Question) -> Trail | None:
-    """Find the trail to go on with, and make the question agree with it. Raises UsageError if it cannot."""
+    """Find the trail to go on with, and make the question agree with it. Raises SetupChanged if it cannot."""
     preparation.choose(lambda trail: asks_the_same(trail.start, question.start))
     if not (earlier := preparation.continued):
         return None
@@ -117,7 +117,7 @@ def _reconcile(preparation: Preparation, question: Question) -> Trail | None:
         question.start = _resumed_start(earlier.start, start)
     elif _has_results(earlier):
         if refused := "; ".join([*changes.own, *changes.tools]):
-            raise UsageError(
+            raise SetupChanged(
                 f"new samples would not be comparable with those in {preparation.state.folder}: {refused}",
                 "Undo the change to go on, or add --restart to start over. The old journal is kept.",
             )

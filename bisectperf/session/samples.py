@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from bisectperf.bench.base import UNNAMED, WHOLE_RUN
 from bisectperf.bench.quantities import rounded
-from bisectperf.errors import UsageError
+from bisectperf.errors import SetupChanged
 from bisectperf.journal import Trail, assumed_direction
 from bisectperf.measure.executor import Fault
 from bisectperf.measure.runs import RunResult
@@ -67,16 +67,16 @@ def as_it_began(start: Start, earlier: Start) -> Start:
 
 
 def with_named_metric(start: Start, earlier: Trail, is_from_command: bool) -> Start:
-    """The question, after the user has named another metric. Raises UsageError if the samples lack that."""
+    """The question, after the user has named another metric. Raises SetupChanged if the samples lack that."""
     runs = [sample.metrics for sample in earlier.samples]
     if runs and is_from_command and start.metric not in (UNNAMED, *(past.metric for past in earlier.starts)):
-        raise UsageError(
+        raise SetupChanged(
             f"{start.metric!r} would be a new name for the number that benchmark.metric_command prints",
             "To measure something else, take that key out and add --restart. The old journal is kept.",
         )
     if not all(start.metric in run for run in runs):
         held = ", ".join(name for name in runs[0] if all(name in run for run in runs))
-        raise UsageError(
+        raise SetupChanged(
             f"the samples so far have no metric {start.metric!r}",
             f"They have: {held}. For another, add --restart to start over. The old journal is kept.",
         )

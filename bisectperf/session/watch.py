@@ -15,10 +15,11 @@ from typing import Any
 
 from bisectperf import config
 from bisectperf.builders.cache import BuildCache
-from bisectperf.errors import HostError, UsageError
+from bisectperf.errors import HostError, SetupChanged
 from bisectperf.guests.qemu import disks
 from bisectperf.guests.qemu.settings import QemuSettings
 from bisectperf.journal import Journal, State, Trail
+from bisectperf.journal.state_folder import FolderInUse
 from bisectperf.model import Start
 from bisectperf.report.content import watched
 from bisectperf.session import watch_results
@@ -144,7 +145,7 @@ class _Pass:
         for old in self._old_ends(check) if self._repository.find(check.new) else ():
             if old != check.old:
                 self._listener.note(watched.standing_in(check, old))
-                files.remove(state.folder)
+                _remove(state)
             asked = replace(check, old=old, kind=check.kind if old else "first")
             self._record(replace(asked, results=dict.fromkeys(check.results, Result("unfinished"))))
             done = self._measure(state, asked)
@@ -171,7 +172,7 @@ class _Pass:
 
     def _works(self, check: Check, commit: str) -> bool:
         state = State(self._state.folder / f"{check.folder}-try", shared=self._state.private)
-        files.remove(state.folder)
+        _remove(state)
         results = self._measure(state, replace(check, kind="first", old="", new=commit)).results
         return any(one.outcome != "failed" for one in results.values())
 
@@ -210,7 +211,7 @@ class _Pass:
         is_resumed = state.journal_file.exists()
         try:
             trail = bisect(state, request, self._listener, stop_if=self._doubts_cache)
-        except UsageError:
+        except SetupChanged:
             if not is_resumed:
                 raise
             self._listener.note("The set-up has changed since this comparison began, so it starts over.")
@@ -221,7 +222,7 @@ class _Pass:
                 "Something seems to have moved, so both ends are built again with today's tools."
             )
             files.remove(self._state.private / "artifacts")
-        files.remove(state.folder)
+        _remove(state)
         return bisect(state, replace(request, overrides=self._overrides(state, check)), self._listener)
 
     def _doubts_cache(self, trail: Trail) -> bool:
@@ -256,12 +257,18 @@ class _Pass:
         found = [one.folder for one in checks if any(result.steps for result in one.results.values())]
         whole = {*found[-_WHOLE_FOLDERS:], *(one.folder for one in checks if one.in_pass == self._number)}
         for folder in (self._state.folder / "passes").glob(f"{self._journal.trail.start.id[:8]}-*"):
-            if (name := self._state.stored(folder)) not in whole:
+            if (name := self._state.stored(folder)) not in whole and State(folder).running_pid() is None:
                 for path in [folder / "boots", folder / "builds"] if name in found else [folder]:
                     files.remove(path)
         for path in self._state.private.glob("changed-*"):
             path.unlink()
         BuildCache(self._state.private / "artifacts").trim(_ARTIFACTS_BYTES, _KEPT_ARTIFACTS)
+
+
+def _remove(state: State) -> None:
+    if (pid := state.running_pid()) is not None:
+        raise FolderInUse(f"process {pid} is using {state.folder}", "A later pass goes on once it has ended.")
+    files.remove(state.folder)
 
 
 def _is_stuck(before: Check, after: Check) -> bool:

@@ -10,7 +10,7 @@ from typing import Literal
 
 from bisectperf.config import Settings, command_files
 from bisectperf.config.command_files import NamedFile
-from bisectperf.errors import UsageError
+from bisectperf.errors import SetupChanged
 from bisectperf.journal import Journal, Trail
 from bisectperf.measure.executor import Fault, Result
 from bisectperf.measure.runs import SCRIPT_FACT, RunResult
@@ -94,9 +94,9 @@ class WatchedFiles:
                         raise _edited(f"the {name} on the machine")
 
 
-def _edited(name: str) -> UsageError:
+def _edited(name: str) -> SetupChanged:
     hint = "Undo the change and resume, or start over with `resume --restart`. The old journal is kept."
-    return UsageError(f"{name} has been edited, so new results would not be comparable", hint)
+    return SetupChanged(f"{name} has been edited, so new results would not be comparable", hint)
 
 
 def _inputs(variants: Iterable[Settings]) -> dict[str, tuple[Path, NamedFile]]:

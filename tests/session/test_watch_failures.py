@@ -4,6 +4,7 @@ from functools import partial
 
 import pytest
 
+from bisectperf import api
 from tests.guests.test_host_device import loop_over
 from tests.session.test_resume import die_at_write
 from tests.session.test_watch import Branch
@@ -80,3 +81,32 @@ def test_a_path_that_has_gone_to_another_disk_is_refused(branch, tmp_path):
         use("by-id", spare), branch.watch(0)
         use("sdb", home)
         assert "/dev/disk/by-id" in branch.watch(4).err
+
+
+def test_a_half_done_comparison_starts_over_only_for_a_changed_set_up(branch):
+    branch.watch(0)
+    slow = branch.commit(read_a=0.5)
+    branch.watch(-9, hook=partial(die_at_write, "sample", "after", 3))
+    (folder,) = branch.folder.glob(".bisectperf/passes/*-2")
+    samples = api.read(folder).samples
+    with api.State(folder).hold():
+        assert "already running" in branch.watch(4).err
+    assert "no commit between the ends touches" in branch.watch(2, "--set", "search.paths=nothing").err
+    assert api.read(folder).samples == samples
+    assert "starts over" in branch.watch(5, "--set", "benchmark.runs_per_boot=7").err
+    assert branch.alerts() == [(slow, "open", None, "read")]
+
+
+def test_a_folder_that_is_in_use_is_not_removed(branch):
+    branch.watch(0)
+    (first,) = branch.folder.glob(".bisectperf/passes/*")
+    with api.State(first).hold():
+        branch.commit(), branch.watch(0)
+    assert api.read(first).samples
+    branch.commit(read_mended=1), branch.commit()
+    branch.write("before-build", "[ -e speed/read-mended ] || touch broken")
+    branch.configure(build={"command": branch.config["build"]["command"] + " anew"})
+    with api.State(trying := first.with_name(first.name.removesuffix("1") + "3-try")).hold():
+        assert "is using" in branch.watch(4).err and trying.exists()
+    branch.watch(0)
+    assert not first.exists()

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 
 from bisectperf.config_fields.units import resolve_path
-from bisectperf.errors import UsageError
+from bisectperf.errors import SetupChanged, UsageError
 from bisectperf.guests.base import GuestContext
 from bisectperf.guests.images import debian, disk_files, initramfs, own_root, rootfs
 from bisectperf.guests.images.own_root import OwnRoot
@@ -138,7 +138,7 @@ class Userland:
         """The one to chroot into, if any. It must be the one that the earlier samples were taken in."""
         if root := self.own_root:
             if setup.choices.get("image", root.digest) != root.digest:
-                raise UsageError(
+                raise SetupChanged(
                     f"{self._settings.image} on {host.machine_name()} is not the earlier samples' image",
                     "Put that one back, or begin again with --restart.",
                 )
@@ -146,7 +146,7 @@ class Userland:
         if not self._uses_debian:
             return self._initramfs if self._settings.initramfs else self._settings.image
         if setup.choices.get("packages", self._debian.digest) != self._debian.digest:
-            raise UsageError(
+            raise SetupChanged(
                 "the guest's image was made anew, with other package versions than the earlier samples had",
                 "Put the old one back into the cache, or begin again with --restart.",
             )
