@@ -34,7 +34,7 @@ class Result:
     value: float | None = None  # the median at the new end
     change: Estimate | None = None
     steps: tuple[Step, ...] = ()
-    cause: str = ""  # of a failure
+    cause: str = ""  # of a failure, or why it is undecided
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ class _Pass:
             return _ended(check, Result("failed", cause=cause))
         limit_s = trail.invocations[-1].settings["search"]["max_time"]
         is_late = limit_s is not None and trail.spent_s >= limit_s
-        done = watch_results.read(check, trail, cause, is_late)
+        done = watch_results.read(check, trail, self._settings, cause, is_late)
         self._journal.append(*watch_results.new_metrics(self._history, done, trail))
         return done
 

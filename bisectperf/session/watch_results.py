@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from bisectperf import config
@@ -43,9 +44,20 @@ def has_lost_old_end(state: State) -> bool:
     return bool(stop and not start.is_comparison and stop.subject == old and stop.stage in ("build", "boot"))
 
 
-def read(check: Check, trail: Trail, cause: str, is_late: bool) -> Check:
+def _flat_limit(check: Check, trail: Trail, settings: config.Settings) -> float:
+    """The change that has to be ruled out. There is none if a threshold decides, or the kernels are equal."""
+    search = trail.invocations[-1].settings["search"]  # with the defaults of a pass
+    kernels = {one.subject: one.kernel for one in trail.builds if one.subject in trail.start.given}
+    if search["threshold"] is not None or len({*kernels.values()}) == 1:
+        return math.inf
+    is_stated = check.kind == "reference" or "min_change" in settings.search.model_fields_set
+    return float(search["min_change"] if is_stated else max(search["min_change"], search["max_flat"]))
+
+
+def read(check: Check, trail: Trail, settings: config.Settings, cause: str, is_late: bool) -> Check:
     """`cause` says why the run has stopped, if it has. `is_late` says that its time was used up."""
-    results = {name: _result(check, trail.of(name), cause, is_late) for name in check.results}
+    limit = _flat_limit(check, trail, settings)
+    results = {name: _result(check, trail.of(name), limit, cause, is_late) for name in check.results}
     if any(one.cause for one in results.values()):  # only this trail knows the secrets in the user's scripts
         public = Redactor(trail).text
         results = {name: replace(one, cause=public(one.cause)) for name, one in results.items()}
@@ -54,7 +66,7 @@ def read(check: Check, trail: Trail, cause: str, is_late: bool) -> Check:
     return replace(check, results=results, runs=runs, conditions=hashing.digest(repr(shared))[:12])
 
 
-def _result(check: Check, trail: Trail, cause: str, is_late: bool) -> Result:
+def _result(check: Check, trail: Trail, limit: float, cause: str, is_late: bool) -> Result:
     from bisectperf.search.planners.watch import result_of
 
     start, summary, runs = trail.start, trail.summary, subject_runs.runs_of(trail, Subject(check.new))
@@ -73,7 +85,7 @@ def _result(check: Check, trail: Trail, cause: str, is_late: bool) -> Result:
         return Result("unfinished", value, cause=cause.partition("\n")[0] or TIME_IS_UP)
     if start.is_comparison:
         return Result("measured" if values else "unfinished", value)
-    result = result_of(summary, start.better, check, value)
+    result = result_of(summary, start.better, check, value, limit)
     steps = tuple(_in_users_terms(step, trail, check) for step in result.steps)
     change = None if start.first_metric else result.change
     if change and start.swapped:  # the branch was set back

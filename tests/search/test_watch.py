@@ -130,6 +130,15 @@ def test_what_the_culprits_leave_is_a_change_in_the_range(kind, whole, culprits,
     assert {one.commit: one.change for one in result.steps} == pytest.approx(steps)
 
 
+@pytest.mark.parametrize(
+    ("detectable", "limit", "outcome"),
+    [(None, 0.04, "flat"), (0.045, 0.04, "flat"), (0.06, 0.04, "undecided"), (0.06, 0.1, "flat")],
+)
+def test_flat_means_that_the_limit_is_ruled_out(detectable, limit, outcome):
+    summary = Summary("no-difference", detectable=detectable)
+    assert result_of(summary, "higher", Check(2, "tip", "t0", "t1", {}), limit=limit).outcome == outcome
+
+
 def test_some_simulated_weeks():
     branch = nights.Branch(seed=3, nights=40, count=3)
     found = nights.figures(branch, *branch.watch())

@@ -5,6 +5,7 @@ from functools import partial
 import pytest
 
 from bisectperf import api
+from bisectperf.search.decisions import ends
 from tests.guests.test_host_device import loop_over
 from tests.session.test_resume import die_at_write
 from tests.session.test_watch import Branch
@@ -110,3 +111,33 @@ def test_a_folder_that_is_in_use_is_not_removed(branch):
         assert "is using" in branch.watch(4).err and trying.exists()
     branch.watch(0)
     assert not first.exists()
+
+
+NOISY = """\
+#!/bin/sh
+echo "$BISECTPERF_COMMIT" >> "$(dirname "$0")/runs"
+echo $((700 + $(grep -c "$BISECTPERF_COMMIT" "$(dirname "$0")/runs") * 3 % 7 * 100))
+"""
+
+
+def give_up_early():
+    ends.MOST_RUNS = 30
+
+
+def test_a_benchmark_whose_noise_hides_the_limit_is_not_flat(branch):
+    branch.write("level", NOISY)
+    branch.watch(0)
+    git(
+        branch.tree,
+        "-c",
+        "user.name=A",
+        "-c",
+        "user.email=a@example.org",
+        "commit",
+        "--allow-empty",
+        "-mSame",
+    )
+    branch.watch(0)  # equal kernels need no runs to be flat
+    branch.commit()
+    assert "the noise hides changes below" in branch.watch(4, hook=give_up_early).out
+    assert branch.report()["checks"][-1]["benchmarks"][0]["outcome"] == "undecided"

@@ -11,12 +11,17 @@ from bisectperf.watch_records import Check, Result, Step, log_of, margin_of
 MAX_FLAT = 0.04  # each pass rules this out, so that it misses few steps of 5%
 LEAST_GRADUAL = 0.04  # a smaller change that no commit is named for is left to grow
 _EXPLAINS = 0.5  # of a change against the reference; commits that bring less are a few of its many steps
+_NEAR_LIMIT = 1.25  # times the limit is still flat, as the runs of a noisy benchmark often end just above it
 
 
-def result_of(summary: Summary, better: Better, check: Check, value: float | None = None) -> Result:
-    """The summary is that of a bisection which has ended."""
+def result_of(
+    summary: Summary, better: Better, check: Check, value: float | None = None, limit: float = MAX_FLAT
+) -> Result:
+    """The summary is that of a bisection which has ended. `limit` is the change that it had to rule out."""
     whole, culprits, is_tip = summary.change, summary.culprits, check.kind == "tip"
     if summary.outcome == "no-difference":
+        if (hidden := summary.detectable or 0.0) > _NEAR_LIMIT * limit:
+            return Result("undecided", value, whole, cause=f"the noise hides changes below {hidden:.1%}")
         return Result("flat", value, whole)
     if summary.improved is None or not whole:
         return Result("undecided", value, whole)
