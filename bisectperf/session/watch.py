@@ -9,13 +9,14 @@ import uuid
 from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from bisectperf import config
 from bisectperf.builders.cache import BuildCache
-from bisectperf.errors import HostError, SetupChanged
+from bisectperf.errors import HostError, SetupChanged, UsageError
 from bisectperf.guests.qemu import disks
 from bisectperf.guests.qemu.settings import QemuSettings
 from bisectperf.journal import Journal, State, Trail
@@ -46,13 +47,29 @@ def watching(state: State, request: RunRequest, listener: Listener | None = None
     """Makes a pass over the branch in `request.bad`. The folder stays locked in the block."""
     settings = config.load(request.config_file, request.overrides)
     repository = Repository(settings.tree or Path.cwd()).check()
-    if not state.journal_file.exists() and not settings.watch.fetch:
+    listener = listener or Listener()
+    if settings.watch.fetch:
+        _check_fetch_moves(repository, request.bad, listener)
+    elif not state.journal_file.exists():
         repository.resolve(request.bad)
     with state.hold(), Journal(state.journal_file) as journal:
         if settings.watch.fetch:
             _fetch(repository, request.bad)
-        _Pass(state, request, listener or Listener(), settings, repository, journal).run()
+        _Pass(state, request, listener, settings, repository, journal).run()
         yield journal
+
+
+def _check_fetch_moves(repository: Repository, branch: str, listener: Listener) -> None:
+    """A fetch moves a local branch only if a refspec says so, as in a mirror."""
+    git = repository.git
+    ref = git.run("rev-parse", "--symbolic-full-name", branch).text.strip() if repository.find(branch) else ""
+    refspecs = git.run("config", "--get-regexp", r"^remote\..*\.fetch$").text.split()
+    if not ref.startswith("refs/heads/") or any(fnmatchcase(ref, one.partition(":")[2]) for one in refspecs):
+        return
+    if (upstream := git.output("for-each-ref", "--format=%(upstream)", ref)).startswith("refs/remotes/"):
+        hint = f"Watch {upstream.removeprefix('refs/remotes/')}, or leave --fetch out."
+        raise UsageError(f"{branch} is a local branch, which `git fetch` does not move", hint)
+    listener.note(f"{branch} is a local branch, which `git fetch` does not move.")
 
 
 def _fetch(repository: Repository, branch: str) -> None:

@@ -185,6 +185,20 @@ def test_it_fetches_only_when_asked(branch, tmp_path):
     assert branch(*given, "--fetch").status == 4
 
 
+def test_a_fetch_moves_a_local_branch_only_in_a_mirror(tmp_path):
+    branch = Branch(tmp_path, ["read"])
+
+    def watch_in_clone(name, *flags):
+        git(tmp_path, "clone", "-q", *flags, branch.tree, name)
+        return branch("watch", "main", "--fetch", "--tree", name, "--state", f"{name}-state")
+
+    usual = watch_in_clone("usual")
+    assert usual.status == 2 and "Watch origin/main" in usual.err
+    bare, mirror = watch_in_clone("bare", "--bare"), watch_in_clone("mirror", "--mirror")
+    assert bare.status == mirror.status == 0
+    assert "does not move" in bare.err and "does not move" not in mirror.err
+
+
 def test_the_direction_must_be_known(tmp_path):
     branch = Branch(tmp_path)
     branch.configure(benchmark={"better": None})
