@@ -46,6 +46,11 @@ _KEPT_ARTIFACTS = 40
 def watching(state: State, request: RunRequest, listener: Listener | None = None) -> Iterator[Journal]:
     """Makes a pass over the branch in `request.bad`. The folder stays locked in the block."""
     settings = config.load(request.config_file, request.overrides)
+    if settings.good != settings.bad:
+        raise UsageError(
+            "`good` and `bad` have different options, but each tip of a watched branch is both in turn",
+            "Take those sections out. Options for every kernel belong under `build` and `guest`.",
+        )
     repository = Repository(settings.tree or Path.cwd()).check()
     listener = listener or Listener()
     if settings.watch.fetch:

@@ -203,3 +203,9 @@ def test_the_direction_must_be_known(tmp_path):
     branch = Branch(tmp_path)
     branch.configure(benchmark={"better": None})
     assert "--better" in branch.watch(2).err
+
+
+def test_the_ends_cannot_have_options_of_their_own(tmp_path):
+    branch = Branch(tmp_path)
+    branch.configure(bad={"cmdline": "nosmt"})
+    assert "have different options" in branch.watch(2).err and not branch.counted("builds")
