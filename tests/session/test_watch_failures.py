@@ -127,16 +127,8 @@ def give_up_early():
 def test_a_benchmark_whose_noise_hides_the_limit_is_not_flat(branch):
     branch.write("level", NOISY)
     branch.watch(0)
-    git(
-        branch.tree,
-        "-c",
-        "user.name=A",
-        "-c",
-        "user.email=a@example.org",
-        "commit",
-        "--allow-empty",
-        "-mSame",
-    )
+    author = ("-c", "user.name=A", "-c", "user.email=a@example.org")
+    git(branch.tree, *author, "commit", "--allow-empty", "-m", "Change nothing")
     branch.watch(0)  # equal kernels need no runs to be flat
     branch.commit()
     assert "the noise hides changes below" in branch.watch(4, hook=give_up_early).out
