@@ -1,7 +1,6 @@
 """What is measured is the build of that commit, wherever the build command has put it."""
 
 import subprocess
-import tempfile
 
 import pytest
 
@@ -41,7 +40,7 @@ def test_a_build_that_is_not_all_in_its_artifacts(project, build, folder, warnin
 def test_links_of_every_kind(tmp_path):
     script = """
         mkdir -p checkout out/modules/1.2; cd checkout; echo old > file
-        ln file ../out/hard; ln -s "$PWD" ../out/modules/1.2/build; ln -s /bin/sh ../out/sh
+        ln file ../out/hard; ln -s "$PWD" ../out/modules/1.2/build; ln -s /usr ../out/modules/1.2/source
         ln -s "$0/out/hard" ../out/inner
     """
     subprocess.run(["sh", "-ec", script, tmp_path], cwd=tmp_path, check=True)
@@ -49,14 +48,14 @@ def test_links_of_every_kind(tmp_path):
     (tmp_path / "checkout/file").write_text("new\n")
     moved = (tmp_path / "out").rename(tmp_path / "moved")
     assert (moved / "hard").read_text() == (moved / "inner").read_text() == "old\n"
-    assert (moved / "sh").is_symlink() and not list((moved / "modules/1.2").iterdir())
+    assert [path.name for path in (moved / "modules/1.2").iterdir()] == ["source"]
     assert builder.why_not_self_contained(moved, tmp_path / "checkout") == ""
 
 
-def test_a_build_in_shared_memory_is_not_taken_for_the_systems(tmp_path):
-    with tempfile.TemporaryDirectory(dir="/dev/shm") as installed:
-        (tmp_path / "link").symlink_to(installed)
-        assert "is a link to" in builder.why_not_self_contained(tmp_path, tmp_path / "checkout")
+@pytest.mark.parametrize("target", ["/run", "/run/absent/app", "/dev/shm", "/bin/sh"])
+def test_a_link_may_lead_to_a_build_wherever_it_leads(tmp_path, target):
+    (tmp_path / "link").symlink_to(target)
+    assert "is a link to" in builder.why_not_self_contained(tmp_path, tmp_path / "checkout")
 
 
 STAMP = "echo >> ../count; cp ../count"

@@ -28,9 +28,6 @@ from bisectperf.system.process import Result
 # and whether its code has moved.
 
 
-_SYSTEM_FOLDERS = ("bin", "dev", "etc", "lib", "lib64", "proc", "run", "sbin", "sys", "usr")
-# Builds can write to these all the same: /usr/local, /usr/src, /dev/shm, /run/user and /run/media.
-_USERS_FOLDERS = ("local", "src", "shm", "user", "media")
 _SCRIPT_LIMIT_BYTES = 1 << 20
 
 
@@ -62,8 +59,9 @@ def why_not_self_contained(folder: Path, checkout: Path) -> str:
         name, target = path.relative_to(folder), Path(os.path.realpath(path))
         if not path.is_symlink() and _is_script_naming(path, checkout):
             return f"the script {name} in $BISECTPERF_ARTIFACTS runs files of the checkout"
-        leads_out = target.exists() and not target.is_relative_to(folder.resolve())
-        if leads_out and (target.is_relative_to(checkout.resolve()) or not _is_of_the_system(target, path)):
+        # A build may install anywhere, and a later one may make a target that is missing now.
+        is_unused = _is_link_of_modules(path) and not target.is_relative_to(checkout.resolve())
+        if not (target.is_relative_to(folder.resolve()) or is_unused):
             return f"{name} in $BISECTPERF_ARTIFACTS is a link to {target}"
     return "" if paths else "the build leaves no artifacts in $BISECTPERF_ARTIFACTS"
 
@@ -85,12 +83,6 @@ def _code_in(folder: Path) -> dict[Path, str]:
 def _is_link_of_modules(link: Path) -> bool:
     """`make modules_install` leaves these two, which no running kernel needs."""
     return link.name in ("build", "source") and link.parent.parent.name == "modules"
-
-
-def _is_of_the_system(target: Path, link: Path) -> bool:
-    top = target.parts[1:3]
-    is_inside = bool(top) and top[0] in _SYSTEM_FOLDERS and top[-1] not in _USERS_FOLDERS
-    return is_inside or _is_link_of_modules(link)
 
 
 def _is_script_naming(path: Path, checkout: Path) -> bool:
