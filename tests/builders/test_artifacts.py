@@ -1,10 +1,17 @@
 """What is measured is the build of that commit, wherever the build command has put it."""
 
+import contextlib
 import subprocess
 
 import pytest
 
+from bisectperf import config
 from bisectperf.builders.command import builder
+from bisectperf.journal import State
+from bisectperf.measure import testbed
+from bisectperf.model import Subject
+from bisectperf.progress import Progress
+from bisectperf.system.git.repository import Repository
 from tests.support.repos import line
 
 INSTALL = 'rm -rf "$BISECTPERF_CONFIG_DIR/installed"; cp -r speed "$BISECTPERF_CONFIG_DIR/installed"'
@@ -29,12 +36,27 @@ WRAPPER = """printf '#!/bin/sh\\necho "%s/speed"' "$PWD" > "$BISECTPERF_ARTIFACT
 )
 def test_a_build_that_is_not_all_in_its_artifacts(project, build, folder, warning):
     command = "echo >> runs; " + READ.format(folder, noise="'$(($(wc -l < runs) * 7 % 11))'")
-    config = {"build": {"command": build}, "benchmark": {"command": command}}
-    planted = project(parents=line(6), culprit=4, config=config)
+    keys = {"build": {"command": build}, "benchmark": {"command": command}}
+    planted = project(parents=line(6), culprit=4, config=keys)
     ended = planted.run()
     planted.assert_found(ended)
     warnings = {text for build in planted.report()["builds"] for text in build["warnings"]}
     assert [warning in text for text in warnings] == ([True] if warning else [])
+
+
+def test_a_wrapper_from_another_checkout_is_built_again(project, tmp_path):
+    planted = project(parents=line(2), culprit=1, config={"build": {"command": WRAPPER}})
+    settings, subject = config.load(planted.folder / "bisectperf.yaml"), Subject(planted.ids[0])
+    (tmp_path / "state").mkdir()
+    arguments = (settings, Repository(planted.tree), State(tmp_path / "state"), Progress())
+    with (
+        contextlib.closing(testbed.Testbed(*arguments)) as one,
+        contextlib.closing(testbed.Testbed(*arguments)) as other,
+    ):
+        assert "/work-0/" in (one.build(subject)[0].folder / "where").read_text()
+        kernel = other.build(subject)[0]
+        assert kernel.cached and not other.builder.is_self_contained(kernel)
+        assert "/work-1/" in (other.build(subject, reuse=False)[0].folder / "where").read_text()
 
 
 def test_links_of_every_kind(tmp_path):

@@ -18,6 +18,7 @@ from bisectperf.model import Subject, Summary
 from bisectperf.planning import Plan, Request
 from bisectperf.report.content.trail_table import trail_rows
 from bisectperf.search import Search
+from tests.builders.test_artifacts import INSTALL, WRAPPER
 from tests.builders.test_kbuild import Toy, replace_gcc, speed
 from tests.session import test_hidden_change, test_patch_queues
 from tests.session.test_patch_testing import posted
@@ -199,6 +200,16 @@ def test_a_broken_workers_failures_are_not_the_commits(project, cluster, step):
     made.assert_found(ended)
     assert "worker broken is lost" in ended.err
     assert [failure for failure in trail_of(made).failures if failure.stage != "patch"] == []
+
+
+@pytest.mark.parametrize("build", [INSTALL, WRAPPER], ids=["elsewhere", "wrapper"])
+def test_a_build_that_may_be_stale_on_a_worker_is_refused(project, cluster, build):
+    made = project(parents=line(2), culprit=1, config={"build": {"command": build}})
+    cluster.add("only")
+    join(made, cluster)
+    ended = made.run()
+    assert ended.status == 2 and "another commit's build" in " ".join(ended.err.split()), ended.err
+    assert not trail_of(made).samples
 
 
 def test_a_worker_that_is_dismissed_in_mid_round_is_not_heard_again():

@@ -106,7 +106,6 @@ class CommandBuilder(Builder):
         self._context = context
         self._cache = BuildCache(context.private / "artifacts")
         self._workspaces: dict[str, Workspace] = {}
-        self._self_contained: dict[str, bool] = {}  # by hash
         self._tree: dict[str, str] = {}
         self._follows_layouts = False  # once the command has shown that
 
@@ -143,11 +142,8 @@ class CommandBuilder(Builder):
         return kconfig_file.differences_as_written(*map(kconfig_file.read, (self._context.config, config)))
 
     def is_self_contained(self, kernel: Kernel) -> bool:
-        if kernel.hash not in self._self_contained:
-            checkout = self._open_workspace(kernel.subject).checkout
-            why_not = why_not_self_contained(kernel.folder, checkout.folder)
-            self._self_contained[kernel.hash] = not why_not
-        return self._self_contained[kernel.hash]
+        """Only its build could tell, since each worker and each variant has a checkout of its own."""
+        return not any(text.startswith(_REBUILD_WARNING.partition("{}")[0]) for text in kernel.warnings)
 
     def build(
         self, subject: Subject, log: Path, *, reuse: bool = True, modules: Collection[str] | None = None
@@ -191,6 +187,9 @@ class CommandBuilder(Builder):
                     if result.ok:
                         kernel = self._collect(subject, folder, checkout.folder)
                         workspace.check_not_emptied()
+                        if not (reuse or self.is_self_contained(kernel)):
+                            # The cache would keep its earlier entry, which may lead to another checkout.
+                            key = f"{key}-{workspace.folder.name}"
                         return self._cache.store(key, kernel, log)
                 if result.timed_out:
                     raise CommitError("build", f"the build took over {self._settings.timeout:.0f} s", log)

@@ -203,6 +203,16 @@ class ClusterExecutor:
 
     def _measure(self, worker: Worker, batch: Batch) -> None:
         kernels = {subject: self._kernels[subject] for subject in batch.subjects}
+        # Only local workers that take turns on this host can build it again and keep other builds away.
+        if self._settings.address or self._settings.split_cpus or worker.guest_host:
+            for subject, kernel in kernels.items():
+                if subject.commit and not self._testbeds[subject.variant].builder.is_self_contained(kernel):
+                    raise UsageError(
+                        f"the build of {subject.short} is not all in $BISECTPERF_ARTIFACTS, "
+                        "so these workers could measure another commit's build",
+                        "Copy all that the benchmark uses into that folder, or go on with --workers 0. "
+                        "If it uses nothing of the build, write $BISECTPERF_COMMIT to a file there.",
+                    )
         unsent = {kernel.hash for kernel in kernels.values()} - worker.kernels
         archives = {name: (self._kernel_archives / name).read_bytes() for name in unsent}
         timeouts_s: dict[str, float] = {}
