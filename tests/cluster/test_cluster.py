@@ -202,6 +202,23 @@ def test_a_broken_workers_failures_are_not_the_commits(project, cluster, step):
     assert [failure for failure in trail_of(made).failures if failure.stage != "patch"] == []
 
 
+@pytest.mark.parametrize("baseline_works", [True, False])
+def test_a_crash_on_one_machine_counts_unless_the_baseline_fails(project, cluster, tmp_path, baseline_works):
+    made, first = project(parents=line(2), culprit=None), shlex.quote(str(tmp_path / "first"))
+    spared = made.ids[0] if baseline_works else "none"
+    made.write(
+        "before-run",
+        f'if mkdir {first} 2> /dev/null; then mkdir {first}/"$BISECTPERF_MACHINE"; fi\n'
+        f'if [ -d {first}/"$BISECTPERF_MACHINE" ] && [ "$BISECTPERF_COMMIT" != {spared} ]; then exit 1; fi\n',
+    )
+    cluster.add("one")
+    cluster.add("two")
+    join(made, cluster)
+    ended = made("compare", "c0", "c1", "--runs", "3")
+    failed = {failure.subject.commit for failure in trail_of(made).failures}
+    assert (ended.status, failed) == ((1, {made.ids[1]}) if baseline_works else (0, set())), ended.err
+
+
 @pytest.mark.parametrize("build", [INSTALL, WRAPPER], ids=["elsewhere", "wrapper"])
 def test_a_build_that_may_be_stale_on_a_worker_is_refused(project, cluster, build):
     made = project(parents=line(2), culprit=1, config={"build": {"command": build}})

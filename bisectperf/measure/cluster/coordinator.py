@@ -225,13 +225,10 @@ class ClusterExecutor:
             self._batches.remove(batch)
             self._needs_plan = True
 
-        arguments = (
-            [one for one in batch.requests if one.runs],
-            kernels,
-            archives,
-            self._trail.guests,
-            timeouts_s,
-        )
+        requests = [one for one in batch.requests if one.runs]
+        if "measure" not in worker.last_succeeded:  # a faulty machine is to fail on the baseline first
+            requests.sort(key=lambda one: self._is_judged(one.subject))
+        arguments = (requests, kernels, archives, self._trail.guests, timeouts_s)
         self._client.send(worker, "measure", done, "measure", *arguments).batch = batch
 
     # Handling what comes back
@@ -292,12 +289,17 @@ class ClusterExecutor:
         else:
             self._admission.dismiss(worker, str(error))
 
+    def _is_judged(self, subject: Subject) -> bool:
+        """Whether a comparison sets it against a baseline. Then a crash on any machine is a result."""
+        return replace(subject, layout=0) in self._trail.start.subjects[1:]
+
     def _needs_confirmation(self, worker: Worker, kind: TaskKind, fault: Fault) -> bool:
         """Whether another machine is to try first. A worker is trusted if its last such task worked."""
         key, trusted = (kind, fault.subject, fault.benchmark), kind in worker.last_succeeded
         worker.last_succeeded.discard(kind)
         alone = all(other.host == worker.host for other in self._candidates(kind, ()))
-        if self._unconfirmed.pop(key, None) or trusted or alone or fault.stage == "patch":
+        counts = fault.stage == "patch" or (kind == "measure" and self._is_judged(fault.subject))
+        if self._unconfirmed.pop(key, None) or trusted or alone or counts:
             return False
         self._unconfirmed[key] = worker
         self._progress.note(f"{fault.subject.short} fails on {worker.name}; another machine will try it.")
