@@ -115,6 +115,7 @@ class Benchmark(ABC):
     requirements = Requirements()
     beyond_default_image = ""  # what it needs that a few programs of the host cannot give
     writes: tuple[str, ...] = ()  # paths that it overwrites and that may be devices; they may hold variables
+    may_write: tuple[str, ...] = ()  # shell patterns for more paths, which count only if they are disks
     expected_s: float | None = None  # how long one run should take by its own settings, if they say
     is_long = True  # false if a run may be so short that reading the host's counters would double its time
 

@@ -176,12 +176,12 @@ def check_names(writes: Sequence[str], allowed: Sequence[str], on_this_host: boo
             raise _refusal(path)
 
 
-def check_machine(writes: Sequence[str], allowed: Sequence[str], machine: Machine) -> None:
+def check_machine(benchmark: Benchmark, allowed: Sequence[str], machine: Machine) -> None:
     """Check again on the machine: `setup` may have made a link, and a path may depend on `directory`."""
-    if not writes:
+    written = (shlex.quote(variables.on_machine(path, machine.env)) for path in benchmark.writes)
+    if not (paths := " ".join([*written, *benchmark.may_write])):
         return
     listed = "".join(f'[ "$path" -ef {shlex.quote(name)} ] || ' for name in allowed)
-    paths = shlex.join(variables.on_machine(path, machine.env) for path in writes)
     script = f'for path in {paths}; do [ ! -b "$path" ] || {listed}echo "$path"; done'
     found = machine.check(f"cd {shlex.quote(machine.scratch)} && {script}", "looking for block devices")
     if found.text:

@@ -190,7 +190,7 @@ class BenchmarkRuns:
                 self._load_device_modules(machine, kernel)
                 machine = self._in_directory(machine)
                 if self._is_real_machine:
-                    preflight.check_machine(self._benchmark.writes, settings.may_destroy, machine)
+                    preflight.check_machine(self._benchmark, settings.may_destroy, machine)
                 line_machine = machine
                 if benchmark.requirements.port:
                     this_host = stack.enter_context(host_load.this_host(machine, self._folder))

@@ -59,6 +59,7 @@ class LineBenchmark(Wrapper):
         is_kind = isinstance(self._inner, KindLine)
         scripts = [self._prelude if is_kind else self.title, *own.shell_scripts().values()]
         self.writes = (*self._inner.writes, *needs.written_devices(scripts))
+        self.may_write = needs.possible_devices(scripts, settings.env)
         self._shell = "bash" if needs.needs_bash(self._commands()) else "sh"
         self.requirements = self._inner.requirements
         if settings.on_host:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from bisectperf.bench import variables
 from bisectperf.bench.line import named_files
 from bisectperf.kernel_requirements import Requirements, enabled
 from bisectperf.system import script_programs
@@ -43,6 +44,9 @@ _KCONFIG = {
 }
 _PATH = r"(?<![\w/.$}-])(%s[\w.+/-]*)"
 _DEVICE = re.compile(_PATH % r"/dev/(?:nvme\d|sd|hd|vd|xvd|md\d|disk/by-|mapper/|dm-|mmcblk|pmem)")
+# /dev/null and /dev/nullb0 hold no data. The second group is where the shell goes on with the name.
+_IN_DEV = re.compile(r"(/dev/(?!null)(?:(?!:/)[\w.+:@/-])+)([$*?[{]?)")
+_READ_BY_DD = re.compile(r"\bif=[^\s;&|<>]+")
 _DATA = re.compile(_PATH % r"/(?:mnt|media|data|fs|srv)\d*(?![\w.-])")
 _BEFORE_A_FOLDER = re.compile(r"\b(cd|mount( [^\s;&|]+)+) $")
 # One file of this host is not enough for these, so they come from Debian's packages.
@@ -78,7 +82,13 @@ def of_texts(texts: Iterable[str]) -> Requirements:
 
 def written_devices(texts: Iterable[str]) -> tuple[str, ...]:
     """All disks that the texts name, but for those that `dd` only reads."""
-    return tuple(dict.fromkeys(_DEVICE.findall(re.sub(r"\bif=\S+", "", "\n".join(texts)))))
+    return tuple(dict.fromkeys(_DEVICE.findall(_READ_BY_DD.sub("", "\n".join(texts)))))
+
+
+def possible_devices(texts: Iterable[str], env: Mapping[str, str]) -> tuple[str, ...]:
+    """Shell patterns for all that they may write to in /dev. Only the machine knows which are disks."""
+    text = _READ_BY_DD.sub("", variables.expand("\n".join(texts), variables.layered(env, {})))
+    return tuple(dict.fromkeys(path + "*" * bool(more) for path, more in _IN_DEV.findall(text)))
 
 
 def of_programs(names: Iterable[str]) -> Requirements:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from pathlib import Path
 
 from bisectperf.bench.line import needs
 from bisectperf.bench.line.settings import LineSettings
@@ -24,7 +25,8 @@ def guest_port(settings: LineSettings, scripts: Iterable[str]) -> int:
             "the line has several commands, and with benchmark.on_host all would run on this host",
             "Put those for the guest into `benchmark.before_run`, and several for the host into a script.",
         )
-    if devices := needs.written_devices(texts):
+    paths = (path for one in needs.possible_devices(texts, settings.env) for path in Path("/").glob(one[1:]))
+    if devices := needs.written_devices(texts) or tuple(map(str, filter(Path.is_block_device, paths))):
         raise UsageError(f"with benchmark.on_host, the line would get this host's own {devices[0]}")
     if server and not server.has_one_tcp_port:
         raise UsageError(

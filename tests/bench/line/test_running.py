@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 
 import pytest
 
@@ -10,6 +11,7 @@ from bisectperf.bench.line.settings import LineSettings
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.measure.suite import benchmark_of
 from bisectperf.system import known_folders
+from bisectperf.system.machine import Machine
 from tests.support.other_hosts import put_on_path
 
 REPRO = """\
@@ -231,6 +233,27 @@ def test_a_disk_in_a_line_is_not_written_on_a_real_machine(bench, line):
     with pytest.raises(UsageError, match="would write to /dev/sdzz"):
         bench.configure(line=line)
     assert for_guest(bench, line).requirements.devices == ("/dev/sdzz",)
+
+
+@pytest.mark.parametrize("word", ["of=/dev/absent/lv1", "$DISK", "${X:-/dev/absent/lv1}", "/dev/absent/lv$n"])
+def test_the_machine_tells_which_paths_of_a_line_are_disks(bench, tmp_path, monkeypatch, word):
+    (tmp_path / "dev/absent").mkdir(parents=True)
+    for name in ("absent/lv1", "nullb0"):
+        (tmp_path / "dev" / name).touch()
+    check = Machine.check
+
+    def with_files_as_disks(machine, script, what, **options):
+        if what == "looking for block devices":
+            script = script.replace("! -b", "! -f").replace(" /dev/", f" {shlex.quote(str(tmp_path))}/dev/")
+        return check(machine, script, what, **options)
+
+    monkeypatch.setattr(Machine, "check", with_files_as_disks)
+    keys = {"line": f"true {word}; echo 1", "env": {"DISK": "/dev/absent/lv1"}}
+    with pytest.raises(UsageError, match=r"would write to .*/dev/absent/lv1"):
+        bench.measure(**keys)
+    assert bench.measure(**keys, may_destroy="/dev/absent/lv1").value == 1
+    assert bench.measure(line="true if=/dev/absent/lv1 /dev/nullb0 /dev/urandom; echo 1").value == 1
+    assert not for_guest(bench, **keys).requirements.devices
 
 
 def test_what_a_guest_gets_for_a_line(bench):
