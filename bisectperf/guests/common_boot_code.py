@@ -36,7 +36,7 @@ set_sysctl() {
 }
 cd /proc/sys
 """
-_SYSCTL_ADVICE = "Build the kernel with what it needs, through build.options, or take that sysctl out."
+SYSCTL_ADVICE = "Build the kernel with what it needs, through build.options, or take that sysctl out."
 
 
 def require_image(kernel: Kernel) -> None:
@@ -67,7 +67,7 @@ def set_sysctls(machine: Machine, sysctls: Mapping[str, str]) -> None:
         script += f"for file in {sysctl_files.path_of(name)}; do case $file in {skipped}) ;; "
         script += f'*) set_sysctl {arguments} "$file" ;; esac; done\n'
     if failures := machine.check("sh -s", "setting the sysctls", stdin=script.encode()).text.splitlines():
-        raise CommitError("boot", "\n".join([*dict.fromkeys(failures), _SYSCTL_ADVICE]))
+        raise CommitError("boot", "\n".join([*dict.fromkeys(failures), SYSCTL_ADVICE]))
 
 
 def prove_identity(machine: Machine, kernel: Kernel) -> None:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from bisectperf.config.settings import FaultSettings
 from bisectperf.errors import HostError
+from bisectperf.guests.common_boot_code import SYSCTL_ADVICE
 from bisectperf.journal import Trail
 from bisectperf.measure.executor import Fault
 from bisectperf.model import (
@@ -46,6 +47,8 @@ def decide(trail: Trail, ends: Sequence[Subject], fault: Fault, settings: FaultS
         action = "skip"  # the settings are about the user's guest
     if fault.subject.hunks:
         action = "skip"  # half of a change may well hang or crash, and that says nothing about its speed
+    if action == "slow" and SYSCTL_ADVICE in fault.cause:
+        action = "skip"  # the kernel has booted, and a sysctl that it refuses says nothing about its speed
     if request.purpose == PROFILE and action == "slow":
         action = "stop"  # a run that has not ended has no profile
     if _is_worth_retrying(fault, action, is_end) and _has_tries_left(trail, fault, is_end):

@@ -2,10 +2,20 @@
 
 import resource
 import signal
+from dataclasses import replace
 from functools import partial
+from unittest.mock import Mock
 
 import pytest
 
+from bisectperf.config.settings import FaultSettings
+from bisectperf.errors import CommitError
+from bisectperf.guests.common_boot_code import set_sysctls
+from bisectperf.journal import Trail
+from bisectperf.measure.executor import Fault
+from bisectperf.model import Subject
+from bisectperf.planning import Request
+from bisectperf.session.failures import decide
 from tests.support.repos import line
 
 IS_NEW = '[ -e "$BISECTPERF_ARTIFACTS/speed/step" ]'
@@ -67,6 +77,18 @@ def test_a_timeout_can_count_as_slow(project):
     assert {sample["commit"] for sample in planted.report()["samples"] if not sample["reverts"]} <= set(
         planted.ids[:3]
     )
+
+
+def test_a_sysctl_that_cannot_be_set_never_counts_as_slow():
+    machine = Mock()
+    machine.check.return_value.text = "vm.gone cannot be set: this kernel has no such sysctl"
+    with pytest.raises(CommitError) as raised:
+        set_sysctls(machine, {"vm.gone": "1"})
+    fault = Fault(Request(Subject("a"), 1, "search"), raised.value.stage, str(raised.value), "", "", "", 0)
+    trail, settings = Trail(standing=[fault.as_failure("retry")]), FaultSettings(boot="slow")
+    assert decide(trail, [], fault, settings) == "skip"
+    assert decide(trail, [fault.subject], fault, settings) == "stop"
+    assert decide(trail, [], replace(fault, cause="it hangs"), settings) == "slow"
 
 
 def test_does_not_skip_through_a_range_that_fails_alike(project):
