@@ -160,6 +160,27 @@ def test_the_gate_does_not_clear_a_kernel_that_loses_runs(tmp_path, fault, actio
     assert project("resume").status == (0 if "slow" in action else 4)  # only a slow run is made again
 
 
+def with_crashes(project, name, tries, on_both=False):
+    """Adds a benchmark that fails in these of its runs on c16, or of those on both kernels."""
+    script = f"""
+    if {"true" if on_both else f"[ $BISECTPERF_COMMIT = {project.ids[16]} ]"}; then
+        echo >> tries-{name}
+        case $(wc -l < tries-{name}) in {tries}) exit 1 ;; esac
+    fi
+    ./level idle"""
+    project.configure(benchmarks={name: {"kind": "command", "command": script}})
+
+
+@pytest.mark.parametrize(("crashing", "status"), [(["one"], 0), (["one", "other"], 4)])
+def test_the_gate_forgives_one_crash_in_the_whole_suite(tmp_path, crashing, status):
+    project = SuiteProject(tmp_path, {}, names=["idle"])
+    for name in crashing:
+        with_crashes(project, name, "2")
+    ended = project("compare", "c0", "c16", "--fail-if-worse")
+    assert ended.status == status, ended.out + ended.err
+    assert project("report", "--format", "junit").out.count("<error") == (2 if status else 0)
+
+
 def test_a_gate_that_was_killed_does_not_answer_for_a_newer_commit(tmp_path):
     project = SuiteProject(tmp_path, {5: {"fork": 0.5}}, names=["fork"])
     gate = ("compare", "c0", "series", "--fail-if-worse")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from bisectperf.journal import Trail
@@ -42,16 +42,16 @@ def compared_subjects(trail: Trail) -> list[ComparedSubject]:
             row=row,
             is_baseline=row.subject in baselines,
             comparison=(found := comparisons.get(row.subject)),
-            lost=_lost_runs(trail, row.subject, found.baseline) if found else [],
+            lost=lost_runs(trail.failures, row.subject, found.baseline) if found else [],
         )
         for row in rows
     ]
 
 
-def _lost_runs(trail: Trail, subject: Subject, baseline: Subject) -> list[Failure]:
+def lost_runs(failures: Sequence[Failure], subject: Subject, baseline: Subject) -> list[Failure]:
     """One that has worked on the next try is an accident, unless the user counts it as slow."""
     own, usual = (
-        [one for one in trail.failures if one.subject == side and one.stage != "build"]
+        [one for one in failures if one.subject == side and one.stage != "build"]
         for side in (subject, baseline)
     )
     return own if len(own) > len(usual) + all(one.action == "retry" for one in own) else []

@@ -61,8 +61,9 @@ class Result:
 
 def of(trail: Trail) -> list[Result]:
     """For a suite or a single benchmark. What has got worse comes first, and what is flat comes last."""
-    judge = _compared if trail.start.is_comparison else _bisected
-    return sorted((result for own in trails(trail) for result in judge(own)), key=_rank)
+    failures, is_comparison = trail.failures, trail.start.is_comparison
+    judged = (_compared(own, failures) if is_comparison else _bisected(own) for own in trails(trail))
+    return sorted((result for own in judged for result in own), key=_rank)
 
 
 def trails(trail: Trail) -> list[Trail]:
@@ -88,11 +89,14 @@ def _bisected(trail: Trail) -> Iterator[Result]:
         yield Result(trail, "failed" if failure else state, summary.change, way, failure)
 
 
-def _compared(trail: Trail) -> Iterator[Result]:
+def _compared(trail: Trail, of_suite: Sequence[Failure]) -> Iterator[Result]:
+    """A kernel is forgiven one accident in the whole suite, and not one in each benchmark."""
     first, *others = comparison.compared_subjects(trail)
     for entry in others or [first]:
         found = entry.comparison
-        failure = entry.row.failure or first.row.failure or next(iter(entry.lost), None)
+        lost = entry.lost or (comparison.lost_runs(of_suite, found.subject, found.baseline) if found else [])
+        own = (one for one in lost if one.benchmark in ("", trail.start.benchmark))
+        failure = entry.row.failure or first.row.failure or next(own, None)
         if entry.is_baseline and others and not failure:
             continue
         result = Result(trail, "undecided", found.change if found else None, "", failure, entry.name, found)
