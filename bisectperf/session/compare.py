@@ -12,7 +12,7 @@ from bisectperf.builders.patches import ALREADY_THERE
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import Start, Subject
+from bisectperf.model import Failure, Start, Subject
 from bisectperf.patch_input import series
 from bisectperf.planning import Evidence, Plan
 from bisectperf.session import failures, fingerprint, suite
@@ -78,7 +78,13 @@ class Comparing(Question):
         # No other subject can stand in for one that has failed, so each invocation tries it again.
         preparation.choose(lambda trail: asks_the_same(trail.start, start))
         if trail := preparation.continued:
-            self.first_records += failures.tried_again(one for one in trail.failures if one.action != "retry")
+            failed = [one for one in trail.failures if one.action != "retry"]
+            self.first_records += failures.tried_again(failed)
+            if self.settings.compare.fail_if_worse and (lost := _still_lost(trail, failed)):
+                self.first_records += lost
+                preparation.listener.note(
+                    "The runs that were lost still count. To start over, add --restart."
+                )
 
     @classmethod
     def answer(cls, state: State, request: RunRequest, listener: Listener | None = None) -> Trail:
@@ -114,6 +120,19 @@ class Comparing(Question):
                 name: name if is_gate else fingerprint.workload(one) for name, one in self.testbeds.items()
             },
         ).plan(evidence)
+
+
+def _still_lost(trail: Trail, failed: Sequence[Failure]) -> list[Failure]:
+    """A gate keeps the runs that have worked, so it must keep the crashes and hangs that are withdrawn.
+
+    Those of a host that was broken have hit the baseline too, and cancel out.
+    """
+    withdrawn = {(one.subject, one.benchmark) for one in failed if trail.samples}
+    return [
+        replace(one, action="retry")
+        for one in trail.failures
+        if one.kernel and withdrawn & {(one.subject, ""), (one.subject, one.benchmark)}
+    ]
 
 
 def _check_request(preparation: Preparation, kind: str) -> tuple[Start, dict[str, Testbed], dict[str, bytes]]:

@@ -181,6 +181,24 @@ def test_the_gate_forgives_one_crash_in_the_whole_suite(tmp_path, crashing, stat
     assert project("report", "--format", "junit").out.count("<error") == (2 if status else 0)
 
 
+@pytest.mark.parametrize("others", [[], ["idle"]], ids=["alone", "suite"])
+def test_a_gate_that_is_given_again_keeps_its_crashes(tmp_path, others):
+    project = SuiteProject(tmp_path, {}, names=others)
+    with_crashes(project, "flaky", "2 | 3")
+    gate = ("compare", "c0", "c16", "--fail-if-worse")
+    assert project(*gate).status == 4
+    ended = project(*gate)
+    assert ended.status == 4 and "still count" in ended.err, ended.out + ended.err
+    assert project("resume").status == 4
+    assert project(*gate, "--restart").status == 0
+
+
+def test_a_gate_passes_once_the_host_is_mended(tmp_path):
+    project = SuiteProject(tmp_path, {}, names=[])
+    with_crashes(project, "flaky", "5 | 6 | 7 | 8", on_both=True)
+    assert [project("compare", "c0", "c16", "--fail-if-worse").status for _ in range(2)] == [4, 0]
+
+
 def test_a_gate_that_was_killed_does_not_answer_for_a_newer_commit(tmp_path):
     project = SuiteProject(tmp_path, {5: {"fork": 0.5}}, names=["fork"])
     gate = ("compare", "c0", "series", "--fail-if-worse")
