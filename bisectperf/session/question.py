@@ -73,9 +73,13 @@ class Question:
 
     def with_other_metric(self, summary: Summary, trail: Trail) -> Start | None:
         """The start, if another metric is to decide from now on."""
-        real = (one.change.value for one in summary.comparisons if one.real)
-        is_worse = any((change < 0) == (trail.start.better == "higher") for change in real)
-        if is_worse and self.settings.compare.fail_if_worse:
+        start = trail.start
+        may_be_worse = any(
+            not one.real or start.assumed or (one.change.value < 0) == (start.better == "higher")
+            for one in summary.comparisons
+            if one.verdict != "same"
+        )
+        if may_be_worse and self.settings.compare.fail_if_worse:
             return None  # a plainer gain in another result must not clear it
         return samples.with_other_result(trail, summary.outcome)
 

@@ -253,6 +253,21 @@ def test_a_gain_in_another_result_does_not_clear_a_loss(tmp_path):
     assert ended.status == 5, ended.out + ended.err
 
 
+def test_a_gain_in_another_result_does_not_clear_a_loss_that_is_undecided(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"read": 0.7, "latency": 0.2}}, names=[])
+    # The loss shows only in the 12 rounds, and not in the runs that are to confirm it.
+    script = """#!/bin/sh
+    n=$(wc -l < runs)
+    if [ $n -lt 48 ]; then work=read; else work=idle; fi
+    echo "throughput: $(./level $work | awk -v n=$n '{ print $1 * (1 + n / 30) }') ops/s"
+    echo "latency: $(./level latency) ms"
+    """
+    project.write("server", script).chmod(0o755)
+    project.configure(benchmark={"better": None}, benchmarks={"server": "./server"})
+    ended = project("compare", "c0", "c16", "--fail-if-worse", "--runs", "12")
+    assert ended.status == 4 and "did not show again" in ended.out, ended.out + ended.err
+
+
 def test_a_benchmark_is_tried_again_without_the_slow_runs_of_another(tmp_path):
     project = SuiteProject(tmp_path, {}, names=[], commits=1, fails={"read": [0]})
     project.configure(benchmarks={"absent": "no-such-program"})
