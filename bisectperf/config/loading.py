@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import difflib
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -21,14 +21,44 @@ from bisectperf.errors import UsageError
 from bisectperf.system import arch, text_files
 
 DEFAULT_FILE = "bisectperf.yaml"
+# The keys of what is built, booted and run, but for those which only say how to judge it.
+_MEASURED = re.compile(r"(arch|build|guest|benchmarks?|suite)\b(?!.*(\.metric|\.better|timeout)$)")
 
 
 def load(
     path: Path | None, overrides: Mapping[str, Any] | None = None, folder: Path | None = None
 ) -> Settings:
     """Overrides are by dotted key and win over the file. Without a file, paths start from `folder`."""
-    document = parse(text_files.read_text(path, "config"), str(path)) if path else Document("the defaults")
-    return _validate(document, overrides or {}, path.absolute().parent if path else folder or Path.cwd())
+    return _validate(_read(path), overrides or {}, path.absolute().parent if path else folder or Path.cwd())
+
+
+def _read(path: Path | None) -> Document:
+    return parse(text_files.read_text(path, "config"), str(path)) if path else Document("the defaults")
+
+
+def overridden_differences(path: Path | None, overrides: Mapping[str, Any], settings: Settings) -> list[str]:
+    """The keys in which the variants of `compare.each` would differ, were it not for the overrides."""
+    document = _read(path if path and path.is_file() else None)
+    document.data["variants"] = settings.variants
+
+    def differing(flags: Mapping[str, Any]) -> set[str]:
+        each = []
+        for name in settings.compare.each:
+            data = copy.deepcopy(document.data)
+            for changes in (*(_variant(document, one) for one in (*settings.use, name)), _nest(flags)):
+                _merge(data, changes)
+            each.append(set(_leaves(data)))
+        return {key for own in each for key, _ in own ^ each[0]}
+
+    return sorted(filter(_MEASURED.match, differing({}) - differing(overrides)))
+
+
+def _leaves(data: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for key, value in data.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key}", str(value)
 
 
 def read_assignment(text: str) -> tuple[str, str | list[str]] | None:

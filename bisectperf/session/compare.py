@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bisectperf.builders import prebuilt, releases
 from bisectperf.builders.patches import ALREADY_THERE
+from bisectperf.config.loading import overridden_differences
 from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.measure.testbed import Testbed
@@ -246,6 +247,12 @@ def subject_named(repository: Repository, name: str) -> Subject:
 
 def open_testbeds(preparation: Preparation, commits: Sequence[str]) -> dict[str, Testbed]:
     """One for each variant. Without variants, there is one under the empty name."""
+    request = preparation.request
+    if keys := overridden_differences(request.config_file, request.overrides, preparation.settings):
+        raise UsageError(
+            f"the variants differ in {', '.join(keys)}, but a flag overrides that in all of them",
+            "Leave the flag out, and put what it says into each variant.",
+        )
     testbeds = {
         name: preparation.open_testbed(preparation.settings_of_variant(name), commits, trace=False)
         for name in preparation.settings.compare.each

@@ -17,6 +17,7 @@ VARIANTS = {
     "plain": {"benchmark.timeout": "1m"},
     "doubled": {"benchmark": {"command": "sh bench | tail -n 1 | awk '{print 2 * $1}'"}},
 }
+EACH = ["--each", "plain", "--each", "doubled"]
 
 
 def ratios(planted):
@@ -87,6 +88,21 @@ def test_a_variant_applies_to_a_run(project):
         (VARIANTS, ["c0", "--each", "tripled"], "no variant 'tripled'"),
         ({"unused": {"guest.memroy": "1G"}}, ["c0"], "unknown key `guest.memroy`"),
         ({}, ["c0", "--each", "benchmark.metric=a", "--each", "benchmark.metric=b"], "different metrics"),
+        (VARIANTS, ["c0", *EACH, "--set", "benchmark.command=echo 1"], "differ in benchmark.command, but"),
+        (VARIANTS, ["c0", *EACH, "--bench", "sh bench"], "differ in benchmark.command, but"),
+        (
+            {},
+            [
+                "c0",
+                "--each",
+                "benchmark.env.A=1",
+                "--each",
+                "benchmark.env.A=2",
+                "--set",
+                "benchmark.env.A=3",
+            ],
+            "a flag",
+        ),
         ({}, ["c4", "main"], "named twice"),
         ({}, ["c0", "./noise"], "not an x86 kernel image"),
         ({}, ["c0", "/no/vmlinuz"], "cannot read the kernel image"),
@@ -95,6 +111,12 @@ def test_a_variant_applies_to_a_run(project):
 def test_refuses(project, variants, args, message):
     ended = project(parents=line(4), culprit=3, config={"variants": variants})("compare", *args)
     assert ended.status == 2 and message in ended.err
+
+
+def test_a_flag_may_set_what_does_not_tell_the_variants_apart(project):
+    planted = project(parents=line(1), culprit=1, config={"variants": VARIANTS})
+    flags = ["--set", "benchmark.timeout=2m", "--set", "benchmark.env.A=1", "--runs", "1"]
+    assert planted("compare", "c0", *EACH, *flags).status == 0
 
 
 def test_on_a_drifting_host_intervals_cover_and_false_alarms_are_rare():
