@@ -7,7 +7,7 @@ boot. If a boot option cannot work, the search may find another cause, but it ne
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from bisectperf.builders import prebuilt
@@ -15,7 +15,7 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements, enabled
-from bisectperf.model import Build
+from bisectperf.model import Build, Subject
 from bisectperf.options import kernel_cmdline, pasted_cmdline
 from bisectperf.options.sysctl_files import EndSysctls
 
@@ -75,15 +75,24 @@ def requirements(settings: Settings, sysctls: EndSysctls) -> Requirements:
 
 
 def with_warnings(kernel: Kernel, settings: Settings, ends: Sequence[str]) -> Kernel:
-    """Adds one for each boot option that sets an end apart, and does nothing in this kernel of that end."""
-    commit, words = kernel.subject.commit, []
+    """Adds one for each boot option of its variant, or that sets its end apart, which does nothing in it."""
+    commit, words = kernel.subject.commit, _guests_words(settings) if kernel.subject.variant else []
     for side, end in zip(("good", "bad"), [*ends[:1], *ends[-1:]], strict=False):
         words += _own_words(settings, side) if commit == end or kernel.subject.image else []
-    variants = " ".join(settings.compare.each) if len(set(ends)) <= 1 else ""
-    of_variants = [word for word in _guests_words(settings) if word in variants]
-    if ignored := list(_ignored(kernel, settings, of_variants)):
-        raise UsageError("; ".join(ignored) + ", so the variants cannot be compared", _ADVICE)
     return replace(kernel, warnings=(*kernel.warnings, *_ignored(kernel, settings, words)))
+
+
+def check_variants(
+    variants: Mapping[str, Settings], subjects: Sequence[Subject], builds: Iterable[Build]
+) -> None:
+    """One kernel may be older than a boot option in which the variants differ, but not all of them."""
+    words = [set(_guests_words(one)) for one in variants.values()]
+    starts = tuple(f"{_IGNORED}{_name_of(word)}:" for own in words for word in own ^ words[0])
+    warnings = {build.subject: build.warnings for build in builds}
+    for name in variants:
+        first, *others = (warnings.get(one, ()) for one in subjects if one.variant == name)
+        if ignored := [one for one in first if one.startswith(starts) and all(one in own for own in others)]:
+            raise UsageError("; ".join(ignored) + ", so the variants cannot be compared", _ADVICE)
 
 
 def refuse_all_clear(builds: Iterable[Build]) -> None:
@@ -97,7 +106,7 @@ def refuse_all_clear(builds: Iterable[Build]) -> None:
 
 def _ignored(kernel: Kernel, settings: Settings, words: Iterable[str]) -> Iterator[str]:
     """A kernel that knows a boot option has its name in it."""
-    names = dict.fromkeys(kernel_cmdline.name_of(word).replace("-", "_") for word in words)
+    names = dict.fromkeys(map(_name_of, words))
     can_tell = names and _has_default_config(settings) and not kernel.subject.image
     code = prebuilt.contents_of(kernel.image).replace(b"-", b"_") if can_tell else b""
     is_virtual = settings.guest.is_virtual
@@ -111,6 +120,10 @@ def _ignored(kernel: Kernel, settings: Settings, words: Iterable[str]) -> Iterat
             continue
         elif code and not any(name.encode() + end in code for end in (b"\0", b"=")):
             yield f"{_IGNORED}{name}: its kernel does not know it"
+
+
+def _name_of(word: str) -> str:
+    return kernel_cmdline.name_of(word).replace("-", "_")
 
 
 def _has_default_config(settings: Settings) -> bool:

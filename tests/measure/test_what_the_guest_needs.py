@@ -84,6 +84,14 @@ def test_there_is_no_all_clear_while_the_guest_ignores_a_boot_option(kernel):
 
 
 def test_a_variant_whose_boot_option_is_ignored_is_refused(kernel):
-    keys = {"guest.cmdline": "pit=off", "compare.each": ["guest.cmdline=pit=off", "guest.cmdline="]}
-    with pytest.raises(UsageError, match="ignores the boot option pit"):
-        option_effects.with_warnings(kernel, config.load(None, keys), ["c0ffee"])
+    lines = {"on": "both pti=on", "off": "both pit=off"}
+    variants = {name: config.load(None, {"guest.cmdline": line}) for name, line in lines.items()}
+    subjects = [Subject(commit, variant=name) for commit in ("older", "newer") for name in variants]
+    kernels = (
+        option_effects.with_warnings(replace(kernel, subject=one), variants[one.variant], ["older", "newer"])
+        for one in subjects
+    )
+    builds = [Build(one.subject, "", 0, warnings=one.warnings) for one in kernels]
+    with pytest.raises(UsageError, match=r"^The guest ignores the boot option pit: [^;]*$"):
+        option_effects.check_variants(variants, subjects, builds)
+    option_effects.check_variants(variants, subjects, [*builds[:3], replace(builds[3], warnings=())])

@@ -6,7 +6,11 @@ from functools import partial
 
 import pytest
 
+from bisectperf import api
+from bisectperf.errors import UsageError
+from bisectperf.guests.local import LocalSettings
 from bisectperf.journal import State
+from bisectperf.measure import option_effects
 from bisectperf.model import Sample, Subject
 from bisectperf.planning import Evidence
 from bisectperf.search.planners.compare import ComparePlanner
@@ -117,6 +121,17 @@ def test_a_flag_may_set_what_does_not_tell_the_variants_apart(project):
     planted = project(parents=line(1), culprit=1, config={"variants": VARIANTS})
     flags = ["--set", "benchmark.timeout=2m", "--set", "benchmark.env.A=1", "--runs", "1"]
     assert planted("compare", "c0", *EACH, *flags).status == 0
+
+
+def test_named_variants_that_differ_in_an_ignored_boot_option_are_refused(project, monkeypatch):
+    variants = {name: {"benchmark.env.LINE": words} for name, words in (("on", "a"), ("off", "a nosmt"))}
+    planted = project(parents=line(1), culprit=1, config={"variants": variants})
+    monkeypatch.chdir(planted.folder)
+    # The local guest has no command line of its own.
+    monkeypatch.setattr(option_effects, "_guests_words", lambda one: one.benchmark.env["LINE"].split())
+    monkeypatch.setattr(LocalSettings, "is_virtual", True)
+    with pytest.raises(UsageError, match=r"ignores the boot option nosmt.*the variants cannot be compared"):
+        api.compare(["c0", "c1"], config="bisectperf.yaml", settings={"compare.each": ["on", "off"]})
 
 
 def test_on_a_drifting_host_intervals_cover_and_false_alarms_are_rare():
