@@ -10,11 +10,14 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from bisectperf.bench import Benchmark
+from bisectperf.bench.line import named_files
 from bisectperf.builders import prebuilt
 from bisectperf.built_kernel import Kernel
-from bisectperf.config import Settings
+from bisectperf.config import Settings, command_files
 from bisectperf.errors import UsageError
 from bisectperf.kernel_requirements import Requirements, enabled
+from bisectperf.measure import wanted_modules
 from bisectperf.model import Build, Subject
 from bisectperf.options import kernel_cmdline, pasted_cmdline
 from bisectperf.options.sysctl_files import EndSysctls
@@ -95,13 +98,31 @@ def check_variants(
             raise UsageError("; ".join(ignored) + ", so the variants cannot be compared", _ADVICE)
 
 
-def refuse_all_clear(builds: Iterable[Build]) -> None:
+def unread_variables(settings: Settings, benchmark: Benchmark, sysctls: EndSysctls) -> list[str]:
+    """Where nothing is booted, only the benchmark can apply the ends' boot options and sysctls."""
+    differences = {
+        "BISECTPERF_CMDLINE": kernel_cmdline.differences(settings.good.cmdline, settings.bad.cmdline),
+        "BISECTPERF_SYSCTLS": sysctls.differences(),
+    }
+    if settings.guest.boots or not any(differences.values()):
+        return []
+    texts = [*wanted_modules.texts_of(settings, benchmark), *settings.benchmark.env.values()]
+    for path, file in command_files.find(settings).items():
+        if "benchmark" in file.sections and file.use != "output":
+            texts.append(named_files.beginning_of(path).decode("latin-1"))
+    return [name for name, own in differences.items() if own and not any(name in text for text in texts)]
+
+
+def against_all_clear(builds: Iterable[Build], unread: Sequence[str] = ()) -> UsageError | None:
+    """Why ends that measure alike may differ after all. `unread` is what `unread_variables` gives."""
     warnings = dict.fromkeys(warning for build in builds for warning in build.warnings)
-    if ignored := [warning for warning in warnings if warning.startswith(_IGNORED)]:
-        raise UsageError(
-            "\n".join(["the ends measure alike, but not all of their differences were tried.", *ignored]),
-            f"{_ADVICE} If it does not matter, take it out.",
-        )
+    reasons = [f"{warning}." for warning in warnings if warning.startswith(_IGNORED)]
+    advice = _ADVICE if reasons else "Choose a guest that boots, or have the benchmark apply the variable."
+    reasons += [
+        f"The local guest only exports ${name}, and the benchmark does not read it." for name in unread
+    ]
+    message = "\n".join(["the ends measure alike, but not all of their differences were tried.", *reasons])
+    return UsageError(message, f"{advice} If the option does not matter, take it out.") if reasons else None
 
 
 def _ignored(kernel: Kernel, settings: Settings, words: Iterable[str]) -> Iterator[str]:

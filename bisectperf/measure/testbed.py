@@ -103,7 +103,7 @@ class Testbed:
         if name not in self._views:
             view = self._views[name] = copy.copy(self)
             view._member, view.settings = self.members[name], self.members[name].settings
-            for cached in ("measurer", "needs_own_boot"):
+            for cached in ("measurer", "needs_own_boot", "unread_variables"):
                 vars(view).pop(cached, None)
         return self._views[name]
 
@@ -124,6 +124,10 @@ class Testbed:
         return not self.guest.boots or shared_boot.needs_own_boot(
             own.settings.benchmark, own.benchmark, own.needs
         )
+
+    @cached_property
+    def unread_variables(self) -> list[str]:
+        return option_effects.unread_variables(self.settings, self.benchmark, self.sysctls)
 
     @cached_property
     def measurer(self) -> Measurer:

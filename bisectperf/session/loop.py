@@ -68,8 +68,8 @@ class Session:
                 if others := [start for start in starts if start]:
                     self._record(*others)
                     continue
-                if summary.outcome == "no-difference":
-                    self._check_all_clear()
+                plan = self._check_all_clear(plan)
+                summary = plan.summary
                 self._record_plan(plan)
                 if self.trail.mark_count != marks:
                     continue  # the user has marked a commit while the planner was working
@@ -82,10 +82,23 @@ class Session:
                     self.trail, self._question.ends, self._skips, self._state_folder
                 )
 
-    def _check_all_clear(self) -> None:
-        """A bisection in a guest that we have chosen gives none, but hands back to the first one."""
-        if is_bisection(self.trail) and not self.trail.start.shown_with:
-            option_effects.refuse_all_clear(one for one in self.trail.standing if isinstance(one, Build))
+    def _check_all_clear(self, plan: Plan) -> Plan:
+        """Where an option of an end was never applied, nothing is flat. In a suite, the culprits stand."""
+        if not is_bisection(self.trail) or self.trail.start.shown_with:
+            return plan  # a bisection in a guest that we have chosen gives none, but hands back to the first
+        builds = [one for one in self.trail.standing if isinstance(one, Build)]
+        whole, each = plan.summary, [*plan.of_benchmarks]
+        for place, own in enumerate(plan.of_benchmarks or [whole]):
+            if own.outcome != "no-difference":
+                continue
+            unread = self._question.testbed.of(own.benchmark).unread_variables
+            if error := option_effects.against_all_clear(builds, unread):
+                if whole.outcome == "no-difference":
+                    raise error
+                note = f"It is undecided, since {' '.join(str(error).splitlines())}\n{error.hint}"
+                each[place] = replace(own, outcome="inconclusive", notes=(*own.notes, note))
+                whole = replace(whole, outcome="inconclusive") if whole.outcome == "found" else whole
+        return replace(plan, summary=whole, of_benchmarks=each)
 
     # Writing the journal
 

@@ -1,6 +1,7 @@
 """File systems, sysctls and boot options that the user names take effect in the guest, or are refused."""
 
 import gzip
+import re
 from dataclasses import replace
 
 import pytest
@@ -76,11 +77,9 @@ def test_there_is_no_all_clear_while_the_guest_ignores_a_boot_option(kernel):
     assert not option_effects.with_warnings(kernel, settings, ["c0ffee", "newer"]).warnings
     warnings = option_effects.with_warnings(kernel, settings, ["older", "c0ffee"]).warnings
     build = Build(kernel.subject, "", 0)
-    option_effects.refuse_all_clear([build])
-    with pytest.raises(
-        UsageError, match=r"(?s)selinux: its kernel.*intel_iommu: a virtual.*nosmt: it has one"
-    ):
-        option_effects.refuse_all_clear([replace(build, warnings=warnings)])
+    assert option_effects.against_all_clear([build]) is None
+    error = option_effects.against_all_clear([replace(build, warnings=warnings)])
+    assert re.search(r"(?s)selinux: its kernel.*intel_iommu: a virtual.*nosmt: it has one", str(error))
 
 
 def test_a_variant_whose_boot_option_is_ignored_is_refused(kernel):

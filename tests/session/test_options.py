@@ -227,6 +227,20 @@ def test_there_is_no_all_clear_while_the_guest_ignores_a_boot_option(options, mo
     assert project.report()["outcome"] == "unfinished"
 
 
+@pytest.mark.parametrize(
+    ("flags", "variable"),
+    [
+        (["--bad-sysctl", "bad.sysctl"], "$BISECTPERF_SYSCTLS"),
+        (["--bad-cmdline", "a"], "$BISECTPERF_CMDLINE"),
+    ],
+)
+def test_a_local_guest_gives_an_all_clear_only_if_the_benchmark_reads_the_options(project, flags, variable):
+    planted = project(culprit=None, config={"search": {"min_change": "5%"}})
+    planted.write("bad.sysctl", "vm.swappiness = 7\n")
+    assert f"only exports {variable}" in run(planted, *SAME_COMMIT, *flags, status=2).err
+    run(with_options(planted), *SAME_COMMIT, *flags, "--restart", status=3)
+
+
 def test_every_report_and_the_bundle_repeats_it(options, tmp_path, monkeypatch):
     project = options(slow="has OPTION_2=y", count=6)
     monkeypatch.chdir(project.folder)

@@ -36,6 +36,14 @@ def test_nothing_has_moved(tmp_path):
     assert set(project.outcomes().values()) == {("no-difference",)}
 
 
+def test_nothing_is_flat_while_an_option_of_an_end_is_not_applied(tmp_path):
+    project = SuiteProject(tmp_path, {5: {"read": 0.5}}, names=["read", "idle"])
+    ended = project.run("--bad-cmdline", "nosmt")
+    assert ended.status == 4 and "not all of their differences were tried" in ended.out, ended.out + ended.err
+    assert project.outcomes() == {"read": ("found", 5), "idle": ("inconclusive",)}
+    assert "the ends do not differ" not in ended.err
+
+
 def test_a_benchmark_that_fails_does_not_stop_the_others(tmp_path):
     project = SuiteProject(tmp_path, {5: {"read": 0.5, "fork": 0.5}}, fails={"write": [16], "fork": [8, 4]})
     project.configure(benchmarks={"absent": "no-such-program --fast"})
