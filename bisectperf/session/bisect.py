@@ -29,7 +29,6 @@ from bisectperf.session.explain import explain_if_worthwhile
 from bisectperf.session.hidden_change import HiddenChange
 from bisectperf.session.narrow import narrow_if_worthwhile
 from bisectperf.session.open import answer_under_other_defaults, ask, asks_the_same, open_session
-from bisectperf.session.planner_input import evidence_of
 from bisectperf.session.preparation import Preparation, prepare
 from bisectperf.session.question import Question
 from bisectperf.session.request import Listener, RunRequest
@@ -83,9 +82,7 @@ def step(state: State, request: RunRequest, listener: Listener | None = None) ->
             summary, trail = session.run(), session.trail
     if summary.outcome == "found":
         return summary.verdicts[commit], trail
-    unusable = Subject(commit) in evidence_of(trail, question.settings).unusable
-    can_go_on = summary.outcome == "inconclusive" and (unusable or summary.improved is not None)
-    return "skip" if can_go_on else "abort", trail
+    return "skip" if summary.phase == "judge" else "abort", trail  # that phase begins once the ends differ
 
 
 class Bisection(Question):
@@ -175,7 +172,7 @@ class _Step(Bisection):
     def records_of(self, plan: Plan, trail: Trail) -> Sequence[Record]:
         """One commit's verdict does not conclude the bisection."""
         summary = plan.summary
-        outcome = summary.outcome if summary.outcome == "no-difference" else "unfinished"
+        outcome = "unfinished" if summary.phase == "judge" else summary.outcome
         summary = replace(summary, outcome=outcome, verdicts={**trail.summary.verdicts, **summary.verdicts})
         return super().records_of(Plan(summary), trail)
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+
 import pytest
 
 from benchmarks.simulation.executor import SimulatedExecutor
@@ -51,6 +53,13 @@ def test_the_ends_are_tested_once() -> None:
 def test_outcomes(effects: dict[int, float], commit: int, outcome: str, verdict: str | None) -> None:
     summary = judge(lab_for(line(20), effects, unbuildable=frozenset({3})), commit)
     assert (summary.outcome, summary.verdicts.get(name(commit))) == (outcome, verdict)
+
+
+def test_ends_that_probably_differ_are_not_called_equal() -> None:
+    executor = lab_for(line(50), {20: 0.95})
+    executor.world.noise = itertools.cycle([1.2, 1.2, 0.8, 0.8, 0.8, 0.8, 1.2, 1.2])
+    summary = judge(executor, 25)
+    assert (summary.outcome, summary.phase) == ("inconclusive", "ends")
 
 
 def test_threshold_decides_a_commit_half_way() -> None:

@@ -116,3 +116,13 @@ def test_step_aborts_where_an_exit_code_would_be_a_verdict(project, args):
     planted = project(parents=line(12), culprit=9)
     git(planted.tree, "checkout", "c2")
     assert planted("step", *args).status == 128
+
+
+def test_step_aborts_while_the_ends_are_undecided(project):
+    planted = project(parents=line(12), culprit=9)
+    git(planted.tree, "checkout", "c2")
+    step = ("step", *planted.ends, "--set", "search.max_runs=2")
+    ended = planted(*step)
+    assert ended.status == 128 and "Inconclusive" in ended.err
+    assert planted.report()["outcome"] == "inconclusive"
+    assert planted("mark", "skip", "c2").status == 0 and planted(*step).status == 128

@@ -28,7 +28,7 @@ class StepPlanner:
         if ends.state == "open":
             return _go_on(analysis, summary, ends.requests)
         if ends.state == "equal":
-            return Plan(replace(summary, outcome="no-difference", notes=summary.notes + ends.notes))
+            return Plan(replace(summary, outcome=ends.outcome, notes=summary.notes + ends.notes))
 
         commit = self._subject.commit
         summary = replace(summary, phase="judge")
