@@ -31,7 +31,7 @@ benchmark:
   directory: /mnt/data
   metric: bw
 compare:
-  each: [ext4, pti-off, dioread-nolock, nobarrier, xfs]
+  each: [ext4, dioread-nolock, nobarrier, xfs]  # Add pti-off from Linux 4.15 on, or for Ubuntu's kernels.
 
 variants:
   ext4: {benchmark.env.FS: ext4}

@@ -57,7 +57,7 @@ def compare(context: CommandContext, /, **flags: Any) -> int:
 
     \b
     Example:
-      bisectperf compare v4.8 v4.13 --each pti-on --each pti-off
+      bisectperf compare v4.14 v4.15 --each pti-on --each pti-off
     """
     return run_comparison(context, run_request(flags))
 
