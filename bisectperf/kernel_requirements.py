@@ -18,6 +18,7 @@ class Requirements:
     directories: tuple[str, ...] = ()  # absolute paths that must lie on the scratch disk
     file_systems: Mapping[str, str] = field(default_factory=dict)  # by folder; these do not lie on it
     devices: tuple[str, ...] = ()  # paths under /dev that the benchmark opens
+    overwritten: tuple[str, ...] = ()  # the devices of a real machine that it is allowed to write to
     plain_programs: tuple[str, ...] = ()  # needed too, but --version might start their work
     optional_programs: tuple[str, ...] = ()  # a guest that is made of this host's programs gets those it has
     packages: tuple[str, ...] = ()  # of Debian, for what a few files of this host cannot give
@@ -39,6 +40,7 @@ class Requirements:
             directories=_joined(self.directories, other.directories),
             file_systems={**self.file_systems, **other.file_systems},
             devices=_joined(self.devices, other.devices),
+            overwritten=_joined(self.overwritten, other.overwritten),
             plain_programs=_joined(self.plain_programs, other.plain_programs),
             optional_programs=_joined(self.optional_programs, other.optional_programs),
             packages=_joined(self.packages, other.packages),

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.section import Kind
+from bisectperf.guests import known_disks
 from bisectperf.guests.base import GuestContext, variables
 from bisectperf.guests.settings import GuestSettings
 from bisectperf.kernel_requirements import Requirements
@@ -55,6 +56,7 @@ class LocalGuest:
 
     @contextlib.contextmanager
     def boot(self, kernel: Kernel, setup: GuestSetup, folder: Path) -> Iterator[Machine]:
+        known_disks.check(LocalRunner(), "", self._context.needs.overwritten)
         area = self._context.private / "local"
         scratch = files.make_empty_folder(area / "scratch")
         own_files = files.make_empty_folder(area / "files")

@@ -20,7 +20,7 @@ from bisectperf.bench.find_value import read_metric_command
 from bisectperf.built_kernel import Kernel
 from bisectperf.config import Settings
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
-from bisectperf.guests import Guest
+from bisectperf.guests import Guest, known_disks
 from bisectperf.journal import State
 from bisectperf.measure import host_load, preflight, wanted_modules
 from bisectperf.measure.collectors import Collected, CollectorGroup, PathFor
@@ -133,6 +133,7 @@ class BenchmarkRuns:
         # Runs after one `setup` share what it did, as those of one boot do.
         self.has_boots = guest.boots or bool(own.setup)
         self._is_real_machine = not guest.is_virtual
+        self._host = settings.guest.host
         self._directory = variables.before_boot(own.directory, own.env, "benchmark.directory")
 
     def counted(
@@ -191,6 +192,8 @@ class BenchmarkRuns:
                 machine = self._in_directory(machine)
                 if self._is_real_machine:
                     preflight.check_machine(self._benchmark, settings.may_destroy, machine)
+                if self._is_real_machine and settings.setup:  # it may have loaded the driver of a known disk
+                    known_disks.check(machine.runner, self._host, settings.may_destroy, note_new=False)
                 line_machine = machine
                 if benchmark.requirements.port:
                     this_host = stack.enter_context(host_load.this_host(machine, self._folder))

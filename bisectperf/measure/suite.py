@@ -106,6 +106,7 @@ def _member(settings: Settings, context: BenchmarkContext) -> Member:
             raise
         member = replace(member, error=error)
     if not guest.is_virtual:
+        member = replace(member, needs=member.needs | Requirements(overwritten=tuple(own.may_destroy)))
         try:
             preflight.check_names(benchmark.writes, own.may_destroy, not guest.boots)
         except UsageError as error:

@@ -52,8 +52,9 @@ class Bench(Progress):
         overrides = {"build.command": "true", "guest.kind": guest, "benchmark": keys}
         settings = config.load(None, overrides, self.folder)
         context = GuestContext(settings.guest, self.folder, Requirements(), self.state.private)
-        self.benchmark = suite.set_up(settings, context, None)[""].benchmark
-        context = replace(context, needs=self.benchmark.requirements)
+        member = suite.set_up(settings, context, None)[""]
+        self.benchmark = member.benchmark
+        context = replace(context, needs=member.needs)
         return Measurer(settings, self.benchmark, GUESTS[guest](context), self.state, self)
 
     def measure(self, runs=1, length_s=0, timeout_s=60, **keys):

@@ -18,12 +18,12 @@ from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.units import size_text
 from bisectperf.errors import HostError, UsageError
 from bisectperf.guests.images import disk_files
+from bisectperf.guests.known_disks import SERIALS
 from bisectperf.guests.qemu.settings import QemuDiskSettings, QemuSettings
 from bisectperf.guests.vm.disks import BlankDisks, Disk, DiskRole
 from bisectperf.system import files, process
 from bisectperf.system.clock import Deadline
 
-_SERIALS = ("wwid", "device/wwid", "serial", "device/serial", "dm/uuid", "md/uuid", "loop/backing_file")
 _LABEL_BYTES = 8 << 20  # partition tables, LVM, RAID and file systems keep their labels this near an end
 _PROBE_S = 2.0  # udev opens a device for a moment after each writer
 
@@ -33,7 +33,7 @@ def device_identity(device: Path) -> str:
     folder = _sysfs_folder(device)
     disk = folder.parent if (folder / "partition").exists() else folder
     words = [f"{int((folder / 'size').read_text()) * 512} bytes"]
-    for path in (folder / "start", *(disk / name for name in _SERIALS)):
+    for path in (folder / "start", *(disk / name for name in SERIALS)):
         with contextlib.suppress(OSError):
             words.append(path.read_text(errors="replace").strip())
     return ", ".join(filter(None, words))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from bisectperf.built_kernel import Kernel
 from bisectperf.errors import CommitError, HostError, Interrupted, TransientError, UsageError
-from bisectperf.guests import common_boot_code, remote_cleanup
+from bisectperf.guests import common_boot_code, known_disks, remote_cleanup
 from bisectperf.guests.base import GuestContext, variables
 from bisectperf.guests.ssh.install_kernel import BOOT_PARAMETER, REBOOT, Installation
 from bisectperf.guests.ssh.settings import SshSettings
@@ -103,6 +103,7 @@ class SshGuest:
             boot_timeout_s=settings.boot_timeout,
         )
         before = self._default_kernel(patient=True)
+        self._check_disks()  # the user has named them under this kernel, and the next may rename them
         cleanup.save(context.cleanup_folder)
         try:
             with archive.packed_file(kernel.folder, "--exclude=./vmlinux", ".") as packed:
@@ -197,8 +198,13 @@ class SshGuest:
         env = variables(f"{own_folder}/artifacts", scratch, disks)
         machine = Machine(self._remote, scratch=scratch, files=f"{own_folder}/files", home=scratch, env=env)
         common_boot_code.prove_identity(machine, kernel)
+        self._check_disks()
         common_boot_code.set_sysctls(machine, {**settings.sysctls, **kernel.sysctls})
         return replace(machine, port=self._port())
+
+    def _check_disks(self) -> None:
+        disks = (str(disk.device) for disk in self._settings.disks.values())
+        known_disks.check(self._remote, self._settings.host, [*self._context.needs.overwritten, *disks])
 
     def _port(self) -> Port | None:
         if not (port := self._context.needs.port):

@@ -14,7 +14,7 @@ from pathlib import Path
 from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.units import size_text
 from bisectperf.errors import CommitError, HostError, TransientError, UsageError
-from bisectperf.guests import common_boot_code, remote_cleanup
+from bisectperf.guests import common_boot_code, known_disks, remote_cleanup
 from bisectperf.guests.base import GuestContext
 from bisectperf.guests.images import disk_files, initramfs
 from bisectperf.guests.images.select_image import Userland
@@ -201,6 +201,8 @@ class XenGuest:
         config = self._config(domain, images, made, self._key.get_base64(), kernel.cmdline)
         (folder / "xl.cfg").write_text(config)
         script = "\n".join([domain.make_folders(), f"cat > {shlex.quote(domain.own_folder)}/config", *steps])
+        devices = [str(disk.device) for disk in self._settings.disks.values() if disk.device]
+        known_disks.check(self._remote, self._settings.host, devices, also_virtual=True)
         self._remote.check(script, "making the guest's disks", stdin=config.encode())
         result = self._remote.run(domain.creation(), timeout_s=_XL_TIMEOUT_S)
         if not result.ok:
