@@ -31,7 +31,7 @@ os.environ.update(
 def private_cache(request, tmp_path_factory, monkeypatch):
     real = any(map(request.node.get_closest_marker, ("kernel", "cases", "defaults", "lab", "latest")))
     monkeypatch.setenv("XDG_CACHE_HOME", str(kept_folder() if real else tmp_path_factory.mktemp("cache")))
-    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.getbasetemp() / "user-state"))
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path_factory.mktemp("state")))
 
 
 @pytest.fixture(scope="session")

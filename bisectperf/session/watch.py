@@ -17,8 +17,6 @@ from typing import Any
 from bisectperf import config
 from bisectperf.builders.cache import BuildCache
 from bisectperf.errors import HostError, SetupChanged, UsageError
-from bisectperf.guests.qemu import disks
-from bisectperf.guests.qemu.settings import QemuSettings
 from bisectperf.journal import Journal, State, Trail
 from bisectperf.journal.state_folder import FolderInUse
 from bisectperf.model import Start
@@ -119,25 +117,9 @@ class _Pass:
         is_latest = own and own[0] is journal.latest_first[0]
         journal.select(own[0].id if own else id if journal.questions else "")
         start = Start(id, tree, self._tip, self._tip, branch, branch, 0, "", "higher", kind="watch")
-        invocation = new_invocation(request, self._settings, facts=self._checked_devices())
-        last = own[0].invocations[-1] if is_latest else None
-        if not last or (last.settings, last.facts) != (invocation.settings, invocation.facts):
+        invocation = new_invocation(request, self._settings, facts={})
+        if not is_latest or own[0].invocations[-1].settings != invocation.settings:
             journal.append(*([] if own else [start]), invocation)
-
-    def _checked_devices(self) -> dict[str, str]:
-        """The identity of each disk that is overwritten, by its path. A new comparison would take any."""
-        guest = self._settings.guest
-        paths = [one.device for one in guest.disks.values()] if isinstance(guest, QemuSettings) else []
-        found = {str(path): disks.device_identity(path) for path in paths if path}
-        for earlier in (one.facts for trail in self._journal.questions for one in trail.invocations):
-            for name, now in found.items():
-                if (then := earlier.get(name, now)) != now:
-                    raise HostError(
-                        f"{name} is another disk now, and was left alone: it was {then}, and is {now}",
-                        "In guest.disks, name the disk that may be erased by a path that this watch has "
-                        "not used yet, such as its link in /dev/disk/by-id.",
-                    )
-        return found
 
     def run(self) -> None:
         history, tried = self._history, set[tuple[str, ...]]()
@@ -207,7 +189,6 @@ class _Pass:
         self._journal.append(*commits, check)
 
     def _measure(self, state: State, check: Check) -> Check:
-        self._checked_devices()  # a pass takes hours, in which disks may come and go
         cause, trail = "", None
         try:
             trail = self._ask(state, check)
@@ -261,7 +242,6 @@ class _Pass:
         settings, search = self._settings, self._settings.search
         keys = {**self._request.overrides, "notify": "", "search.other_guests": False}
         keys |= {"compare.runs": _FIRST_RUNS, "compare.until_decided": False, "compare.fail_if_worse": False}
-        keys["compare.each"] = []  # a variant could name a disk that has not been checked
         if "max_flat" not in search.model_fields_set:
             keys["search.max_flat"] = MAX_FLAT
         if "after_run" not in settings.explain.model_fields_set and settings.guest.boots:

@@ -35,7 +35,6 @@ def reached(folder, job, kind="qemu", disks=(), **benchmark):
             blanks,
             "memory",
             kernel=kernel,
-            identities={},
             **images,
         )
     names = [f"/dev/{PREFIXES[kind]}{letter}" for letter in string.ascii_lowercase]

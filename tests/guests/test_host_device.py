@@ -38,16 +38,15 @@ def device(tmp_path, monkeypatch):
         yield made
 
 
-def assert_refused(device, why, identity=None):
+def assert_refused(device, why):
     before = device.read_bytes()
-    identity = identity or disks.device_identity(device)
-    with pytest.raises(HostError, match=why), disks.claim_device(device, identity):
+    with pytest.raises(HostError, match=why), disks.claim_device(device):
         pass
     assert device.read_bytes() == before
 
 
 def test_a_free_device_loses_its_labels_before_and_after_the_guest(device):
-    with disks.claim_device(device, disks.device_identity(device)) as descriptor:
+    with disks.claim_device(device) as descriptor:
         assert os.pread(descriptor, 4, 0) == os.pread(descriptor, 4, SIZE - 4) == bytes(4)
         assert os.pread(descriptor, 4, SIZE // 2) == b"dddd"
         os.pwrite(descriptor, b"LVM2", 512)
@@ -81,8 +80,12 @@ def test_a_device_under_a_loop_device_is_refused(device):
 
 def test_a_name_that_has_gone_to_another_disk_is_refused(device, tmp_path):
     (tmp_path / "other").write_bytes(b"o" * SIZE)
+    (name := tmp_path / "sdb").symlink_to(device)
+    with disks.claim_device(name):
+        name.unlink()
     with loop_over(tmp_path / "other") as other:
-        assert_refused(other, "is another disk", disks.device_identity(device))
+        name.symlink_to(other)
+        assert_refused(name, "is another disk")
 
 
 @pytest.mark.parametrize(

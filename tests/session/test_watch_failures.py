@@ -6,7 +6,6 @@ import pytest
 
 from bisectperf import api
 from bisectperf.search.decisions import ends
-from tests.guests.test_host_device import loop_over
 from tests.session.test_resume import die_at_write
 from tests.session.test_watch import Branch
 from tests.support.repos import git
@@ -62,26 +61,6 @@ def test_a_pass_is_killed_at_each_kind_of_write(branch):
     kill(("check", "before", 1), ("check", "after", 1))
     branch.watch(5), branch.watch(0)
     assert branch.alerts() == [(slow, "open", None, "read")] and branch.notices() == 1
-
-
-def test_a_path_that_has_gone_to_another_disk_is_refused(branch, tmp_path):
-    """Only the first pass has something to measure, and it needs no QEMU."""
-
-    def use(name, device):
-        (tmp_path / name).unlink(missing_ok=True)
-        (tmp_path / name).symlink_to(device)
-        branch.configure(guest={"kind": "qemu", "disks": {"data": {"device": name, "destroy": True}}})
-
-    branch.watch(0)
-    data = "d" * (1 << 20)
-    with loop_over(branch.write("spare", data)) as spare, loop_over(branch.write("home", data)) as home:
-        use("sdb", spare), branch.watch(0)
-        use("sdb", home), branch.commit()
-        assert "sdb is another disk now" in branch.watch(4).err and home.read_text() == data
-        git(branch.tree, "reset", "-q", "--hard", "HEAD~")
-        use("by-id", spare), branch.watch(0)
-        use("sdb", home)
-        assert "/dev/disk/by-id" in branch.watch(4).err
 
 
 def test_a_half_done_comparison_starts_over_only_for_a_changed_set_up(branch):

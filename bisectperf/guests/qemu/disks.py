@@ -6,7 +6,7 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,34 +17,32 @@ import psutil
 from bisectperf.built_kernel import Kernel
 from bisectperf.config_fields.units import size_text
 from bisectperf.errors import HostError, UsageError
+from bisectperf.guests import known_disks
 from bisectperf.guests.images import disk_files
-from bisectperf.guests.known_disks import SERIALS
 from bisectperf.guests.qemu.settings import QemuDiskSettings, QemuSettings
 from bisectperf.guests.vm.disks import BlankDisks, Disk, DiskRole
 from bisectperf.system import files, process
 from bisectperf.system.clock import Deadline
+from bisectperf.system.machine import LocalRunner
 
 _LABEL_BYTES = 8 << 20  # partition tables, LVM, RAID and file systems keep their labels this near an end
 _PROBE_S = 2.0  # udev opens a device for a moment after each writer
 
 
 def device_identity(device: Path) -> str:
-    """What tells it from another disk: after a reboot of the host, /dev/sdb may be a different one."""
+    """For the fingerprint, since the samples of two disks do not compare."""
     folder = _sysfs_folder(device)
     disk = folder.parent if (folder / "partition").exists() else folder
     words = [f"{int((folder / 'size').read_text()) * 512} bytes"]
-    for path in (folder / "start", *(disk / name for name in SERIALS)):
+    for path in (folder / "start", *(disk / name for name in known_disks.SERIALS)):
         with contextlib.suppress(OSError):
             words.append(path.read_text(errors="replace").strip())
     return ", ".join(filter(None, words))
 
 
 @contextlib.contextmanager
-def claim_device(device: Path, expected: str = "") -> Iterator[int]:
-    """The device as a descriptor, without labels, and held so that the host cannot mount it meanwhile.
-
-    `expected` is the identity that it had when the bisection was opened.
-    """
+def claim_device(device: Path) -> Iterator[int]:
+    """The device as a descriptor, without labels, and held so that the host cannot mount it meanwhile."""
     folder = _sysfs_folder(device)
     try:
         # The kernel refuses O_EXCL if the device or a partition is mounted, swap, or under LVM or RAID.
@@ -54,11 +52,7 @@ def claim_device(device: Path, expected: str = "") -> Iterator[int]:
             raise _in_use(device, "it is mounted, or swap, LVM, RAID or another guest holds it") from error
         raise HostError(f"cannot open {device}: {error.strerror}") from error
     try:
-        if expected and (found := device_identity(device)) != expected:
-            raise HostError(
-                f"{device} is another disk now, and was left alone: it was {expected}, and is {found}",
-                "Name it by its link in /dev/disk/by-id.",
-            )
+        known_disks.check(LocalRunner(), "", [str(device)], also_virtual=True)
         if not Deadline(_PROBE_S).wait_for(lambda: not _other_user(folder), every_s=0.1):
             raise _in_use(device, _other_user(folder) or "a process had it open")
         _erase_labels(descriptor)
@@ -134,14 +128,10 @@ def device_identities(settings: QemuSettings) -> dict[str, str]:
                 f"guest.disks.{name}.folder: {disk.folder} is not a folder that you can write to"
             )
     return {
-        _device_key(name): device_identity(disk.device)
+        f"the device of disk {name}": device_identity(disk.device)
         for name, disk in settings.disks.items()
         if disk.device
     }
-
-
-def _device_key(name: str) -> str:
-    return f"the device of disk {name}"
 
 
 def automatic_backing(settings: QemuSettings, blanks: BlankDisks) -> str:
@@ -182,17 +172,13 @@ def make(
     kernel: Kernel,
     root: Path,
     image: Path | None,
-    identities: Mapping[str, str],
 ) -> list[Disk]:
-    """Fresh disks that last as long as the stack, with the root first.
-
-    `identities` is what `device_identities` gave when the bisection was opened.
-    """
+    """Fresh disks that last as long as the stack, with the root first."""
     blank = partial(_blank, stack, automatic)
     scratch = _with_file_system(blank(_scratch(settings)), settings.scratch.file_system)
     made = [_overlay("root", root, scratch), replace(scratch, role="scratch")]
     for role, name, disk in blanks.around(settings.disks, _scratch(settings)):
-        made.append(replace(blank(disk, identities.get(_device_key(name), "")), role=role, name=name))
+        made.append(replace(blank(disk), role=role, name=name))
     if image:
         made.append(_overlay("image", image, scratch))
     if kernel.modules.is_dir():
@@ -210,9 +196,9 @@ def _backing(disk: QemuDiskSettings, automatic: str) -> str:
     return "file" if disk.folder else automatic if disk.backing == "auto" else disk.backing
 
 
-def _blank(stack: contextlib.ExitStack, automatic: str, disk: QemuDiskSettings, identity: str = "") -> Disk:
+def _blank(stack: contextlib.ExitStack, automatic: str, disk: QemuDiskSettings) -> Disk:
     if disk.device:
-        descriptor = stack.enter_context(claim_device(disk.device, identity))
+        descriptor = stack.enter_context(claim_device(disk.device))
     else:
         assert disk.size is not None
         if disk.folder:  # a disk that fills up in mid-run would pass for the commit's fault

@@ -10,7 +10,7 @@ import struct
 import subprocess
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import tenacity
@@ -80,12 +80,8 @@ class QemuGuest:
         return {
             "hypervisor": host.version_of(self._qemu),
             **self._userland.fingerprint(),
-            **self._devices,
+            **disks.device_identities(settings),
         }
-
-    @cached_property
-    def _devices(self) -> dict[str, str]:
-        return disks.device_identities(self._settings)
 
     def describe(self) -> list[str]:
         settings = self._settings
@@ -194,16 +190,8 @@ class QemuGuest:
             words = (settings.cmdline, kernel.cmdline, "loglevel=7" if start_timeout_s else "")
             settings = settings.model_copy(update={"cmdline": " ".join(filter(None, words))})
             root, image = self._userland.root, self._userland.image(setup)
-            drives = disks.make(
-                stack,
-                settings,
-                self._blanks,
-                setup.choices["backing"],
-                kernel=kernel,
-                root=root,
-                image=image,
-                identities=self._devices,
-            )
+            backing = setup.choices["backing"]
+            drives = disks.make(stack, settings, self._blanks, backing, kernel=kernel, root=root, image=image)
             descriptors = [drive.descriptor for drive in drives if drive.descriptor is not None]
             initrd = initramfs.initramfs_for(kernel, settings.cmdline, self._context.private / "initramfs")
             images, key = [kernel.image, *filter(None, [initrd])], self._key.get_base64()
