@@ -45,7 +45,7 @@ _KCONFIG = {
 _PATH = r"(?<![\w/.$}-])(%s[\w.+/-]*)"
 _DEVICE = re.compile(_PATH % r"/dev/(?:nvme\d|sd|hd|vd|xvd|md\d|disk/by-|mapper/|dm-|mmcblk|pmem)")
 # /dev/null and /dev/nullb0 hold no data. The second group is where the shell goes on with the name.
-_IN_DEV = re.compile(r"(/dev/(?!null)(?:(?!:/)[\w.+:@/-])+)([$*?[{]?)")
+_IN_DEV = re.compile(r"(?<!\w)(/dev/(?!null)(?:(?!:/)[\w.+:@/-])+)([$*?[{]?)")
 _READ_BY_DD = re.compile(r"\bif=[^\s;&|<>]+")
 _DATA = re.compile(_PATH % r"/(?:mnt|media|data|fs|srv)\d*(?![\w.-])")
 _BEFORE_A_FOLDER = re.compile(r"\b(cd|mount( [^\s;&|]+)+) $")

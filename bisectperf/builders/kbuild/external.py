@@ -12,7 +12,7 @@ from pathlib import Path
 from bisectperf.builders.kbuild import modules
 from bisectperf.builders.kbuild.toolchain import Make, MakeFailed
 from bisectperf.built_kernel import EXTERNAL_MODULES
-from bisectperf.errors import CommitError, UsageError
+from bisectperf.errors import CommitError, SetupChanged, UsageError
 from bisectperf.system import error_lines, files, hashing, host, process, text_files
 
 OPTIONS = {"MODULES": "y", "TRIM_UNUSED_KSYMS": "n"}
@@ -87,7 +87,7 @@ class Source:
             elif original.is_file() and hashing.digest_file(Path(shutil.copy2(original, copy))) == digest:
                 copy.chmod(copy.stat().st_mode & 0o777 | 0o600)
             else:
-                raise UsageError(
+                raise SetupChanged(
                     f"{original} has been edited, so new results would not be comparable",
                     "Undo the change and resume, or start over with `resume --restart`.",
                 )

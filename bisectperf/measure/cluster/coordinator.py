@@ -298,8 +298,9 @@ class ClusterExecutor:
         key, trusted = (kind, fault.subject, fault.benchmark), kind in worker.last_succeeded
         worker.last_succeeded.discard(kind)
         alone = all(other.host == worker.host for other in self._candidates(kind, ()))
-        counts = fault.stage == "patch" or (kind == "measure" and self._is_judged(fault.subject))
-        if self._unconfirmed.pop(key, None) or trusted or alone or counts:
+        proven = {run.machine for run in self._trail.samples} if kind == "measure" else set()
+        counts = worker.assignment and worker.assignment.machine in proven and self._is_judged(fault.subject)
+        if self._unconfirmed.pop(key, None) or trusted or alone or counts or fault.stage == "patch":
             return False
         self._unconfirmed[key] = worker
         self._progress.note(f"{fault.subject.short} fails on {worker.name}; another machine will try it.")
