@@ -57,6 +57,12 @@ _SLASHED = re.compile(
     r"(?P<labels>%?[A-Za-z]\w*(?:/%?[A-Za-z]\w*)+)(?P<note> *[(\[][^()\[\]]*[)\]])?[\s:=]+"
     r"(?P<values>\d[\d.]*[^\W\d]*(?: ?/ ?\d[\d.]*[^\W\d]*)+)(?P<unit>%| [^\W\d]+(?:/\w+)?(?![\w/:=]))?"
 )
+# The time in which some work was done, as in `Loops in 10 s: 48213` and `48213 forks in 10 seconds`.
+_SPAN = (
+    r"(?:\b(?:in|within|after|during|over|per) |\()\d[\d.]* ?(?:m?s|sec(?:ond)?s?|min(?:ute)?s?)\b\)?"
+    r"(?![\s:=]+[\d.,]+ ?\w*(?:/| per ))"  # a rate needs none
+)
+_LABEL_WITH_SPAN = re.compile(rf"([A-Za-z][A-Za-z _-]{{0,60}}){_SPAN}[\s:=]+$")
 _RATE_RANK, _LATENCY_RANK, _SCORE_RANK, _TIME_RANK, _COUNT_RANK, _OTHER_RANK = range(6)
 
 
@@ -159,7 +165,8 @@ def _is_round_time(seconds: float) -> bool:
 
 def _numbers_in(line: str, is_last: bool) -> Iterator[_Number]:
     line = _SLASHED.sub(_one_by_one, line)
-    line = re.sub(r"(?<=\d)\s+(?=\w+[=:] ?\d)", ", ", line)  # in `threads=4 ops=9`, ops is no unit
+    # In `threads=4 ops=9`, ops is no unit.
+    line = re.sub(rf"({_SPAN})|(?<=\d)\s+(?=\w+[=:] ?\d)", lambda words: words[1] or ", ", line)
     # What is glued to other text, as in 99th, 2024-01-31 or 3/10, is a part of a label or of a name.
     found = [
         one
@@ -185,8 +192,25 @@ def _numbers_in(line: str, is_last: bool) -> Iterator[_Number]:
             # Without a sign of another locale, a comma before three digits marks thousands.
             value = number.value(f"{line} 1,000,000")
             after, ends_output = line[number.end : start], is_last and following is None
-            if one := _number(number, value, before, after, ends_output, stated.get(number)):
+            label, work_rank = _beside_span(line, number, after)
+            if one := _number(
+                number, value, label or before, after, ends_output, stated.get(number), work_rank
+            ):
+                heads = re.match(r"\)?\s*[:=]", line[number.end :])
+                if one.rank == _LATENCY_RANK and heads and re.search(f"{_SPAN}$", line[: number.end]):
+                    one = replace(one, rank=_TIME_RANK)  # as in `Average loops per 10 s:`
                 yield one if not _ASIDES.search(line) else _Number(one.result, value, one.label, None)
+
+
+def _beside_span(line: str, number: Quantity, after: str) -> tuple[str, int | None]:
+    """The label that such a time cuts off from a bare count, and the count's rank if the time looks set."""
+    headed, part = _LABEL_WITH_SPAN.search(line[: number.start]), number.parts[0]
+    span = headed or re.match(rf" [A-Za-z ]*s {_SPAN}", line[number.end :])
+    is_bare = part.unit.kind == "count" and len(part.word) < 2 and not after.strip()
+    label = f"{headed[1]}:" if headed and is_bare else ""
+    if not span or re.search(r"\.[1-9]", span[0]):
+        return label, None
+    return label, _SCORE_RANK if label else _COUNT_RANK
 
 
 def _stated_directions(line: str, numbers: list[Quantity]) -> dict[Quantity, Better]:
@@ -206,7 +230,13 @@ def _stated_directions(line: str, numbers: list[Quantity]) -> dict[Quantity, Bet
 
 
 def _number(
-    number: Quantity, value: float, before: str, after: str, is_last: bool, stated: Better | None
+    number: Quantity,
+    value: float,
+    before: str,
+    after: str,
+    is_last: bool,
+    stated: Better | None,
+    work_rank: int | None,  # if it was reached in a set time
 ) -> _Number | None:
     kind, word = number.parts[0].unit.kind, number.parts[-1].word
     has_colon = before.rstrip().endswith((":", "="))
@@ -225,8 +255,9 @@ def _number(
         rank, better, shown = _LATENCY_RANK if is_latency else _TIME_RANK, "lower", "s" * (kind == "time")
     elif stated or _SCORE.search(label):
         rank, better, shown = _SCORE_RANK, "higher", ""
-    elif _WORK.search(label):
-        rank, better, shown = _COUNT_RANK, None if re.search("result|total|count", label) else "higher", ""
+    elif work_rank or _WORK.search(label):
+        is_work = _WORK.search(label) and not re.search("result|total|count", label)
+        rank, better, shown = work_rank or _COUNT_RANK, "higher" if is_work else None, ""
     else:
         rank, better, shown = _OTHER_RANK if is_last and has_colon else None, None, ""
     is_clock = ":" in number.text and not re.search("elapsed|took|duration|wall", label)

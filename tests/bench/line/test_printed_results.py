@@ -16,6 +16,15 @@ def read(text):
     ("text", "name", "value", "better"),
     [
         ("Laps completed: 48213", "laps_completed", 48213, "higher"),
+        ("Loops in 10 seconds: 48213", "loops", 48213, "higher"),
+        ("Loops in 10s: 48213", "loops", 48213, "higher"),
+        ("Loops (10.01 s) = 48000\nelapsed: 11.73 s", "loops", 48000, "higher"),
+        ("Avg loops per 10 s: 87", "avg_loops", 87, "higher"),
+        ("Completed in 10 seconds: 48213 loops", "loops", 48213, "higher"),
+        ("48213 forks in 10 seconds", "forks", 48213, None),
+        ("Finished in 1.734 s: 48213 files", "finished_in_time", 1.734, "lower"),
+        ("4711 switches in 25.3 s", "in_time", 25.3, "lower"),
+        ("Latency over 10 seconds: 12", "latency", 12, "lower"),
         ("threads: 4\nthroughput: 1.5 GB/s\nerrors: 0\nseed: 77", "throughput", 1.5e9, "higher"),
         ("Did 1000 loops in 1.2 seconds (833 loops/sec)", "loops_per_sec", 833, "higher"),
         ("threads=4 ops=123456 time=10.001", "ops", 123456, "higher"),
@@ -66,6 +75,7 @@ def test_the_result(text, name, value, better):
     "text",
     [
         "done",
+        "Errors in 10 seconds: 5",
         "Time: 0.512\nTime: 0.033",
         "------ ------ ----- --\n100.00 0.0012 14 3 total",
         "Using 4 threads, pid: 4711\nchecksum: 99123",
