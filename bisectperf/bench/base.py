@@ -118,6 +118,7 @@ class Benchmark(ABC):
     may_write: tuple[str, ...] = ()  # shell patterns for more paths, which count only if they are disks
     expected_s: float | None = None  # how long one run should take by its own settings, if they say
     is_long = True  # false if a run may be so short that reading the host's counters would double its time
+    has_jobs = False  # the user's shell text starts some in the background
 
     def __init__(self, settings: BenchmarkSettings, context: BenchmarkContext) -> None:
         self._settings, self._context = settings, context
@@ -142,6 +143,11 @@ class Benchmark(ABC):
     def fingerprint(self) -> dict[str, str]:
         """Its part of the fingerprint: what affects the result besides the settings, by a readable name."""
         return uploads.fingerprint(self._settings.files)
+
+    def _fingerprint_of_load(self, leaves_load: bool) -> dict[str, str]:
+        """Earlier releases let it pile up over the runs of a boot, and such samples do not compare."""
+        has_piled_up = self._context.boots and (self._settings.runs_per_boot != 1 or self._settings.warmup)
+        return {"the end of background load": "the end of each run"} if leaves_load and has_piled_up else {}
 
     @abstractmethod
     def describe(self) -> str:

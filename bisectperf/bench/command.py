@@ -73,6 +73,7 @@ class CommandBenchmark(Benchmark):
             settings.metric or UNNAMED, settings.better or "higher", "", bool(settings.metric_command)
         )
         self.title, self.expected_s = settings.command, settings.length
+        self.has_jobs = bool(failures.jobs_in(settings.command))
 
     def check(self) -> None:
         for key in ("command", "metric_command"):
@@ -82,6 +83,9 @@ class CommandBenchmark(Benchmark):
                     f"benchmark.{key} is no valid shell command: {error}",
                     "It runs in `sh`. Check its quotes, and give what only bash knows to `bash -c`.",
                 )
+
+    def fingerprint(self) -> dict[str, str]:
+        return super().fingerprint() | self._fingerprint_of_load(failures.leaves_load(self.title, {}))
 
     def describe(self) -> str:
         return f"{self._length()}{self._settings.command}"

@@ -282,7 +282,10 @@ class BenchmarkRuns:
             if benchmark.requirements.port:
                 result, collected = host_load.run(benchmark, prepared.line_machine, machine, wrap, timeout_s)
             else:
-                result = machine.run(wrap(benchmark.command(machine)), timeout_s=timeout_s)
+                script = benchmark.command(machine)
+                if benchmark.has_jobs and not self._is_this_host:  # here, its process group ends with it
+                    script = failures.ending_jobs(script)
+                result = machine.run(wrap(script), timeout_s=timeout_s)
         output.write_bytes(result.stdout + result.stderr)
         if (suspended_s := clock.suspended_s() - suspended_s) > _MAX_SUSPENDED_S:
             raise TransientError(f"a run does not count, since it was suspended for {suspended_s:.0f} s")

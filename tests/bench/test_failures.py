@@ -1,12 +1,15 @@
 """A command that fails is not hidden by those around it, in each shell that a machine may have."""
 
+import contextlib
 import shutil
 import subprocess
 
+import psutil
 import pytest
 
 from bisectperf.bench import failures
 from bisectperf.errors import CommitError, UsageError
+from tests.bench.line.test_running import for_guest
 
 FAILING = [
     "./bad | tee log",
@@ -129,6 +132,34 @@ def test_jobs_that_are_the_work_are_waited_for(run, tmp_path, text):
 )
 def test_servers_and_load_are_not_waited_for(text):
     assert failures.waiting_for_jobs(text) == text
+
+
+@pytest.mark.parametrize("shell", SHELLS, ids="-".join)
+def test_a_guest_ends_the_jobs_that_a_run_leaves(shell):
+    if not shutil.which(shell[0]):
+        pytest.skip(f"{shell[0]} is not installed")
+    script = failures.ending_jobs("sleep 20 & echo $!; timeout 20 sleep 20 & echo $!; exit 3")
+    result = subprocess.run([*shell, "-c", script], capture_output=True, text=True, timeout=8)
+    assert result.returncode == 3 and len(result.stdout.split()) == 2
+    for job in result.stdout.split():
+        with contextlib.suppress(psutil.NoSuchProcess):
+            assert psutil.Process(int(job)).status() == psutil.STATUS_ZOMBIE
+
+
+@pytest.mark.parametrize(
+    ("line", "has_jobs", "has_piled_up"),
+    [
+        ("stress-ng --cpu 4 > /dev/null 2>&1 & hackbench -g 4", True, True),
+        ("sh -c 'yes > /dev/null & ls'", True, True),
+        ("yes > /dev/null & ls; kill $!", True, False),
+        ("redis-server & sleep 1; redis-benchmark", True, False),
+        ("sync && hackbench 2>&1", False, False),
+    ],
+)
+def test_only_samples_with_piled_up_load_do_not_resume(bench, line, has_jobs, has_piled_up):
+    benchmark = for_guest(bench, line)
+    assert benchmark.has_jobs == has_jobs
+    assert ("the end of background load" in benchmark.fingerprint()) == has_piled_up
 
 
 @pytest.mark.parametrize("line", ["b.sh 5", "./b.sh 5", "bash -u b.sh 5"])

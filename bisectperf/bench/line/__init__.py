@@ -52,6 +52,7 @@ class LineBenchmark(Wrapper):
         # Another program may print anything and use files beside the config, so it starts where hooks do.
         self._runs_in_scratch = bool(known or settings.directory)
         self.title = settings.text
+        self.has_jobs = bool(failures.jobs_in(self.title, *own.shell_scripts().values()))
         self.is_long, self.reported = self._inner.is_long, [*self._inner.metrics(), *timing.METRICS]
         self.metric, self.expected_s = self._inner.metric, self._inner.expected_s
         self.beyond_default_image = self._inner.beyond_default_image
@@ -140,6 +141,7 @@ class LineBenchmark(Wrapper):
         found = (
             uploads.fingerprint(self._settings.files) | self._own.fingerprint() | self._inner.fingerprint()
         )
+        found |= self._fingerprint_of_load(failures.leaves_load(self.title, self._own.shell_scripts()))
         if self._settings.on_host and "PATH" not in self._settings.env:
             names = [name for name in needs.programs_in(self.title) if name not in self._own.paths]
             paths = host.require_programs(names)
