@@ -33,6 +33,10 @@ class BadOutput(Exception):
     """The run failed, was cut short, or printed no result. It is never a sample."""
 
 
+class RunFailed(BadOutput):
+    """The tool itself reports an error. That holds even if the rest of its output cannot be read."""
+
+
 class HostsToolRefuses(UsageError):
     """This host's copy of the tool refuses the settings. A guest that has another may take them."""
 
@@ -229,9 +233,9 @@ def sign_of(pattern: str) -> re.Pattern[str]:
 
 
 def refuse(failure: str | re.Pattern[str], text: str, tool: str) -> None:
-    """Raises BadOutput with the words that show a failure, if the output has any."""
+    """Raises RunFailed with the words that show a failure, if the output has any."""
     if found := re.search(failure, text):
-        raise BadOutput(f"{tool} failed: {found[0].strip()[:300]}")
+        raise RunFailed(f"{tool} failed: {found[0].strip()[:300]}")
 
 
 def refuse_several(text: str, *printed_once: str) -> None:

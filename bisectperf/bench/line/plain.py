@@ -48,6 +48,7 @@ class PlainLine(Benchmark):
         waiting = failures.waiting_for_jobs(text, own.shell_scripts())
         self._text, self._waits = own.rewritten(text), waiting != text
         self._script = own.with_scripts_inline(timing.with_marks(own.rewritten(waiting)))
+        self.has_jobs = bool(failures.jobs_in(settings.text, *own.shell_scripts().values()))
         self._server = self._server_for_clients()
         self.requirements = self._server.requirements if self._server else Requirements()
         self._name = settings.metric or UNNAMED
@@ -106,7 +107,7 @@ class PlainLine(Benchmark):
         reading = self._last_number(whole)
         if self._settings.pattern:
             return reading
-        printed = printed_results.read(timed_part)
+        printed = printed_results.read(timed_part, self.has_jobs)
         reading = self._with_printed(reading, printed, timed_part)
         is_timed = self.metric in timing.METRICS or (self.metric.may_be_timed and not reading.results)
         if has_timed_out and is_timed and self.metric.name not in ("time.user", "time.sys"):

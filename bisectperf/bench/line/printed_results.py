@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from bisectperf.bench import quantities, saved_output
-from bisectperf.bench.base import BadOutput, Benchmark
+from bisectperf.bench.base import BadOutput, RunFailed
 from bisectperf.bench.quantities import Quantity
 from bisectperf.errors import UsageError
 from bisectperf.journal import assumed_direction
@@ -17,6 +17,13 @@ from bisectperf.system import text_files
 from bisectperf.system.process import Result
 
 _DO_SET_WORK = ("hackbench", "perf bench", "fs_mark")
+# What these print when a line kills them, because they were only its load or its server.
+_KILLED = {
+    "hackbench": r"Signal \d+ caught",
+    "iperf3": "iperf3: interrupt",
+    "sockperf": "interrupted by signal",
+    "stress-ng": "finished prematurely",
+}
 _MOST_LINES, _MOST_COLUMNS, _MOST_METRICS = 200, 300, 50  # at the end of each output
 
 
@@ -81,27 +88,31 @@ class _Number:
     rank: float | None  # None if it is no result
 
 
-def read(result: Result) -> Printed:
-    """Raises BadOutput if a known tool has printed that it failed."""
-    text, unread = text_files.plain_characters(result.all_text), ""
+def read(result: Result, has_jobs: bool = False) -> Printed:
+    """Raises RunFailed if a known tool has printed that it failed."""
+    text, unread, is_killed = text_files.plain_characters(result.all_text), "", False
+    metrics, results = dict[str, float](), list[PrintedResult]()
     for tool in saved_output.tools_in(text):
         try:
-            return _of_tool(tool, text)
+            figures = tool.figures(text)
         except BadOutput as error:
-            if "failed" in str(error):
-                raise
+            if isinstance(error, RunFailed):
+                if not (has_jobs and tool.name in _KILLED and re.search(_KILLED[tool.name], text)):
+                    raise
+                is_killed = True
             unread = tool.name  # a script may run it several times, or show only a part of its report
+            continue
+        for one, value in figures.items():
+            name = f"{tool.name.replace(' ', '_')}.{one.name}" if one.name in metrics else one.name
+            metrics[name] = value
+            results.append(PrintedResult(name, one.better, one.unit, tool.name))
+    if results:
+        return Printed(metrics, tuple(results))
     printed = _of_labels(result)
-    if not unread or unread in _DO_SET_WORK:
+    if not unread or (unread in _DO_SET_WORK and not is_killed):
         return printed
     rates = tuple(one for one in printed.results if one.better == "higher")  # its times are the set ones
     return replace(printed, results=rates, unread_tool=unread)
-
-
-def _of_tool(tool: type[Benchmark], text: str) -> Printed:
-    figures = tool.figures(text)
-    results = (PrintedResult(one.name, one.better, one.unit, tool.name) for one in figures)
-    return Printed({one.name: value for one, value in figures.items()}, tuple(results))
 
 
 def _of_labels(result: Result) -> Printed:

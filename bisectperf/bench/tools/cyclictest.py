@@ -6,7 +6,15 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, latency, must_agree, refuse, refuse_several
+from bisectperf.bench.base import (
+    SEVERAL_RUNS,
+    BadOutput,
+    RunFailed,
+    latency,
+    must_agree,
+    refuse,
+    refuse_several,
+)
 from bisectperf.bench.tools.base import DEFAULT_S, REPORT_FILE, ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.config_fields.units import SECONDS
@@ -87,7 +95,7 @@ class Cyclictest(ToolBenchmark):
     @classmethod
     def parse(cls, text: str) -> dict[str, float]:
         if "# Break thread:" in text:
-            raise BadOutput("cyclictest stopped early, because a latency was above the limit of --breaktrace")
+            raise RunFailed("cyclictest stopped early, because a latency was above the limit of --breaktrace")
         refuse(_FAILURE, text, "cyclictest")
         refuse_several(text, "# Min Latencies", '"num_threads"', "cpu_dma_latency set to")
         threads, unit_ns = _from_rows(text)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, duration
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, RunFailed, duration
 from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
@@ -49,7 +49,7 @@ class Hackbench(ToolBenchmark):
     @classmethod
     def parse(cls, text: str) -> dict[str, float]:
         if failure := _FAILURE.search(text):
-            raise BadOutput(f"hackbench failed or was interrupted: {failure[0].strip()[:300]}")
+            raise RunFailed(f"hackbench failed or was interrupted: {failure[0].strip()[:300]}")
         times = _TIME.findall(text)
         if len(times) > 1 or text.count("Each sender will pass") > 1:
             raise BadOutput(SEVERAL_RUNS)

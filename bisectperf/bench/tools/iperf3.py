@@ -8,7 +8,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree, rate, refuse, refuse_several
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, RunFailed, must_agree, rate, refuse, refuse_several
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import DEFAULT_S, ToolBenchmark, ToolRun
 from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT, Server
@@ -111,7 +111,7 @@ def _of_json(text: str) -> tuple[float, float]:
         if _JSON.search(text, length) or _ROW.search(text, length):
             raise BadOutput(SEVERAL_RUNS)
         if "error" in report:  # the exit status may be 0
-            raise BadOutput(f"iperf3 failed: {str(report['error'])[:300]}")
+            raise RunFailed(f"iperf3 failed: {str(report['error'])[:300]}")
         end = report["end"]
         for way in ("", _BACK) if any(key.endswith(_BACK) for key in end) else ("",):
             if total := end.get(f"sum_received{way}"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, duration, must_agree, rate, sign_of
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, RunFailed, duration, must_agree, rate, sign_of
 from bisectperf.bench.tools.base import ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.errors import UsageError
@@ -70,7 +70,7 @@ class PerfBench(ToolBenchmark):
     @classmethod
     def parse(cls, text: str) -> dict[str, float]:
         if failure := _FAILURE.search(text):
-            raise BadOutput(f"perf bench measured nothing: {failure[0].strip()[:300]}")
+            raise RunFailed(f"perf bench measured nothing: {failure[0].strip()[:300]}")
         text = " ".join(text.split())
         if any(len(re.findall(once, text)) > 1 for once in (_HEADER, r"Run summary \[PID", _TOTAL)):
             raise BadOutput(SEVERAL_RUNS)

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bisectperf.bench.base import BadOutput, latency, refuse, sign_of
+from bisectperf.bench.base import RunFailed, latency, refuse, sign_of
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import ToolRun
 from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT
@@ -78,7 +78,7 @@ class RedisBenchmark(Report):
     def _read(cls, text: str) -> Figures:
         refuse(r"Error from server: .{0,80}|Could not connect to Redis at \S+", text, "redis-benchmark")
         if re.search(r'\binf requests per second|","inf"', text):
-            raise BadOutput("redis-benchmark failed to time a test, which needs a larger -n")
+            raise RunFailed("redis-benchmark failed to time a test, which needs a larger -n")
         rows = []
         for name, cells in re.findall(r'(?<!\S)"((?:(?!",").){1,200})"((?:,"[^"]*")+) ', text):
             if re.fullmatch(rf'(,"{N}")+', cells, re.ASCII):

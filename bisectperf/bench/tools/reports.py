@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import ClassVar
 
 from bisectperf.bench import quantities
-from bisectperf.bench.base import BadOutput, Metric, duration, latency, rate, refuse, sign_of
+from bisectperf.bench.base import BadOutput, Metric, RunFailed, duration, latency, rate, refuse, sign_of
 from bisectperf.bench.tools.base import ToolBenchmark
 
 Figures = dict[Metric, float]  # the one that decides comes first
@@ -36,7 +36,7 @@ class Report(ToolBenchmark):
         if not figures:
             raise BadOutput(f"the result of {cls.name} is missing, cut short or garbled")
         if not next(iter(figures.values())):
-            raise BadOutput(f"{cls.name} failed to measure anything: its result is 0")
+            raise RunFailed(f"{cls.name} failed to measure anything: its result is 0")
         return figures
 
     @classmethod

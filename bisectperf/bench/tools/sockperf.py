@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from bisectperf.bench.base import BadOutput, latency, rate, refuse, refuse_several, sign_of
+from bisectperf.bench.base import RunFailed, latency, rate, refuse, refuse_several, sign_of
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import ToolRun
 from bisectperf.bench.tools.network import SERVER_ADDRESS, SERVER_PORT
@@ -80,7 +80,7 @@ def _check_answers(text: str) -> None:
     if not valid:
         return
     if lost * 100 > int(valid[2]):
-        raise BadOutput(f"sockperf failed: {lost} messages were lost, and {valid[2]} were answered")
+        raise RunFailed(f"sockperf failed: {lost} messages were lost, and {valid[2]} were answered")
     allowed_s = _MOST_SILENCE_S + 4 * float(valid[1]) / max(int(valid[2]), 1)  # the line may set a low rate
     if whole and float(whole[1]) - int(whole[2]) / 1000 - float(valid[1]) > allowed_s:
-        raise BadOutput(f"sockperf failed: it got answers for only {valid[1]} s of {whole[1]} s")
+        raise RunFailed(f"sockperf failed: it got answers for only {valid[1]} s of {whole[1]} s")

@@ -6,7 +6,15 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, HostsToolRefuses, must_agree, rate, refuse_several
+from bisectperf.bench.base import (
+    SEVERAL_RUNS,
+    BadOutput,
+    HostsToolRefuses,
+    RunFailed,
+    must_agree,
+    rate,
+    refuse_several,
+)
 from bisectperf.bench.tools.base import DEFAULT_S, REPORT_FILE, ToolBenchmark, ToolRun
 from bisectperf.bench.tools.options import Options
 from bisectperf.config_fields.units import SECONDS
@@ -166,7 +174,7 @@ class StressNg(ToolBenchmark):
             if found := pattern.search(text):
                 start = max(text.rfind("stress-ng: ", 0, found.end()), found.start() - 150, 0)
                 message = re.split(r" stress-ng: | --- ", text[start : start + 250])[0]
-                raise BadOutput(f"stress-ng {what}: {message.strip()}")
+                raise RunFailed(f"stress-ng {what}: {message.strip()}")
         refuse_several(text, "dispatching hogs:", "stressor bogo ops", "stress-ng-version:")
         has_yaml = "system-info:" in text or "- stressor:" in text
         if ("dispatching hogs:" in text and "run completed in" not in text) or (

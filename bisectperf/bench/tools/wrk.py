@@ -6,7 +6,7 @@ import re
 import statistics
 from collections.abc import Sequence
 
-from bisectperf.bench.base import BadOutput, latency, rate, refuse, sign_of
+from bisectperf.bench.base import RunFailed, latency, rate, refuse, sign_of
 from bisectperf.bench.tools import network
 from bisectperf.bench.tools.base import ToolRun
 from bisectperf.bench.tools.options import Options
@@ -74,7 +74,7 @@ class Wrk(Report):
         answered = sum(map(int, re.findall(r"(\d{1,20}) requests in ", text)))
         for pattern, what in _FAILURES.items():
             if (count := sum(map(int, re.findall(pattern, text)))) * 100 > answered:
-                raise BadOutput(f"wrk failed: {what.format(count)}")
+                raise RunFailed(f"wrk failed: {what.format(count)}")
         if len(rates) != 1:
             return {REQUESTS: statistics.fmean(map(float, rates))} if rates else {}
         figures = {REQUESTS: float(rates[0])}

@@ -4,8 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from bisectperf.bench import BadOutput
 from bisectperf.bench.line import printed_results
 from bisectperf.system.process import Result
+from tests.bench.tools.output_checks import sample
 
 
 def read(text):
@@ -107,6 +109,37 @@ def test_the_average_of_ping_decides():
 
 def test_a_name_does_not_change_with_the_unit():
     assert read("wrote 900 MB/s in 800 ms").metrics.keys() == read("wrote 1.1 GB/s in 1.2 s").metrics.keys()
+
+
+def test_every_known_tool_is_read():
+    printed = read(sample("stress-ng.txt") + sample("cyclictest.txt") + sample("will-it-scale.txt"))
+    tools = {one.name: one.tool for one in printed.results}
+    assert tools.keys() == printed.metrics.keys() and printed.results[0].name == "ops"
+    assert (tools["ops"], tools["latency.max"]) == ("stress-ng", "cyclictest")
+    assert printed.metrics["will-it-scale.ops"] == read(sample("will-it-scale.txt")).metrics["ops"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (sample("cyclictest-break.txt"), "stopped early"),
+        (sample("wrk-404.txt"), "with an error"),
+        ("fio: io_u error on file a: Input/output error", "io_u error"),
+    ],
+    ids=["cyclictest", "wrk", "fio"],
+)
+def test_an_error_of_any_tool_fails_the_run(text, cause):
+    with pytest.raises(BadOutput, match=cause):
+        read(sample("stress-ng.txt") + text)
+
+
+def test_load_that_the_line_kills_is_no_failure_and_no_result():
+    killed = f"{sample('hackbench.txt')}Signal 15 caught, longjmp'ing out!\n"
+    both = Result(0, (killed + sample("cyclictest.txt")).encode())
+    assert {one.tool for one in printed_results.read(both, has_jobs=True).results} == {"cyclictest"}
+    assert printed_results.read(Result(0, killed.encode()), has_jobs=True).unread_tool == "hackbench"
+    with pytest.raises(BadOutput, match="interrupted"):
+        printed_results.read(both)
 
 
 @given(st.text("ab 19e.,:=/()%-ms\n", max_size=40))

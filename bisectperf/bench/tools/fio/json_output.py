@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, RunFailed, must_agree
 from bisectperf.bench.tools.fio import job_file, totals
 from bisectperf.bench.tools.fio.totals import SYNC, IoStats, Latency
 
@@ -35,7 +35,7 @@ def read(text: str) -> tuple[list[IoStats], list[int]]:
         for job in jobs:
             if job["error"] or job.get("total_err"):
                 error = job["error"] or job.get("first_error")
-                raise BadOutput(f"fio's job {job['jobname']} had error {error}")
+                raise RunFailed(f"fio's job {job['jobname']} had error {error}")
             if 0 < job.get("eta", 0) < _NO_ETA:
                 raise BadOutput(f"fio's report is from the middle of a run, with {job['eta']} s to go")
         _check_time(jobs, document.get("global options", {}))

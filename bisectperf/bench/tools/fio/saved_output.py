@@ -7,7 +7,7 @@ import re
 import statistics
 from collections.abc import Iterator
 
-from bisectperf.bench.base import BadOutput, must_agree
+from bisectperf.bench.base import BadOutput, RunFailed, must_agree
 from bisectperf.bench.tools.fio import json_output, text_output, time_logs, totals
 from bisectperf.bench.tools.fio.job_file import DIRECTIONS
 from bisectperf.bench.tools.fio.totals import IoStats, Latency
@@ -96,7 +96,7 @@ def _stats_of(row: re.Match[str]) -> Iterator[IoStats]:
     if len(by_direction) not in (2, 3) or not tail or tail[2].count(";") > 1:
         raise BadOutput(f"the row of fio's job {row[1]} is cut short or garbled")
     if int(row[3]) or int(tail[1] or 0):
-        raise BadOutput(f"fio's job {row[1]} had error {row[3]}")
+        raise RunFailed(f"fio's job {row[1]} had error {row[3]}")
     for direction, fields in zip(DIRECTIONS, by_direction, strict=False):
         kib, rate, iops, runtime_ms, slat, clat, table, lat = fields.groups()
         if int(kib) and int(runtime_ms):

@@ -6,7 +6,7 @@ import itertools
 import re
 from dataclasses import dataclass, replace
 
-from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, must_agree
+from bisectperf.bench.base import SEVERAL_RUNS, BadOutput, RunFailed, must_agree
 from bisectperf.bench.tools.fio import totals
 from bisectperf.bench.tools.fio.totals import SYNC, IoStats, Latency
 from bisectperf.config_fields.units import SECONDS
@@ -55,7 +55,7 @@ def parse(text: str) -> dict[str, float]:
     syncs: list[IoStats] = []
     for job, body in jobs:
         if int(job[3]) or re.search(r" errors ?: total=[1-9]", body):
-            raise BadOutput(f"a job of fio had error {job[3]} {job[4] or ''}".strip())
+            raise RunFailed(f"a job of fio had error {job[3]} {job[4] or ''}".strip())
         stats += _stats_of(int(job[1]), body)
         syncs += _syncs(int(job[1]), body)
     if len(started) == 1 and sum(int(job[2]) for job, _ in jobs) != sum(int(n or 0) for n in started[0]):

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from bisectperf.bench.base import BadOutput
+from bisectperf.bench.base import BadOutput, RunFailed
 
 LATENCIES = ("slat", "clat", "lat")
 SYNC = "sync"
@@ -60,7 +60,8 @@ class IoStats:
 def refuse_failed_run(text: str) -> None:
     """A failed run can look fast, and one that was killed reports error 0 and a plausible rate."""
     if failure := _FAILURE.search(text):
-        raise BadOutput(failure[0].strip()[:300])
+        # A script may end it on purpose, and read the rates up to then.
+        raise (BadOutput if "terminating" in failure[0] else RunFailed)(failure[0].strip()[:300])
 
 
 def metrics(stats: Sequence[IoStats], groups: Iterable[int]) -> dict[str, float]:
