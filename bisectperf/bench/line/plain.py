@@ -104,10 +104,10 @@ class PlainLine(Benchmark):
         has_timed_out = failures.TIMED_OUT.encode() in result.stderr
         result = replace(result, stderr=result.stderr.replace(f"{failures.TIMED_OUT}\n".encode(), b""))
         whole, timed_part = timing.without_marks(result)
+        printed = printed_results.read(timed_part, self.has_jobs)  # a tool's errors count with a pattern too
         reading = self._last_number(whole)
         if self._settings.pattern:
             return reading
-        printed = printed_results.read(timed_part, self.has_jobs)
         reading = self._with_printed(reading, printed, timed_part)
         is_timed = self.metric in timing.METRICS or (self.metric.may_be_timed and not reading.results)
         if has_timed_out and is_timed and self.metric.name not in ("time.user", "time.sys"):

@@ -12,6 +12,7 @@ from bisectperf.errors import CommitError, UsageError
 from bisectperf.measure.suite import benchmark_of
 from bisectperf.system import known_folders
 from bisectperf.system.machine import Machine
+from tests.bench.tools import output_checks
 from tests.support.other_hosts import put_on_path
 
 REPRO = """\
@@ -100,6 +101,14 @@ def test_a_tool_that_a_script_runs_twice_is_timed_only_if_its_work_is_set(bench)
 )
 def test_whether_earlier_times_of_the_whole_line_still_compare(line, is_as_written):
     assert LineSettings(kind="line", line=line).runs_as_written == is_as_written
+
+
+def test_a_pattern_hides_no_error_of_a_known_tool(bench):
+    report = bench.write("report.txt", output_checks.sample("wrk-404.txt"))
+    with pytest.raises(CommitError, match="requests with an error"):
+        bench.measure(line="cat report.txt", pattern=r"Requests/sec: +(\S+)")
+    report.write_text(output_checks.sample("wrk.txt"))
+    assert bench.measure(line="sed /Requests/d report.txt", pattern=r"(\d+) requests in").value > 0
 
 
 def test_a_status_at_the_end_is_not_the_result(bench):
