@@ -15,7 +15,17 @@ from bisectperf.system import error_lines, files, hashing, host, known_folders, 
 from bisectperf.system.arch import Arch
 
 _COMPILE_COMMENT = re.compile(r"\b(?:gcc|cc|clang) +(?:[^\n]* )?\S+\.c\b[^\n]*")
-_FLAG = re.compile(r"-O\w?|-[lD][\w=.+-]+|-std=\w+|-static|-fopenmp")
+# The source may be a stranger's, so none of these may make the compiler load or write a file.
+_FLAG = re.compile(
+    r"-O\w*|-[lDU][\w=.+-]+|-std=\w+|--?static|-(static-|no-)?pie|-ansi|-m[\w=.,+-]+"
+    r"|-f(?!plugin|(auto-)?profile|dump|opt-info|use-ld|stack-usage|callgraph|test-cov|branch-prob|save-"
+    r"|compare-debug|diagnostics|deps|module|offload|self-test|ltrans|wpa|resolution)[\w=,+-]+"
+)
+# Without these, the program is the same or does not compile.
+_NEEDLESS = re.compile(
+    r"-W(?![alp],).*|-g\w*|-o.*|-[csvw]|-[IL]\./?|-pthreads?|-pedantic.*|-pipe|-fdiagnostics-color.*"
+    r"|--libs|--cflags"
+)
 _LIBRARIES = {"liburing.h": "uring", "libaio.h": "aio", "numa.h": "numa", "numaif.h": "numa"}
 _ALWAYS = ("-pthread", "-lm")
 
@@ -28,7 +38,7 @@ class CProgram:
         self._compiler = f"{arch.cross_compile}gcc"
         text = named_files.beginning_of(source).decode(errors="replace")
         try:
-            flags = _flags_in(text) if cflags is None else shlex.split(cflags)
+            flags = _flags_in(text, source) if cflags is None else shlex.split(cflags)
         except ValueError as error:
             raise UsageError(f"benchmark.cflags: {str(error).lower()}") from error
         # This host has no libraries that a guest of another architecture could load.
@@ -63,10 +73,19 @@ class CProgram:
             )
 
 
-def _flags_in(text: str) -> list[str]:
+def _flags_in(text: str, source: Path) -> list[str]:
     """Those of a compiler's command in a comment. Without one, nothing is optimised: -O2 would drop the
     idle loops, and the pairs of malloc and free, that reproducers are made of."""
-    comment = _COMPILE_COMMENT.search(text)
-    flags = [word for word in (comment[0].split() if comment else []) if _FLAG.fullmatch(word)]
+    comment = _COMPILE_COMMENT.search(re.sub(r"\\\n[ \t*/]*", " ", text))
+    commands = re.split(r"&&|[;|]|\*/", comment[0] if comment else "")  # it may go on to run the program
+    words = [word for one in commands if re.search(r"\b(gcc|cc|clang) ", one) for word in one.split()]
+    options = [word.rstrip("`'\".,)") for word in words if re.match(r"--?[A-Za-z]", word)]
+    flags = [word for word in options if _FLAG.fullmatch(word)]
+    if lost := [word for word in options if word not in flags and not _NEEDLESS.fullmatch(word)]:
+        raise UsageError(
+            f"a comment in {source} compiles it with {' '.join(lost)}, which bisectperf does not take from "
+            "there",
+            "Give all the flags that it needs in `benchmark.cflags`.",
+        )
     included = re.findall(r"#\s*include\s*[<\"]([\w.]+)", text)
     return list(dict.fromkeys([*flags, *(f"-l{_LIBRARIES[one]}" for one in included if one in _LIBRARIES)]))

@@ -7,10 +7,12 @@ import shlex
 import pytest
 
 from bisectperf import config
+from bisectperf.bench.line.c_program import CProgram
 from bisectperf.bench.line.settings import LineSettings
 from bisectperf.errors import CommitError, UsageError
 from bisectperf.measure.suite import benchmark_of
 from bisectperf.system import known_folders
+from bisectperf.system.arch import of_this_host
 from bisectperf.system.machine import Machine
 from tests.bench.tools import output_checks
 from tests.support.other_hosts import put_on_path
@@ -174,6 +176,30 @@ def test_the_flags_of_a_c_file(bench):
     assert bench.measure(line="a.c", cflags="-DN=5").value == 5
     with pytest.raises(UsageError, match=r"a\.c does not compile: (?s:.*)undeclared"):
         for_guest(bench, "a.c", cflags="").check()
+
+
+@pytest.mark.parametrize(
+    ("comment", "flags"),
+    [
+        (
+            "gcc -Wall -g -Ofast -fno-builtin -m32 -march=native -o a a.c",
+            "-Ofast -fno-builtin -m32 -march=native",
+        ),
+        ("`gcc -O2 a.c -luring`.", "-O2 -luring"),
+        ("gcc a.c -O2 \\\n * -fno-inline && ./a.out -m 4 -n 5", "-O2 -fno-inline"),
+    ],
+)
+def test_no_flag_of_a_comment_is_lost(bench, comment, flags):
+    source = bench.write("a.c", f"/* {comment} */")
+    assert CProgram(source, [], None, of_this_host()).flags == [*flags.split(), "-pthread", "-lm"]
+
+
+@pytest.mark.parametrize("flag", ["-fplugin=x", "-fprofile-use", "-Wl,-z,now", "-I../include", "-nostdlib"])
+def test_a_flag_that_is_not_taken_from_a_comment_is_refused(bench, flag):
+    bench.write("a.c", f"// gcc -O2 {flag} a.c\n")
+    with pytest.raises(UsageError, match=f"compiles it with {re.escape(flag)}, which"):
+        for_guest(bench, "a.c")
+    for_guest(bench, "a.c", cflags="-O2")
 
 
 def test_a_script_need_not_be_executable(bench):
