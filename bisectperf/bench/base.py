@@ -144,6 +144,10 @@ class Benchmark(ABC):
     def check(self) -> None:  # noqa: B027
         """Raises UsageError for a mistake that would otherwise show only in the first run."""
 
+    def doubts(self) -> list[tuple[str, str]]:
+        """Warnings for before the first build: what may go wrong, and how it may yet turn out well."""
+        return []
+
     def fingerprint(self) -> dict[str, str]:
         """Its part of the fingerprint: what affects the result besides the settings, by a readable name."""
         return uploads.fingerprint(self._settings.files)

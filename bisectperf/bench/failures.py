@@ -48,7 +48,12 @@ _SERVER = re.compile(
 _GIVES_UP = re.compile(r"(exit|return)(?! 0)\b|false$|(echo|printf) .*(fail|error)", re.IGNORECASE)
 _OF_A_FILE = ": the text of a script; "
 _MOST_SCRIPT_BYTES = 16 << 10  # all of a run is one argument
-_SEES_ITSELF = re.compile(r"BASH_SOURCE|\b(pgrep|pkill|killall|pidof|ps)\b")
+# These read the arguments of processes, where they would find the script's own text.
+_SEES_ITSELF = re.compile(
+    r"BASH_SOURCE|\b(pgrep|pkill)\b[^\n;|&]* (-\w*f|--full)|(?<![\w$.-])ps\b(?![^\n;|&]* (-p|--pid))"
+)
+_OWN_FILE = re.compile(r"(?<=\$)BASH_SOURCE\b|(?<=\$\{)BASH_SOURCE(\[0\])?(?![\w\[])")
+_STOPS_ITSELF = re.compile(r"\A#!.* -[a-z]*e|^[ \t]*set( .*)? (-[a-z]*e|-[a-z]*o errexit)", re.MULTILINE)
 
 # Its arguments are the program, the statuses that are no failure, and a file that says that none is.
 _FUNCTION = """\
@@ -105,11 +110,19 @@ def checked(text: str, folder: str, *, is_run: bool = True) -> str:
 
 def for_checking(script: str) -> str:
     """A script's text for `sh -c`, where `checked` can reach it. Empty if it is better run from its file."""
-    text = _OF_A_FILE + script
+    text = _OF_A_FILE + _OWN_FILE.sub("0", script)
     if len(text.encode()) > _MOST_SCRIPT_BYTES or _SEES_ITSELF.search(text) or shell.has_error(text):
         return ""
     watched = _Watcher(text, "notes").rewritten(_Place())
     return text if watched != text and _is_valid(watched) else ""
+
+
+def may_hide_failure(script: str) -> bool:
+    """Whether the script, run from its file, may go on after a command that fails."""
+    text = _OF_A_FILE + script
+    if _STOPS_ITSELF.search(script):
+        return False
+    return len(text) > _MOST_SCRIPT_BYTES or _Watcher(text, "notes").rewritten(_Place()) != text
 
 
 def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str:
@@ -155,7 +168,7 @@ def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str
 
 def jobs_in(*texts: str) -> list[str]:
     """The commands that they start in the background."""
-    found = []
+    found: list[str] = []
     for text in texts:
         for command in shell.walk(shell.parse(text)):
             found += [text[command.start : command.end]] * (command.ending == "&")
@@ -270,6 +283,10 @@ class _Watcher:
         # A job that is wrapped in a subshell would not get the signals that are sent to its id.
         self._needs_ids = "kill" in text or ("$!" in text and not self._waits)
         self._needs_ids &= bool(re.search(r"\$!|\$\{!\}|%[\d%+]|\bjobs\b", text))
+        # A trap or a function may kill a job by its name, at a time that the text does not show.
+        deferred = (one for one, call in calls if _is_function(one) or call.name == "trap")
+        if "$!" in text or not self._waits:  # otherwise all jobs run to their end
+            self._needs_ids |= any(re.search("pkill|killall", text[one.start : one.end]) for one in deferred)
         self._has_work = any(_is_work(call) and not _is_housekeeping(call) for _, call in calls)
         self._tested = {
             call_of(one).name for command in self._handled(self._commands) for one in shell.walk([command])

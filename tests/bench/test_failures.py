@@ -180,6 +180,34 @@ def test_the_work_of_a_script_is_checked_and_its_tuning_is_not(bench, line):
             bench.measure(line=line)
 
 
+@pytest.mark.parametrize(
+    ("line", "start"),
+    [
+        ("b.sh", "pkill -x no-such-name"),
+        ("b.sh", 'cd "$(dirname "${BASH_SOURCE[0]}")"; test -f b.sh || exit'),
+        ("b.sh && hackbench -g 1 -l 10", ""),
+    ],
+)
+def test_other_scripts_are_checked_too(bench, line, start):
+    bench.write("b.sh", f"#!/bin/bash\n{start}\nstat gone\necho done\n")
+    with pytest.raises(CommitError, match="stat exited with 1"):
+        bench.measure(line=line)
+    assert not bench.benchmark.doubts()
+
+
+def test_a_job_that_a_trap_kills_by_name_is_not_watched():
+    assert "bisectperf_failed load" not in failures.checked("trap 'pkill load' EXIT; load & work; :", "/tmp")
+
+
+@pytest.mark.parametrize("start", ["pkill -f server", "ps aux", "#" * 20_000], ids=lambda text: text[:9])
+def test_a_script_that_cannot_be_checked_gets_a_warning(bench, start):
+    bench.write("b.sh", f"{start}\nstat gone\necho done\n")
+    ((doubt, _),) = for_guest(bench, "sh b.sh").doubts()
+    assert "inside b.sh" in doubt
+    bench.write("b.sh", f"set -eu\n{start}\nstat gone\necho done\n")
+    assert not for_guest(bench, "sh b.sh").doubts()
+
+
 def test_the_jobs_of_a_script_are_waited_for(bench):
     bench.write("b.sh", "for i in 1 2; do sleep 0.2 > /dev/null 2>&1 & done\n")
     assert bench.measure(line="sh b.sh").value >= 0.2

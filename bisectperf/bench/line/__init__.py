@@ -49,6 +49,7 @@ class LineBenchmark(Wrapper):
                 call = replace(call, arguments=known.call.arguments)  # its job file is read on this host
             self._inner = known.tool.of_line(replace(known, call=call), settings, context)
         self._prelude = own.rewritten(known.before) if known else ""
+        self._prelude_script = own.with_scripts_inline(self._prelude)
         # Another program may print anything and use files beside the config, so it starts where hooks do.
         self._runs_in_scratch = bool(known or settings.directory)
         self.title = settings.text
@@ -123,6 +124,11 @@ class LineBenchmark(Wrapper):
         self._own.check()
         self._inner.check()
 
+    def doubts(self) -> list[tuple[str, str]]:
+        remedy = "`set -e` at its top would make such a run fail"
+        names = self._own.unchecked_scripts()
+        return [(f"bisectperf cannot see a command that fails inside {name}", remedy) for name in names]
+
     def _check_paths(self) -> None:
         call, settings = self._calls[0], self._settings
         scripts = call.arguments[:1] if script_programs.INTERPRETER.fullmatch(call.name) else ()
@@ -168,7 +174,7 @@ class LineBenchmark(Wrapper):
             f"cd {shlex.quote(machine.scratch)} || exit" if self._runs_in_scratch else "",
             f'export PATH="$PATH":{FOLDER}/bin' if self._context.is_virtual else "",
             around.variables,
-            self._prelude and failures.checked(f"{self._prelude}\n:", machine.files, is_run=False),
+            self._prelude and failures.checked(f"{self._prelude_script}\n:", machine.files, is_run=False),
             around.before,
             f"{timing.timed(self._inner.command(machine))} || exit",
             around.after,

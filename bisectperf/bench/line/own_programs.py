@@ -40,6 +40,7 @@ class OwnPrograms:
         self._settings, self._context = settings, context
         text, listed = settings.text, {path.name: path for path in settings.files}
         self.paths: dict[str, Path] = {}  # by the word that names each
+        self._inline: set[str] = set()  # the names of the scripts whose commands are checked
         for word, name in named_files.names_in(text):
             if self._is_in_image(name):
                 continue
@@ -124,7 +125,13 @@ class OwnPrograms:
                 word = next(word for word in command.words if word.text == named)
                 start = [*([] if has_shell else _interpreter(paths[named])), "-c", text]
                 edits.append((word.start, word.start, f"{shlex.join(start)} "))
+                self._inline.add(paths[named].name)
         return shell.edited(rewritten, edits)
+
+    def unchecked_scripts(self) -> list[str]:
+        """The names of those in which a failure may go unnoticed, even after `with_scripts_inline`."""
+        others = {name: text for name, text in self.shell_scripts().items() if name not in self._inline}
+        return [name for name, text in others.items() if failures.may_hide_failure(text)]
 
     def program(self, word: str) -> str:
         """The shell text that starts it."""
