@@ -59,6 +59,7 @@ def of_the_benchmark(settings: Settings, benchmark: Benchmark, guest: GuestConte
         yield Problem(error, "" if _runs_hosts_tool(settings, guest) else "the guest's own version may not")
     except UsageError as error:
         yield Problem(error)
+    yield from (Problem(UsageError(what), unless) for what, unless in benchmark.doubts())
     earlier = ""
     for key, command in settings.benchmark.commands_of_first_run():
         for name in _programs_in(command, settings.benchmark.env):
