@@ -16,6 +16,7 @@ import statistics
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks import made_up_history
@@ -119,14 +120,16 @@ def main() -> None:
     source, settings = repository.resolve("source"), config.load(own / "bisectperf.yaml")
     with contextlib.closing(Testbed(settings, repository, State(own), Progress(), ends=[source])) as testbed:
         first = testbed.build(Subject(source))[0]  # in the usual cache; it shows which files are built
-        script, ours = Script(own, testbed, first, testbed.choose(first)), {}
-        for name in ("profiled", "hidden"):
-            culprit = made_up_history.write(tree, first, options.commits, options.seed, name == "hidden")
-            ours[name] = run_bisectperf(with_config(folder / name), culprit)
+        write = partial(made_up_history.write, tree, first, options.commits, options.seed)
+        culprit, script = write(is_hidden=False), Script(own, testbed, first, testbed.choose(first))
         began = time.monotonic()
         right = script.bisect() == culprit
         theirs = time.monotonic() - began
-    print(f"the script: {theirs:.0f} s, {'right' if right else 'WRONG'}")
+    print(f"the script: {theirs:.0f} s, {'right' if right else 'WRONG'}", flush=True)
+    ours = {
+        name: run_bisectperf(with_config(folder / name), write(is_hidden=name == "hidden"))
+        for name in ("profiled", "hidden")
+    }
     print("ratios:", ", ".join(f"{name} {seconds / theirs:.2f}" for name, seconds in ours.items()))
 
 
