@@ -141,7 +141,9 @@ def test_in_a_long_range_reverts_on_a_probe_save_full_builds():
     )
     for lab in (*labs, *without):
         assert blamed(lab.finish(Search(LONG.history, Goal()))) == [*lab.world.effects]
-    assert all(map(has_reverts_on_a_probe, labs))
+        purposes = [run.purpose for run in lab.samples]
+        assert ("reverts" in purposes[purposes.index("search") :]) == lab.is_told
+    assert any(map(has_reverts_on_a_probe, labs))  # it is the new end again while all probes are good
     assert mean(lab.objects for lab in labs) < 0.85 * mean(lab.objects for lab in without)
 
 

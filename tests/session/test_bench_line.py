@@ -100,7 +100,7 @@ def test_a_line_that_was_timed_before_its_tool_was_known_stays_timed(project, mo
     made = without_benchmark(project)
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(recognise, "tool_of", lambda call: None)
-        earlier_release.setattr(printed_results, "read", lambda result: printed_results.Printed())
+        earlier_release.setattr(printed_results, "read", lambda *_: printed_results.Printed())
         line = "sh -c 'sysbench cpu --events=20 run'"
         config, state = made.folder / "bisectperf.yaml", made.folder / ".bisectperf"
         api.compare(["c0"], config=config, state=state, bench=line, settings={"compare.runs": 1})
