@@ -36,7 +36,7 @@ def git(folder: Path, *words: str, text: str | None = None) -> str:
 
 
 def write(tree: Path, kernel: Kernel, commits: int, seed: int, is_hidden: bool) -> str:
-    """The ends get the tags `old` and `new`. Returns the culprit, which makes each read ten times slower.
+    """The ends get the tags `old` and `new`. Returns the culprit, which makes each read several times slower.
 
     A hidden one only changes a constant in a file without code, so the profiles point at other commits.
     """
