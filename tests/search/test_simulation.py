@@ -40,6 +40,11 @@ def test_scenario_is_solved(scenario: str) -> None:
     assert try_search(scenario, DAG, seed=0).verdict == "right"
 
 
+def test_three_slow_boots_of_one_build_do_not_pass_for_its_layout() -> None:
+    """In this trial they had ended the search with "no difference"."""
+    assert try_search("slow-boots", kernel_like(1000, seed=1), seed=70091).verdict == "right"
+
+
 def test_long_runs_are_about_as_few_as_by_hand() -> None:
     dag = kernel_like(1000, seed=0)
     ours = mean(try_search("long", dag, seed).runs for seed in range(3))

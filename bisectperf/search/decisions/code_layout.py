@@ -68,6 +68,12 @@ class Layouts:
     def _tried(self) -> list[Subject]:
         return [subject for subject in self.analysis.evidence.built if subject.layout]
 
+    @cached_property
+    def _far_visits(self) -> int:
+        """More once one build has had a run that far off, since three slow boots in a row happen too."""
+        analysis = self.analysis
+        return FAR_VISITS * (2 if analysis.seen.worst_outlier > abs(analysis.whole.value) / 3 else 1)
+
     @property
     def are_possible(self) -> bool:
         """Not where the build ignores the request or fails at it."""
@@ -164,7 +170,7 @@ class Layouts:
         below = gap.below(KEPT * towards_other)
         kept = below if towards_other > 0 else 1 - below
         is_clear = not 0.02 < kept < 0.9 or gap.error < abs(towards_other) / 8
-        may_be_outlier = kept < 0.5 and visits < FAR_VISITS
+        may_be_outlier = kept < 0.5 and visits < self._far_visits
         return kept if (is_clear and not may_be_outlier) or visits >= MOST_VISITS else None
 
     def _next_visits(self, rebuilt: Subject, step: float, about: str) -> tuple[Request, ...]:
@@ -186,7 +192,7 @@ class Layouts:
         """A further visit to a rebuilt kernel whose first ones were unlike the usual build (`flips`)."""
         analysis = self.analysis
         for rebuilt in (
-            one for one in self._tried if 0 < self._visits(one) < FAR_VISITS and analysis.usable(one)
+            one for one in self._tried if 0 < self._visits(one) < self._far_visits and analysis.usable(one)
         ):
             usual = replace(rebuilt, layout=0)
             if usual in analysis.seen.subjects and analysis.usable(usual) and self._is_far(rebuilt, usual):
@@ -222,7 +228,7 @@ class Layouts:
 
     def _is_settled(self, subject: Subject) -> bool:
         usual, seen = replace(subject, layout=0), self.analysis.seen
-        return seen.count(subject) >= FAR_VISITS or (
+        return seen.count(subject) >= self._far_visits or (
             usual in seen.subjects and not self._is_far(subject, usual)
         )
 
