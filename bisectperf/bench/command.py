@@ -8,7 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, model_validator
 
-from bisectperf.bench import failures, find_value, quantities
+from bisectperf.bench import background_jobs, failures, find_value, quantities
 from bisectperf.bench.base import (
     UNNAMED,
     BadOutput,
@@ -73,7 +73,7 @@ class CommandBenchmark(Benchmark):
             settings.metric or UNNAMED, settings.better or "higher", "", bool(settings.metric_command)
         )
         self.title, self.expected_s = settings.command, settings.length
-        self.has_jobs = bool(failures.jobs_in(settings.command))
+        self.has_jobs = bool(background_jobs.jobs_in(settings.command))
 
     def check(self) -> None:
         for key in ("command", "metric_command"):
@@ -85,7 +85,7 @@ class CommandBenchmark(Benchmark):
                 )
 
     def fingerprint(self) -> dict[str, str]:
-        return super().fingerprint() | self._fingerprint_of_load(failures.leaves_load(self.title, {}))
+        return super().fingerprint() | self._fingerprint_of_load(background_jobs.leaves_load(self.title, {}))
 
     def describe(self) -> str:
         return f"{self._length()}{self._settings.command}"

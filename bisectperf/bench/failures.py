@@ -42,7 +42,7 @@ _KILLS = ("kill", "pkill", "killall")
 _NO_WORK = re.compile(r"|date|seq|sync|nproc|uname|bc|expr")
 _READS_TO_THE_END = ("tee", "cat", "tail", "wc", "sort")
 _IGNORES_SIGPIPE = re.compile(r"python[\d.]*|.*\.py|java|node")
-_SERVER = re.compile(
+SERVER = re.compile(
     r"serve|daemon|listen|httpd|nginx|memcached|^(nc|ncat|iperf3?) (.* )?-\w*[ls]", re.IGNORECASE
 )
 _GIVES_UP = re.compile(r"(exit|return)(?! 0)\b|false$|(echo|printf) .*(fail|error)", re.IGNORECASE)
@@ -71,19 +71,6 @@ elif [ -e {notes}.timeout ]; then
     {timed_out}
 fi
 [ $bisectperf_status = 0 ] || exit $bisectperf_status"""
-# It goes by the session, because `timeout` and stress-ng make process groups of their own.
-_END_JOBS = """\
-status=$? tries=50
-while [ $((tries -= 1)) -gt 0 ]; do
-    found=
-    for file in /proc/[0-9]*/stat; do
-        read -r row < "$file" && set -- "${row%% *}" ${row##*) } || continue
-        [ "$5" != $$ ] || [ "$1" = $$ ] || [ "$2" = Z ] || { kill -9 "$1"; found=1; }
-    done
-    [ -n "$found" ] || break
-    sleep 0.1
-done 2> /dev/null
-exit $status"""
 
 
 @functools.cache
@@ -140,7 +127,7 @@ def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str
         others = [call for call, is_job in steps if not is_job]
         if any(call.name in (*_KILLS, "wait", "disown") for call in others):
             break
-        if any(_SERVER.search(" ".join([call.name, *call.arguments])) for call in started):
+        if any(SERVER.search(" ".join([call.name, *call.arguments])) for call in started):
             break
         work = [call for call in others if _is_work(call) and not (started and call.name == "sleep")]
         if work and (jobs or started or not _has_twin_job(chain, chains)):
@@ -164,29 +151,6 @@ def waiting_for_jobs(text: str, scripts: Mapping[str, str] | None = None) -> str
         (f"{text[first.start : end]} ", ";") if last.ending == "&" else (f"{text[first.start : end]}; ", "")
     )
     return f"{text[: first.start]}{{ bisectperf_jobs=$({{ {own}wait; }} 9>&1 >&8); }} 8>&1{after}{text[end:]}"
-
-
-def jobs_in(*texts: str) -> list[str]:
-    """The commands that they start in the background."""
-    found: list[str] = []
-    for text in texts:
-        for command in shell.walk(shell.parse(text)):
-            found += [text[command.start : command.end]] * (command.ending == "&")
-            found += jobs_in(script.value) if (script := script_programs.inline_script(command)) else []
-    return found
-
-
-def ending_jobs(script: str) -> str:
-    """Ends what the script leaves running. Without setsid, the shell may lead its SSH login's session."""
-    whole = shlex.quote(f"(\n{script}\n)\n{_END_JOBS}")
-    return f"$(command -v setsid || echo exec) sh -c {whole}; exit"
-
-
-def leaves_load(text: str, scripts: Mapping[str, str]) -> bool:
-    """Whether a job that is no server would still run after the text, but for `ending_jobs`."""
-    texts = [waiting_for_jobs(text, scripts), *scripts.values()]
-    has_load = not all(map(_SERVER.search, jobs_in(*texts)))
-    return has_load and not re.search(r"kill|\bwait\b", "\n".join(texts))
 
 
 def syntax_error(text: str, wanted_shell: str = "sh") -> str | None:

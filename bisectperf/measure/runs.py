@@ -14,7 +14,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from bisectperf.bench import BadOutput, Benchmark, Reading, failures, uploads, variables
+from bisectperf.bench import BadOutput, Benchmark, Reading, background_jobs, failures, uploads, variables
 from bisectperf.bench.base import UNNAMED
 from bisectperf.bench.find_value import read_metric_command
 from bisectperf.built_kernel import Kernel
@@ -284,7 +284,7 @@ class BenchmarkRuns:
             else:
                 script = benchmark.command(machine)
                 if benchmark.has_jobs and not self._is_this_host:  # here, its process group ends with it
-                    script = failures.ending_jobs(script)
+                    script = background_jobs.ending_jobs(script)
                 result = machine.run(wrap(script), timeout_s=timeout_s)
         output.write_bytes(result.stdout + result.stderr)
         if (suspended_s := clock.suspended_s() - suspended_s) > _MAX_SUSPENDED_S:

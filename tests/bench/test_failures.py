@@ -7,7 +7,7 @@ import subprocess
 import psutil
 import pytest
 
-from bisectperf.bench import failures
+from bisectperf.bench import background_jobs, failures
 from bisectperf.errors import CommitError, UsageError
 from tests.bench.line.test_running import for_guest
 
@@ -138,7 +138,7 @@ def test_servers_and_load_are_not_waited_for(text):
 def test_a_guest_ends_the_jobs_that_a_run_leaves(shell):
     if not shutil.which(shell[0]):
         pytest.skip(f"{shell[0]} is not installed")
-    script = failures.ending_jobs("sleep 20 & echo $!; timeout 20 sleep 20 & echo $!; exit 3")
+    script = background_jobs.ending_jobs("sleep 20 & echo $!; timeout 20 sleep 20 & echo $!; exit 3")
     result = subprocess.run([*shell, "-c", script], capture_output=True, text=True, timeout=8)
     assert result.returncode == 3 and len(result.stdout.split()) == 2
     for job in result.stdout.split():

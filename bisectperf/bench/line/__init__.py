@@ -6,7 +6,7 @@ import os
 import shlex
 from dataclasses import replace
 
-from bisectperf.bench import failures, timing, uploads
+from bisectperf.bench import background_jobs, failures, timing, uploads
 from bisectperf.bench.base import BenchmarkContext, HostsToolRefuses, Reading, Surroundings, Wrapper
 from bisectperf.bench.line import named_files, needs, on_host
 from bisectperf.bench.line.own_programs import FOLDER, OwnPrograms
@@ -53,7 +53,7 @@ class LineBenchmark(Wrapper):
         # Another program may print anything and use files beside the config, so it starts where hooks do.
         self._runs_in_scratch = bool(known or settings.directory)
         self.title = settings.text
-        self.has_jobs = bool(failures.jobs_in(self.title, *own.shell_scripts().values()))
+        self.has_jobs = bool(background_jobs.jobs_in(self.title, *own.shell_scripts().values()))
         self.is_long, self.reported = self._inner.is_long, [*self._inner.metrics(), *timing.METRICS]
         self.metric, self.expected_s = self._inner.metric, self._inner.expected_s
         self.beyond_default_image = self._inner.beyond_default_image
@@ -147,7 +147,7 @@ class LineBenchmark(Wrapper):
         found = (
             uploads.fingerprint(self._settings.files) | self._own.fingerprint() | self._inner.fingerprint()
         )
-        found |= self._fingerprint_of_load(failures.leaves_load(self.title, self._own.shell_scripts()))
+        found |= self._fingerprint_of_load(background_jobs.leaves_load(self.title, self._own.shell_scripts()))
         if self._settings.on_host and "PATH" not in self._settings.env:
             names = [name for name in needs.programs_in(self.title) if name not in self._own.paths]
             paths = host.require_programs(names)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import replace
 
-from bisectperf.bench import failures, quantities, timing
+from bisectperf.bench import background_jobs, failures, quantities, timing
 from bisectperf.bench.base import (
     UNNAMED,
     BadOutput,
@@ -48,7 +48,7 @@ class PlainLine(Benchmark):
         waiting = failures.waiting_for_jobs(text, own.shell_scripts())
         self._text, self._waits = own.rewritten(text), waiting != text
         self._script = own.with_scripts_inline(timing.with_marks(own.rewritten(waiting)))
-        self.has_jobs = bool(failures.jobs_in(settings.text, *own.shell_scripts().values()))
+        self.has_jobs = bool(background_jobs.jobs_in(settings.text, *own.shell_scripts().values()))
         self._server = self._server_for_clients()
         self.requirements = self._server.requirements if self._server else Requirements()
         self._name = settings.metric or UNNAMED
