@@ -138,6 +138,10 @@ class Trail:
         return [record for record in self.standing if isinstance(record, Sample)]
 
     @property
+    def standing_builds(self) -> list[Build]:
+        return [record for record in self.standing if isinstance(record, Build)]
+
+    @property
     def standing_marks(self) -> list[Mark]:
         """In order, each with those of its commits that no later mark names."""
         return [record for record in self.standing if isinstance(record, Mark) and record.commits]

@@ -14,7 +14,7 @@ from bisectperf.errors import UsageError
 from bisectperf.journal import State, Trail
 from bisectperf.measure import option_effects
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import Build, Failure, Start, Subject
+from bisectperf.model import Failure, Start, Subject
 from bisectperf.patch_input import series
 from bisectperf.planning import Evidence, Plan
 from bisectperf.session import failures, fingerprint, suite
@@ -103,8 +103,7 @@ class Comparing(Question):
         from bisectperf.search.planners.compare import ComparePlanner  # scipy is slow to import
 
         variants = {name: one.settings for name, one in self.testbeds.items()}
-        builds = (one for one in trail.standing if isinstance(one, Build))
-        option_effects.check_variants(variants, trail.start.subjects, builds)
+        option_effects.check_variants(variants, trail.start.subjects, trail.standing_builds)
         settings, is_gate = self.settings, self.settings.compare.fail_if_worse
         is_counted = "runs" in settings.compare.model_fields_set
         return ComparePlanner(

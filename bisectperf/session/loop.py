@@ -86,13 +86,12 @@ class Session:
         """Where an option of an end was never applied, nothing is flat. In a suite, the culprits stand."""
         if not is_bisection(self.trail) or self.trail.start.shown_with:
             return plan  # a bisection in a guest that we have chosen gives none, but hands back to the first
-        builds = [one for one in self.trail.standing if isinstance(one, Build)]
         whole, each = plan.summary, [*plan.of_benchmarks]
         for place, own in enumerate(plan.of_benchmarks or [whole]):
             if own.outcome != "no-difference":
                 continue
             unread = self._question.testbed.of(own.benchmark).unread_variables
-            if error := option_effects.against_all_clear(builds, unread):
+            if error := option_effects.against_all_clear(self.trail.standing_builds, unread):
                 if whole.outcome == "no-difference":
                     raise error
                 note = f"It is undecided, since {' '.join(str(error).splitlines())}\n{error.hint}"
@@ -144,7 +143,7 @@ class Session:
         self._record(samples.next_sample(result, trail, main.samples, order))
 
     def _is_recorded(self, build: Build) -> bool:
-        builds = (record for record in self.trail.standing if isinstance(record, Build))
+        builds = self.trail.standing_builds
         own = (build.subject, build.kernel, build.module_requests)
         return any((old.subject, old.kernel, old.module_requests) == own for old in builds)
 

@@ -41,7 +41,7 @@ def evidence_of(trail: Trail, settings: Settings) -> Evidence:
     skipped |= {Subject("", image=path) for path, mark in skips.items() if mark.kind == "kernel"}
     skipped |= {subject for id, subject in trail.mixtures.items() if id in skips}
     samples = [_as_booted(run) for run in trail.runs if run.subject not in skipped]
-    builds = {one.subject: one for one in trail.standing if isinstance(one, Build)}
+    builds = {one.subject: one for one in trail.standing_builds}
     failures = trail.failures
     tried = {*builds, *(failure.subject for failure in failures if failure.stage == "build")}
     return Evidence(

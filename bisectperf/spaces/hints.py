@@ -12,7 +12,7 @@ from bisectperf.builders.kbuild.used_sources import Dependencies, ObjectSources
 from bisectperf.built_kernel import OBJECT_SOURCES, READ_FILES
 from bisectperf.journal import Trail
 from bisectperf.measure.testbed import Testbed
-from bisectperf.model import Build, Failure, Option, Sample, Subject
+from bisectperf.model import Failure, Option, Sample, Subject
 from bisectperf.options import kconfig_file
 from bisectperf.planning import BEGINNING, RUN_LENGTHS_S, Evidence, History
 from bisectperf.progress import Progress
@@ -24,7 +24,7 @@ _MANY_OBJECTS = 0.02  # of the kernel's
 
 def folders_of(trail: Trail, ends: Sequence[Subject]) -> list[Path]:
     """Those of their latest builds, if all of them have been built."""
-    latest = {one.subject: one.folder for one in trail.standing if isinstance(one, Build)}
+    latest = {one.subject: one.folder for one in trail.standing_builds}
     return [trail.folder / latest[end] for end in ends] if trail.folder and latest.keys() >= {*ends} else []
 
 
